@@ -1,0 +1,1 @@
+"""Posterior predictive forecasts of drug concentration."""

@@ -1,0 +1,18 @@
+"""Stated limits, well above real use. Input past one is refused before anything is allocated."""
+
+from pkpred.errors import LimitError
+
+DOSES = 1_000_000  # per subject, after ADDL is expanded
+OCCASIONS = 100_000  # per subject
+VALUES = 500_000_000  # draws x times: 4 GB of latent values
+EXPRESSION_CHARACTERS = 4_000
+EXPRESSION_DEPTH = 100
+OPERATIONS = 20_000  # in a whole model
+STATES = 100
+FITTED_EFFECTS = 500  # random effects, counting each occasion's
+
+
+def check(count: float, limit: int, what: str) -> None:
+    """Refuse ``count`` of ``what`` if it is past ``limit``."""
+    if count > limit:
+        raise LimitError(f"{what}: {count:,.0f} is past the limit of {limit:,}")
