@@ -1,0 +1,175 @@
+"""Numbers from cells as people type them: "1,5", "1 000", "<2", "80 kg", "." for empty."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.units import is_unit
+
+NOT_A_NUMBER = "it must be a number"
+_INFINITE = "it must be finite"
+_EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
+_TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_SIGNS = str.maketrans({"\u2212": "-", "\u2264": "<", "\u2265": ">", "\u2019": "'"})
+_QUANTITY = re.compile(r"([<>]?)=? ?([+-]?)([.,]?\d(?:[\d.,]|[ '](?=\d{3}))*)([eE][+-]?\d+)? ?(.*)")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d*))?")
+# A number whose mark can only be a decimal mark; 1,250 and 1.250 could also be thousands.
+_DECIMAL_MARKS = {
+    mark: re.compile(
+        rf"^[ <>+-]*(?![1-9]\d{{0,2}}[{mark}]\d{{3}} *$)(?:\d+(?:[{other} ]\d{{3}})*)?[{mark}]\d+(?:[eE][+-]?\d+)? *$",
+        re.MULTILINE,
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """A column of cells read as numbers. Each array has one entry per cell, and is None if unused.
+
+    Attributes
+    ----------
+    values : NaN where the cell is empty or has a problem.
+    censor : 1 for "<2", -1 for ">50", otherwise 0.
+    units : the unit typed after the number, or "".
+    problems : why the cell could not be read, or "".
+    """
+
+    values: np.ndarray
+    censor: np.ndarray | None = None
+    units: np.ndarray | None = None
+    problems: np.ndarray | None = None
+
+
+def is_empty(cell: Any) -> bool:
+    """Whether a cell holds nothing, in any of the usual spellings."""
+    if isinstance(cell, str):
+        return cell.strip().lower() in _EMPTY
+    return pd.isna(cell) is True
+
+
+def is_number(cell: Any) -> bool:
+    """Whether an object is a real number, as opposed to text, a time or a span of time."""
+    return isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64)
+
+
+def truth(cell: Any) -> float | None:
+    """1 for true or yes, 0 for false or no, otherwise None."""
+    return _TRUTH.get(str(cell).strip().lower())
+
+
+def shown(cell: Any) -> str:
+    """A cell as a message quotes it."""
+    if is_empty(cell):
+        return "empty"
+    text = f"{cell:.12g}" if isinstance(cell, float) else str(cell).strip()
+    text = text if len(text) <= 60 else text[:57] + "..."
+    return text if re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", text) else repr(text)
+
+
+def objects(items: Iterable[Any]) -> np.ndarray:
+    """A one-dimensional object array, whatever the items are."""
+    return np.fromiter(items, dtype=object)
+
+
+def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Codes, and the distinct cells in order of first appearance, so that each is parsed only once."""
+    if len(cells) > 200 and cells.dtype != object:
+        codes, uniques = pd.factorize(cells, use_na_sentinel=False)
+        return codes, uniques.tolist()
+    seen: dict[Any, int] = {}
+    try:
+        found = [seen.setdefault(cell, len(seen)) for cell in cells.tolist()]
+    except TypeError:  # a cell holds a list or the like, which no parser will accept
+        return np.arange(len(cells)), [str(cell) for cell in cells]
+    return np.array(found, dtype=np.intp), list(seen)
+
+
+def decimal_mark(columns: Iterable[np.ndarray], *, default: str | None = ".") -> str | None:
+    """The decimal mark that the text cells prove: ".", "," or None if they leave it open.
+
+    ``default`` is the answer when no cell has a comma or proves a point. The answer only matters for
+    cells such as 1,250, whose mark could also separate thousands.
+    """
+    text = "\n".join(
+        cell for column in columns if column.dtype == object for cell in column.tolist() if type(cell) is str
+    )
+    comma = "," in text and _DECIMAL_MARKS[","].search(text)
+    if _DECIMAL_MARKS["."].search(text):
+        return None if comma else "."
+    if comma:
+        return ","
+    return None if "," in text and re.search(r"^[ <>+-]*\d+,\d{3} *(?:$|[^\W\d])", text, re.M) else default
+
+
+def _digits(text: str, decimal: str | None) -> str:
+    """Digits with at most a decimal point. Raises ValueError with the cause."""
+    grouped = _GROUPED.fullmatch(text)
+    if not grouped:
+        return text.replace(",", ".")
+    mark = grouped[1]
+    if mark in ".," and text.count(mark) == 1 and grouped[2] is None:
+        if decimal is None:
+            raise ValueError(
+                f"that could be {text.replace(mark, '')} or {float(text.replace(',', '.')):g}; "
+                'state the decimal mark with decimal="." or decimal=","'
+            )
+        if mark == decimal:
+            return text.replace(",", ".")
+    return text.replace(mark, "").replace(",", ".")
+
+
+def parse_cell(cell: Any, decimal: str | None) -> tuple[float, int, str, str]:
+    """One cell as (value, censor, unit, problem); see `Numbers`."""
+    if (decimal == "." and isinstance(cell, str) and "_" not in cell) or is_number(cell):
+        try:
+            value = float(cell)
+            return (math.nan, 0, "", _INFINITE) if math.isinf(value) else (value, 0, "", "")
+        except (ValueError, OverflowError):
+            pass
+    if is_empty(cell):
+        return math.nan, 0, "", ""
+    match = isinstance(cell, str) and _QUANTITY.fullmatch(" ".join(cell.translate(_SIGNS).split()))
+    if not match or (match[5] and not is_unit(match[5])):
+        return math.nan, 0, "", NOT_A_NUMBER
+    try:
+        digits = _digits(match[3], decimal)
+    except ValueError as error:
+        return math.nan, 0, "", str(error)
+    if digits.count(".") > 1 or not digits.replace(".", "").isdecimal():
+        return math.nan, 0, "", NOT_A_NUMBER
+    value = float(match[2] + digits + (match[4] or ""))
+    if math.isinf(value):
+        return math.nan, 0, "", _INFINITE
+    return value, {"": 0, "<": 1, ">": -1}[match[1]], match[5], ""
+
+
+def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> Numbers:
+    """Read a column of cells. Nothing is raised: the caller knows which rows matter, and where they are."""
+    if cells.dtype.kind in "iub":
+        return Numbers(cells.astype(np.float64))
+    if cells.dtype.kind == "f":
+        values = cells.astype(np.float64)
+        infinite = np.isinf(values)
+        if not np.count_nonzero(infinite):
+            return Numbers(values)
+        return Numbers(np.where(infinite, np.nan, values), problems=np.where(infinite, _INFINITE, ""))
+    if cells.dtype.kind in "mM":
+        cells = objects(pd.Index(cells))
+    codes, uniques = distinct(cells)
+    if not uniques:
+        return Numbers(np.empty(0))
+    numbers, censor, units, problems = zip(*[parse_cell(cell, decimal) for cell in uniques], strict=True)
+    return Numbers(
+        np.array(numbers)[codes],
+        np.array(censor, dtype=np.int32)[codes] if any(censor) else None,
+        objects(units)[codes] if any(units) else None,
+        objects(problems)[codes] if any(problems) else None,
+    )

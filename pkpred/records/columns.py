@@ -1,0 +1,343 @@
+"""Which column of a table is which, and the reading of each kind of column."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pkpred.errors import PkpredError, RecordsError, suggest
+from pkpred.records.cells import (
+    NOT_A_NUMBER,
+    Numbers,
+    distinct,
+    is_empty,
+    objects,
+    parse_cell,
+    parse_numbers,
+    shown,
+    truth,
+)
+from pkpred.records.table import Table
+from pkpred.units import convert, factor, is_unit
+
+DATE_COLUMNS = {"DATE": None, "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
+EVENT_COLUMNS = (
+    "EVID",
+    "AMT",
+    "RATE",
+    "DUR",
+    "II",
+    "ADDL",
+    "SS",
+    "CMT",
+    "DV",
+    "MDV",
+    "CENS",
+    "DVID",
+    "PTAKEN",
+)
+_RESERVED = {"ID", "TIME", *EVENT_COLUMNS, *DATE_COLUMNS}
+# Used only when the column's own name is absent. Leaving these unread would merge subjects or drop levels.
+_SYNONYMS = {
+    "ID": ("SUBJECT", "SUBJECTID", "SUBJ", "SUBJID", "USUBJID", "PATIENT", "PATIENTID", "CID"),
+    "TIME": ("DATETIME", "TIMESTAMP"),
+    "AMT": ("AMOUNT", "DOSE"),
+    "DUR": ("TINF", "DURATION", "INFUSIONDURATION"),
+    "DV": ("CONC", "CONCENTRATION", "LEVEL"),
+}
+_KNOWN = _RESERVED.union(*_SYNONYMS.values())
+_WITH_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]*)[)\]]")
+_WHOLE_ID = re.compile(r"-?(?:0|[1-9]\d{0,30})(?=(?:[.,]0*)?$)")
+_TABLE_ID = re.compile(r"\d\.\d+E\+0\d")  # as NONMEM prints it
+
+
+@lru_cache(maxsize=1024)
+def split_name(header: str) -> tuple[str, str]:
+    """A header such as "Dv (ug/L)" as its upper-case name and what stands in its brackets."""
+    text = " ".join(header.split())
+    match = _WITH_UNIT.fullmatch(text) if len(text) < 200 else None
+    if match and not match[2].replace(",", "").isdecimal():  # ETA(1) and ETA(2) are different columns
+        return match[1].upper(), match[2].strip()
+    return text.upper(), ""
+
+
+@lru_cache(maxsize=1024)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
+
+
+def is_known(header: str) -> bool:
+    """Whether a header cell names a column with a meaning of its own."""
+    return _letters(split_name(header)[0]) in _KNOWN
+
+
+@dataclass(eq=False)
+class Columns:
+    """The cells of records by upper-case name, while they are being read. Rows are in input order."""
+
+    cells: dict[str, Any]
+    units: dict[str, str]
+    rows: np.ndarray
+    decimal: str | None
+    unused: set[str]  # names that the user says have no special meaning here
+    stated: Mapping[str, str] = field(default_factory=dict)  # units given by option
+    ids: tuple[Any, ...] = ()
+    subject: np.ndarray | None = None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.cells and name not in self.unused
+
+    def fail(self, i: int, name: str, cause: str) -> NoReturn:
+        """Raise the error for the cell of column ``name`` in row ``i``."""
+        subject = "" if self.subject is None else f"subject {self.ids[self.subject[i]]}, "
+        value = shown(self.cells[name][i]) if name in self else "missing"
+        raise RecordsError(f"{subject}row {self.rows[i]}: {name} is {value}; {cause}")
+
+    def refuse(self, wrong: np.ndarray, name: str, cause: str) -> None:
+        """Raise the error for the first row where ``wrong`` is true, if there is one."""
+        if np.count_nonzero(wrong):
+            self.fail(int(np.argmax(wrong)), name, cause)
+
+    def parse(self, name: str) -> Numbers:
+        """The column as numbers, with its problems still to be reported."""
+        return parse_numbers(np.asarray(self.cells[name]), self.decimal)
+
+    def check(self, name: str, parsed: Numbers, used: np.ndarray | bool = True) -> None:
+        """Report the first cell among the ``used`` rows that could not be read."""
+        if parsed.problems is not None and np.count_nonzero(wrong := (parsed.problems != "") & used):
+            i = int(np.argmax(wrong))
+            self.fail(i, name, parsed.problems[i])
+
+    def quantity(self, name: str, parsed: Numbers | None = None) -> np.ndarray:
+        """A column of numbers that may have units, NaN where empty."""
+        parsed = parsed or self.parse(name)
+        self.check(name, parsed)
+        if parsed.censor is not None:
+            self.refuse(parsed.censor != 0, name, "only a level can be censored")
+        return self.in_one_unit(name, parsed, parsed.values > 0 if name in EVENT_COLUMNS else True)
+
+    def codes(self, name: str, allowed: tuple[int, ...] | None, cause: str) -> np.ndarray:
+        """A column of whole numbers, or of true and false, as floats with NaN where empty."""
+        parsed = self.parse(name)
+        values = parsed.values
+        if parsed.problems is not None:
+            for i in np.flatnonzero(parsed.problems):
+                value = truth(self.cells[name][i])
+                if value is None:
+                    self.fail(i, name, cause if parsed.problems[i] == NOT_A_NUMBER else parsed.problems[i])
+                values[i] = value
+        for marks in (parsed.censor, parsed.units):
+            if marks is not None:
+                self.refuse(marks.astype(bool), name, cause)
+        if allowed is None:
+            self.refuse((values < 0) | (values > np.floor(values)), name, cause)
+        else:
+            right = np.isnan(values)
+            for code in allowed:
+                right |= values == code
+            self.refuse(~right, name, cause)
+        return values
+
+    def in_one_unit(self, name: str, parsed: Numbers, used: np.ndarray | bool) -> np.ndarray:
+        """The values in the single unit that is then noted for the column, if any is stated anywhere."""
+        values, typed = parsed.values, parsed.units
+        beside = self.unit_column(name)
+        if beside is not None:
+            listed = objects("" if is_empty(cell) else str(cell).strip() for cell in self.cells[beside])
+            typed = listed if typed is None else np.where(typed == "", listed, typed)
+        heading = self.units.get(name)
+        if typed is None and name not in self.stated:
+            return values
+        codes, given = distinct(np.full(len(values), "", dtype=object) if typed is None else typed)
+        used = used & ~np.isnan(values)
+        spellings = [(given[code] or heading, (codes == code) & used) for code in np.unique(codes[used])]
+        unit = self.stated.get(name) or heading or next((unit for unit, _ in spellings if unit), None)
+        if unit is None:
+            return values
+        mixed = False
+        for spelling, rows in spellings:
+            try:
+                mixed |= factor(spelling or unit, unit) != 1
+                values[rows] = convert(values[rows], spelling or unit, unit)
+            except PkpredError as error:
+                self.refuse(rows, name, str(error))
+        if name not in self.stated:
+            for spelling, rows in spellings:
+                if not spelling and mixed:
+                    self.refuse(rows, name, "it has no unit, and other cells of the column have several")
+                if spelling and name == "DV" and factor(spelling, unit) != 1:
+                    cause = f'it is in {spelling}, not {unit}; convert it with units={{"DV": "{unit}"}}'
+                    self.refuse(rows, name, cause)
+        self.units[name] = unit
+        return values
+
+    def unit_column(self, name: str) -> str | None:
+        """The column that holds the units of column ``name``. A bare UNIT serves doses and levels."""
+        for candidate in (name + "_UNIT", name + "_UNITS", name + " UNIT", name + "UNIT"):
+            if candidate in self:
+                return candidate
+        shared = (name + "U", "UNIT", "UNITS") if name in ("AMT", "DV") else ("TIMEU",) * (name == "TIME")
+        return next((candidate for candidate in shared if candidate in self), None)
+
+    def labels(self, name: str) -> np.ndarray:
+        """CMT or DVID: "" for the default, a positive int, or a lower-case name."""
+        if name not in self:
+            return np.full(len(self.rows), "", dtype=object)
+        cells = np.asarray(self.cells[name])
+        codes, uniques = distinct(np.where(np.isnan(cells), 0, cells) if cells.dtype.kind == "f" else cells)
+        labels = []
+        for code, cell in enumerate(uniques):
+            try:
+                labels.append(label(cell))
+            except ValueError as error:
+                self.refuse(codes == code, name, str(error))
+        return objects(labels)[codes]
+
+    def read_subjects(self) -> np.ndarray:
+        """Set ``ids``, and return each row's index among them."""
+        if "ID" not in self:
+            self.ids, self.subject = (1,), np.zeros(len(self.rows), dtype=np.intp)
+            return self.subject
+        cells = np.asarray(self.cells["ID"])
+        codes, ids = distinct(cells)
+        if cells.dtype.kind not in "iu":
+            for code, cell in enumerate(ids):
+                if is_empty(cell):
+                    self.refuse(codes == code, "ID", "every row needs its subject's ID")
+            ids = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip() for x in ids]
+            whole = [_whole_id(text) for text in ids]
+            merged, ids = distinct(objects(ids if None in whole else whole))
+            codes = merged[codes]
+        self.ids, self.subject = tuple(ids), codes
+        return codes
+
+    def other(self, name: str) -> np.ndarray:
+        """A column with no meaning of its own: floats if it can be, else floats, text and None."""
+        parsed = self.parse(name)
+        if parsed.problems is None and parsed.censor is None:
+            try:
+                return self.in_one_unit(name, parsed, True)
+            except RecordsError:  # It may never be used; if it is, `Records.numbers` names the cell.
+                parsed = self.parse(name)
+        mixed = parsed.values.astype(object)
+        mixed[np.isnan(parsed.values)] = None
+        cells = self.cells[name]
+        cells = objects(pd.Index(cells)) if cells.dtype.kind in "mM" else cells
+        for marks in (parsed.problems, parsed.censor, parsed.units):
+            if marks is not None:
+                text = marks.astype(bool)
+                mixed[text] = [str(cell).strip() for cell in cells[text].tolist()]
+        return mixed
+
+
+def label(cell: Any) -> str | int:
+    """One compartment or output. Raises ValueError with the cause."""
+    value, censor, unit, problem = parse_cell(cell, ".")
+    if isinstance(cell, str) and (problem or censor or unit):
+        name = cell.strip().lower()
+        if not name.startswith("-"):
+            return "" if name in ("(default)", "(obs)") else name
+        value, problem = -1, ""
+    if value < 0:
+        raise ValueError("switching a compartment off is not supported")
+    if problem or value % 1 > 0:
+        raise ValueError("it must be a name or a whole number")
+    return int(value) if value > 0 else ""
+
+
+def _whole_id(text: str) -> int | None:
+    if match := _WHOLE_ID.match(text):
+        return int(match[0])
+    return int(float(text)) if _TABLE_ID.fullmatch(text) and float(text).is_integer() else None
+
+
+def name_columns(table: Table, mapping: Mapping[str, str | None]) -> Columns:
+    """Give each column its upper-case name: by ``mapping``, by its header, or as a synonym."""
+    split = [split_name(header) for header in table.names]
+    names = [name for name, _ in split]
+    chosen: dict[int, str] = {}
+    unused = set()
+    for key, header in mapping.items():
+        if header is None:
+            unused.add(key)
+            continue
+        wanted = split_name(str(header))
+        matches = (
+            [i for i, name in enumerate(table.names) if name == header]
+            or [i for i, parts in enumerate(split) if parts == wanted]
+            or [i for i, name in enumerate(names) if name == wanted[0]]
+        )
+        if not matches:
+            hint = "put pkpred's name first and the file's second" if key in names else suggest(header, names)
+            raise RecordsError(f"columns maps {key} to {header!r}, but there is no such column; {hint}")
+        if matches[0] in chosen:
+            raise RecordsError(f"columns maps both {chosen[matches[0]]} and {key} to {header!r}")
+        chosen.update(dict.fromkeys(matches, key))
+    for i, name in enumerate(names):
+        names[i] = chosen.get(i) or (name + "_ORIGINAL" if name in chosen.values() else name)
+    for key, synonyms in _SYNONYMS.items():
+        if key not in names and key not in unused:
+            matches = [i for i, name in enumerate(names) if _letters(name) in synonyms and i not in chosen]
+            if len(matches) > 1:
+                options = " or ".join(f'columns={{"{key}": "{table.names[i]}"}}' for i in matches)
+                raise RecordsError(f"there is no column {key}, and several could be it; pass {options}")
+            for i in matches:
+                names[i] = key
+    columns = Columns({}, {}, table.rows, table.decimal, unused)
+    for i, (name, cells) in enumerate(zip(names, table.columns, strict=True)):
+        if not name and all(map(is_empty, cells)):
+            continue
+        name = name or f"COLUMN_{i + 1}"
+        if name in columns.cells:
+            if _same(columns.cells[name], cells):
+                continue
+            first = table.names[names.index(name)]
+            raise RecordsError(f"the columns {first!r} and {table.names[i]!r} are both {name}; rename one")
+        columns.cells[name] = cells
+        if split[i][1]:
+            columns.units[name] = split[i][1]
+    _follow_renaming(columns, {old: new for (old, _), new in zip(split, names, strict=True) if old != new})
+    return columns
+
+
+def _same(first: Any, second: Any) -> bool:
+    return [str(cell) for cell in first] == [str(cell) for cell in second]
+
+
+def _follow_renaming(columns: Columns, renamed: dict[str, str]) -> None:
+    """CONC_UNIT still holds the units of CONC once that is called DV."""
+    for old, new in renamed.items():
+        beside = old and (columns.unit_column(old) or (old + "U" if old + "U" in columns else None))
+        if beside and beside.startswith(old) and not new.endswith("_ORIGINAL"):
+            columns.cells[new + "_UNIT"] = columns.cells.pop(beside)
+
+
+def without_remarks(table: Table) -> Table:
+    """Drop empty rows, and rows marked in a first column C. Move a row of units into the header."""
+    if not table.columns or not len(table.rows):
+        return table
+    first = table.columns[0]
+    if table.names[0].upper() == "C" and first.dtype == object:
+        table = table.keep(np.array([str(cell).strip()[:1] not in ("C", "c") for cell in first]))
+    if not any(cells.dtype.kind in "iub" for cells in table.columns):
+        empty = np.arange(len(table.rows))
+        for cells in table.columns:
+            if len(empty):
+                some = cells[empty]
+                empty = empty[pd.isna(some) if some.dtype != object else [is_empty(cell) for cell in some]]
+        if len(empty):
+            table = table.keep(~np.isin(np.arange(len(table.rows)), empty))
+    if len(table.rows) > 1 and all(cells.dtype.kind in "Of" for cells in table.columns):
+        top = ["" if is_empty(cells[0]) else str(cells[0]).strip(" ()[]") for cells in table.columns]
+        if not any(text[:1].isdigit() for text in top) and any(map(is_unit, top)):
+            names = [
+                f"{name} ({unit})" if unit else name for name, unit in zip(table.names, top, strict=True)
+            ]
+            return Table(
+                tuple(names), tuple(cells[1:] for cells in table.columns), table.rows[1:], table.decimal
+            )
+    return table

@@ -1,0 +1,230 @@
+"""Dates and times of day from cells. The order of day and month is proved by the cells or stated."""
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pkpred.records.cells import distinct, is_empty, is_number, parse_cell
+
+HOUR = 3_600_000_000  # microseconds
+DAY = 24 * HOUR
+ORDERS = ("dmy", "mdy", "ymd", "ydm")
+Fail = Callable[[int, str], NoReturn]  # reports why the cell at an index cannot be used
+
+_EPOCH = dt.date(1970, 1, 1).toordinal()
+_LEAP_YEAR = 2000  # stands in where dates have no year
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {
+    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, len(name))
+}
+_FILLER = re.compile(r"st|nd|rd|th|of|at|(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?")
+_TIME = re.compile(
+    r"(?:^|(?<=\d)t|[ ,_]+|(?<=[a-z]\d{4}):|(?<=[a-z]\d\d):)"
+    r"(?P<hour>\d{1,5})(?:[:h](?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
+    r" ?(?:(?P<half>[ap])\.?m\.?|h|hrs?)? ?(?P<utc>z|utc|gmt)?(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
+)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?|\d{8}T\d{4,6}Z?")
+_UNREADABLE = "it must be a number or a clock time such as 2026-03-04 08:30"
+
+# A date under each order that could give one, as days since 1970. The key "" means that no order is needed.
+_Readings = dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    readings: _Readings | None = None
+    time: int | None = None  # microseconds since midnight
+    offset: int | None = None  # microseconds ahead of UTC
+    yearless: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Stamps:
+    """A column of dates, times of day or both. Arrays have one entry per cell, NaN where it has no such part.
+
+    Attributes
+    ----------
+    day : days since 1970.
+    time : microseconds since midnight.
+    offset : microseconds ahead of UTC.
+    order : the order of day, month and year, if one was stated or proved.
+    yearless : whether the dates have only a day and a month.
+    """
+
+    day: np.ndarray
+    time: np.ndarray
+    offset: np.ndarray
+    order: str | None
+    yearless: bool
+
+
+def _day(order: str, parts: list[str]) -> int | None:
+    fields = dict(zip(order if len(parts) == 3 else order.replace("y", ""), parts, strict=True))
+    year = fields.get("y", str(_LEAP_YEAR))
+    if len(year) not in (2, 4) or len(fields["d"]) > 2 or not (year + fields["d"]).isdecimal():
+        return None
+    if fields["m"] not in _MONTH and (len(fields["m"]) > 2 or not fields["m"].isdecimal()):
+        return None
+    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # the POSIX rule
+    try:
+        month = _MONTH.get(fields["m"]) or int(fields["m"])
+        return dt.date(century + int(year), month, int(fields["d"])).toordinal() - _EPOCH
+    except ValueError:
+        return None
+
+
+def _read_date(text: str, stated: str | None) -> tuple[_Readings, bool]:
+    parts = [part for part in re.findall(r"\d+|[^\W\d_]+", text) if not _FILLER.fullmatch(part)]
+    if len(parts) == 1 and len(parts[0]) == 8:
+        parts = [parts[0][:4], parts[0][4:6], parts[0][6:]]
+    if len(parts) not in (2, 3) or ":" in text:
+        raise ValueError(_UNREADABLE)
+    named = any(part in _MONTH for part in parts)
+    if len(parts[0]) == 4 and parts[0].isdecimal():
+        orders = {"": "ydm" if stated == "ydm" else "ymd"}
+    elif named and not (stated or "").startswith("y"):
+        orders = {"": "mdy" if parts[0] in _MONTH else "dmy"}
+    else:
+        orders = {order: order for order in ([stated] if stated else ORDERS[: len(parts)])}
+    readings = {key: day for key, order in orders.items() if (day := _day(order, parts)) is not None}
+    if not readings:
+        if not all(part.isdecimal() or part in _MONTH for part in parts):
+            raise ValueError(_UNREADABLE)
+        raise ValueError("there is no such date" + (f" in the order {stated}" if stated else ""))
+    return readings, len(parts) == 2
+
+
+def _read_text(text: str, stated: str | None) -> _Cell:
+    text = " ".join(text.lower().split())
+    if len(text) > 80:
+        raise ValueError(_UNREADABLE)
+    match = _TIME.search(text)
+    if not match:
+        readings, yearless = _read_date(text, stated)
+        return _Cell(readings, yearless=yearless)
+    hour, minute = int(match["hour"]), int(match["minute"] or 0)
+    second = float((match["second"] or "0").replace(",", "."))
+    if minute > 59 or second >= 60 or (match["half"] and not 1 <= hour <= 12):
+        raise ValueError("there is no such time of day")
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "p")
+    time = round(((hour * 60 + minute) * 60 + second) * 1e6)
+    offset = 0 if match["utc"] else None
+    if match["offset"]:
+        digits = match["offset"][1:].replace(":", "")
+        minutes = int(digits[:2]) * 60 + int(digits[2:] or 0)
+        if minutes > 15 * 60:
+            raise ValueError("there is no such offset from UTC")
+        offset = minutes * HOUR // 60 * (-1 if match["offset"][0] == "-" else 1)
+    if not match.start():
+        return _Cell(None, time, offset)
+    if time > DAY:
+        raise ValueError("there is no such time of day")
+    readings, yearless = _read_date(text[: match.start()], stated)
+    return _Cell(readings, time, offset, yearless)
+
+
+def _since_midnight(time: dt.time | dt.datetime) -> int:
+    return ((time.hour * 60 + time.minute) * 60 + time.second) * 1_000_000 + time.microsecond
+
+
+def read_cell(cell: Any, stated: str | None = None, decimal: str | None = ".") -> _Cell:
+    """The parts of one cell. A bare number is hours. Raises ValueError with the cause."""
+    if is_empty(cell):
+        raise ValueError("every row needs a time")
+    if isinstance(cell, str) and stated != "ydm" and _ISO.fullmatch(cell):
+        try:  # A bare ISO date is midnight: that is how R writes it in a column of date-times.
+            cell = dt.datetime.fromisoformat(cell)
+        except ValueError:
+            return _read_text(cell, stated)
+    elif isinstance(cell, np.datetime64):
+        cell = pd.Timestamp(cell)
+    elif isinstance(cell, np.timedelta64):
+        cell = pd.Timedelta(cell)
+    if isinstance(cell, dt.datetime):
+        offset = cell.utcoffset()
+        ahead = None if offset is None else offset // dt.timedelta(microseconds=1)
+        return _Cell({"": cell.toordinal() - _EPOCH}, _since_midnight(cell), ahead)
+    if isinstance(cell, dt.date):
+        return _Cell({"": cell.toordinal() - _EPOCH}, 0)
+    if isinstance(cell, dt.time):
+        return _Cell(None, _since_midnight(cell))
+    if isinstance(cell, dt.timedelta):
+        return _Cell(None, round(cell.total_seconds() * 1e6))
+    hours, censor, unit, problem = parse_cell(cell, decimal)
+    if not (problem or censor or unit) and abs(hours) < 1e6:
+        return _Cell(None, round(hours * HOUR))
+    if is_number(cell) or not isinstance(cell, str):
+        raise ValueError(_UNREADABLE)
+    return _read_text(cell, stated)
+
+
+def read_stamps(cells: Any, fail: Fail, *, order: str | None = None, decimal: str | None = ".") -> Stamps:
+    """Read a column, with one order of day, month and year for all of it."""
+    if cells.dtype.kind == "M":
+        return _typed_stamps(pd.DatetimeIndex(cells), fail, order)
+    codes, uniques = distinct(cells if cells.dtype.kind != "m" else pd.Index(cells).to_numpy(dtype=object))
+
+    def refuse(code: int, cause: str) -> NoReturn:
+        fail(int(np.argmax(codes == code)), cause)
+
+    parsed: list[_Cell] = []
+    possible = list(ORDERS)
+    for code, unique in enumerate(uniques):
+        try:
+            cell = read_cell(unique, order, decimal)
+        except ValueError as error:
+            refuse(code, str(error))
+        if cell.readings and "" not in cell.readings:
+            remaining = [candidate for candidate in possible if candidate in cell.readings]
+            if not remaining:
+                refuse(code, f"the dates above it are in the order {' or '.join(possible)}, and it is not")
+            possible = remaining
+        if parsed and cell.yearless != parsed[0].yearless:
+            refuse(code, "either all dates have a year or none has")
+        parsed.append(cell)
+    days = np.full(len(parsed), np.nan)
+    for code, cell in enumerate(parsed):
+        if cell.readings and "" in cell.readings:
+            days[code] = cell.readings[""]
+        elif cell.readings:
+            readings = {candidate: cell.readings[candidate] for candidate in possible}
+            if len(set(readings.values())) > 1:
+                refuse(code, _ambiguity(readings, cell.yearless))
+            days[code] = readings[possible[0]]
+    return Stamps(
+        days[codes],
+        np.array([cell.time for cell in parsed], dtype=np.float64)[codes],
+        np.array([cell.offset for cell in parsed], dtype=np.float64)[codes],
+        order or (possible[0] if len(possible) == 1 else None),
+        any(cell.yearless for cell in parsed),
+    )
+
+
+def _ambiguity(readings: _Readings, yearless: bool) -> str:
+    choices = []
+    for order, day in readings.items():
+        date = dt.date.fromordinal(day + _EPOCH)
+        year = "" if yearless else f" {date.year}"
+        choices.append(f'date_order="{order}" for {date.day} {date:%B}{year}')
+    return f"the date is ambiguous: read the records with {' or '.join(choices)}, or write it year first"
+
+
+def _typed_stamps(index: pd.DatetimeIndex, fail: Fail, order: str | None) -> Stamps:
+    if index.hasnans:
+        fail(int(np.argmax(index.isna())), "every row needs a time")
+    index = index.as_unit("us")
+    wall = index.tz_localize(None).asi8
+    offset = np.full(len(index), np.nan) if index.tz is None else (wall - index.asi8).astype(np.float64)
+    return Stamps((wall // DAY).astype(np.float64), (wall % DAY).astype(np.float64), offset, order, False)
+
+
+def crosses_february(days: np.ndarray) -> bool:
+    """Whether dates without a year lie on both sides of a 29 February that may or may not have existed."""
+    leap_day = dt.date(_LEAP_YEAR, 2, 29).toordinal() - _EPOCH
+    return bool(days.min() < leap_day < days.max() and leap_day not in days)

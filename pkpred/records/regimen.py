@@ -1,0 +1,218 @@
+"""Future doses."""
+
+import dataclasses
+import datetime as dt
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkpred import limits
+from pkpred.errors import RecordsError
+from pkpred.records.cells import is_empty, is_number
+from pkpred.records.columns import label
+from pkpred.records.dates import read_cell
+
+_VERSION = 1
+Time = float | str | dt.date | np.datetime64
+
+
+@dataclass(frozen=True)
+class Regimen:
+    """Equal doses at equal intervals, in the model's units.
+
+    Parameters
+    ----------
+    amount
+        Each dose. 0 holds all doses from ``start`` on.
+    start
+        The time of the first dose: a number, or a clock time if the records have dates.
+    every
+        The interval.
+    count
+        The number of doses. By default 1 without ``every``; with it, as many as any question reaches.
+    duration, rate
+        Either makes each dose an infusion. "model" takes the value from the model.
+    compartment
+        A name or NONMEM's number. By default the depot if the model has one, else the central compartment.
+    steady_state
+        Whether the subject has already had this regimen for ever at ``start``.
+    """
+
+    amount: float
+    _: dataclasses.KW_ONLY
+    start: Time
+    every: float | None = None
+    count: int | None = None
+    duration: float | str | None = None
+    rate: float | str | None = None
+    compartment: str | int | None = None
+    steady_state: bool = False
+
+    def __post_init__(self) -> None:
+        endless = isinstance(self.amount, float) and self.amount == math.inf
+        amount = math.inf if endless else _number("amount", self.amount, zero=True)
+        every = None if self.every is None else _number("every", self.every)
+        count = None if self.count is None else _count(self.count)
+        duration, rate = _infusion("duration", self.duration), _infusion("rate", self.rate)
+        if duration is not None and rate is not None:
+            raise RecordsError("regimen: give a duration or a rate, not both")
+        if every is None and count is not None and count > 1:
+            raise RecordsError(f"regimen: {count} doses need an interval; give every=")
+        constant = every is None and isinstance(rate, float)
+        if endless and not constant:
+            raise _wrong(
+                "amount", amount, "it must be finite; for an endless infusion use Regimen.continuous"
+            )
+        if not (isinstance(self.steady_state, int | float | np.bool_) and self.steady_state in (0, 1)):
+            raise _wrong("steady_state", self.steady_state, "it must be true or false")
+        if self.steady_state and every is None and not constant:
+            raise RecordsError("regimen: a steady state needs an interval; give every=")
+        try:
+            compartment = None if self.compartment is None else label(self.compartment) or None
+        except ValueError as error:
+            raise _wrong("compartment", self.compartment, str(error)) from None
+        vars(self).update(
+            amount=amount,
+            start=_start(self.start),
+            every=every,
+            count=count,
+            duration=duration,
+            rate=rate,
+            compartment=compartment,
+            steady_state=bool(self.steady_state),
+        )
+
+    @classmethod
+    def continuous(
+        cls,
+        rate: float,
+        *,
+        start: Time,
+        duration: float | None = None,
+        compartment: str | int | None = None,
+        steady_state: bool = False,
+    ) -> "Regimen":
+        """A constant infusion of ``rate`` (amount per time) for ``duration``, or without end."""
+        rate = _number("rate", rate, zero=True)
+        length = math.inf if duration is None else _number("duration", duration)
+        amount = rate * length if rate else 0.0
+        return cls(amount, start=start, rate=rate, compartment=compartment, steady_state=steady_state)
+
+    def describe(self, amount_unit: str = "", time_unit: str = "") -> str:
+        """The regimen in words: "750 mg over 1 h every 12 h from 48 h, 4 doses"."""
+
+        def span(value: float) -> str:
+            return f"{value:.6g} {time_unit}".rstrip()
+
+        start = span(self.start) if isinstance(self.start, float) else _clock_text(self.start)
+        if self.amount == 0:
+            return f"no doses from {start}"
+        speed = f"{amount_unit}/{time_unit}" if amount_unit and time_unit else ""
+        rate = f"{self.rate:.6g} {speed}".rstrip() if isinstance(self.rate, float) else "the model's rate"
+        if self.amount == math.inf:
+            words = [rate, "continuously"]
+        else:
+            words = [f"{self.amount:.10g} {amount_unit}".rstrip()]
+            if self.duration is not None:
+                words += [
+                    "over",
+                    "the model's duration" if isinstance(self.duration, str) else span(self.duration),
+                ]
+            if self.rate is not None:
+                words += ["at", rate]
+        if self.compartment is not None:
+            words += ["into", "compartment " * isinstance(self.compartment, int) + str(self.compartment)]
+        if self.every is not None:
+            words += ["every", span(self.every)]
+        words += ["at" if self.every is None and self.rate is None else "from", start]
+        notes = [f"{self.count} dose{'s' * (self.count > 1)}"] if self.count and self.every else []
+        return ", ".join([" ".join(words), *notes, *["at steady state"] * self.steady_state])
+
+    def to_plain(self) -> dict[str, Any]:
+        """A dict fit for JSON. An endless amount is None, and a clock time is text."""
+        start = self.start.isoformat() if isinstance(self.start, dt.date) else self.start
+        amount = None if self.amount == math.inf else self.amount
+        return {"version": _VERSION, **vars(self), "amount": amount, "start": start}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Regimen":
+        """The regimen that `to_plain` stored. Options that have defaults may be left out."""
+        try:
+            fields = dict(plain)
+            version, amount = fields.pop("version", _VERSION), fields.pop("amount", None)
+            if version != _VERSION:
+                raise ValueError(f"it has version {version}, and this pkpred reads {_VERSION}")
+            return cls(math.inf if amount is None else amount, **fields)
+        except (TypeError, ValueError) as error:
+            raise RecordsError(f"the stored regimen cannot be read: {error}") from error
+
+
+def regimen_list(doses: Any) -> tuple[Regimen, ...]:
+    """None, one `Regimen` or a list of them, as a tuple."""
+    regimens = () if doses is None else tuple(doses) if isinstance(doses, list | tuple) else (doses,)
+    for regimen in regimens:
+        if not isinstance(regimen, Regimen):
+            raise RecordsError(
+                f"doses must be a Regimen or a list of them, such as Regimen(750, start=48, every=12), "
+                f"not {type(regimen).__name__}"
+            )
+    return regimens
+
+
+def _wrong(name: str, value: Any, cause: str) -> RecordsError:
+    return RecordsError(f"regimen: {name} is {value if is_number(value) else repr(value)}; {cause}")
+
+
+def _finite(name: str, value: Any) -> float:
+    if type(value) not in (int, float) and (not is_number(value) or isinstance(value, bool | np.bool_)):
+        raise _wrong(name, value, "it must be a number, in the model's units")
+    if not -1e300 < value < 1e300:
+        raise _wrong(name, value, "it must be finite")
+    return float(value)
+
+
+def _number(name: str, value: Any, *, zero: bool = False) -> float:
+    number = _finite(name, value)
+    if number < 0 or (number == 0 and not zero):
+        raise _wrong(name, value, "it cannot be negative" if zero else "it must be positive")
+    return number
+
+
+def _count(value: Any) -> int:
+    count = _number("count", value)
+    if not count.is_integer():
+        raise _wrong("count", value, "it must be a whole number")
+    limits.check(count, limits.DOSES, "doses in a regimen")
+    return int(count)
+
+
+def _infusion(name: str, value: Any) -> float | str | None:
+    """A duration or rate of 0 is a bolus, as in the records."""
+    if isinstance(value, str) and value.lower() == "model":
+        return "model"
+    return None if value is None else _number(name, value, zero=True) or None
+
+
+def _start(start: Any) -> Any:
+    if isinstance(start, np.datetime64):
+        start = start.astype("datetime64[us]").item()
+    if not isinstance(start, str | dt.date):
+        return _finite("start", start)
+    try:
+        return _finite("start", float(start))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        pass
+    try:
+        dated = not is_empty(start) and read_cell(start).readings
+    except ValueError as error:
+        raise _wrong("start", start, str(error)) from None
+    if not dated:
+        raise _wrong("start", start, "it must be a number or a clock time with its date")
+    return start
+
+
+def _clock_text(start: Any) -> str:
+    return f"{start:%Y-%m-%d %H:%M %Z}".rstrip() if isinstance(start, dt.datetime) else str(start)
