@@ -73,6 +73,12 @@ def is_unit(text: str) -> bool:
     return not text[:1].isdigit() and _parse(text) is not None
 
 
+def is_like(first: str, second: str) -> bool:
+    """Whether two units are known and measure the same thing."""
+    one, other = _parse(first), _parse(second)
+    return one is not None and other is not None and one[0] == other[0]
+
+
 @lru_cache(maxsize=512)
 def _ratio(given: str, wanted: str) -> Fraction:
     if _spelling(given) == _spelling(wanted):
@@ -101,4 +107,10 @@ def factor(given: str, wanted: str) -> float:
 def convert(values: _Values, given: str, wanted: str) -> _Values:
     """``values`` in the unit ``wanted``, with less rounding than multiplying by `factor`."""
     ratio = _ratio(given, wanted)
-    return values if ratio == 1 else values * float(ratio.numerator) / float(ratio.denominator)
+    if ratio == 1:
+        return values
+    with np.errstate(over="ignore"):
+        converted = values * float(ratio.numerator) / float(ratio.denominator)
+    if np.isinf(converted).any():
+        raise PkpredError(f"cannot convert {given} to {wanted}: a value is too large")
+    return converted

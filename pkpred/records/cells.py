@@ -17,13 +17,16 @@ NOT_A_NUMBER = "it must be a number"
 _INFINITE = "it must be finite"
 _EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
-_SIGNS = str.maketrans({"\u2212": "-", "\u2264": "<", "\u2265": ">", "\u2019": "'"})
+_SIGNS = str.maketrans(
+    {"\u2212": "-", "\u2264": "<", "\u2265": ">", "\u2019": "'", "\uff0e": ".", "\uff1c": "<"}
+)
 _QUANTITY = re.compile(r"([<>]?)=? ?([+-]?)([.,]?\d(?:[\d.,]|[ '](?=\d{3}))*)([eE][+-]?\d+)? ?(.*)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d*))?")
 # A number whose mark can only be a decimal mark; 1,250 and 1.250 could also be thousands.
 _DECIMAL_MARKS = {
     mark: re.compile(
-        rf"^[ <>+-]*(?![1-9]\d{{0,2}}[{mark}]\d{{3}} *$)(?:\d+(?:[{other} ]\d{{3}})*)?[{mark}]\d+(?:[eE][+-]?\d+)? *$",
+        rf"^[ <>+-]*(?![1-9]\d{{0,2}}[{mark}]\d{{3}} *$)"
+        rf"(?:\d+(?:[{other} ]\d{{3}})*)?[{mark}]\d+(?:[eE][+-]?\d+)? *$",
         re.MULTILINE,
     )
     for mark, other in (".,", ",.")
@@ -81,11 +84,11 @@ def objects(items: Iterable[Any]) -> np.ndarray:
 
 def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Codes, and the distinct cells in order of first appearance, so that each is parsed only once."""
-    if len(cells) > 200 and cells.dtype != object:
-        codes, uniques = pd.factorize(cells, use_na_sentinel=False)
-        return codes, uniques.tolist()
     seen: dict[Any, int] = {}
     try:
+        if len(cells) > 200:
+            codes, uniques = pd.factorize(cells, use_na_sentinel=False)
+            return codes, uniques.tolist()
         found = [seen.setdefault(cell, len(seen)) for cell in cells.tolist()]
     except TypeError:  # a cell holds a list or the like, which no parser will accept
         return np.arange(len(cells)), [str(cell) for cell in cells]
@@ -99,8 +102,14 @@ def decimal_mark(columns: Iterable[np.ndarray], *, default: str | None = ".") ->
     cells such as 1,250, whose mark could also separate thousands.
     """
     text = "\n".join(
-        cell for column in columns if column.dtype == object for cell in column.tolist() if type(cell) is str
+        cell
+        for column in columns
+        if column.dtype == object
+        for cell in distinct(column)[1]
+        if isinstance(cell, str)
     )
+    if "," not in text and default == ".":
+        return default
     comma = "," in text and _DECIMAL_MARKS[","].search(text)
     if _DECIMAL_MARKS["."].search(text):
         return None if comma else "."

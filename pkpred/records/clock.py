@@ -24,7 +24,7 @@ class Clock:
     Attributes
     ----------
     origins : int64, (subjects,): microseconds since 1970, in UTC if there is a zone.
-    zone : a name such as "Europe/Paris", an offset such as "UTC+01:00", or None for a clock that never changes.
+    zone : such as "Europe/Paris" or "UTC+01:00"; None for a clock that never changes.
     unit : the unit of elapsed time.
     date_order : how a date such as 03/04/2026 is read, if the records settled that.
     shifting : whether the records gave several offsets from UTC but no zone, so that further times need one.

@@ -3,29 +3,22 @@
 import datetime as dt
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from pkpred.errors import RecordsError, suggest
 from pkpred.records.clock import zone_info, zone_name
-from pkpred.records.columns import (
-    DATE_COLUMNS,
-    EVENT_COLUMNS,
-    Columns,
-    is_known,
-    name_columns,
-    split_name,
-    without_remarks,
-)
+from pkpred.records.columns import DATE_COLUMNS, EVENT_COLUMNS, Columns
 from pkpred.records.dates import ORDERS
 from pkpred.records.events import read_events
-from pkpred.records.records import Records
+from pkpred.records.names import is_known, name_columns, split_name, without_remarks
+from pkpred.records.records import MEASURED, Records
 from pkpred.records.table import frame_table, read_table
 from pkpred.records.timeline import arrange, read_times
 
-Source = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
 
 def read_records(
@@ -137,7 +130,7 @@ def _assemble(columns: Columns, date_order: str | None, zone: str | None) -> Rec
     if any("UNIT" in name or name[-1] == "U" for name in columns.cells):
         used.update(filter(None, map(columns.unit_column, columns.cells)))
     others = {name: columns.other(name) for name in columns.cells if name not in used}
-    units = {name: unit for name, unit in columns.units.items() if name in others or name in _MEASURED}
+    units = {name: unit for name, unit in columns.units.items() if name in others or name in MEASURED}
     for name in columns.unused & others.keys():  # so that `to_frame` does not give the meaning back
         others[name + "_ORIGINAL"] = others.pop(name)
         units.pop(name, None)
@@ -155,6 +148,3 @@ def _assemble(columns: Columns, date_order: str | None, zone: str | None) -> Rec
         convert_levels="DV" in columns.stated,
         **fields,
     )
-
-
-_MEASURED = ("TIME", "AMT", "RATE", "DUR", "II", "DV")

@@ -14,7 +14,7 @@ from pkpred.errors import PkpredError, RecordsError, suggest
 from pkpred.records.cells import NOT_A_NUMBER, distinct, objects, parse_cell, shown, truth
 from pkpred.records.clock import Clock, elapsed_times
 from pkpred.records.events import disagree
-from pkpred.units import convert, factor, is_unit
+from pkpred.units import convert, is_unit
 
 _VERSION = 1
 _ROW_FIELDS: dict[str, Any] = {
@@ -23,7 +23,7 @@ _ROW_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("row", "position"), np.int64),
     **dict.fromkeys(("compartment", "output"), object),
 }
-_MEASURED = {
+MEASURED = {
     "TIME": "time",
     "AMT": "amount",
     "RATE": "rate",
@@ -108,7 +108,7 @@ class Records:
         return self._subset(rows, slice(start, stop), self.ids[start:stop], offsets - offsets[0])
 
     def keep(self, mask: Any) -> "Records":
-        """The rows where ``mask``, (rows,), is true. A subject left without rows is dropped, unless all are."""
+        """The rows where ``mask`` is true. A subject left without rows is dropped, unless all are."""
         mask = np.asarray(mask)
         if mask.dtype != bool or mask.shape != self.time.shape:
             raise RecordsError(f"keep needs true or false for each of the {len(self)} rows")
@@ -192,7 +192,7 @@ class Records:
             changes.update(clock=clock, time=np.round(self.time * self.clock.tick) / clock.tick)
         wanted = {"AMT": amount, "RATE": f"{amount}/{time}", "DV": concentration}
         units = dict(self.units)
-        for name, field in _MEASURED.items():
+        for name, field in MEASURED.items():
             unit, values = wanted.get(name, time), getattr(self, field)
             if units.get(name, unit) == unit:
                 continue
@@ -200,7 +200,7 @@ class Records:
             used = values > 0 if name == "RATE" else np.nan_to_num(values) != 0
             if used.any() and _converted(name, 1.0, given, unit) != 1:
                 self._check_conversion(name, given, unit)
-                changes[field] = np.where(used, convert(values, given, unit), values)
+                changes[field] = np.where(used, _converted(name, values, given, unit), values)
         rate, duration = changes.get("rate", self.rate), changes.get("duration", self.duration)
         if np.any((rate > 0) & (duration > 0)):
             for i in np.flatnonzero(disagree(changes.get("amount", self.amount), rate, duration))[:1]:
@@ -218,7 +218,7 @@ class Records:
                 f'with units={{"DV": "{given}"}}. Targets and results stay in {unit}'
             )
         for other in {"TIME": ("II", "DUR", "RATE"), "AMT": ("RATE",)}.get(name, ()):
-            if other not in self.units and np.any(getattr(self, _MEASURED[other]) > 0):
+            if other not in self.units and np.any(getattr(self, MEASURED[other]) > 0):
                 raise RecordsError(
                     f"{name} is in {given} but the model uses {unit}, so {other} could be in either; "
                     f'state its unit in its header or with units={{"{other}": ...}}'
@@ -340,18 +340,16 @@ class Records:
 def _number(cell: Any) -> float:
     value = truth(cell) if isinstance(cell, str) else cell
     if value is None:
-        raise ValueError(
-            parse_cell(cell, None)[3] or f"{NOT_A_NUMBER}, with no sign such as < and in one unit"
-        )
+        problem = parse_cell(cell, ".")[3] or parse_cell(cell, None)[3]
+        raise ValueError(problem or f"{NOT_A_NUMBER}, with no sign such as < and in the column's one unit")
     return value
 
 
 def _converted(name: str, values: Any, given: str, wanted: str) -> Any:
     try:
-        factor(given, wanted)
+        return convert(values, given, wanted)
     except PkpredError as error:
         raise RecordsError(f"{name} is in {given} but the model uses {wanted}; {error}") from error
-    return convert(values, given, wanted)
 
 
 def _plain(values: np.ndarray) -> list[Any]:

@@ -1,11 +1,11 @@
-"""A file or a data frame as a table of cells: the header found, and titles, comments and empty rows dropped."""
+"""A file or a data frame as a table of cells, with its header found and its titles and comments dropped."""
 
 import csv
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -224,7 +224,9 @@ def _text_rows(text: str, name: str, known: _Known | None) -> tuple[list[_Row], 
         raise RecordsError(
             f"{name} has no header line of column names" if top.strip() else f"{name} is empty"
         )
-    body = ["" if line.startswith("#") and not line.startswith("#N/A") else line for line in lines[start:]]
+    body = [
+        "" if line.startswith("#") and not line.startswith("#N/A") else line + "\n" for line in lines[start:]
+    ]
     reader = _split([lines[start - 1], *body, ""], separator)
     rows: list[_Row] = []
     number = start
@@ -232,7 +234,7 @@ def _text_rows(text: str, name: str, known: _Known | None) -> tuple[list[_Row], 
         for cells in reader:
             if reader.line_num > len(body) + 1 and cells:
                 raise csv.Error("a quotation mark is never closed")
-            rows.append((number, cells))
+            rows.append((number, tuple(cells)))  # the garbage collector would keep revisiting lists
             number = start + reader.line_num
     except csv.Error as error:
         raise RecordsError(f"{name}, row {number}: {error}") from error
@@ -251,7 +253,10 @@ def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) ->
                 if sheet not in names:
                     raise RecordsError(f"{file.name} has no sheet {sheet!r}; {suggest(sheet, names)}")
                 names = [sheet]
-            grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            grids = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
         except calamine.CalamineError as error:
             raise RecordsError(f"{file.name} cannot be read as a workbook: {error}") from error
     headers = {name: _find_header(enumerate(grid, 1), known, False) for name, grid in grids.items()}
@@ -273,22 +278,22 @@ def _body(rows: list[_Row], start: int, *, aligned: bool) -> tuple[tuple[str, ..
     kept = [
         row
         for row in rows[start + 1 :]
-        if not _is_blank(row[1]) and not _is_comment(row[1]) and row[1] != header
+        if (row[1] and str(row[1][0])[:1].isdigit())  # most rows, at little cost
+        or not (_is_blank(row[1]) or _is_comment(row[1]) or row[1] == header)
     ]
     if aligned and names[0] in ("", "C"):
         data = [row for row in kept if row[1][0] != "C"]
         if data and len(data[0][1]) == len(names) - 1:  # the mark only comments the header out
             names, kept = names[1:], data
     width = len(names)
-    grid = np.full((len(kept), width), "", dtype=object)
     for i, (number, cells) in enumerate(kept):
         if len(cells) == width:
-            grid[i] = cells
-        elif (aligned and cells[0] != "C") or not all(map(is_empty, cells[width:])):
+            continue
+        if (aligned and cells[0] != "C") or (not aligned and not all(map(is_empty, cells[width:]))):
             raise RecordsError(
                 f"row {number} has {len(cells)} cells under a header of {width}; "
                 + ('write "." for an empty cell' if len(cells) < width else "a cell may hold the separator")
             )
-        else:
-            grid[i, : len(cells)] = objects(cells[:width])
+        kept[i] = number, (*cells, *[""] * width)[:width]
+    grid = objects(chain.from_iterable(row[1] for row in kept)).reshape(len(kept), width)
     return tuple(names), np.array([row[0] for row in kept], dtype=np.int64), tuple(grid.T)

@@ -74,6 +74,7 @@ def read_times(
         time = columns.quantity(name, parsed)
         columns.refuse(np.isnan(time), name, "every row needs a time")
         if not dates:
+            _check_not_serial(columns, time)
             return time, None, {name}
     fail = _reporter(columns, name)
     stamps = read_stamps(cells, fail, order=_order(columns, name, date_order), decimal=columns.decimal)
@@ -98,14 +99,26 @@ def read_times(
         moments = instants(stamps, zone, fail)
         origins = _earliest(moments, subject)
         return (moments - origins[subject]) / HOUR, Clock(origins, zone, "h", stamps.order, shifting), used
-    if stamps.yearless and crosses_february(stamps.day):
-        fail(int(np.argmax(stamps.day)), "the dates span the end of February, so they need a year")
+    if timezone:
+        raise RecordsError("timezone= needs full dates in the records, to tell when the clocks changed")
     moments = np.nan_to_num(stamps.day) * DAY + np.nan_to_num(stamps.time) - np.nan_to_num(stamps.offset)
     if calendar:  # Sorting would hide a midnight or a new year that the rows cannot show.
         cause = f"that is earlier than the row above; add the {'year' if stamps.yearless else 'date'}"
         columns.refuse(_falls(moments, subject) & ~reset, name, cause)
+    if stamps.yearless and crosses_february(stamps.day):
+        fail(int(np.argmax(stamps.day)), "the dates span the end of February, so they need a year")
     columns.units["TIME"] = "h"
     return (moments - _earliest(moments, subject)[subject]) / HOUR, None, used
+
+
+def _check_not_serial(columns: Columns, time: np.ndarray) -> None:
+    """A spreadsheet's date-times lose their format easily, and are then days since 1900."""
+    if "TIME" not in columns.units and time[0] > 40_000 and time.min() > 40_000 and time.max() < 55_000:
+        cause = (
+            "that looks like a spreadsheet's number for a date and time; format the column as dates, "
+            'or state the unit of elapsed time, as in units={"TIME": "h"}'
+        )
+        columns.refuse(time != np.floor(time), "TIME", cause)
 
 
 def _with_dates(columns: Columns, name: str, times: Stamps, date_order: str | None) -> tuple[Stamps, bool]:
@@ -130,6 +143,9 @@ def _with_dates(columns: Columns, name: str, times: Stamps, date_order: str | No
 
 def _check_hours_of_day(columns: Columns, name: str, stamps: Stamps, subject: np.ndarray) -> None:
     """Beside a date, a number is the hour of the day. Refuse numbers that look like elapsed time instead."""
+    if stamps.time.max() < HOUR:
+        cause = "that may be a spreadsheet's fraction of a day; write it as hh:mm"
+        columns.refuse(stamps.time > 0, "TIME", cause)
     wrong = (stamps.time < 0) | (stamps.time > DAY)
     if not wrong.any() and stamps.time.min() == 0 and not _falls(stamps.time, subject).any():
         wrong = _falls(-stamps.day, subject)
