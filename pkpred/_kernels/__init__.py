@@ -1,0 +1,22 @@
+"""The compiled kernels, in the fastest build that this processor runs.
+
+The environment variable PKPRED_KERNELS names another: baseline, avx2 or avx512.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from pkpred._kernels import baseline
+
+RUNNABLE = baseline.runnable_builds()
+BUILD = os.environ.get("PKPRED_KERNELS") or RUNNABLE[-1]
+if BUILD not in RUNNABLE:
+    raise ImportError(f"PKPRED_KERNELS is {BUILD!r}; this machine runs {', '.join(RUNNABLE)}")
+
+if TYPE_CHECKING:
+    from pkpred._kernels import baseline as kernels
+else:
+    kernels = importlib.import_module(f"{__name__}.{BUILD}")
+
+__all__ = ["BUILD", "RUNNABLE", "kernels"]

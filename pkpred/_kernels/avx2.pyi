@@ -1,0 +1,1 @@
+from pkpred._kernels.baseline import *  # noqa: F403

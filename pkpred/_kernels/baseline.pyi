@@ -1,0 +1,122 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+BLOCK_DRAWS: int
+BATCH_DRAWS: int
+SEARCH_STARTS: int
+OPERATIONS: tuple[str, ...]
+ROW_TYPE: np.dtype[np.void]
+EVENT_TYPE: np.dtype[np.void]
+EXTENT_TYPE: np.dtype[np.void]
+LEVEL_TYPE: np.dtype[np.void]
+REPORT_TYPE: np.dtype[np.void]
+
+def runnable_builds() -> tuple[str, ...]: ...
+
+class Program:
+    def __init__(self, layout: Mapping[str, Any], constants: ndarray, *tables: ndarray) -> None: ...
+    def evaluate(self, inputs: ndarray, out: ndarray) -> None: ...
+
+def build_schedule(
+    recorded: ndarray,
+    offsets: ndarray,
+    planned: ndarray,
+    times: ndarray,
+    question: int,
+    output: int,
+    occasion_rule: int,
+    occasion_length: float,
+    backward: bool,
+    most_doses: float,
+) -> tuple[Any, Any]: ...
+def simulate(
+    program: Program,
+    schedule: ndarray,
+    extents: ndarray,
+    contexts: ndarray,
+    inputs: ndarray,
+    first_slot: int,
+    level: ndarray | None,
+    values: ndarray,
+    sds: ndarray | None,
+    first: int,
+    last: int,
+) -> list[tuple[int, int, int, float, float]]: ...
+def philox_words(key: int, index: int, stream: int, repeat: int) -> tuple[int, int]: ...
+def deviates(keys: ndarray, streams: ndarray, repeats: ndarray, normal: bool, out: ndarray) -> None: ...
+def student_scales(key: int, df: ndarray, out: ndarray) -> None: ...
+def correlate(normals: ndarray, order: ndarray, gaps: ndarray, decay_time: ndarray) -> None: ...
+
+class Mixture:
+    def __init__(
+        self,
+        centre: ndarray,
+        weights: ndarray,
+        scale: ndarray | Program | None,
+        df: ndarray | None,
+        logarithmic: ndarray | None,
+    ) -> None: ...
+    def sample(
+        self,
+        key: int,
+        streams: ndarray,
+        repeats: ndarray,
+        given: bool,
+        out: ndarray,
+        first_row: int,
+        last_row: int,
+    ) -> None: ...
+
+def moments(
+    mixture: Mixture, bounds: ndarray, labels: ndarray, out: ndarray, first: int, last: int
+) -> None: ...
+def probabilities(
+    mixture: Mixture,
+    bounds: ndarray,
+    labels: ndarray,
+    limits: ndarray,
+    out: ndarray,
+    each: ndarray | None,
+    first: int,
+    last: int,
+) -> None: ...
+def quantiles(
+    mixture: Mixture, bounds: ndarray, labels: ndarray, levels: ndarray, out: ndarray, first: int, last: int
+) -> None: ...
+def densities(mixture: Mixture, at: ndarray, out: ndarray) -> None: ...
+def pareto_k(weights: ndarray) -> float: ...
+
+class Fitter:
+    dimensions: int
+    rows: int
+    def __init__(
+        self,
+        program: Program,
+        schedule: ndarray,
+        extents: ndarray,
+        contexts: ndarray,
+        levels: ndarray,
+        subject_factor: ndarray,
+        occasion_factor: ndarray,
+        correlation: ndarray | None,
+    ) -> None: ...
+    def evaluate(
+        self, points: ndarray, whitened: bool, out: ndarray, effects: ndarray | None, detail: ndarray | None
+    ) -> None: ...
+    def find_mode(self, subject: int, starts: ndarray) -> tuple[ndarray, ndarray] | None: ...
+    def fit(
+        self, lattice: ndarray, starts: ndarray, keys: ndarray, effects: ndarray, weights: ndarray
+    ) -> ndarray: ...
+    def refit(
+        self,
+        lattice: ndarray,
+        key: int,
+        particles: ndarray,
+        means: ndarray,
+        factors: ndarray,
+        effects: ndarray,
+        weights: ndarray,
+    ) -> ndarray: ...

@@ -1,0 +1,3 @@
+"""The kernels for processors with AVX2 and FMA."""
+
+include "kernels.pxi"

@@ -1,0 +1,3 @@
+"""The kernels for processors with AVX-512."""
+
+include "kernels.pxi"

@@ -1,0 +1,208 @@
+# Exposure over a window: area, true peak and trough, and time above a level.
+#
+# Each engine hands over smooth pieces that it can evaluate anywhere. A piece is split where its slope
+# changes sign, and each monotone part crosses the level at most once.
+
+cdef enum:
+    AREA, PEAK, TROUGH, TIME_ABOVE
+
+cdef struct Piece:
+    Machine* machine
+    int v
+    vec length
+    vec differences[5]  # for an integrated step: Newton's form of the output at LOBATTO_NODES
+
+cdef double[5] LOBATTO_NODES = [0, 0.17267316464601143, 0.5, 0.8273268353539885, 1]
+cdef double[5] LOBATTO_WEIGHTS = [1 / 20., 49 / 180., 16 / 45., 49 / 180., 1 / 20.]
+
+
+cdef inline vec closed_value(const Machine* m, const vec* state, int v, vec* slope) noexcept nogil:
+    cdef bint depot = m.tape.layout.depot
+    cdef vec change = m.inflow[depot * ROW + v]
+    cdef int i
+    if depot:
+        change += m.modes.rate[DEPOT][v] * state[DEPOT * ROW + v]
+    for i in range(m.tape.layout.compartments):
+        change -= m.modes.vector[i][v] * m.modes.rate[i][v] * state[i * ROW + v]
+    slope[0] = m.window.scale[v] * change
+    return m.window.scale[v] * central_amount(m, state, v)
+
+
+cdef vec probe(const Piece* piece, vec part, vec* slope) noexcept nogil:
+    """The output a fraction `part` of the way through a piece, and a positive multiple of its slope."""
+    cdef Machine* m = piece.machine
+    cdef vec state[4 * ROW]
+    cdef vec length[ROW]
+    cdef vec value
+    cdef int i, v = piece.v
+    if m.tape.layout.compartments:
+        for i in range(4):
+            state[i * ROW + v] = m.window.saved[i * ROW + v]
+        length[v] = part * piece.length
+        prepare_step(m, m.modes.steps + CACHED_STEPS, length, v, v + 1)
+        take_step(m, m.modes.steps + CACHED_STEPS, state, v, v + 1)
+        return closed_value(m, state, v, slope)
+    value = piece.differences[4]
+    slope[0] = splat(0)
+    for i in range(3, -1, -1):
+        slope[0] = slope[0] * (part - LOBATTO_NODES[i]) + value
+        value = value * (part - LOBATTO_NODES[i]) + piece.differences[i]
+    return value
+
+
+cdef inline vec excess(const Piece* piece, vec part, bint of_slope) noexcept nogil:
+    cdef vec slope, value = probe(piece, part, &slope)
+    return slope if of_slope else value - piece.machine.window.level[piece.v]
+
+
+cdef vec find_root(const Piece* piece, mask wanted, bint of_slope, vec low, vec high, vec at_low,
+                   vec at_high) noexcept nogil:
+    """Ridders' method, which is exact on a line times an exponential and at worst bisects."""
+    cdef vec sign = pick(lt(splat(0), at_low), splat(1), splat(-1)), root = low
+    cdef vec middle, at_middle, guess, at_guess
+    cdef mask beyond, settled
+    cdef int _
+    at_low *= sign
+    at_high *= sign
+    for _ in range(60):
+        middle = 0.5 * (low + high)
+        at_middle = sign * excess(piece, middle, of_slope)
+        guess = (middle - low) * at_middle / vsqrt(at_middle * at_middle - at_low * at_high)
+        guess = middle + only(is_finite(guess), guess)
+        at_guess = sign * excess(piece, guess, of_slope)
+        settled = (le(vabs(guess - root), splat(1e-10)) & lt(at_high, splat(0))) | le(high - low, splat(1e-10))
+        root = pick(wanted, guess, root)
+        wanted &= ~settled
+        if not some(wanted):
+            break
+        beyond = lt(splat(0), at_middle)
+        low = pick(beyond, middle, low)
+        at_low = pick(beyond, at_middle, at_low)
+        high = pick(beyond, high, middle)
+        at_high = pick(beyond, at_high, at_middle)
+        beyond = lt(splat(0), at_guess)
+        low = pick(beyond, guess, low)
+        at_low = pick(beyond, at_guess, at_low)
+        high = pick(beyond, high, guess)
+        at_high = pick(beyond, at_high, at_guess)
+    return root
+
+
+cdef inline vec part_above(const Piece* piece, mask active, vec low, vec high, vec at_low,
+                           vec at_high) noexcept nogil:
+    cdef vec level = piece.machine.window.level[piece.v], crossing = low
+    cdef mask starts = lt(level, at_low), ends = lt(level, at_high)
+    if some(active & (starts ^ ends)):
+        crossing = find_root(piece, active & (starts ^ ends), False, low, high, at_low - level, at_high - level)
+    return only(starts, crossing - low) + only(ends, high - crossing)
+
+
+cdef inline void scan(const Piece* piece, mask active, vec first, vec first_slope, vec last,
+                      vec last_slope) noexcept nogil:
+    cdef vec* sums = piece.machine.window.sums + piece.v
+    cdef vec zero = splat(0), one = splat(1), turn = one, at_turn = last, slope
+    cdef mask turning = active & (
+        (lt(zero, first_slope) & le(last_slope, zero)) | (lt(first_slope, zero) & lt(zero, last_slope)))
+    if some(turning):
+        turn = pick(turning, find_root(piece, turning, True, zero, one, first_slope, last_slope), one)
+        at_turn = pick(turning, probe(piece, turn, &slope), last)
+    sums[PEAK * ROW] = pick(active, vmax(vmax(first, last), vmax(at_turn, sums[PEAK * ROW])), sums[PEAK * ROW])
+    sums[TROUGH * ROW] = pick(
+        active, vmin(vmin(first, last), vmin(at_turn, sums[TROUGH * ROW])), sums[TROUGH * ROW])
+    sums[TIME_ABOVE * ROW] += only(active, piece.length * (
+        part_above(piece, active, zero, turn, first, at_turn)
+        + part_above(piece, turning, turn, one, at_turn, last)))
+
+
+cdef inline vec closed_area(const Machine* m, const Step* step, vec length, int v) noexcept nogil:
+    cdef bint depot = m.tape.layout.depot
+    cdef vec area = splat(0), x, ramp, added, arrived
+    cdef int i
+    for i in range(m.tape.layout.compartments):
+        # The integral of `infused`; its series takes over where the difference would lose 3 digits.
+        x = m.modes.rate[i][v] * length
+        ramp = pick(lt(x, splat(1e-3)), length * length * (0.5 - x * (1 / 6. - x * (1 / 24. - x * (1 / 120.)))),
+                    (length - step.infused[i][v]) * m.modes.lifetime[i][v])
+        added = m.inflow[depot * ROW + v] * ramp
+        if depot:
+            arrived = step.infused[i][v] - step.absorbed[i][v]
+            added += m.state[DEPOT * ROW + v] * arrived
+            added += m.inflow[v] * (ramp - arrived * m.modes.lifetime[DEPOT][v])
+        area += m.modes.vector[i][v] * (m.state[i * ROW + v] * step.infused[i][v] + m.modes.vector[i][v] * added)
+    return area * m.window.scale[v]
+
+
+cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
+    """Take a closed-form step of these lengths inside the window."""
+    # Two exponentials turn at most once. More can turn twice, so their pieces start short and double.
+    cdef int pieces = 1 if m.tape.layout.compartments + m.tape.layout.depot <= 2 else 9, p, i, v
+    cdef vec length[ROW]
+    cdef vec first, first_slope, last, last_slope
+    cdef const Step* step
+    cdef Piece piece
+    piece.machine = m
+    for p in range(pieces):
+        for v in range(m.vectors):
+            length[v] = whole[v] * (1.0 / (1 << (pieces - max(p, 1))))
+        step = step_of_each(m, length)
+        for v in range(m.vectors):
+            m.window.sums[AREA * ROW + v] += closed_area(m, step, length[v], v)
+        for i in range(4):
+            copy(m.window.saved + i * ROW, m.state + i * ROW, m.vectors)
+        take_step(m, step, m.state, 0, m.vectors)
+        for v in range(m.vectors):
+            piece.v = v
+            piece.length = length[v]
+            first = closed_value(m, m.window.saved, v, &first_slope)
+            last = closed_value(m, m.state, v, &last_slope)
+            scan(&piece, lt(splat(0), length[v]), first, first_slope, last, last_slope)
+
+
+cdef void expose_step(Machine* m) noexcept nogil:
+    """Account for the step that the integrator has just taken inside the window."""
+    cdef vec values[5 * ROW]
+    cdef vec first, first_slope, last, last_slope, area
+    cdef mask passed
+    cdef Piece piece
+    cdef int node, i, v
+    piece.machine = m
+    for node in range(5):
+        for v in range(m.vectors):
+            set_time(m, v, m.ode.last_start[v] + LOBATTO_NODES[node] * m.ode.last_length[v])
+            for i in range(m.tape.layout.states):
+                trial_state(m)[i * ROW + v] = interpolate(m, i, v, splat(LOBATTO_NODES[node]))
+        run(m, OUTPUT_STAGE)
+        copy(values + node * ROW, register_row(m, m.tape.outputs[m.window.output].value), m.vectors)
+    for v in range(m.vectors):
+        passed = lt(splat(0), m.ode.outcome[v])
+        piece.v = v
+        piece.length = m.ode.last_length[v]
+        area = splat(0)
+        for node in range(5):
+            piece.differences[node] = values[node * ROW + v]
+            area += LOBATTO_WEIGHTS[node] * values[node * ROW + v]
+        m.window.sums[AREA * ROW + v] += only(passed, area * piece.length)
+        for i in range(1, 5):
+            for node in range(4, i - 1, -1):
+                piece.differences[node] = (piece.differences[node] - piece.differences[node - 1]) * (
+                    1 / (LOBATTO_NODES[node] - LOBATTO_NODES[node - i]))
+        first = probe(&piece, splat(0), &first_slope)
+        last = probe(&piece, splat(1), &last_slope)
+        scan(&piece, passed, first, first_slope, last, last_slope)
+
+
+cdef void scale_window(Machine* m) noexcept nogil:
+    """The closed forms serve only outputs that are proportional to the central amount."""
+    fill(register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot), 1, m.vectors)
+    run(m, OUTPUT_STAGE)
+    copy(m.window.scale, register_row(m, m.tape.outputs[m.window.output].value), m.vectors)
+
+
+cdef void open_window(Machine* m, int output) noexcept nogil:
+    m.window.open, m.window.output = True, output
+    fill(m.window.sums + AREA * ROW, 0, m.vectors)
+    fill(m.window.sums + PEAK * ROW, -INFINITY, m.vectors)
+    fill(m.window.sums + TROUGH * ROW, INFINITY, m.vectors)
+    fill(m.window.sums + TIME_ABOVE * ROW, 0, m.vectors)
+    if m.tape.layout.compartments:
+        scale_window(m)

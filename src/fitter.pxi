@@ -1,0 +1,204 @@
+# The fits of many subjects, each from mode search to weighed draws, with no Python in between.
+
+cdef enum:
+    PILOT = 1024
+    PILOTS = 3
+
+cdef struct Report:
+    double ess, pareto_k, log_evidence, impossible
+    double shares[MOST_COMPONENTS]  # of the proposal's components
+    int64_t evaluations, failed, modes
+    int64_t adapted  # 0 if the pilots found the proposal unfit
+
+cdef Report any_report
+REPORT_TYPE = np.asarray(<Report[:1]>&any_report).dtype
+SEARCH_STARTS = STARTS
+
+
+cdef class Fitter:
+    """The likelihoods of the subjects of one schedule. It holds scratch memory: use one per thread.
+
+    In its methods, `lattice` is a generating vector over BATCH_DRAWS, and `starts` is (dimensions, SEARCH_STARTS); both
+    must cover the most dimensions that any subject has.
+    """
+
+    cdef Target target
+    cdef Search search
+    cdef Proposal proposal
+    cdef const Extent* extents
+    cdef const Level* levels
+    cdef vec* work
+    cdef vec* sums
+    cdef object held
+    cdef int most_levels
+    cdef readonly int dimensions, rows  # the most that any subject has, of z and of effects
+
+    def __init__(
+        self, Program program, schedule, extents, const double[:, ::1] contexts, levels,
+        const double[:, ::1] subject_factor, const double[:, ::1] occasion_factor,
+        const double[:, ::1] correlation,
+    ):
+        cdef Target* t = &self.target
+        cdef Arena* arena = &t.machine.arena
+        cdef int n = 0, d
+        self.held = (program, schedule, extents, contexts, levels, subject_factor, occasion_factor, correlation)
+        start_machine(&t.machine, &program.tape, &contexts[0, 0])
+        t.events = <const Event*>address(schedule, EVENT_TYPE)
+        self.extents = <const Extent*>address(extents, EXTENT_TYPE)
+        self.levels = <const Level*>address(levels, LEVEL_TYPE)
+        t.subject_factor, t.subject_rank = &subject_factor[0, 0], subject_factor.shape[1]
+        t.occasion_factor, t.occasion_rank = &occasion_factor[0, 0], occasion_factor.shape[1]
+        if correlation is not None:
+            t.correlation, t.correlation_size = &correlation[0, 0], correlation.shape[0]
+        for d in range(len(extents)):
+            self.choose(d)
+            n, self.dimensions = max(n, t.n_levels), max(self.dimensions, t.dimensions)
+            self.rows = max(self.rows, t.effects + unseen_residuals(t))
+        t.inputs = reserve_rows(arena, self.rows + 7 * n)
+        t.latent = t.inputs + self.rows * ROW
+        t.sd, t.residual, t.innovation = t.latent + n * ROW, t.latent + 2 * n * ROW, t.latent + 3 * n * ROW
+        t.scale, t.term = t.latent + 4 * n * ROW, t.latent + 5 * n * ROW  # and after the terms, whitened residuals
+        self.work = reserve_rows(arena, self.dimensions + 2 + self.dimensions // BLOCK)
+        self.most_levels = n
+
+    def __dealloc__(self):
+        free_arena(&self.target.machine.arena)
+
+    cdef inline void choose(self, Py_ssize_t subject) noexcept nogil:
+        choose_target(&self.target, self.extents + subject, self.levels)
+
+    cdef int make_room(self) except -1:
+        """Memory for searching and adapting, which grows as the square of the dimensions."""
+        cdef Arena* arena = &self.target.machine.arena
+        cdef int d = self.dimensions
+        if self.sums == NULL:
+            start_search(&self.search, arena, d, self.most_levels)
+            self.proposal.mean = reserve_doubles(arena, MOST_COMPONENTS * d * (d + 1))
+            self.proposal.factor = self.proposal.mean + MOST_COMPONENTS * d
+            self.sums = <vec*>reserve(arena, MOST_COMPONENTS * (d + 1) * (d + 2) // 2 * sizeof(vec))
+        return 0
+
+    def evaluate(self, const double[:, ::1] points, bint whitened, double[::1] out, double[:, ::1] effects,
+                 double[:, :, ::1] detail):
+        """The first subject's log-likelihood at points (rows, n), which are z or else effects.
+
+        `effects` (rows, n) and `detail` (4, levels, n) may be None. The detail is each level's latent
+        value, SD, residual and term of the log-likelihood.
+        """
+        cdef Target* t = &self.target
+        cdef bint keep_effects = effects is not None, keep_detail = detail is not None
+        cdef vec* parts[4]
+        cdef vec result[ROW]
+        cdef Py_ssize_t first = 0, count, i, k
+        parts[0], parts[1], parts[2], parts[3] = t.latent, t.sd, t.residual, t.term
+        self.choose(0)
+        with nogil:
+            while first < points.shape[1]:
+                count = min(<Py_ssize_t>BLOCK, points.shape[1] - first)
+                for i in range(points.shape[0]):
+                    load_row((self.work if whitened else t.inputs) + i * ROW, &points[i, first], count)
+                if whitened:
+                    set_effects(t, self.work, vectors_for(count))
+                log_likelihood(t, count, result)
+                store_row(&out[first], result, count)
+                for i in range(effects.shape[0] if keep_effects else 0):
+                    store_row(&effects[i, first], t.inputs + i * ROW, count)
+                for k in range(4 if keep_detail else 0):
+                    for i in range(t.n_levels):
+                        store_row(&detail[k, i, first], parts[k] + i * ROW, count)
+                first += count
+
+    def find_mode(self, Py_ssize_t subject, const double[:, ::1] starts):
+        """(z, the lower triangle of the curvature there) at the highest mode; None if no start is possible."""
+        cdef int found, d
+        self.make_room()
+        with nogil:
+            self.choose(subject)
+            found = find_modes(&self.target, &self.search, &starts[0, 0], True)
+        if not found:
+            return None
+        d = self.target.dimensions
+        z, curvature = np.empty(d), np.empty((d, d))
+        memcpy(address(z, z.dtype), self.search.climbers[0].z, d * sizeof(double))
+        memcpy(address(curvature, z.dtype), self.search.climbers[0].curvature, d * d * sizeof(double))
+        return z, np.tril(curvature)
+
+    cdef int finish(self, Sample* sample, const double* lattice, uint64_t key, Report* report) except -1 nogil:
+        """Draw the sample that is returned, from a stream that no pilot used."""
+        cdef Py_ssize_t best = 0, i, row
+        draw_sample(&self.target, &self.proposal, sample, lattice, Stream(key, 0, 0), self.work)
+        report.ess, report.log_evidence, report.impossible = sample.ess, sample.log_evidence, sample.impossible
+        report.evaluations, report.failed = self.target.evaluations, sample.failed
+        report.pareto_k = pareto_shape(sample.weights, sample.draws, <double*>sample.z)
+        for i in range(MOST_COMPONENTS):
+            report.shares[i] = self.proposal.share[i] if i < self.proposal.components else 0
+        # A draw of no weight may be one that the model cannot evaluate: it becomes a copy of one that it can.
+        while best < sample.draws - 1 and sample.weights[best] < 0.5 / sample.draws:
+            best += 1
+        for i in range(sample.draws):
+            if sample.weights[i] < 1e-17 and i != sample.failed:
+                sample.weights[i] = 0
+                for row in range(self.rows):
+                    sample.effects[row * sample.draws + i] = sample.effects[row * sample.draws + best]
+        return 0
+
+    def fit(self, const double[::1] lattice, const double[:, ::1] starts, const uint64_t[::1] keys,
+            double[:, :, ::1] effects, double[:, ::1] weights):
+        """Fill effects (subjects, rows, draws) and weights (subjects, draws); return a report of each fit."""
+        reports = np.zeros(keys.shape[0], REPORT_TYPE)
+        cdef Report* report = <Report*>address(reports, REPORT_TYPE)
+        cdef Py_ssize_t draws = weights.shape[1], subject
+        cdef double[::1] memory = np.empty((self.dimensions + 1) * max(draws, <Py_ssize_t>PILOT) + PILOT)
+        cdef Target* t = &self.target
+        cdef Sample sample
+        cdef int pilot
+        self.make_room()
+        sample.z = <vec*>&memory[PILOT]
+        with nogil:
+            for subject in range(keys.shape[0]):
+                self.choose(subject)
+                report.adapted = 1
+                self.proposal.components = 0
+                if t.n_levels and t.dimensions:
+                    report.modes = find_modes(t, &self.search, &starts[0, 0], False)
+                    propose_at_modes(&self.proposal, &self.search, report.modes, t.dimensions)
+                sample.draws, sample.weights, sample.effects = PILOT, &memory[0], NULL
+                for pilot in range(PILOTS if self.proposal.components else 0):
+                    draw_sample(t, &self.proposal, &sample, &lattice[0], Stream(keys[subject], pilot + 1, 0), self.work)
+                    report.adapted &= sample.ess >= (0.1 if pilot else 0.03) * PILOT
+                    adapt(&self.proposal, t.dimensions, &sample, self.work, self.sums)
+                    if sample.ess > 0.5 * PILOT:
+                        break
+                sample.draws, sample.weights, sample.effects = draws, &weights[subject, 0], &effects[subject, 0, 0]
+                self.finish(&sample, &lattice[0], keys[subject], report)
+                report += 1
+        return reports
+
+    def refit(self, const double[::1] lattice, uint64_t key, const double[:, :, ::1] particles,
+              const double[:, ::1] means, const double[:, :, ::1] factors, double[:, ::1] effects,
+              double[::1] weights):
+        """As fit for the first subject, with a mixture fitted to equally weighted particles.
+
+        These are (blocks, dimensions, BLOCK_DRAWS); means and Cholesky factors start the components.
+        """
+        reports = np.zeros(1, REPORT_TYPE)
+        cdef Report* report = <Report*>address(reports, REPORT_TYPE)
+        cdef Py_ssize_t count = particles.shape[0] * BLOCK
+        cdef double[::1] even = np.full(count, 1.0 / count)
+        cdef double[::1] memory = np.empty((self.dimensions + 1) * weights.shape[0])
+        cdef Proposal* q = &self.proposal
+        cdef Sample sample = Sample(count, <vec*>&particles[0, 0, 0], &even[0], NULL, count, 0, -1, 0)
+        cdef int d = self.dimensions, k
+        self.make_room()
+        with nogil:
+            self.choose(0)
+            q.components, report.adapted = min(<int>means.shape[0], <int>MOST_COMPONENTS), 1
+            memcpy(q.mean, &means[0, 0], q.components * d * sizeof(double))
+            memcpy(q.factor, &factors[0, 0, 0], q.components * d * d * sizeof(double))
+            for k in range(q.components):
+                q.share[k] = 1.0 / q.components
+            for k in range(12):
+                adapt(q, d, &sample, self.work, self.sums)
+            sample = Sample(weights.shape[0], <vec*>&memory[0], &weights[0], &effects[0, 0], 0, 0, -1, 0)
+            self.finish(&sample, &lattice[0], key, report)
+        return reports

@@ -1,0 +1,157 @@
+# The likelihood of one subject's levels, as a function of whitened random effects z, whose prior is
+# standard normal. z holds the subject's effects, then each occasion's, then one value for each censored
+# level with correlated residuals: there it places the unseen residual beyond the limit (the GHK method).
+
+cdef struct Level:
+    double value
+    double gap  # since the output's previous level; infinite for its first
+    int32_t output, censor
+
+cdef Level any_level
+LEVEL_TYPE = np.asarray(<Level[:1]>&any_level).dtype
+
+cdef struct Target:
+    Machine machine
+    const Event* events
+    const Extent* extent
+    const Level* levels
+    const double* subject_factor  # (inputs, subject_rank): effects from z
+    const double* occasion_factor  # (occasion effects, occasion_rank)
+    const double* correlation  # the lower Cholesky factor of a given matrix, or NULL
+    int subject_rank, occasion_rank, correlation_size
+    int effects, dimensions, n_levels  # of this subject; `effects` leaves out the unseen residuals
+    vec* inputs  # the block's effects, then its values of z for unseen residuals
+    vec* latent  # a row per level, as are the rest
+    vec* sd
+    vec* residual  # over the SD
+    vec* innovation  # the residual, standardised given the earlier ones
+    vec* scale  # of the innovation, in the units of the level or of its log
+    vec* term  # of the log-likelihood
+    Student student
+    int64_t evaluations
+
+
+cdef inline bint is_correlated(const Target* t, int output) noexcept nogil:
+    return t.correlation != NULL or t.machine.tape.outputs[output].decay >= 0
+
+
+cdef int unseen_residuals(const Target* t) noexcept nogil:
+    cdef int count = 0, j
+    for j in range(t.n_levels):
+        count += t.levels[j].censor != 0 and is_correlated(t, t.levels[j].output)
+    return count
+
+
+cdef void add_levels(Target* t, int number, const vec* unseen, vec* result) noexcept nogil:
+    """Add the log-likelihood of one output's levels."""
+    cdef Machine* m = &t.machine
+    cdef const Output* output = m.tape.outputs + number
+    cdef const Level* level
+    cdef const vec* hidden
+    cdef const double* weights
+    cdef bint correlated = is_correlated(t, number)
+    cdef vec df, freedom, squares, previous, mean, width, spread, sd, lost, z, term
+    cdef double observed
+    cdef int seen, j, k, v, at
+    for v in range(m.vectors):
+        df = register_row(m, output.df)[v] if output.df >= 0 else splat(INFINITY)
+        squares = previous = splat(0)
+        seen, hidden = 0, unseen + v
+        for j in range(t.n_levels):
+            level, at = t.levels + j, j * ROW + v
+            if level.output != number:
+                hidden += ROW * (level.censor != 0 and is_correlated(t, level.output))
+                continue
+            sd = vmax(t.sd[at], splat(TINY))
+            observed = log(level.value) if output.logarithmic else level.value
+            z = log_positive(vmax(t.latent[at], splat(1e-300))) if output.logarithmic else t.latent[at]
+            z = (observed - z) / sd
+            t.residual[at] = z
+            freedom = df
+            if correlated:
+                # Given the earlier residuals this one is normal, or t with more degrees of freedom.
+                if t.correlation == NULL:
+                    mean = previous * decay(splat(level.gap) / register_row(m, output.decay)[v], &lost)
+                    width = vsqrt(lost * (2.0 - lost))
+                else:
+                    weights = t.correlation + j * t.correlation_size
+                    mean = splat(0)
+                    width = splat(weights[j])
+                    for k in range(j):
+                        mean += weights[k] * t.term[(t.n_levels + k) * ROW + v]
+                spread = width
+                if output.df >= 0:
+                    freedom = df + <double>seen
+                    spread *= vsqrt((df + squares) / freedom)
+                z = (z - mean) / spread
+                sd *= spread
+            t.innovation[at] = z
+            t.scale[at] = sd
+            if level.censor == 0:
+                term = residual_log_density(&t.student, z, freedom) - log_positive(sd)
+                if output.logarithmic:
+                    term -= observed
+            else:
+                term = residual_log_cdf(&t.student, z * <double>level.censor, freedom)
+                if correlated:
+                    z = residual_quantile(&t.student, term + normal_log_cdf(hidden[0]), freedom) * <double>level.censor
+                    t.residual[at] = mean + spread * z
+                    hidden += ROW
+            t.term[at] = term
+            result[v] += term
+            if correlated:
+                previous = t.residual[at]
+                z *= spread / width
+                t.term[t.n_levels * ROW + at] = z
+                squares += z * z
+                seen += 1
+
+
+cdef int log_likelihood(Target* t, Py_ssize_t draws, vec* result) except -1 nogil:
+    """For the block in t.inputs. A draw with impossible parameters has none: minus infinity."""
+    cdef Machine* m = &t.machine
+    cdef Sink sink = Sink(<double*>t.latent, <double*>t.sd, BLOCK)
+    cdef int i
+    m.inputs, m.input_stride, m.draws = <const double*>t.inputs, BLOCK, vectors_for(draws) * LANES
+    walk(m, t.events, t.extent, &sink)
+    t.evaluations += draws
+    fill(result, 0, m.vectors)
+    for i in range(m.tape.n_outputs):
+        add_levels(t, i, t.inputs + t.effects * ROW, result)
+    for i in range(m.vectors):
+        result[i] = pick(eq(m.fault[i], splat(0)) & is_finite(result[i]), result[i], splat(-INFINITY))
+    return 0
+
+
+cdef inline void multiply_rows(vec* out, const double* matrix, int rows, int columns, const vec* z,
+                               int vectors) noexcept nogil:
+    cdef int i, j, v
+    for i in range(rows):
+        fill(out + i * ROW, 0, vectors)
+        for j in range(columns):
+            for v in range(vectors if matrix[i * columns + j] != 0 else 0):
+                out[i * ROW + v] += matrix[i * columns + j] * z[j * ROW + v]
+
+
+cdef void set_effects(Target* t, const vec* z, int vectors) noexcept nogil:
+    """Fill t.inputs from rows of z."""
+    cdef const Layout* layout = &t.machine.tape.layout
+    cdef vec* effects = t.inputs + layout.inputs * ROW
+    cdef const vec* rest = z + t.subject_rank * ROW
+    cdef int _
+    multiply_rows(t.inputs, t.subject_factor, layout.inputs, t.subject_rank, z, vectors)
+    for _ in range(t.extent.occasions):
+        multiply_rows(effects, t.occasion_factor, layout.occasion_effects, t.occasion_rank, rest, vectors)
+        effects += layout.occasion_effects * ROW
+        rest += t.occasion_rank * ROW
+    while rest < z + t.dimensions * ROW:
+        copy(effects, rest, vectors)
+        effects += ROW
+        rest += ROW
+
+
+cdef void choose_target(Target* t, const Extent* extent, const Level* levels) noexcept nogil:
+    cdef const Layout* layout = &t.machine.tape.layout
+    t.extent, t.levels, t.n_levels, t.evaluations = extent, levels + extent.first_column, extent.columns, 0
+    t.effects = layout.inputs + extent.occasions * layout.occasion_effects
+    t.dimensions = t.subject_rank + extent.occasions * t.occasion_rank + unseen_residuals(t)

@@ -1,0 +1,166 @@
+# The working state of one block of draws, shared by the walker and the two engines that move it on.
+
+cdef enum:
+    CACHED_STEPS = 5
+    EXPOSURES = 4  # area, peak, trough, time above
+
+cdef enum Fault:
+    # A positive fault is one more than the number of the check that failed.
+    SOLVER_FAILED = -1
+    NO_STEADY_STATE = -2
+    TOO_MANY_OVERLAPS = -3
+
+cdef struct Pending:
+    # A dose that has yet to enter, or to finish, in some draw.
+    const Event* dose
+    vec* start  # infinite once it has entered
+    vec* end  # finite only while it runs
+    vec* rate
+
+cdef struct Step:
+    # What one step length does to each mode and, in the last place, to the depot.
+    double length
+    int64_t used
+    vec* kept[4]  # exp(-k t)
+    vec* infused[4]  # its integral
+    vec* absorbed[3]  # its convolution with the depot's
+
+cdef struct Modes:
+    vec* rate[4]  # eigenvalues; KA is last
+    vec* lifetime[4]  # their reciprocals
+    vec* vector[9]  # eigenvectors: compartment * 3 + mode
+    vec* size[3]  # sqrt(volume / V), which makes the rate matrix symmetric
+    Step steps[CACHED_STEPS + 1]  # the last is for lengths that differ by draw
+    int64_t clock
+
+cdef struct Integrator:
+    vec* clock  # each draw's own time, which may be ahead of the walker's
+    vec* step
+    vec* opening_step  # what worked after the last jump
+    vec* attempts  # since the last jump
+    vec* stiffness  # steps in a row that stability held back
+    vec* largest  # the largest any state has been
+    vec* trial_length
+    vec* outcome  # of the trial: 0 failed, 1 passed, 2 passed and reached a jump
+    vec* last_start
+    vec* last_length
+    vec* stages  # 7 per state; the first is the derivative at `clock`
+    vec* dense  # 5 per state: the interpolant of the last step
+    vec* matrix  # for implicit steps
+    vec* shooting  # for steady states
+    double rtol
+    bint stale  # the derivative at `clock` must be computed afresh
+
+cdef struct Window:
+    bint open
+    int output
+    vec* sums  # EXPOSURES rows
+    vec* level  # for the time above
+    vec* scale  # of the output to the central amount
+    vec* saved  # the state at the start of a piece
+
+cdef struct Machine:
+    Arena arena
+    const Tape* tape
+    const double* contexts
+    const double* inputs  # this block's first draw; rows: inputs, occasion effects, dose sizes and delays
+    Py_ssize_t input_stride, first_slot, draws
+    int vectors, context, occasion
+    double time
+    double covariate_time  # where interpolated covariates are held; NaN while they run
+    vec* registers
+    vec* state  # amounts; for closed forms, the modes and then the depot in row 3
+    vec* inflow  # infusion rates, by state
+    vec* now
+    vec* due  # when the next pending dose starts or ends
+    vec* target
+    vec* limit
+    double earliest  # of `due`
+    Pending* pending
+    int n_pending, pending_room
+    bint infusing
+    vec* fault  # three rows: the code, the offending value, the time
+    bint faulty
+    Modes modes
+    Integrator ode
+    Window window
+
+
+cdef inline vec* register_row(const Machine* m, int number) noexcept nogil:
+    return m.registers + number * ROW
+
+
+cdef inline void run(Machine* m, int stage) noexcept nogil:
+    run_stage(m.tape, stage, m.registers, m.vectors)
+
+
+cdef inline bint has_stage(const Machine* m, int stage) noexcept nogil:
+    return m.tape.layout.stages[stage] < m.tape.layout.stages[stage + 1]
+
+
+cdef int start_machine(Machine* m, const Tape* tape, const double* contexts) except -1 nogil:
+    """The caller frees m.arena."""
+    cdef int states = max(4, tape.layout.states)
+    memset(m, 0, sizeof(Machine))
+    m.tape, m.contexts, m.covariate_time = tape, contexts, NAN
+    m.registers = make_registers(&m.arena, tape)
+    m.state = reserve_rows(&m.arena, 2 * states + 7)
+    m.inflow = m.state + states * ROW
+    m.now = m.inflow + states * ROW
+    m.due, m.target, m.limit, m.fault = m.now + ROW, m.now + 2 * ROW, m.now + 3 * ROW, m.now + 4 * ROW
+    m.window.sums = reserve_rows(&m.arena, EXPOSURES + 6)
+    m.window.level = m.window.sums + EXPOSURES * ROW
+    m.window.scale, m.window.saved = m.window.level + ROW, m.window.level + 2 * ROW
+    return start_modes(m) if tape.layout.compartments else start_integrator(m)
+
+
+cdef inline void set_time(Machine* m, int v, vec time) noexcept nogil:
+    register_row(m, TIME_REGISTER)[v] = time
+    if m.covariate_time == m.covariate_time:
+        time = splat(m.covariate_time)
+    register_row(m, COVARIATE_TIME_REGISTER)[v] = time
+
+
+cdef inline void flag(Machine* m, int v, mask failed, int code, vec value) noexcept nogil:
+    """Record a draw's first fault. It runs on with meaningless values, which the caller must not use."""
+    failed &= eq(m.fault[v], splat(0))
+    if some(failed):
+        m.fault[v] = pick(failed, splat(code), m.fault[v])
+        m.fault[ROW + v] = pick(failed, value, m.fault[ROW + v])
+        m.fault[2 * ROW + v] = pick(failed, splat(m.time), m.fault[2 * ROW + v])
+        m.faulty = True
+
+
+cdef void run_checked(Machine* m, int stage) noexcept nogil:
+    """Run a stage, and flag the draws for which it gives an impossible value."""
+    cdef const Check* check
+    cdef const vec* value
+    cdef vec least
+    cdef mask good
+    cdef int i, v
+    run(m, stage)
+    for i in range(m.tape.n_checks):
+        check = m.tape.checks + i
+        if check.stage != stage:
+            continue
+        value = register_row(m, check.value)
+        least = splat(-INFINITY if check.bound == FINITE else -1e-300 if check.bound == NOT_NEGATIVE
+                      else 0.0 if check.bound == POSITIVE else 1.0)
+        good = eq(least, least)
+        for v in range(m.vectors):
+            good &= lt(least, value[v]) & lt(value[v], splat(INFINITY))
+        for v in range(m.vectors if some(~good) else 0):
+            flag(m, v, ~(lt(least, value[v]) & is_finite(value[v])), i + 1, value[v])
+
+
+cdef void load_context(Machine* m, int context, int occasion) noexcept nogil:
+    """Compute everything that depends on the covariates or the occasion."""
+    cdef const Layout* layout = &m.tape.layout
+    cdef int i
+    for i in range(layout.context_values):
+        fill(register_row(m, m.tape.first_context + i),
+             m.contexts[<Py_ssize_t>context * layout.context_values + i], m.vectors)
+    for i in range(layout.occasion_effects):
+        load_row(register_row(m, m.tape.first_occasion_effect + i),
+                 m.inputs + (layout.inputs + occasion * layout.occasion_effects + i) * m.input_stride, m.draws)
+    run_checked(m, CONTEXT_STAGE)

@@ -1,0 +1,150 @@
+# A predictive distribution as a weighted mixture over draws, and sampling from it.
+#
+# Draw i of a row is centre + scale * e, or centre * exp(scale * e), where e is standard normal or
+# Student t. Without a scale it is the centre itself: a latent value, or an exposure.
+
+cdef struct Components:
+    # One row of a mixture.
+    Py_ssize_t draws
+    const double* weights  # they sum to 1
+    const double* centre
+    const double* scale  # or NULL
+    const double* df  # or NULL
+    const double* logarithmic  # 1 or 0 for each draw; or NULL
+
+
+cdef class Mixture:
+    """centre is (rows, draws), and weights (groups, draws) for equal runs of rows.
+
+    `scale` is None, an array like centre, or a Program from the centre to the scale.
+    """
+
+    cdef const double[:, ::1] centre, weights, scales
+    cdef const double[::1] df, logarithmic
+    cdef Program program
+    cdef bint has_scales, has_program, has_df, has_logarithmic
+
+    def __init__(self, centre, weights, scale, df, logarithmic):
+        self.centre, self.weights, self.df, self.logarithmic = centre, weights, df, logarithmic
+        self.has_df, self.has_logarithmic = df is not None, logarithmic is not None
+        self.has_program = isinstance(scale, Program)
+        self.has_scales = scale is not None and not self.has_program
+        if self.has_program:
+            self.program = scale
+        elif self.has_scales:
+            self.scales = scale
+
+    cdef vec* registers(self, Arena* arena) except? NULL:
+        return make_registers(arena, &self.program.tape) if self.has_program else NULL
+
+    cdef const vec* scale_block(self, vec* registers, const double* centre, Py_ssize_t count) noexcept nogil:
+        cdef const Tape* tape = &self.program.tape
+        load_row(registers + tape.first_input * ROW, centre, count)
+        run_stage(tape, DRAW_STAGE, registers, vectors_for(count))
+        return registers + tape.results[0] * ROW
+
+    cdef Components row(self, Py_ssize_t r, vec* registers, double* scales) noexcept nogil:
+        """Row r; scales that must be computed go to `scales`, unless that is NULL."""
+        cdef Py_ssize_t draws = self.centre.shape[1], first = 0, count
+        cdef Components c = Components(
+            draws, &self.weights[r * self.weights.shape[0] // self.centre.shape[0], 0], &self.centre[r, 0],
+            NULL, NULL, NULL)
+        if self.has_scales:
+            c.scale = &self.scales[r, 0]
+        elif self.has_program:
+            c.scale = scales
+        if self.has_df:
+            c.df = &self.df[0]
+        if self.has_logarithmic:
+            c.logarithmic = &self.logarithmic[0]
+        while self.has_program and scales != NULL and first < draws:
+            count = min(<Py_ssize_t>BLOCK, draws - first)
+            store_row(scales + first, self.scale_block(registers, c.centre + first, count), count)
+            first += count
+        return c
+
+    def sample(self, uint64_t key, const uint64_t[::1] streams, const uint32_t[::1] repeats, bint given,
+               double[:, ::1] out, Py_ssize_t first_row, Py_ssize_t last_row):
+        """Fill rows of out with one value per draw. If `given`, out already holds the residuals e."""
+        cdef Arena arena = Arena(NULL)
+        cdef vec* registers = self.registers(&arena)
+        cdef vec residual[ROW]
+        cdef vec loaded[ROW]
+        cdef const vec* scale = loaded
+        cdef vec centre, shift
+        cdef Components c
+        cdef Stream stream
+        cdef Py_ssize_t r, first, count, i
+        cdef int v
+        with nogil:
+            for r in range(first_row, last_row):
+                c, stream, first = self.row(r, NULL, NULL), Stream(key, streams[r], repeats[r]), 0
+                while first < c.draws:
+                    count = min(<Py_ssize_t>BLOCK, c.draws - first)
+                    if given:
+                        load_row(residual, &out[r, first], count)
+                    elif c.df == NULL:
+                        normal_row(&stream, first, vectors_for(count), residual)
+                    else:
+                        for v in range(vectors_for(count)):
+                            i = first + v * LANES
+                            residual[v] = student_deviate(&stream, i, load(c.df + i, c.draws - i))
+                    if self.has_program:
+                        scale = self.scale_block(registers, c.centre + first, count)
+                    else:
+                        load_row(loaded, c.scale + first, count)
+                    for v in range(vectors_for(count)):
+                        i = first + v * LANES
+                        centre = load(c.centre + i, c.draws - i)
+                        shift = scale[v] * residual[v]
+                        if c.logarithmic == NULL:
+                            centre += shift
+                        else:
+                            centre = pick(on_log_scale(&c, i), centre * vexp(shift), centre + shift)
+                        store(&out[r, i], centre, c.draws - i)
+                    first += count
+        free_arena(&arena)
+
+
+cdef inline mask on_log_scale(const Components* c, Py_ssize_t i) noexcept nogil:
+    return lt(splat(0), load(c.logarithmic + i, c.draws - i))
+
+
+cdef inline vec standardise(const Components* c, Py_ssize_t i, double y, double log_y, vec* per_y) noexcept nogil:
+    """The residual at which draws i on would equal y, and its derivative in y."""
+    cdef vec centre = load(c.centre + i, c.draws - i), distance = y - centre
+    cdef mask logarithmic
+    per_y[0] = splat(1) / vmax(load(c.scale + i, c.draws - i), splat(TINY))
+    if c.logarithmic == NULL:
+        return distance * per_y[0]
+    logarithmic = on_log_scale(c, i)
+    distance = pick(logarithmic, log_y - log_positive(vmax(centre, splat(1e-300))), distance) * per_y[0]
+    per_y[0] = pick(logarithmic, per_y[0] * (1 / y if y > 0 else 0), per_y[0])
+    return distance
+
+
+cdef inline vec component_cdf(const Components* c, Student* t, Py_ssize_t i, vec z, vec* density) noexcept nogil:
+    if c.df == NULL:
+        return normal_cdf(z, density)
+    return residual_cdf(t, z, load(c.df + i, c.draws - i), density)
+
+
+cdef inline vec component_mean(const Components* c, Py_ssize_t i, vec* variance) noexcept nogil:
+    cdef vec mean = load(c.centre + i, c.draws - i), df = splat(INFINITY), square, lost, grown
+    cdef mask logarithmic, unbounded
+    variance[0] = splat(0)
+    if c.scale == NULL:
+        return mean
+    square = load(c.scale + i, c.draws - i)
+    square *= square
+    variance[0] = square
+    if c.df != NULL:
+        df = load(c.df + i, c.draws - i)
+        variance[0] = only(lt(splat(0), square), square * (1.0 + splat(2) / vmax(df - 2.0, splat(0))))
+    if c.logarithmic != NULL:
+        logarithmic = on_log_scale(c, i)
+        unbounded = is_finite(df) & lt(splat(0), square * mean)  # exp of a Student t has no mean
+        grown = pick(unbounded, splat(INFINITY), splat(1) / decay(square, &lost))
+        variance[0] = pick(logarithmic, mean * mean * grown * grown * lost, variance[0])
+        mean = pick(logarithmic, mean * vsqrt(grown), mean)
+    return mean

@@ -1,0 +1,220 @@
+# Quantiles of a mixture: by weighted selection among plain draws, and otherwise as roots of the exact
+# distribution function, so that they agree with its probabilities.
+
+cdef enum:
+    BUCKETS = 1024
+
+cdef struct Weighted:
+    double value, weight
+
+cdef struct Histogram:
+    double* below  # the weight below each bucket
+    int32_t* head  # a draw in each bucket, or -1
+    int32_t* link  # from each draw to another in its bucket
+    Weighted* members  # of the bucket last sorted
+    int sorted_bucket, n_members
+
+
+cdef inline uint64_t ordinal(double x) noexcept nogil:
+    """Rises with a positive x, about as its logarithm does."""
+    cdef uint64_t word
+    memcpy(&word, &x, sizeof(double))
+    return word
+
+
+cdef bint fill_histogram(Histogram* h, const Components* c) noexcept nogil:
+    """Sort draws into buckets that are even near the bulk and widen in the tail. False if all are equal."""
+    cdef vec low = splat(INFINITY), high = splat(-INFINITY), x
+    cdef Py_ssize_t i
+    cdef int shift = 0, bucket
+    for i in range(vectors_for(c.draws)):
+        x = load(c.centre + i * LANES, c.draws - i * LANES)
+        low = vmin(x, low)
+        high = vmax(x, high)
+    cdef double least = lowest(low), span = highest(high) - least
+    if span == 0:
+        return False
+    cdef double offset = max(centred_sum(c.weights, c.centre, least, c.draws), 1e-9 * span)
+    cdef uint64_t base = ordinal(offset)
+    while (ordinal(span + offset) - base) >> shift >= BUCKETS:
+        shift += 1
+    memset(h.below, 0, (BUCKETS + 1) * sizeof(double))
+    memset(h.head, 255, BUCKETS * sizeof(int32_t))
+    for i in range(c.draws):
+        bucket = <int>((ordinal((c.centre[i] - least) + offset) - base) >> shift)
+        h.below[bucket + 1] += c.weights[i]
+        h.link[i] = h.head[bucket]
+        h.head[bucket] = <int32_t>i
+    for i in range(BUCKETS):
+        h.below[i + 1] += h.below[i]
+    h.sorted_bucket = -1
+    return True
+
+
+cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
+    return ((<const double*>a)[0] > (<const double*>b)[0]) - ((<const double*>a)[0] < (<const double*>b)[0])
+
+
+cdef double select(Histogram* h, const Components* c, double p) noexcept nogil:
+    """The least value with weight p or more at or below it."""
+    cdef int low = 0, high = BUCKETS, middle, i
+    p = min(max(p, 1e-300), h.below[BUCKETS])
+    while high - low > 1:
+        middle = (low + high) // 2
+        if h.below[middle] < p:
+            low = middle
+        else:
+            high = middle
+    if low != h.sorted_bucket:
+        h.sorted_bucket, h.n_members, i = low, 0, h.head[low]
+        while i >= 0:
+            h.members[h.n_members] = Weighted(c.centre[i], c.weights[i])
+            h.n_members += c.weights[i] > 0
+            i = h.link[i]
+        qsort(h.members, h.n_members, sizeof(Weighted), compare_doubles)
+    p -= h.below[low]
+    for i in range(h.n_members - 1):
+        p -= h.members[i].weight
+        if p <= 0:
+            return h.members[i].value
+    return h.members[h.n_members - 1].value
+
+
+cdef void plain_quantile(Summariser* s, Histogram* h, const Components* c, double p, double* out) noexcept nogil:
+    cdef Py_ssize_t v
+    out[0] = 0.5 * (select(h, c, p - 1e-11) + select(h, c, p + 1e-11))  # midway when p falls between two draws
+    for v in range(vectors_for(c.draws)):
+        (<vec*>s.terms)[v] = only(le(load(c.centre + v * LANES, c.draws - v * LANES), splat(out[0])), splat(1))
+    cdef double reached = centred_sum(c.weights, s.terms, 0, c.draws)
+    cdef double one_draw = centred_sum(c.weights, c.weights, 0, c.draws)
+    cdef double error = max(error_of_mean(s, c, s.terms, reached), one_draw)
+    # The error of the probability, times the slope of the quantile function around p.
+    cdef double reach = max(2 * sqrt(p * (1 - p) * one_draw), 2 * one_draw)
+    cdef double low = max(p - reach, 0.0), high = min(p + reach, 1.0)
+    out[1] = error * (select(h, c, high) - select(h, c, low)) / (high - low)
+
+
+cdef void mixture_cdf(Summariser* s, const Components* c, double y, double side, double* out) noexcept nogil:
+    """P(Y < y), or P(Y > y) if side is -1, with each draw's share in s.terms. Then the density, its
+    derivative, and a bound on its second derivative."""
+    cdef vec below = splat(0), height = splat(0), bend = splat(0), rough = splat(0)
+    cdef vec z, per_y, density, weight, pull, df
+    cdef double log_y = log(max(y, 0.0))
+    cdef Py_ssize_t v, i
+    for v in range(vectors_for(c.draws)):
+        i = v * LANES
+        z = vmin(vmax(standardise(c, i, y, log_y, &per_y), splat(-1e100)), splat(1e100))
+        weight = load_padded(c.weights + i, c.draws - i)
+        (<vec*>s.terms)[v] = component_cdf(c, &s.student, i, side * z, &density)
+        below += weight * (<vec*>s.terms)[v]
+        density *= weight * per_y
+        pull = z * per_y
+        if c.df != NULL:
+            df = vmin(load(c.df + i, c.draws - i), splat(1e18))
+            pull *= (df + 1.0) / (df + z * z)
+        if c.logarithmic != NULL:
+            pull += only(on_log_scale(c, i), splat(1 / y if y > 0 else 0))
+        height += density
+        bend -= density * pull
+        rough += density * pull * pull + density * per_y * per_y
+    out[0], out[1], out[2], out[3] = total(below), total(height), total(bend), total(rough)
+
+
+cdef void mixture_quantile(Summariser* s, const Components* c, double p, double y, double spread,
+                           double* out) noexcept nogil:
+    """Halley's method from y, inside a bracket."""
+    cdef double side = 1 if p <= 0.5 else -1, tail = min(p, 1 - p)
+    cdef double low = -INFINITY, high = INFINITY, reach = spread, moved = INFINITY, miss, step, curve
+    cdef double at[4]
+    cdef int _
+    for _ in range(400):
+        mixture_cdf(s, c, y, side, at)
+        miss = side * (at[0] - tail)
+        if miss == 0:
+            break
+        if miss < 0:
+            low = y
+        else:
+            high = y
+        step = -miss / at[1]
+        curve = 0.5 * step * at[2] / at[1]
+        if fabs(curve) < 0.5:
+            step /= 1 + curve
+        if fabs(miss) < 2e-3 * tail and at[3] * fabs(step) ** 3 < 1e-9 * tail:
+            y += step
+            break
+        if not (low < y + step < high and fabs(step) < min(0.5 * moved, 4 * reach)):
+            reach *= 2
+            step = 0.5 * (low + high) - y if high - low < INFINITY else reach if miss < 0 else -reach
+        if high - low <= 1e-15 * fabs(y) + 1e-60 * spread:
+            y = 0 if low <= 0 <= high else y  # draws with no drug and no error put weight on zero itself
+            break
+        moved = 2 * fabs(step) if high - low < INFINITY else INFINITY
+        y += step
+    out[0], out[1] = y, error_of_mean(s, c, s.terms, at[0])
+    if out[1] > 0:
+        out[1] = min(out[1] / at[1], max(fabs(y), spread) * 1e3)
+
+
+cdef double skewed_start(double p, double* shape) noexcept nogil:
+    """The quantile of the shifted log-normal with the mixture's mean, SD and skewness (in shape)."""
+    cdef double z = lane_of(normal_quantile(splat(p)), 0), skew = min(fabs(shape[2]), 20.0) + 1e-3
+    cdef double root = (0.5 * (skew + sqrt(skew * skew + 4))) ** (1 / 3.)
+    cdef double cv = root - 1 / root, sigma = sqrt(log1p(cv * cv)), side = 1 if shape[2] >= 0 else -1
+    return shape[0] + side * shape[1] * (exp(side * sigma * z - 0.5 * sigma * sigma) - 1) / cv
+
+
+cdef void find_shape(const Components* c, double* shape) noexcept nogil:
+    """Mean, SD and skewness, as if the residuals were normal: only a start for the search."""
+    cdef Components normal = c[0]
+    cdef vec first = splat(0), second = splat(0), third = splat(0), mean, variance, weight
+    cdef double about = weighted_mean(c, c.centre), shift
+    cdef Py_ssize_t v
+    normal.df = NULL
+    for v in range(vectors_for(c.draws)):
+        mean = component_mean(&normal, v * LANES, &variance) - about
+        weight = load_padded(c.weights + v * LANES, c.draws - v * LANES)
+        first += weight * mean
+        second += weight * (mean * mean + variance)
+        third += weight * mean * (mean * mean + 3.0 * variance)
+    shift = total(first)
+    shape[0], shape[1] = about + shift, sqrt(max(total(second) - shift * shift, 0.0))
+    shape[2] = (total(third) - 3 * shift * total(second) + 2 * shift ** 3) / (shape[1] ** 3 + 1e-300)
+    if not isfinite(shape[0] + shape[1] + shape[2]):
+        shape[0], shape[1], shape[2] = about, fabs(about) + 1, 0
+
+
+def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] labels, const double[::1] levels,
+              double[:, :, ::1] out, Py_ssize_t first, Py_ssize_t last):
+    """Fill rows of out (rows, levels, 2) with each quantile and its error."""
+    cdef Summariser s
+    cdef Components c
+    cdef Histogram h
+    cdef double shape[3]
+    cdef Py_ssize_t r, k, draws = mixture.centre.shape[1]
+    cdef bint plain, varied
+    start_summariser(&s, mixture, bounds, labels)
+    try:
+        h.below = reserve_doubles(&s.arena, BUCKETS + 1)
+        h.head = <int32_t*>reserve(&s.arena, (BUCKETS + draws) * sizeof(int32_t))
+        h.link, h.members = h.head + BUCKETS, <Weighted*>reserve(&s.arena, (draws + 1) * sizeof(Weighted))
+        with nogil:
+            for r in range(first, last):
+                c = mixture.row(r, s.registers, s.scales)
+                plain = c.scale == NULL or centred_sum(c.weights, c.scale, 0, draws) == 0
+                if plain:
+                    varied = fill_histogram(&h, &c)
+                    shape[0] = c.centre[0]
+                else:
+                    find_shape(&c, shape)
+                    varied = shape[1] > 0
+                for k in range(levels.shape[0]):
+                    if not varied:
+                        out[r, k, 0], out[r, k, 1] = shape[0], 0
+                    elif plain:
+                        plain_quantile(&s, &h, &c, levels[k], &out[r, k, 0])
+                    else:
+                        mixture_quantile(&s, &c, levels[k], skewed_start(levels[k], shape), shape[1],
+                                         &out[r, k, 0])
+    finally:
+        free_arena(&s.arena)

@@ -1,0 +1,322 @@
+# Turns records, a regimen and a question into the flat list of events that the walker reads: ADDL
+# expanded, ties ordered, cancelled doses dropped, and each change of covariates or occasion made explicit.
+
+cdef enum Kind:
+    MARK, CONTEXT, RESET, STEADY, DOSE, OUTPUT, OPEN_WINDOW, CLOSE_WINDOW, NEW_OCCASION
+
+cdef enum Question:
+    LEVELS, ROWS, TIMES, WINDOW
+
+cdef enum Occasions:
+    NO_OCCASIONS, EVERY_DOSE, EVERY_PERIOD, BY_COLUMN
+
+cdef struct Row:
+    double time, amount, rate, duration, interval, level
+    double count  # of doses; infinite for a regimen with no end
+    int32_t period, evid, state, steady, output, censor, context, occasion
+    int32_t uncertain  # whether each draw brings its own size and delay for these doses
+    int32_t subject  # on regimen rows: whose it is, or -1 for everybody's
+
+cdef struct Event:
+    double time, amount, rate, duration, interval
+    double order  # the time, nudged to settle ties
+    int32_t kind, period, row, repeat
+    int32_t state  # the state dosed, or the output read
+    int32_t context, occasion
+    int32_t slot  # of an output: its column; of an uncertain dose: its number; of STEADY: 1 or 2; else -1
+
+cdef struct Extent:
+    int64_t first_event, events, first_column, columns, occasions, slots
+
+cdef struct Builder:
+    const Row* rows
+    int n_rows
+    const Row* regimen
+    int n_regimen, subject
+    const double* times
+    int n_times
+    int question, output, occasion_rule
+    double occasion_length
+    double start  # when the states take their initial values
+    bint backward
+    Event* events
+    Py_ssize_t count, capacity
+    int context, occasion  # as the events so far leave them
+
+cdef Row any_row
+cdef Event any_event
+cdef Extent any_extent
+ROW_TYPE = np.asarray(<Row[:1]>&any_row).dtype
+EVENT_TYPE = np.asarray(<Event[:1]>&any_event).dtype
+EXTENT_TYPE = np.asarray(<Extent[:1]>&any_extent).dtype
+
+
+cdef inline double tie(double time) noexcept nogil:
+    """Times closer than this are one time: 3 * 0.1 is not 0.3 in binary."""
+    return 1.5e-14 * max(1.0, fabs(time))
+
+
+cdef inline Event* append(Builder* b, int kind, double time, double nudge, int period, int row) noexcept nogil:
+    cdef Event* event = b.events + b.count
+    b.count += 1
+    event[0] = Event(time, 0, 0, 0, 0, time + nudge * tie(time), kind, period, row, 0, 0, -1, -1, -1)
+    return event
+
+
+cdef int compare_events(const void* first, const void* second) noexcept nogil:
+    cdef const Event* a = <const Event*>first
+    cdef const Event* b = <const Event*>second
+    if a.period != b.period:
+        return a.period - b.period
+    if a.order != b.order:
+        return -1 if a.order < b.order else 1
+    return a.row - b.row if a.row != b.row else a.kind - b.kind
+
+
+cdef double horizon(const Builder* b, int period) noexcept nogil:
+    """The last time at which anything is asked; in an earlier period, whatever the question, its end."""
+    cdef bint final = period == b.rows[b.n_rows - 1].period
+    cdef double last = -INFINITY
+    cdef int i
+    if final and b.question >= TIMES:
+        for i in range(b.n_times):
+            last = max(last, b.times[i])
+        return last
+    for i in range(b.n_rows):
+        if b.rows[i].period == period and (not final or b.question == ROWS or isfinite(b.rows[i].level)):
+            last = b.rows[i].time
+    return last
+
+
+cdef inline bint applies(const Builder* b, const Row* planned) noexcept nogil:
+    return planned.subject < 0 or planned.subject == b.subject
+
+
+cdef double doses_needed(const Row* row, double last, double replaced) noexcept nogil:
+    """Doses up to `last` and one more, at which an adaptive step must stop; none from `replaced` on."""
+    if row.time >= replaced - tie(row.time) or not (row.evid == 1 or row.evid == 4):
+        return 0
+    if row.count == 1 or last < row.time:
+        return 1
+    return min(
+        row.count,
+        floor((last + tie(last) - row.time) / row.interval) + 2,
+        ceil((replaced - tie(min(replaced, last)) - row.time) / row.interval),
+    )
+
+
+cdef double list_doses(Builder* b, const Row* row, int index, int period, double last, double replaced,
+                       bint write) noexcept nogil:
+    cdef double count = doses_needed(row, last, replaced)
+    # A time that is asked for comes after a steady state is set up, and before any dose.
+    cdef double nudge = 2 if b.question >= TIMES else 0
+    cdef Event* event
+    cdef int k
+    if not write or count == 0:
+        return count
+    if row.evid == 4 and row.steady == 0:
+        append(b, RESET, row.time, nudge, period, index)
+    for k in range(-1 if row.steady else 0, <int>count if row.amount > 0 else 0):
+        if k < 0:
+            event = append(b, STEADY, row.time, 0, period, index)
+            event.slot = 1 if row.evid == 4 else row.steady
+        else:
+            event = append(b, DOSE, row.time + k * row.interval, 2 if k else nudge, period, index)
+            event.repeat = k
+        event.amount, event.rate, event.duration = row.amount, row.rate, row.duration
+        event.interval, event.state = row.interval, row.state
+    return count
+
+
+cdef double list_events(Builder* b, bint write) noexcept nogil:
+    """Write one subject's events unsorted, or only count the doses and occasions among them."""
+    cdef int final = b.rows[b.n_rows - 1].period, period = -1, i
+    cdef double replaced = INFINITY, last = 0, count = 0, boundary, start
+    cdef const Row* row
+    cdef Event* event
+    for i in range(b.n_regimen):
+        if applies(b, b.regimen + i):
+            replaced = min(replaced, b.regimen[i].time)
+    b.start = min(0.0, b.rows[0].time, replaced)
+    for i in range(b.n_rows):
+        row = b.rows + i
+        if row.period != period:
+            period, last = row.period, horizon(b, row.period)
+            if b.occasion_rule == EVERY_PERIOD and last > row.time:
+                start = floor((row.time + tie(row.time)) / b.occasion_length)
+                boundary = floor((last + tie(last)) / b.occasion_length) + 1 - start
+                count += boundary
+                while write and boundary > 0:
+                    append(b, NEW_OCCASION, (start + boundary) * b.occasion_length, -2, period, -1)
+                    boundary -= 1
+        if write:
+            append(b, RESET if row.evid == 3 else MARK, row.time, 0, period, i)
+            if b.question == ROWS or (b.question == LEVELS and isfinite(row.level)):
+                append(b, OUTPUT, row.time, 0, period, i).state = row.output
+        count += list_doses(b, row, i, period, last, replaced if period == final else INFINITY, write)
+    for i in range(b.n_regimen):
+        if applies(b, b.regimen + i):
+            count += list_doses(b, b.regimen + i, b.n_rows + i, final, last, INFINITY, write)
+    for i in range(b.n_times if write else 0):
+        event = append(b, OUTPUT if b.question == TIMES else OPEN_WINDOW + i, b.times[i], 1, final, -1)
+        event.state, event.slot = b.output, i
+        if event.kind == CLOSE_WINDOW:  # a steady state set up at its end is outside the window
+            event.order = event.time - 3 * tie(event.time)
+    return count
+
+
+cdef inline void set_context(Builder* b, double time, int context, int occasion) noexcept nogil:
+    cdef Event* event
+    if context != b.context or occasion != b.occasion:
+        event = append(b, CONTEXT, time, 0, 0, -1)
+        event.context = b.context = context
+        event.occasion = b.occasion = occasion
+
+
+cdef void resolve(Builder* b, const Event* listed, Py_ssize_t count, Extent* extent) noexcept nogil:
+    """Copy sorted events to the schedule, dropping cancelled doses and adding changes of context."""
+    cdef int passed = -1  # the last row reached
+    cdef int planned = 0  # the last regimen row that began an occasion
+    cdef int cancelled = -1, period = -1, occasion = 0, governing
+    cdef double now = 0, dosed = NAN
+    cdef const Event* event
+    cdef const Row* row
+    cdef Event* kept
+    cdef Py_ssize_t i, needed = b.count
+    cdef bint recorded
+    b.context = b.occasion = -1
+    for i in range(count):
+        event = listed + i
+        if event.kind == DOSE and event.row < cancelled:
+            continue
+        recorded = 0 <= event.row < b.n_rows
+        row = NULL if event.row < 0 else b.rows + event.row if recorded else b.regimen + event.row - b.n_rows
+
+        # The covariates of the interval that leads to this event.
+        governing = max(passed, 0)
+        if event.period != period:
+            while b.rows[governing].period < event.period:
+                governing += 1
+            passed = governing - 1
+            if period >= 0 and b.occasion_rule != BY_COLUMN:
+                occasion, dosed = occasion + 1, NAN
+        elif b.backward and passed + 1 < b.n_rows and b.rows[passed + 1].period == period:
+            if passed < 0 or event.time > b.rows[passed].time + tie(now) or event.kind == DOSE:
+                governing = passed + 1
+        if b.occasion_rule == BY_COLUMN and not planned:
+            occasion = b.rows[governing].occasion
+        if event.period != period:
+            now = b.start if period < 0 else event.time
+            b.context = -1
+            set_context(b, now, b.rows[governing].context, occasion)
+            b.events[b.count - 1].slot = 1  # the clock starts here
+            period = event.period
+        elif event.time > now + tie(now):
+            set_context(b, now, b.rows[governing].context, occasion)
+        now = max(now, event.time)
+
+        # The covariates and occasion of the event itself.
+        if recorded and event.repeat == 0:
+            passed, governing = max(passed, event.row), event.row
+            if b.occasion_rule == BY_COLUMN and not planned:
+                occasion = row.occasion
+        if event.kind == NEW_OCCASION:
+            occasion += 1
+        elif event.kind == DOSE or event.kind == STEADY:
+            if b.occasion_rule == EVERY_DOSE and not fabs(now - dosed) <= tie(now):
+                occasion += dosed == dosed
+                dosed = now
+            elif b.occasion_rule == BY_COLUMN and not recorded and event.row > planned:
+                planned, occasion = event.row, <int>extent.occasions
+        if b.occasion_rule == NO_OCCASIONS:
+            occasion = 0
+        extent.occasions = max(extent.occasions, occasion + 1)
+        set_context(b, now, b.rows[governing].context, occasion)
+        if event.kind == MARK or event.kind == NEW_OCCASION:
+            continue
+        kept = b.events + b.count
+        b.count += 1
+        kept[0] = event[0]
+        kept.time, kept.context, kept.occasion = now, b.context, occasion
+        if event.kind == RESET or (event.kind == STEADY and event.slot == 1):
+            cancelled = max(cancelled, event.row)
+        elif event.kind == DOSE:
+            kept.interval *= event.repeat  # now the time since the row that fixed its lag
+            if recorded:
+                kept.context = row.context
+            if row.uncertain:
+                kept.slot = extent.slots
+                extent.slots += 1
+        elif event.kind == OUTPUT or event.kind == CLOSE_WINDOW:
+            if b.question < TIMES:
+                kept.slot = extent.columns
+            extent.columns += 1 if event.kind == OUTPUT else EXPOSURES
+            needed = b.count
+    # Past the last question only the next event matters: an adaptive step stops there.
+    b.count = min(b.count, needed + 1) if extent.columns else needed
+    extent.occasions = extent.slots = 0
+    for i in range(extent.first_event, needed):
+        extent.occasions = max(extent.occasions, b.events[i].occasion + 1)
+        if b.events[i].kind == DOSE:
+            extent.slots = max(extent.slots, b.events[i].slot + 1)
+
+
+def build_schedule(
+    recorded, const int64_t[::1] offsets, planned, const double[:, ::1] times,
+    int question, int output, int occasion_rule, double occasion_length, bint backward, double most_doses,
+):
+    """Return (events, an extent per subject); or (None, count) if a subject has more than most_doses.
+
+    `times` has a row per subject, or one row for all.
+    """
+    cdef Py_ssize_t subjects = offsets.shape[0] - 1, s, size, largest = 0, room = 0, columns = 0
+    cdef double count
+    cdef Arena arena = Arena(NULL)
+    cdef Builder b, lister
+    cdef const Row* rows = <const Row*>address(recorded, ROW_TYPE)
+    b.regimen, b.n_regimen, b.n_times = <const Row*>address(planned, ROW_TYPE), len(planned), times.shape[1]
+    b.question, b.output, b.backward = question, output, backward
+    b.occasion_rule, b.occasion_length = occasion_rule, occasion_length
+    for s in range(subjects):
+        choose_subject(&b, rows, &offsets[s], s, &times[s if times.shape[0] > 1 else 0, 0])
+        count = list_events(&b, False)
+        if count > most_doses:
+            return None, count
+        size = <Py_ssize_t>count + 3 * (b.n_rows + b.n_regimen) + b.n_times
+        largest = max(largest, size)
+        room += 3 * size  # an event brings at most two changes of context
+
+    events, extents = np.empty(room, EVENT_TYPE), np.zeros(subjects, EXTENT_TYPE)
+    cdef Extent* extent = <Extent*>address(extents, EXTENT_TYPE)
+    b.events, b.count = <Event*>address(events, EVENT_TYPE), 0
+    cdef Event* listed = <Event*>reserve(&arena, largest * sizeof(Event))
+    with nogil:
+        for s in range(subjects):
+            choose_subject(&b, rows, &offsets[s], s, &times[s if times.shape[0] > 1 else 0, 0])
+            lister = b
+            lister.events, lister.count = listed, 0
+            list_events(&lister, True)
+            b.start = lister.start
+            qsort(listed, lister.count, sizeof(Event), compare_events)
+            extent[s].first_event, extent[s].first_column = b.count, columns
+            resolve(&b, listed, lister.count, extent + s)
+            extent[s].events = b.count - extent[s].first_event
+            columns += extent[s].columns
+    free_arena(&arena)
+    return events[:b.count], extents
+
+
+cdef inline void choose_subject(Builder* b, const Row* rows, const int64_t* offsets, int subject,
+                                const double* times) noexcept nogil:
+    b.rows, b.n_rows, b.subject, b.times = rows + offsets[0], offsets[1] - offsets[0], subject, times
+
+
+cdef void* address(array, dtype) except? NULL:
+    """The memory of an array of structs; a typed memoryview would parse their format on every call."""
+    cdef Py_buffer view
+    if array.dtype != dtype:
+        raise TypeError(f"expected an array of {dtype}")
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef void* memory = view.buf
+    PyBuffer_Release(&view)
+    return memory

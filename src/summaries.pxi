@@ -1,0 +1,186 @@
+# Moments and probabilities of a mixture, with their Monte Carlo errors.
+#
+# Every summary is a weighted mean over draws of some term. Its error comes from the spread of the terms
+# when draws are independent, and otherwise from the spread between batches (chains' blocks, or lattices).
+
+cdef struct Batches:
+    # Runs of draws, each belonging to one batch.
+    const int64_t* bounds
+    const int64_t* labels
+    int runs, count  # count is 0 for independent draws
+
+cdef struct Summariser:
+    Arena arena
+    Batches batches
+    vec* registers
+    double* scales
+    double* terms  # one per draw
+    double* sums  # one per batch
+    Student student
+
+
+cdef int start_summariser(Summariser* s, Mixture mixture, const int64_t[::1] bounds,
+                          const int64_t[::1] labels) except -1:
+    cdef Py_ssize_t draws = mixture.centre.shape[1] + LANES
+    cdef int i
+    memset(s, 0, sizeof(Summariser))
+    s.batches = Batches(&bounds[0], &labels[0], labels.shape[0], 0)
+    for i in range(s.batches.runs):
+        s.batches.count = max(s.batches.count, <int>labels[i] + 1)
+    s.registers = mixture.registers(&s.arena)
+    s.scales = reserve_doubles(&s.arena, 2 * draws + s.batches.count)
+    s.terms, s.sums = s.scales + draws, s.scales + 2 * draws
+    return 0
+
+
+cdef inline double centred_sum(const double* weights, const double* terms, double centre,
+                               Py_ssize_t count) noexcept nogil:
+    cdef vec running = splat(0)
+    cdef Py_ssize_t v
+    for v in range(vectors_for(count)):
+        running += load_padded(weights + v * LANES, count - v * LANES) * (
+            load(terms + v * LANES, count - v * LANES) - centre)
+    return total(running)
+
+
+cdef inline double weighted_mean(const Components* c, const double* terms) noexcept nogil:
+    """Summed about the first term, so that equal terms give exactly that value."""
+    return terms[0] + centred_sum(c.weights, terms, terms[0], c.draws)
+
+
+cdef double error_of_mean(Summariser* s, const Components* c, const double* terms, double mean) noexcept nogil:
+    cdef const Batches* batches = &s.batches
+    cdef vec squares = splat(0), weight_squares = splat(0), weight, term
+    cdef double spread = 0
+    cdef Py_ssize_t v, first
+    if batches.count == 0:
+        for v in range(vectors_for(c.draws)):
+            weight = load_padded(c.weights + v * LANES, c.draws - v * LANES)
+            term = weight * (load(terms + v * LANES, c.draws - v * LANES) - mean)
+            squares += term * term
+            weight_squares += weight * weight
+        return sqrt(total(squares) / max(1 - total(weight_squares), 1e-12))
+    memset(s.sums, 0, batches.count * sizeof(double))
+    for v in range(batches.runs):
+        first = batches.bounds[v]
+        s.sums[batches.labels[v]] += centred_sum(c.weights + first, terms + first, mean, batches.bounds[v + 1] - first)
+    for v in range(batches.count):
+        spread += s.sums[v] * s.sums[v]
+    return sqrt(spread * batches.count / max(batches.count - 1, 1))
+
+
+cdef void row_moments(Summariser* s, const Components* c, double* out) noexcept nogil:
+    cdef vec* terms = <vec*>s.terms
+    cdef vec variance, mean, within = splat(0), between = splat(0), weight
+    cdef Py_ssize_t v
+    for v in range(vectors_for(c.draws)):
+        terms[v] = component_mean(c, v * LANES, &variance)
+    out[0] = weighted_mean(c, s.terms)
+    if not isfinite(out[0]):
+        for v in range(6):
+            out[v] = INFINITY
+        return
+    out[1] = error_of_mean(s, c, s.terms, out[0])
+    for v in range(vectors_for(c.draws)):
+        mean = component_mean(c, v * LANES, &variance) - out[0]
+        weight = load_padded(c.weights + v * LANES, c.draws - v * LANES)
+        between += weight * mean * mean
+        within += only(lt(splat(0), weight), weight * variance)
+        terms[v] = mean * mean + variance
+    out[4], out[5] = total(between), total(within)
+    out[2] = sqrt(out[4] + out[5])
+    out[3] = out[2]
+    if 0 < out[2] < INFINITY:
+        out[3] = error_of_mean(s, c, s.terms, weighted_mean(c, s.terms)) / (2 * out[2])
+
+
+def moments(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] labels, double[:, ::1] out,
+            Py_ssize_t first, Py_ssize_t last):
+    """Fill rows of out with: mean, its error, SD, its error, variance between draws, variance within."""
+    cdef Summariser s
+    cdef Components c
+    cdef Py_ssize_t r
+    start_summariser(&s, mixture, bounds, labels)
+    with nogil:
+        for r in range(first, last):
+            c = mixture.row(r, s.registers, s.scales)
+            row_moments(&s, &c, &out[r, 0])
+    free_arena(&s.arena)
+
+
+cdef inline vec chance_between(Summariser* s, const Components* c, Py_ssize_t i, const double* ends) noexcept nogil:
+    """P(lower < Y < upper) for draws i on; `ends` holds those two and their logs."""
+    cdef vec centre = load(c.centre + i, c.draws - i), lower = splat(-INFINITY), upper = splat(INFINITY)
+    cdef vec point = only(lt(splat(ends[0]), centre) & lt(centre, splat(ends[1])), splat(1)), chance, unused
+    cdef mask right, certain
+    if c.scale == NULL:
+        return point
+    if ends[0] > -INFINITY:
+        lower = standardise(c, i, ends[0], ends[2], &unused)
+    if ends[1] < INFINITY:
+        upper = standardise(c, i, ends[1], ends[3], &unused)
+    right = lt(splat(0), lower) | (eq(upper, upper) & eq(splat(ends[1]), splat(INFINITY)))
+    chance = component_cdf(c, &s.student, i, pick(right, -lower, upper), &unused)  # the tail that keeps digits
+    if ends[0] > -INFINITY and ends[1] < INFINITY:
+        chance -= component_cdf(c, &s.student, i, pick(right, -upper, lower), &unused)
+    certain = eq(load(c.scale + i, c.draws - i), splat(0))
+    if c.logarithmic != NULL:
+        certain |= on_log_scale(c, i) & le(centre, splat(0))
+    return pick(certain, point, chance)
+
+
+def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] labels,
+                  const double[:, ::1] limits, double[:, ::1] out, double[:, ::1] each, Py_ssize_t first,
+                  Py_ssize_t last):
+    """Fill rows of out with P(limits[r, 0] < Y < limits[r, 1]), its error, and the draws it rests on.
+
+    The last is the effective number of draws behind the probability, or behind its complement if smaller.
+    `each`, unless None, receives the probability given each draw.
+    """
+    cdef Summariser s
+    cdef Components c
+    cdef vec squares, share
+    cdef double ends[4]
+    cdef double p
+    cdef Py_ssize_t r, v
+    start_summariser(&s, mixture, bounds, labels)
+    with nogil:
+        for r in range(first, last):
+            c = mixture.row(r, s.registers, s.scales)
+            for v in range(2):
+                ends[v] = limits[r, v]
+                ends[2 + v] = log(max(ends[v], 0.0))
+            for v in range(vectors_for(c.draws)):
+                (<vec*>s.terms)[v] = chance_between(&s, &c, v * LANES, ends)
+            if each is not None:
+                memcpy(&each[r, 0], s.terms, c.draws * sizeof(double))
+            p = centred_sum(c.weights, s.terms, 0, c.draws)
+            if p > 0.5:
+                p = 1 + centred_sum(c.weights, s.terms, 1, c.draws)
+            squares = splat(0)
+            for v in range(vectors_for(c.draws)):
+                share = load_padded(c.weights + v * LANES, c.draws - v * LANES) * (
+                    (<vec*>s.terms)[v] - <double>(p > 0.5))
+                squares += share * share
+            out[r, 0], out[r, 1] = p, error_of_mean(&s, &c, s.terms, p)
+            out[r, 2] = min(p, 1 - p) ** 2 / total(squares) if total(squares) > 0 else 0
+    free_arena(&s.arena)
+
+
+def densities(Mixture mixture, const double[:, ::1] at, double[:, ::1] out):
+    """Fill out with the density of each row, which must have a scale, at that row's points."""
+    cdef Summariser s
+    cdef Components c
+    cdef Py_ssize_t r, k
+    cdef double derivatives[4]
+    start_summariser(&s, mixture, NO_BATCHES, NO_BATCHES)
+    with nogil:
+        for r in range(at.shape[0]):
+            c = mixture.row(r, s.registers, s.scales)
+            for k in range(at.shape[1]):
+                mixture_cdf(&s, &c, at[r, k], 1, derivatives)
+                out[r, k] = derivatives[1]
+    free_arena(&s.arena)
+
+
+NO_BATCHES = np.empty(0, np.int64)

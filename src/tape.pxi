@@ -1,0 +1,204 @@
+# The one evaluator of model expressions. pkpred.model compiles them to a tape of instructions on
+# registers, in stages that run only as often as their inputs change; a register is a row.
+
+cdef enum Operation:
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, POWER, MINIMUM, MAXIMUM, LESS, LESS_EQUAL, EQUAL,
+    CHOOSE, EXP, LOG, SQRT, ABS, FLOOR, SIN, COS, NORMAL_CDF
+
+OPERATIONS = (
+    "add", "subtract", "multiply", "divide", "multiply_add", "power", "min", "max", "less", "less_equal",
+    "equal", "choose", "exp", "log", "sqrt", "abs", "floor", "sin", "cos", "normal_cdf",
+)
+
+cdef enum Stage:
+    DRAW_STAGE, CONTEXT_STAGE, DOSE_STAGE, DERIVATIVE_STAGE, OUTPUT_STAGE, NOISE_STAGE, STAGES
+
+cdef enum:
+    TIME_REGISTER, COVARIATE_TIME_REGISTER, FIRST_STATE_REGISTER
+
+cdef enum Bound:
+    FINITE, NOT_NEGATIVE, POSITIVE, ABOVE_ONE
+
+cdef struct Instruction:
+    int32_t operation, target, a, b, c
+
+cdef struct State:
+    # Registers, or -1 where the model gives none.
+    int32_t initial, derivative, bioavailability, lag, duration, rate
+
+cdef struct Output:
+    int32_t value, sd, df, decay  # registers; the last two may be -1
+    int32_t logarithmic
+
+cdef struct Check:
+    int32_t value, bound, stage
+
+cdef struct Layout:
+    # Registers run: two times, states, context values, inputs, occasion effects, constants, the rest.
+    int registers, states, context_values, inputs, occasion_effects, constants
+    int stages[STAGES + 1]  # where each stage starts on the tape
+    int compartments  # 0 when the equations must be integrated
+    bint depot
+    int kinetics[7]  # CL, V, Q, VP, Q2, VP2, KA
+    bint kinetics_vary, lags_vary  # with the context
+    bint timed  # whether any expression reads the time
+    double rtol, atol
+
+cdef struct Tape:
+    Layout layout
+    const Instruction* code
+    const double* constants
+    const State* states
+    const Output* outputs
+    const Check* checks
+    const int32_t* breaks  # registers that hold times at which a derivative jumps
+    const int32_t* results
+    int n_outputs, n_checks, n_breaks, n_results
+    int first_context, first_input, first_occasion_effect, first_constant
+
+
+cdef class Program:
+    """A compiled model, or any compiled expressions. Tables are flat int32 arrays of the structs above."""
+
+    cdef Tape tape
+    cdef object tables
+
+    def __init__(
+        self, Layout layout, const double[::1] constants, const int32_t[::1] code, const int32_t[::1] states,
+        const int32_t[::1] outputs, const int32_t[::1] checks, const int32_t[::1] breaks,
+        const int32_t[::1] results,
+    ):
+        cdef Tape* tape = &self.tape
+        self.tables = (constants, code, states, outputs, checks, breaks, results)
+        tape.layout = layout
+        tape.constants = &constants[0]
+        tape.code = <const Instruction*>&code[0]
+        tape.states = <const State*>&states[0]
+        tape.outputs = <const Output*>&outputs[0]
+        tape.checks = <const Check*>&checks[0]
+        tape.breaks = &breaks[0]
+        tape.results = &results[0]
+        tape.n_outputs = outputs.nbytes // sizeof(Output)
+        tape.n_checks = checks.nbytes // sizeof(Check)
+        tape.n_breaks = breaks.shape[0]
+        tape.n_results = results.shape[0]
+        tape.first_context = FIRST_STATE_REGISTER + layout.states
+        tape.first_input = tape.first_context + layout.context_values
+        tape.first_occasion_effect = tape.first_input + layout.inputs
+        tape.first_constant = tape.first_occasion_effect + layout.occasion_effects
+
+    def __reduce__(self):
+        return Program, (self.tape.layout, *[np.asarray(table) for table in self.tables])
+
+    def evaluate(self, const double[:, ::1] inputs, double[:, ::1] out):
+        """Fill out (results, n) from inputs (inputs, n), for a program that has only a draw stage."""
+        cdef Arena arena = Arena(NULL)
+        cdef const Tape* tape = &self.tape
+        cdef Py_ssize_t first = 0, count, i
+        cdef vec* registers = make_registers(&arena, tape)
+        with nogil:
+            while first < out.shape[1]:
+                count = min(<Py_ssize_t>BLOCK, out.shape[1] - first)
+                for i in range(tape.layout.inputs):
+                    load_row(registers + (tape.first_input + i) * ROW, &inputs[i, first], count)
+                run_stage(tape, DRAW_STAGE, registers, vectors_for(count))
+                for i in range(tape.n_results):
+                    store_row(&out[i, first], registers + tape.results[i] * ROW, count)
+                first += count
+        free_arena(&arena)
+
+
+cdef vec* make_registers(Arena* arena, const Tape* tape) except NULL nogil:
+    cdef vec* registers = reserve_rows(arena, tape.layout.registers)
+    cdef int i
+    for i in range(tape.layout.constants):
+        fill(registers + (tape.first_constant + i) * ROW, tape.constants[i], ROW)
+    return registers
+
+
+cdef inline vec truth(mask holds, vec a, vec b) noexcept nogil:
+    """1 or 0; but NaN if a or b is, so that a comparison cannot hide a failed calculation."""
+    return pick(eq(a, a) & eq(b, b), only(holds, splat(1)), splat(NAN))
+
+
+cdef inline vec power(vec base, vec exponent) noexcept nogil:
+    cdef vec size = pick(eq(exponent, splat(0)), splat(1), vexp(exponent * vlog(vabs(base))))
+    cdef vec parity = exponent - 2.0 * vfloor(0.5 * exponent)
+    cdef vec sign = pick(eq(parity, splat(0)), splat(1), pick(eq(parity, splat(1)), splat(-1), splat(NAN)))
+    return pick(lt(base, splat(0)), sign * size, size)
+
+
+cdef void run_stage(const Tape* tape, int stage, vec* registers, int vectors) noexcept nogil:
+    cdef const Instruction* step
+    cdef vec* y
+    cdef const vec* a
+    cdef const vec* b
+    cdef const vec* c
+    cdef vec spare
+    cdef int i, v
+    for i in range(tape.layout.stages[stage], tape.layout.stages[stage + 1]):
+        step = tape.code + i
+        y = registers + step.target * ROW
+        a = registers + step.a * ROW
+        b = registers + step.b * ROW
+        c = registers + step.c * ROW
+        if step.operation == ADD:
+            for v in range(vectors):
+                y[v] = a[v] + b[v]
+        elif step.operation == SUBTRACT:
+            for v in range(vectors):
+                y[v] = a[v] - b[v]
+        elif step.operation == MULTIPLY:
+            for v in range(vectors):
+                y[v] = a[v] * b[v]
+        elif step.operation == DIVIDE:
+            for v in range(vectors):
+                y[v] = a[v] / b[v]
+        elif step.operation == MULTIPLY_ADD:
+            for v in range(vectors):
+                y[v] = a[v] * b[v] + c[v]
+        elif step.operation == POWER:
+            for v in range(vectors):
+                y[v] = power(a[v], b[v])
+        elif step.operation == MINIMUM:
+            for v in range(vectors):
+                y[v] = pick(eq(a[v], a[v]), vmin(a[v], b[v]), a[v])
+        elif step.operation == MAXIMUM:
+            for v in range(vectors):
+                y[v] = pick(eq(a[v], a[v]), vmax(a[v], b[v]), a[v])
+        elif step.operation == LESS:
+            for v in range(vectors):
+                y[v] = truth(lt(a[v], b[v]), a[v], b[v])
+        elif step.operation == LESS_EQUAL:
+            for v in range(vectors):
+                y[v] = truth(le(a[v], b[v]), a[v], b[v])
+        elif step.operation == EQUAL:
+            for v in range(vectors):
+                y[v] = truth(eq(a[v], b[v]), a[v], b[v])
+        elif step.operation == CHOOSE:
+            for v in range(vectors):
+                y[v] = pick(eq(a[v], splat(0)), c[v], pick(eq(a[v], a[v]), b[v], a[v]))
+        elif step.operation == EXP:
+            for v in range(vectors):
+                y[v] = vexp(a[v])
+        elif step.operation == LOG:
+            for v in range(vectors):
+                y[v] = vlog(a[v])
+        elif step.operation == SQRT:
+            for v in range(vectors):
+                y[v] = vsqrt(a[v])
+        elif step.operation == ABS:
+            for v in range(vectors):
+                y[v] = vabs(a[v])
+        elif step.operation == FLOOR:
+            for v in range(vectors):
+                y[v] = vfloor(a[v])
+        elif step.operation == SIN:
+            for v in range(vectors):
+                cos_turns(a[v] * (0.5 / M_PI), &y[v])
+        elif step.operation == COS:
+            for v in range(vectors):
+                y[v] = cos_turns(a[v] * (0.5 / M_PI), &spare)
+        elif step.operation == NORMAL_CDF:
+            for v in range(vectors):
+                y[v] = normal_cdf(a[v], &spare)

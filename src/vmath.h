@@ -1,0 +1,134 @@
+/* Elementary functions and the Philox generator on whole vectors, good to a few units in the last place. */
+#ifndef PKPRED_VMATH_H
+#define PKPRED_VMATH_H
+
+#include "simd.h"
+
+#define ROUNDER 6755399441055744.0 /* 1.5 * 2^52: adding it leaves the nearest integer in the low bits */
+#define LN2_HIGH 6.93147180369123816490e-01
+#define LN2_LOW 1.90821492927058770002e-10
+
+/* A polynomial, highest power first, as two Horner chains in x^2: one chain would be latency-bound. */
+INLINE vec polynomial(vec x, const double *c, int count) {
+    vec square = x * x, odd = splat(c[0]), even = splat(c[1]);
+#pragma GCC unroll 16
+    for (int i = 2; i < count; i += 2) {
+        odd = odd * square + c[i];
+        even = even * square + c[i + 1];
+    }
+    return odd * x + even;
+}
+#define POLYNOMIAL(x, c) polynomial(x, c, sizeof c / sizeof *c) /* c has an even length */
+
+/* Splits exp(x) into scale * (1 + result), for x up to 709. Below -708 the scale is zero. */
+INLINE vec split_exp(vec x, vec *scale) {
+    static const double taylor[] = {1 / 6227020800., 1 / 479001600., 1 / 39916800., 1 / 3628800.,
+                                    1 / 362880., 1 / 40320., 1 / 5040., 1 / 720., 1 / 120., 1 / 24.,
+                                    1 / 6., 1 / 2.};
+    x = vmax(splat(-709.), x);
+    vec shifted = x * 1.4426950408889634 + ROUNDER, k = shifted - ROUNDER;
+    vec r = (x - k * LN2_HIGH) - k * LN2_LOW;
+    *scale = from_bits((to_bits(shifted) + 1023) << 52);
+    return r * r * POLYNOMIAL(r, taylor) + r;
+}
+
+/* exp(-x) for x >= 0, with 1 - exp(-x) in `lost` at full relative precision. */
+INLINE vec decay(vec x, vec *lost) {
+    vec scale, rest = split_exp(-x, &scale);
+    *lost = (1.0 - scale) - scale * rest;
+    return scale * rest + scale;
+}
+
+INLINE vec vexp(vec x) {
+    vec scale, rest = split_exp(x, &scale);
+    return pick(lt(splat(709.), x), splat(INFINITY), scale * rest + scale);
+}
+
+/* log(x) for positive, normal, finite x. */
+INLINE vec log_positive(vec x) {
+    static const double atanh_series[] = {2 / 21., 2 / 19., 2 / 17., 2 / 15., 2 / 13.,
+                                          2 / 11., 2 / 9., 2 / 7., 2 / 5., 2 / 3.};
+    bits moved = to_bits(x) + (0x3FF0000000000000u - 0x3FE6A09E667F3BCDu); /* mantissa from sqrt(1/2) */
+    vec k = from_bits((moved >> 52) | 0x4330000000000000u) - (4503599627370496. + 1023.);
+    vec m = from_bits((moved & 0x000FFFFFFFFFFFFFu) + 0x3FE6A09E667F3BCDu);
+    vec s = (m - 1.0) / (m + 1.0), square = s * s;
+    return k * LN2_HIGH + (2.0 * s + (s * square * POLYNOMIAL(square, atanh_series) + k * LN2_LOW));
+}
+
+INLINE vec vlog(vec x) {
+    mask ordinary = lt(splat(1e-300), x) & lt(x, splat(INFINITY));
+    if (!some(~ordinary)) return log_positive(x);
+    vec tiny = log_positive(x * 1e100) - 230.25850929940458;
+    vec rest = pick(lt(x, splat(0)), splat(NAN), pick(lt(x, splat(1)), tiny, x));
+    return pick(ordinary, log_positive(x), pick(eq(x, splat(0)), splat(-INFINITY), rest));
+}
+
+INLINE vec vround(vec x) { return pick(lt(vabs(x), splat(2e15)), (x + ROUNDER) - ROUNDER, x); }
+INLINE vec vfloor(vec x) { vec near = vround(x); return near - only(lt(x, near), splat(1)); }
+
+/* cos(2 pi turns), with the sine in `sine`. */
+INLINE vec cos_turns(vec turns, vec *sine) {
+    static const double sin_series[] = {1 / 355687428096000., -1 / 1307674368000., 1 / 6227020800.,
+                                        -1 / 39916800., 1 / 362880., -1 / 5040., 1 / 120., -1 / 6.};
+    static const double cos_series[] = {1 / 20922789888000., -1 / 87178291200., 1 / 479001600.,
+                                        -1 / 3628800., 1 / 40320., -1 / 720., 1 / 24., -1 / 2.};
+    vec shifted = turns * 4.0 + ROUNDER;
+    vec x = (turns * 4.0 - (shifted - ROUNDER)) * 1.5707963267948966, square = x * x;
+    bits s = to_bits(x * square * POLYNOMIAL(square, sin_series) + x);
+    bits c = to_bits(square * POLYNOMIAL(square, cos_series) + 1.0);
+    bits quadrant = to_bits(shifted), swap = (s ^ c) & (splat_bits(0) - (quadrant & 1));
+    *sine = from_bits(s ^ swap ^ ((quadrant & 2) << 62));
+    return from_bits(c ^ swap ^ (((quadrant + 1) & 2) << 62));
+}
+
+/* P(Z > z) * exp(z^2 / 2) for z >= 0: a Chebyshev fit in t = 4 / (4 + z), relative error 4e-14. */
+INLINE vec scaled_normal_tail(vec z) {
+    static const double fit[] = {
+        -3.2958583058737972e-09, -5.680280757511325e-09, 3.716478350859919e-08, 4.065453282126561e-08,
+        -2.527526371954989e-07, -1.28660480541702e-07, 1.4778822430851951e-06, 1.600593348041303e-07,
+        -8.785148642345194e-06, -4.6902215295763493e-07, 5.7773448176931985e-05, 3.3333987099470746e-05,
+        -0.00040770456935176566, -0.0008699227765041075, 0.0018850472381105419, 0.015099143698407409,
+        0.04663046449002336, 0.09678435018628588, 0.1519741604929725, 0.18882128260393422};
+    vec t = 4.0 / (4.0 + z);
+    return t * POLYNOMIAL(2.0 * t - 1.0, fit);
+}
+
+/* The normal quantile of u in [1e-16, 1 - 1e-16], relative error 2e-8. With s^2 = 8 - log(4 u (1 - u)),
+ * it is (2 u - 1) s times a Chebyshev fit in 1 / s. */
+INLINE vec normal_quantile(vec u) {
+    static const double fit[] = {
+        -0.0022635829363326578, -0.0015672809416222126, 0.01198246999566995, 0.010467498192573376,
+        -0.026749441971609087, -0.032263272961732176, 0.02896574379073286, 0.059788430997996314,
+        -0.0017866603379792735, -0.06868514751277532, -0.046961664826560605, 0.032105254661035386,
+        0.07649991973815429, 0.05249429457135895, -0.009877132336845312, -0.13969008693279222,
+        -0.43474939571145643, 0.9354035076996052};
+    vec s = vsqrt(8.0 - log_positive(vmax(4.0 * u * (1.0 - u), splat(1e-16))));
+    return (2.0 * u - 1.0) * s * POLYNOMIAL(9.780802814787757 / s - 2.4580359978924475, fit);
+}
+
+/* Philox4x32-10 (Salmon et al. 2011). Each 32-bit word sits in the low half of a lane. */
+INLINE void philox(bits *c, uint64_t key) {
+    uint32_t k0 = (uint32_t)key, k1 = (uint32_t)(key >> 32);
+#pragma GCC unroll 10
+    for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+        bits p0 = multiply32(c[0], splat_bits(0xD2511F53u)), p1 = multiply32(c[2], splat_bits(0xCD9E8D57u));
+        c[0] = (p1 >> 32) ^ c[1] ^ k0;
+        c[2] = (p0 >> 32) ^ c[3] ^ k1;
+        c[1] = p1;
+        c[3] = p0;
+    }
+}
+
+/* The 128 bits of counters (index + lane, stream, repeat), as two words per lane. */
+INLINE bits random_words(uint64_t key, uint32_t index, uint64_t stream, uint32_t repeat, bits *second) {
+    bits c[4] = {to_bits(lane_numbers() + ROUNDER) + index, splat_bits(stream), splat_bits(stream >> 32),
+                 splat_bits(repeat)};
+    philox(c, key);
+    *second = (c[2] << 32) | (c[3] & 0xFFFFFFFFu);
+    return (c[0] << 32) | (c[1] & 0xFFFFFFFFu);
+}
+
+/* The top 52 bits of a word as a uniform deviate, never 0 or 1. */
+INLINE vec to_uniform(bits word) { return from_bits((word >> 12) | 0x3FF0000000000000u) - (1 - 0x1p-53); }
+
+#endif
