@@ -9,6 +9,7 @@ EXPRESSION_CHARACTERS = 4_000
 EXPRESSION_DEPTH = 100
 OPERATIONS = 20_000  # in a whole model
 STATES = 100
+UNCERTAIN_DOSES = 8  # with PTAKEN below 1, before the last level: each doubles the cost of a fit
 FITTED_EFFECTS = 500  # random effects, counting each occasion's
 
 

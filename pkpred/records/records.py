@@ -131,7 +131,8 @@ class Records:
     def place(self, i: int) -> str:
         """Where row ``i`` is, for a message: "subject 12, row 7"."""
         subject = int(np.searchsorted(self.offsets, i % len(self), side="right")) - 1
-        return f"subject {self.ids[subject]}, row {self.row[i]}"
+        row = f"row {self.row[i]}" if self.row[i] else "supposed covariates"  # those rows are in no file
+        return f"subject {self.ids[subject]}, {row}"
 
     def numbers(self, name: str, *, unit: str | None = None) -> np.ndarray:
         """A column of ``others``, in any letter case, as floats (rows,) with NaN where it is empty.

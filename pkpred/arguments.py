@@ -1,0 +1,86 @@
+"""Checks of plain arguments. Whole-number floats count as integers and scalars as vectors, as R sends them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pkpred.errors import PkpredError, suggest
+
+Failure = type[PkpredError]
+
+
+def number(value: Any, name: str, *, error: Failure = PkpredError) -> float:
+    """One finite number."""
+    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
+        if abs(value) < 1e308:
+            return float(value)
+    elif isinstance(value, np.ndarray) and value.size == 1:
+        return number(value.item(), name, error=error)
+    raise error(f"{name} is {_shown(value)}; it must be a finite number")
+
+
+def between(
+    value: Any, name: str, low: float, high: float = math.inf, *, error: Failure = PkpredError
+) -> float:
+    """One number from ``low`` to ``high``, both included."""
+    result = number(value, name, error=error)
+    if not low <= result <= high:
+        allowed = f"{low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
+        raise error(f"{name} is {result:g}; it must be {allowed}")
+    return result
+
+
+def whole(value: Any, name: str, *, least: int = 1, error: Failure = PkpredError) -> int:
+    """One whole number, ``least`` or more."""
+    if number(value, name, error=error) % 1 or value < least:
+        raise error(f"{name} is {value}; it must be a whole number, {least} or more")
+    return int(np.asarray(value).item())
+
+
+def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bool = False) -> np.ndarray:
+    """Numbers as a float64 array of at least one dimension; none is NaN, nor infinite unless allowed."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError
+        array = np.array(values, dtype=np.float64, ndmin=1, copy=None)
+    except (TypeError, ValueError, OverflowError):
+        raise error(f"{name} is {_shown(values)}; it must be numbers, in rows of equal length") from None
+    good = ~np.isnan(array) if infinite else np.isfinite(array)
+    if not good.all():
+        place = np.unravel_index(np.argmin(good), array.shape)
+        where = f" at position {', '.join(str(i + 1) for i in place)}" if array.size > 1 else ""
+        raise error(f"{name} is {array[place]}{where}; it must be a{'' if infinite else ' finite'} number")
+    return array
+
+
+def choice(value: Any, name: str, choices: Iterable[str], *, error: Failure = PkpredError) -> str:
+    """One of a few words."""
+    if not isinstance(value, str) or value not in choices:
+        raise error(f"{name} is {_shown(value)}; choose from {', '.join(choices)}")
+    return value
+
+
+def table(
+    value: Any, name: str, keys: Iterable[str] | None = None, *, error: Failure = PkpredError
+) -> Mapping[str, Any]:
+    """A mapping from text, with no key outside ``keys`` if those are given. R's empty list counts."""
+    if isinstance(value, list) and not value:
+        return {}
+    if not isinstance(value, Mapping):
+        raise error(f"{name} is {_shown(value)}; it must be a table of names and values")
+    for key in value:
+        if not isinstance(key, str) or (keys is not None and key not in keys):
+            raise error(f"{name}: unknown key {key!r}; {suggest(key, keys or ())}")
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    """A list, from a sequence or a single value."""
+    return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) < 60 else f"{text[:56]} ..."

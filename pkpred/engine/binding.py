@@ -1,0 +1,65 @@
+"""Reads a table of values whose columns bind names of a model."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred.errors import PkpredError
+from pkpred.model import Model
+
+_OF_OCCASION = re.compile(r"(\w+)\[(\d{1,9})\]")
+
+
+def occasion_column(name: str, occasion: int) -> str:
+    """The column of an effect on an occasion, which users count from 1."""
+    return f"{name}[{occasion + 1}]"
+
+
+def id_text(id: Any) -> str:
+    """An ID as text, the same for 12, 12.0 and "12"."""
+    return str(int(id)) if isinstance(id, float) and id.is_integer() else str(id)
+
+
+def as_columns(table: Any, what: str) -> dict[str, Any]:
+    """The columns of a DataFrame or a dict, by name."""
+    if not isinstance(table, pd.DataFrame | Mapping):
+        raise PkpredError(f"{what} is {type(table).__name__}; it must be a DataFrame or a dict of columns")
+    columns = {str(name): column for name, column in table.items()}
+    if len(columns) < len(table.keys()):
+        raise PkpredError(f"{what}: two columns have the same name")
+    return columns
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """``values`` (names, count) hold throughout; ``occasions`` maps (occasion, effect's name) to (count,)."""
+
+    names: tuple[str, ...]
+    values: np.ndarray
+    occasions: Mapping[tuple[int, str], np.ndarray]
+
+    @classmethod
+    def read(cls, model: Model, columns: Mapping[str, Any], what: str) -> "Bound":
+        """A single number among the columns stands for every row."""
+        arrays = {name: arguments.floats(column, f"{what}: {name}") for name, column in columns.items()}
+        count = max(map(len, arrays.values()), default=1)
+        lasting, occasions = {}, {}
+        for name, array in arrays.items():
+            if array.shape != (count,) and np.ndim(columns[name]):
+                raise PkpredError(
+                    f"{what}: {name} has shape {array.shape}; each column must have {count} values"
+                )
+            match = _OF_OCCASION.fullmatch(name)
+            if match and match[1] in model.occasion.names and match[1] not in arrays and int(match[2]) > 0:
+                limits.check(int(match[2]), limits.OCCASIONS, f"{what}: the occasion of {name}")
+                occasions[int(match[2]) - 1, match[1]] = np.broadcast_to(array, count)
+            else:
+                lasting[name] = np.broadcast_to(array, count)
+        if count == 0:
+            raise PkpredError(f"{what}: there are no rows")
+        return cls(tuple(lasting), np.array(list(lasting.values())).reshape(len(lasting), count), occasions)

@@ -1,0 +1,287 @@
+"""Compiles a model, for one choice of bound names, to a program for the kernels."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pkpred._kernels import kernels
+from pkpred.engine.tape import Formula, Stage, Tape, is_static
+from pkpred.errors import ModelError, suggest
+from pkpred.model import Model
+from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
+from pkpred.model.expressions import Argument
+from pkpred.model.graph import RANDOM, Graph, Node, Source, leaves, ordered
+from pkpred.model.parts import DOSING, KINETICS, SATURATION
+from pkpred.model.residual import BOUNDS, TERMS, ErrorModel
+
+# The local error allowed in a step, as a share of the tolerance that results are to meet.
+_LOCAL_ERROR = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledOutput:
+    """How one output is measured.
+
+    Attributes
+    ----------
+    measurable : whether it has an error model.
+    scale : the residual SD as a program of the latent value, if nothing else enters it.
+    shape : gives ``shape_terms``, those of df and correlation_time that it has, from draws.
+    proportional : whether it is a linear combination of the states.
+    """
+
+    measurable: bool
+    logarithmic: bool
+    scale: kernels.Program | None
+    shape_terms: tuple[str, ...]
+    shape: Formula
+    proportional: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A model as the kernels run it.
+
+    Attributes
+    ----------
+    inputs, occasion_effects : the names of the rows of draws that it reads, in order.
+    needed : those of the inputs that some result rests on.
+    context : gives the values that the program reads for each set of covariates.
+    covariates : the names of those that it needs.
+    checks : the name and rule of each check, by number.
+    arguments, argument_values : what covariate formulas are passed, and a formula for it.
+    parameter_names, parameters : the named values that hold still between events, and a formula for them.
+    dosing : which of F_central, LAG_depot and so on it has.
+    closed : whether it runs in closed form.
+    linear : whether the states are linear in the doses and zero without them, so that doses superpose.
+    """
+
+    program: kernels.Program
+    inputs: tuple[str, ...]
+    occasion_effects: tuple[str, ...]
+    needed: frozenset[str]
+    context: Formula
+    covariates: tuple[str, ...]
+    checks: tuple[tuple[str, str], ...]
+    arguments: tuple[Argument, ...]
+    argument_values: Formula
+    parameter_names: tuple[str, ...]
+    parameters: Formula
+    dosing: frozenset[str]
+    outputs: tuple[CompiledOutput, ...]
+    closed: bool
+    linear: bool
+
+
+def compile_model(
+    model: Model, inputs: tuple[str, ...], *, integrate: bool = False, plug_in: bool = False
+) -> Compiled:
+    """The program that reads ``inputs`` from draws; a model keeps those it has compiled.
+
+    ``integrate`` rules out the closed forms. A ``plug_in`` program reads no draws: its context values
+    include the random parameters, so that the caller can pass their means.
+    """
+    key = (inputs, integrate, plug_in)
+    if key not in model.compiled:
+        known = bindable_names(model)
+        for name in inputs:
+            if name not in known:
+                raise ModelError(
+                    f"the model has no name {name!r} for a column to bind; {suggest(name, known)}"
+                )
+        model.compiled[key] = _compile(model, inputs, integrate, plug_in)
+    return model.compiled[key]
+
+
+def _compile(model: Model, inputs: tuple[str, ...], integrate: bool, plug_in: bool) -> Compiled:
+    held = build_equations(model, inputs, interpolated=False)
+    equations = (
+        build_equations(model, inputs, interpolated=True) if model.covariate_carry == "linear" else held
+    )
+    closed = not integrate and _has_closed_form(model, equations)
+    occasion_effects = tuple(name for name in model.occasion.names if name not in inputs)
+    used = set(ordered(held.roots))
+    sources = {str(leaf.label): leaf.sources for leaf in leaves(held.roots)}
+    named = {id(node) for node in equations.named.values()}
+
+    def from_context(node: Node) -> bool:
+        averaged = (
+            not node.dynamic and node.sources & RANDOM and (id(node) in named or node.operation == "exp")
+        )
+        return is_static(node, Source.COVARIATE) or bool(plug_in and averaged)
+
+    rtol = min(model.solver.rtol, 1e-8) if integrate else model.solver.rtol
+    drawn = ((), ()) if plug_in else (inputs, occasion_effects)
+    program, context, checks = _program(model, equations, closed, rtol, *drawn, from_context)
+    arguments = tuple(a for a in held.arguments if a.node in used and not a.node.sources & ~Source.COVARIATE)
+    names = [name for name in model.parameters if name not in inputs and not held.named[name].dynamic]
+    names = [name for name in names if all(leaf in used for leaf in leaves([held.named[name]]))]
+    return Compiled(
+        program=program,
+        inputs=inputs,
+        occasion_effects=occasion_effects,
+        needed=frozenset(name for name, source in sources.items() if source == Source.DRAW),
+        context=Formula.of(context),
+        covariates=tuple(name for name in model.covariates if sources.get(name) == Source.COVARIATE),
+        checks=checks,
+        arguments=arguments,
+        argument_values=Formula.of([argument.node for argument in arguments]),
+        parameter_names=tuple(names),
+        parameters=Formula.of([held.named[name] for name in names]),
+        dosing=frozenset(name for name in held.roles if name.partition("_")[0] in DOSING),
+        outputs=tuple(
+            _compiled_output(output.error, nodes.terms, nodes.sd, nodes.value)
+            for output, nodes in zip(model.outputs, held.outputs, strict=True)
+        ),
+        closed=closed,
+        linear=all(node.degree == 1 or node.constant == 0 for node in held.derivatives)
+        and all(node.constant == 0 for node in held.initial),
+    )
+
+
+def _has_closed_form(model: Model, equations: Equations) -> bool:
+    if (
+        not model.structure
+        or model.states
+        or model.solver.method == "ode"
+        or SATURATION.keys() & equations.roles
+    ):
+        return False
+    read = leaves(node for output in equations.outputs for node in (output.value, *output.terms.values()))
+    return not any(equations.named[name].dynamic for name in model.structure.parameters) and all(
+        leaf.label == "central" for leaf in read if leaf.sources == Source.STATE
+    )
+
+
+def scale_formula(
+    error: ErrorModel, constants: Mapping[str, float], varying: tuple[str, ...] = ()
+) -> Formula:
+    """The residual SD from the column "latent" and one for each ``varying`` term."""
+    graph = Graph()
+    inputs = [graph.leaf(name, Source.STATE) for name in ("latent", *varying)]
+    terms = {term: graph.constant(value) for term, value in constants.items()}
+    sd = error.sd(graph, inputs[0], terms | dict(zip(varying, inputs[1:], strict=True)), "error")
+    if sd is None:
+        raise ModelError("error: give additive, proportional, log or polynomial")
+    return Formula.of([sd], inputs)
+
+
+def _compiled_output(
+    error: ErrorModel, terms: Mapping[str, Node], sd: Node | None, value: Node
+) -> CompiledOutput:
+    shape = {term: node for term, node in terms.items() if term in ("df", "correlation_time")}
+    constants = {term: node.constant for term, node in terms.items() if node.constant is not None}
+    # A polynomial can turn negative, which only the walker would notice.
+    fixed = sd and terms.keys() <= {*constants, *shape} and not any("polynomial" in term for term in terms)
+    return CompiledOutput(
+        measurable=sd is not None,
+        logarithmic="log" in terms,
+        scale=scale_formula(error, constants).program if fixed else None,
+        shape_terms=tuple(shape),
+        shape=Formula.of(list(shape.values())),
+        proportional=value.degree == 1 and not value.sources & Source.TIME,
+    )
+
+
+def _program(
+    model: Model,
+    equations: Equations,
+    closed: bool,
+    rtol: float,
+    inputs: tuple[str, ...],
+    occasion_effects: tuple[str, ...],
+    from_context: Callable[[Node], bool],
+) -> tuple[kernels.Program, list[Node], tuple[tuple[str, str], ...]]:
+    graph, named = equations.graph, equations.named
+    zero = graph.constant(0)
+    dosing = [[named.get(f"{role}_{state}") for role in DOSING] for state in model.state_names]
+    # The integrator writes trial states into the states' registers, so a derivative cannot be one of them.
+    derivatives = [
+        graph.apply("add", d, 0) if d.dynamic and not d.operands else d for d in equations.derivatives
+    ]
+    initial = list(equations.initial)
+    if closed:
+        derivatives = initial = [zero] * len(initial)
+    values = [output.value for output in equations.outputs]
+    if not closed and not model.states:  # integration error must not make a concentration negative
+        values = [graph.apply("max", value, 0) if value.degree == 1 else value for value in values]
+    sds = [output.sd or zero for output in equations.outputs]
+
+    checks = [
+        (name, named[name], rule, Stage.DOSE if name.partition("_")[0] in DOSING else Stage.OUTPUT)
+        for name, rule in equations.roles.items()
+    ]
+    checks += [
+        (f"the initial {s}", node, "finite", Stage.DOSE)
+        for s, node in zip(model.state_names, initial, strict=True)
+    ]
+    for output, nodes, value, sd in zip(model.outputs, equations.outputs, values, sds, strict=True):
+        checks += [
+            (term_name(model, output, t), node, TERMS[t], Stage.NOISE) for t, node in nodes.terms.items()
+        ]
+        checks += [
+            (output.name, value, "finite", Stage.OUTPUT),
+            ("the residual SD", sd, "not negative", Stage.NOISE),
+        ]
+    breaks = _time_breaks(derivatives, named["t"])
+    roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
+    roots[Stage.DERIVATIVE] += [*derivatives, *breaks, zero]
+    every = [node for nodes in roots.values() for node in nodes]
+    context = [node for node in ordered(every, from_context) if from_context(node)]
+    tape = Tape(
+        {
+            "times": [named["t"], graph.leaf("covariate time", Source.TIME)],
+            "states": [named[state] for state in model.state_names],
+            "context_values": context,
+            "inputs": [named[name] for name in inputs],
+            "occasion_effects": [named[name] for name in occasion_effects],
+        },
+        roots,
+    )
+    register = tape.register
+
+    def varies(node: Node | None) -> bool:
+        return node is not None and tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT
+
+    kinetics = [named.get(name, zero) if closed and name in equations.roles else zero for name in KINETICS]
+    tables = {
+        "states": [
+            list(map(register, (x, d, *dose)))
+            for x, d, dose in zip(initial, derivatives, dosing, strict=True)
+        ],
+        "outputs": [
+            [
+                *map(register, (value, sd, o.terms.get("df"), o.terms.get("correlation_time"))),
+                "log" in o.terms,
+            ]
+            for value, sd, o in zip(values, sds, equations.outputs, strict=True)
+        ],
+        "checks": [
+            [register(node), list(BOUNDS).index(rule), tape.stage_of(node, stage)]
+            for _, node, rule, stage in checks
+        ],
+        "breaks": list(map(register, breaks)),
+    }
+    program = tape.program(
+        tables,
+        compartments=model.structure.compartments if closed and model.structure else 0,
+        depot=bool(model.structure and model.structure.absorption),
+        kinetics=list(map(register, kinetics)),
+        kinetics_vary=any(map(varies, kinetics)),
+        lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
+        timed=any(node.sources & Source.TIME for node in every),
+        rtol=rtol * _LOCAL_ERROR,
+        atol=model.solver.atol * _LOCAL_ERROR,
+    )
+    return program, context, tuple((name, rule) for name, _, rule, _ in checks)
+
+
+def _time_breaks(derivatives: list[Node], time: Node) -> list[Node]:
+    """The values that the equations compare the time with. A step must not leap over one."""
+    switches = ("less", "less_equal", "min", "max")
+    return [
+        operand
+        for node in ordered(derivatives)
+        if node.operation in switches and time in node.operands
+        for operand in node.operands
+        if not operand.dynamic
+    ]

@@ -1,0 +1,135 @@
+"""Covariates for every row: read, checked, and carried across the rows that have none."""
+
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments
+from pkpred.engine.compiler import Compiled
+from pkpred.engine.tape import Formula
+from pkpred.errors import ModelError, RecordsError, suggest
+from pkpred.model import Model
+from pkpred.model.expressions import Reader
+from pkpred.model.formulas import FORMULAS, QUANTITIES
+from pkpred.model.graph import Graph, Source
+from pkpred.records import Records
+
+
+class Carrier:
+    """Fills the empty cells of columns of some records."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._index = np.arange(len(records))
+        counts = np.diff(records.offsets)
+        self._first = np.repeat(records.offsets[:-1], counts)
+        self._last = np.repeat(records.offsets[1:] - 1, counts)
+
+    def _tied(self, other: np.ndarray) -> np.ndarray:
+        return (self._records.time[other] == self._records.time) & self._same_period(other)
+
+    def _same_period(self, other: np.ndarray) -> np.ndarray:
+        return self._records.period[other] == self._records.period
+
+    def neighbours(self, known: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the nearest ``known`` rows at or before and at or after it; or else the other."""
+        before = np.maximum.accumulate(np.where(known, self._index, -1))
+        after = np.minimum.accumulate(np.where(known, self._index, len(known))[::-1])[::-1]
+        has_before, has_after = before >= self._first, after <= self._last
+        if not (has_before | has_after).all():
+            subject = self._records.place(int(np.argmin(has_before | has_after))).partition(", row")[0]
+            raise RecordsError(f"{subject}: the model needs {name}, but every cell of it is empty")
+        return np.where(has_before, before, after), np.where(has_after, after, before)
+
+    def carry(self, values: np.ndarray, name: str, rule: str) -> np.ndarray:
+        """A row's own value wins, then one recorded at the same time, then what ``rule`` gives."""
+        known = ~np.isnan(values)
+        if known.all():
+            return values
+        before, after = self.neighbours(known, name)
+        if rule == "backward":
+            return values[np.where(self._tied(before) & ~self._tied(after), before, after)]
+        filled = values[np.where(self._tied(after), after, before)]
+        if rule == "linear":
+            time = self._records.time
+            inside = (
+                (time[before] < time)
+                & (time < time[after])
+                & self._same_period(before)
+                & self._same_period(after)
+            )
+            share = (time - time[before])[inside] / (time[after] - time[before])[inside]
+            filled[inside] += share * (values[after] - values[before])[inside]
+        return filled
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        """The rate of change from each row to the next."""
+        following = np.minimum(self._index + 1, self._last)
+        gap = (self._records.time[following] - self._records.time) * self._same_period(following)
+        return np.divide(values[following] - values, gap, out=np.zeros(len(values)), where=gap > 0)
+
+
+def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[str, np.ndarray]:
+    """The columns (rows,) that ``compiled.context`` reads."""
+    columns: dict[str, np.ndarray] = {}
+    if not compiled.covariates:
+        return columns
+    carrier = Carrier(records)
+    for name in compiled.covariates:
+        covariate = model.covariates[name]
+        values = records.numbers(name, unit=covariate.unit)
+        if covariate.possible:
+            _refuse_outside(records, name, values, *covariate.possible, covariate.unit)
+        if covariate.values:
+            for i in np.flatnonzero(~np.isin(values, covariate.values) & ~np.isnan(values))[:1]:
+                allowed = " or ".join(f"{value:g}" for value in covariate.values)
+                raise RecordsError(f"{records.place(i)}: {name} is {values[i]:g}; it must be {allowed}")
+        columns[name] = carrier.carry(values, name, model.covariate_carry)
+        if model.covariate_carry == "linear":
+            columns[f"slope {name}"], columns["row time"] = carrier.slopes(columns[name]), records.time
+    if compiled.arguments:
+        for argument, values in zip(
+            compiled.arguments, compiled.argument_values(columns, len(records)), strict=True
+        ):
+            quantity = QUANTITIES[argument.quantity]
+            _refuse_outside(records, argument.text, values, quantity.low, quantity.high, quantity.unit)
+    return columns
+
+
+def _impossible(name: str, value: float, low: float, high: float, unit: str) -> str:
+    unit = f" {unit}".rstrip()
+    return f"{name} is {value:g}, which is impossible{' in' * bool(unit)}{unit} ({low:g} to {high:g}); check its unit"
+
+
+def _refuse_outside(
+    records: Records, name: str, values: np.ndarray, low: float, high: float, unit: str
+) -> None:
+    outside = (values < low) | (values > high)
+    if outside.any():
+        i = int(outside.argmax())
+        raise RecordsError(f"{records.place(i)}: {_impossible(name, values[i], low, high, unit)}")
+
+
+def covariate_formula(name: str, **values: Any) -> np.ndarray:
+    """Evaluate a covariate formula outside a model, on numbers or arrays.
+
+    ``covariate_formula("cockcroft_gault", age_y=60, weight_kg=80, creatinine_mg_dl=1.2, female=0)`` gives
+    mL/min. docs/models.md lists the formulas.
+    """
+    if name not in FORMULAS:
+        raise ModelError(f"there is no covariate formula {name!r}; {suggest(name, FORMULAS)}")
+    columns = {
+        key: arguments.floats(value, key).ravel()
+        for key, value in arguments.table(values, name, QUANTITIES).items()
+    }
+    count = max(map(len, columns.values()), default=0)
+    for key, column in columns.items():
+        quantity = QUANTITIES[key]
+        if len(column) not in (1, count):
+            raise ModelError(f"{name}: {key} has {len(column)} values, but another argument has {count}")
+        for value in column[(column < quantity.low) | (column > quantity.high)][:1]:
+            raise ModelError(f"{name}: {_impossible(key, value, quantity.low, quantity.high, quantity.unit)}")
+    graph = Graph()
+    reader = Reader(graph, lambda key: graph.leaf(key, Source.DRAW), name)
+    node = reader.read(f"{name}({', '.join(f'{key}={key}' for key in columns)})")
+    return Formula.of([node])(columns, count)[0]

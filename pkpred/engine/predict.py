@@ -1,0 +1,75 @@
+"""The model's value on every row of some records, at one set of values for each subject."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.engine.binding import Bound, as_columns, id_text
+from pkpred.engine.cohort import in_model_units, join
+from pkpred.engine.schedule import Question, build_schedule
+from pkpred.engine.simulation import input_rows, simulate
+from pkpred.errors import ModelError, PkpredError
+from pkpred.model import Model
+from pkpred.records import Records
+
+
+def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:
+    """The latent value just after each row, as NONMEM's PRED or IPRED.
+
+    Parameters
+    ----------
+    records
+        Records, a path or a DataFrame, of one subject or many.
+    values
+        A DataFrame indexed by ID (or with an ID column) whose columns bind names of the model; or a dict
+        of numbers for every subject. Random effects that it leaves out are 0.
+
+    Returns
+    -------
+    The records' columns and ``latent``, row for row in the order they were given.
+    """
+    records = in_model_units(model, records)
+    subjects = len(records.ids)
+    bound = Bound.read(model, {} if values is None else _by_subject(values, records), "values")
+    zeros = tuple(name for name in model.random.names if name not in bound.names)
+    cohort = join(model, records, bound.names + zeros)
+    for name in sorted(cohort.compiled.needed.difference(cohort.compiled.inputs)):
+        raise ModelError(f"values must bind {name}: a prior of support points has no typical value")
+    schedule = build_schedule(cohort, Question.ROWS)
+    inputs = np.zeros((subjects, input_rows(schedule), 1))
+    inputs[:, : len(bound.names), 0] = bound.values.T
+    effects = cohort.compiled.occasion_effects
+    for (occasion, name), column in bound.occasions.items():
+        if occasion < schedule.occasions:
+            inputs[:, len(cohort.compiled.inputs) + occasion * len(effects) + effects.index(name), 0] = column
+    latent = simulate(schedule, inputs)[0][:, 0]
+    order = np.argsort(records.position, kind="stable")
+    frame = records.to_frame()
+    if len(model.outputs) > 1:
+        frame["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
+    return frame.assign(latent=latent[order])
+
+
+def _by_subject(values: Any, records: Records) -> dict[str, Any]:
+    """The columns of ``values``, with their rows in the order of the records' subjects."""
+    columns = as_columns(values, "values")
+    name = next((name for name in columns if name.upper() == "ID"), None)
+    if name is None and not isinstance(values, pd.DataFrame):
+        if any(np.size(column) != 1 for column in columns.values()):
+            raise PkpredError("values needs an ID column, or one number for each name")
+        return {name: np.ravel(column)[0] for name, column in columns.items()}
+    ids = [id_text(id) for id in (values.index if name is None else np.atleast_1d(columns.pop(name)))]
+    rows = {id: row for row, id in enumerate(ids)}
+    if len(rows) < len(ids):
+        raise PkpredError(
+            f"values has more than one row for ID {pd.Index(ids)[pd.Index(ids).duplicated()][0]}"
+        )
+    for id in records.ids:
+        if str(id) not in rows:
+            raise PkpredError(f"values has no row for subject {id}; its IDs are {', '.join(ids[:10])}")
+    for name, column in columns.items():
+        if np.size(column) != len(ids):
+            raise PkpredError(f"values: {name} has {np.size(column)} values for {len(ids)} IDs")
+    order = [rows[str(id)] for id in records.ids]
+    return {name: np.atleast_1d(column)[order] for name, column in columns.items()}

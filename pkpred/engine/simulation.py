@@ -1,0 +1,105 @@
+"""Walks draws through a schedule, and turns the faults of any of them into errors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pkpred import limits
+from pkpred._kernels import kernels
+from pkpred.engine.schedule import Schedule
+from pkpred.engine.threads import run_chunks
+from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
+from pkpred.model.residual import BOUNDS
+
+Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
+_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS = -1, -2, -3
+
+
+def input_rows(schedule: Schedule) -> int:
+    """The rows of draws that come before the sizes and delays of uncertain doses."""
+    compiled = schedule.cohort.compiled
+    return len(compiled.inputs) + schedule.occasions * len(compiled.occasion_effects)
+
+
+def simulate_with_faults(
+    schedule: Schedule,
+    inputs: np.ndarray,
+    *,
+    sds: bool = False,
+    level: np.ndarray | None = None,
+    threads: int | None = 1,
+) -> tuple[np.ndarray, np.ndarray | None, list[Fault]]:
+    """As `simulate`, but faults are returned, and the values of those draws are meaningless."""
+    cohort, draws = schedule.cohort, inputs.shape[2]
+    limits.check(schedule.columns * draws, limits.VALUES, "draws × times")
+    first_slot = input_rows(schedule)
+    if inputs.shape[0] != len(schedule.extents) or inputs.shape[1] < first_slot + 2 * schedule.slots:
+        raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
+    values = np.empty((schedule.columns, draws))
+    scales = np.empty_like(values) if sds else None
+    program, events, extents = cohort.compiled.program, schedule.events, schedule.extents
+
+    def chunk(first: int, last: int) -> list[Fault]:
+        return kernels.simulate(
+            program, events, extents, cohort.contexts, inputs, first_slot, level, values, scales, first, last
+        )
+
+    cost = (10 + len(events)) * (1.5 if cohort.compiled.closed else 100 * len(cohort.model.state_names))
+    faults = run_chunks(chunk, draws, cost, threads, unit=kernels.BLOCK_DRAWS)
+    return values, scales, [fault for found in faults for fault in found]
+
+
+def simulate(
+    schedule: Schedule,
+    inputs: np.ndarray,
+    *,
+    sds: bool = False,
+    level: np.ndarray | None = None,
+    threads: int | None = 1,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values (columns, draws) that the schedule asks for, and if ``sds`` their residual SDs.
+
+    ``inputs`` is (subjects, rows, draws). Its rows are the compiled inputs; each occasion's effects; and
+    each uncertain dose's share of its amount and delay. ``level`` (draws,) is for a window's time above.
+    """
+    values, scales, faults = simulate_with_faults(schedule, inputs, sds=sds, level=level, threads=threads)
+    if faults:
+        raise fault_error(schedule, inputs, faults)
+    return values, scales
+
+
+def fault_error(
+    schedule: Schedule, inputs: np.ndarray, faults: Sequence[Fault], weights: np.ndarray | None = None
+) -> PkpredError:
+    """The error that names the first faulty draw, its values, and how many of its subject's share its fault."""
+    cohort, draws = schedule.cohort, inputs.shape[2]
+    subject, draw, code, value, time = min(faults, key=lambda fault: fault[:2])
+    alike = [fault[1] for fault in faults if fault[0] == subject and fault[2] == code]
+    share = len(alike) / draws if weights is None else weights[alike].sum()
+    given = ", ".join(
+        f"{name} = {x:.6g}"
+        for name, x in zip(cohort.compiled.inputs[:20], inputs[subject, :, draw], strict=False)
+    )
+    place = (
+        f"subject {cohort.records.ids[subject]}"
+        + f", draw {draw + 1}" * (draws > 1)
+        + f" ({given})" * bool(given)
+    )
+    extent = f" This holds for {len(alike):,} of {draws:,} draws ({100 * share:.3g}%)." * (draws > 1)
+    unit = cohort.model.units.time
+    if code == _SOLVER_FAILED:
+        return SolverError(
+            f"{place}: the equations could not be solved past {value:g} {unit}; "
+            f"a state may grow without bound or a rate be undefined there.{extent}"
+        )
+    if code == _NO_STEADY_STATE:
+        return SolverError(
+            f"{place}: there is no steady state at {time:g} {unit}: the input exceeds what can be "
+            f"eliminated (VMAX), so the amount grows without end.{extent}"
+        )
+    if code == _TOO_MANY_OVERLAPS:
+        return LimitError(
+            f"{place}: at steady state the lag and duration span {value:.0f} intervals; the limit is 2,000"
+        )
+    name, rule = cohort.compiled.checks[code - 1]
+    return ModelError(f"{place}: {name} is {value:g} at {time:g} {unit}; {BOUNDS[rule][1]}.{extent}")

@@ -1,0 +1,118 @@
+"""Lays graph nodes out as registers and instructions for the kernels' evaluator (src/tape.pxi)."""
+
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkpred._kernels import kernels
+from pkpred.model.graph import Node, Source, leaves, ordered
+
+
+class Stage(enum.IntEnum):
+    """The parts of a tape: one for each block of draws, one for each context, and the rest on demand."""
+
+    DRAW = 0
+    CONTEXT = 1
+    DOSE = 2
+    DERIVATIVE = 3
+    OUTPUT = 4
+    NOISE = 5
+
+
+_OPERATIONS = {name: code for code, name in enumerate(kernels.OPERATIONS)}
+_GROUPS = ("times", "states", "context_values", "inputs", "occasion_effects")
+
+
+class Tape:
+    """The instructions for ``roots``, by the stage that needs them.
+
+    ``given`` lists the nodes that the kernel fills in, by group. A node that does not move with time or
+    the states runs in the draw or context stage, whichever stage asked for it.
+    """
+
+    def __init__(self, given: Mapping[str, Sequence[Node]], roots: Mapping[Stage, Iterable[Node]]) -> None:
+        self._sizes = {group: len(given.get(group, ())) for group in _GROUPS[1:]}
+        fixed = [node for group in _GROUPS for node in given.get(group, ())]
+        first = 0 if "times" in given else 2
+        self._registers = {node: first + index for index, node in enumerate(fixed)}
+        needed = {stage: ordered(nodes, self._registers.__contains__) for stage, nodes in roots.items()}
+        nodes = list(dict.fromkeys(node for stage in needed.values() for node in stage))
+        self._constants = [node for node in nodes if node.constant is not None]
+        computed = [node for node in nodes if node.operands and node not in self._registers]
+        for node in (*self._constants, *computed):
+            self._registers[node] = first + len(self._registers)
+        self._count = first + len(self._registers)
+
+        self._contextual = {*given.get("context_values", ()), *given.get("occasion_effects", ())}
+        self._stages: dict[Stage, list[Node]] = {stage: [] for stage in Stage}
+        for node in computed:
+            if self._contextual.intersection(node.operands):
+                self._contextual.add(node)
+            if not (node.dynamic and "times" in given):
+                self._stages[self.stage_of(node, Stage.DRAW)].append(node)
+        for stage, stage_nodes in needed.items() if "times" in given else ():
+            done = set(self._stages[Stage.OUTPUT]) if stage == Stage.NOISE else set()
+            self._stages[stage] += [n for n in stage_nodes if n.dynamic and n.operands and n not in done]
+
+    def stage_of(self, node: Node, asking: Stage) -> Stage:
+        """The stage after which a node that ``asking`` needs has its value."""
+        return asking if node.dynamic else Stage.CONTEXT if node in self._contextual else Stage.DRAW
+
+    def register(self, node: Node | None) -> int:
+        return -1 if node is None else self._registers[node]
+
+    def program(self, tables: Mapping[str, Sequence[Any]], **layout: Any) -> kernels.Program:
+        """``tables`` and ``layout`` hold the integers of the structs of the same names."""
+        code = [
+            [_OPERATIONS[node.operation], *map(self.register, (node, *node.operands)), 0, 0][:5]
+            for nodes in self._stages.values()
+            for node in nodes
+        ]
+        defaults = {"compartments": 0, "depot": False, "kinetics": [0] * 7, "rtol": 0, "atol": 0}
+        defaults |= dict.fromkeys(("kinetics_vary", "lags_vary", "timed"), False)
+        sizes = {
+            "registers": self._count,
+            "constants": len(self._constants),
+            "stages": np.cumsum([0, *map(len, self._stages.values())]).tolist(),
+        }
+        rows = [
+            code,
+            *(tables.get(name, ()) for name in ("states", "outputs", "checks", "breaks", "results")),
+        ]
+        return kernels.Program(
+            defaults | layout | sizes | self._sizes,
+            np.array([node.constant for node in self._constants], dtype=np.float64),
+            *(np.array(table, dtype=np.int32).ravel() for table in rows),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """Some nodes as a function of named columns of values."""
+
+    names: tuple[str, ...]
+    size: int
+    program: kernels.Program
+
+    @classmethod
+    def of(cls, results: Sequence[Node], inputs: Sequence[Node] | None = None) -> "Formula":
+        inputs = leaves(results) if inputs is None else inputs
+        tape = Tape({"inputs": inputs}, {Stage.DRAW: results})
+        program = tape.program({"results": [tape.register(node) for node in results]})
+        return cls(tuple(str(node.label) for node in inputs), len(results), program)
+
+    def __call__(self, columns: Mapping[str, Any], count: int) -> np.ndarray:
+        """(results, count), from columns that are scalars or have ``count`` values."""
+        inputs, results = np.empty((len(self.names), count)), np.empty((self.size, count))
+        for row, name in zip(inputs, self.names, strict=True):
+            row[:] = columns[name]
+        self.program.evaluate(inputs, results)
+        return results
+
+
+def is_static(node: Node, sources: Source) -> bool:
+    """Whether a node changes with some of ``sources`` and with nothing else."""
+    return bool(node.sources) and not node.sources & ~sources

@@ -1,0 +1,196 @@
+"""A model's expressions joined into one graph, given which names are bound to draws."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pkpred.errors import ModelError, PkpredError, suggest
+from pkpred.model.expressions import Argument, Expression, Reader
+from pkpred.model.formulas import QUANTITIES
+from pkpred.model.graph import Graph, Node, Source
+from pkpred.model.parts import DOSING, KINETICS, SATURATION, Output
+from pkpred.model.residual import BOUNDS, TERMS
+from pkpred.units import factor, is_unit
+
+if TYPE_CHECKING:
+    from pkpred.model.model import Model
+
+# Names that were surely meant to act on doses or kinetics, in pkpred's spelling or another program's.
+_MEANT_TO_ACT = re.compile(
+    rf"(F|[AT]?LAG|DUR|RATE)(\d|_\w+)?|[DRV]\d|Q\d|{'|'.join([*KINETICS, *SATURATION])}", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class OutputNodes:
+    value: Node
+    sd: Node | None
+    terms: Mapping[str, Node]
+
+
+@dataclass(frozen=True)
+class Equations:
+    """The nodes of a model.
+
+    Attributes
+    ----------
+    named : the node of every name.
+    roles : the bound of each parameter that acts on kinetics or doses.
+    initial, derivatives : by state, in order.
+    arguments : what was passed to covariate formulas.
+    """
+
+    graph: Graph
+    named: Mapping[str, Node]
+    roles: Mapping[str, str]
+    initial: tuple[Node, ...]
+    derivatives: tuple[Node, ...]
+    outputs: tuple[OutputNodes, ...]
+    arguments: tuple[Argument, ...]
+
+    @property
+    def roots(self) -> list[Node]:
+        """Everything that the model's results rest on."""
+        terms = [node for output in self.outputs for node in (output.value, *output.terms.values())]
+        return [*(self.named[name] for name in self.roles), *self.initial, *self.derivatives, *terms]
+
+
+def possible_roles(model: "Model") -> dict[str, str]:
+    """The bound of every parameter that would act on this model's kinetics or doses."""
+    roles = (
+        {name: KINETICS[name] for name in model.structure.parameters} | SATURATION if model.structure else {}
+    )
+    return roles | {f"{role}_{state}": bound for state in model.state_names for role, bound in DOSING.items()}
+
+
+def term_name(model: "Model", output: Output, term: str) -> str:
+    """The name by which draws bind an error term."""
+    return term if len(model.outputs) == 1 else f"{output.name}.{term}"
+
+
+def bindable_names(model: "Model") -> list[str]:
+    effects = (*model.support.names, *model.random.names, *model.occasion.names)
+    terms = [term_name(model, output, term) for output in model.outputs for term in TERMS]
+    return [*effects, *model.parameters, *possible_roles(model), *model.covariates, *terms]
+
+
+def build_equations(model: "Model", bound: Collection[str], *, interpolated: bool) -> Equations:
+    """``bound`` names take their values from draws. ``interpolated`` covariates move with time."""
+    graph = Graph()
+    named = {"t": graph.leaf("t", Source.TIME), "pi": graph.constant(math.pi)}
+    named |= {name: _covariate(graph, name, interpolated) for name in model.covariates}
+    named |= {name: graph.leaf(name, Source.DRAW) for name in (*model.support.names, *model.random.names)}
+    named |= {name: graph.leaf(name, Source.OCCASION) for name in model.occasion.names}
+    named |= {name: graph.leaf(name, Source.STATE) for name in model.state_names}
+    named |= {name: graph.leaf(name, Source.DRAW) for name in bound}
+    roles = possible_roles(model)
+    arguments: list[Argument] = []
+
+    def read(expression: Expression, place: str) -> Node:
+        def look_up(name: str) -> Node:
+            if name == "C" and model.structure:
+                return graph.apply("divide", named["central"], look_up("V"))
+            if name in named:
+                return named[name]
+            if name in model.parameters:
+                raise ModelError(
+                    f"{place}: {name} is used before it is defined; parameters are read in order"
+                )
+            if name in roles:
+                raise ModelError(f"the model needs {name}: give it in [parameters], or as a column of draws")
+            hint = suggest(name, [*named, *model.parameters])
+            raise ModelError(f"{place}: unknown name {name!r} (a covariate goes in [covariates]); {hint}")
+
+        return Reader(graph, look_up, place, arguments).read(expression)
+
+    for name, expression in model.parameters.items():
+        if name not in bound:
+            named[name] = read(expression, f"[parameters] {name}")
+    equations: dict[str, Expression] = {}
+    if model.structure:
+        saturable = any(name in named for name in SATURATION)
+        equations |= model.structure.equations(clearance="CL" in named or not saturable, saturable=saturable)
+    equations |= model.equations
+    derivatives = tuple(read(equations[name], f"[equations] {name}") for name in model.state_names)
+    initial = tuple(read(model.states.get(name, 0.0), f"[states] {name}") for name in model.state_names)
+    outputs = []
+    for output in model.outputs:
+        place = "[error]" if len(model.outputs) == 1 else f"[outputs.{output.name}] error"
+        value = read(output.value, output.name)
+        terms = {term: read(given, f"{place} {term}") for term, given in output.error.terms.items()}
+        names = {term: term_name(model, output, term) for term in TERMS}
+        terms |= {
+            term: named[name]
+            for term, name in names.items()
+            if name in bound and name not in model.parameters
+        }
+        outputs.append(OutputNodes(value, output.error.sd(graph, value, terms, place), terms))
+    acting = {name: rule for name, rule in roles.items() if name in named}
+    return Equations(graph, named, acting, initial, derivatives, tuple(outputs), tuple(arguments))
+
+
+def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
+    value = graph.leaf(name, Source.COVARIATE)
+    if not interpolated:
+        return value
+    since = graph.apply(
+        "subtract", graph.leaf("covariate time", Source.TIME), graph.leaf("row time", Source.COVARIATE)
+    )
+    slope = graph.leaf(f"slope {name}", Source.COVARIATE)
+    return graph.apply("add", value, graph.apply("multiply", slope, graph.apply("max", since, 0)))
+
+
+def check_model(model: "Model") -> None:
+    """Raise for whatever is wrong with the expressions, however draws may later bind the names."""
+    required = model.structure.parameters if model.structure else ()
+    if model.structure and model.parameters.keys() & SATURATION:
+        required += tuple(SATURATION)
+    given = {*model.parameters, *model.covariates, *model.support.names, *model.random.names}
+    equations = build_equations(model, [name for name in required if name not in given], interpolated=False)
+    _check_dependence(model, equations)
+    for name, rule in equations.roles.items():
+        value, (least, message) = equations.named[name].constant, BOUNDS[rule]
+        if value is not None and not least < value < math.inf:
+            raise ModelError(f"[parameters] {name} is {value:g}; {message}")
+    for argument in equations.arguments:
+        _check_unit(model, argument)
+    expressions = [*model.parameters.values(), *model.states.values(), *model.equations.values()]
+    expressions += [
+        given for output in model.outputs for given in (output.value, *output.error.terms.values())
+    ]
+    mentioned = set(re.findall(r"\w+", " ".join(map(str, expressions))))
+    for name in model.parameters:
+        if name not in equations.roles and name not in mentioned and _MEANT_TO_ACT.fullmatch(name):
+            raise ModelError(
+                f"[parameters] {name} would have no effect: nothing uses it, and it is not a parameter of this "
+                f"structure, which has {', '.join(possible_roles(model))}"
+            )
+
+
+def _check_dependence(model: "Model", equations: Equations) -> None:
+    for name in equations.roles:
+        if name.partition("_")[0] in DOSING and equations.named[name].sources & Source.STATE:
+            raise ModelError(f"[parameters] {name} cannot depend on a state")
+    for name, node in zip(model.state_names, equations.initial, strict=True):
+        if node.sources & Source.STATE:
+            raise ModelError(f"[states] {name}: an initial value cannot depend on a state")
+    for output in equations.outputs:
+        for term in output.terms.keys() & {"df", "correlation_time"}:
+            if output.terms[term].sources & ~Source.DRAW:
+                raise ModelError(f"[error] {term} may differ by draw, but not by covariate, occasion or time")
+
+
+def _check_unit(model: "Model", argument: Argument) -> None:
+    covariate, wanted = model.covariates.get(argument.text), QUANTITIES[argument.quantity].unit
+    if covariate is None or not wanted or not is_unit(covariate.unit):
+        return
+    try:
+        same = factor(covariate.unit, wanted) == 1
+    except PkpredError:
+        same = False
+    if not same:
+        raise ModelError(
+            f"{argument.quantity} takes {wanted}, but {argument.text} is declared in {covariate.unit}"
+        )

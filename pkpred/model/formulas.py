@@ -1,0 +1,42 @@
+"""Covariate formulas that model expressions can call. Each argument's name states its unit."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """An argument's unit, and the values that are possible for a person in that unit."""
+
+    unit: str
+    low: float
+    high: float
+
+
+QUANTITIES = {
+    "age_y": Quantity("y", 0, 125),
+    "weight_kg": Quantity("kg", 0.2, 650),
+    "height_cm": Quantity("cm", 20, 280),
+    "creatinine_mg_dl": Quantity("mg/dL", 0.05, 30),
+    "creatinine_umol_l": Quantity("umol/L", 8, 2700),
+    "female": Quantity("", 0, 1),
+}
+UMOL_L_PER_MG_DL = 88.4  # creatinine is 113.12 g/mol
+
+_IDEAL = "(50 - 4.5 * female + 2.3 * (height_cm / 2.54 - 60))"
+_BMI = "weight_kg / (height_cm / 100)**2"
+_RATIO = "creatinine_mg_dl / (0.7 if female else 0.9)"
+
+# Wherever creatinine_mg_dl is taken, creatinine_umol_l may be given in its place.
+FORMULAS = {
+    "cockcroft_gault": "(140 - age_y) * weight_kg / (72 * creatinine_mg_dl) * (0.85 if female else 1)",
+    "ckd_epi_2021": f"142 * min({_RATIO}, 1)**(-0.241 if female else -0.302) * max({_RATIO}, 1)**-1.2"
+    " * 0.9938**age_y * (1.012 if female else 1)",
+    "bedside_schwartz": "0.413 * height_cm / creatinine_mg_dl",
+    "ideal_weight": _IDEAL,
+    "adjusted_weight": f"{_IDEAL} + 0.4 * (weight_kg - {_IDEAL})",
+    "fat_free_mass": f"9270 * weight_kg / (8780 + 244 * {_BMI} if female else 6680 + 216 * {_BMI})",
+    "bsa_mosteller": "sqrt(height_cm * weight_kg / 3600)",
+    "bsa_du_bois": "0.007184 * weight_kg**0.425 * height_cm**0.725",
+    "creatinine_in_mg_dl": "creatinine_mg_dl",
+    "creatinine_in_umol_l": f"{UMOL_L_PER_MG_DL} * creatinine_mg_dl",
+}

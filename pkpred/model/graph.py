@@ -1,0 +1,158 @@
+"""Expressions as a graph in which equal subexpressions are one node, and each knows what it depends on."""
+
+import enum
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pkpred import limits
+
+
+class Source(enum.IntFlag):
+    """What a value can change with."""
+
+    NOTHING = 0
+    COVARIATE = 1
+    DRAW = 2
+    OCCASION = 4
+    TIME = 8
+    STATE = 16
+
+
+DYNAMIC = Source.TIME | Source.STATE
+RANDOM = Source.DRAW | Source.OCCASION
+NONLINEAR = 2
+
+_FOLDED: dict[str, Callable[..., float]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "power": math.pow,
+    "exp": math.exp,
+    "log": math.log,
+    "sqrt": math.sqrt,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A constant (``label`` is its value), a leaf (``label`` is its name), or an operation of the tape.
+
+    ``degree`` is 0 without states, 1 if the node is a linear combination of them, and else NONLINEAR.
+    """
+
+    operation: str
+    operands: tuple["Node", ...]
+    label: float | str
+    sources: Source
+    degree: int
+
+    @property
+    def dynamic(self) -> bool:
+        return bool(self.sources & DYNAMIC)
+
+    @property
+    def constant(self) -> float | None:
+        return float(self.label) if self.operation == "constant" else None
+
+
+class Graph:
+    """Makes nodes, moving work out of the parts that run at every step."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[object, ...], Node] = {}
+
+    def _node(self, operation: str, operands: tuple[Node, ...], label: float | str, own: Source) -> Node:
+        key = (operation, label, own, *operands)
+        if key not in self._nodes:
+            limits.check(len(self._nodes) + 1, limits.OPERATIONS, "operations in the model")
+            sources = own
+            for operand in operands:
+                sources |= operand.sources
+            degree = int(own == Source.STATE) or _degree(operation, operands)
+            self._nodes[key] = Node(operation, operands, label, sources, degree)
+        return self._nodes[key]
+
+    def constant(self, value: float) -> Node:
+        return self._node("constant", (), float(value), Source.NOTHING)
+
+    def leaf(self, name: str, source: Source) -> Node:
+        return self._node("leaf", (), name, source)
+
+    def apply(self, operation: str, *given: Node | float) -> Node:
+        operands = tuple(x if isinstance(x, Node) else self.constant(x) for x in given)
+        constants = [operand.constant for operand in operands]
+        if operation in _FOLDED and None not in constants:
+            try:
+                return self.constant(_FOLDED[operation](*constants))
+            except (ArithmeticError, ValueError):
+                pass  # left to the tape, whose checks name the parameter that it spoils
+        simpler = self._simplify(operation, *operands) if len(operands) == 2 else None
+        return simpler or self._node(operation, operands, "", Source.NOTHING)
+
+    def _simplify(self, operation: str, a: Node, b: Node) -> Node | None:
+        if operation == "power" and b.constant is not None:
+            return self._power(a, b.constant)
+        if operation == "divide" and a.dynamic and not b.dynamic:
+            return self.apply("multiply", self.apply("divide", 1, b), a)
+        if operation == "multiply":
+            if a.dynamic and not b.dynamic:
+                return self.apply("multiply", b, a)
+            if a.constant == 1:
+                return b
+            if not a.dynamic and _is_scaled(b):
+                return self.apply("multiply", self.apply("multiply", a, b.operands[0]), b.operands[1])
+        if operation == "subtract" and _is_scaled(b):
+            return self.apply("add", a, self.apply("multiply", -1, b))
+        if operation == "add":
+            for product, other in ((b, a), (a, b)):
+                if product.operation == "multiply" and product.dynamic:
+                    return self.apply("multiply_add", *product.operands, other)
+        return None
+
+    def _power(self, base: Node, exponent: float) -> Node | None:
+        if exponent == 0.5:
+            return self.apply("sqrt", base)
+        if exponent in (1, 2, 3, 4):
+            return (
+                base
+                if exponent == 1
+                else self.apply("multiply", self.apply("power", base, exponent - 1), base)
+            )
+        return None
+
+
+def _is_scaled(node: Node) -> bool:
+    """Whether a node is a fixed factor times something that moves."""
+    return node.operation == "multiply" and node.dynamic and not node.operands[0].dynamic
+
+
+def _degree(operation: str, operands: tuple[Node, ...]) -> int:
+    degrees = [operand.degree for operand in operands]
+    if operation in ("multiply", "multiply_add"):
+        degrees[:2] = [min(degrees[0] + degrees[1], NONLINEAR)]
+    elif operation == "divide" and degrees[1] == 0:
+        return degrees[0]
+    elif operation not in ("add", "subtract"):
+        return NONLINEAR if any(degrees) else 0
+    return degrees[0] if degrees[0] == degrees[-1] else NONLINEAR
+
+
+def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    """The nodes that ``roots`` need, each after its operands; those of a node that ``stop``s are left out."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, ready = stack.pop()
+        if ready or stop(node):
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(node.operands))
+    return list(done)
+
+
+def leaves(roots: Iterable[Node]) -> list[Node]:
+    """The named values that ``roots`` need."""
+    return [node for node in ordered(roots) if node.operation == "leaf"]

@@ -1,0 +1,270 @@
+"""The model file: its tables, read and checked."""
+
+import copy
+import keyword
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments, limits
+from pkpred.errors import ModelError, suggest
+from pkpred.model.effects import Effects, Support
+from pkpred.model.equations import check_model
+from pkpred.model.expressions import Expression
+from pkpred.model.parts import Covariate, Output, Solver, Structure, Units
+from pkpred.model.residual import ErrorModel, expression
+
+FORMAT = 1
+_TEXTS = ("name", "description", "citation", "population", "checked")
+_TABLES = {
+    "units": ("time", "amount", "concentration"),
+    "structure": ("compartments", "absorption"),
+    "random": ("names", "omega"),
+    "occasion": ("names", "omega", "every"),
+    "support": ("names", "points", "weights"),
+    "solver": ("method", "rtol", "atol"),
+    **dict.fromkeys(("covariates", "parameters", "states", "equations", "outputs", "error", "targets")),
+}
+_table = partial(arguments.table, error=ModelError)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A PK model. Make one with `load_model` or `Model.from_dict`; docs/models.md gives the tables.
+
+    Attributes
+    ----------
+    about : the description, citation, population and statement of checks, as far as they are given.
+    structure : the built-in compartments, or None if all equations are the user's.
+    states, equations : the user's states with their initial values, and their rates of change.
+    occasion_every : "dose", a length of time, a column's name, or None without occasion effects.
+    targets : usual targets by name, as written.
+    """
+
+    name: str
+    about: Mapping[str, str]
+    units: Units
+    structure: Structure | None
+    covariates: Mapping[str, Covariate]
+    covariate_carry: str
+    random: Effects
+    occasion: Effects
+    occasion_every: str | float | None
+    support: Support
+    parameters: Mapping[str, Expression]
+    states: Mapping[str, Expression]
+    equations: Mapping[str, Expression]
+    outputs: tuple[Output, ...]
+    solver: Solver
+    targets: Mapping[str, Any]
+    _spec: Mapping[str, Any]
+    compiled: dict[Any, Any] = field(default_factory=dict)  # the engine's cache
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
+        """A model from a dict shaped like the model file."""
+        keys = ("format", *_TEXTS, "concentration", "covariate_carry", *_TABLES)
+        spec = _plain(_table(spec, "model", keys), 0)
+        if spec.get("format", FORMAT) != FORMAT:
+            raise ModelError(f"the model has format {spec['format']!r}; this pkpred reads format {FORMAT}")
+        tables = {name: _table(spec.get(name, {}), f"[{name}]", keys) for name, keys in _TABLES.items()}
+        texts = {key: _text(spec[key], key) for key in _TEXTS if key in spec}
+        units = Units(**{key: _text(unit, f"[units] {key}") for key, unit in tables["units"].items()})
+        carry = spec.get("covariate_carry", "forward")
+        model = cls(
+            name=texts.pop("name", "model"),
+            about=texts,
+            units=units,
+            structure=_structure(tables),
+            covariates={name: _covariate(name, entry) for name, entry in tables["covariates"].items()},
+            covariate_carry=arguments.choice(
+                carry, "covariate_carry", ("forward", "backward", "linear"), error=ModelError
+            ),
+            random=Effects.from_dict(tables["random"], "[random]"),
+            occasion=Effects.from_dict(tables["occasion"], "[occasion]"),
+            occasion_every=_occasion_every(tables["occasion"]),
+            support=Support.from_dict(tables["support"]),
+            parameters=_expressions(tables, "parameters"),
+            states=_expressions(tables, "states"),
+            equations=_expressions(tables, "equations"),
+            outputs=_outputs(spec, tables, units),
+            solver=_solver(tables["solver"], carry),
+            targets=tables["targets"],
+            _spec=spec,
+        )
+        _check_names(model)
+        check_model(model)
+        return model
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> "Model":
+        """A model from a TOML file; its name is the file's unless it gives one."""
+        try:
+            return cls.from_dict(
+                {"name": Path(path).stem, **tomllib.loads(Path(path).read_text("utf-8-sig"))}
+            )
+        except (OSError, ValueError, RecursionError, ModelError) as error:
+            raise ModelError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The dict that `from_dict` takes, of plain Python values."""
+        return {"format": FORMAT, **copy.deepcopy(self._spec)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model.from_dict, (self._spec,)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """Every state, in the order that CMT numbers them."""
+        return (*(self.structure.states if self.structure else ()), *self.states)
+
+    def output_index(self, name: str | None) -> int:
+        """The position of an output. None will do for a model that has only one."""
+        names = [output.name for output in self.outputs]
+        if name is None and len(names) > 1:
+            raise ModelError(f"the model has several outputs; choose output= from {', '.join(names)}")
+        if name is not None and name not in names:
+            raise ModelError(f"the model has no output {name!r}; {suggest(name, names)}")
+        return names.index(name) if name else 0
+
+    def __repr__(self) -> str:
+        structure = [self.structure.describe()] if self.structure else []
+        covariates = [f"{name} ({c.unit})" if c.unit else name for name, c in self.covariates.items()]
+        lines = {
+            "structure": "; ".join([*structure, *[f"states {', '.join(self.states)}"] * bool(self.states)]),
+            "units": f"{self.units.time}, {self.units.amount}",
+            "covariates": covariates and f"{', '.join(covariates)}; carried {self.covariate_carry}",
+            "random": ", ".join((*self.support.names, *self.random.names, *self.occasion.names)),
+            **{o.name: f"{o.value} in {o.unit}; error: {o.error.describe()}" for o in self.outputs},
+            **self.about,
+        }
+        return "\n".join([f"Model {self.name}", *(f"  {key}: {text}" for key, text in lines.items() if text)])
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """A copy in Python's own types. None counts as left out."""
+    limits.check(depth, 10, "depth of the model's tables")
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+
+
+def _text(value: Any, place: str) -> str:
+    if not isinstance(value, str):
+        raise ModelError(f"{place} is {value!r}; it must be text")
+    return value
+
+
+def _expressions(tables: Mapping[str, Any], table: str) -> dict[str, Expression]:
+    return {name: expression(value, f"[{table}] {name}") for name, value in tables[table].items()}
+
+
+def _structure(tables: Mapping[str, Any]) -> Structure | None:
+    spec = tables["structure"]
+    if not spec and tables["states"]:
+        return None
+    compartments, absorption = spec.get("compartments"), spec.get("absorption", False)
+    if compartments not in (1, 2, 3):
+        found = "missing" if compartments is None else repr(compartments)
+        raise ModelError(f"[structure] compartments is {found}; it must be 1, 2 or 3, or else give [states]")
+    if absorption not in (True, False):
+        raise ModelError(f"[structure] absorption is {absorption!r}; it must be true or false")
+    return Structure(int(compartments), bool(absorption))
+
+
+def _covariate(name: str, given: Any) -> Covariate:
+    place = f"[covariates] {name}"
+    spec = _table(given, place, ("unit", "description", "studied", "possible", "values"))
+    fields: dict[str, Any] = {
+        key: _text(spec[key], f"{place} {key}") for key in ("unit", "description") if key in spec
+    }
+    for key in spec.keys() - fields.keys():
+        fields[key] = tuple(arguments.floats(spec[key], f"{place} {key}", error=ModelError).ravel().tolist())
+        if key != "values" and (len(fields[key]) != 2 or fields[key][0] > fields[key][1]):
+            raise ModelError(f"{place} {key} is {spec[key]}; it must be [lowest, highest]")
+    return Covariate(**fields)
+
+
+def _occasion_every(spec: Mapping[str, Any]) -> str | float | None:
+    if spec and "every" not in spec:
+        raise ModelError('[occasion] needs every: "dose", a length of time, or the name of a column')
+    every = spec.get("every")
+    return (
+        every
+        if every is None or isinstance(every, str)
+        else arguments.between(every, "[occasion] every", 1e-6, error=ModelError)
+    )
+
+
+def _outputs(spec: Mapping[str, Any], tables: Mapping[str, Any], units: Units) -> tuple[Output, ...]:
+    if not tables["outputs"]:
+        if "concentration" not in spec and not tables["structure"]:
+            raise ModelError('a model of [states] needs concentration = "...", or [outputs]')
+        value = expression(spec.get("concentration", "C"), "concentration")
+        return (
+            Output(
+                "concentration", value, units.concentration, ErrorModel.from_dict(tables["error"], "[error]")
+            ),
+        )
+    if "concentration" in spec or tables["error"]:
+        raise ModelError(
+            "with [outputs], each output has its own value and error; remove concentration and [error]"
+        )
+    outputs = []
+    for name, given in tables["outputs"].items():
+        place = f"[outputs.{name}]"
+        entry = _table(given, place, ("value", "unit", "error"))
+        error = ErrorModel.from_dict(entry.get("error", {}), f"{place} error")
+        if error.correlation is not None and len(tables["outputs"]) > 1:
+            raise ModelError(f"{place} error: with several outputs use correlation_time, not correlation")
+        unit = _text(entry.get("unit", units.concentration), f"{place} unit")
+        outputs.append(Output(name, expression(entry.get("value"), f"{place} value"), unit, error))
+    return tuple(outputs)
+
+
+def _solver(spec: Mapping[str, Any], carry: str) -> Solver:
+    # Interpolated covariates take a linear model out of closed form; it should stay as good as exact.
+    rtol = spec.get("rtol", 1e-9 if carry == "linear" else 1e-6)
+    return Solver(
+        arguments.choice(spec.get("method", "auto"), "[solver] method", ("auto", "ode"), error=ModelError),
+        arguments.between(rtol, "[solver] rtol", 1e-12, 1e-2, error=ModelError),
+        arguments.between(spec.get("atol", 0), "[solver] atol", 0, error=ModelError),
+    )
+
+
+def _check_names(model: Model) -> None:
+    limits.check(len(model.state_names), limits.STATES, "states")
+    taken = {"t": "the time", "pi": "a constant"}
+    if model.structure:
+        taken |= {"C": "the central concentration"} | dict.fromkeys(model.structure.states, "a compartment")
+    groups = {
+        "[covariates]": model.covariates,
+        "[random]": model.random.names,
+        "[occasion]": model.occasion.names,
+        "[support]": model.support.names,
+        "[states]": model.states,
+        "[parameters]": model.parameters,
+    }
+    for place, names in groups.items():
+        for name in names:
+            if not (isinstance(name, str) and name.isidentifier() and name.isascii()) or keyword.iskeyword(
+                name
+            ):
+                raise ModelError(
+                    f"{place}: {name!r} cannot be a name; use letters, digits and _, and no keyword"
+                )
+            if name in taken:
+                raise ModelError(f"{place}: {name} is already {taken[name]}")
+            taken[name] = f"in {place}"
+    for name in model.equations.keys() ^ model.states.keys():
+        if name in model.states:
+            raise ModelError(f"[equations] has no rate of change for the state {name}")
+        raise ModelError(f"[equations]: {name} is not in [states]; {suggest(name, model.states)}")

@@ -1,0 +1,91 @@
+"""The small tables of a model."""
+
+from dataclasses import dataclass
+
+from pkpred.model.expressions import Expression
+from pkpred.model.residual import ErrorModel
+
+# The parameters of the built-in structures, in the kernels' order, with their bounds.
+KINETICS = {
+    "CL": "not negative",
+    "V": "positive",
+    "Q": "not negative",
+    "VP": "positive",
+    "Q2": "not negative",
+    "VP2": "positive",
+    "KA": "not negative",
+}
+SATURATION = {"VMAX": "not negative", "KM": "positive"}
+DOSING = {"F": "not negative", "LAG": "not negative", "DUR": "not negative", "RATE": "positive"}
+
+
+@dataclass(frozen=True)
+class Units:
+    time: str = "h"
+    amount: str = "mg"
+    concentration: str = "mg/L"
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A value outside ``studied`` is a finding; one outside ``possible``, or not among ``values``, an error."""
+
+    unit: str = ""
+    description: str = ""
+    studied: tuple[float, float] | None = None
+    possible: tuple[float, float] | None = None
+    values: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """Something that can be measured."""
+
+    name: str
+    value: Expression
+    unit: str
+    error: ErrorModel
+
+
+@dataclass(frozen=True)
+class Solver:
+    """``method`` "auto" uses closed forms where they exist; "ode" always integrates."""
+
+    method: str
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A central compartment, up to two peripheral ones, and perhaps a depot."""
+
+    compartments: int
+    absorption: bool
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return ("depot",) * self.absorption + ("central", "peripheral", "peripheral2")[: self.compartments]
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(KINETICS)[: 2 * self.compartments] + ("KA",) * self.absorption
+
+    def equations(self, *, clearance: bool, saturable: bool) -> dict[str, str]:
+        """Each state's rate of change, for when it has to be integrated."""
+        central = "KA * depot" * self.absorption + " - CL * C" * clearance
+        central += " - VMAX * central / (KM * V + abs(central))" * saturable
+        equations = {"depot": "-KA * depot"} if self.absorption else {}
+        peripherals = {
+            "peripheral": "Q * C - Q / VP * peripheral",
+            "peripheral2": "Q2 * C - Q2 / VP2 * peripheral2",
+        }
+        peripherals = dict(list(peripherals.items())[: self.compartments - 1])
+        central += "".join(f" - ({flow})" for flow in peripherals.values())
+        return {**equations, "central": central, **peripherals}
+
+    def describe(self) -> str:
+        return (
+            f"{self.compartments} compartment{'s' * (self.compartments > 1)}"
+            + " with a depot" * self.absorption
+        )
