@@ -1,5 +1,53 @@
 """Posterior predictive forecasts of drug concentration."""
 
+from pkpred.dosing.exposure import Exposure, exposure
+from pkpred.engine.covariates import covariate_formula
+from pkpred.engine.predict import predict
+from pkpred.errors import Finding, FitError, LimitError, ModelError, PkpredError, RecordsError, SolverError
+from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.diagnostics import Diagnostics
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.estimate import Estimate
+from pkpred.forecasting.forecast import Forecast, forecast
+from pkpred.inference.averaging import ModelAverage, average
+from pkpred.inference.fit import fit
+from pkpred.inference.mode import find_mode
+from pkpred.inference.posterior import Posterior
+from pkpred.inference.storage import load, save
+from pkpred.library import load_model
+from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
+from pkpred.version import VERSION as __version__
 
-__all__ = ["Records", "Regimen", "read_records"]
+__all__ = [
+    "Adherence",
+    "Diagnostics",
+    "Distribution",
+    "Estimate",
+    "Exposure",
+    "Finding",
+    "FitError",
+    "Forecast",
+    "LimitError",
+    "Model",
+    "ModelAverage",
+    "ModelError",
+    "PkpredError",
+    "Posterior",
+    "Records",
+    "RecordsError",
+    "Regimen",
+    "SolverError",
+    "__version__",
+    "average",
+    "covariate_formula",
+    "exposure",
+    "find_mode",
+    "fit",
+    "forecast",
+    "load",
+    "load_model",
+    "predict",
+    "read_records",
+    "save",
+]

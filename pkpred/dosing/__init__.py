@@ -1,0 +1,1 @@
+"""Choosing doses: exposure, targets, and regimens ranked by posterior probability."""

@@ -1,0 +1,173 @@
+"""Exposure over a window, for each draw (src/exposure.pxi)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.display import Display, Displayed
+from pkpred.engine import random
+from pkpred.engine.schedule import Question, Schedule
+from pkpred.errors import Finding, PkpredError
+from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.future import Branch, Future
+from pkpred.forecasting.summary import summary_columns
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.inference.given import one_subject
+from pkpred.inference.posterior import QUANTILES
+from pkpred.model.effects import normalised_weights
+
+AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
+
+
+def window_schedule(future: Future, branch: Branch, start: float, end: float) -> Schedule:
+    """The schedule whose four columns are AUC, PEAK, TROUGH and TIME_ABOVE."""
+    cohort = branch.cohort
+    if cohort.compiled.closed and not cohort.compiled.outputs[branch.output].proportional:
+        uncertain = cohort.rows["uncertain"]
+        cohort = one_subject(cohort.model, cohort.records, branch.sample.names, integrate=True)
+        cohort.rows["uncertain"] = uncertain
+    return future.schedule(branch, Question.WINDOW, np.array([start, end]), cohort)
+
+
+def level_draws(level: Any, key: int, draws: int) -> np.ndarray:
+    """A level for each draw, from a number, a mapping of values to weights, or equally likely values."""
+    weights = list(level.values()) if isinstance(level, Mapping) else None
+    values = arguments.floats(list(level) if isinstance(level, Mapping) else level, "level").ravel()
+    if len(values) == 1:
+        return np.full(draws, values[0])
+    shares = normalised_weights(
+        np.ones(len(values)) if weights is None else weights, len(values), "level: weights"
+    )
+    # One stratum for each draw, in random order: the shares are met to within one draw.
+    strata = (np.argsort(random.uniforms(key, 0, draws)) + 0.5) / draws
+    return values[np.searchsorted(np.cumsum(shares), strata).clip(max=len(values) - 1)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exposure(Displayed):
+    """Latent exposure from ``start`` to ``end``. Made by `exposure`.
+
+    Attributes
+    ----------
+    auc, average : the area under the curve, and that over the window's length.
+    peak, trough : the highest and lowest values anywhere in the window. A bolus at ``start`` is inside
+        the window, and one at ``end`` is not.
+    """
+
+    future: Future
+    start: float
+    end: float
+    schedules: list[Schedule]
+    values: list[np.ndarray]
+
+    def _measure(self, kind: str, unit: str, rows: list[np.ndarray]) -> Distribution:
+        return self.future.pooled(self.future.distributions(kind, unit, [row[None] for row in rows]))
+
+    @cached_property
+    def auc(self) -> Distribution:
+        amount, per, volume = self.future.unit.partition("/")
+        unit = f"{amount}*{self.future.posterior.model.units.time}{per}{volume}"
+        return self._measure("auc", unit, [values[AUC] for values in self.values])
+
+    @cached_property
+    def average(self) -> Distribution:
+        return self._measure(
+            "average", self.future.unit, [x[AUC] / (self.end - self.start) for x in self.values]
+        )
+
+    @cached_property
+    def peak(self) -> Distribution:
+        return self._measure("peak", self.future.unit, [values[PEAK] for values in self.values])
+
+    @cached_property
+    def trough(self) -> Distribution:
+        return self._measure("trough", self.future.unit, [values[TROUGH] for values in self.values])
+
+    def time_above(self, level: Any, *, free: float = 1.0, fraction: bool = False) -> Distribution:
+        """How long the free concentration is above a level, such as an MIC.
+
+        Parameters
+        ----------
+        level
+            A number; or its distribution, as ``{value: weight}`` or as a list of equally likely values.
+        free
+            The share of the concentration that is unbound.
+        fraction
+            Give a share of the window, from 0 to 1, in place of a time.
+        """
+        future, length, rows = self.future, self.end - self.start, []
+        free = arguments.between(free, "free", 1e-9, 1)
+        for branch, schedule in zip(future.branches, self.schedules, strict=True):
+            levels = level_draws(level, future.key("level"), branch.sample.weighting.draws) / free
+            values = future.simulate(branch, schedule, level=levels)[0]
+            share = np.where(values[TROUGH] > levels, 1.0, (values[TIME_ABOVE] / length).clip(0, 1))
+            rows.append(share if fraction else share * length)
+        return self._measure("time_above", "" if fraction else future.posterior.model.units.time, rows)
+
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        window = f"{self.start:g} to {self.end:g} {self.future.posterior.model.units.time}"
+        return {"window": window, **self.future.describe()}
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.future.posterior.findings
+
+    def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """A row each for the AUC, average, peak and trough, with a Monte Carlo error for every figure."""
+        return pd.DataFrame(
+            summary_columns([self.auc, self.average, self.peak, self.trough], quantiles, None, None)
+        )
+
+    def display(self) -> Display:
+        table = self.summary()
+        table = table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])
+        return Display(
+            f"Latent exposure for subject {self.future.posterior.records.ids[0]}",
+            table,
+            self.conditions,
+            self.findings,
+        )
+
+
+def exposure(
+    posterior: AnyPosterior,
+    start: Any,
+    end: Any,
+    doses: Any = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    *,
+    output: str | None = None,
+    adherence: Adherence | None = None,
+    covariates: Any = None,
+) -> Exposure:
+    """The AUC, average, peak, trough and time above a level between two times.
+
+    The other arguments are those of `forecast`. For exposure at steady state, give a regimen with
+    ``steady_state=True`` and a window of whole intervals from its start.
+    """
+    future = Future.of(
+        posterior,
+        doses,
+        seed=seed,
+        threads=threads,
+        output=output,
+        adherence=adherence,
+        covariates=covariates,
+    )
+    first, last = (
+        arguments.number(posterior.records.elapsed(time), name)
+        for time, name in ((start, "start"), (end, "end"))
+    )
+    if not last - first > 1e-9 * max(1.0, abs(first)):
+        raise PkpredError(f"the window starts at {first:g} and ends at {last:g}; it must end after it starts")
+    schedules = [window_schedule(future, branch, first, last) for branch in future.branches]
+    values = [future.simulate(*pair)[0] for pair in zip(future.branches, schedules, strict=True)]
+    return Exposure(future, first, last, schedules, values)

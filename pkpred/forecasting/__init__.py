@@ -1,0 +1,1 @@
+"""Forecasts from a posterior: latent and measured distributions, their summaries and diagnostics."""

@@ -1,0 +1,71 @@
+"""Uncertainty about whether, when and how much of each future dose is taken."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments
+from pkpred.engine import random
+from pkpred.errors import PkpredError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adherence:
+    """How future doses depart from the plan, each independently of the others.
+
+    Parameters
+    ----------
+    missed
+        The probability that a dose is not taken.
+    late, delay
+        The probability that a dose is late, and by how long: one time, or (shortest, longest) for any
+        time between them. With a delay alone, every dose is late.
+    size_sd
+        The SD of the log of the amount taken; its mean is the amount planned.
+    """
+
+    missed: float = 0.0
+    late: float | None = None
+    delay: Any = 0.0
+    size_sd: float = 0.0
+
+    def __post_init__(self) -> None:
+        delay = [arguments.between(time, "adherence: delay", 0) for time in arguments.listed(self.delay)]
+        if len(delay) not in (1, 2) or delay[0] > delay[-1]:
+            raise PkpredError(f"adherence: delay is {self.delay}; give one time, or (shortest, longest)")
+        late = (
+            float(delay[-1] > 0)
+            if self.late is None
+            else arguments.between(self.late, "adherence: late", 0, 1)
+        )
+        if late and not delay[-1]:
+            raise PkpredError("adherence: late doses need a delay")
+        vars(self).update(
+            missed=arguments.between(self.missed, "adherence: missed", 0, 1),
+            late=late,
+            delay=(delay[0], delay[-1]),
+            size_sd=arguments.between(self.size_sd, "adherence: size_sd", 0, 5),
+        )
+
+    def sample(self, key: int, time: float, draws: int) -> np.ndarray:
+        """The share taken and the delay (2, draws) of the dose planned for ``time``, under any regimen."""
+        stream = random.time_streams(np.array([time]))[0].repeat(3)
+        missed, late, length = random.uniforms(key, stream, draws, np.arange(3, dtype=np.uint32))
+        size = np.exp(
+            self.size_sd * random.normals(key, stream[:1], draws, np.array([3], np.uint32))[0]
+            - self.size_sd**2 / 2
+        )
+        shortest, longest = self.delay
+        return np.array(
+            [(missed >= self.missed) * size, (late < self.late) * (shortest + length * (longest - shortest))]
+        )
+
+    def describe(self, time_unit: str = "") -> str:
+        delay = " to ".join(f"{time:g}" for time in dict.fromkeys(self.delay))
+        parts = {
+            f"{100 * self.missed:g}% missed": self.missed,
+            f"{100 * (self.late or 0):g}% late by {delay} {time_unit}".rstrip(): self.late,
+            f"size varies with log SD {self.size_sd:g}": self.size_sd,
+        }
+        return ", ".join(text for text, present in parts.items() if present) or "perfect"

@@ -1,0 +1,307 @@
+"""A predictive distribution at several times, and its summaries (src/summaries.pxi, src/quantiles.pxi)."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments, limits
+from pkpred._kernels import kernels
+from pkpred.engine.threads import run_chunks
+from pkpred.errors import PkpredError
+from pkpred.forecasting.estimate import Estimate
+from pkpred.forecasting.noise import Noise
+from pkpred.inference.weighting import Weighting, pool
+
+_FEW = 10  # effective draws behind a probability
+
+
+class Distribution:
+    """The latent or measured values of a forecast, or an exposure, over the posterior.
+
+    Summaries of measured values use each draw's residual distribution itself, not simulated residuals.
+
+    Attributes
+    ----------
+    kind : "latent", "measured", "auc" and so on.
+    unit : of the values.
+    weighting : the draws' weights, and their batches.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        unit: str,
+        centre: np.ndarray,
+        weighting: Weighting,
+        *,
+        noise: Noise | None = None,
+        key: int = 0,
+        threads: int | None = 1,
+    ) -> None:
+        """``centre`` is (times, draws), and ``key`` chooses the draws that resampling keeps."""
+        self.kind, self.unit, self.weighting = kind, unit, weighting
+        self._centre, self._noise, self._key, self._threads = centre, noise, key, threads
+        self._parts: list[tuple[Distribution, np.ndarray]] = []
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Distribution"], shares: Sequence[float]) -> "Distribution":
+        """The mixture of several models' distributions."""
+        if len(parts) == 1:
+            return parts[0]
+        first = parts[0]
+        weighting, taken = pool([part.weighting for part in parts], shares)
+
+        def joined(field: Callable[[Distribution], np.ndarray | None], absent: float) -> Any:
+            fields = [field(part) for part in parts]
+            pieces = [
+                np.full(len(i), absent) if x is None else x.take(i, axis=-1)
+                for x, i in zip(fields, taken, strict=True)
+            ]
+            return None if all(x is None for x in fields) else np.concatenate(pieces, axis=-1)
+
+        noise = first._noise and dataclasses.replace(
+            first._noise,
+            scale=joined(lambda part: part._noise and part._noise.scales(part._centre), 0),
+            df=joined(lambda part: part._noise and part._noise.df, np.inf),
+            logarithmic=joined(lambda part: part._noise and part._noise.logarithmic, 0),
+        )
+        centre = joined(lambda part: part._centre, 0)
+        mixed = cls(
+            first.kind, first.unit, centre, weighting, noise=noise, key=first._key, threads=first._threads
+        )
+        mixed._parts = list(zip(parts, taken, strict=True))
+        return mixed
+
+    def __len__(self) -> int:
+        return len(self._centre)
+
+    def __repr__(self) -> str:
+        return f"{self.mean()!r} {self.unit}\n{self.sd()!r} {self.unit}"
+
+    def _mixture(self) -> kernels.Mixture:
+        noise, weights = self._noise, self.weighting.weights
+        if noise is None:
+            return kernels.Mixture(self._centre, weights, None, None, None)
+        return kernels.Mixture(self._centre, weights, noise.scale, noise.df, noise.logarithmic)
+
+    def _run(self, kernel: Callable[..., None], cost: float, *arrays: np.ndarray | None) -> None:
+        mixture, weighting = self._mixture(), self.weighting
+        cost *= weighting.draws * (30 if self._noise and self._noise.df is not None else 1)
+        run_chunks(
+            lambda first, last: kernel(mixture, weighting.bounds, weighting.labels, *arrays, first, last),
+            len(self), cost, self._threads,
+        )  # fmt: skip
+
+    def _estimate(self, name: str, value: np.ndarray, mcse: np.ndarray) -> Estimate:
+        return Estimate(
+            value.copy(), np.zeros_like(mcse) if self.weighting.exact else mcse.copy(), f"{self.kind} {name}"
+        )
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        out = np.empty((len(self), 6))
+        self._run(kernels.moments, 1, out)
+        return out.T
+
+    def mean(self) -> Estimate:
+        return self._estimate("mean", *self._moments[:2])
+
+    def sd(self) -> Estimate:
+        return self._estimate("SD", *self._moments[2:4])
+
+    def variance_split(self) -> tuple[np.ndarray, np.ndarray]:
+        """The variance between draws of the conditional mean, and the mean residual variance; each (times,)."""
+        return self._moments[4].copy(), self._moments[5].copy()
+
+    def quantile(self, q: Any) -> Estimate:
+        """One quantile at each time, or (levels, times) for a list of them."""
+        levels = np.ascontiguousarray(arguments.floats(q, "q").ravel())
+        if not levels.size or not ((levels > 0) & (levels < 1)).all():
+            raise PkpredError(f"q is {q}; a quantile must be above 0 and below 1")
+        out = np.empty((len(self), len(levels), 2))
+        self._run(kernels.quantiles, 3 + 4 * len(levels), levels, out)
+        found = out.T if np.ndim(q) else out.T[:, 0]
+        return self._estimate(f"quantile {', '.join(f'{level:g}' for level in levels)}", *found)
+
+    def interval(self, level: float = 0.9) -> tuple[Estimate, Estimate]:
+        """The lower and upper ends of the central interval."""
+        if not 0 < arguments.number(level, "level") < 1:
+            raise PkpredError(f"level is {level}; it must be above 0 and below 1, such as 0.9")
+        ends = self.quantile([(1 - level) / 2, (1 + level) / 2])
+        lower, upper = (
+            self._estimate(f"{side} end of the {100 * level:g}% interval", ends.value[i], ends.mcse[i])
+            for i, side in enumerate(("lower", "upper"))
+        )
+        return lower, upper
+
+    def prob(
+        self, above: Any = None, below: Any = None, *, joint: str | None = None, simulated: bool = False
+    ) -> Estimate:
+        """The probability of being above a value, below one, or with both from one to the other inclusive.
+
+        Parameters
+        ----------
+        above, below
+            One number, or one for each time.
+        joint
+            "all" or "any" makes it one event over all times.
+        simulated
+            Count simulated measured values, where the default is exact given each draw. A joint event with
+            correlated residuals is always counted.
+        """
+        bounds, name = self._bounds(above, below)
+        label = f"{self.kind} P({name})"
+        if joint is None:
+            return (self._simulated() if simulated else self)._probability(bounds, label)
+        arguments.choice(joint, "joint", ("all", "any"))
+        noises = [part._noise for part, _ in self._parts] or [self._noise]
+        source = (
+            self._simulated() if simulated or any(noise and noise.correlation for noise in noises) else self
+        )
+        each = source.chances(above, below)
+        terms = each.prod(axis=0) if joint == "all" else 1 - (1 - each).prod(axis=0)
+        return probability_of(terms, source.weighting, f"{label} at {joint} of the times")
+
+    def chances(self, above: Any = None, below: Any = None) -> np.ndarray:
+        """(times, draws): the probability given each draw, whose weighted mean `prob` is."""
+        each = np.empty(self._centre.shape)
+        self._run(kernels.probabilities, 2, self._bounds(above, below)[0], np.empty((len(self), 3)), each)
+        return each
+
+    def density(self, at: Any) -> np.ndarray:
+        """The density (times, points) of measured values at points (points,) or (times, points)."""
+        if self._noise is None:
+            raise PkpredError(f"{self.kind} values are draws and have no density; measured values do")
+        points = arguments.floats(at, "at")
+        if points.ndim > 2 or (points.ndim == 2 and len(points) != len(self)):
+            raise PkpredError(
+                f"at has shape {points.shape}; it needs one row, or one for each of {len(self)} times"
+            )
+        points = np.ascontiguousarray(np.broadcast_to(points, (len(self), points.shape[-1])))
+        out = np.empty(points.shape)
+        kernels.densities(self._mixture(), points, out)
+        return out
+
+    def _bounds(self, above: Any, below: Any) -> tuple[np.ndarray, str]:
+        if above is None and below is None:
+            raise PkpredError("prob needs above=, below= or both")
+        bounds, words = np.empty((len(self), 2)), []
+        for side, (word, given, default) in enumerate((("above", above, -np.inf), ("below", below, np.inf))):
+            if given is None or (type(given) in (int, float) and abs(given) < 1e308):
+                bounds[:, side] = default if given is None else given
+                words += [] if given is None else [f"{word} {given:g}"]
+                continue
+            values = arguments.floats(given, word, infinite=True)
+            if values.shape not in ((1,), (len(self),)):
+                raise PkpredError(
+                    f"{word} has {values.size} values; give one, or one for each of {len(self)} times"
+                )
+            bounds[:, side] = values
+            words.append(f"{word} {values[0]:g}" if len(values) == 1 else f"{word} each limit")
+        if len(words) == 2:
+            if (bounds[:, 0] > bounds[:, 1]).any():
+                raise PkpredError(f"above is {above} and below is {below}: no value lies between them")
+            bounds = np.nextafter(bounds, [-np.inf, np.inf])
+        return bounds, " and ".join(words)
+
+    def _probability(self, bounds: np.ndarray, label: str) -> Estimate:
+        out = np.empty((len(self), 3))
+        self._run(kernels.probabilities, 2, bounds, out, None)
+        ess = np.repeat(self.weighting.ess, len(self) // len(self.weighting.ess))
+        return _guarded(*out.T, ess, self.weighting.exact, label)
+
+    def _simulated(self) -> "Distribution":
+        if self._noise is None:
+            return self
+        if self.weighting.exact:  # too few draws to count: give each many residuals
+            values = self.draws(max(4096, self.weighting.draws)).T
+            weighting = Weighting.independent(np.full(values.shape[1], 1 / values.shape[1]))
+            return Distribution(self.kind, self.unit, values, weighting, threads=self._threads)
+        return Distribution(self.kind, self.unit, self._values, self.weighting, threads=self._threads)
+
+    def _sample(self, index: np.ndarray | None) -> np.ndarray:
+        if self._noise is None:
+            return self._centre if index is None else self._centre.take(index, axis=1)
+        if not self._parts:
+            return self._noise.sample(self._centre, index, self._threads)
+        index = np.arange(self.weighting.draws) if index is None else index
+        out, first = np.empty((len(self), len(index))), 0
+        for part, taken in self._parts:
+            own = (index >= first) & (index < first + len(taken))
+            out[:, own] = part._sample(taken[index[own] - first])
+            first += len(taken)
+        return out
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._sample(None)
+
+    def weighted_draws(self) -> tuple[np.ndarray, np.ndarray]:
+        """Values (draws, times) and their weights (draws,), which sum to 1. Both are read-only."""
+        return _read_only(self._values.T), _read_only(self.weighting.weights[0])
+
+    def draws(self, count: int | None = None) -> np.ndarray:
+        """Equally weighted values (draws, times), read-only; resampled if there are weights or a ``count``.
+
+        Row i of a forecast's latent and measured draws comes from the same parameters.
+        """
+        if count is None and self.weighting.equal:
+            return _read_only(self._values.T)
+        count = self.weighting.draws if count is None else arguments.whole(count, "count")
+        limits.check(count * len(self), limits.VALUES, "draws × times")
+        return _read_only(self._sample(self.weighting.resample(count, self._key)).T)
+
+    def conditional_means(self) -> np.ndarray:
+        """(times, draws): the mean given each draw, whose weighted mean `mean` is."""
+        if self._noise is None or self._noise.logarithmic is None:
+            return _read_only(self._centre)
+        return self._centre * np.exp(self._noise.logarithmic * self._noise.scales(self._centre) ** 2 / 2)
+
+    def normal_scores(self) -> np.ndarray:
+        """(times, draws): each simulated residual as a standard normal, if it follows the stated error model.
+
+        NaN where there is no residual to speak of.
+        """
+        from scipy import special
+
+        assert self._noise is not None
+        noise, scale = self._noise, self._noise.scales(self._centre)
+        with np.errstate(all="ignore"):
+            shift = self._values - self._centre
+            if noise.logarithmic is not None:
+                shift = np.where(noise.logarithmic, np.log(self._values / self._centre), shift)
+            resolved = (scale > 1e-12 * np.abs(self._centre)) & (scale > 1e-150) & np.isfinite(shift)
+            scores = np.where(resolved, shift / scale, np.nan)
+        return (
+            scores
+            if noise.df is None
+            else special.ndtri(special.stdtr(noise.df, scores).clip(1e-16, 1 - 1e-16))
+        )
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def _guarded(p: Any, mcse: Any, support: Any, ess: Any, exact: bool, label: str) -> Estimate:
+    """Draws cannot show what is rarer than one of them, so that bounds the error of a rare event."""
+    if exact:
+        return Estimate(p + 0, mcse * 0, label, np.zeros_like(p, bool))
+    sparse = support < _FEW
+    rare = sparse & ((ess >= 2 * _FEW) | (support == 0))
+    return Estimate(p + 0, np.maximum(mcse, rare / (ess + 2)), label, sparse)
+
+
+def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estimate:
+    """The probability of one event, as plain numbers, from its probability given each draw (draws,)."""
+    mean = Distribution("", "", np.ascontiguousarray(terms[None], np.float64), weighting).mean()
+    p = min(max(float(mean.value[0]), 0.0), 1.0)
+    shares = weighting.weights[0] * (terms if p <= 0.5 else 1 - terms)
+    support = shares.sum() ** 2 / max((shares * shares).sum(), 1e-300)
+    found = _guarded(p, mean.mcse[0], support, weighting.ess[0], weighting.exact, label)
+    return Estimate(p, float(found.mcse), label, bool(found.sparse))

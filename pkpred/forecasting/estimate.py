@@ -1,0 +1,41 @@
+"""A summary with its Monte Carlo error."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+FEW_DRAWS = "rests on few draws"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """A summary and its Monte Carlo standard error.
+
+    Attributes
+    ----------
+    value, mcse : (times,); (levels, times) for several quantiles; plain numbers for a joint event.
+    label : what it is of, such as "measured P(above 20)".
+    sparse : where a probability rests on fewer than 10 draws. Its ``mcse`` is then never zero.
+    """
+
+    value: Any
+    mcse: Any
+    label: str
+    sparse: Any = False
+
+    def __float__(self) -> float:
+        return float(np.asarray(self.value).item())
+
+    def __repr__(self) -> str:
+        entries = list(
+            zip(
+                *(part.ravel() for part in np.broadcast_arrays(self.value, self.mcse, self.sparse)),
+                strict=True,
+            )
+        )
+        shown = [
+            f"{value:.4g} ± {mcse:.2g}" + f" ({FEW_DRAWS})" * bool(sparse)
+            for value, mcse, sparse in entries[:12]
+        ]
+        return f"{self.label}: {', '.join(shown)}" + f", and {len(entries) - 12} more" * (len(entries) > 12)

@@ -1,0 +1,231 @@
+"""Forecasts: what the concentration could be at stated times, under stated doses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.display import Display, Displayed
+from pkpred.engine import random
+from pkpred.engine.threads import resolve_threads
+from pkpred.errors import Finding, PkpredError
+from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.course import Course
+from pkpred.forecasting.diagnostics import Diagnostics, diagnose
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.future import Future
+from pkpred.forecasting.given import GivenLatent
+from pkpred.forecasting.summary import summary_columns
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.inference.posterior import QUANTILES
+
+
+@dataclass(frozen=True, eq=False)
+class Modelled:
+    """Where a forecast from a posterior came from: each model's course, latent values and residual SDs."""
+
+    future: Future
+    courses: list[Course]
+    values: list[tuple[np.ndarray, np.ndarray | None]]
+
+    @property
+    def measurable(self) -> bool:
+        return all(
+            branch.cohort.compiled.outputs[branch.output].measurable for branch in self.future.branches
+        )
+
+    @property
+    def limit(self) -> float | None:
+        """The error model's limit of quantification, or else that of the last level reported below one."""
+        branch = self.future.branches[0]
+        stated, records = branch.cohort.model.outputs[branch.output].error.limit, branch.cohort.records
+        seen = records.level[
+            (records.censor == 1) & (branch.cohort.rows["output"] == branch.output) & ~np.isnan(records.level)
+        ]
+        return float(seen[-1]) if stated is None and len(seen) else stated
+
+    @cached_property
+    def latent_parts(self) -> list[Distribution]:
+        return self.future.distributions("latent", self.future.unit, [latent for latent, _ in self.values])
+
+    @cached_property
+    def measured_parts(self) -> list[Distribution]:
+        return [course.measured(*values) for course, values in zip(self.courses, self.values, strict=True)]
+
+    def latent(self) -> Distribution:
+        return self.future.pooled(self.latent_parts)
+
+    def measured(self) -> Distribution:
+        return self.future.pooled(self.measured_parts)
+
+    def describe(self) -> Mapping[str, str]:
+        time_sd, unit = self.courses[0].time_sd, self.future.posterior.model.units.time
+        return {**self.future.describe(), **({"sampling time": f"SD {time_sd:g} {unit}"} if time_sd else {})}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast(Displayed):
+    """Latent and measured distributions at some times. Made by `forecast` or `Forecast.from_latent`.
+
+    Attributes
+    ----------
+    times : (times,) in the model's unit, in the order asked.
+    latent : the model's concentration; its spread comes from the parameters alone.
+    measured : what a laboratory would report: the latent value with residual error.
+    conditions : what the forecast holds under, in words.
+    """
+
+    times: np.ndarray
+    source: Modelled | GivenLatent
+
+    @classmethod
+    def from_latent(
+        cls,
+        values: Any,
+        error: Mapping[str, Any],
+        weights: Any = None,
+        seed: int | None = None,
+        *,
+        times: Any = None,
+        chains: Any = None,
+        unit: str = "mg/L",
+        threads: int | None = None,
+    ) -> "Forecast":
+        """A forecast from latent draws made anywhere, shaped (draws,) or (draws, times).
+
+        ``error`` is a dict like a model's [error] table; a term may be one number or one for each draw.
+        ``times`` default to 1, 2, ..., but correlation_time needs the real ones.
+        """
+        seed, threads = random.resolve_seed(seed), resolve_threads(threads)
+        source = GivenLatent.read(values, error, weights, chains, times, str(unit), seed, threads)
+        return cls(source.times, source)
+
+    @cached_property
+    def latent(self) -> Distribution:
+        return self.source.latent()
+
+    @cached_property
+    def measured(self) -> Distribution:
+        return self.source.measured()
+
+    @property
+    def future(self) -> Future | None:
+        """The posterior, regimens and other arguments that it was made from; None for given latent values."""
+        return self.source.future if isinstance(self.source, Modelled) else None
+
+    @property
+    def clock_times(self) -> pd.DatetimeIndex | None:
+        """The times on the clock, if the records have dates."""
+        return self.future.posterior.records.clock_times(self.times) if self.future else None
+
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        return self.source.describe()
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those of `diagnostics`."""
+        return self.diagnostics().findings
+
+    def summary(
+        self, quantiles: Sequence[float] = QUANTILES, *, above: Any = None, below: Any = None
+    ) -> pd.DataFrame:
+        """A row for each time and kind (latent, then measured), with a Monte Carlo error for every figure.
+
+        ``above`` and ``below`` add ``p_above`` and ``p_below``, and together ``p_within`` for the range from
+        one to the other. ``p_below_limit`` appears when a limit of quantification is known.
+        """
+        parts = [self.latent, self.measured] if self.source.measurable else [self.latent]
+        columns = summary_columns(parts, quantiles, above, below, self.source.limit)
+        return pd.DataFrame({**self._time_columns(len(parts)), **columns})
+
+    def _time_columns(self, repeats: int) -> dict[str, Any]:
+        clock = self.clock_times
+        columns = {"time": self.times.repeat(repeats)}
+        return columns if clock is None else {**columns, "clock": clock.repeat(repeats)}
+
+    def diagnostics(self, *, precision: float | None = None) -> Diagnostics:
+        """Checks of the forecast and its inputs: a table with a row for each time, and findings.
+
+        ``precision`` is the Monte Carlo error wanted of the latent mean, as a share of that mean. By default
+        it must be within 5% of the latent SD, which 400 effective draws reach.
+        """
+        wanted = None if precision is None else arguments.between(precision, "precision", 1e-9, 1)
+        modelled = self.source if isinstance(self.source, Modelled) else None
+        measured = self.measured if self.source.measurable else None
+        parts = (
+            (modelled.courses, modelled.measured_parts if measured else modelled.latent_parts)
+            if modelled
+            else ([], [])
+        )
+        columns, findings = diagnose(self.times, self.latent, measured, *parts, wanted)
+        return Diagnostics(pd.DataFrame({**self._time_columns(1), **columns}), findings)
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the forecast with matplotlib; see `pkpred.plot_forecast`."""
+        from pkpred.report import plot_forecast
+
+        return plot_forecast(self, **options)
+
+    def display(self) -> Display:
+        table = self.summary()
+        table = table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])
+        title = "Forecast"
+        if self.future:
+            prior = all(member.quality.method == "prior" for _, member in self.future.posterior.members)
+            title = (
+                f"{'Prior forecast' if prior else title} for subject {self.future.posterior.records.ids[0]}"
+            )
+        return Display(title, table, self.conditions, self.findings)
+
+
+def forecast(
+    posterior: AnyPosterior,
+    times: Any,
+    doses: Any = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    *,
+    output: str | None = None,
+    adherence: Adherence | None = None,
+    covariates: Any = None,
+    time_sd: float = 0.0,
+) -> Forecast:
+    """The posterior predictive distribution of the concentration at some times.
+
+    Parameters
+    ----------
+    times
+        Numbers in the model's unit, or clock times if the records have dates. A time equal to that of an
+        unlagged dose is before the dose.
+    doses
+        A `Regimen` or a list of them. They replace every recorded dose from their first start on, and may
+        not start before the last level.
+    seed
+        The same seed gives the same draws on any number of threads. None draws one, and records it.
+    threads
+        By default as many as there are processors, when the job is large enough to gain.
+    output
+        Which output, for a model that has several.
+    adherence
+        How the doses of ``doses``, or without them the recorded doses after the last level, may go wrong.
+    covariates
+        Supposed future values, such as ``{"SCR": 2.0}``, in the model's units. They hold from the first
+        future dose (without ``doses``, from the last row), or from the times in a TIME column.
+    time_sd
+        The SD of a normal error in each sampling time.
+    """
+    time_sd = arguments.between(time_sd, "time_sd", 0) if time_sd else 0.0
+    future = Future.of(
+        posterior, doses, seed=seed, threads=threads, output=output, adherence=adherence,
+        covariates=covariates, random_times=time_sd > 0,
+    )  # fmt: skip
+    times = np.array(posterior.records.elapsed(times))
+    if not times.size:
+        raise PkpredError("times is empty; give at least one")
+    courses = [Course(future, branch, times, time_sd) for branch in future.branches]
+    return Forecast(times, Modelled(future, courses, [course.simulate() for course in courses]))

@@ -1,0 +1,57 @@
+"""Shapes that make a summary mislead: several modes, an extreme tail, a jump that nothing explains."""
+
+import numpy as np
+
+from pkpred.engine.schedule import Kind
+from pkpred.forecasting.course import Course
+from pkpred.forecasting.distribution import Distribution
+
+_GRID = np.arange(1, 40) / 40
+_EXTREME_TAIL = 12  # that of a log-normal with a log SD near 1.5
+
+
+def measure_shape(latent: Distribution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each time: the median, whether there are several modes, and whether the upper tail is extreme."""
+    found = latent.quantile([*_GRID, 0.99]).value
+    quantiles, top = found[:-1], found[-1]
+    median, spread = quantiles[19], quantiles[29] - quantiles[9]
+    weighting = latent.weighting
+    # Two modes listed one after the other look like one slow chain, so autocorrelation counts only in part.
+    draws = max(float(weighting.ess[0]), 0.25 / (weighting.weights[0] ** 2).sum())
+    # The width that holds 5% of the weight is the reciprocal of the density: a valley is a width well above
+    # the narrowest on both of its sides, by more than the noise of that many draws.
+    widths = quantiles[2:] - quantiles[:-2]
+    sides = np.maximum(np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1])
+    noise = np.exp(4 * np.sqrt(2 / (0.05 * draws)))
+    valley = (widths > 1.7 * noise * sides) & (widths > 0.05 * (quantiles[-1] - quantiles[0]))
+    multimodal = valley.any(axis=0) & (draws >= 100) & (not weighting.exact)
+    tail = (top - median > _EXTREME_TAIL * spread) & (spread > 0) & (draws >= 100) & ~multimodal
+    # A few wild draws, beyond the last quantile, show in the SD alone.
+    wild = (latent.sd().value > _EXTREME_TAIL * (quantiles[-1] - quantiles[0]) / 4) & (spread > 0)
+    return median, multimodal, tail | wild
+
+
+def unexplained_jumps(times: np.ndarray, median: np.ndarray, courses: list[Course]) -> np.ndarray:
+    """Which times end a jump: a change by half or more, eight times steeper than on either side, in a gap
+    with no dose, reset or change of covariates. A rise could be a lagged dose, or without a model any dose."""
+    unique, first = np.unique(times, return_index=True)
+    jumps = np.zeros(len(times), bool)
+    if len(unique) < 4:
+        return jumps
+    values = median[first]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        changes = np.diff(np.log(np.where(values > 0, values, np.nan)))
+    slopes = np.abs(changes) / np.diff(unique)
+    beside = np.maximum(np.append(np.nan, slopes[:-1]), np.append(slopes[1:], np.nan))
+    found = (np.abs(changes) > np.log(1.5)) & (slopes > 8 * beside)
+    for course in courses:
+        events = course.schedule.events[course.schedule.events["kind"] != Kind.OUTPUT]
+        ends = events["time"] + np.divide(
+            events["amount"], events["rate"], out=events["duration"].copy(), where=events["rate"] > 0
+        )
+        moments = np.sort(np.concatenate([events["time"], ends]))
+        found &= np.searchsorted(moments, unique[:-1]) == np.searchsorted(moments, unique[1:], "right")
+    if not courses or any(c.branch.cohort.compiled.dosing or c.future.adherence for c in courses):
+        found &= changes < 0
+    jumps[first[1:][found]] = True
+    return jumps

@@ -1,0 +1,1 @@
+"""Posteriors: from draws, from a normal approximation, or fitted to measured levels."""

@@ -1,0 +1,131 @@
+"""Several models' posteriors for one subject, weighted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.display import Display, Displayed
+from pkpred.errors import Finding, PkpredError
+from pkpred.inference.posterior import Posterior
+from pkpred.model import Model
+from pkpred.model.effects import normalised_weights
+from pkpred.records import Records
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelAverage(Displayed):
+    """Made by `average`. It goes wherever a posterior goes, and mixes the models' whole distributions.
+
+    ``members`` holds each model's weight and posterior. ``model`` and ``records`` are the first's.
+    """
+
+    members: tuple[tuple[float, Posterior], ...]
+
+    @property
+    def model(self) -> Model:
+        return self.members[0][1].model
+
+    @property
+    def records(self) -> Records:
+        return self.members[0][1].records
+
+    @property
+    def ess(self) -> float:
+        return 1 / sum(weight**2 / posterior.ess for weight, posterior in self.members)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those of the models that hold 5% of the weight or more."""
+        return tuple(
+            Finding(finding.code, f"{posterior.model.name}: {finding.message}")
+            for weight, posterior in self.members
+            for finding in (posterior.findings if weight >= 0.05 else ())
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each model: its weight, log marginal likelihood and ESS."""
+        rows = [(p.model.name, weight, p.quality.log_evidence, p.ess) for weight, p in self.members]
+        table = pd.DataFrame(rows, columns=["model", "weight", "log_evidence", "ess"])
+        return table.astype({"log_evidence": float}).set_index("model")
+
+    def describe(self) -> Mapping[str, str]:
+        """The conditions of any result that rests on this average."""
+        return {
+            "model": "average of "
+            + ", ".join(f"{p.model.name} ({weight:.2f})" for weight, p in self.members),
+            "posterior": "; ".join(p.describe()["posterior"] for _, p in self.members),
+        }
+
+    def display(self) -> Display:
+        return Display(
+            f"Model average for subject {self.records.ids[0]}",
+            self.summary().reset_index(),
+            {},
+            self.findings,
+        )
+
+
+AnyPosterior = Posterior | ModelAverage
+
+
+def check_posterior(posterior: Any) -> AnyPosterior:
+    if not isinstance(posterior, AnyPosterior):
+        raise PkpredError(
+            f"posterior is {type(posterior).__name__}; make one with fit or Posterior.from_draws"
+        )
+    return posterior
+
+
+def average(posteriors: Sequence[Posterior], weights: Any = None) -> ModelAverage:
+    """Average the posteriors of one subject under several models.
+
+    Without ``weights`` each model counts by its marginal likelihood, which needs posteriors from `fit`.
+    """
+    if (
+        not isinstance(posteriors, list | tuple)
+        or not posteriors
+        or not all(isinstance(p, Posterior) for p in posteriors)
+    ):
+        raise PkpredError("average takes a list of posteriors")
+    first = posteriors[0]
+    for other in posteriors[1:]:
+        names = f"{first.model.name} and {other.model.name}"
+        if _units(other.model) != _units(first.model):
+            raise PkpredError(
+                f"{names} differ in their units or outputs: {_units(first.model)}, {_units(other.model)}"
+            )
+        if other.records.ids != first.records.ids or not all(map(np.array_equal, _data(first), _data(other))):
+            raise PkpredError(f"the posteriors of {names} are not of the same subject, doses and levels")
+    if weights is None:
+        for posterior in posteriors:
+            if not posterior.quality.fitted:
+                raise PkpredError(
+                    f"the posterior of {posterior.model.name} has no marginal likelihood; give weights"
+                )
+        if len({tuple(note for note in p.notes if note.code == "unexplained_level") for p in posteriors}) > 1:
+            raise PkpredError(
+                "some of the fits left out a level that no dose explains; remove it, or give weights"
+            )
+        logs = np.array([posterior.quality.log_evidence for posterior in posteriors])
+        weights = np.exp(logs - logs.max())
+    shares = normalised_weights(weights, len(posteriors), "weights").tolist()
+    return ModelAverage(tuple(zip(shares, posteriors, strict=True)))
+
+
+def _units(model: Model) -> tuple[str, ...]:
+    return (model.units.time, model.units.amount, *(output.unit for output in model.outputs))
+
+
+def _data(posterior: Posterior) -> tuple[np.ndarray, ...]:
+    records = posterior.records
+    measured, dosed = ~np.isnan(records.level), records.amount > 0
+    return (
+        records.time[measured],
+        records.level[measured],
+        records.censor[measured],
+        records.time[dosed],
+        records.amount[dosed],
+    )

@@ -1,0 +1,186 @@
+"""Checks of the records against the model, and of the draws against the records."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from pkpred.engine.cohort import Cohort
+from pkpred.errors import Finding, FitError, PkpredError
+from pkpred.inference.given import one_subject
+from pkpred.inference.levels import AtLevels
+from pkpred.inference.likelihood import Likelihood, prior_names
+from pkpred.inference.quality import PARETO_LIMIT, Quality
+from pkpred.inference.sample import Sample
+from pkpred.inference.samplers import resolve_draws
+from pkpred.inference.scenarios import sample_posterior
+from pkpred.units import factor, is_unit
+
+ALARM = 1e-3  # the chance that one check raises a finding on a healthy patient
+_UNIT_SLIPS = {
+    1e3: "doses written in a unit 1,000 times too large (g for mg), or levels in one 1,000 times too small (ug/L for mg/L)",
+    1e-3: "doses written in a unit 1,000 times too small (ug for mg), or levels in one 1,000 times too large (mg/L for ug/L)",
+}
+
+
+def findings(cohort: Cohort, sample: Sample, quality: Quality, seed: int) -> Iterator[Finding]:
+    """Every finding about one posterior."""
+    yield from _of_method(quality)
+    yield from _of_units(cohort)
+    yield from cohort.range_findings()
+    records = cohort.records
+    measured = ~np.isnan(records.level)
+    if not measured.any() or not all(
+        cohort.compiled.outputs[o].measurable for o in cohort.rows["output"][measured]
+    ):
+        return
+    fitted = AtLevels.of(cohort, sample, seed)
+    explained = []
+    for level, row in enumerate(fitted.rows):
+        if fitted.latent[level].any():
+            explained.append(level)
+        elif fitted.surprise(level) < 0.01 and not (quality.fitted and _exact_zero(fitted, level)):
+            yield Finding(
+                "unexplained_level",
+                f"{records.place(row)}: no dose explains the level {records.level[row]:g} at time "
+                f"{records.time[row]:g}. Is an earlier dose missing?",
+            )
+    if not explained:
+        return
+    if quality.fitted:
+        distance = _prior_surprise(cohort, sample)
+        yield from _of_levels(fitted, explained, distance, seed)
+        if distance < ALARM:
+            message = (
+                f"this patient is far out in the prior (p = {distance:.1g}): the model may not suit them"
+            )
+            yield Finding("far_from_prior", message)
+        return
+    worst = min(explained, key=fitted.surprise)
+    if fitted.surprise(worst) < 0.1 * ALARM / len(explained):
+        row, latent = fitted.rows[worst], (sample.weighting.weights[0] * fitted.latent[worst]).sum()
+        yield Finding(
+            "other_patient",
+            f"{records.place(row)}: the draws give a latent {latent:.3g} where {records.level[row]:g} was "
+            "measured. Are they another patient's, or is a level or its unit wrong?",
+        )
+
+
+def _exact_zero(fitted: AtLevels, level: int) -> bool:
+    """Whether the fit had to leave the level out, and has said so itself."""
+    output = fitted.cohort.compiled.outputs[fitted.cohort.rows["output"][fitted.rows[level]]]
+    return output.logarithmic or not fitted.sd[level].any()
+
+
+def _of_method(quality: Quality) -> Iterator[Finding]:
+    if quality.method == "prior":
+        yield Finding(
+            "prior", "there are no levels, so this is the prior: it describes people with these covariates"
+        )
+    if quality.modes and quality.modes > 1:
+        yield Finding(
+            "multimodal", f"the posterior has {quality.modes} modes; a parameter's mean may lie between them"
+        )
+    if quality.pareto_k is not None and quality.pareto_k >= PARETO_LIMIT:
+        message = f"a few weights rule the draws (Pareto k {quality.pareto_k:.2f}); errors are understated"
+        yield Finding("weights", message)
+
+
+def _of_units(cohort: Cohort) -> Iterator[Finding]:
+    """Volumes are litres in nearly every model, so C should be in the unit of amounts per litre."""
+    natural = f"{cohort.model.units.amount}/L"
+    for output in cohort.model.outputs:
+        if output.value == "C" and is_unit(natural) and is_unit(output.unit):
+            try:
+                ratio = factor(natural, output.unit)
+            except PkpredError as error:
+                yield Finding("units", f"with V in litres C is in {natural}, but {error}")
+                continue
+            if ratio != 1:
+                message = (
+                    f'with V in litres C is in {natural}, not {output.unit}; for that write "{ratio:g} * C"'
+                )
+                yield Finding("units", message)
+
+
+def _prior_surprise(cohort: Cohort, sample: Sample) -> float:
+    """The share of the population further out than this subject's mean effects."""
+    from scipy import special
+
+    effects = cohort.model.random
+    if not effects.rank:
+        return 1.0
+    mean = (sample.values[-len(effects.names) :] * sample.weighting.weights).sum(axis=1)
+    z = np.linalg.lstsq(effects.factor, mean)[0]
+    return float(special.chdtrc(effects.rank, z @ z))
+
+
+def _refit(cohort: Cohort, without: np.ndarray | int, seed: int) -> AtLevels | None:
+    outcome = sample_posterior(
+        Likelihood.of(cohort).without(without), seed, resolve_draws(cohort.model, None)
+    )
+    return AtLevels.of(cohort, outcome.sample, seed) if outcome.sample and outcome.passed else None
+
+
+def _median(at: AtLevels, level: int) -> float:
+    return float(at.sample.weighting.summarise(at.latent[[level]], [0.5])[1][0, 0, 0])
+
+
+def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: int) -> Iterator[Finding]:
+    cohort = fitted.cohort
+    records = cohort.records
+    # Among many levels, one that the others make surprising also fits badly; only those few need a refit.
+    in_fit = {level: fitted.surprise(level) for level in explained}
+    suspects = sorted(explained, key=in_fit.__getitem__)[: 8 if distance < 0.01 else 4]
+    suspects = [level for level in suspects if len(explained) <= 4 or distance < 0.01 or in_fit[level] < 0.1]
+    refits = {level: refit for level in suspects if (refit := _refit(cohort, level, seed))}
+    surprises = {level: refit.surprise(level) for level, refit in refits.items()}
+    flagged = [level for level, surprise in surprises.items() if surprise < ALARM / len(explained)]
+    if not flagged and distance >= ALARM:
+        return
+    prior = _refit(cohort, np.arange(len(fitted.rows)), seed)
+    if prior:
+        values = records.level[fitted.rows[explained]]
+        ratios = values / np.array([max(_median(prior, level), 1e-300) for level in explained])
+        for slip, cause in _UNIT_SLIPS.items():
+            if slip / 10 < np.median(ratios) < slip * 10:
+                message = (
+                    f"the levels are implausible: about {np.median(ratios):.2g} times what the model expects"
+                )
+                yield Finding("implausible_level", f"{message}. The likely slip is {cause}")
+                return
+    # One wrong level drags the fit away from the right ones, so it is the one that the prior doubts most.
+    for level in sorted(flagged, key=(prior or fitted).surprise)[:1]:
+        yield _implausible(refits[level], level, surprises[level])
+
+
+def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:
+    records, row = refit.cohort.records, refit.rows[level]
+    value, expected = float(records.level[row]), _median(refit, level)
+    message = (
+        f"{records.place(row)}: the level {value:g} is implausible under the model (p = {surprise:.1g}); "
+        f"without it a latent {expected:.3g} is expected"
+    )
+    shift = round(np.log10(expected / value)) if value > 0 and expected > 0 else 0
+    meant = value * 10.0**shift
+    if 0 < abs(shift) <= 3 and refit.surprise(level, meant) > 0.05:
+        return Finding(
+            "implausible_level",
+            f"{message}. The likely slip is a misplaced decimal point or unit: was it {meant:g}?",
+        )
+    return Finding("implausible_level", f"{message}. Check its value and time, and the doses before it")
+
+
+def leave_one_out(cohort: Cohort, seed: int) -> pd.DataFrame:
+    """See `Posterior.check_levels`."""
+    cohort = one_subject(cohort.model, cohort.records, prior_names(cohort.model))
+    records, table = cohort.records, []
+    for level, row in enumerate(np.flatnonzero(~np.isnan(records.level))):
+        refit = _refit(cohort, level, seed)
+        if refit is None:
+            raise FitError(f"{records.place(row)}: no posterior passed the checks without this level")
+        latent = refit.sample.weighting.summarise(refit.latent[[level]], [0.5, 0.05, 0.95])[1][0, :, 0]
+        known = (int(records.row[row]), records.time[row], records.level[row], int(records.censor[row]))
+        table.append((*known, *latent, refit.tails(level)[0], refit.surprise(level)))
+    columns = ["row", "time", "level", "censored", "expected", "lower", "upper", "p_below", "surprise"]
+    return pd.DataFrame(table, columns=columns)

@@ -1,0 +1,134 @@
+"""Posteriors that were made elsewhere: draws, or a mean and covariance."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred._kernels import kernels
+from pkpred.engine import random
+from pkpred.engine.binding import Bound, as_columns, id_text
+from pkpred.engine.cohort import Cohort, in_model_units, join
+from pkpred.engine.schedule import Question, build_schedule
+from pkpred.engine.simulation import simulate
+from pkpred.errors import Finding, PkpredError, RecordsError
+from pkpred.inference.quality import Quality
+from pkpred.inference.sample import Sample, draw_inputs
+from pkpred.inference.weighting import Weighting, chain_order, weigh
+from pkpred.model import Model
+from pkpred.model.effects import covariance_factor, covariance_matrix
+from pkpred.model.equations import bindable_names
+
+_DESCRIBING = ("id", "chain", "iteration", "draw", "weight", "log_weight")
+
+
+def one_subject(model: Model, records: Any, inputs: tuple[str, ...], *, integrate: bool = False) -> Cohort:
+    """The cohort of a posterior, whose doses that may not have been taken differ by draw."""
+    records = in_model_units(model, records)
+    if len(records.ids) > 1:
+        raise RecordsError(
+            f"a posterior is of one subject, but the records have {len(records.ids)}; "
+            f"choose one with records.subject({records.ids[0]!r}), or use forecast_many"
+        )
+    cohort = join(model, records, inputs, integrate=integrate)
+    cohort.rows["uncertain"] = records.taken < 1
+    return cohort
+
+
+def _checked(model: Model, records: Any, sample: Sample) -> Cohort:
+    """The cohort, once the draws are known to cover the model and to give possible parameters."""
+    cohort = one_subject(model, records, sample.names)
+    for name in sorted(cohort.compiled.needed.difference(sample.names)):
+        raise PkpredError(
+            f"draws: there is no column for the random effect {name}; give one (0 holds it at its typical "
+            "value), or bind the parameters that it acts on"
+        )
+    if cohort.compiled.closed:
+        start = min(0.0, cohort.records.time[0]) if not cohort.records.period[-1] else cohort.records.time[-1]
+        schedule = build_schedule(cohort, Question.TIMES, times=np.array([[start]]))
+        simulate(schedule, draw_inputs(sample, schedule, 0), sds=cohort.compiled.outputs[0].measurable)
+    return cohort
+
+
+def read_draws(
+    model: Model, records: Any, draws: Any, weights: Any, chains: Any
+) -> tuple[Cohort, Sample, Quality, tuple[Finding, ...]]:
+    """See `Posterior.from_draws`."""
+    records = in_model_units(model, records)
+    columns, known = as_columns(draws, "draws"), bindable_names(model)
+    about = {
+        name.lower().lstrip("."): columns.pop(name)
+        for name in list(columns)
+        if name.lower().lstrip(".") in _DESCRIBING and name not in known
+    }
+    if not columns:
+        raise PkpredError("draws: no column binds a name of the model")
+    taken = {name: columns.pop(name) for name in list(columns) if name.startswith("taken[row ")}
+    bound = Bound.read(model, columns | taken, "draws")
+    count = bound.values.shape[1]
+    if (weights is not None) + ("weight" in about) + ("log_weight" in about) > 1:
+        raise PkpredError("draws: weights are given twice; use the argument or one column")
+    if "log_weight" in about:
+        logs = arguments.floats(about["log_weight"], "draws: log_weight", infinite=True).clip(-1e300, 1e300)
+        weights = np.exp(logs - logs.max())
+    weights = about.get("weight", weights)
+    order, starts = chain_order(about.get("chain") if chains is None else chains, count)
+    if weights is not None:
+        weights = arguments.floats(weights, "weights")
+        weights = weights[order] if weights.shape == (count,) else weights
+    values = np.ascontiguousarray(bound.values[:, order])
+    occasions = {key: np.array(column[order]) for key, column in bound.occasions.items()}
+    weighting = weigh(values, weights, starts)
+    kept = len(bound.names) - len(taken)
+    rows = {f"taken[row {row}]": int(row) for row in records.row[records.taken < 1]}
+    for name in taken.keys() - rows.keys():
+        raise PkpredError(f"draws: {name} does not name a dose with PTAKEN below 1")
+    doses = {rows[name]: row for name, row in zip(taken, values[kept:], strict=True)}
+    sample = Sample(bound.names[:kept], values[:kept], weighting, occasions, doses)
+    cohort = _checked(model, records, sample)
+    pareto_k = None if weighting.equal else kernels.pareto_k(weighting.weights[0])
+    quality = Quality("draws", float(weighting.ess[0]), pareto_k if pareto_k != -np.inf else None)
+    return cohort, sample, quality, _whose(about.get("id"), records.ids[0])
+
+
+def _whose(ids: Any, subject: Any) -> tuple[Finding, ...]:
+    owners = [] if ids is None else [id_text(id) for id in pd.unique(np.ravel(ids))]
+    if len(owners) > 1:
+        raise PkpredError(f"draws: they are of {len(owners)} subjects; keep the rows whose ID is {subject}")
+    if owners and owners[0] != str(subject):
+        return (
+            Finding(
+                "other_patient", f"the draws are of subject {owners[0]}, but the records of subject {subject}"
+            ),
+        )
+    return ()
+
+
+def draw_normal(
+    model: Model, records: Any, mean: Any, cov: Any, draws: Any, seed: int
+) -> tuple[Cohort, Sample, Quality]:
+    """See `Posterior.from_normal`."""
+    records = in_model_units(model, records)
+    names, count = model.random.names, arguments.whole(draws, "draws")
+    limits.check(count * len(names), limits.VALUES, "draws × random effects")
+    if isinstance(mean, Mapping | pd.Series) and set(names) & set(mean.keys()):
+        if set(mean.keys()) != set(names):
+            raise PkpredError(f"mean has {', '.join(map(str, mean.keys()))}; it needs {', '.join(names)}")
+        names = tuple(mean.keys())
+        mean = [mean[name] for name in names]
+    if isinstance(cov, pd.DataFrame) and set(cov.index) == set(cov.columns) == set(names):
+        cov = cov.loc[list(names), list(names)]
+    centre = arguments.floats(mean, "mean")
+    if centre.shape != (len(names),) or not names:
+        raise PkpredError(
+            f"mean has {centre.size} values; it needs one for each of [random]: {', '.join(names)}"
+        )
+    factor = covariance_factor(
+        covariance_matrix(cov, len(names), "cov", error=PkpredError), "cov", error=PkpredError
+    )
+    normals = random.normals(random.key(seed, "normal", records.ids[0]), np.arange(factor.shape[1]), count)
+    values = centre[:, None] + np.einsum("er,rd->ed", factor, normals)
+    sample = Sample(names, values, Weighting.independent(np.full(count, 1 / count)))
+    return _checked(model, records, sample), sample, Quality("normal", count)

@@ -1,0 +1,62 @@
+"""What a sample says at the times of the measured levels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pkpred.engine.cohort import Cohort
+from pkpred.engine.schedule import Question, build_schedule
+from pkpred.engine.simulation import simulate
+from pkpred.inference.sample import Sample, draw_inputs
+
+
+@dataclass(frozen=True, eq=False)
+class AtLevels:
+    """``rows`` (levels,) are their places in the records; ``latent`` and ``sd`` are (levels, draws)."""
+
+    cohort: Cohort
+    sample: Sample
+    rows: np.ndarray
+    latent: np.ndarray
+    sd: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort, sample: Sample, seed: int) -> "AtLevels":
+        schedule = build_schedule(cohort, Question.LEVELS)
+        latent, sd = simulate(schedule, draw_inputs(sample, schedule, seed), sds=True)
+        assert sd is not None
+        return cls(cohort, sample, np.flatnonzero(~np.isnan(cohort.records.level)), latent, sd)
+
+    def residual(self, level: int, value: float | None = None) -> np.ndarray:
+        """(draws,) the residual over its SD of one level, or of another value in its place."""
+        row = self.rows[level]
+        value, latent = self.cohort.records.level[row] if value is None else value, self.latent[level]
+        if self.cohort.compiled.outputs[self.cohort.rows["output"][row]].logarithmic:
+            value, latent = np.log(max(value, 1e-300)), np.log(latent.clip(min=1e-300))
+        return ((value - latent) / self.sd[level].clip(min=1e-150)).clip(-1e100, 1e100)
+
+    def tails(self, level: int, value: float | None = None) -> tuple[float, float]:
+        """The probabilities that a new measurement falls below, and above, that level or value."""
+        from scipy import special
+
+        shape = shape_terms(self.cohort, self.sample, self.cohort.rows["output"][self.rows[level]])
+        residual, weights = self.residual(level, value), self.sample.weighting.weights[0]
+        below, above = (
+            special.stdtr(shape["df"], r) if "df" in shape else special.ndtr(r) for r in (residual, -residual)
+        )
+        return float((weights * below).sum()), float((weights * above).sum())
+
+    def surprise(self, level: int, value: float | None = None) -> float:
+        """A two-sided p-value; for a censored level, twice the probability of being beyond its limit."""
+        below, above = self.tails(level, value)
+        censor = self.cohort.records.censor[self.rows[level]]
+        return min(1.0, 2 * (min(below, above) if not censor else below if censor > 0 else above))
+
+
+def shape_terms(cohort: Cohort, sample: Sample, output: int) -> dict[str, np.ndarray]:
+    """Those of df and correlation_time that an output has, each (draws,)."""
+    compiled = cohort.compiled.outputs[output]
+    if not compiled.shape_terms:
+        return {}
+    values = compiled.shape(dict(zip(sample.names, sample.values, strict=True)), sample.weighting.draws)
+    return dict(zip(compiled.shape_terms, values, strict=True))

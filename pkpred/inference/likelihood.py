@@ -1,0 +1,138 @@
+"""The likelihood of a cohort's levels, ready for the kernels (src/likelihood.pxi)."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from pkpred import limits
+from pkpred._kernels import kernels
+from pkpred.engine.cohort import Cohort
+from pkpred.engine.schedule import Question, Schedule, build_schedule
+from pkpred.engine.simulation import input_rows
+from pkpred.errors import ModelError, RecordsError
+from pkpred.model import Model
+
+
+def prior_names(model: Model) -> tuple[str, ...]:
+    """The names that a fit draws for a subject."""
+    return (*model.support.names, *model.random.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The levels of one subject or many, with every recorded dose taken as it stands in ``cohort.rows``.
+
+    Attributes
+    ----------
+    rows : (levels,) each level's place in the records.
+    levels : the kernels' form of them.
+    correlated : (levels,) whether its residual is correlated with others.
+    """
+
+    schedule: Schedule
+    rows: np.ndarray
+    levels: np.ndarray
+    correlated: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Likelihood":
+        if cohort.rows["uncertain"].any():
+            certain = cohort.rows.copy()
+            certain["uncertain"] = 0
+            cohort = dataclasses.replace(cohort, rows=certain)
+        records = cohort.records
+        rows = np.flatnonzero(~np.isnan(records.level))
+        levels = np.empty(len(rows), kernels.LEVEL_TYPE)
+        levels["value"], levels["censor"] = records.level[rows], records.censor[rows]
+        levels["output"], levels["gap"] = cohort.rows["output"][rows], np.inf
+        correlated = np.zeros(len(rows), bool)
+        for number, (output, compiled) in enumerate(
+            zip(cohort.model.outputs, cohort.compiled.outputs, strict=True)
+        ):
+            own = np.flatnonzero(levels["output"] == number)
+            if len(own) and not compiled.measurable:
+                raise ModelError(
+                    f"{records.place(rows[own[0]])}: a level of {output.name} needs an error model; add [error]"
+                )
+            for i in rows[own[levels["value"][own] <= 0]][:1] if compiled.logarithmic else ():
+                raise RecordsError(
+                    f"{records.place(i)}: DV is {records.level[i]:g}; under log error a level must be positive. "
+                    "If it was below the limit of quantification, put that limit in DV and 1 in CENS"
+                )
+            if "correlation_time" in compiled.shape_terms:
+                levels["gap"][own[1:]] = _gaps(cohort, rows[own])
+            correlated[own] = (
+                "correlation_time" in compiled.shape_terms or output.error.correlation is not None
+            )
+        return cls(build_schedule(cohort, Question.LEVELS), rows, levels, correlated)
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.schedule.cohort
+
+    def without(self, which: np.ndarray | int) -> "Likelihood":
+        """With some levels known only to be below a value that nothing reaches, so that they say nothing."""
+        levels = self.levels.copy()
+        levels["value"][which], levels["censor"][which] = 1e100, 1
+        return dataclasses.replace(self, levels=levels)
+
+    def with_doses(self, rows: np.ndarray, taken: np.ndarray) -> "Likelihood":
+        """For one subject, with the doses on these rows taken or not. A missed dose still opens its occasion."""
+        events = self.schedule.events.copy()
+        events["amount"][np.isin(events["row"], rows[taken == 0])] = 0
+        return dataclasses.replace(self, schedule=dataclasses.replace(self.schedule, events=events))
+
+    def fitter(self) -> kernels.Fitter:
+        """Kernels and scratch memory for one thread."""
+        cohort, schedule = self.cohort, self.schedule
+        model = cohort.model
+        limits.check(input_rows(schedule), limits.FITTED_EFFECTS, "random effects up to the last level")
+        correlation = model.outputs[0].error.correlation_matrix(int(schedule.extents["columns"].max()))
+        try:
+            factor = None if correlation is None else np.ascontiguousarray(np.linalg.cholesky(correlation))
+        except np.linalg.LinAlgError:
+            raise ModelError("[error] correlation is singular, so the levels have no likelihood") from None
+        subject = model.random.factor
+        if model.support.names:
+            subject = np.vstack([np.zeros((len(model.support.names), model.random.rank)), subject])
+        return kernels.Fitter(
+            cohort.compiled.program, schedule.events, schedule.extents, cohort.contexts, self.levels,
+            subject, model.occasion.factor, factor,
+        )  # fmt: skip
+
+
+def _gaps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+    """The time between successive levels; infinite across subjects and restarts of the clock."""
+    records = cohort.records
+    apart = (np.diff(np.searchsorted(records.offsets, rows, "right")) > 0) | (
+        np.diff(records.period[rows]) != 0
+    )
+    gaps = np.where(apart, np.inf, np.diff(records.time[rows]))
+    for i in rows[1:][gaps == 0][:1]:
+        raise RecordsError(
+            f"{records.place(i)}: a second level at time {records.time[i]:g}; under correlation_time two "
+            "levels at one time would have to be equal, so keep one or their mean"
+        )
+    return gaps
+
+
+def evaluate(fitter: kernels.Fitter, z: np.ndarray) -> np.ndarray:
+    """The first subject's log-likelihood (points,) at whitened effects z (dimensions, points)."""
+    out = np.empty(z.shape[1])
+    fitter.evaluate(np.ascontiguousarray(z), True, out, None, None)
+    return out
+
+
+def unwhiten(fitter: kernels.Fitter, z: np.ndarray) -> np.ndarray:
+    """The first subject's effects (rows, points) at z."""
+    effects = np.empty((fitter.rows, z.shape[1]))
+    fitter.evaluate(np.ascontiguousarray(z), True, np.empty(z.shape[1]), effects, None)
+    return effects
+
+
+def detail(fitter: kernels.Fitter, effects: np.ndarray, levels: int) -> np.ndarray:
+    """(4, levels, points): each level's latent value, SD, residual over that SD, and log-likelihood."""
+    out = np.empty((4, levels, effects.shape[1]))
+    fitter.evaluate(np.ascontiguousarray(effects), False, np.empty(effects.shape[1]), None, out)
+    return out

@@ -1,0 +1,93 @@
+"""The posterior mode, and the normal approximation there (src/mode.pxi)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred._kernels import kernels
+from pkpred.engine import random
+from pkpred.engine.binding import occasion_column
+from pkpred.engine.cohort import in_model_units, join
+from pkpred.errors import FitError, ModelError, RecordsError
+from pkpred.inference.lattice import starts
+from pkpred.inference.likelihood import Likelihood, evaluate, prior_names, unwhiten
+from pkpred.inference.quality import Quality
+from pkpred.inference.samplers import Attempt
+from pkpred.inference.weighting import Weighting
+from pkpred.model import Model
+
+
+def _climb(likelihood: Likelihood, fitter: kernels.Fitter, subject: int) -> tuple[np.ndarray, np.ndarray]:
+    found = fitter.find_mode(subject, starts(fitter.dimensions))
+    if found is None:
+        raise FitError(
+            f"subject {likelihood.cohort.records.ids[subject]}: the levels have no likelihood at any start of "
+            "the search; a level may come before any dose, or the parameters be impossible. fit gives the cause"
+        )
+    return found
+
+
+def _check_smooth(likelihood: Likelihood) -> None:
+    records = likelihood.cohort.records
+    if likelihood.cohort.model.support.names:
+        raise ModelError("a prior of support points has no mode to climb to; fit gives its exact posterior")
+    for i in np.flatnonzero(records.taken < 1)[:1]:
+        raise RecordsError(
+            f"{records.place(i)}: PTAKEN is {records.taken[i]:g}; only the full fit weighs uncertain doses"
+        )
+
+
+def find_mode(model: Model, records: Any) -> pd.DataFrame:
+    """The posterior mode of each subject's random effects (NONMEM's ETA): a row for each ID.
+
+    An occasion's effect has a column such as ``kappa[2]``. `predict` takes the result as its values.
+    """
+    records = in_model_units(model, records)
+    likelihood = Likelihood.of(join(model, records, prior_names(model)))
+    _check_smooth(likelihood)
+    fitter, occasions = likelihood.fitter(), likelihood.schedule.occasions
+    rank, kappa = model.random.rank, model.occasion
+    z = np.zeros((len(records.ids), rank + occasions * kappa.rank))
+    for subject, own in enumerate(likelihood.schedule.extents["occasions"]):
+        size = rank + own * kappa.rank
+        z[subject, :size] = _climb(likelihood, fitter, subject)[0][:size]
+    later = z[:, rank:].reshape(len(z), occasions, kappa.rank) @ kappa.factor.T
+    names = [occasion_column(name, occasion) for occasion in range(occasions) for name in kappa.names]
+    values = np.hstack([z[:, :rank] @ model.random.factor.T, later.reshape(len(z), -1)])
+    return pd.DataFrame(values, pd.Index(records.ids, name="ID"), [*model.random.names, *names])
+
+
+def laplace(likelihood: Likelihood, seed: int, draws: int) -> Attempt:
+    """Draws from the normal with the posterior's mode and curvature."""
+    _check_smooth(likelihood)
+    fitter = likelihood.fitter()
+    mode, rough = _climb(likelihood, fitter, 0)
+    size = len(mode)
+    factor = np.linalg.inv(np.linalg.cholesky(rough + np.tril(rough, -1).T)).T
+
+    def height(points: np.ndarray) -> np.ndarray:
+        return evaluate(fitter, points) - 0.5 * (points * points).sum(axis=0)
+
+    # Central differences along axes that the search's own curvature has made about one SD long.
+    step = 0.02 * factor
+    curvature = np.empty((size, size))
+    with np.errstate(invalid="ignore"):
+        for i in range(size):
+            corners = [
+                a * b * height(mode[:, None] + a * step[:, [i]] + b * step) for a in (1, -1) for b in (1, -1)
+            ]
+            curvature[i] = -np.sum(corners, axis=0) / (4 * 0.02**2)
+    if np.isfinite(curvature).all() and np.linalg.eigvalsh(curvature).min(initial=1) > 1e-3:
+        factor = factor @ np.linalg.inv(np.linalg.cholesky(curvature)).T
+    normals = random.normals(
+        random.key(seed, "normal", likelihood.cohort.records.ids[0]), np.arange(size), draws
+    )
+    evidence = float(height(mode[:, None])[0] + np.linalg.slogdet(factor)[1])
+    weighting = Weighting.independent(np.full(draws, 1 / draws))
+    return Attempt(
+        unwhiten(fitter, mode[:, None] + factor @ normals),
+        weighting,
+        Quality("normal", draws, log_evidence=evidence),
+        True,
+    )

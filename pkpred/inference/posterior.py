@@ -1,0 +1,189 @@
+"""What is known about one subject's parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred.display import Display, Displayed
+from pkpred.engine import random
+from pkpred.engine.binding import occasion_column
+from pkpred.engine.cohort import Cohort
+from pkpred.engine.schedule import Question, build_schedule
+from pkpred.errors import Finding
+from pkpred.inference import checks, given
+from pkpred.inference.quality import Quality
+from pkpred.inference.sample import Sample, draw_inputs
+from pkpred.model import Model
+from pkpred.records import Records
+
+QUANTILES = (0.05, 0.5, 0.95)
+
+
+def quantile_name(level: float) -> str:
+    """The column of a quantile: "q5" for 0.05."""
+    return f"q{100 * level:.10g}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Displayed):
+    """Weighted joint draws for one subject, with the model and records that they belong to.
+
+    Make one with `fit`, `Posterior.from_draws` or `Posterior.from_normal`.
+
+    Attributes
+    ----------
+    quality : how the draws were made, and how good they are.
+    seed : the seed that made them; 0 for given draws.
+    notes : findings made on the way; ``findings`` adds those of the checks.
+    """
+
+    cohort: Cohort
+    sample: Sample
+    quality: Quality
+    seed: int = 0
+    notes: tuple[Finding, ...] = ()
+
+    @classmethod
+    def from_draws(
+        cls, model: Model, records: Any, draws: Any, weights: Any = None, *, chains: Any = None
+    ) -> "Posterior":
+        """A posterior from draws made elsewhere.
+
+        Parameters
+        ----------
+        draws
+            A DataFrame or a dict of columns, a row for each draw. A column binds any name in the model: a
+            random effect, a parameter or an error term; ``kappa[2]`` binds an effect on the second occasion.
+            Columns ID, chain, iteration, draw, weight and log_weight (with or without a leading dot)
+            describe the draws.
+        weights
+            One for each draw, on any scale.
+        chains
+            Each draw's chain. Autocorrelation is allowed for with or without them.
+        """
+        cohort, sample, quality, notes = given.read_draws(model, records, draws, weights, chains)
+        return cls(cohort, sample, quality, 0, notes)
+
+    @classmethod
+    def from_normal(
+        cls, model: Model, records: Any, mean: Any, cov: Any, draws: int = 4000, seed: int | None = None
+    ) -> "Posterior":
+        """A normal approximation in the random effects, as in NONMEM's .phi file.
+
+        ``mean`` (effects,) and ``cov`` (effects, effects) follow the order of the model's random effects,
+        or are labelled with their names.
+        """
+        seed = random.resolve_seed(seed)
+        return cls(*given.draw_normal(model, records, mean, cov, draws, seed), seed)
+
+    @property
+    def model(self) -> Model:
+        return self.cohort.model
+
+    @property
+    def records(self) -> Records:
+        return self.cohort.records
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size."""
+        return float(self.sample.weighting.ess[0])
+
+    @property
+    def members(self) -> tuple[tuple[float, "Posterior"], ...]:
+        """Each model's weight and posterior, as in a model average."""
+        return ((1.0, self),)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """What is doubtful about the draws, or about the records under this model. Checked on first use."""
+        return (*self.notes, *checks.findings(self.cohort, self.sample, self.quality, self.seed))
+
+    def check_levels(self) -> pd.DataFrame:
+        """How surprising each level is, given all the others: a row for each.
+
+        ``expected``, ``lower`` and ``upper`` are the median and 90% interval of the latent value from a fit
+        without that level. ``p_below`` is the probability of a measured value below it, and ``surprise``
+        the two-sided p-value.
+        """
+        return checks.leave_one_out(self.cohort, self.seed)
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        """The draws, then the parameters that follow from them at the last level, or else the last row."""
+        sample, compiled, records = self.sample, self.cohort.compiled, self.records
+        columns = dict(zip(sample.names, sample.values, strict=True))
+        columns |= {occasion_column(name, occasion): x for (occasion, name), x in sample.occasions.items()}
+        columns |= {f"taken[row {row}]": x for row, x in sample.taken.items()}
+        measured = np.flatnonzero(~np.isnan(records.level))
+        context = self.cohort.rows["context"][measured[-1] if len(measured) else -1]
+        known: dict[str, Any] = {name: values[context] for name, values in self.cohort.covariates.items()}
+        if compiled.occasion_effects:
+            schedule = build_schedule(self.cohort, Question.LEVELS if len(measured) else Question.ROWS)
+            latest = draw_inputs(sample, schedule, self.seed)[0, len(sample.names) :]
+            latest = latest[(schedule.occasions - 1) * len(compiled.occasion_effects) :]
+            known |= dict(zip(compiled.occasion_effects, latest, strict=False))
+        derived = compiled.parameters(known | columns, sample.weighting.draws)
+        finite = {
+            name: x for name, x in zip(compiled.parameter_names, derived, strict=True) if np.isfinite(x).all()
+        }
+        return columns | finite
+
+    def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """A row for each name: mean, sd, quantiles, the mean's Monte Carlo error, and shrinkage.
+
+        Parameters are those at the last level. Shrinkage is a random effect's posterior variance over its
+        prior variance: near 1, the levels said little about it.
+        """
+        levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
+        columns = self._columns()
+        values = np.array(list(columns.values())).reshape(len(columns), self.sample.weighting.draws)
+        moments, found = self.sample.weighting.summarise(values, levels)
+        prior = {
+            name: variance or np.nan
+            for effects in (self.model.random, self.model.occasion)
+            for name, variance in zip(effects.names, np.diag(effects.omega), strict=True)
+        }
+        table = {
+            "mean": moments[:, 0],
+            "sd": moments[:, 2],
+            **{quantile_name(level): found[:, k, 0] for k, level in enumerate(levels)},
+            "mcse": moments[:, 1],
+            "shrinkage": moments[:, 4] / [prior.get(name.partition("[")[0], np.nan) for name in columns],
+        }
+        return pd.DataFrame(table, index=pd.Index(list(columns), name="name"))
+
+    def weighted_draws(self, *, parameters: bool = False) -> tuple[pd.DataFrame, np.ndarray]:
+        """The draws, a row each, and their weights. ``parameters`` adds those at the last level."""
+        columns = self._columns()
+        if not parameters:
+            columns = {
+                name: x for name, x in columns.items() if name not in self.cohort.compiled.parameter_names
+            }
+        return pd.DataFrame(columns, range(self.sample.weighting.draws)), self.sample.weighting.weights[
+            0
+        ].copy()
+
+    def draws(self, count: int | None = None, *, parameters: bool = False) -> pd.DataFrame:
+        """Equally weighted draws, a row each: resampled if they have weights or ``count`` is given."""
+        frame, weighting = self.weighted_draws(parameters=parameters)[0], self.sample.weighting
+        if count is None and weighting.equal:
+            return frame
+        count = weighting.draws if count is None else arguments.whole(count, "count")
+        limits.check(count * frame.shape[1], limits.VALUES, "draws × names")
+        index = weighting.resample(count, random.key(self.seed, "resample", self.records.ids[0]))
+        return frame.iloc[index].reset_index(drop=True)
+
+    def describe(self) -> Mapping[str, str]:
+        """The conditions of any result that rests on this posterior."""
+        return {"model": self.model.name, "posterior": self.quality.describe(self.sample.weighting.draws)}
+
+    def display(self) -> Display:
+        title = (
+            f"{'Prior' if self.quality.method == 'prior' else 'Posterior'} for subject {self.records.ids[0]}"
+        )
+        return Display(title, self.summary().reset_index(), self.describe(), self.findings)

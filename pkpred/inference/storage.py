@@ -1,0 +1,142 @@
+"""Posteriors as plain data, and as one file: a NumPy .npz archive of a JSON header and arrays, with no pickle."""
+
+import dataclasses
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pkpred.errors import Finding, PkpredError
+from pkpred.files import write_atomically
+from pkpred.inference.averaging import AnyPosterior, ModelAverage, check_posterior
+from pkpred.inference.given import one_subject
+from pkpred.inference.posterior import Posterior
+from pkpred.inference.quality import Quality
+from pkpred.inference.sample import Sample
+from pkpred.inference.weighting import Weighting
+from pkpred.model import Model
+from pkpred.records import Records
+from pkpred.version import VERSION
+
+FORMAT = 1
+_KIND = "pkpred posterior"
+_PARTS = ("occasions", "taken", "unseen")
+
+
+def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
+    """A JSON header, and for each model an array (1 + rows, draws) of the weights and then the draws."""
+    members, arrays = [], []
+    for weight, member in check_posterior(posterior).members:
+        sample, weighting = member.sample, member.sample.weighting
+        parts = [getattr(sample, part) for part in _PARTS]
+        arrays.append(
+            np.vstack([weighting.weights, sample.values, *(x for part in parts for x in part.values())])
+        )
+        members.append(
+            {
+                "weight": weight,
+                "model": member.model.to_dict(),
+                "records": member.records.to_plain(),
+                "names": sample.names,
+                **{name: list(part) for name, part in zip(_PARTS, parts, strict=True)},
+                "batches": [weighting.bounds.tolist(), weighting.labels.tolist()],
+                "exact": weighting.exact,
+                "quality": dataclasses.asdict(member.quality),
+                "seed": str(member.seed),
+                "notes": [dataclasses.astuple(note) for note in member.notes],
+            }
+        )
+    header = {
+        "kind": _KIND,
+        "format": FORMAT,
+        "written_by": VERSION,
+        "average": isinstance(posterior, ModelAverage),
+    }
+    return json.dumps({**header, "members": members}), arrays
+
+
+def from_plain(header: str, arrays: list[np.ndarray]) -> AnyPosterior:
+    """The posterior that `to_plain` took apart."""
+    try:
+        stored = json.loads(header)
+        if stored["kind"] != _KIND:
+            raise ValueError("it is of another kind")
+        if stored["format"] != FORMAT:
+            raise PkpredError(
+                f"the posterior has format {stored['format']}, from pkpred {stored['written_by']}; "
+                f"this pkpred reads format {FORMAT}, so upgrade it"
+            )
+        members = tuple(
+            (float(m["weight"]), _member(m, a)) for m, a in zip(stored["members"], arrays, strict=True)
+        )
+        return ModelAverage(members) if stored["average"] else members[0][1]
+    except (LookupError, TypeError, ValueError) as error:
+        raise PkpredError(f"this is not a whole pkpred posterior: {error!r}") from None
+
+
+def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
+    array, names = np.ascontiguousarray(array, np.float64), tuple(stored["names"])
+    bounds, labels = (np.array(part, np.int64) for part in stored["batches"])
+    draws = array.shape[1]
+    runs_fit = (
+        len(bounds) == len(labels) + 1
+        and bounds[0] == 0
+        and bounds[-1] == draws
+        and (np.diff(bounds) >= 0).all()
+    )
+    if (
+        len(labels) and not (runs_fit and 0 <= labels.min() <= labels.max() < len(labels))
+    ) or not np.isfinite(array).all():
+        raise ValueError("its draws or batches are damaged")
+    if (
+        len(array) != 1 + len(names) + sum(len(stored[part]) for part in _PARTS)
+        or array[0].min() < 0
+        or abs(array[0].sum() - 1) > 1e-9
+    ):
+        raise ValueError("its draws or weights are damaged")
+    quality, rows = Quality(**stored["quality"]), iter(array[1 + len(names) :])
+    equal = bool(array[0].min() == array[0].max())
+    weighting = Weighting(
+        array[:1], np.array([quality.ess], float), bounds, labels, equal, bool(stored["exact"])
+    )
+    parts: list[Any] = [
+        {tuple(key) if isinstance(key, list) else key: next(rows) for key in stored[part]} for part in _PARTS
+    ]
+    sample = Sample(names, array[1 : 1 + len(names)], weighting, *parts)
+    cohort = one_subject(Model.from_dict(stored["model"]), Records.from_plain(stored["records"]), names)
+    return Posterior(
+        cohort, sample, quality, int(stored["seed"]), tuple(Finding(*note) for note in stored["notes"])
+    )
+
+
+def save(posterior: AnyPosterior, path: str | os.PathLike[str]) -> None:
+    """Write a posterior or model average, with its models and records, to one file, all or nothing."""
+    header, arrays = to_plain(posterior)
+    with write_atomically(path) as file:
+        np.savez(file, *arrays, header=np.frombuffer(header.encode(), np.uint8))
+
+
+def load(path: str | os.PathLike[str]) -> AnyPosterior:
+    """Read what `save` wrote."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = [archive[f"arr_{i}"] for i in range(len(archive.files) - 1)]
+            return from_plain(archive["header"].tobytes().decode(), arrays)
+    except OSError as error:
+        raise PkpredError(f"{path}: {error.strerror or error}") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        KeyError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        raise PkpredError(f"{path}: this is not a whole pkpred posterior: {error}") from None
+    except PkpredError as error:
+        raise type(error)(f"{path}: {error}") from None

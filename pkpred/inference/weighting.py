@@ -1,0 +1,171 @@
+"""How draws are weighted, and how they are batched for Monte Carlo errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred._kernels import kernels
+from pkpred.engine import random
+from pkpred.errors import PkpredError
+from pkpred.model.effects import normalised_weights
+
+_NONE = np.empty(0, np.int64)
+_POOLED_BATCHES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """The weights of draws, and which draws are independent of which.
+
+    Attributes
+    ----------
+    weights : (subjects, draws); each row sums to 1.
+    ess : (subjects,) the effective sample size, after weights and autocorrelation.
+    bounds, labels : draws ``bounds[r]:bounds[r + 1]`` belong to batch ``labels[r]``. Batches are
+        independent of each other. Both are empty if all draws are.
+    equal : whether the weights are all the same.
+    exact : whether the draws are the whole distribution, so that there is no Monte Carlo error.
+    """
+
+    weights: np.ndarray
+    ess: np.ndarray
+    bounds: np.ndarray
+    labels: np.ndarray
+    equal: bool = False
+    exact: bool = False
+
+    @classmethod
+    def independent(cls, weights: np.ndarray, *, exact: bool = False) -> "Weighting":
+        """For one subject's weights (draws,), which sum to 1."""
+        equal = bool(weights.min() == weights.max())
+        ess = len(weights) if equal else 1 / (weights * weights).sum()
+        return cls(weights[None], np.array([ess], float), _NONE, _NONE, equal, exact or len(weights) == 1)
+
+    @classmethod
+    def batched(cls, weights: np.ndarray, ess: Any, size: int, *, equal: bool = False) -> "Weighting":
+        """For weights (subjects, draws) in independent batches of one size."""
+        return cls(weights, np.array(ess, float, ndmin=1), *_even_batches(weights.shape[1], size), equal)
+
+    @property
+    def draws(self) -> int:
+        return self.weights.shape[1]
+
+    def resample(self, count: int, key: int) -> np.ndarray:
+        """``count`` indices that carry equal weight: systematic resampling, in random order."""
+        uniforms = random.uniforms(key, 0, count + 1)
+        cumulative = np.cumsum(self.weights[0])
+        return np.searchsorted(
+            cumulative, (np.argsort(uniforms[1:]) + uniforms[0]) * (cumulative[-1] / count)
+        )
+
+    def summarise(self, values: np.ndarray, levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        """The kernels' moments (rows, 6) and quantiles (rows, levels, 2) of plain values (rows, draws)."""
+        moments, quantiles = np.empty((len(values), 6)), np.empty((len(values), len(levels), 2))
+        mixture = kernels.Mixture(np.ascontiguousarray(values), self.weights, None, None, None)
+        kernels.moments(mixture, self.bounds, self.labels, moments, 0, len(values))
+        kernels.quantiles(
+            mixture, self.bounds, self.labels, np.array(levels, float), quantiles, 0, len(values)
+        )
+        if self.exact:
+            moments[:, [1, 3]] = quantiles[..., 1] = 0
+        return moments, quantiles
+
+
+@lru_cache(maxsize=16)
+def _even_batches(draws: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(0, draws + 1, size, dtype=np.int64), np.arange(draws // size, dtype=np.int64)
+
+
+def chain_order(chains: Any, count: int) -> tuple[np.ndarray | slice, np.ndarray]:
+    """An index that puts each chain's draws together, keeping their order, and where each chain starts."""
+    if chains is None:
+        return slice(None), np.array([0, count])
+    codes = pd.factorize(np.ravel(chains))[0]
+    if len(codes) != count or codes.min() < 0:
+        raise PkpredError(f"chains: each of the {count} draws needs the label of its chain")
+    together = bool((np.diff(codes) >= 0).all())
+    return slice(None) if together else np.argsort(codes, kind="stable"), np.append(
+        0, np.bincount(codes).cumsum()
+    )
+
+
+def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
+    """The weighting of given draws (columns, draws), in chains that begin at ``starts``.
+
+    Draws count as independent unless their order shows otherwise, whether or not chains were named.
+    """
+    count = values.shape[1]
+    weights = np.full(count, 1 / count) if weights is None else normalised_weights(weights, count, "weights")
+    plain = Weighting.independent(weights)
+    columns = values[:: max(1, len(values) // 16)]
+    correlated = [column for column in columns if _looks_correlated(column)] if count >= 50 else []
+    if not correlated:
+        return plain
+    time = max(_autocorrelation_time(column, starts) for column in correlated)
+    # Batches of ten autocorrelation times lose about 5% of the variance; fewer than 12 make it too noisy.
+    batches = np.clip(count / (10 * time), 12, 48)
+    pieces = [
+        np.linspace(a, b, int(np.ceil(batches * (b - a) / count)) + 1)[:-1]
+        for a, b in zip(starts, starts[1:], strict=False)
+    ]
+    bounds = np.unique(np.append(np.concatenate(pieces), count).astype(np.int64))
+    return Weighting(
+        plain.weights, plain.ess / time, bounds, np.arange(len(bounds) - 1, dtype=np.int64), plain.equal
+    )
+
+
+def _looks_correlated(column: np.ndarray) -> bool:
+    """By the lag-1 correlation, or the spread of 20 block means; each test errs once in about 5,000."""
+    if (column[1:] >= column[:-1]).all() or (column[1:] <= column[:-1]).all():  # sorted: a grid, not a chain
+        return False
+    centred = column - column.mean()
+    centred /= np.abs(centred).max()
+    squares, size = (centred * centred).sum(), len(column) // 20
+    blocks = centred[: 20 * size].reshape(20, size).sum(axis=1)
+    lagged = (centred[1:] * centred[:-1]).sum()
+    return bool(lagged > 3.5 * squares / np.sqrt(len(column)) or (blocks * blocks).sum() > 2.5 * squares)
+
+
+def _autocorrelation_time(column: np.ndarray, starts: np.ndarray) -> float:
+    """Geyer's initial positive sequence, about the mean of all chains so that their disagreement counts."""
+    centred = column - column.mean()
+    longest = int(np.diff(starts).max())
+    chains = np.split(centred / np.abs(centred).max(), starts[1:-1])
+    power = sum(np.abs(np.fft.rfft(chain, 2 * longest)) ** 2 for chain in chains)
+    covariance = np.fft.irfft(power)[: longest + longest % 2]
+    pairs = covariance.reshape(-1, 2).sum(axis=1)
+    positive = np.minimum.accumulate(pairs).clip(min=0)
+    return max(1.0, float(2 * positive.sum() / covariance[0] - 1))
+
+
+def pool(parts: Sequence[Weighting], shares: Sequence[float]) -> tuple[Weighting, list[np.ndarray]]:
+    """The weighting of several samples side by side, and the draws of each that it takes, in order.
+
+    Every batch holds a like share of every sample, so that their differences do not count as noise.
+    """
+    taken, weights, bounds, labels = [], [], [np.zeros(1, np.int64)], []
+    for part, share in zip(parts, shares, strict=True):
+        copies = _POOLED_BATCHES if part.exact else 1
+        taken.append(np.tile(np.arange(part.draws), copies))
+        weights.append(share / copies * part.weights[0, taken[-1]])
+        even = len(part.labels) % _POOLED_BATCHES == 0 and len(part.labels) > 0
+        ends = (
+            part.bounds if even else np.linspace(0, copies * part.draws, _POOLED_BATCHES + 1).astype(np.int64)
+        )
+        bounds.append(bounds[-1][-1] + ends[1:])
+        labels.append((part.labels if even else np.arange(_POOLED_BATCHES)) % _POOLED_BATCHES)
+    ess = 1 / sum(share**2 / part.ess for part, share in zip(parts, shares, strict=True))
+    exact = all(part.exact for part in parts)
+    pooled = Weighting(
+        np.concatenate(weights)[None],
+        np.array(ess),
+        np.concatenate(bounds),
+        np.concatenate(labels),
+        False,
+        exact,
+    )
+    return pooled, taken
