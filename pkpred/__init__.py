@@ -14,6 +14,18 @@ from pkpred.inference.fit import fit
 from pkpred.inference.mode import find_mode
 from pkpred.inference.posterior import Posterior
 from pkpred.inference.storage import load, save
+from pkpred.io import (
+    from_arviz,
+    model_from_monolix,
+    model_from_nonmem,
+    posterior_from_monolix,
+    posterior_from_nonmem,
+    read_cmdstan,
+    read_monolix,
+    read_nonmem,
+    read_nonmem_draws,
+    to_arviz,
+)
 from pkpred.library import load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
@@ -45,9 +57,19 @@ __all__ = [
     "find_mode",
     "fit",
     "forecast",
+    "from_arviz",
     "load",
     "load_model",
+    "model_from_monolix",
+    "model_from_nonmem",
+    "posterior_from_monolix",
+    "posterior_from_nonmem",
     "predict",
+    "read_cmdstan",
+    "read_monolix",
+    "read_nonmem",
+    "read_nonmem_draws",
     "read_records",
     "save",
+    "to_arviz",
 ]

@@ -182,9 +182,7 @@ class Columns:
             for code, cell in enumerate(ids):
                 if is_empty(cell):
                     self.refuse(codes == code, "ID", "every row needs its subject's ID")
-            ids = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip() for x in ids]
-            whole = [_whole_id(text) for text in ids]
-            merged, ids = distinct(objects(ids if None in whole else whole))
+            merged, ids = distinct(objects(subject_ids(ids)))
             codes = merged[codes]
         self.ids, self.subject = tuple(ids), codes
         return codes
@@ -232,6 +230,13 @@ def label(cell: Any) -> str | int:
     if problem or value % 1 > 0:
         raise ValueError("it must be a name or a whole number")
     return int(value) if value > 0 else ""
+
+
+def subject_ids(cells: list[Any]) -> list[Any]:
+    """IDs as integers if all of them are, otherwise as text."""
+    ids = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip() for x in cells]
+    whole = [_whole_id(text) for text in ids]
+    return ids if None in whole else whole
 
 
 def _whole_id(text: str) -> int | None:

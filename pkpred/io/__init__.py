@@ -1,0 +1,20 @@
+"""Results of other programs: NONMEM, Monolix, CmdStan and ArviZ."""
+
+from pkpred.io.arviz import from_arviz, to_arviz
+from pkpred.io.cmdstan import read_cmdstan
+from pkpred.io.monolix import model_from_monolix, posterior_from_monolix, read_monolix
+from pkpred.io.nonmem import model_from_nonmem, posterior_from_nonmem
+from pkpred.io.nonmem_files import read_nonmem, read_nonmem_draws
+
+__all__ = [
+    "from_arviz",
+    "model_from_monolix",
+    "model_from_nonmem",
+    "posterior_from_monolix",
+    "posterior_from_nonmem",
+    "read_cmdstan",
+    "read_monolix",
+    "read_nonmem",
+    "read_nonmem_draws",
+    "to_arviz",
+]

@@ -1,0 +1,198 @@
+"""Models and posteriors from NONMEM's results."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.errors import ModelError, PkpredError
+from pkpred.inference.posterior import Posterior
+from pkpred.io import population
+from pkpred.io.nonmem_files import POPULATION, numbered_table, plain_names, read_nonmem, read_nonmem_draws
+from pkpred.io.tables import File, Files, as_paths, need, subject_rows
+from pkpred.model import Model
+from pkpred.records import Records, as_records
+
+_FINAL, _STANDARD_ERRORS = -1_000_000_000, -1_000_000_001  # values of ITERATION
+_NOT_ESTIMATED = 1e10  # the standard error of a fixed value
+_ETA = re.compile(r"ETA(\d{1,4})")
+_VARIANCE = re.compile(r"(?:OMEGA|SIGMA)(\d+)_\1")
+
+
+def model_from_nonmem(
+    model: Model | Mapping[str, Any] | File,
+    ext: Files,
+    *,
+    table: int | None = None,
+    uncertainty: str | None = None,
+) -> Model:
+    """A model with the final estimates of a NONMEM run.
+
+    Parameters
+    ----------
+    model
+        A dict or a TOML file whose expressions use THETA(1), ETA(1) and SIGMA(1,1). [random] may be left
+        out, or give names to all the ETAs in their order; OMEGA comes from the file.
+    ext
+        The .ext file; or one for each chain of a Bayesian run, whose draws are then averaged.
+    table
+        The estimation step. By default the last.
+    uncertainty
+        Adds the uncertainty of the estimates as random effects, which `fit` integrates over: from "cov",
+        the .cov file beside ``ext``; from "se", the standard errors alone; or from Bayesian "draws".
+    """
+    if uncertainty is not None:
+        arguments.choice(uncertainty, "uncertainty", ("cov", "se", "draws"))
+    spec, paths = population.read_template(model, plain_names), as_paths(ext)
+    for text in population.texts(spec, ("error", "outputs")):
+        if _VARIANCE.fullmatch(text.strip()):
+            raise ModelError(f"{text} is a variance, but an error term is an SD; write sqrt({text})")
+    values, covariance = _estimates(paths, table, uncertainty)
+    words = population.mentioned(spec)
+    for name in sorted(words.difference(values.index)):
+        if re.match(POPULATION, name):
+            raise ModelError(f"the model uses {name}, which is not in {paths[0]}")
+    effects = population.listed_effects(spec) or sorted(
+        filter(_ETA.fullmatch, words), key=lambda name: int(name[3:])
+    )
+    numbers = _eta_numbers(effects, values.index, r"OMEGA(\d+)_\1", paths[0])
+    omega = pd.DataFrame(_matrix(values, "OMEGA", numbers, paths[0]), effects, effects)
+    spreads = {name: (f"OMEGA{i}_{i}", 0.5) for name, i in zip(effects, numbers, strict=True)}
+    positive = set(filter(_VARIANCE.fullmatch, values.index))
+    return population.fill(spec, population.Estimates(paths[0], values, omega, spreads, covariance, positive))
+
+
+def _estimates(
+    paths: Sequence[Path], table: int | None, uncertainty: str | None
+) -> tuple[pd.Series, pd.DataFrame | None]:
+    """The population values, and their covariance if it is wanted."""
+    if len(paths) > 1 or uncertainty == "draws":
+        if uncertainty not in (None, "draws"):
+            raise PkpredError('for several chains, uncertainty must be "draws"')
+        draws = read_nonmem_draws(paths, table=table).filter(regex=POPULATION)
+        need(draws, ["THETA1"], paths[0])
+        arguments.floats(draws, f"{paths[0]}: a draw")
+        moved = draws - draws.iloc[0]  # so that a fixed value keeps a variance of exactly 0
+        return draws.iloc[0] + moved.mean(), moved.cov() if uncertainty else None
+    path = paths[0]
+    number, rows = numbered_table(path, table)
+    iteration = need(rows, ["ITERATION", "THETA1"], path)["ITERATION"]
+
+    def row(code: int, what: str) -> pd.Series:
+        found = rows[iteration == code].filter(regex=POPULATION)
+        if len(found) != 1:
+            raise PkpredError(f"{path}: table {number} has {len(found)} rows of ITERATION {code}, {what}")
+        return found.iloc[0]
+
+    values = row(_FINAL, "the final estimates; did the run finish?")
+    if uncertainty is None:
+        return values, None
+    errors = row(_STANDARD_ERRORS, "the standard errors; did the covariance step succeed?")
+    errors = errors.where(errors != _NOT_ESTIMATED, 0)
+    if uncertainty == "se":
+        return values, population.independent(errors)
+    cov = path.with_suffix(".cov")
+    covariance = numbered_table(cov, number)[1]
+    for name in errors.index[errors > 0]:
+        variance = covariance.at[name, name] if name in covariance.index else 0
+        if not np.isclose(np.sqrt(abs(variance)), errors[name], rtol=1e-3, atol=0):
+            raise PkpredError(f"{cov} and {path} give {name} different standard errors; are they of one run?")
+    return values, covariance
+
+
+def _eta_numbers(effects: Sequence[str], columns: Sequence[str], pattern: str, path: Path) -> list[int]:
+    """NONMEM's number for each random effect: by its name if that is ETA1 or the like, else by order."""
+    count = sum(bool(re.fullmatch(pattern, name)) for name in columns)
+    numbers = [int(match[1]) for name in effects if (match := _ETA.fullmatch(name))]
+    if len(numbers) < len(effects):
+        if numbers or len(effects) != count:
+            raise ModelError(
+                f"the model's random effects are {', '.join(effects)}, and {path} has {count} ETAs; "
+                "name all of them in NONMEM's order, or use only names such as ETA(1)"
+            )
+        return list(range(1, count + 1))
+    for number in numbers:
+        if not 1 <= number <= count:
+            raise ModelError(f"the model uses ETA{number}, but {path} has {count} ETAs")
+    return numbers
+
+
+def _matrix(row: pd.Series, stem: str, numbers: Sequence[int], path: Path) -> np.ndarray:
+    """A symmetric matrix from the columns of its lower triangle."""
+    names = [f"{stem}{max(i, j)}_{min(i, j)}" for i in numbers for j in numbers]
+    return need(row.to_frame().T, names, path).to_numpy(float).reshape(len(numbers), len(numbers))
+
+
+def posterior_from_nonmem(
+    model: Model,
+    records: Any,
+    path: Files,
+    *,
+    table: int | None = None,
+    draws: int = 4000,
+    seed: int | None = None,
+) -> Posterior:
+    """NONMEM's posterior for the one subject of ``records``.
+
+    Parameters
+    ----------
+    path
+        A .phi file, which gives a normal approximation; or a .iph file for each chain, whose draws bind
+        the ETAs together with the THETAs and SIGMAs of the same iteration.
+    table
+        The estimation step. By default the last.
+    draws, seed
+        For the normal approximation.
+    """
+    records, paths = as_records(records), as_paths(path)
+    if len(paths) > 1 or paths[0].suffix.lower() == ".iph":
+        return _from_chains(model, records, paths, table)
+    phi = paths[0]
+    population.check_conditional(model, phi)
+    rows = subject_rows(read_nonmem(phi, table=table), records.ids, phi)
+    if len(rows) > 1:
+        raise PkpredError(f"{phi} has {len(rows)} rows for subject {records.ids[0]}; a .phi file needs one")
+    centre, spread = ("PHI", "PHC") if "PHI1" in rows else ("ETA", "ETC")
+    numbers = _eta_numbers(model.random.names, rows.columns, centre + r"\d+", phi)
+    mean = need(rows, [f"{centre}{i}" for i in numbers], phi).to_numpy(float)[0]
+    cov = _matrix(rows.iloc[0], spread, numbers, phi)
+    if not cov.any():
+        raise PkpredError(
+            f"{phi} has no covariance for subject {records.ids[0]}: {spread} is 0, as after NUTS or for a "
+            "subject without levels; use the .iph files, or fit"
+        )
+    if centre == "PHI":
+        mean = mean - _mus(model, records, numbers, phi)
+    return Posterior.from_normal(model, records, mean, cov, draws, seed)
+
+
+def _mus(model: Model, records: Records, numbers: Sequence[int], phi: Path) -> np.ndarray:
+    """The subject's MU for each ETA, from the model's own parameters."""
+    typical = Posterior.from_draws(model, records, {name: [0.0] for name in model.random.names})
+    parameters = typical.draws(parameters=True)
+    for i in numbers:
+        if f"MU_{i}" not in parameters:
+            raise ModelError(
+                f"{phi} holds PHI, which is MU + ETA, so the model needs the parameter MU_{i} as in the "
+                f"control stream; write MU_{i} = 0 if ETA({i}) has no MU"
+            )
+    return parameters[[f"MU_{i}" for i in numbers]].to_numpy()[0]
+
+
+def _from_chains(model: Model, records: Records, paths: Sequence[Path], table: int | None) -> Posterior:
+    population.check_no_occasions(model, paths[0])
+    rows = subject_rows(read_nonmem_draws(paths, table=table), records.ids, paths[0])
+    effects = population.subject_effects(model)
+    numbers = _eta_numbers(effects, rows.columns, r"ETA\d+", paths[0])
+    shared = [name for name in rows.filter(regex=POPULATION) if name in model.parameters]
+    if not any(name.startswith("THETA") for name in shared) and rows.filter(like="THETA").nunique().max() > 1:
+        raise ModelError(
+            f"each ETA in {paths[0]} goes with the THETAs of its iteration, but the model has no parameters "
+            "named THETA1 and so on; make it with model_from_nonmem"
+        )
+    etas = need(rows, [f"ETA{i}" for i in numbers], paths[0]).set_axis(effects, axis=1)
+    return Posterior.from_draws(model, records, pd.concat([rows[["chain", *shared]], etas], axis=1))

@@ -1,0 +1,200 @@
+"""Puts a population fit's estimates into a model that is written with the names of its result file.
+
+Uncertainty becomes further random effects, so that `fit` integrates over it like any other. A value X
+gets the effect X_uncertainty. The effect E whose variance is uncertain becomes E_unscaled, and the
+parameter E rescales that.
+"""
+
+import re
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred.errors import ModelError, PkpredError, suggest
+from pkpred.io.tables import as_path
+from pkpred.model import Model
+from pkpred.model.effects import covariance_factor
+from pkpred.model.expressions import Reader
+from pkpred.model.graph import Graph, Node
+
+_UNCERTAINTY, _UNSCALED = "_uncertainty", "_unscaled"
+_EXPRESSIONS = ("concentration", "parameters", "states", "equations", "outputs", "error")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The results of a population fit, by the names of its file.
+
+    Attributes
+    ----------
+    omega : the covariance of the model's random effects, labelled with the model's names.
+    spreads : for each of those, the name of the value that gives its spread, and the power that makes that an SD.
+    covariance : of the estimates, or None to take them as known.
+    positive : the values that are variances or SDs.
+    """
+
+    path: Path
+    values: pd.Series
+    omega: pd.DataFrame
+    spreads: Mapping[str, tuple[str, float]]
+    covariance: pd.DataFrame | None
+    positive: Collection[str]
+
+
+def read_template(model: Any, rename: Callable[[str], str] = str) -> dict[str, Any]:
+    """The tables of a Model, a dict or a TOML file, not yet checked. ``rename`` acts on each expression."""
+    if isinstance(model, Model):
+        model = model.to_dict()
+    elif not isinstance(model, Mapping):
+        path = as_path(model)
+        try:
+            model = {"name": path.stem, **tomllib.loads(path.read_text("utf-8-sig"))}
+        except (OSError, ValueError, RecursionError) as error:
+            raise ModelError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    spec = {key: value for key, value in model.items() if value is not None}
+    for key in ("parameters", "random", "occasion"):
+        spec[key] = arguments.table(spec.get(key, {}), f"[{key}]", error=ModelError)
+    renamed = (*_EXPRESSIONS, "random", "occasion")
+    return {key: _each_text(value, rename) if key in renamed else value for key, value in spec.items()}
+
+
+def _each_text(value: Any, change: Callable[[str], Any], depth: int = 0) -> Any:
+    limits.check(depth, 10, "depth of the model's tables")
+    if isinstance(value, Mapping):
+        return {key: _each_text(item, change, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(item, change, depth + 1) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def texts(spec: Mapping[str, Any], tables: Collection[str] = _EXPRESSIONS) -> list[str]:
+    """Every text in these tables."""
+    found: list[str] = []
+    _each_text([spec.get(key) for key in tables], found.append)
+    return found
+
+
+def mentioned(spec: Mapping[str, Any]) -> set[str]:
+    """The words of a model's expressions."""
+    return set(re.findall(r"\w+", " ".join(texts(spec))))
+
+
+def listed_effects(spec: Mapping[str, Any]) -> list[str]:
+    """The names under [random], which may be left out."""
+    return [str(name) for name in arguments.listed(spec["random"].get("names", []))]
+
+
+def subject_effects(model: Model) -> list[str]:
+    """The random effects as the model was written, before any uncertainty was added."""
+    return [name.removesuffix(_UNSCALED) for name in model.random.names if not name.endswith(_UNCERTAINTY)]
+
+
+def check_conditional(model: Model, path: Path) -> None:
+    """Refuse a model with effects that a file of individual results does not cover."""
+    if len(subject_effects(model)) < len(model.random.names):
+        raise PkpredError(
+            f"{path} holds only at the final estimates; make the model without uncertainty=, or use fit"
+        )
+    check_no_occasions(model, path)
+
+
+def check_no_occasions(model: Model, path: Path) -> None:
+    if model.occasion.names:
+        raise PkpredError(f"{path}: its effects cannot be matched to the model's occasions; use fit")
+
+
+def independent(errors: pd.Series) -> pd.DataFrame:
+    """The covariance of uncorrelated estimates with these standard errors."""
+    return pd.DataFrame(np.diag(errors.clip(-1e150, 1e150) ** 2), errors.index, errors.index)
+
+
+def fill(spec: Mapping[str, Any], estimates: Estimates) -> Model:
+    """The model, with each value that it mentions as a parameter, and its random effects."""
+    path, values, words = estimates.path, estimates.values, mentioned(spec)
+    used = [name for name in values.index if name in words]
+    if not used:
+        raise ModelError(f"the model uses no value of {path}; write its names, such as {values.index[0]}")
+    for name in used:
+        if isinstance(spec["parameters"].get(name), str):
+            raise ModelError(f"[parameters] {name} is also a value of {path}; remove or rename it")
+    given: dict[str, Any] = {name: arguments.number(float(values[name]), f"{path}: {name}") for name in used}
+    names, omega = list(estimates.omega.index), estimates.omega.to_numpy()
+    if estimates.covariance is not None:
+        given, names, omega = _with_uncertainty(given, estimates, estimates.covariance)
+    own = {name: value for name, value in spec["parameters"].items() if name not in used}
+    filled = {**spec, "parameters": given | own}
+    filled["random"] = {**spec["random"], "names": names, "omega": omega} if names else {}
+    if "omega" in spec["occasion"]:
+        variances = _each_text(spec["occasion"]["omega"], lambda text: _evaluate(text, estimates))
+        filled["occasion"] = {**spec["occasion"], "omega": variances}
+    return Model.from_dict(filled)
+
+
+def _evaluate(expression: str, estimates: Estimates) -> float | None:
+    graph, place = Graph(), "[occasion] omega"
+
+    def look_up(name: str) -> Node:
+        if name not in estimates.values:
+            raise ModelError(
+                f"{place}: {estimates.path} has no {name}; {suggest(name, estimates.values.index)}"
+            )
+        return graph.constant(float(estimates.values[name]))
+
+    return Reader(graph, look_up, place).read(expression).constant
+
+
+def _with_uncertainty(
+    given: dict[str, Any], estimates: Estimates, covariance: pd.DataFrame
+) -> tuple[dict[str, Any], list[str], np.ndarray]:
+    """Parameters, names of random effects, and their omega.
+
+    Variances and SDs are log-normal with the estimate as mean and the standard error as SD; other values
+    are normal. Their effects have the correlations of the estimates.
+    """
+    from scipy.linalg import block_diag
+
+    place = f"the covariance of the estimates in {estimates.path}"
+    wanted = list(dict.fromkeys([*given, *(name for name, _ in estimates.spreads.values())]))
+    uncertain = [name for name in wanted if name in covariance and covariance.at[name, name] != 0]
+    if not uncertain:
+        raise PkpredError(f"{estimates.path}: no value that the model uses has a standard error")
+    for name in uncertain:
+        arguments.between(float(covariance.at[name, name]), f"{place}: the variance of {name}", 0, 1e100)
+    matrix = arguments.floats(covariance.loc[uncertain, uncertain], place)
+    errors = np.sqrt(np.diag(matrix))
+    correlation = _rounded_correlation(matrix / np.outer(errors, errors), place)
+    parameters, factors, sds = dict(given), {}, []
+    for name, error in zip(uncertain, errors.tolist(), strict=True):
+        value = float(estimates.values[name])
+        if name in estimates.positive:
+            arguments.between(value, f"{estimates.path}: {name}", 1e-100)
+            variance = float(np.log1p((error / value) ** 2))
+            factors[name] = f"{name}{_UNCERTAINTY} - {variance / 2!r}"
+            expression, error = f"{value!r} * exp({factors[name]})", variance**0.5
+        else:
+            expression = f"{value!r} + {name}{_UNCERTAINTY}"
+        if name in given:
+            parameters[name] = expression
+        sds.append(error)
+    names = []
+    for effect, (spread, power) in estimates.spreads.items():
+        names.append(effect + _UNSCALED * (spread in factors))
+        if spread in factors:
+            parameters[effect] = f"{names[-1]} * exp({power} * ({factors[spread]}))"
+    omega = block_diag(estimates.omega.to_numpy(), correlation * np.outer(sds, sds))
+    return parameters, names + [name + _UNCERTAINTY for name in uncertain], omega
+
+
+def _rounded_correlation(correlation: np.ndarray, place: str) -> np.ndarray:
+    """Printing to five digits can make a nearly singular matrix slightly indefinite; undo only that."""
+    least = np.linalg.eigvalsh(correlation).min()
+    if -1e-4 < least < 0:
+        correlation = (correlation - least * np.eye(len(correlation))) / (1 - least)
+    covariance_factor(correlation, place, error=PkpredError)
+    return correlation
