@@ -1,0 +1,117 @@
+"""The time axis of a forecast: its doses, the times at which its curve is worked out, and clock labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.engine.schedule import Kind, Question
+from pkpred.errors import PkpredError
+from pkpred.forecasting.future import Future
+from pkpred.records import Records
+
+_EVEN_POINTS = 240
+_TRACED_DOSES = 400  # more than this are under two pixels apart, so a spread of them gives the same picture
+_AFTER_DOSE = np.array([0, 1e-7, 0.01, 0.03, 0.07, 0.13, 0.22, 0.35, 0.6, 1])  # shares of the gap to the next
+_TICK_MINUTES = (1, 5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 5760, 10080)
+_MOST_TICKS = 7
+
+
+def doses_until(future: Future, end: float) -> pd.DataFrame:
+    """The doses that the forecast used since its clock last restarted: time, end, amount, rate, planned."""
+    branch = future.branches[0]
+    records = branch.cohort.records
+    events = future.schedule(branch, Question.TIMES, np.array([end])).of_kind(Kind.DOSE)
+    events = events[(events["period"] == records.period[-1]) & (events["time"] <= end)]
+    length = np.divide(events["amount"], events["rate"], out=events["duration"].copy(), where=events["rate"] > 0)
+    return pd.DataFrame(
+        {
+            "time": events["time"],
+            "end": events["time"] + length,
+            "amount": events["amount"],
+            "rate": events["rate"].clip(min=0),
+            "planned": events["row"] >= len(records),
+        }
+    )
+
+
+def span(future: Future, times: np.ndarray, start: Any, end: Any) -> tuple[float, float]:
+    """As given, or from the first dose, level or time asked for to the last level or time asked for."""
+    records = future.posterior.records
+    current = records.period == records.period[-1]
+    levels = records.time[current & ~np.isnan(records.level)]
+    last = max(times.max(), levels.max(initial=-np.inf)) if end is None else _time(records, end, "end")
+    if start is None:
+        first = np.concatenate([times, levels, doses_until(future, last)["time"]]).min()
+        last += 1.0 * (end is None and first == last)
+    else:
+        first = _time(records, start, "start")
+    if not first < last:
+        raise PkpredError(f"the plot starts at {first:g} and ends at {last:g}; it must end after it starts")
+    return float(first), float(last)
+
+
+def _time(records: Records, time: Any, name: str) -> float:
+    return arguments.number(records.elapsed(time), name)
+
+
+def grid(doses: pd.DataFrame, start: float, end: float, also: np.ndarray) -> np.ndarray:
+    """Sorted times that catch the trough before each dose, the jump or rise after it, and its peak."""
+    starts = np.unique(doses["time"])
+    gaps = np.diff(starts, append=end)
+    shown = np.flatnonzero(starts + gaps >= start)
+    traced = shown[:: max(1, -(-len(shown) // _TRACED_DOSES))]
+    shares = _AFTER_DOSE if len(traced) < 100 else _AFTER_DOSE[[0, 1, 4, 6, 9]]
+    times = np.concatenate(
+        [
+            np.linspace(start, end, _EVEN_POINTS),
+            (starts[traced, None] + gaps[traced, None] * shares).ravel(),
+            doses["end"][doses["time"].isin(starts[traced])],
+            also[:: max(1, len(also) // _EVEN_POINTS)],
+        ]
+    )
+    return np.unique(times[(times >= start) & (times <= end)])
+
+
+def clock_ticks(records: Records, start: float, end: float) -> pd.DataFrame:
+    """Round clock times from ``start`` to ``end``: their elapsed ``time`` and ``label``. Empty without a clock."""
+    ends = records.clock_times([start, end])
+    if ends is None or records.clock is None:
+        return pd.DataFrame({"time": np.empty(0), "label": np.empty(0, object)})
+    wall = ends.tz_localize(None)
+    least = (ends[1] - ends[0]).total_seconds() / 60 / _MOST_TICKS
+    minutes = next((step for step in _TICK_MINUTES if step >= least), 10080 * int(np.ceil(least / 10080)))
+    first = wall[0].ceil(f"{min(minutes, 1440)}min")
+    ticks = pd.date_range(first, wall[1], freq=f"{minutes}min")
+    ticks = ticks.tz_localize(ends.tz, ambiguous="NaT", nonexistent="NaT").dropna()
+    ticks = ticks if len(ticks) else ends[:1]
+    days = [f"{tick.day} {tick:%b}" for tick in ticks]
+    labels = [
+        day if minutes >= 1440 else f"{tick:%H:%M}" + f"\n{day}" * (day != before)
+        for tick, day, before in zip(ticks, days, ["", *days], strict=False)
+    ]
+    elapsed = start + (ticks - ends[0]).total_seconds().to_numpy() * 1e6 / records.clock.tick
+    return pd.DataFrame({"time": elapsed, "label": labels})
+
+
+def time_label(future: Future | None, start: float = 0, end: float = 0) -> str:
+    """The axis title: the unit of time, or the years and zone of the clock."""
+    if future is None:
+        return "Time"
+    records = future.posterior.records
+    ends = records.clock_times([start, end])
+    if ends is None or records.clock is None:
+        return f"Time ({future.posterior.model.units.time})"
+    years = "–".join(map(str, dict.fromkeys(ends.year)))
+    return f"Clock time ({', '.join(filter(None, [years, records.clock.zone]))})"
+
+
+def time_text(future: Future | None, time: float) -> str:
+    """One time in words: "71.5 h", or "2026-03-05 07:30" if the records have dates."""
+    if future is None:
+        return f"time {time:g}"
+    clock = future.posterior.records.clock_times([time])
+    if clock is None:
+        return f"{time:g} {future.posterior.model.units.time}"
+    return f"{clock[0]:%Y-%m-%d %H:%M %Z}".rstrip()

@@ -1,0 +1,68 @@
+"""What every plot shares: colours, axes, and text that is never read as mathematics."""
+
+from typing import Any
+
+import pandas as pd
+
+from pkpred.errors import require
+
+# From Okabe and Ito's palette for colour-blind readers. Line style or shape always repeats the distinction.
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+INK, GREY = "#1A1A1A", "#6B6B6B"
+SERIES = tuple(zip((BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY), "osD^vP", strict=True))
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+Legend = dict[str, Any]  # label: the artist, or the artists laid over each other, that it explains
+
+
+def axes(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
+    """``ax``, or those of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    return require("matplotlib.pyplot", "report").subplots(figsize=size, layout="constrained")[1]
+
+
+def inches(ax: Any) -> float:
+    """About how wide the axes are."""
+    return float(ax.bbox.width / ax.figure.dpi)
+
+
+def time_axis(ax: Any, ticks: pd.DataFrame) -> None:
+    """Clock labels if there are any; otherwise steps that suit hours as well as other units."""
+    if len(ticks):
+        ax.set_xticks(ticks["time"], ticks["label"], **PLAIN)
+        return
+    low, high = ax.get_xlim()
+    least = (high - low) / max(4, min(10, 1.6 * inches(ax)))
+    if 2 < least <= 96:
+        step = next(step for step in (3, 6, 12, 24, 48, 96) if step >= least)
+        ax.xaxis.set_major_locator(require("matplotlib.ticker", "report").MultipleLocator(step))
+
+
+def finish(ax: Any, labels: pd.DataFrame, legend: Legend) -> Any:
+    """Add the titles, and a legend under the axes, where it hides nothing."""
+    text = labels.iloc[0]
+    ax.set_title(text["title"], fontsize="medium", fontweight="bold", **PLAIN)
+    ax.set_xlabel(text["x"], **PLAIN)
+    ax.set_ylabel(text["y"], **PLAIN)
+    ax.spines[["top", "right"]].set_visible(False)
+    if legend:
+        lines = max((label.get_text().count("\n") for label in ax.get_xticklabels()), default=0)
+        below = require("matplotlib.transforms", "report").offset_copy(
+            ax.transAxes, ax.figure, y=-(33 + 12 * lines), units="points"
+        )
+        entry = 0.55 + 0.062 * max(map(len, legend))  # inches, in small type
+        drawn = ax.legend(
+            list(legend.values()),
+            ["."] * len(legend),  # matplotlib would drop a label that starts with an underscore
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            ncols=max(1, int((inches(ax) + 0.5) / entry)),
+            frameon=False,
+            fontsize="small",
+            columnspacing=1.2,
+            borderaxespad=0,
+        )
+        for shown, label in zip(drawn.get_texts(), legend, strict=True):
+            shown.set(text=label, **PLAIN)
+    return ax
