@@ -1,6 +1,9 @@
 """Posterior predictive forecasts of drug concentration."""
 
+from pkpred.dosing.comparison import Comparison, compare
 from pkpred.dosing.exposure import Exposure, exposure
+from pkpred.dosing.recommendation import Recommendation, recommend
+from pkpred.dosing.target import Target
 from pkpred.engine.covariates import covariate_formula
 from pkpred.engine.predict import predict
 from pkpred.errors import Finding, FitError, LimitError, ModelError, PkpredError, RecordsError, SolverError
@@ -26,13 +29,14 @@ from pkpred.io import (
     read_nonmem_draws,
     to_arviz,
 )
-from pkpred.library import load_model
+from pkpred.library import list_models, load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
 from pkpred.version import VERSION as __version__
 
 __all__ = [
     "Adherence",
+    "Comparison",
     "Diagnostics",
     "Distribution",
     "Estimate",
@@ -46,18 +50,22 @@ __all__ = [
     "ModelError",
     "PkpredError",
     "Posterior",
+    "Recommendation",
     "Records",
     "RecordsError",
     "Regimen",
     "SolverError",
+    "Target",
     "__version__",
     "average",
+    "compare",
     "covariate_formula",
     "exposure",
     "find_mode",
     "fit",
     "forecast",
     "from_arviz",
+    "list_models",
     "load",
     "load_model",
     "model_from_monolix",
@@ -70,6 +78,7 @@ __all__ = [
     "read_nonmem",
     "read_nonmem_draws",
     "read_records",
+    "recommend",
     "save",
     "to_arviz",
 ]

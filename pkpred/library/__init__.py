@@ -3,6 +3,8 @@
 from os import PathLike
 from pathlib import Path
 
+import pandas as pd
+
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
 
@@ -25,3 +27,29 @@ def load_model(source: str | PathLike[str]) -> Model:
     if not Path(source).suffix and not Path(source).exists():
         raise ModelError(f"{str(source)!r} is neither a file nor a library model; {suggest(source, files)}")
     return Model.from_file(source)
+
+
+def list_models() -> pd.DataFrame:
+    """A row for each library model.
+
+    The columns are text: ``name``, which `load_model` takes, ``drug``, ``description``, ``structure``,
+    ``covariates`` with their units, ``unit`` of the concentration, the names of its ``targets``,
+    ``population``, ``citation``, and how its constants were ``checked``.
+    """
+    rows = []
+    for name, path in _files().items():
+        model = Model.from_file(path)
+        covariates = (f"{key} ({c.unit})" if c.unit else key for key, c in model.covariates.items())
+        rows.append(
+            {
+                "name": name,
+                "drug": path.parent.name,
+                "description": model.about["description"],
+                "structure": model.structure.describe() if model.structure else "equations",
+                "covariates": ", ".join(covariates),
+                "unit": model.outputs[0].unit,
+                "targets": ", ".join(model.targets),
+                **{key: model.about[key] for key in ("population", "citation", "checked")},
+            }
+        )
+    return pd.DataFrame(rows)

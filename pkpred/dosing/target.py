@@ -1,0 +1,245 @@
+"""What a regimen should achieve: an aim, and constraints on probabilities."""
+
+import dataclasses
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pkpred import arguments
+from pkpred.dosing.target_text import STEADY, read_target, write_event, write_target
+from pkpred.errors import PkpredError, suggest
+from pkpred.model import Model
+from pkpred.model.effects import normalised_weights
+
+FORMAT = 1
+LEVELS = ("latent", "measured")
+MEASURES = ("auc", "average", "peak", "trough", "time_above", *LEVELS)
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """A range for one measure of exposure, with constraints. All numbers are in the model's units.
+
+    ``Target.parse("AUC24 in 400-600, P(trough > 20) <= 0.1")`` is
+    ``Target("auc", per=24, above=400, below=600, constraints=[Target("trough", above=20, at_most=0.1)])``.
+
+    Parameters
+    ----------
+    measure
+        "auc", "average", "peak" or "trough" of the latent curve; "time_above", a share of the window from
+        0 to 1; or a level at one time, "latent" or "measured".
+    above, below
+        The range; give one or both.
+    per
+        Scales an AUC to this length of time. Without it, the AUC is that of the window.
+    level
+        What "time_above" is above: a number, a list of equally likely values, ``{value: weight}``, or
+        ``{"values": [...], "weights": [...]}``.
+    mic, free
+        Any other measure is divided by ``mic``, given like ``level``. ``free`` is the unbound share.
+    at, after
+        When a level is taken: ``at`` a time of the records or at the "end" of the window, or a length of
+        time ``after`` the window starts. At steady state the window runs from one dose to the next.
+    window, from_start
+        (start, end), with the real dose history; or "steady state". With ``from_start`` the two times count
+        from the start of the regimens. An aim's default is the steady state, and a constraint's the aim's.
+    output
+        Which output, for a model that has several. A constraint's default is the aim's.
+    at_least, at_most
+        Bounds on the probability of the range; a constraint needs one. An aim with ``at_least`` asks for
+        the lowest dose that reaches this probability, in place of the highest probability.
+    constraints
+        Targets, or their dicts or text.
+    """
+
+    measure: str
+    _: dataclasses.KW_ONLY
+    above: float | None = None
+    below: float | None = None
+    per: float | None = None
+    level: Any = None
+    mic: Any = None
+    free: float = 1.0
+    at: Any = None
+    after: float | None = None
+    window: Any = None
+    from_start: bool = False
+    output: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    constraints: Any = ()
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        arguments.choice(self.measure, "target: measure", MEASURES)
+        most = 1 if self.measure == "time_above" else float("inf")
+        ranges = {"above": (0, most), "below": (0, most), "per": (1e-9,), "after": (0,), "free": (1e-9, 1)}
+        for name, bounds in (ranges | {"at_least": (0, 1), "at_most": (0, 1)}).items():
+            if getattr(self, name) is not None:
+                vars(self)[name] = arguments.between(getattr(self, name), f"target: {name}", *bounds)
+        if self.from_start not in (True, False):
+            raise PkpredError(f"target: from_start is {self.from_start!r}; it must be true or false")
+        vars(self).update(
+            level=_levels(self.level, "level"),
+            mic=_levels(self.mic, "mic"),
+            at=None if self.at is None else _time(self.at, "at"),
+            window=_window(self.window),
+            from_start=bool(self.from_start),
+            constraints=tuple(map(_constraint, arguments.listed(self.constraints))),
+        )
+        for broken, rule in self._rules():
+            if broken:
+                raise PkpredError(f"target: {rule}")
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        times = (self.at is not None) + (self.after is not None)
+        return [
+            (self.above is None and self.below is None, "give a range: above, below or both"),
+            (
+                self.above is not None and self.below is not None and self.above >= self.below,
+                f"no value lies above {self.above} and below {self.below}",
+            ),
+            (self.per is not None and self.measure != "auc", "per is only for an AUC"),
+            (self.measure == "time_above" and self.level is None, "time_above needs a level"),
+            (self.measure != "time_above" and self.level is not None, "level is only for time_above"),
+            (self.measure == "time_above" and self.mic is not None, "give time_above its MIC as level"),
+            (self.measure == "measured" and self.mic is not None, "a measured level takes no mic"),
+            (self.measure in LEVELS and times != 1, f"a {self.measure} level needs one of at and after"),
+            (self.measure not in LEVELS and times > 0, "at and after are for a latent or measured level"),
+            (self.at_least is not None and self.at_most is not None, "give at_least or at_most, not both"),
+            (
+                self.from_start
+                and not (isinstance(self.window, tuple) and all(type(t) is float for t in self.window)),
+                "from_start needs a window of two numbers",
+            ),
+        ]
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        """A target from text such as "AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1"."""
+        if not isinstance(text, str):
+            raise PkpredError(f"Target.parse takes text, not {type(text).__name__}")
+        return _parsed(text)
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any]) -> "Target":
+        """A target from a dict of its arguments, as in a model's [targets] table."""
+        given = arguments.table(spec, "target", ("format", *(f.name for f in dataclasses.fields(cls))))
+        fields = {key: value for key, value in given.items() if value is not None}
+        if fields.pop("format", FORMAT) != FORMAT:
+            raise PkpredError(f"the target has format {spec['format']!r}; this pkpred reads format {FORMAT}")
+        return cls(fields.pop("measure", None), **fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The dict that `from_dict` takes, fit for JSON and TOML. Defaults are left out."""
+        return {"format": FORMAT, **self._plain()}
+
+    def _plain(self) -> dict[str, Any]:
+        plain = {f.name: x for f in dataclasses.fields(self) if (x := getattr(self, f.name)) != f.default}
+        for name in plain.keys() & {"level", "mic"}:
+            if isinstance(plain[name], tuple):
+                values, weights = map(list, zip(*plain[name], strict=True))
+                plain[name] = {"values": values, "weights": weights}
+        if isinstance(self.window, tuple):
+            plain["window"] = list(self.window)
+        if self.constraints:
+            plain["constraints"] = [constraint._plain() for constraint in self.constraints]
+        return plain
+
+    @property
+    def event(self) -> str:
+        """The measure and its range, in words: "trough > 20"."""
+        return write_event(self._plain())
+
+    def __str__(self) -> str:
+        """The text that `parse` reads."""
+        return write_target(self._plain())
+
+    def __repr__(self) -> str:
+        return f"Target.parse({str(self)!r})"
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> Target:
+    return Target.from_dict(read_target(text))
+
+
+def _time(value: Any, name: str) -> float | str:
+    if isinstance(value, dt.date):
+        return value.isoformat()
+    if not isinstance(value, str):
+        return arguments.number(value, f"target: {name}")
+    try:
+        return arguments.number(float(value), f"target: {name}")
+    except ValueError:
+        return value
+
+
+def _window(given: Any) -> Any:
+    if given is None or (isinstance(given, str) and given == STEADY):
+        return given
+    ends = arguments.listed(given)
+    if len(ends) != 2:
+        raise PkpredError(f"target: window is {given!r}; it must be a start and an end, or {STEADY!r}")
+    return tuple(_time(end, "window") for end in ends)
+
+
+def _levels(given: Any, name: str) -> Any:
+    """One number, or pairs of a value and its weight."""
+    if given is None:
+        return None
+    name, weights = f"target: {name}", None
+    if isinstance(given, Mapping) and "values" in given:
+        weights, given = arguments.table(given, name, ("values", "weights")).get("weights"), given["values"]
+    elif isinstance(given, Mapping):
+        weights, given = list(given.values()), list(given)
+    elif isinstance(given, tuple) and given and all(isinstance(x, tuple) and len(x) == 2 for x in given):
+        given, weights = zip(*given, strict=True)
+    values = arguments.floats(given, name).ravel()
+    if not values.size or values.min() <= 0:
+        raise PkpredError(f"{name} is {given}; it must be positive")
+    weights = [1.0] * len(values) if weights is None else weights
+    normalised_weights(weights, len(values), f"{name}: weights")
+    pairs = tuple(zip(values.tolist(), arguments.floats(weights, name).tolist(), strict=True))
+    return pairs if len(pairs) > 1 else pairs[0][0]
+
+
+def _read(given: Any) -> Target:
+    if isinstance(given, Target):
+        return given
+    return Target.parse(given) if isinstance(given, str) else Target.from_dict(given)
+
+
+def _constraint(given: Any) -> Target:
+    constraint = _read(given)
+    if constraint.constraints:
+        raise PkpredError("target: a constraint cannot have constraints of its own")
+    if constraint.at_least is None and constraint.at_most is None:
+        raise PkpredError(
+            f"target: the constraint {constraint.event!r} needs a probability (at_most or at_least), "
+            f"as in 'P({constraint.event}) <= 0.1' or '>= 0.9'"
+        )
+    return constraint
+
+
+def as_target(given: Any, model: Model, window: Any = None, from_start: bool = False) -> Target:
+    """A target from itself, its dict, its text or its name in the model; ``window`` replaces the aim's."""
+    if isinstance(given, str) and given in model.targets:
+        given = model.targets[given]
+    elif isinstance(given, str) and given.isidentifier():
+        raise PkpredError(
+            f"model {model.name} has no target {given!r} ({suggest(given, model.targets)}); "
+            "or state one, such as 'AUC24 in 400-600'"
+        )
+    target = _read(given)
+    if target.at_most is not None:
+        raise PkpredError(
+            "target: at_most is for a constraint; state the aim first, as in 'AUC24 in 400-600'"
+        )
+    if window is None and not from_start:
+        return target
+    return dataclasses.replace(
+        target, window=target.window if window is None else window, from_start=from_start
+    )
