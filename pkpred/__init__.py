@@ -32,6 +32,9 @@ from pkpred.io import (
 from pkpred.library import list_models, load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
+from pkpred.studies.many import forecast_many, stream_forecasts
+from pkpred.studies.results import Results, read_study
+from pkpred.studies.scores import calibration, score, score_differences
 from pkpred.version import VERSION as __version__
 
 __all__ = [
@@ -54,16 +57,19 @@ __all__ = [
     "Records",
     "RecordsError",
     "Regimen",
+    "Results",
     "SolverError",
     "Target",
     "__version__",
     "average",
+    "calibration",
     "compare",
     "covariate_formula",
     "exposure",
     "find_mode",
     "fit",
     "forecast",
+    "forecast_many",
     "from_arviz",
     "list_models",
     "load",
@@ -78,7 +84,11 @@ __all__ = [
     "read_nonmem",
     "read_nonmem_draws",
     "read_records",
+    "read_study",
     "recommend",
     "save",
+    "score",
+    "score_differences",
+    "stream_forecasts",
     "to_arviz",
 ]

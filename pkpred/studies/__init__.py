@@ -1,0 +1,1 @@
+"""Many subjects: batch forecasts, simulated trials, scores, and the running and storing of them."""

@@ -1,0 +1,120 @@
+"""Runs batches of subjects on threads or on an executor, with a bounded number in flight."""
+
+import importlib.util
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.engine.threads import processors, resolve_threads
+from pkpred.errors import PkpredError, require
+
+Task = Callable[[], pd.DataFrame]
+Span = tuple[int, int]  # the subjects at positions first up to last
+
+_UNKNOWN_WORKERS = 32  # an executor does not say how many it has
+_LONG = 2.0  # seconds before a progress bar appears
+
+
+@dataclass(frozen=True)
+class Job:
+    """Work on ``subjects``: ``task(first, last)`` gives a picklable call for a span, at best ``size`` long."""
+
+    subjects: int
+    size: int
+    task: Callable[[int, int], Task]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where work runs, and in what pieces. None of it changes a result."""
+
+    workers: int
+    executor: Any
+    batch_size: int | None
+    progress: bool | None
+
+    @classmethod
+    def of(cls, threads: Any, executor: Any, batch_size: Any, progress: Any) -> "Execution":
+        workers = resolve_threads(threads)
+        if hasattr(executor, "get_executor"):  # a Dask client
+            workers = workers or max(sum(executor.nthreads().values()), _UNKNOWN_WORKERS)
+            executor = executor.get_executor(pure=False)
+        if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+            raise PkpredError(
+                f"executor is {executor!r}; it must be a concurrent.futures executor or a Dask Client"
+            )
+        size = None if batch_size is None else arguments.whole(batch_size, "batch_size")
+        workers = workers or (processors() if executor is None else _UNKNOWN_WORKERS)
+        return cls(workers, executor, size, None if progress is None else bool(progress))
+
+    def run(self, job: Job, spans: list[Span]) -> Iterator[tuple[Span, pd.DataFrame]]:
+        """The rows of each batch of these spans, in the order that they finish."""
+        count = sum(last - first for first, last in spans)
+        size = self.batch_size or min(job.size, max(16, count // (4 * self.workers)))
+        batches = ((a, min(a + size, last)) for first, last in spans for a in range(first, last, size))
+        with ExitStack() as stack:
+            advance = stack.enter_context(_progress(self.progress, job.subjects, job.subjects - count))
+            executor = self.executor
+            if executor is None and self.workers > 1 and count > size:
+                executor = stack.enter_context(ThreadPoolExecutor(min(self.workers, 256)))
+            finished = _submitted(job, batches, executor, 2 * self.workers)
+            stack.callback(finished.close)
+            for (first, last), frame in finished:
+                yield (first, last), frame
+                advance(last - first)
+
+    def collect(self, job: Job) -> pd.DataFrame:
+        """The rows of all subjects, in their order."""
+        frames = dict(self.run(job, [(0, job.subjects)]))
+        return pd.concat([frames.pop(span) for span in sorted(frames)], ignore_index=True)
+
+
+def _submitted(job: Job, batches: Iterable[Span], executor: Any, most: int) -> Any:
+    """A generator of (span, rows). Without an executor, tasks run in turn on the calling thread."""
+    if executor is None:
+        yield from ((span, job.task(*span)()) for span in batches)
+        return
+    flying: dict[Future[pd.DataFrame], Span] = {}
+    try:
+        while True:
+            flying |= {executor.submit(job.task(*span)): span for span in islice(batches, most - len(flying))}
+            if not flying:
+                return
+            for future in wait(flying, return_when=FIRST_COMPLETED).done:
+                yield flying.pop(future), future.result()
+    except BrokenExecutor as error:
+        raise PkpredError(f"the executor stopped; a run into a folder can be resumed: {error}") from error
+    finally:
+        for future in flying:
+            future.cancel()
+
+
+@contextmanager
+def _progress(wanted: bool | None, total: int, done: int) -> Iterator[Callable[[int], None]]:
+    """Unless asked for or refused, a bar appears only on long work that somebody is watching."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    shown = watched and importlib.util.find_spec("tqdm") is not None if wanted is None else wanted
+    due, bars = time.monotonic() + _LONG * (wanted is None), []
+
+    def advance(count: int) -> None:
+        nonlocal done
+        if shown and not bars and time.monotonic() >= due:
+            bars.append(require("tqdm.auto", "studies").tqdm(total=total, initial=done, unit=" subjects"))
+        done += count
+        for bar in bars:
+            bar.update(count)
+
+    try:
+        advance(0)
+        yield advance
+    finally:
+        for bar in bars:
+            bar.close()

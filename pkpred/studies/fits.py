@@ -1,0 +1,297 @@
+"""Posteriors of many subjects: together where the kernels can serve them so, and else one at a time.
+
+`Together` and `Alone` answer the same questions with the same numbers, so a caller writes its work once.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkpred._kernels import kernels
+from pkpred.dosing.exposure import exposure
+from pkpred.engine.cohort import Cohort, join, planned_rows
+from pkpred.engine.compiler import compile_model
+from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule, check_start, check_times
+from pkpred.engine.simulation import input_rows, simulate_with_faults
+from pkpred.errors import PkpredError
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.forecast import forecast
+from pkpred.forecasting.noise import Noise
+from pkpred.inference.fit import fit
+from pkpred.inference.likelihood import Likelihood, prior_names
+from pkpred.inference.posterior import Posterior
+from pkpred.inference.sample import fresh_effects
+from pkpred.inference.samplers import acceptable, quick_fits
+from pkpred.inference.weighting import Weighting
+from pkpred.model import Model
+from pkpred.records import Records, Regimen
+
+Plans = Sequence[tuple[Regimen, ...]]  # each subject's future doses
+Columns = dict[str, np.ndarray]
+
+# Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
+_MOST_TOGETHER = 32
+_MOST_VALUES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How every subject is fitted, and which output is forecast."""
+
+    model: Model
+    seed: int
+    draws: int
+    output: str | None = None
+
+    @property
+    def output_index(self) -> int:
+        return self.model.output_index(self.output)
+
+
+def any_row(records: Records, rows: np.ndarray) -> np.ndarray:
+    """(subjects,) whether any of a subject's rows is marked."""
+    return np.logical_or.reduceat(rows, records.offsets[:-1])
+
+
+def plan_rows(cohort: Cohort, plans: Plans) -> np.ndarray:
+    """Every subject's regimens in the kernels' form."""
+    dated = cohort.records.clock is not None
+    if not dated and all(plan is plans[0] for plan in plans):
+        return planned_rows(cohort, plans[0]) if plans[0] else NO_PLAN
+    known: dict[Any, bytes] = {}
+    pieces = []
+    for subject, plan in enumerate(plans):
+        if dated or plan not in known:
+            known[plan] = planned_rows(cohort, plan, subject).tobytes()
+        pieces.append(known[plan])
+    rows = np.frombuffer(bytearray().join(pieces), kernels.ROW_TYPE)
+    rows["subject"] = np.repeat(np.arange(len(plans)), [len(piece) // rows.itemsize for piece in pieces])
+    return rows
+
+
+def for_windows(cohort: Cohort, output: int) -> Cohort:
+    """The cohort that can give exposures: closed forms do so only for an output linear in the states."""
+    if not cohort.compiled.closed or cohort.compiled.outputs[output].proportional:
+        return cohort
+    integrated = join(cohort.model, cohort.records, cohort.compiled.inputs, integrate=True)
+    integrated.rows["uncertain"] = cohort.rows["uncertain"]
+    return integrated
+
+
+def with_occasions(schedule: Schedule, effects: np.ndarray, known: np.ndarray, seed: int) -> np.ndarray:
+    """Inputs (subjects, rows, draws): ``effects``, then the prior's past each subject's ``known`` occasions."""
+    cohort, rows = schedule.cohort, input_rows(schedule)
+    kinds, lasting = cohort.compiled.occasion_effects, len(cohort.compiled.inputs)
+    if not kinds:
+        return effects
+    inputs = np.zeros((len(effects), rows, effects.shape[2]))
+    order = [cohort.model.occasion.names.index(name) for name in kinds]
+    for subject, (id, needed) in enumerate(
+        zip(cohort.records.ids, schedule.extents["occasions"], strict=True)
+    ):
+        first = min(known[subject], needed)
+        kept = lasting + first * len(kinds)
+        inputs[subject, :kept] = effects[subject, :kept]
+        for occasion in range(first, needed):
+            fresh = fresh_effects(cohort.model, seed, id, occasion, occasion + 1, effects.shape[2])[0]
+            inputs[subject, lasting + occasion * len(kinds) :][: len(kinds)] = fresh[order]
+    return inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Together:
+    """The quick fits of several subjects. ``lost`` (subjects,) marks those whose numbers mean nothing,
+    and grows as questions are asked: they must be done again `Alone`."""
+
+    fitting: Fitting
+    cohort: Cohort
+    effects: np.ndarray
+    occasions: np.ndarray
+    weighting: Weighting
+    reports: np.ndarray
+    lost: np.ndarray
+
+    @classmethod
+    def of(cls, fitting: Fitting, records: Records) -> "Together":
+        cohort = join(fitting.model, records, prior_names(fitting.model))
+        likelihood = Likelihood.of(cohort)
+        effects, weights, reports = quick_fits(likelihood.fitter(), records.ids, fitting.seed, fitting.draws)
+        lost = ~acceptable(reports, fitting.draws) | any_row(records, records.taken < 1)
+        weights[lost], effects[lost], reports["ess"][lost] = 1 / fitting.draws, 0, fitting.draws
+        weighting = Weighting.batched(weights, reports["ess"], kernels.BATCH_DRAWS)
+        occasions = likelihood.schedule.extents["occasions"]
+        return cls(fitting, cohort, effects, occasions, weighting, reports, lost)
+
+    def quality(self) -> Columns:
+        records, reports = self.cohort.records, self.reports
+        return {
+            "method": np.where(any_row(records, ~np.isnan(records.level)), "importance", "prior"),
+            "ess": reports["ess"],
+            "pareto_k": np.where(reports["pareto_k"] > -np.inf, reports["pareto_k"], np.nan),
+            "log_evidence": reports["log_evidence"],
+        }
+
+    def _check(self, times: np.ndarray, planned: np.ndarray) -> None:
+        """Lose the subjects whose past the question would rewrite; alone, they get the reason."""
+        records = self.cohort.records
+        starts = np.full(len(records.ids), np.inf)
+        if len(planned) and planned["subject"][0] < 0:
+            starts[:] = planned["time"][0]
+        else:
+            np.minimum.at(starts, planned["subject"], planned["time"])
+        late = records.time > starts.repeat(np.diff(records.offsets)) - 1e-6
+        for subject in np.flatnonzero(
+            any_row(records, (late & ~np.isnan(records.level)) | (records.period > 0))
+        ):
+            own = records.select(subject, subject + 1)
+            try:
+                check_times(own, times[subject % len(times)])
+                if starts[subject] < np.inf:
+                    check_start(own, starts[subject])
+            except PkpredError:
+                self.lost[subject] = True
+
+    def _simulate(
+        self, cohort: Cohort, question: Question, times: np.ndarray, plans: Plans, **options: Any
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        planned, times = plan_rows(cohort, plans), np.ascontiguousarray(times)
+        self._check(times, planned)
+        schedule = build_schedule(
+            cohort, question, times=times, output=self.fitting.output_index, planned=planned
+        )
+        inputs = with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
+        values, sds, faults = simulate_with_faults(schedule, inputs, **options)
+        self.lost[[fault[0] for fault in faults]] = True
+        for part in (values,) if sds is None else (values, sds):
+            part.reshape(len(self.lost), -1)[self.lost] = 1
+        return values, sds
+
+    def forecast(self, times: np.ndarray, plans: Plans) -> list[Distribution]:
+        """Latent and, if there is an error model, measured values: each subject's times (subjects, times)."""
+        index, draws = self.fitting.output_index, self.fitting.draws
+        output, unit = self.cohort.compiled.outputs[index], self.fitting.model.outputs[index].unit
+        own_sds = output.measurable and output.scale is None
+        latent, sds = self._simulate(self.cohort, Question.TIMES, times, plans, sds=own_sds)
+        parts = [Distribution("latent", unit, latent, self.weighting)]
+        scale = sds if own_sds else output.scale
+        if output.measurable and scale is not None:
+            df = output.shape({}, draws)[0] if output.shape_terms else None
+            noise = Noise(scale, df, np.ones(draws) if output.logarithmic else None, times.ravel(), 0)
+            parts.append(Distribution("measured", unit, latent, self.weighting, noise=noise))
+        return parts
+
+    def window(self, start: float, end: float, plans: Plans) -> tuple[np.ndarray, Weighting]:
+        """The columns of an exposure (subjects, 4, draws), and their weights."""
+        cohort = for_windows(self.cohort, self.fitting.output_index)
+        values = self._simulate(cohort, Question.WINDOW, np.array([[start, end]]), plans)[0]
+        return values.reshape(len(self.lost), 4, -1), self.weighting
+
+
+@dataclass(frozen=True, eq=False)
+class Alone:
+    """One subject's posterior, by `fit` itself."""
+
+    fitting: Fitting
+    posterior: Posterior
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.posterior.cohort
+
+    def quality(self) -> Columns:
+        found = dataclasses.asdict(self.posterior.quality)
+        numbers = {name: np.array([found[name]], float) for name in ("ess", "pareto_k", "log_evidence")}
+        return {"method": np.array([found["method"]]), **numbers}
+
+    def forecast(self, times: np.ndarray, plans: Plans) -> list[Distribution]:
+        found = forecast(self.posterior, times[0], plans[0], self.fitting.seed, 1, output=self.fitting.output)
+        return [found.latent, found.measured] if found.source.measurable else [found.latent]
+
+    def window(self, start: float, end: float, plans: Plans) -> tuple[np.ndarray, Weighting]:
+        fitting = self.fitting
+        found = exposure(self.posterior, start, end, plans[0], fitting.seed, 1, output=fitting.output)
+        return found.values[0][None], found.future.branches[0].sample.weighting
+
+
+Fits = Together | Alone
+
+
+def _can_share(fitting: Fitting) -> bool:
+    """Whether subjects' draws have one shape, and their residuals one distribution and no memory."""
+    model = fitting.model
+    outputs = zip(model.outputs, compile_model(model, prior_names(model)).outputs, strict=True)
+    plain = all(
+        output.error.correlation is None
+        and "correlation_time" not in compiled.shape_terms
+        and not compiled.shape.names
+        for output, compiled in outputs
+    )
+    return plain and model.random.rank > 0 and not model.support.names
+
+
+def fit_each(
+    fitting: Fitting,
+    records: Records,
+    work: Callable[[Fits, slice], Mapping[str, np.ndarray]],
+    results: Columns,
+    *,
+    width: int = 1,
+    alone: np.ndarray | None = None,
+) -> np.ndarray:
+    """Fit every subject, and fill ``results`` with what ``work`` makes of the fits of a slice of them.
+
+    Arrays have subjects on their first axis; a second may be shorter than that of ``results``. ``width``
+    is about how many values ``work`` needs for each draw, and ``alone`` marks subjects that need a
+    `Posterior`. Returns why each subject failed, or ""; the results of those are left as they were.
+    """
+    count = len(records.ids)
+    failures, waiting = np.full(count, "", object), np.ones(count, bool)
+    alone = np.zeros(count, bool) if alone is None else alone
+
+    def store(found: Mapping[str, np.ndarray], first: int, kept: np.ndarray) -> None:
+        places = first + np.flatnonzero(kept)
+        for name, values in found.items():
+            results[name][(places, *map(slice, values.shape[1:]))] = values[kept]
+        waiting[places] = False
+
+    def together(first: int, last: int) -> None:
+        if alone[first:last].all():
+            return
+        try:
+            fits = Together.of(fitting, records.select(first, last))
+            found = work(fits, slice(first, last))
+        except PkpredError:  # somebody's records are at fault: halve until they are on their own
+            if last - first > 1:
+                together(first, (first + last) // 2)
+                together((first + last) // 2, last)
+            return
+        store(found, first, ~fits.lost & ~alone[first:last])
+
+    size = _MOST_VALUES // (fitting.draws * (fitting.model.random.rank + 1 + width))
+    size = min(max(size, 1), _MOST_TOGETHER)
+    for first in range(0, count if _can_share(fitting) else 0, size):
+        together(first, min(first + size, count))
+    for subject in np.flatnonzero(waiting).tolist():
+        try:
+            own = records.select(subject, subject + 1)
+            posterior = fit(fitting.model, own, fitting.seed, draws=fitting.draws)
+            store(work(Alone(fitting, posterior), slice(subject, subject + 1)), subject, np.ones(1, bool))
+        except PkpredError as error:
+            failures[subject] = str(error)
+    return failures
+
+
+def check_columns(model: Model, records: Records) -> None:
+    """Raise what is wrong for every subject alike, such as a missing column."""
+    nobody = records.select(0, 0)
+    for name in compile_model(model, prior_names(model)).covariates:
+        nobody.numbers(name, unit=model.covariates[name].unit)
+
+
+def id_column(ids: Sequence[Any]) -> np.ndarray:
+    """IDs as integers if they all are, and else as text, so that every batch has one type."""
+    whole = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
+    return np.array(ids, np.int64) if whole else np.array([str(id) for id in ids], object)

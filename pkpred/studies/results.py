@@ -1,0 +1,108 @@
+"""The results of a study, an evaluation or streamed forecasts, in memory or in a folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.display import Display, Displayed
+from pkpred.errors import Finding, PkpredError, suggest
+from pkpred.studies import scores
+from pkpred.studies.scores import COVERAGES
+from pkpred.studies.store import Folder, Store
+
+_HEADLINE = ("attainment", "brier", "coverage_90", "crps", "log_score", "bias", "rmse", "none")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(Displayed):
+    """Rows for each subject, and their scores. Rows in a folder are read only when asked for.
+
+    Attributes
+    ----------
+    manifest : the ``kind`` of work ("trial", "evaluation" or "forecasts"), its number of ``subjects``, and
+        the ``definition`` that the rows follow from.
+    """
+
+    manifest: Mapping[str, Any]
+    source: Store | pd.DataFrame
+
+    @property
+    def missing(self) -> int:
+        """How many subjects an interrupted run has still to do."""
+        return sum(b - a for a, b in self.source.missing()) if isinstance(self.source, Store) else 0
+
+    def table(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """Every row, in the order of the subjects; or only some columns of them."""
+        names = None if columns is None else arguments.listed(columns)
+        if isinstance(self.source, Store):
+            return self.source.read(self.source.finished(), names)
+        for name in (name for name in names or () if name not in self.source):
+            raise PkpredError(f"the results have no column {name!r}; {suggest(name, self.source.columns)}")
+        return (self.source if names is None else self.source[names]).copy()
+
+    def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
+        """The rows a batch of subjects at a time, for results too large to hold."""
+        if not isinstance(self.source, Store):
+            return iter([self.table(columns)])
+        store, names = self.source, None if columns is None else arguments.listed(columns)
+        return (store.read([span], names) for span in store.finished())
+
+    def failures(self) -> pd.DataFrame:
+        """A row for each subject, arm or model, and reason that something failed."""
+        found = [part[part["failure"] != ""] for part in self.parts()] or [self.table()]
+        table = pd.concat(found)
+        columns = [name for name in ("ID", "arm", "model", "period", "failure") if name in table]
+        return table[columns].drop_duplicates(ignore_index=True)
+
+    def scores(self, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
+        """See `pkpred.score`."""
+        return scores.score(self.table(), by, levels=levels)
+
+    def differences(
+        self, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
+    ) -> pd.DataFrame:
+        """See `pkpred.score_differences`."""
+        return scores.score_differences(self.table(), reference, by, levels=levels)
+
+    def calibration(self, by: Any = None, *, levels: Sequence[float] | None = None) -> pd.DataFrame:
+        """See `pkpred.calibration`. The PIT values themselves are the column ``pit`` of `table`."""
+        return scores.calibration(self.table(), by, levels=levels)
+
+    def display(self) -> Display:
+        kind, definition, subjects = (self.manifest[key] for key in ("kind", "definition", "subjects"))
+        done = subjects - self.missing
+        table = pd.DataFrame()
+        if kind != "forecasts" and done:
+            table = self.scores()
+            wanted = ("attainment", "none") if kind == "trial" else _HEADLINE
+            table = table[table["score"].isin(wanted)]
+        failed = self.failures()["ID"].nunique() if done else 0
+        conditions = {
+            "subjects": f"{done:,}, of whom {failed:,} had a failure",
+            "seed": str(definition.get("seed")),
+            **({"folder": str(self.source.folder)} if isinstance(self.source, Store) else {}),
+            "version": f"pkpred {self.manifest['pkpred']}",
+        }
+        unfinished = Finding(
+            "unfinished", f"{subjects - done:,} subjects are still to do; run it again to resume"
+        )
+        title = f"{kind.capitalize()} {definition.get('name', '')}".rstrip()
+        return Display(title, table, conditions, [unfinished] * (done < subjects))
+
+
+def read_study(folder: Folder, *, partial: bool = False) -> Results:
+    """The results that `run_study`, `evaluate` or `stream_forecasts` wrote to a folder.
+
+    An unfinished run is refused unless ``partial``.
+    """
+    store = Store.open(folder)
+    results = Results(store.manifest, store)
+    if results.missing and not partial:
+        raise PkpredError(
+            f"{folder}: {results.missing:,} of {store.manifest['subjects']:,} subjects are still to do; run it "
+            "again to resume, or read what there is with partial=True"
+        )
+    return results

@@ -1,0 +1,201 @@
+"""Scores of forecasts against what happened, with Monte Carlo errors that treat a subject as one unit."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.errors import PkpredError, suggest
+from pkpred.forecasting.distribution import Distribution
+
+FORECAST_COLUMNS = ("mean", "pit", "crps", "log_score")
+COVERAGES = (0.5, 0.9, 0.95)
+_GROUPS = ("arm", "model", "output", "kind", "period")
+_COUNTS = ("scored", "rows", "subjects", "failed")
+_PANELS = (0.0005, 0.05, 0.5, 0.95, 0.9995)
+_NODES = 5
+
+
+def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray, uniform: np.ndarray) -> Any:
+    """FORECAST_COLUMNS, each (rows,), of measured levels. The PIT of a censored level falls at ``uniform``
+    within the probability beyond its limit, whose log is its log score; it has no CRPS."""
+    below, density = measured.prob(below=seen).value, measured.density(seen[:, None])[:, 0]
+    pit = np.where(censor == 0, below, np.where(censor > 0, below * uniform, below + (1 - below) * uniform))
+    if censor.any():
+        density = np.where(censor == 0, density, np.where(censor > 0, below, measured.prob(above=seen).value))
+    # The integral of (F - step)^2, by Gauss-Legendre between quantiles and the level, where it is smooth.
+    edges = np.sort(np.vstack([measured.quantile(_PANELS).value, seen]), axis=0)
+    crps = np.zeros(len(seen))
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    for low, high in zip(edges, edges[1:], strict=False):
+        for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+            gap = measured.prob(below=low + node * (high - low)).value - (low >= seen)
+            crps += weight * (high - low) * gap * gap
+    with np.errstate(divide="ignore"):
+        log_score = np.log(density)
+    crps[censor != 0] = np.nan
+    return {"mean": measured.mean().value, "pit": pit, "crps": crps, "log_score": log_score}
+
+
+def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
+    """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
+    order = np.argsort(values, axis=1)
+    gaps, weights = (
+        np.take_along_axis(values, order, 1) - true[:, None],
+        np.take_along_axis(weights, order, 1),
+    )
+    middle = weights.cumsum(axis=1) - weights / 2
+    below, tied = (weights * (gaps < 0)).sum(axis=1), (weights * (gaps == 0)).sum(axis=1)
+    return {
+        "mean": true + (weights * gaps).sum(axis=1),
+        "pit": (below + uniform * tied).clip(0, 1),
+        "crps": 2 * (weights * gaps * ((gaps > 0) - middle)).sum(axis=1),
+    }
+
+
+def _column(table: pd.DataFrame, name: str) -> np.ndarray:
+    if name not in table:
+        return np.full(len(table), np.nan)
+    try:
+        return table[name].to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise PkpredError(f"the column {name} must hold numbers") from None
+
+
+def _where(known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(known), np.nan, values)
+
+
+def _covered(pit: np.ndarray, level: float) -> np.ndarray:
+    return _where(pit, np.abs(pit - 0.5) <= level / 2)
+
+
+def _terms(table: pd.DataFrame, levels: Sequence[float]) -> dict[str, np.ndarray]:
+    """What each score is the mean of: (rows,), NaN where it does not apply."""
+    attained, side, pit = (_column(table, name) for name in ("attained", "side", "pit"))
+    error = _column(table, "mean") - _column(table, "observed")
+    error[np.nan_to_num(_column(table, "censored")) != 0] = np.nan
+    return {
+        "attainment": attained,
+        "below_target": _where(side, side < 0),
+        "above_target": _where(side, side > 0),
+        "brier": (_column(table, "p_target") - attained) ** 2,
+        **{f"coverage_{100 * level:g}": _covered(pit, level) for level in levels},
+        "pit_mean": pit,
+        "crps": _column(table, "crps"),
+        "log_score": _column(table, "log_score"),
+        "bias": error,
+        "rmse": error**2,
+    }
+
+
+def _estimate(name: str, terms: np.ndarray, subject: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """A score, its error, and each subject's share of that error. Subjects are independent; rows are not."""
+    known = ~np.isnan(terms)
+    value = terms[known].mean() if known.any() else np.nan
+    with np.errstate(invalid="ignore"):
+        shares = np.bincount(subject, np.where(known, terms - value, 0)) / max(known.sum(), 1)
+    if name == "rmse":
+        value = np.sqrt(value)
+        shares = shares / (2 * value) if 0 < value < np.inf else shares
+    return float(value), _error(shares, subject[known]), shares
+
+
+def _error(shares: np.ndarray, subject: np.ndarray) -> float:
+    count = np.count_nonzero(np.bincount(subject))
+    return float(np.sqrt((shares * shares).sum() * count / (count - 1))) if count > 1 else np.nan
+
+
+def _failed(table: pd.DataFrame) -> np.ndarray:
+    return (
+        (table["failure"].fillna("") != "").to_numpy() if "failure" in table else np.zeros(len(table), bool)
+    )
+
+
+def _counts(terms: np.ndarray, subject: np.ndarray, failed: np.ndarray) -> tuple[int, ...]:
+    return int((~np.isnan(terms)).sum()), len(terms), int(subject.max()) + 1, len(np.unique(subject[failed]))
+
+
+def _grouping(table: Any, by: Any, without: str = "") -> list[str]:
+    if not isinstance(table, pd.DataFrame):
+        raise PkpredError(f"the table is {type(table).__name__}; it must be a DataFrame")
+    names = [name for name in _GROUPS if name in table] if by is None else arguments.listed(by)
+    for name in (name for name in ("ID", *names, *[without] * bool(without)) if name not in table):
+        raise PkpredError(f"the table has no column {name!r}; {suggest(name, map(str, table.columns))}")
+    if not any(name in table for name in ("observed", "attained", "pit")):
+        raise PkpredError("the table has no outcomes to score; run_study and evaluate make tables that do")
+    return [name for name in names if name != without]
+
+
+def _groups(table: pd.DataFrame, by: list[str]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+    return iter(
+        table.groupby(by, sort=False, dropna=False, observed=True) if by else [((), table)][: len(table)]
+    )
+
+
+def _levels(levels: Any) -> list[float]:
+    return [arguments.between(level, "a coverage level", 0, 1) for level in arguments.listed(levels)]
+
+
+def score(table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
+    """A row for each group and score, from the table of a study or an evaluation.
+
+    ``by`` names the columns to group by: by default those of arm, model, output, kind and period that the
+    table has. ``levels`` are those of the central intervals. Beside ``value`` and ``mcse`` stands the
+    denominator: ``scored`` of ``rows``, from ``subjects`` of whom ``failed`` had a failure there.
+    """
+    by, levels, found = _grouping(table, by), _levels(levels), []
+    for key, group in _groups(table, by):
+        subject, failed = pd.factorize(group["ID"])[0], _failed(group)
+        terms = {name: x for name, x in _terms(group, levels).items() if not np.isnan(x).all()}
+        for name, x in (terms or {"none": np.full(len(group), np.nan)}).items():
+            found.append((*key, name, *_estimate(name, x, subject)[:2], *_counts(x, subject, failed)))
+    return pd.DataFrame(found, columns=[*by, "score", "value", "mcse", *_COUNTS])
+
+
+def score_differences(
+    table: pd.DataFrame, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
+) -> pd.DataFrame:
+    """Each arm's or model's scores minus those of ``reference``, by default the first.
+
+    They share their subjects, so the errors are those of paired differences. A row counts only if both
+    sides have the score. Otherwise as `score`.
+    """
+    column = "arm" if "arm" in getattr(table, "columns", ()) else "model"
+    by, levels, found = _grouping(table, by, column), _levels(levels), []
+    names = list(table[column].unique())
+    reference = arguments.choice(names[0] if reference is None else reference, "reference", names)
+    keys = [name for name in ("ID", "output", "kind", "period", "time", "row") if name in table]
+    if table.duplicated([column, *keys]).any():
+        raise PkpredError(f"rows cannot be paired: some have the same {', '.join([column, *keys])}")
+    base = table[table[column] == reference].set_index(keys)
+    for key, group in _groups(table[table[column] != reference], [column, *by]):
+        paired = base.reindex(group.set_index(keys).index)
+        subject, failed = pd.factorize(group["ID"])[0], _failed(group) | _failed(paired)
+        theirs = _terms(paired, levels)
+        for name, ours in _terms(group, levels).items():
+            both = np.where(np.isnan(ours) | np.isnan(theirs[name]), np.nan, 0)
+            if not np.isnan(both).all():
+                a, b = (_estimate(name, x + both, subject) for x in (ours, theirs[name]))
+                with np.errstate(invalid="ignore"):
+                    error = _error(a[2] - b[2], subject[both == 0])
+                found.append((*key, reference, name, a[0] - b[0], error, *_counts(both, subject, failed)))
+    return pd.DataFrame(found, columns=[column, *by, "reference", "score", "value", "mcse", *_COUNTS])
+
+
+def calibration(
+    table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] | None = None
+) -> pd.DataFrame:
+    """The ``observed`` coverage of central intervals, with its ``mcse``, at each ``nominal`` level.
+
+    By default the levels are 0.05, 0.1, ..., 0.95. Otherwise as `score`.
+    """
+    by, found = _grouping(table, by), []
+    levels = _levels(np.arange(1, 20) / 20 if levels is None else levels)
+    for key, group in _groups(table, by):
+        subject, pit = pd.factorize(group["ID"])[0], _column(group, "pit")
+        counts = _counts(pit, subject, _failed(group))
+        found += [(*key, q, *_estimate("", _covered(pit, q), subject)[:2], *counts) for q in levels]
+    return pd.DataFrame(found, columns=[*by, "nominal", "observed", "mcse", *_COUNTS])

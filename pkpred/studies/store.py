@@ -1,0 +1,143 @@
+"""A folder of results: manifest.json says whose they are, and parts/ has a Parquet file for each batch."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pkpred.errors import PkpredError, require, suggest
+from pkpred.files import write_atomically
+from pkpred.studies.execution import Execution, Job, Span
+from pkpred.version import VERSION
+
+FORMAT = 1
+Folder = str | os.PathLike[str]
+_MANIFEST = "manifest.json"
+_PART = re.compile(r"(\d{10})-(\d{10})\.parquet")
+
+
+def digest(pieces: Any) -> str:
+    """A fingerprint of some pieces of bytes or text."""
+    found = hashlib.sha256()
+    for piece in pieces:
+        found.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
+    return found.hexdigest()
+
+
+def read_manifest(folder: Folder) -> dict[str, Any] | None:
+    """The manifest of a folder, or None if it has none."""
+    path = Path(folder) / _MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        manifest = json.loads(path.read_text("utf-8"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise PkpredError(f"{path}: cannot read it: {error}") from None
+    if not isinstance(manifest, dict) or not {"format", "pkpred"} <= manifest.keys():
+        raise PkpredError(f"{path}: this is not the manifest of a pkpred study")
+    if manifest["format"] != FORMAT:
+        raise PkpredError(f"{path}: it has format {manifest['format']!r}; this pkpred reads format {FORMAT}")
+    for key, kind in {"kind": str, "subjects": int, "definition": dict}.items():
+        if not isinstance(manifest.get(key), kind):
+            raise PkpredError(f"{path}: it is damaged; {key} is missing or wrong")
+    return manifest
+
+
+@dataclass(frozen=True)
+class Store:
+    """A results folder. A part is there whole or not at all, so the parts say how far a run has come."""
+
+    folder: Path
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: Folder) -> "Store":
+        manifest = read_manifest(folder)
+        if manifest is None:
+            raise PkpredError(f"{folder}: there is no {_MANIFEST}, so this is not a folder of results")
+        return cls(Path(folder), manifest)
+
+    @classmethod
+    def claim(cls, folder: Folder, manifest: Mapping[str, Any]) -> "Store":
+        """A new or empty folder, or one that this same work began. Any other is refused, untouched."""
+        require("pyarrow.parquet", "studies")
+        path, found = Path(folder), read_manifest(folder)
+        if found is not None:
+            theirs, ours = ({**each, **each["definition"], "definition": None} for each in (found, manifest))
+            changed = [
+                key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))
+            ]
+            if changed:
+                raise PkpredError(
+                    f"{path} holds the results of a different study (they differ in {', '.join(changed[:6])}); "
+                    "choose another folder"
+                )
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if found is None:
+                if any(not entry.match(f".{_MANIFEST}.*.partial") for entry in path.iterdir()):
+                    raise PkpredError(
+                        f"{path} is not empty, and holds no study; choose a new or empty folder"
+                    )
+                with write_atomically(path / _MANIFEST) as file:
+                    file.write(json.dumps(manifest, indent=1).encode())
+            (path / "parts").mkdir(exist_ok=True)
+            for left in (*path.glob(f".{_MANIFEST}.*.partial"), *path.glob("parts/.*.parquet.*.partial")):
+                left.unlink(missing_ok=True)
+        except OSError as error:
+            raise PkpredError(f"{path}: cannot use it as a folder: {error.strerror or error}") from None
+        return cls(path, manifest)
+
+    def path(self, span: Span) -> Path:
+        return self.folder / "parts" / f"{span[0]:010}-{span[1]:010}.parquet"
+
+    def finished(self) -> list[Span]:
+        matches = (_PART.fullmatch(path.name) for path in self.folder.glob("parts/*.parquet"))
+        spans = sorted((int(match[1]), int(match[2])) for match in matches if match)
+        for span, following in zip(spans, [*spans[1:], (self.manifest["subjects"], 0)], strict=False):
+            if not span[0] < span[1] <= following[0]:
+                raise PkpredError(
+                    f"{self.path(span)} overlaps the next part or the study's end, as if two runs wrote here "
+                    "at once; delete it and run again"
+                )
+        return spans
+
+    def missing(self) -> list[Span]:
+        edges = [0, *(edge for span in self.finished() for edge in span), self.manifest["subjects"]]
+        return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if first < last]
+
+    def fill(self, job: Job, execution: Execution) -> None:
+        """Run the subjects that no part holds yet."""
+        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        for span, frame in execution.run(job, self.missing()):
+            with write_atomically(self.path(span)) as file:
+                parquet.write_table(arrow.Table.from_pandas(frame, preserve_index=False, nthreads=1), file)
+
+    def read(self, spans: Sequence[Span], columns: Sequence[str] | None = None) -> pd.DataFrame:
+        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        if not spans:
+            raise PkpredError(f"{self.folder}: no subject is finished yet; run the study again to resume it")
+        tables = []
+        for span in spans:
+            try:
+                with parquet.ParquetFile(self.path(span)) as file:
+                    names = file.schema_arrow.names
+                    for name in (name for name in columns or () if name not in names):
+                        raise PkpredError(f"the results have no column {name!r}; {suggest(name, names)}")
+                    tables.append(file.read(columns, use_threads=False))
+            except (OSError, arrow.ArrowException) as error:
+                raise PkpredError(
+                    f"{self.path(span)}: cannot read it ({error}); delete it and run again to replace it"
+                ) from None
+        return arrow.concat_tables(tables).to_pandas()
+
+
+def make_manifest(kind: str, subjects: int, definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Everything that the results depend on, as plain data."""
+    return {"format": FORMAT, "pkpred": VERSION, "kind": kind, "subjects": subjects, "definition": definition}
