@@ -4,6 +4,7 @@ from pkpred.dosing.comparison import Comparison, compare
 from pkpred.dosing.exposure import Exposure, exposure
 from pkpred.dosing.recommendation import Recommendation, recommend
 from pkpred.dosing.target import Target
+from pkpred.dosing.timing import SamplingTimes, TimeBelow, best_sampling_time, time_below
 from pkpred.engine.covariates import covariate_formula
 from pkpred.engine.predict import predict
 from pkpred.errors import Finding, FitError, LimitError, ModelError, PkpredError, RecordsError, SolverError
@@ -32,6 +33,15 @@ from pkpred.io import (
 from pkpred.library import list_models, load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
+from pkpred.report import (
+    plot_attainment,
+    plot_calibration,
+    plot_distribution,
+    plot_forecast,
+    plot_plug_in,
+    plot_posterior,
+    write_report,
+)
 from pkpred.studies.many import forecast_many, stream_forecasts
 from pkpred.studies.results import Results, read_study
 from pkpred.studies.scores import calibration, score, score_differences
@@ -58,10 +68,13 @@ __all__ = [
     "RecordsError",
     "Regimen",
     "Results",
+    "SamplingTimes",
     "SolverError",
     "Target",
+    "TimeBelow",
     "__version__",
     "average",
+    "best_sampling_time",
     "calibration",
     "compare",
     "covariate_formula",
@@ -76,6 +89,12 @@ __all__ = [
     "load_model",
     "model_from_monolix",
     "model_from_nonmem",
+    "plot_attainment",
+    "plot_calibration",
+    "plot_distribution",
+    "plot_forecast",
+    "plot_plug_in",
+    "plot_posterior",
     "posterior_from_monolix",
     "posterior_from_nonmem",
     "predict",
@@ -90,5 +109,7 @@ __all__ = [
     "score",
     "score_differences",
     "stream_forecasts",
+    "time_below",
     "to_arviz",
+    "write_report",
 ]

@@ -1,5 +1,6 @@
 """Regimens compared by the posterior probability of a target."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.display import Display, Displayed
-from pkpred.dosing.candidates import Family, Plan, dose_rates, group, read_plans, start_of
+from pkpred.dosing.candidates import Family, Plan, dose_rates, group, maintained, read_plans, start_of
 from pkpred.dosing.measures import Criterion, place
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, Scores, clear_margin, score
 from pkpred.dosing.target import Target, as_target
@@ -230,12 +231,30 @@ class Comparison(Displayed):
                 f"the best regimen meets the bound on P({self.criteria[k].target.event}) by less than the Monte "
                 "Carlo error can settle; fit with more draws",
             )
+        if (excess := self._excess_when_kept_up(best)) > max(0.5, scores.p[0, ABOVE, best] + 0.2):
+            yield Finding(
+                "accumulates",
+                f"the best regimen suits the window, but if it is kept up it ends above the range with probability "
+                f"{excess:.2g}; review it after the window, or add a constraint at steady state",
+            )
         if scores.p[0, WITHIN, best] < 0.5:
             yield Finding(
                 "target_unlikely",
                 f"even the best regimen is within the range with probability {scores.p[0, WITHIN, best]:.2g}; "
                 "other candidates, or another level, may do better",
             )
+
+    def _excess_when_kept_up(self, position: int) -> float:
+        """P(above) at the steady state of a candidate that was judged over a window; 0 if that has no meaning."""
+        aim, plan = self.criteria[0], self._plan(position)
+        comparable = (
+            aim.target.measure in ("average", "peak", "trough") or aim.target.per or aim.target.at == "end"
+        )
+        repeats = maintained(plan, self.future.posterior.records)
+        if not (aim.span and aim.target.below and comparable and len(repeats) == 1 and repeats[0].count != 1):
+            return 0.0
+        future = dataclasses.replace(self.future, adherence=None)
+        return float(score(future, [dataclasses.replace(aim, span=None)], group([plan])).p[0, ABOVE, 0])
 
     def _shown(self) -> pd.DataFrame:
         hidden = [

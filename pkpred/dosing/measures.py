@@ -94,7 +94,6 @@ class Run:
     branch: Branch
     first: float
     last: float
-    steady: bool
     unbounded: np.ndarray
     _windows: dict[Any, np.ndarray] = field(default_factory=dict)
 
@@ -107,7 +106,11 @@ class Run:
             uncertain = future.adherence is not None
             planned = planned_rows(branch.cohort, plan, uncertain=uncertain) if plan else NO_PLAN
             first, last = span
-        return cls(future, dataclasses.replace(branch, planned=planned), first, last, span is None, unbounded)
+        return cls(future, dataclasses.replace(branch, planned=planned), first, last, unbounded)
+
+    def until(self, last: float) -> "Run":
+        """The same, with a window that ends at ``last``."""
+        return dataclasses.replace(self, last=last, _windows={})
 
     def _simulate(
         self, schedule: Schedule, *, sds: bool = False, level: np.ndarray | None = None

@@ -27,30 +27,39 @@ class Batches:
 
     Attributes
     ----------
-    matrix : (draws, batches): each draw's weight, in the column of its batch.
+    weights : (batches, draws of each) if the batches are ``even`` runs of draws; else (batches, draws), with
+        each draw's weight in the row of its batch.
     """
 
-    matrix: np.ndarray
+    weights: np.ndarray
+    even: bool
     exact: bool
 
     @classmethod
     def of(cls, weighting: Weighting) -> "Batches":
-        index = np.arange(weighting.draws)
+        count, lengths = len(weighting.labels), np.diff(weighting.bounds)
         if weighting.exact:
-            labels = np.zeros_like(index)
-        elif len(weighting.labels):
-            labels = weighting.labels.repeat(np.diff(weighting.bounds))
-        else:
-            labels = index % _BATCHES
-        matrix = np.zeros((labels.max() + 1, weighting.draws))
-        matrix[labels, index] = weighting.weights[0]
-        return cls(matrix.T, weighting.exact)
+            return cls(weighting.weights, True, True)
+        if count and (lengths == lengths[0]).all() and (weighting.labels == np.arange(count)).all():
+            return cls(weighting.weights.reshape(count, -1), True, False)
+        index = np.arange(weighting.draws)
+        labels = weighting.labels.repeat(lengths) if count else index % _BATCHES
+        weights = np.zeros((labels.max() + 1, weighting.draws))
+        weights[labels, index] = weighting.weights[0]
+        return cls(weights, False, False)
+
+    def sums(self, terms: np.ndarray) -> np.ndarray:
+        """The weighted sums (rows, batches) of terms (rows, draws)."""
+        terms = terms.astype(float, copy=False)
+        if self.even:
+            return np.vecdot(terms.reshape(-1, *self.weights.shape), self.weights)
+        return terms @ self.weights.T
 
     def finish(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Means (...) and deviations (..., batches), from terms times ``matrix``."""
+        """Means (...) and deviations (..., batches), from `sums`."""
         means, count = sums.sum(axis=-1), sums.shape[-1]
         scale = 0.0 if self.exact else np.sqrt(count / max(count - 1, 1))
-        return means, (sums - means[..., None] * self.matrix.sum(axis=0)) * scale
+        return means, (sums - means[..., None] * self.weights.sum(axis=1)) * scale
 
 
 def clear_margin(batches: int) -> float:
@@ -92,15 +101,15 @@ def score(
     count = sum(len(family.sizes) for family in families)
     batches = [Batches.of(branch.sample.weighting) for branch in future.branches]
     p, mean, unbounded = np.zeros((len(criteria), 3, count)), np.zeros(count), np.zeros(count)
-    deviations = np.zeros((*p.shape, max(each.matrix.shape[1] for each in batches)))
+    deviations = np.zeros((*p.shape, max(len(each.weights) for each in batches)))
     groups: dict[Any, list[int]] = {}
     for index, criterion in enumerate(criteria):
         groups.setdefault((criterion.span, criterion.output), []).append(index)
     for branch, batch in zip(future.branches, batches, strict=True):
         if not branch.weight:
             continue
-        weights, matrix = branch.sample.weighting.weights[0], batch.matrix
-        sums, runaway = np.zeros((*p.shape, matrix.shape[1])), np.zeros(count)
+        weights = branch.sample.weighting.weights[0]
+        sums, runaway = np.zeros((*p.shape, len(batch.weights))), np.zeros(count)
         for (span, output), indices in groups.items():
             chosen = dataclasses.replace(branch, output=branch.cohort.model.output_index(output))
             targets = [criteria[index].target for index in indices]
@@ -109,13 +118,13 @@ def score(
             ):
                 for side, terms in ((BELOW, below), (ABOVE, above)):
                     if terms is not None:
-                        sums[indices[k], side, positions] = terms.astype(float, copy=False) @ matrix
+                        sums[indices[k], side, positions] = batch.sums(terms)
                 if k < 0:
                     runaway[positions] = values @ weights
                 elif indices[k] == 0:
                     with np.errstate(invalid="ignore"):
                         mean[positions] += branch.weight * (values @ weights)
-        sums[:, WITHIN] = matrix.sum(axis=0) - sums[:, BELOW] - sums[:, ABOVE]
+        sums[:, WITHIN] = batch.weights.sum(axis=1) - sums[:, BELOW] - sums[:, ABOVE]
         means, spread = batch.finish(sums)
         p += branch.weight * means
         deviations[..., : spread.shape[-1]] += branch.weight * spread

@@ -14,12 +14,23 @@ from typing import Any
 
 import numpy as np
 
-from pkpred.dosing.candidates import Family, maintained
-from pkpred.dosing.measures import Run
+from pkpred.dosing.candidates import Family, maintained, start_of
+from pkpred.dosing.exposure import TROUGH, window_schedule
+from pkpred.dosing.measures import Run, day_length
 from pkpred.dosing.target import Target
+from pkpred.engine.schedule import Kind
 from pkpred.forecasting.future import Branch, Future
+from pkpred.records import Regimen
 
 Values = Callable[[np.ndarray], np.ndarray]  # from sizes (members,) to the measure (members, draws)
+_INSTANT = 1e-9  # keeps a level inside its window, whatever happens exactly at the ends
+_MOST_LEVELS = 200
+
+
+def _with_ones(sizes: np.ndarray) -> np.ndarray:
+    terms = np.ones((len(sizes), 2))
+    terms[:, 1] = sizes
+    return terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,7 @@ class Superposition:
     future: Future
     branch: Branch
     span: tuple[float, float] | None
-    _runs: dict[Any, Run] = field(default_factory=dict)
+    _shared: dict[Any, Any] = field(default_factory=dict)
     _latest: dict[Family, Run] = field(default_factory=dict)
 
     def prepare(self, family: Family, target: Target) -> Values | None:
@@ -50,16 +61,102 @@ class Superposition:
             return lambda sizes: sizes[:, None] * each
         if compiled.occasion_effects or any(r.steady_state for r in (*family.lead, unit)):
             return None
-        if target.measure in ("peak", "trough"):
+        if target.measure == "peak":
             return None
-        parts = np.array([self._history(family).values(target), self._unit(family).values(target)])
-        return lambda sizes: np.column_stack([np.ones(len(sizes)), sizes]) @ parts
+        if target.measure == "trough":
+            return self._trough(family, target)
+        history = self._history(family)
+        fixed = self._kept((history, target), lambda: history.values(target))
+        parts = np.array([fixed, self._unit(family).values(target)])
+        return lambda sizes: _with_ones(sizes) @ parts
+
+    def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
 
     def _history(self, family: Family) -> Run:
-        key = (family.lead, family.unit.start)
-        if key not in self._runs:
-            self._runs[key] = Run.of(self.future, self.branch, family.plan(0.0), self.span)
-        return self._runs[key]
+        return self._kept(
+            (family.lead, family.unit.start),
+            lambda: Run.of(self.future, self.branch, family.plan(0.0), self.span),
+        )
+
+    def _trough(self, family: Family, target: Target) -> Values | None:
+        """The least of the levels at the window's ends and before each dose."""
+        history, unit = self._history(family), family.unit
+        first, last, start = history.first, history.last, start_of(unit, self.branch.cohort.records)
+        if start >= last - 2 * _INSTANT or unit.duration == "model" or self.future.adherence is not None:
+            return None
+        slowest = self._kept((history, "rate"), lambda: self._slowest_safe_rate(history, start))
+        # A size over `length` is a rate. An endless infusion's size is one already.
+        length, every = float(unit.duration or unit.amount == np.inf), unit.every or np.inf
+        if slowest is None or length > every:
+            return None
+        count = min(unit.count or np.inf, np.ceil((last - start) / every))
+        if count > _MOST_LEVELS:
+            return None
+        ends = [max(first, start) + _INSTANT, last - _INSTANT]
+        times = np.array(
+            [*ends, *(t for k in range(1, int(count)) if ends[0] < (t := start + k * every) < ends[1])]
+        )
+        parts = np.empty((len(times), 2, len(history.unbounded)))
+        parts[:, 0] = self._kept((history, times.tobytes()), lambda: history.at(times))
+        parts[:, 1] = self._unit(family).at(times)
+        before = None
+        if first < start:
+            before = self._kept((history, "before"), lambda: history.until(start).window()[TROUGH])
+        multiplier = history.multiplier(target)
+
+        def values(sizes: np.ndarray) -> np.ndarray:
+            terms = _with_ones(sizes)
+            least, level = terms @ parts[0], np.empty((len(sizes), parts.shape[2]))
+            for part in parts[1:]:
+                np.minimum(least, np.matmul(terms, part, out=level), out=least)
+            if before is not None:
+                np.minimum(least, before, out=least)
+            if target.mic is not None or target.free != 1:
+                least *= multiplier
+            for i in np.flatnonzero(sizes < slowest * length):
+                least[i] = Run.of(self.future, self.branch, family.plan(float(sizes[i])), self.span).values(
+                    target
+                )
+            return least
+
+        return values
+
+    def _slowest_safe_rate(self, history: Run, start: float) -> float | None:
+        """The rate from which no infusion after ``start`` can dip and recover; None if that cannot be told.
+
+        With two compartments and nothing changing, a curve has two modes, each moving towards what the present
+        rate would sustain. It turns upwards only if the fast mode is above that and the slow one below. The
+        rate that would hold H still, -H' / S' with S the response to a steady unit infusion, is a weighted
+        mean of the rates that sustain the two, and moves from the fast one's to the slow one's. So a dip needs
+        that rate to be falling, and the infusion to be slower than it.
+        """
+        cohort = self.branch.cohort
+        structure = cohort.model.structure
+        if not (cohort.compiled.closed and structure) or cohort.compiled.dosing:
+            return None
+        if structure.absorption or structure.compartments > 2:
+            return None
+        events = window_schedule(self.future, history.branch, history.first, history.last).events
+        doses = events[events["kind"] == Kind.DOSE]
+        lengths = np.divide(
+            doses["amount"], doses["rate"], out=doses["duration"].copy(), where=doses["rate"] > 0
+        )
+        changes = events["time"][events["kind"] <= Kind.STEADY]
+        if (doses["time"] + lengths > start + _INSTANT).any() or (
+            (changes > start) & (changes < history.last)
+        ).any():
+            return None
+        if structure.compartments == 1:
+            return 0.0
+        reach = min(history.last - start, day_length(cohort.model.units.time) / 24)
+        times = start + reach * np.array([1e-4, 2e-4, 0.9])
+        step = Run.of(self.future, self._undosed, (Regimen.continuous(1, start=start),), self.span)
+        with np.errstate(all="ignore"):
+            early, later = -np.diff(history.at(times), axis=0) / np.diff(step.at(times), axis=0)
+        return 1.02 * float(early[later < early * (1 - 1e-7)].max(initial=0))
 
     def _unit(self, family: Family) -> Run:
         if family not in self._latest:
