@@ -42,9 +42,13 @@ from pkpred.report import (
     plot_posterior,
     write_report,
 )
+from pkpred.studies.evaluation import evaluate
 from pkpred.studies.many import forecast_many, stream_forecasts
+from pkpred.studies.population import virtual_patients
 from pkpred.studies.results import Results, read_study
 from pkpred.studies.scores import calibration, score, score_differences
+from pkpred.studies.study import Study, load_study
+from pkpred.studies.trial import run_study
 from pkpred.version import VERSION as __version__
 
 __all__ = [
@@ -70,6 +74,7 @@ __all__ = [
     "Results",
     "SamplingTimes",
     "SolverError",
+    "Study",
     "Target",
     "TimeBelow",
     "__version__",
@@ -78,6 +83,7 @@ __all__ = [
     "calibration",
     "compare",
     "covariate_formula",
+    "evaluate",
     "exposure",
     "find_mode",
     "fit",
@@ -87,6 +93,7 @@ __all__ = [
     "list_models",
     "load",
     "load_model",
+    "load_study",
     "model_from_monolix",
     "model_from_nonmem",
     "plot_attainment",
@@ -105,11 +112,13 @@ __all__ = [
     "read_records",
     "read_study",
     "recommend",
+    "run_study",
     "save",
     "score",
     "score_differences",
     "stream_forecasts",
     "time_below",
     "to_arviz",
+    "virtual_patients",
     "write_report",
 ]

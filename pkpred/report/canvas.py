@@ -21,6 +21,11 @@ def axes(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
     return require("matplotlib.pyplot", "report").subplots(figsize=size, layout="constrained")[1]
 
 
+def blank_axes(size: tuple[float, float]) -> Any:
+    """Axes that pyplot knows nothing of, so that no window opens and nothing is left behind."""
+    return require("matplotlib.figure", "report").Figure(size, layout="constrained").subplots()
+
+
 def inches(ax: Any) -> float:
     """About how wide the axes are."""
     return float(ax.bbox.width / ax.figure.dpi)

@@ -26,7 +26,11 @@ from pkpred.report.canvas import (
 )
 
 _MARKED_TIMES = 12  # more forecast times than this are a curve already
-_LEVELS = {0: ("o", INK, "level"), 1: ("v", "white", "level below this"), -1: ("^", "white", "level above this")}
+_LEVELS = {
+    0: ("o", INK, "level"),
+    1: ("v", "white", "level below this"),
+    -1: ("^", "white", "level above this"),
+}
 
 
 def plot_forecast(
@@ -46,7 +50,8 @@ def plot_forecast(
     level
         The probability inside each band.
     target
-        One threshold, or (lower, upper) in the concentration's unit; either end may be None.
+        One threshold, or (lower, upper) in the concentration's unit, where either end may be None; or a
+        `Target`, its text or its name in the model. An AUC24 is drawn as the average that gives it.
     start, end
         Numbers or clock times. By default from the first dose to the last forecast time.
     log
@@ -59,7 +64,9 @@ def plot_forecast(
 def draw_forecast(frames: data.Frames, ax: Any, *, log: bool = False) -> Any:
     """Draw the result of `forecast_data`."""
     interval = frames["labels"]["interval"][0]
-    legend = _bands(ax, frames["curve"], interval) | _asked(ax, frames["asked"], interval, len(frames["curve"]) > 0)
+    legend = _bands(ax, frames["curve"], interval) | _asked(
+        ax, frames["asked"], interval, len(frames["curve"]) > 0
+    )
     for censor, levels in frames["levels"].groupby("censor", sort=False):
         marker, face, label = _LEVELS[censor]
         (legend[label],) = ax.plot(levels["time"], levels["level"], marker, color=INK, mfc=face, zorder=6)
@@ -88,7 +95,9 @@ def _bands(ax: Any, curve: pd.DataFrame, interval: str) -> Legend:
         band = ax.fill_between(
             measured["time"], measured["lower"], measured["upper"], color="#FBEBC8", lw=0, zorder=1
         )
-        edges = ax.plot(measured["time"], measured[["lower", "upper"]], color=ORANGE, lw=0.9, ls="--", zorder=3)
+        edges = ax.plot(
+            measured["time"], measured[["lower", "upper"]], color=ORANGE, lw=0.9, ls="--", zorder=3
+        )
         legend[f"measured {interval}"] = (band, edges[0])
     return legend
 
@@ -113,7 +122,9 @@ def _asked(ax: Any, asked: pd.DataFrame, interval: str, curved: bool) -> Legend:
 def _limits(ax: Any, frames: data.Frames, log: bool) -> None:
     """Room for the bands, levels and target, and a strip above them for the doses."""
     bands = pd.concat([frames["curve"], frames["asked"]])
-    marks = np.concatenate([frames["levels"]["level"], frames["target"][["lower", "upper"]].to_numpy().ravel()])
+    marks = np.concatenate(
+        [frames["levels"]["level"], frames["target"][["lower", "upper"]].to_numpy().ravel()]
+    )
     values = np.concatenate([bands["lower"], bands["upper"], marks]).astype(float)
     values, room = values[np.isfinite(values)], 0.2 if len(frames["doses"]) else 0.05
     if log and (values > 0).any():
@@ -147,7 +158,9 @@ def _doses(ax: Any, doses: pd.DataFrame) -> Legend:
             mfc="white" if planned else GREY, transform=strip,
         )  # fmt: skip
     # Each change of dose is named, as far as there is room. From the right, so that the plan always is.
-    changes = doses[(doses["label"] != doses["label"].shift()) | (doses["planned"] != doses["planned"].shift())]
+    changes = doses[
+        (doses["label"] != doses["label"].shift()) | (doses["planned"] != doses["planned"].shift())
+    ]
     character, free = 0.068 * (right - left) / inches(ax), right
     for time, label in zip(changes["time"][::-1], changes["label"][::-1], strict=True):
         begins = min(time - character / 2, right - character * len(label))
@@ -180,7 +193,9 @@ def plot_distribution(
     kind
         "latent" or "measured" alone; by default both.
     """
-    return draw_distribution(data.distribution_data(source, time, above=above, below=below, kind=kind), axes(ax))
+    return draw_distribution(
+        data.distribution_data(source, time, above=above, below=below, kind=kind), axes(ax)
+    )
 
 
 def draw_distribution(frames: data.Frames, ax: Any) -> Any:
@@ -196,7 +211,9 @@ def draw_distribution(frames: data.Frames, ax: Any) -> Any:
         else:
             # Probabilities and densities share no scale: beside a density the tallest spike matches its peak.
             scale = density["density"].max() / spikes["probability"].max() if len(density) else 1
-            legend[name] = ax.vlines(spikes["value"], 0, scale * spikes["probability"], color=colour, ls=style, lw=2)
+            legend[name] = ax.vlines(
+                spikes["value"], 0, scale * spikes["probability"], color=colour, ls=style, lw=2
+            )
         fill = {"facecolor": "none", "edgecolor": colour, "hatch": "////", "lw": 0}
         fill = fill if kind == "measured" else {"color": colour, "alpha": 0.3, "lw": 0}
         for tail in tails[tails["kind"] == kind].itertuples():
@@ -213,7 +230,7 @@ def draw_distribution(frames: data.Frames, ax: Any) -> Any:
 def plot_posterior(posterior: AnyPosterior, *, names: Any = None, ax: Any = None) -> Any:
     """Prior against posterior, with medians and 90% intervals. Returns the matplotlib Axes.
 
-    ``names`` chooses parameters or random effects; by default each parameter that varies, at the last level.
+    ``names`` chooses parameters or random effects; by default each parameter that varies.
     """
     frames = data.posterior_data(posterior, names=names)
     return draw_posterior(frames, axes(ax, (6.4, 1.5 + 0.45 * len(frames["summary"]))))
@@ -228,7 +245,10 @@ def draw_posterior(frames: data.Frames, ax: Any) -> Any:
         base, prior = -names.index(name), source == "prior"
         colour, top = GREY if prior else BLUE, base + 0.62 * curve["height"]
         fill = ax.fill_between(curve["position"], base, top, color=colour, alpha=0.12 if prior else 0.3, lw=0)
-        legend[source] = (fill, *ax.plot(curve["position"], top, color=colour, ls="--" if prior else "-", lw=1.3))
+        legend[source] = (
+            fill,
+            *ax.plot(curve["position"], top, color=colour, ls="--" if prior else "-", lw=1.3),
+        )
         label = summary["label"][(summary["name"] == name) & (summary["source"] == source)].item()
         ax.annotate(
             label, (0 if prior else 1, base), (3 if prior else 0, -3), ax.get_yaxis_transform(), "offset points",
@@ -250,7 +270,7 @@ def draw_posterior(frames: data.Frames, ax: Any) -> Any:
 
 
 def plot_plug_in(forecast: Forecast, *, start: Any = None, end: Any = None, ax: Any = None) -> Any:
-    """The curve at the mean parameters against the mean of the latent curves. Returns the matplotlib Axes."""
+    """The curve at the mean parameters against the latent mean. Returns the matplotlib Axes."""
     return draw_plug_in(data.plug_in_data(forecast, start=start, end=end), axes(ax))
 
 

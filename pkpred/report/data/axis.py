@@ -24,7 +24,9 @@ def doses_until(future: Future, end: float) -> pd.DataFrame:
     records = branch.cohort.records
     events = future.schedule(branch, Question.TIMES, np.array([end])).of_kind(Kind.DOSE)
     events = events[(events["period"] == records.period[-1]) & (events["time"] <= end)]
-    length = np.divide(events["amount"], events["rate"], out=events["duration"].copy(), where=events["rate"] > 0)
+    length = np.divide(
+        events["amount"], events["rate"], out=events["duration"].copy(), where=events["rate"] > 0
+    )
     return pd.DataFrame(
         {
             "time": events["time"],
@@ -75,7 +77,7 @@ def grid(doses: pd.DataFrame, start: float, end: float, also: np.ndarray) -> np.
 
 
 def clock_ticks(records: Records, start: float, end: float) -> pd.DataFrame:
-    """Round clock times from ``start`` to ``end``: their elapsed ``time`` and ``label``. Empty without a clock."""
+    """Round clock times from ``start`` to ``end``, as elapsed ``time`` and ``label``; none without dates."""
     ends = records.clock_times([start, end])
     if ends is None or records.clock is None:
         return pd.DataFrame({"time": np.empty(0), "label": np.empty(0, object)})

@@ -1,0 +1,91 @@
+"""The ``pkpred`` command. Each subcommand is a module with ``add``, which declares it, and ``run``."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from pkpred.cli import check, demo, forecast, models, recommend
+from pkpred.cli.options import Parser
+from pkpred.cli.output import one_line
+from pkpred.errors import PkpredError
+from pkpred.version import VERSION
+
+_EXAMPLES = """\
+examples:
+  pkpred demo
+  pkpred models
+  pkpred forecast --help
+
+Exit status: 0 on success, 1 for bad input or a failed fit, 2 for a mistake in the options."""
+
+# The library's messages name Python's arguments; on the command line these are the options to reach for.
+_SPELLINGS = (
+    (r'columns=\{"([^"]*)": None\}', r"--column \1="),
+    (r'(?:(column)s|(unit)s)=\{"([^"]*)": (?:"([\w/]*)"|("[^"]*")|(\.\.\.))\}', r"--\1\2 \3=\4\5\6"),
+    (r'\bdate_order="(\w+)"', r"--date-order \1"),
+    (r'\b(decimal|encoding)=("[^"]*")', r"--\1 \2"),
+    (r"\b(timezone|sheet|every|duration|start|amounts)=(?![\w\"])", r"--\1"),
+    (r"\boutput= ", "--model-output "),
+    (r"choose one with records\.subject\(.*", "choose one with --subject"),
+)
+
+
+def parser() -> Parser:
+    main = Parser(
+        prog="pkpred", description="Posterior predictive forecasts of drug concentration.", epilog=_EXAMPLES
+    )
+    main.add_argument("--version", action="version", version=f"pkpred {VERSION}")
+    commands = main.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for command in (forecast, recommend, models, check, demo):
+        command.add(commands).set_defaults(run=command.run)
+    return main
+
+
+def _fail(message: object) -> int:
+    text = str(message)
+    for python, option in _SPELLINGS:
+        text = re.sub(python, option, text)
+    print(f"pkpred: {one_line(text)}", file=sys.stderr)
+    return 1
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    commands = parser()
+    try:
+        args = commands.parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    if args.command is None:
+        commands.print_help()
+        return 0
+    return args.run(args) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(argv)
+        sys.stdout.flush()
+        return status
+    except PkpredError as error:
+        return _fail(error)
+    except MemoryError:
+        return _fail("out of memory; ask for fewer times, draws or regimens")
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        _drop_output()
+        return 141
+    except OSError as error:
+        if error.filename is None:
+            _drop_output()
+        return _fail(f"{error.filename or 'cannot write the result'}: {error.strerror or error}")
+
+
+def _drop_output() -> None:
+    """Python flushes once more as it exits, and would complain again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,103 @@
+"""``pkpred check``: are a model and records sound, and do they agree?"""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.cli import options
+from pkpred.cli.output import Result, check_outputs, emit
+from pkpred.cli.subjects import fit_models, of_subject, records_of
+from pkpred.engine import random
+from pkpred.errors import Finding, FitError, PkpredError, RecordsError
+from pkpred.library import load_model
+from pkpred.model import Model
+from pkpred.records import Records
+
+_EXAMPLES = """\
+  pkpred check --model my-model.toml
+  pkpred check ward.xlsx --column DV=Result --date-order dmy
+  pkpred check ward.csv --model vancomycin/goti2018 --strict
+
+With both, each subject is fitted, to find implausible levels, unit slips and
+covariates outside the studied range."""
+
+
+def add(commands: Any) -> options.Parser:
+    parser = options.command(
+        commands,
+        "check",
+        "check a model, records, or the two together",
+        "[RECORDS] [--model MODEL] [options]",
+        _EXAMPLES,
+    )
+    options.add_records(parser)
+    parser.add_argument("--seed", type=int, help="repeats a run exactly")
+    parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is any finding")
+    options.add_output(parser)
+    return parser
+
+
+def _contents(records: Records) -> dict[str, Any]:
+    """What was read for one subject, so that a misread date or column shows."""
+    ends = [records.time.min(), records.time.max()]
+    clock = records.clock_times(ends)
+    first, last = ends if clock is None else clock
+    return {
+        "ID": records.ids[0],
+        "rows": len(records),
+        "doses": int((np.isin(records.evid, (1, 4)) + records.addl).sum()),
+        "levels": int((~np.isnan(records.level)).sum()),
+        "censored": int(((records.censor != 0) & ~np.isnan(records.level)).sum()),
+        "first": first,
+        "last": last,
+    }
+
+
+def _findings(models: list[Model], records: Records, seed: int, alone: bool) -> list[Finding]:
+    try:
+        found = fit_models(models, records, seed).findings
+    except FitError as error:
+        found = (Finding("failed", str(error)), *(error.best.findings if error.best else ()))
+    except RecordsError as error:
+        if alone:
+            raise
+        found = (Finding("failed", str(error)),)
+    return of_subject(found, records.ids[0])
+
+
+def run(args: Namespace) -> int:
+    if args.records is None and not args.model:
+        raise PkpredError("give RECORDS, --model or both (see pkpred check --help)")
+    check_outputs(args, [args.records, *args.model])
+    models = [load_model(source) for source in args.model]
+    if args.records is None:
+        rows = [
+            {
+                "model": m.name,
+                "outputs": ", ".join(o.name for o in m.outputs),
+                "covariates": ", ".join(m.covariates),
+            }
+            for m in models
+        ]
+        emit(Result("No mistake found in the model", pd.DataFrame(rows)), args)
+        return 0
+    records, seed = records_of(args), random.resolve_seed(args.seed)
+    rows, findings = [], []
+    conditions = {"other columns": ", ".join(records.others) or "none"}
+    for subject in records.subjects():
+        rows.append(_contents(subject))
+        if models:
+            found = _findings(models, subject, seed, len(records.ids) == 1)
+            rows[-1]["findings"] = ", ".join(dict.fromkeys(finding.code for finding in found))
+            findings += found
+    if models:
+        conditions |= {"model": ", ".join(model.name for model in models), "seed": str(seed)}
+    verdict = f"{len(findings) or 'no'} finding{'s' * (len(findings) != 1)}" if models else "no broken rows"
+    emit(
+        Result(f"{args.records}: {verdict}", pd.DataFrame(rows), findings=findings, conditions=conditions),
+        args,
+    )
+    failed = any(finding.code == "failed" for finding in findings)
+    return int(failed or (args.strict and bool(findings)))

@@ -1,0 +1,182 @@
+"""``pkpred forecast``: concentrations at some times, under recorded or planned doses."""
+
+import argparse
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.cli import options
+from pkpred.cli.output import Result, emit
+from pkpred.cli.subjects import each_subject, fit_models, future_options, of_subject, prepare, write_files
+from pkpred.errors import Finding, PkpredError
+from pkpred.forecasting.forecast import Forecast, forecast
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.inference.posterior import QUANTILES
+from pkpred.model import Model
+from pkpred.records import Records, Regimen
+from pkpred.report.data.curves import forecast_title
+from pkpred.studies.many import forecast_many
+
+_EXAMPLES = """\
+  pkpred forecast patient.csv --model vancomycin/goti2018 --times 59.5 71.5 \\
+      --dose 750 --start 48 --every 12 --duration 1 --above 20
+  pkpred forecast patient.xlsx -m vancomycin/goti2018 --date-order dmy \\
+      --times "2026-03-05 07:30" --report forecast.html --save patient.npz
+  pkpred forecast --posterior patient.npz --times 96 \\
+      --dose 1500 --start 48 --duration 2 --dose 750 --start 60 --every 12
+  pkpred forecast ward.csv -m my-model.toml --times 24 48 -o ward-forecast.csv
+
+Latent is the model's concentration. Measured adds residual error: it is what
+a laboratory would report."""
+
+
+class _Planned(argparse.Action):
+    """Each --dose or --continuous begins a regimen, and the options after it belong to that one."""
+
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: Any = None) -> None:
+        plans = namespace.plans = namespace.plans or [{}]
+        if self.dest in ("dose", "continuous") and plans[-1].keys() & {"dose", "continuous"}:
+            plans.append({})
+        if self.dest in plans[-1]:
+            parser.error(
+                f"{option_string} is given twice for one regimen; put each --dose before its options"
+            )
+        plans[-1][self.dest] = True if self.nargs == 0 else values
+
+
+def add(commands: Any) -> options.Parser:
+    usage = "RECORDS --model MODEL --times TIME... [options]"
+    parser = options.command(commands, "forecast", "forecast concentrations at some times", usage, _EXAMPLES)
+    options.add_records(parser)
+    number, modelled = options.number, options.number_or_model
+    add = parser.add_argument_group("the question, in the model's units").add_argument
+    add(
+        "-t",
+        "--times",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="TIME",
+        help="elapsed or clock times",
+    )
+    add("--above", type=number, metavar="X", help="add the probability of being above X")
+    add("--below", type=number, metavar="X", help="or below X; with both, also of being between them")
+    add("--level", type=number, default=0.9, metavar="P", help="of the intervals (default: 0.9)")
+    add("--time-sd", type=number, default=0.0, metavar="X", help="the SD of an error in each sampling time")
+    add(
+        "--quick",
+        action="store_true",
+        help="for many subjects: work in batches, and skip the costlier checks",
+    )
+    group = parser.add_argument_group(
+        "future doses", "They replace recorded doses from their start on. Repeat --dose for another regimen."
+    )
+    for name, kind, metavar, text in (
+        ("--dose", number, "AMOUNT", "each dose; 0 holds all doses"),
+        ("--continuous", number, "RATE", "or a continuous infusion"),
+        ("--start", str, "TIME", "of the first dose"),
+        ("--every", number, "X", "the interval"),
+        ("--count", int, "N", "default: 1, or with --every no end"),
+        ("--duration", modelled, "X", "of each infusion, or the word model"),
+        ("--rate", modelled, "X", "of each infusion, or the word model"),
+        ("--compartment", str, "NAME", "default: the depot, or else the central one"),
+    ):
+        group.add_argument(name, action=_Planned, type=kind, metavar=metavar, help=text)
+    group.add_argument("--steady-state", action=_Planned, nargs=0, help="as if it had been given for ever")
+    parser.set_defaults(plans=None)
+    options.add_fit(parser)
+    options.add_output(parser, pictures=True)
+    return parser
+
+
+def _regimen(dose: float | None = None, continuous: float | None = None, **plan: Any) -> Regimen:
+    if "start" not in plan or (dose is None and continuous is None):
+        raise PkpredError("each regimen needs --dose (or --continuous) and then --start")
+    if continuous is None:
+        return Regimen(dose or 0, **plan)
+    for name in sorted(plan.keys() & {"every", "count", "rate"}):
+        raise PkpredError(f"--continuous takes no --{name}")
+    return Regimen.continuous(continuous, **plan)
+
+
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    errors = [name for name in table if name.endswith("_mcse") and name != "mean_mcse"]
+    return table.drop(
+        columns=[*errors, "method", "ess", "pareto_k", "log_evidence", "failure"], errors="ignore"
+    )
+
+
+def _in_batches(
+    args: Namespace, models: list[Model], records: Records, times: Any, doses: Any, quantiles: Any
+) -> tuple[pd.DataFrame, list[Finding], bool]:
+    if len(models) > 1 or args.suppose or args.missed is not None or args.time_sd:
+        raise PkpredError("--quick takes one model, and no --suppose, --missed or --time-sd")
+    table = forecast_many(
+        models[0], records, times, doses, args.seed, args.threads,
+        quantiles=quantiles, above=args.above, below=args.below, output=args.model_output, draws=args.draws,
+    )  # fmt: skip
+    failed = table[table["failure"] != ""].drop_duplicates("ID")
+    findings = [
+        finding
+        for subject, failure in zip(failed["ID"], failed["failure"], strict=True)
+        for finding in of_subject([Finding("failed", failure)], subject)
+    ]
+    return table, findings, bool(findings)
+
+
+def result_of(found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None) -> Result:
+    assert found.future is not None
+    table = found.summary(quantiles, above=above, below=below)
+    whole = table.assign(ID=found.future.posterior.records.ids[0])[["ID", *table]]
+    conditions = _cuts(above, below) | dict(found.conditions)
+    return Result(forecast_title(found), whole, _shown(table), (), found.findings, conditions)
+
+
+def _cuts(above: float | None, below: float | None) -> dict[str, str]:
+    return {
+        f"p_{side}": f"{side} {cut:g}"
+        for side, cut in (("above", above), ("below", below))
+        if cut is not None
+    }
+
+
+def run(args: Namespace) -> int:
+    times, doses = options.listed(args.times, "--times"), [_regimen(**plan) for plan in args.plans or ()]
+    level = arguments.between(args.level, "--level", 0.01, 0.9999)
+    quantiles = [round((1 - level) / 2, 12), 0.5, round((1 + level) / 2, 12)]
+    models, records, saved = prepare(args)
+
+    def ask(posterior: AnyPosterior) -> Forecast:
+        return forecast(posterior, times, doses, time_sd=args.time_sd, **future_options(args))
+
+    if len(records.ids) == 1:
+        posterior = saved or fit_models(models, records, args.seed, args.draws)
+        found = ask(posterior)
+        result = result_of(found, quantiles, args.above, args.below)
+        target = sorted(cut for cut in (args.above, args.below) if cut is not None) or None
+        write_files(args, posterior, found, target, level=level)
+        emit(result, args)
+        return 0
+
+    def rows(posterior: AnyPosterior) -> tuple[pd.DataFrame, Any]:
+        found = ask(posterior)
+        return found.summary(quantiles, above=args.above, below=args.below), found.findings
+
+    if args.quick:
+        table, findings, failed = _in_batches(args, models, records, times, doses, quantiles)
+    else:
+        table, findings, failed = each_subject(args, models, records, rows)
+    units = models[0].units
+    planned = "".join(f", then {regimen.describe(units.amount, units.time)}" for regimen in doses)
+    conditions = _cuts(args.above, args.below) | {
+        "model": ", ".join(model.name for model in models),
+        "doses": f"as recorded{planned}",
+        "seed": str(args.seed),
+    }
+    emit(
+        Result(f"Forecasts for {len(records.ids)} subjects", table, _shown(table), (), findings, conditions),
+        args,
+    )
+    return int(failed)

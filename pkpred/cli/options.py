@@ -1,0 +1,142 @@
+"""The parser, and the options that several commands share."""
+
+import argparse
+import math
+import re
+import sys
+from typing import Any, NoReturn
+
+from pkpred.cli.output import one_line
+from pkpred.errors import PkpredError, suggest
+
+# What may be a decimal comma (59,5 or 0,25) or a thousands separator (1,250 or 500,1,000).
+_AMBIGUOUS = re.compile(r"^\d+,(\d|25|75)$|(^|,)[1-9],\d{3}(,|$)|^[\d.,]*,0\d")
+
+
+class Parser(argparse.ArgumentParser):
+    """Keeps the layout of examples, takes no abbreviations, and reports a mistake in one line."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        found, rest = super().parse_known_args(args, namespace)
+        for unknown in (word for word in rest if word.startswith("--")):
+            hint = suggest(unknown.partition("=")[0], self._option_string_actions)
+            self.error(f"unknown option {unknown}" + f"; {hint}" * hint.endswith("?"))
+        return found, rest
+
+    def error(self, message: str) -> NoReturn:
+        print(one_line(f"pkpred: {message} (see {self.prog} --help)"), file=sys.stderr)
+        raise SystemExit(2)
+
+
+def command(commands: Any, name: str, summary: str, usage: str, examples: str) -> Parser:
+    """A subcommand, whose help ends in examples."""
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        usage=f"pkpred {name} {usage}",
+        prog=f"pkpred {name}",
+        epilog=f"examples:\n{examples}",
+    )
+
+
+def number(text: str) -> float:
+    """A finite number."""
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number; write it as in 1250 or 0.5, with no unit")
+
+
+def number_or_model(text: str) -> float | str:
+    return "model" if text.lower() == "model" else number(text)
+
+
+def listed(words: list[str], option: str) -> list[str]:
+    """Values given as separate words, or as numbers with commas between them."""
+    values = []
+    for word in words:
+        if _AMBIGUOUS.search(word):
+            raise PkpredError(
+                f"{option} {word} could be one number or two; write a decimal point, no thousands separator, "
+                "and spaces between values"
+            )
+        values += filter(None, word.split(",")) if re.fullmatch(r"[\d.,eE+\s-]+", word) else [word]
+    return values
+
+
+def numbers(words: list[str], option: str) -> list[float]:
+    try:
+        return [number(word) for word in listed(words, option)]
+    except argparse.ArgumentTypeError as error:
+        raise PkpredError(f"{option}: {error}") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} must be NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def _supposed(text: str) -> tuple[str, float]:
+    name, value = _pair(text)
+    return name, number(value)
+
+
+def add_records(parser: Parser) -> None:
+    """The records, how to read them, and the model."""
+    parser.add_argument("records", nargs="?", metavar="RECORDS", help="doses and levels: CSV, text or Excel")
+    parser.add_argument(
+        "-m", "--model", action="append", default=[],
+        help="a library name (see pkpred models) or a TOML file; repeat it to average models",
+    )  # fmt: skip
+    add = parser.add_argument_group("reading the records").add_argument
+    add("--subject", metavar="ID", help="take only this subject")
+    repeated: dict[str, Any] = {"action": "append", "type": _pair, "default": []}
+    add(
+        "--column", metavar="NAME=HEADER", help="which column is which, as in DV=Conc; repeatable", **repeated
+    )
+    add("--unit", metavar="NAME=UNIT", help="a column's unit, as in DV=ng/mL; repeatable", **repeated)
+    add(
+        "--date-order",
+        type=str.lower,
+        choices=("dmy", "mdy", "ymd", "ydm"),
+        help="for dates such as 03/04/2026",
+    )
+    add("--timezone", metavar="ZONE", help="where clock times were read, as in Europe/Paris")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=". or , for numbers such as 1,250")
+    add("--sheet", help="a workbook's sheet, by name or counted from 1")
+    add("--encoding", default="utf-8-sig", help="of a text file, as in cp1252 (default: UTF-8)")
+
+
+def add_fit(parser: Parser) -> None:
+    """How the posterior is made, kept and used."""
+    add = parser.add_argument_group("the posterior").add_argument
+    add("--posterior", metavar="FILE", help="use a saved posterior, in place of RECORDS and --model")
+    add("--save", metavar="FILE", help="save the posterior, with its model and records")
+    add("--seed", type=int, help="repeats a run exactly (default: a new one, which is shown)")
+    add("--draws", type=int, metavar="N", help="posterior draws (default and least: 4096)")
+    add("--threads", type=int, metavar="N", help="default: as many as there are processors")
+    add("--model-output", metavar="NAME", help="which output, of a model that has several")
+    add(
+        "--suppose", action="append", type=_supposed, default=[], metavar="NAME=VALUE",
+        help="a future covariate value, as in SCR=2.0; repeatable",
+    )  # fmt: skip
+    add("--missed", type=number, metavar="P", help="the probability that each future dose is missed")
+
+
+def add_output(parser: Parser, *, pictures: bool = False) -> None:
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "--format", type=str.lower, choices=("table", "csv", "json"), help="default: a table, or as FILE ends"
+    )
+    add("-o", "--output", metavar="FILE", help="write the result to a file, and not the terminal")
+    if pictures:
+        add("--report", metavar="FILE", help="also write an HTML report")
+        add("--plot", metavar="FILE", help="also write the forecast plot: .png, .svg or .pdf")

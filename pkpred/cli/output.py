@@ -1,0 +1,186 @@
+"""Results on the terminal, as CSV or as JSON; and the rule that no output lands on another file in use."""
+
+import json
+import math
+import os
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pkpred.errors import Finding, PkpredError
+from pkpred.files import write_atomically
+from pkpred.report.wording import figure
+from pkpred.version import VERSION
+
+JSON_FORMAT = 1
+OUTPUTS = ("output", "report", "plot", "save")
+_SUFFIXES = {".csv": "csv", ".json": "json", ".txt": "table"}
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_EXACT = ("time", "amount", "every", "duration", "rate", "level")  # given, not estimated: never rounded
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command found. ``shown`` is the shorter table for the terminal, and ``extra`` is for JSON."""
+
+    title: str
+    table: pd.DataFrame
+    shown: pd.DataFrame | None = None
+    answer: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+def one_line(text: object) -> str:
+    """Text that cannot move the cursor or start a line of its own."""
+    return _CONTROL.sub(lambda found: " " if found[0].isspace() else repr(found[0])[1:-1], str(text))
+
+
+def note(text: object) -> None:
+    """Tell the user something without mixing it into results that may be piped."""
+    sys.stdout.flush()
+    print(one_line(text), file=sys.stderr)
+
+
+def _cell(value: Any, name: str) -> str:
+    if value is None or value is pd.NaT or value is pd.NA:
+        return ""
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m-%d %H:%M %Z}".rstrip()
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, float) or not math.isfinite(value):
+        return "" if value != value else one_line(value)
+    if name in _EXACT:
+        return f"{value:.7g}"
+    if name.endswith("mcse"):
+        return figure(value, 1)
+    if name.startswith("p_"):
+        return "<0.001" if value < 0.0005 else ">0.999" if value > 0.9995 else f"{value:.3f}"
+    return figure(value)
+
+
+def _aligned(table: pd.DataFrame) -> list[str]:
+    columns = []
+    for name, values in table.items():
+        cells = [one_line(name), *(_cell(value, str(name)) for value in values)]
+        pad = str.rjust if values.dtype.kind in "iuf" else str.ljust
+        width = max(map(len, cells))
+        if any(cells[1:]):
+            columns.append([pad(cell, width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def as_table(result: Result) -> str:
+    shown = result.table if result.shown is None else result.shown
+    hidden = len(result.table) - len(shown)
+    blocks = [
+        [result.title],
+        result.answer,
+        _aligned(shown) + [f"... and {hidden} more, which CSV and JSON hold"] * (hidden > 0),
+        result.findings,
+        [f"{name}: {text}" for name, text in result.conditions.items()],
+    ]
+    return "\n\n".join("\n".join(map(one_line, block)) for block in blocks if block) + "\n"
+
+
+def as_csv(result: Result) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    table = result.table.copy()
+    for name in table:
+        if table[name].dtype.kind == "O":
+            table[name] = table[name].astype(object).map(inert)
+    # Only with both characters in the line ending does the csv module quote a cell that holds either.
+    return table.rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if value is pd.NaT or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else value
+
+
+def as_json(result: Result) -> str:
+    """A number that is missing or infinite is null."""
+    whole = {
+        "format": JSON_FORMAT,
+        "version": VERSION,
+        "title": result.title,
+        "answer": list(result.answer),
+        **result.extra,
+        "table": result.table.to_dict("records"),
+        "findings": [vars(finding) for finding in result.findings],
+        "conditions": result.conditions,
+    }
+    return json.dumps(_plain(whole), indent=2, allow_nan=False) + "\n"
+
+
+_WRITERS = {"table": as_table, "csv": as_csv, "json": as_json}
+
+
+def _format(args: Namespace) -> str:
+    if args.format or not args.output:
+        return args.format or "table"
+    suffix = Path(args.output).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise PkpredError(f"--output {args.output}: end the name in {', '.join(_SUFFIXES)}, or give --format")
+    return _SUFFIXES[suffix]
+
+
+def emit(result: Result, args: Namespace) -> None:
+    """Write the result where, and in the form that, the options ask."""
+    form = _format(args)
+    text = _WRITERS[form](result)
+    if args.output:
+        with write_atomically(os.path.realpath(args.output)) as file:
+            # Excel reads CSV as UTF-8 only after a byte order mark, which plain ASCII can do without.
+            file.write(text.encode("utf-8-sig" if form == "csv" and not text.isascii() else "utf-8"))
+    else:
+        sys.stdout.write(text.replace("\r\n", "\n"))
+    if form == "csv" or args.output:  # these must not go unseen
+        for line in (*result.answer, *result.findings):
+            note(line)
+
+
+def _same(first: Any, second: Any) -> bool:
+    first, second = os.path.realpath(first), os.path.realpath(second)
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    # Files yet to be made: some file systems ignore letter case.
+    return first.casefold() == second.casefold()
+
+
+def check_outputs(args: Namespace, inputs: Iterable[Any]) -> None:
+    """Before any work: each output can be written, and is neither an input nor another output."""
+    taken = [(f"the input {path}", path) for path in inputs if path and os.path.exists(path)]
+    for option in OUTPUTS:
+        path = getattr(args, option, None)
+        if path is None:
+            continue
+        for what, other in taken:
+            if _same(path, other):
+                raise PkpredError(f"--{option} {path} would overwrite {what}; choose another name")
+        real = Path(os.path.realpath(path))
+        if not os.path.basename(path) or (real.exists() and not real.is_file()):
+            raise PkpredError(f"--{option} {path}: give the name of an ordinary file")
+        if not real.parent.is_dir():
+            raise PkpredError(f"--{option} {path}: there is no such folder")
+        taken.append((f"the file of --{option}", path))
+        if option == "output":
+            _format(args)

@@ -1,0 +1,151 @@
+"""``pkpred recommend``: the regimen most likely to meet a target."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.cli import options
+from pkpred.cli.output import Result, emit
+from pkpred.cli.subjects import each_subject, fit_models, future_options, prepare, write_files
+from pkpred.dosing.candidates import start_of
+from pkpred.dosing.comparison import Comparison
+from pkpred.dosing.measures import day_length
+from pkpred.dosing.recommendation import recommend
+from pkpred.errors import PkpredError
+from pkpred.forecasting.forecast import Forecast, forecast
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.records import Regimen, regimen_list
+from pkpred.report.content import comparison_answer
+
+_EXAMPLES = """\
+  pkpred recommend patient.csv --model vancomycin/goti2018 --target auc \\
+      --start 48 --amounts 500 750 1000 1250 --intervals 12 24
+  pkpred recommend --posterior patient.npz --start "2026-03-04 08:00" \\
+      --target "AUC24 in 400-600 over 24-48 from start, P(trough > 20) <= 0.2" \\
+      --amounts 500 750 1000 --intervals 12 --hold 1 --report advice.html
+
+A target with no window is judged at steady state. If no candidate meets the
+constraints, that is the answer, and the exit status is still 0."""
+_LISTS = {
+    "amounts": "the doses to try",
+    "intervals": "the intervals to try",
+    "durations": "infusion times to try (default: like the last dose)",
+    "continuous": "rates of continuous infusion to try",
+    "loading": "larger first doses to try",
+}
+_LIMITS = {"max_dose": "one dose", "max_daily": "the amount per day", "max_rate": "the rate of an infusion"}
+_SHOWN = 8
+
+
+def add(commands: Any) -> options.Parser:
+    usage = "RECORDS --model MODEL --target TARGET --start TIME [options]"
+    parser = options.command(
+        commands, "recommend", "choose the regimen most likely to meet a target", usage, _EXAMPLES
+    )
+    options.add_records(parser)
+    add = parser.add_argument_group("the search, in the model's units").add_argument
+    add("--target", required=True, help='one of the model\'s targets, or text such as "AUC24 in 400-600"')
+    add("--start", required=True, metavar="TIME", help="when the next dose is due: elapsed or clock time")
+    for name, text in _LISTS.items():
+        add(f"--{name}", nargs="+", action="extend", default=[], metavar="X", help=text)
+    add("--hold", type=int, default=0, metavar="N", help="also try leaving out up to N first doses")
+    for name, text in _LIMITS.items():
+        add(f"--{name.replace('_', '-')}", type=options.number, metavar="X", help=f"a limit on {text}")
+    add("--count", type=int, metavar="N", help="doses in each regimen (default: no end)")
+    add("--compartment", metavar="NAME", help="default: that of the last dose")
+    add(
+        "--times", nargs="+", action="extend", metavar="TIME",
+        help="forecast times for --report and --plot (default: the coming troughs)",
+    )  # fmt: skip
+    options.add_fit(parser)
+    options.add_output(parser, pictures=True)
+    return parser
+
+
+def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
+    """The best regimen's forecast, or with none that of no further doses.
+
+    The default times are its last troughs up to the end of the target's windows, or else of three days.
+    """
+    future = comparison.future
+    posterior, records = future.posterior, future.posterior.records
+    first = min(future.regimens, key=lambda regimen: start_of(regimen, records))
+    plan = regimen_list(comparison.regimen or Regimen(0, start=first.start))
+    if times is None:
+        day, start = day_length(posterior.model.units.time), start_of(plan[-1], records)
+        ends = [each.span[1] if each.span else start + 3 * day for each in comparison.criteria]
+        step = plan[-1].every or day
+        last = max(1, int(np.ceil((max(ends) - start) / step - 1e-9)))
+        times = start + step * np.arange(max(1, last - 3), last + 1)
+    supposed = {name: value for _, name, value in future.changes} or None
+    return forecast(
+        posterior, times, list(plan), future.seed, future.threads,
+        output=comparison.criteria[0].output, adherence=future.adherence, covariates=supposed,
+    )  # fmt: skip
+
+
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    kept = ["ID", "regimen", "p_below", "p_within", "p_within_mcse", "p_above"]
+    constraints = [name for name in table if name.startswith("p_constraint") and not name.endswith("_mcse")]
+    shown = table[[*(name for name in kept if name in table), *constraints]].rename(
+        columns={"p_within_mcse": "mcse"}
+    )
+    if "rank" not in table:
+        return shown
+    remarks = [table["best"].eq(True), table["too_close"].eq(True), table["allowed"].eq(False)]
+    return shown.assign(note=np.select(remarks, ["best", "too close to call", "not allowed"], ""))
+
+
+def result_of(comparison: Comparison) -> Result:
+    """Every candidate, best first; the terminal shows the first few."""
+    table, subject = comparison.table.sort_values("rank"), comparison.future.posterior.records.ids[0]
+    best = comparison.regimen and [regimen.to_plain() for regimen in regimen_list(comparison.regimen)]
+    return Result(
+        f"Regimens for subject {subject}",
+        table.assign(ID=subject)[["ID", *table]],
+        _shown(table[:_SHOWN]),
+        comparison_answer(comparison),
+        [finding for finding in comparison.findings if finding.code != "no_candidate"],  # that is the answer
+        comparison.conditions,
+        {"regimen": best},
+    )
+
+
+def run(args: Namespace) -> int:
+    search: dict[str, Any] = {
+        name: options.numbers(getattr(args, name), f"--{name}") or None for name in _LISTS
+    }
+    if bool(search["amounts"]) != bool(search["intervals"]) or not (
+        search["amounts"] or search["continuous"]
+    ):
+        raise PkpredError("give --amounts and --intervals to try, or rates as --continuous")
+    if args.times and not (args.report or args.plot):
+        raise PkpredError("--times is for --report and --plot; a target states its own window")
+    search |= {name: getattr(args, name) for name in ("start", "hold", "count", "compartment", *_LIMITS)}
+    models, records, saved = prepare(args)
+
+    def choose(posterior: AnyPosterior) -> Comparison:
+        return recommend(posterior, args.target, **search, **future_options(args))
+
+    if len(records.ids) == 1:
+        comparison = choose(saved or fit_models(models, records, args.seed, args.draws))
+        times = args.times and options.listed(args.times, "--times")
+        pictured = forecast_of_best(comparison, times) if args.report or args.plot else None
+        write_files(args, comparison.future.posterior, pictured, comparison.target, comparison=comparison)
+        emit(result_of(comparison), args)
+        return 0
+
+    def best_row(posterior: AnyPosterior) -> tuple[pd.DataFrame, Any]:
+        comparison = choose(posterior)
+        row = comparison.table[comparison.table["best"]]
+        return row if len(row) else pd.DataFrame(
+            {"regimen": ["none meets the constraints"]}
+        ), comparison.findings
+
+    table, findings, failed = each_subject(args, models, records, best_row)
+    conditions = {"target": args.target, "model": ", ".join(m.name for m in models), "seed": str(args.seed)}
+    title = f"The best regimen for each of {len(records.ids)} subjects"
+    emit(Result(title, table, _shown(table), (), findings, conditions), args)
+    return int(failed)

@@ -1,0 +1,185 @@
+"""The sentences and tables of the report, as plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pkpred.dosing.comparison import Comparison
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.estimate import FEW_DRAWS, Estimate
+from pkpred.forecasting.forecast import Forecast
+from pkpred.forecasting.future import Future
+from pkpred.records import Records
+from pkpred.report.data.axis import time_text
+from pkpred.report.data.curves import kinds
+from pkpred.report.wording import figure, percent, range_text
+
+Bounds = tuple[float | None, float | None]
+_MOST_TIMES, _MOST_REGIMENS, _MOST_ROWS = 24, 10, 40
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first ``words`` columns are text and the rest numbers. ``chosen`` is a row to highlight."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int
+    note: str = ""
+    chosen: int | None = None
+
+
+def _chances(part: Distribution, bounds: Bounds) -> dict[str, Estimate]:
+    lower, upper = bounds
+    chances = {} if lower is None else {f"below {lower:g}": part.prob(below=lower)}
+    if lower is not None and upper is not None and lower < upper:
+        chances[range_text(lower, upper, "")] = part.prob(lower, upper)
+    return chances if upper is None else chances | {f"above {upper:g}": part.prob(above=upper)}
+
+
+def forecast_answer(forecast: Forecast, level: float, bounds: Bounds) -> list[str]:
+    """The forecast at its latest time, and the doses that it supposes."""
+    row, lines = int(forecast.times.argmax()), []
+    when = time_text(forecast.future, forecast.times[row])
+    for part in kinds(forecast):
+        lower, median, upper = map(
+            figure, part.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]).value[:, row]
+        )
+        interval = f"{100 * level:g}% interval {lower} to {upper}"
+        lines.append(
+            f"At {when} the latent concentration is {median} {part.unit} (median; {interval})."
+            if part.kind == "latent"
+            else f"A level measured then, with residual error, has the {interval} {part.unit}."
+        )
+    for part in kinds(forecast):
+        chances = [f"{name}: {percent(p.value[row])}" for name, p in _chances(part, bounds).items()]
+        if chances:
+            lines.append(f"Probability that the {part.kind} value is {'; '.join(chances)}.")
+    return lines + ([f"Doses: {forecast.conditions['doses']}."] if forecast.future else [])
+
+
+def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> Table:
+    order = np.argsort(forecast.times, kind="stable")
+    shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_TIMES)).round().astype(int)]
+    parts = kinds(forecast)
+    ends = [part.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]) for part in parts]
+    chances = [_chances(part, bounds) for part in parts]
+    rows = []
+    for row in shown:
+        for part, quantiles, found in zip(parts, ends, chances, strict=True):
+            lower, median, upper = map(figure, quantiles.value[:, row])
+            when = time_text(forecast.future, forecast.times[row]) * (part is parts[0])
+            cells = [percent(p.value[row]) + "*" * bool(p.sparse[row]) for p in found.values()]
+            rows.append([when, part.kind, median, f"{lower} to {upper}", *cells])
+    worst = figure(max(np.nan_to_num(quantiles.mcse[:, shown]).max() for quantiles in ends), 1)
+    errors = [p.mcse[shown].max() for found in chances for p in found.values()]
+    notes = [
+        f"In {forecast.latent.unit}. Latent is the model's concentration; measured adds residual error, as a "
+        "laboratory would report it.",
+        f"Monte Carlo errors are at most {worst} {forecast.latent.unit}"
+        + (f", and {figure(100 * max(errors), 1)} percentage points in a probability." if errors else "."),
+        f"* {FEW_DRAWS.capitalize()}." * any(cell.endswith("*") for row in rows for cell in row[4:]),
+        f"{len(shown)} of {len(order)} times are shown." * (len(shown) < len(order)),
+    ]
+    header = ["Time", "Kind", "Median", f"{100 * level:g}% interval", *map(str.capitalize, chances[0])]
+    return Table(header, rows, 2, " ".join(filter(None, notes)))
+
+
+def comparison_answer(comparison: Comparison) -> list[str]:
+    """The best regimen and what it achieves, or that there is none."""
+    if comparison.best is None:
+        first, _, rest = comparison.statement.partition(". ")
+        return [f"{first}.", rest]
+    best, target = comparison.table.iloc[comparison.best], comparison.target
+    sides = {"below": target.above, "above": target.below}
+    misses = [f"{side} it {percent(best[f'p_{side}'])}" for side, end in sides.items() if end is not None]
+    steady = " at steady state" * (target.window is None and comparison.criteria[0].span is None)
+    lines = [
+        f"Best of {len(comparison)} regimen{'s' * (len(comparison) > 1)}: {best['regimen']}.",
+        f"Probability of {target.event}{steady}: {percent(best['p_within'])} ({', '.join(misses)}).",
+    ]
+    for k, constraint in enumerate(target.constraints, 1):
+        limits = {"most": constraint.at_most, "least": constraint.at_least}
+        bound = next(f"at {word} {100 * p:g}%" for word, p in limits.items() if p is not None)
+        lines.append(
+            f"Probability of {constraint.event}: {percent(best[f'p_constraint{k}'])} (must be {bound})."
+        )
+    if target.at_least is not None:
+        lines.append(f"This is the lowest dose that reaches {100 * target.at_least:g}%.")
+    return lines
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    table = comparison.table.sort_values("rank")[:_MOST_REGIMENS]
+    target = comparison.target
+    columns = {"Below": "p_below"} if target.above is not None else {}
+    columns |= {"Within": "p_within"} | ({"Above": "p_above"} if target.below is not None else {})
+    columns |= {f"Constraint {k}": f"p_constraint{k}" for k in range(1, len(target.constraints) + 1)}
+    rows = []
+    for row in table.to_dict("records"):
+        remarks = {
+            "best": row["best"],
+            "too close to call": row["too_close"],
+            "not allowed": not row["allowed"],
+        }
+        name = row["regimen"] + "".join(f" ({remark})" for remark, holds in remarks.items() if holds)
+        rows.append([name, *(percent(row[column]) for column in columns.values())])
+    error = table[[f"{column}_mcse" for column in columns.values()]].to_numpy().max()
+    notes = [
+        f"Probabilities for the range of {comparison.conditions['aim']}, all on the same draws.",
+        *(f"Constraint {k}: {constraint}." for k, constraint in enumerate(target.constraints, 1)),
+        f"Monte Carlo errors are at most {figure(100 * error, 1)} percentage points.",
+        f"The best {len(table)} of {len(comparison)} are shown." * (len(table) < len(comparison)),
+    ]
+    chosen = None if comparison.best is None else 0
+    return Table(["Regimen", *columns], rows, 1, " ".join(filter(None, notes)), chosen)
+
+
+def _event(records: Records, i: int, future: Future, unit: str) -> str:
+    units, words = future.posterior.model.units, []
+    if records.evid[i] >= 3:
+        words.append("reset")
+    if records.evid[i] in (1, 4):
+        dose = {
+            f"{records.amount[i]:.7g} {units.amount}": records.amount[i],
+            f"over {records.duration[i]:g} {units.time}": records.duration[i],
+            f"at {records.rate[i]:g} {units.amount}/{units.time}": records.rate[i] > 0,
+            f"into {records.compartment[i]}": records.compartment[i],
+            f"every {records.interval[i]:g} {units.time}": records.interval[i],
+            f"({records.addl[i] + 1} doses)": records.addl[i],
+            "at steady state": records.steady[i],
+            f"(taken with probability {records.taken[i]:g})": records.taken[i] < 1,
+        }
+        words.append(" ".join(["dose", *(text for text, present in dose.items() if present)]))
+    if not np.isnan(records.level[i]):
+        words.append(f"level {('', 'below ', 'above ')[records.censor[i]]}{records.level[i]:g} {unit}")
+    return ", ".join(words)
+
+
+def records_table(future: Future) -> Table:
+    """Doses, levels and the covariates that the model read; no other column, since it may be private."""
+    branch = future.branches[0]
+    cohort, records, model = branch.cohort, branch.cohort.records, branch.cohort.model
+    covariates = {
+        name: cohort.covariates[name][cohort.rows["context"]] for name in cohort.compiled.covariates
+    }
+    first, rows = max(0, len(records) - _MOST_ROWS), []
+    for i in range(first, len(records)):
+        output = model.outputs[cohort.rows["output"][i]]
+        event = _event(records, i, future, output.unit + f" of {output.name}" * (len(model.outputs) > 1))
+        replaced = (
+            records.evid[i] in (1, 4)
+            and records.period[i] == records.period[-1]
+            and len(branch.planned) > 0
+            and records.time[i] >= branch.planned["time"][0]
+        )
+        changed = [
+            f"{name} {values[i]:.4g} {model.covariates[name].unit}".rstrip()
+            for name, values in covariates.items()
+            if i == first or values[i] != values[i - 1]
+        ]
+        event += " (replaced by the regimen)" * bool(replaced)
+        rows.append([time_text(future, records.time[i]), event, ", ".join(changed)])
+    note = f"The last {len(rows)} of {len(records)} rows are shown." * (first > 0)
+    return Table(["Time", "Event", "Covariates" * bool(covariates)], rows, 3, note)

@@ -1,0 +1,20 @@
+"""The numbers behind each plot, as named DataFrames. Nothing here draws, so any plotting package can.
+
+Each function also returns ``labels``: one row of text, with at least ``title``, ``x`` and ``y``.
+"""
+
+from pkpred.report.data.attainment import attainment_data
+from pkpred.report.data.calibration import calibration_data
+from pkpred.report.data.curves import forecast_data, plug_in_data
+from pkpred.report.data.densities import distribution_data, posterior_data
+from pkpred.report.data.frames import Frames
+
+__all__ = [
+    "Frames",
+    "attainment_data",
+    "calibration_data",
+    "distribution_data",
+    "forecast_data",
+    "plug_in_data",
+    "posterior_data",
+]

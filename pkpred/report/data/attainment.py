@@ -1,0 +1,79 @@
+"""The numbers of the plot of attainment against dose."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.dosing.candidates import Family, dose_rates, maintained, start_of
+from pkpred.dosing.comparison import Comparison
+from pkpred.dosing.measures import day_length
+from pkpred.errors import PkpredError
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.report.data.frames import Frames, labels
+
+_MOST_SERIES = 6
+
+
+def check_comparison(comparison: Any) -> Comparison:
+    if not isinstance(comparison, Comparison):
+        raise PkpredError(f"comparison is {type(comparison).__name__}; make one with compare or recommend")
+    return comparison
+
+
+def _names(family: Family, posterior: AnyPosterior) -> tuple[str, str]:
+    """What a family's members share: in brief, and in full for when that is ambiguous."""
+    unit, units, records = family.unit, posterior.model.units, posterior.records
+    if not family.sizes.any() and not family.lead:
+        return "no doses", "no doses"
+    pace = f"every {unit.every:g} {units.time}" if unit.every else "once"
+    pace = "continuous" if unit.amount == math.inf else pace
+    leads = [
+        f"{lead.amount:g} {units.amount}"
+        if lead.amount
+        else f"a {start_of(unit, records) - start_of(lead, records):g} {units.time} hold"
+        for lead in family.lead
+    ]
+    after = f" after {' and '.join(leads)}" * bool(leads)
+    route = f" over {unit.duration:g} {units.time}" if isinstance(unit.duration, float) else ""
+    return pace + after, pace + route + after
+
+
+def attainment_data(comparison: Comparison) -> Frames:
+    """What `plot_attainment` draws.
+
+    Returns
+    -------
+    points : series, dose, p_below, p_within, p_above, mcse (of p_within), allowed, best; sorted by dose
+        within each series. ``dose`` is the maintenance amount per day, or the whole amount if nothing
+        repeats. Of more than six series, those with the best candidates.
+    """
+    table, posterior = check_comparison(comparison).table, comparison.future.posterior
+    units, records = posterior.model.units, posterior.records
+    dose, names, daily = np.empty(len(table)), np.empty((len(table), 2), object), set()
+    for family in comparison.families:
+        repeats = bool(maintained((*family.lead, family.unit), records))
+        dose[family.positions] = dose_rates(family, records) * (day_length(units.time) if repeats else 1)
+        names[family.positions] = _names(family, posterior)
+        daily |= {repeats} if family.sizes.any() else set()
+    points = table[["p_below", "p_within", "p_above", "p_within_mcse", "allowed", "best"]]
+    points = points.rename(columns={"p_within_mcse": "mcse"})
+    points.insert(0, "dose", dose)
+    points.insert(0, "series", names[:, 0])
+    if points.duplicated(["series", "dose"]).any():
+        points["series"] = names[:, 1]
+    ranked = points["series"].iloc[table["rank"].argsort()].unique()
+    kept = [name for name in points["series"].unique() if name in ranked[:_MOST_SERIES]]
+    points = pd.concat([points[points["series"] == name].sort_values("dose") for name in kept])
+    x = f"Daily dose ({units.amount})" if True in daily else f"Dose ({units.amount})"
+    return {
+        "points": points.reset_index(drop=True),
+        "labels": labels(
+            title=f"Attainment of {comparison.target.event}",
+            x=x
+            + "; in all, if given once" * (len(daily) > 1)
+            + f"; best {len(kept)} of {len(ranked)} schedules" * (len(kept) < len(ranked)),
+            y="Probability",
+        ),
+    }

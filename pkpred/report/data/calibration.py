@@ -1,0 +1,48 @@
+"""The numbers of the calibration plot."""
+
+from typing import Any
+
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.errors import PkpredError
+from pkpred.report.data.frames import Frames, labels
+from pkpred.studies.results import Results
+from pkpred.studies.scores import calibration
+
+_GROUPS = ("arm", "model", "output", "kind")
+
+
+def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Frames:
+    """What `plot_calibration` draws.
+
+    Returns
+    -------
+    points : series, nominal, observed, and lower and upper at two Monte Carlo errors.
+    """
+    table = results.table() if isinstance(results, Results) else results
+    present = getattr(table, "columns", ())
+    names = [name for name in _GROUPS if name in present] if by is None else arguments.listed(by)
+    found = (table if "nominal" in present else calibration(table, names)).dropna(subset="observed")
+    if "nominal" in present and by is None:  # already worked out: its groups are the columns that lead
+        names = list(present[: list(present).index("nominal")])
+    if not len(found):
+        raise PkpredError("the results hold no scored forecast, so there is no calibration to plot")
+    names = [name for name in names if name == "kind" or found[name].nunique() > 1]
+    series = [
+        ", ".join(str(row[name]) if isinstance(row[name], str) else f"{name} {row[name]}" for name in names)
+        for row in found.to_dict("records")
+    ]
+    points = {
+        "series": [name or "forecasts" for name in series],
+        "nominal": found["nominal"],
+        "observed": found["observed"],
+        "lower": (found["observed"] - 2 * found["mcse"]).clip(0, 1),
+        "upper": (found["observed"] + 2 * found["mcse"]).clip(0, 1),
+    }
+    return {
+        "points": pd.DataFrame(points).reset_index(drop=True),
+        "labels": labels(
+            title="Calibration", x="Probability of the central interval", y="Share of outcomes inside it"
+        ),
+    }

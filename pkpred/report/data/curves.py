@@ -1,0 +1,240 @@
+"""The numbers of the plots that run over time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.dosing.target import Target, as_target
+from pkpred.errors import ModelError, PkpredError
+from pkpred.forecasting.course import Course
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.forecast import Forecast, Modelled
+from pkpred.forecasting.future import Future
+from pkpred.forecasting.plug_in import plug_in
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.report.data import axis
+from pkpred.report.data.frames import Frames, labels
+from pkpred.report.wording import range_text, with_unit
+
+
+def check_forecast(forecast: Any) -> Forecast:
+    if not isinstance(forecast, Forecast):
+        raise PkpredError(f"forecast is {type(forecast).__name__}; make one with pkpred.forecast")
+    return forecast
+
+
+def kinds(forecast: Forecast) -> list[Distribution]:
+    """The latent distribution, and the measured one if there is an error model."""
+    return [forecast.latent, forecast.measured] if forecast.source.measurable else [forecast.latent]
+
+
+def rerun(future: Future, times: np.ndarray, time_sd: float = 0.0) -> Modelled:
+    courses = [Course(future, branch, times, time_sd) for branch in future.branches]
+    return Modelled(future, courses, [course.simulate() for course in courses])
+
+
+def _bands(times: np.ndarray, parts: list[Distribution], level: float) -> pd.DataFrame:
+    frames = []
+    for part in parts:
+        lower, median, upper = part.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]).value
+        frame = {"time": times, "kind": part.kind, "lower": lower, "median": median, "upper": upper}
+        frames.append(pd.DataFrame(frame).sort_values("time", kind="stable"))
+    return pd.concat(frames, ignore_index=True)
+
+
+def target_bounds(target: Any) -> tuple[float | None, float | None]:
+    """The lower and upper end of None, one threshold, or a pair in which either may be None."""
+    ends = [None, None] if target is None else arguments.listed(target)
+    if len(ends) not in (1, 2):
+        raise PkpredError(f"target has {len(ends)} values; give one threshold, or (lower, upper)")
+    lower, upper = (
+        None if end is None or end in (-np.inf, np.inf) else arguments.number(end, "target")
+        for end in (ends[0], ends[-1])
+    )
+    if lower is not None and upper is not None and lower > upper:
+        raise PkpredError(f"target is ({lower:g}, {upper:g}); the lower end comes first")
+    return lower, upper
+
+
+def read_target(target: Any, forecast: Forecast) -> Any:
+    """A `Target` from itself, its text, dict or name in the model. Plain numbers are left as they are."""
+    if not isinstance(target, str | Mapping):
+        return target
+    return as_target(target, forecast.future.posterior.model) if forecast.future else _parse(target)
+
+
+def _parse(target: Any) -> Target:
+    return Target.parse(target) if isinstance(target, str) else Target.from_dict(target)
+
+
+def _as_concentration(target: Target, forecast: Forecast) -> tuple[Any, str]:
+    """The concentrations that an aim stands for, and their name; None where it stands for none."""
+    future, scale = forecast.future, 1 / target.free
+    output = future.posterior.model.outputs[future.branches[0].output].name if future else None
+    if output and target.output not in (None, output):
+        return None, ""
+    if target.measure == "time_above":
+        return (scale * target.level, "to stay above") if isinstance(target.level, float) else (None, "")
+    if isinstance(target.mic, tuple) or (target.measure == "auc" and target.per is None):
+        return None, ""
+    scale *= (target.mic or 1) / (target.per or 1)
+    name = "average" if target.measure == "auc" else target.measure
+    return [None if end is None else scale * end for end in (target.above, target.below)], f"target {name}"
+
+
+def _target(target: Any, forecast: Forecast) -> pd.DataFrame:
+    target, name, unit = read_target(target, forecast), "", forecast.latent.unit
+    if isinstance(target, Target):
+        target, name = _as_concentration(target, forecast)
+    lower, upper = target_bounds(target)
+    rows = []
+    if lower is not None and lower == upper:
+        rows.append((lower, upper, f"{name or 'threshold'} {lower:g} {unit}"))
+    elif lower is not None or upper is not None:
+        ends = [end and float(f"{end:.3g}") if name else end for end in (lower, upper)]
+        rows.append((lower, upper, f"{name or 'target'} {range_text(ends[0], ends[1], unit)}"))
+    return pd.DataFrame(rows, columns=["lower", "upper", "label"]).astype({"lower": float, "upper": float})
+
+
+def _dose_marks(doses: pd.DataFrame, future: Future, start: float, end: float) -> pd.DataFrame:
+    doses, units = doses[(doses["time"] >= start) | (doses["end"] > start)], future.posterior.model.units
+    # An infusion that outlasts the plot, or fills much of it, is known by its rate.
+    running = (doses["rate"] > 0) & (doses["end"] - doses["time"] > (end - start) / 4)
+    labels = [
+        f"{rate:g} {units.amount}/{units.time}" if long else f"{amount:.7g} {units.amount}"
+        for amount, rate, long in zip(doses["amount"], doses["rate"], running, strict=True)
+    ]
+    return pd.DataFrame(
+        {
+            "time": doses["time"].clip(lower=start),
+            "end": doses["end"].clip(upper=end),
+            "planned": doses["planned"],
+            "label": pd.Series(labels, doses.index, object),
+        }
+    ).reset_index(drop=True)
+
+
+def _levels(future: Future) -> pd.DataFrame:
+    branch = future.branches[0]
+    records = branch.cohort.records
+    shown = (
+        ~np.isnan(records.level)
+        & (records.period == records.period[-1])
+        & (branch.cohort.rows["output"] == branch.output)
+    )
+    return pd.DataFrame({"time": records.time, "level": records.level, "censor": records.censor})[shown]
+
+
+def _future_start(future: Future, times: np.ndarray, levels: pd.DataFrame) -> float:
+    """The first planned dose; else the end of the records, or the last level if they pass the times."""
+    planned, last_row = future.branches[0].planned, future.posterior.records.time[-1]
+    if len(planned):
+        return float(planned["time"][0])
+    return float(last_row if last_row <= times.min() else levels["time"].max())
+
+
+def _whose(what: str, posterior: AnyPosterior) -> str:
+    return f"{what} for subject {posterior.records.ids[0]}"
+
+
+def concentration_label(forecast: Forecast) -> str:
+    future = forecast.future
+    name = future.posterior.model.outputs[future.branches[0].output].name if future else "concentration"
+    return with_unit("Concentration" if name == "concentration" else name, forecast.latent.unit)
+
+
+def forecast_title(forecast: Forecast) -> str:
+    """Says whose forecast it is, and whether it rests on the prior alone."""
+    if forecast.future is None:
+        return "Forecast"
+    posterior = forecast.future.posterior
+    prior = all(member.quality.method == "prior" for _, member in posterior.members)
+    return _whose("Prior forecast" if prior else "Forecast", posterior)
+
+
+def forecast_data(
+    forecast: Forecast, *, level: float = 0.9, target: Any = None, start: Any = None, end: Any = None
+) -> Frames:
+    """What `plot_forecast` draws. Times are elapsed, in the model's unit.
+
+    Returns
+    -------
+    curve, asked : time, kind, lower, median, upper; over the whole span, and at the forecast's own times.
+    levels : time, level, censor (1 below the level, -1 above it).
+    doses : time, end, planned, label.
+    target : lower, upper (NaN for none), label. At most one row.
+    future : time, at which the future starts. At most one row.
+    ticks : time, label; empty unless the records have dates.
+    """
+    future, times = check_forecast(forecast).future, forecast.times
+    level = arguments.between(level, "level", 0.01, 0.9999)
+    asked = _bands(times, kinds(forecast), level)
+    if future is None:
+        first = times.min() if start is None else arguments.number(start, "start")
+        last = times.max() if end is None else arguments.number(end, "end")
+        many = len(np.unique(times)) > 3  # a band through fewer would invent a curve
+        frames = {
+            "curve": asked if many else asked[:0],
+            "asked": asked[:0] if many else asked,
+            "levels": pd.DataFrame(columns=["time", "level", "censor"], dtype=float),
+            "doses": pd.DataFrame(columns=["time", "end", "planned", "label"]),
+            "future": pd.DataFrame(columns=["time"], dtype=float),
+            "ticks": pd.DataFrame(columns=["time", "label"]),
+        }
+    else:
+        first, last = axis.span(future, times, start, end)
+        doses, levels = axis.doses_until(future, last), _levels(future)
+        dense = axis.grid(doses, first, last, np.concatenate([times, levels["time"]]))
+        source = rerun(future, dense)
+        try:
+            parts = kinds(Forecast(dense, source))
+        except ModelError:  # a correlation matrix for the forecast's own times says nothing of others
+            parts = [source.latent()]
+        frames = {
+            "curve": _bands(dense, parts, level),
+            "asked": asked,
+            "levels": levels,
+            "doses": _dose_marks(doses, future, first, last),
+            "future": pd.DataFrame({"time": [_future_start(future, times, levels)]}),
+            "ticks": axis.clock_ticks(future.posterior.records, first, last),
+        }
+    for name in ("curve", "asked", "levels", "future"):
+        frames[name] = frames[name][frames[name]["time"].between(first, last)].reset_index(drop=True)
+    text = labels(
+        title=forecast_title(forecast),
+        x=axis.time_label(future, first, last),
+        y=concentration_label(forecast),
+        interval=f"{100 * level:g}%",
+    )
+    return {**frames, "target": _target(target, forecast), "labels": text}
+
+
+def plug_in_data(forecast: Forecast, *, start: Any = None, end: Any = None) -> Frames:
+    """What `plot_plug_in` draws.
+
+    Returns
+    -------
+    curve : time, plug_in, latent_mean, gap, mcse.
+    ticks : as in `forecast_data`.
+    """
+    future = check_forecast(forecast).future
+    if future is None:
+        raise PkpredError("given latent values have no parameters behind them, so they have no plug-in curve")
+    first, last = axis.span(future, forecast.times, start, end)
+    dense = axis.grid(axis.doses_until(future, last), first, last, forecast.times)
+    source = rerun(future, dense)
+    point = sum(course.branch.weight * plug_in(course) for course in source.courses)
+    mean = source.latent().mean()
+    curve = {"plug_in": point, "latent_mean": mean.value, "gap": mean.value - point, "mcse": mean.mcse}
+    return {
+        "curve": pd.DataFrame({"time": dense, **curve}),
+        "ticks": axis.clock_ticks(future.posterior.records, first, last),
+        "labels": labels(
+            title="Plug-in against predictive mean",
+            x=axis.time_label(future, first, last),
+            y=concentration_label(forecast),
+        ),
+    }

@@ -1,0 +1,208 @@
+"""The numbers of the plots that show a distribution."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.errors import PkpredError, suggest
+from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.forecast import Forecast, Modelled
+from pkpred.inference.averaging import AnyPosterior, check_posterior
+from pkpred.inference.fit import fit
+from pkpred.inference.given import one_subject
+from pkpred.inference.posterior import Posterior
+from pkpred.model import Model
+from pkpred.report.data import axis
+from pkpred.report.data.curves import check_forecast, concentration_label, kinds, rerun
+from pkpred.report.data.frames import Frames, labels
+from pkpred.report.wording import figure, percent, with_unit
+
+_POINTS = 240  # of a density
+_FEW_VALUES = 30  # so few distinct draws are shown as they are, and not smoothed
+
+
+def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+
+
+def _smoothed(values: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """A kernel density with Silverman's bandwidth. Values that cannot be negative are reflected at zero."""
+    sd = np.sqrt(weights @ (values - weights @ values) ** 2)
+    quartiles = np.diff(_quantiles(values, weights, [0.25, 0.75]))[0] / 1.34
+    width = max(0.9 * min(sd, quartiles or sd) * (weights @ weights) ** 0.2, np.ptp(at) / _POINTS)
+    masses, edges = np.histogram(values, 2048, (at[0] - 4 * width, at[-1] + 4 * width), weights=weights)
+    centres = (edges[1:] + edges[:-1]) / 2
+    density = np.exp(-0.5 * ((at[:, None] - centres) / width) ** 2) @ masses
+    if values.min() >= 0:
+        density = (density + np.exp(-0.5 * ((at[:, None] + centres) / width) ** 2) @ masses) * (at >= 0)
+    return density / (width * np.sqrt(2 * np.pi))
+
+
+def _one_time(source: Any, time: Any) -> tuple[list[Distribution], int, str, str]:
+    """The distributions, the row of them to show, a title and the name of the values."""
+    if isinstance(source, Distribution):
+        if len(source) > 1 or time is not None:
+            raise PkpredError("to choose among times, give the forecast itself, with time= and kind=")
+        name = "AUC" if source.kind == "auc" else source.kind.replace("_", " ").capitalize()
+        return [source], 0, "Predictive distribution", with_unit(name, source.unit)
+    forecast = check_forecast(source)
+    future = forecast.future
+    if time is None:
+        time = forecast.times.max()
+    time = arguments.number(future.posterior.records.elapsed(time) if future else time, "time")
+    rows = np.flatnonzero(np.isclose(forecast.times, time, rtol=1e-12, atol=0))
+    if not len(rows):
+        if not isinstance(forecast.source, Modelled):
+            raise PkpredError(f"time is {time:g}, which is not among the times of the given latent values")
+        one = np.array([time])
+        forecast = Forecast(one, rerun(forecast.source.future, one, forecast.source.courses[0].time_sd))
+    title = f"Predictive distribution at {axis.time_text(future, time)}"
+    return kinds(forecast), int(rows[0]) if len(rows) else 0, title, concentration_label(forecast)
+
+
+def distribution_data(
+    source: Forecast | Distribution,
+    time: Any = None,
+    *,
+    above: float | None = None,
+    below: float | None = None,
+    kind: str | None = None,
+) -> Frames:
+    """What `plot_distribution` draws.
+
+    Returns
+    -------
+    density : kind, value, density. Exact for measured values, and smoothed from the draws for others.
+    atoms : kind, value, probability; in place of a density where there are only a few distinct values.
+    tails : kind, side ("above" or "below"), threshold, probability, mcse, label.
+    """
+    parts, row, title, name = _one_time(source, time)
+    if kind is not None:
+        arguments.choice(kind, "kind", [part.kind for part in parts])
+        parts = [part for part in parts if part.kind == kind]
+    given = {"below": below, "above": above}
+    cuts = {side: arguments.number(cut, side) for side, cut in given.items() if cut is not None}
+    densities, atoms, tails = [], [], []
+    for part in parts:
+        for side, cut in cuts.items():
+            found = part.prob(cut, None) if side == "above" else part.prob(None, cut)
+            chance = percent(found.value[row])
+            label = (
+                f"P({part.kind.replace('auc', 'AUC')} {side} {cut:g}) {'= ' * chance[0].isdigit()}{chance}"
+            )
+            tails.append((part.kind, side, cut, found.value[row], found.mcse[row], label))
+        values, weights = part.weighted_draws()
+        values, noisy = values[:, row], part.variance_split()[1][row] > 0
+        distinct, index = np.unique(values, return_inverse=True)
+        if not noisy and (len(distinct) <= _FEW_VALUES or part.weighting.exact):
+            atoms += [(part.kind, *atom) for atom in zip(distinct, np.bincount(index, weights), strict=True)]
+            continue
+        low, high = part.quantile([0.002, 0.995]).value[:, row]
+        margin = 0.08 * (high - low or abs(high) or 1)
+        low = max(low - margin, 0) if low >= 0 and not noisy else low - margin
+        at = np.linspace(low, high + margin, _POINTS)
+        at = np.union1d(at, [cut for cut in cuts.values() if at[0] < cut < at[-1]])
+        density = part.density(at)[row] if noisy else _smoothed(values, weights, at)
+        densities += [(part.kind, *point) for point in zip(at, density, strict=True)]
+    return {
+        "density": pd.DataFrame(densities, columns=["kind", "value", "density"]),
+        "atoms": pd.DataFrame(atoms, columns=["kind", "value", "probability"]),
+        "tails": pd.DataFrame(tails, columns=["kind", "side", "threshold", "probability", "mcse", "label"]),
+        "labels": labels(title=title, x=name, y="Probability density" if densities else "Probability"),
+    }
+
+
+def _prior(posterior: Posterior) -> Posterior:
+    """The prior, joined to the same records so that its parameters are those at the same covariates."""
+    model, records = posterior.model, posterior.records
+    unmeasured = dataclasses.replace(records, level=np.full(len(records), np.nan), censor=0 * records.censor)
+    prior = fit(model, unmeasured, posterior.seed)
+    return dataclasses.replace(prior, cohort=one_subject(model, records, prior.sample.names))
+
+
+def _parameter_units(model: Model) -> dict[str, str]:
+    """Those of the built-in parameters, where the concentration's unit shows what a volume is measured in."""
+    amount, _, volume = model.outputs[0].unit.partition("/")
+    if (
+        not model.structure
+        or amount != model.units.amount
+        or not volume
+        or "concentration" in model.to_dict()
+    ):
+        return {}
+    flow = f"{volume}/{model.units.time}"
+    units = dict.fromkeys(("CL", "Q", "Q2"), flow) | dict.fromkeys(("V", "VP", "VP2"), volume)
+    return units | {"KA": f"1/{model.units.time}"}
+
+
+def posterior_data(posterior: AnyPosterior, *, names: Any = None) -> Frames:
+    """What `plot_posterior` draws. Of a model average, the model with the most weight.
+
+    ``position`` is on the common axis: the ratio to the prior median if ``labels.scale`` is "log", and
+    otherwise the distance from the prior mean in prior SDs.
+
+    Returns
+    -------
+    density : name, source ("prior" or "posterior"), position, height (at most 1 for each name).
+    summary : name, source, then lower, median and upper (90%) on the parameter's own scale, and label.
+    """
+    member = max(check_posterior(posterior).members, key=lambda pair: pair[0])[1]
+    draws = {
+        source: each.weighted_draws(parameters=True)
+        for source, each in (("prior", _prior(member)), ("posterior", member))
+    }
+    before, weights = draws["prior"]
+    varying = [name for name in before if name in draws["posterior"][0] and np.ptp(before[name]) > 0]
+    if names is None:
+        names = [name for name in varying if name in member.model.parameters] or varying
+    names = arguments.listed(names)
+    if not names:
+        raise PkpredError(
+            f"nothing varies in the prior of {member.model.name}, so there is nothing to compare"
+        )
+    for name in names:
+        if name not in varying:
+            raise PkpredError(
+                f"names: {name!r} is not among what varies in the prior; {suggest(name, varying)}"
+            )
+    ratios = all((frame[names].to_numpy() > 0).all() for frame, _ in draws.values())
+    densities, summary, units = [], [], _parameter_units(member.model)
+    for name in names:
+        prior, shown = before[name].to_numpy(), with_unit(name, units.get(name, ""))
+        centre = _quantiles(prior, weights, [0.5])[0] if ratios else weights @ prior
+        spread, curves = np.sqrt(weights @ (prior - centre) ** 2), []
+        for source, (frame, shares) in draws.items():
+            values = frame[name].to_numpy()
+            lower, median, upper = _quantiles(values, shares, [0.05, 0.5, 0.95])
+            text = f"{source} {figure(median)} ({figure(lower)} to {figure(upper)})"
+            summary.append((shown, source, lower, median, upper, text))
+            scaled = np.log(values / centre) if ratios else (values - centre) / spread
+            low, high = _quantiles(scaled, shares, [0.002, 0.998])
+            # Below zero, where nothing is reflected: these are positions, not concentrations.
+            shift, margin = scaled.max() + 1, 0.1 * (high - low) + 0.01
+            at = np.linspace(low - margin, high + margin, _POINTS)
+            height = (
+                _smoothed(scaled - shift, shares, at - shift)
+                if np.ptp(scaled)
+                else 1.0 * (abs(at - low) < 1e-4)
+            )
+            position = np.exp(at) if ratios else at
+            curves.append(
+                pd.DataFrame({"name": shown, "source": source, "position": position, "height": height})
+            )
+        both = pd.concat(curves)
+        densities.append(both.assign(height=both["height"] / both["height"].max()))
+    averaged = f" ({member.model.name})" * (len(posterior.members) > 1)
+    return {
+        "density": pd.concat(densities, ignore_index=True),
+        "summary": pd.DataFrame(summary, columns=["name", "source", "lower", "median", "upper", "label"]),
+        "labels": labels(
+            title=f"Prior and posterior{averaged}",
+            x="Ratio to the prior median" if ratios else "Distance from the prior mean (prior SDs)",
+            y="",
+            scale="log" if ratios else "linear",
+        ),
+    }

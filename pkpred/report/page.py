@@ -1,0 +1,170 @@
+"""The report: one HTML page that needs no other file, no script and no network."""
+
+import base64
+import contextlib
+import datetime as dt
+import io
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pkpred import arguments
+from pkpred.dosing.comparison import Comparison
+from pkpred.dosing.target import Target
+from pkpred.errors import PkpredError, require
+from pkpred.files import write_atomically
+from pkpred.forecasting.forecast import Forecast
+from pkpred.report import content, data
+from pkpred.report.canvas import blank_axes
+from pkpred.report.data.attainment import check_comparison
+from pkpred.report.data.curves import check_forecast, forecast_title, read_target, target_bounds
+from pkpred.report.plots import draw_distribution, draw_forecast, draw_plug_in, draw_posterior
+from pkpred.report.probability_plots import draw_attainment
+from pkpred.report.source import toml_text
+from pkpred.version import VERSION
+
+_WIDE, _NARROW = 8.2, 4.3  # inches; a phone shows the narrow form, whose text stays legible
+
+
+@dataclass(frozen=True)
+class _Plot:
+    title: str
+    caption: str
+    image: str
+    narrow: str = ""
+
+
+def _image(draw: Callable[..., Any], frames: data.Frames, size: tuple[float, float]) -> str:
+    """A data URI. An SVG image, unlike inline SVG, can neither restyle the page nor run anything."""
+    buffer = io.BytesIO()
+    with require("matplotlib.style", "report").context(["default", {"svg.hashsalt": "pkpred"}]):
+        ax = draw(frames, blank_axes(size))
+        ax.set_title("")  # the caption has it, where it can wrap
+        ax.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _plot(draw: Callable[..., Any], frames: data.Frames, caption: str, height: float, wide: bool) -> _Plot:
+    title, render = frames["labels"]["title"][0], partial(_image, draw, frames)
+    if wide:
+        return _Plot(title, f"{title}. {caption}", render((_WIDE, height)), render((_NARROW, height + 0.2)))
+    return _Plot(title, f"{title}. {caption}", render((_NARROW, height)))
+
+
+def _small_plots(forecast: Forecast, bounds: content.Bounds) -> list[_Plot]:
+    lower, upper = bounds
+    tails = data.distribution_data(forecast, above=upper, below=None if lower == upper else lower)
+    plots = [_plot(draw_distribution, tails, "", 3.5, False)]
+    if forecast.future is None:
+        return plots
+    with contextlib.suppress(PkpredError):  # draws made elsewhere need come with no prior
+        frames = data.posterior_data(forecast.future.posterior)
+        caption = "Medians and 90% intervals, at the last level."
+        plots.append(
+            _plot(draw_posterior, frames, caption, max(3.5, 1 + 0.4 * len(frames["summary"])), False)
+        )
+    caption = "The plug-in is the one curve at the mean parameters, and is only a comparison."
+    return [*plots, _plot(draw_plug_in, data.plug_in_data(forecast), caption, 3.5, False)]
+
+
+def _models(forecast: Forecast) -> list[dict[str, Any]]:
+    members = forecast.future.posterior.members if forecast.future else ()
+    return [
+        {
+            "name": member.model.name + f" (weight {weight:.2f})" * (len(members) > 1),
+            "about": member.model.about,
+            "source": toml_text(
+                {k: v for k, v in member.model.to_dict().items() if k not in member.model.about}
+            ),
+        }
+        for weight, member in members
+    ]
+
+
+def _compared(forecast: Forecast, comparison: Comparison) -> dict[str, Any]:
+    ours, theirs = (
+        forecast.future and forecast.future.posterior,
+        check_comparison(comparison).future.posterior,
+    )
+    if not ours or ours.records.to_plain() != theirs.records.to_plain() or _specs(ours) != _specs(theirs):
+        raise PkpredError("the comparison and the forecast must be of the same subject, records and model")
+    return {
+        "regimens": content.comparison_table(comparison),
+        "attainment": _plot(draw_attainment, data.attainment_data(comparison), "", 3.6, True),
+        "refused": comparison.best is None,
+    }
+
+
+def _specs(posterior: Any) -> list[dict[str, Any]]:
+    return [member.model.to_dict() for _, member in posterior.members]
+
+
+def _conditions(forecast: Forecast, comparison: Comparison | None) -> dict[str, str]:
+    """The forecast's, and those of the comparison where they differ."""
+    ours = dict(forecast.conditions)
+    if comparison is None:
+        return ours
+    theirs = dict(comparison.conditions)
+    aims = {name: theirs.pop(name) for name in list(theirs) if name.startswith(("aim", "constraint"))}
+    for name in dict.fromkeys([*ours, *theirs]):
+        if name not in ("doses", "sampling time") and ours.get(name) != theirs.get(name):
+            ours[name] = f"{ours.get(name, 'none')} (in the comparison: {theirs.get(name, 'none')})"
+    return aims | ours
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    forecast: Forecast,
+    *,
+    comparison: Comparison | None = None,
+    target: Any = None,
+    level: float = 0.9,
+    title: str | None = None,
+) -> None:
+    """Write one HTML page, all or nothing: the answer, plots, regimens, findings, conditions and model.
+
+    Parameters
+    ----------
+    comparison
+        The result of `compare` or `recommend` for the same subject. Its outcome then leads the page.
+    target
+        One threshold or (lower, upper), which adds their probabilities at each forecast time; or a `Target`,
+        which is only drawn. By default that of the comparison.
+    level
+        The probability inside each interval.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise PkpredError(f"write_report takes the path first, then the forecast; got {type(path).__name__}")
+    jinja2, future = require("jinja2", "report"), check_forecast(forecast).future
+    level = arguments.between(level, "level", 0.01, 0.9999)
+    compared = {} if comparison is None else _compared(forecast, comparison)
+    target = comparison.target if target is None and comparison is not None else read_target(target, forecast)
+    bounds = (None, None) if isinstance(target, Target) else target_bounds(target)
+    answer, findings = content.forecast_answer(forecast, level, bounds), forecast.findings
+    if comparison is not None:
+        findings = tuple(dict.fromkeys((*comparison.findings, *findings)))
+    written = f"{dt.datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
+    doses = f"Doses: {forecast.conditions['doses']}." if future else ""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pkpred", "report"), autoescape=True, trim_blocks=True
+    )
+    page = environment.get_template("page.html").render(
+        title=title or forecast_title(forecast),
+        subtitle=" · ".join(filter(None, [forecast.conditions.get("model"), f"pkpred {VERSION}", written])),
+        version=VERSION,
+        answer=answer if comparison is None else content.comparison_answer(comparison),
+        findings=findings,
+        curve=_plot(
+            draw_forecast, data.forecast_data(forecast, level=level, target=target), doses, 4.4, True
+        ),
+        forecast=content.forecast_table(forecast, level, bounds),
+        plots=_small_plots(forecast, bounds),
+        conditions=_conditions(forecast, comparison),
+        records=future and content.records_table(future),
+        models=_models(forecast),
+        **compared,
+    )
+    with write_atomically(path) as file:
+        file.write(page.encode(errors="replace"))
