@@ -8,11 +8,21 @@ cdef struct Report:
     double ess, pareto_k, log_evidence, impossible
     double shares[MOST_COMPONENTS]  # of the proposal's components
     int64_t evaluations, failed, modes
-    int64_t adapted  # 0 if the pilots found the proposal unfit
+    int64_t suited  # whether the proposal fits the posterior closely enough to trust
 
 cdef Report any_report
 REPORT_TYPE = np.asarray(<Report[:1]>&any_report).dtype
 SEARCH_STARTS = STARTS
+cdef double PARETO_LIMIT = 0.7
+
+
+cdef inline double close_fit(int dimensions) noexcept nogil:
+    """The ESS per draw below which normals at the modes cannot be trusted.
+
+    On a normal posterior they reach 0.83 in two dimensions and 0.5 in forty. Well short of that the
+    posterior is curved, and may have a thin tail that no draw reaches and no weight betrays.
+    """
+    return 0.55 * min(1.0, (4.0 / max(dimensions, 1)) ** 0.4)
 
 
 cdef class Fitter:
@@ -126,10 +136,17 @@ cdef class Fitter:
     cdef int finish(self, Sample* sample, const double* lattice, uint64_t key, Report* report) except -1 nogil:
         """Draw the sample that is returned, from a stream that no pilot used."""
         cdef Py_ssize_t best = 0, i, row
+        cdef int d = self.target.dimensions
+        cdef double* spare = <double*>sample.z + d * sample.draws
         draw_sample(&self.target, &self.proposal, sample, lattice, Stream(key, 0, 0), self.work)
+        report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
+        if report.pareto_k >= PARETO_LIMIT and sample.ess >= close_fit(d) * sample.draws:
+            # Nearly even weights with a few stragglers: the proposal learns from them, and has one more try.
+            adapt(&self.proposal, d, sample, self.work, self.sums)
+            draw_sample(&self.target, &self.proposal, sample, lattice, Stream(key, PILOTS + 1, 0), self.work)
+            report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
         report.ess, report.log_evidence, report.impossible = sample.ess, sample.log_evidence, sample.impossible
         report.evaluations, report.failed = self.target.evaluations, sample.failed
-        report.pareto_k = pareto_shape(sample.weights, sample.draws, <double*>sample.z)
         for i in range(MOST_COMPONENTS):
             report.shares[i] = self.proposal.share[i] if i < self.proposal.components else 0
         # A draw of no weight may be one that the model cannot evaluate: it becomes a copy of one that it can.
@@ -157,7 +174,7 @@ cdef class Fitter:
         with nogil:
             for subject in range(keys.shape[0]):
                 self.choose(subject)
-                report.adapted = 1
+                report.suited = 1
                 self.proposal.components = 0
                 if t.n_levels and t.dimensions:
                     report.modes = find_modes(t, &self.search, &starts[0, 0], False)
@@ -165,12 +182,13 @@ cdef class Fitter:
                 sample.draws, sample.weights, sample.effects = PILOT, &memory[0], NULL
                 for pilot in range(PILOTS if self.proposal.components else 0):
                     draw_sample(t, &self.proposal, &sample, &lattice[0], Stream(keys[subject], pilot + 1, 0), self.work)
-                    report.adapted &= sample.ess >= (0.1 if pilot else 0.03) * PILOT
+                    report.suited &= sample.ess >= (0.1 if pilot else 0.03) * PILOT
                     adapt(&self.proposal, t.dimensions, &sample, self.work, self.sums)
                     if sample.ess > 0.5 * PILOT:
                         break
                 sample.draws, sample.weights, sample.effects = draws, &weights[subject, 0], &effects[subject, 0, 0]
                 self.finish(&sample, &lattice[0], keys[subject], report)
+                report.suited &= sample.ess >= close_fit(t.dimensions) * draws
                 report += 1
         return reports
 
@@ -192,7 +210,7 @@ cdef class Fitter:
         self.make_room()
         with nogil:
             self.choose(0)
-            q.components, report.adapted = min(<int>means.shape[0], <int>MOST_COMPONENTS), 1
+            q.components, report.suited = min(<int>means.shape[0], <int>MOST_COMPONENTS), 1
             memcpy(q.mean, &means[0, 0], q.components * d * sizeof(double))
             memcpy(q.factor, &factors[0, 0, 0], q.components * d * d * sizeof(double))
             for k in range(q.components):
@@ -200,5 +218,8 @@ cdef class Fitter:
             for k in range(12):
                 adapt(q, d, &sample, self.work, self.sums)
             sample = Sample(weights.shape[0], <vec*>&memory[0], &weights[0], &effects[0, 0], 0, 0, -1, 0)
+            for k in range(PILOTS):  # weighted draws reach further into a thin tail than the particles did
+                draw_sample(&self.target, q, &sample, &lattice[0], Stream(key, k + 1, 0), self.work)
+                adapt(q, d, &sample, self.work, self.sums)
             self.finish(&sample, &lattice[0], key, report)
         return reports

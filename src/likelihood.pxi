@@ -64,7 +64,9 @@ cdef void add_levels(Target* t, int number, const vec* unseen, vec* result) noex
                 continue
             sd = vmax(t.sd[at], splat(TINY))
             observed = log(level.value) if output.logarithmic else level.value
-            z = log_positive(vmax(t.latent[at], splat(1e-300))) if output.logarithmic else t.latent[at]
+            z = t.latent[at]
+            if output.logarithmic:  # no level is possible where there is no drug
+                z = pick(lt(splat(0), z), log_positive(vmax(z, splat(1e-300))), splat(-1e200))
             z = (observed - z) / sd
             t.residual[at] = z
             freedom = df

@@ -148,6 +148,8 @@ cdef void settle(const Target* t, Search* s, Climber* c, int point, double heigh
                 shift[i] = stretch[i] = 0
             for j in range(i + 1):
                 c.curvature[i * d + j] += weight * shift[i] * shift[j] + 2 * stretch[i] * stretch[j]
+    for i in range(d):  # a forward difference is the slope half a nudge further on
+        c.gradient[i] += 0.5 * nudge * (c.curvature[i * d + i] - 1)
 
 
 cdef bint propose(Search* s, Climber* c, int d, double enough) noexcept nogil:
@@ -183,7 +185,7 @@ cdef int find_modes(Target* t, Search* s, const double* starts, bint precise) ex
     `starts` is (dimensions, STARTS). A rough search is enough to place a proposal.
     """
     cdef int d = t.dimensions, count, found = 0, i, j, k, _
-    cdef double nudge = 1e-6 if t.machine.tape.layout.compartments else 1e-4, height, gain, stiffness
+    cdef double nudge = 1e-7 if t.machine.tape.layout.compartments else 1e-4, height, gain, stiffness
     cdef Climber* active[STARTS]
     cdef Climber* c
     for i in range(STARTS):
@@ -191,7 +193,7 @@ cdef int find_modes(Target* t, Search* s, const double* starts, bint precise) ex
         c.height, c.damping, c.promised, c.climbing = -INFINITY, 0.5, 0, True
         for j in range(d):
             c.trial[j] = starts[j * STARTS + i]
-    for _ in range(500 if precise else 60):
+    for _ in range(3000 if precise else 60):
         count = 0
         for i in range(STARTS):
             active[count] = s.climbers + i
@@ -212,7 +214,7 @@ cdef int find_modes(Target* t, Search* s, const double* starts, bint precise) ex
                 for j in range(d):
                     stiffness = max(stiffness, fabs(c.gradient[j]))
                 c.damping = 3 * c.damping + (0.3 if gain > 0 else 1) * min(stiffness * stiffness / c.promised, 1 + stiffness)
-            c.climbing = c.height > -INFINITY and propose(s, c, d, 1e-12 if precise else 1e-4)
+            c.climbing = c.height > -INFINITY and propose(s, c, d, 1e-14 if precise else 1e-4)
         # A climber that has come close to a higher one has nothing more to find.
         for i in range(count):
             c = active[i]

@@ -129,7 +129,9 @@ cdef int set_steady_state(Machine* m, const Event* dose) except -1 nogil:
         cycle.base[v] = spanned * cycle.rate[v]
         cycle.remainder[v] = vmax(duration[v] - spanned * cycle.interval, splat(0))
         if dose.amount == 0:  # a constant infusion, which stops at this row
-            cycle.base[v] = splat(dose.rate) if dose.rate > 0 else register_row(m, m.tape.states[dose.state].rate)[v]
+            cycle.base[v] = splat(max(dose.rate, 0.0))
+            if dose.rate == -1:
+                cycle.base[v] = register_row(m, m.tape.states[dose.state].rate)[v]
 
     for i in range(rows):
         copy(before + i * ROW, m.state + i * ROW, m.vectors)

@@ -118,17 +118,31 @@ cdef void implicit_step(Machine* m, const mask* active) noexcept nogil:
             for i in range(n):
                 k[stage * stride + i * ROW + v] = apply_inverse(ode.matrix + v, n, i, slope + v)
 
+    # A stiff state can end a long step right and be wrong inside it, so the interpolant is checked too:
+    # its defect, put through the same matrix, is its distance from the solution.
+    for i in range(n):
+        for v in range(m.vectors):
+            at = i * ROW + v
+            drift[at] = trial[at] + k[5 * stride + at]
+            second = third = splat(0)
+            for j in range(5):
+                second += STIFF_DENSE[0][j] * k[j * stride + at]
+                third += STIFF_DENSE[1][j] * k[j * stride + at]
+            k[at] = second
+            k[stride + at] = third
+            trial[at] = m.state[at] + 0.4 * (drift[at] - m.state[at] + 0.6 * (second + 0.4 * third))
+    derivative(m, 0.4, slope)
+    copy_states(m, trial, drift)
     for v in range(m.vectors):
         if not some(active[v]):
             continue
+        for i in range(n):
+            at = i * ROW + v
+            slope[at] -= (trial[at] - m.state[at] + 0.2 * k[at] + 0.32 * k[stride + at]) * per_length[v]
         error = splat(0)
         for i in range(n):
-            trial[i * ROW + v] += k[5 * stride + i * ROW + v]
-            error += vabs(k[5 * stride + i * ROW + v]) / tolerance(m, i, v)
+            error += (vabs(k[5 * stride + i * ROW + v]) + vabs(apply_inverse(ode.matrix + v, n, i, slope + v))
+                      ) / tolerance(m, i, v)
         passed = accept(m, v, active[v], error, 4)
         for i in range(n):
-            second = third = splat(0)
-            for j in range(5):
-                second += STIFF_DENSE[0][j] * k[j * stride + i * ROW + v]
-                third += STIFF_DENSE[1][j] * k[j * stride + i * ROW + v]
-            commit(m, i, v, passed, second, third, splat(0))
+            commit(m, i, v, passed, k[i * ROW + v], k[stride + i * ROW + v], splat(0))

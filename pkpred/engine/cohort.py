@@ -14,6 +14,7 @@ from pkpred.model import Model
 from pkpred.records import Records, Regimen, as_records
 
 _ENDLESS = 1e9  # how long, in the model's time unit, an infusion without an end runs
+_COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 _MODELLED = {-1: "RATE", -2: "DUR"}
 
 
@@ -38,8 +39,9 @@ class Cohort:
 
     def range_findings(self) -> Iterator[Finding]:
         """A finding for each covariate that leaves the range in which the model was studied."""
-        for name in self.compiled.covariates:
-            covariate, values = self.model.covariates[name], self.covariates[name][self.rows["context"]]
+        contexts = self.rows["context"]
+        found = self.compiled.range_values(self.covariates, len(self.contexts))[:, contexts]
+        for (name, covariate), values in zip(self.compiled.ranges, found, strict=True):
             low, high = covariate.studied or (-np.inf, np.inf)
             for i in np.flatnonzero((values < low) | (values > high))[:1]:
                 value = f"{values[i]:g} {covariate.unit}".rstrip()
@@ -64,18 +66,7 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, integrate: bool
         raise RecordsError("the records have no rows")
     compiled = compile_model(model, inputs, integrate=integrate)
     rows = np.zeros(len(records), kernels.ROW_TYPE)
-    for name in (
-        "time",
-        "amount",
-        "rate",
-        "duration",
-        "interval",
-        "level",
-        "period",
-        "evid",
-        "steady",
-        "censor",
-    ):
+    for name in _COPIED:
         rows[name] = getattr(records, name)
     rows["count"] = records.addl + 1.0
     _address_doses(model, compiled, records, rows)

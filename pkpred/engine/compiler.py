@@ -7,8 +7,9 @@ from pkpred._kernels import kernels
 from pkpred.engine.tape import Formula, Stage, Tape, is_static
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
+from pkpred.model.covariate import Covariate
 from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
-from pkpred.model.expressions import Argument
+from pkpred.model.formulas import QUANTITIES
 from pkpred.model.graph import RANDOM, Graph, Node, Source, leaves, ordered
 from pkpred.model.parts import DOSING, KINETICS, SATURATION
 from pkpred.model.residual import BOUNDS, TERMS, ErrorModel
@@ -44,11 +45,11 @@ class Compiled:
     Attributes
     ----------
     inputs, occasion_effects : the names of the rows of draws that it reads, in order.
-    needed : those of the inputs that some result rests on.
     context : gives the values that the program reads for each set of covariates.
     covariates : the names of those that it needs.
     checks : the name and rule of each check, by number.
-    arguments, argument_values : what covariate formulas are passed, and a formula for it.
+    ranges, range_values : the covariates, and values that follow from them, that have ranges to keep to;
+        and a formula for them.
     parameter_names, parameters : the named values that hold still between events, and a formula for them.
     dosing : which of F_central, LAG_depot and so on it has.
     closed : whether it runs in closed form.
@@ -58,12 +59,11 @@ class Compiled:
     program: kernels.Program
     inputs: tuple[str, ...]
     occasion_effects: tuple[str, ...]
-    needed: frozenset[str]
     context: Formula
     covariates: tuple[str, ...]
     checks: tuple[tuple[str, str], ...]
-    arguments: tuple[Argument, ...]
-    argument_values: Formula
+    ranges: tuple[tuple[str, Covariate], ...]
+    range_values: Formula
     parameter_names: tuple[str, ...]
     parameters: Formula
     dosing: frozenset[str]
@@ -101,6 +101,11 @@ def _compile(model: Model, inputs: tuple[str, ...], integrate: bool, plug_in: bo
     occasion_effects = tuple(name for name in model.occasion.names if name not in inputs)
     used = set(ordered(held.roots))
     sources = {str(leaf.label): leaf.sources for leaf in leaves(held.roots)}
+    for name in (name for name, source in sources.items() if source == Source.DRAW and name not in inputs):
+        raise ModelError(
+            f"there is no column for the random effect {name}; give one (0 holds a normal effect at its "
+            "typical value), or bind the parameters that it acts on"
+        )
     named = {id(node) for node in equations.named.values()}
 
     def from_context(node: Node) -> bool:
@@ -112,19 +117,25 @@ def _compile(model: Model, inputs: tuple[str, ...], integrate: bool, plug_in: bo
     rtol = min(model.solver.rtol, 1e-8) if integrate else model.solver.rtol
     drawn = ((), ()) if plug_in else (inputs, occasion_effects)
     program, context, checks = _program(model, equations, closed, rtol, *drawn, from_context)
-    arguments = tuple(a for a in held.arguments if a.node in used and not a.node.sources & ~Source.COVARIATE)
+    ranged = [(name, covariate, held.named[name]) for name, covariate in model.covariates.items()]
+    ranged += [(argument.text, QUANTITIES[argument.quantity], argument.node) for argument in held.arguments]
+    ranged += [(name, covariate, held.named[name]) for name, covariate in model.derived.items()]
+    ranged = [
+        (name, covariate, node)
+        for name, covariate, node in ranged
+        if not node.sources & ~Source.COVARIATE and used.issuperset(leaves([node]))
+    ]
     names = [name for name in model.parameters if name not in inputs and not held.named[name].dynamic]
     names = [name for name in names if all(leaf in used for leaf in leaves([held.named[name]]))]
     return Compiled(
         program=program,
         inputs=inputs,
         occasion_effects=occasion_effects,
-        needed=frozenset(name for name, source in sources.items() if source == Source.DRAW),
         context=Formula.of(context),
         covariates=tuple(name for name in model.covariates if sources.get(name) == Source.COVARIATE),
         checks=checks,
-        arguments=arguments,
-        argument_values=Formula.of([argument.node for argument in arguments]),
+        ranges=tuple((name, covariate) for name, covariate, _ in ranged),
+        range_values=Formula.of([node for _, _, node in ranged]),
         parameter_names=tuple(names),
         parameters=Formula.of([held.named[name] for name in names]),
         dosing=frozenset(name for name in held.roles if name.partition("_")[0] in DOSING),

@@ -76,38 +76,22 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         return columns
     carrier = Carrier(records)
     for name in compiled.covariates:
-        covariate = model.covariates[name]
-        values = records.numbers(name, unit=covariate.unit)
-        if covariate.possible:
-            _refuse_outside(records, name, values, *covariate.possible, covariate.unit)
-        if covariate.values:
-            for i in np.flatnonzero(~np.isin(values, covariate.values) & ~np.isnan(values))[:1]:
-                allowed = " or ".join(f"{value:g}" for value in covariate.values)
-                raise RecordsError(f"{records.place(i)}: {name} is {values[i]:g}; it must be {allowed}")
+        values = records.numbers(name, unit=model.covariates[name].unit)
+        _refuse(records, model.covariates[name].refusal(name, values))
         columns[name] = carrier.carry(values, name, model.covariate_carry)
         if model.covariate_carry == "linear":
             columns[f"slope {name}"], columns["row time"] = carrier.slopes(columns[name]), records.time
-    if compiled.arguments:
-        for argument, values in zip(
-            compiled.arguments, compiled.argument_values(columns, len(records)), strict=True
-        ):
-            quantity = QUANTITIES[argument.quantity]
-            _refuse_outside(records, argument.text, values, quantity.low, quantity.high, quantity.unit)
+    for (name, covariate), values in zip(
+        compiled.ranges, compiled.range_values(columns, len(records)), strict=True
+    ):
+        if model.covariates.get(name) is not covariate:  # those were checked before they were carried
+            _refuse(records, covariate.refusal(name, values))
     return columns
 
 
-def _impossible(name: str, value: float, low: float, high: float, unit: str) -> str:
-    unit = f" {unit}".rstrip()
-    return f"{name} is {value:g}, which is impossible{' in' * bool(unit)}{unit} ({low:g} to {high:g}); check its unit"
-
-
-def _refuse_outside(
-    records: Records, name: str, values: np.ndarray, low: float, high: float, unit: str
-) -> None:
-    outside = (values < low) | (values > high)
-    if outside.any():
-        i = int(outside.argmax())
-        raise RecordsError(f"{records.place(i)}: {_impossible(name, values[i], low, high, unit)}")
+def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:
+    if refusal:
+        raise RecordsError(f"{records.place(refusal[0])}: {refusal[1]}")
 
 
 def covariate_formula(name: str, **values: Any) -> np.ndarray:
@@ -124,11 +108,10 @@ def covariate_formula(name: str, **values: Any) -> np.ndarray:
     }
     count = max(map(len, columns.values()), default=0)
     for key, column in columns.items():
-        quantity = QUANTITIES[key]
         if len(column) not in (1, count):
             raise ModelError(f"{name}: {key} has {len(column)} values, but another argument has {count}")
-        for value in column[(column < quantity.low) | (column > quantity.high)][:1]:
-            raise ModelError(f"{name}: {_impossible(key, value, quantity.low, quantity.high, quantity.unit)}")
+        if refusal := QUANTITIES[key].refusal(key, column):
+            raise ModelError(f"{name}: {refusal[1]}")
     graph = Graph()
     reader = Reader(graph, lambda key: graph.leaf(key, Source.DRAW), name)
     node = reader.read(f"{name}({', '.join(f'{key}={key}' for key in columns)})")

@@ -9,7 +9,7 @@ from pkpred.engine.binding import Bound, as_columns, id_text
 from pkpred.engine.cohort import in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import input_rows, simulate
-from pkpred.errors import ModelError, PkpredError
+from pkpred.errors import PkpredError
 from pkpred.model import Model
 from pkpred.records import Records
 
@@ -34,8 +34,6 @@ def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:
     bound = Bound.read(model, {} if values is None else _by_subject(values, records), "values")
     zeros = tuple(name for name in model.random.names if name not in bound.names)
     cohort = join(model, records, bound.names + zeros)
-    for name in sorted(cohort.compiled.needed.difference(cohort.compiled.inputs)):
-        raise ModelError(f"values must bind {name}: a prior of support points has no typical value")
     schedule = build_schedule(cohort, Question.ROWS)
     inputs = np.zeros((subjects, input_rows(schedule), 1))
     inputs[:, : len(bound.names), 0] = bound.values.T

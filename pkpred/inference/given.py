@@ -40,11 +40,6 @@ def one_subject(model: Model, records: Any, inputs: tuple[str, ...], *, integrat
 def _checked(model: Model, records: Any, sample: Sample) -> Cohort:
     """The cohort, once the draws are known to cover the model and to give possible parameters."""
     cohort = one_subject(model, records, sample.names)
-    for name in sorted(cohort.compiled.needed.difference(sample.names)):
-        raise PkpredError(
-            f"draws: there is no column for the random effect {name}; give one (0 holds it at its typical "
-            "value), or bind the parameters that it acts on"
-        )
     if cohort.compiled.closed:
         start = min(0.0, cohort.records.time[0]) if not cohort.records.period[-1] else cohort.records.time[-1]
         schedule = build_schedule(cohort, Question.TIMES, times=np.array([[start]]))

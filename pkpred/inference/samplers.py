@@ -60,7 +60,7 @@ def quick_fits(
 def acceptable(reports: np.ndarray, draws: int) -> np.ndarray:
     """Which fits pass. The ESS asked for grows with the draws, since more of them do not mend a bad proposal."""
     enough = reports["ess"] >= max(LEAST_ESS, draws / 5)
-    return enough & (reports["pareto_k"] < PARETO_LIMIT) & (reports["adapted"] == 1) & (reports["failed"] < 0)
+    return enough & (reports["pareto_k"] < PARETO_LIMIT) & (reports["suited"] == 1) & (reports["failed"] < 0)
 
 
 def _attempt(

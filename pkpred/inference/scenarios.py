@@ -9,7 +9,7 @@ import numpy as np
 from pkpred import limits
 from pkpred._kernels import kernels
 from pkpred.engine import random
-from pkpred.engine.simulation import input_rows, simulate
+from pkpred.engine.simulation import fault_error, input_rows, simulate_with_faults
 from pkpred.inference import samplers
 from pkpred.inference.likelihood import Likelihood, detail, unwhiten
 from pkpred.inference.quality import Quality
@@ -89,14 +89,15 @@ def _unexplained(likelihood: Likelihood, fitter: kernels.Fitter, seed: int) -> n
         fitter, 2 * random.normals(random.key(seed, "unexplained"), np.arange(fitter.dimensions), count)
     )
     effects[: len(support.names)] = support.points[:, np.arange(count) % len(support.weights)]
-    latent, sd, _, terms = detail(fitter, effects, len(likelihood.levels))
-    if not (np.isfinite(latent) & np.isfinite(sd) & (sd >= 0)).all(axis=0).any():
-        simulate(
-            likelihood.schedule, np.ascontiguousarray(effects[None]), sds=True
-        )  # raises the fault by name
+    inputs = np.ascontiguousarray(effects[None])
+    latent, sd, faults = simulate_with_faults(likelihood.schedule, inputs, sds=True)
+    if len(faults) == count:
+        raise fault_error(likelihood.schedule, inputs, faults)
+    assert sd is not None
+    levels = likelihood.levels
     logarithmic = np.array([output.logarithmic for output in likelihood.cohort.compiled.outputs])
-    certain = logarithmic[likelihood.levels["output"]] | ~(sd > 0).any(axis=1)
-    return ~(np.abs(latent) > 0).any(axis=1) & certain & ~(terms > -1e3).any(axis=1)
+    certain = logarithmic[levels["output"]] | ~(sd > 0).any(axis=1)
+    return ~(np.abs(latent) > 0).any(axis=1) & certain & (levels["value"] != 0) & (levels["censor"] != 1)
 
 
 def to_sample(likelihood: Likelihood, attempt: Attempt) -> Sample:

@@ -45,6 +45,7 @@ def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
                 **{name: list(part) for name, part in zip(_PARTS, parts, strict=True)},
                 "batches": [weighting.bounds.tolist(), weighting.labels.tolist()],
                 "exact": weighting.exact,
+                "chains": weighting.chains,
                 "quality": dataclasses.asdict(member.quality),
                 "seed": str(member.seed),
                 "notes": [dataclasses.astuple(note) for note in member.notes],
@@ -101,7 +102,13 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
     quality, rows = Quality(**stored["quality"]), iter(array[1 + len(names) :])
     equal = bool(array[0].min() == array[0].max())
     weighting = Weighting(
-        array[:1], np.array([quality.ess], float), bounds, labels, equal, bool(stored["exact"])
+        array[:1],
+        np.array([quality.ess], float),
+        bounds,
+        labels,
+        equal,
+        bool(stored["exact"]),
+        int(stored["chains"]),
     )
     parts: list[Any] = [
         {tuple(key) if isinstance(key, list) else key: next(rows) for key in stored[part]} for part in _PARTS

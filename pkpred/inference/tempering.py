@@ -113,7 +113,7 @@ def clusters(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size = len(z)
     groups = [z]
     while len(groups) < min(8, PARTICLES // (4 * size * size + 20)):
-        groups.sort(key=lambda group: group.var(axis=1).sum() * group.shape[1] * (group.shape[1] > 8 * size))
+        groups.sort(key=lambda group: group.var(axis=1).sum() * (group.shape[1] > 8 * size))
         centred = groups[-1] - groups[-1].mean(axis=1, keepdims=True)
         side = np.linalg.eigh(centred @ centred.T)[1][:, -1] @ centred > 0
         if side.all() or not side.any():

@@ -1,8 +1,10 @@
 """How draws are weighted, and how they are batched for Monte Carlo errors."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,7 @@ class Weighting:
         independent of each other. Both are empty if all draws are.
     equal : whether the weights are all the same.
     exact : whether the draws are the whole distribution, so that there is no Monte Carlo error.
+    chains : how many chains of equal length the draws are, one after another.
     """
 
     weights: np.ndarray
@@ -37,6 +40,7 @@ class Weighting:
     labels: np.ndarray
     equal: bool = False
     exact: bool = False
+    chains: int = 1
 
     @classmethod
     def independent(cls, weights: np.ndarray, *, exact: bool = False) -> "Weighting":
@@ -100,7 +104,8 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
     """
     count = values.shape[1]
     weights = np.full(count, 1 / count) if weights is None else normalised_weights(weights, count, "weights")
-    plain = Weighting.independent(weights)
+    chains = len(starts) - 1 if np.ptp(np.diff(starts)) == 0 else 1
+    plain = dataclasses.replace(Weighting.independent(weights), chains=chains)
     columns = values[:: max(1, len(values) // 16)]
     correlated = [column for column in columns if _looks_correlated(column)] if count >= 50 else []
     if not correlated:
@@ -109,13 +114,11 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
     # Batches of ten autocorrelation times lose about 5% of the variance; fewer than 12 make it too noisy.
     batches = np.clip(count / (10 * time), 12, 48)
     pieces = [
-        np.linspace(a, b, int(np.ceil(batches * (b - a) / count)) + 1)[:-1]
-        for a, b in zip(starts, starts[1:], strict=False)
+        np.linspace(a, b, int(np.ceil(batches * (b - a) / count)) + 1)[:-1] for a, b in pairwise(starts)
     ]
     bounds = np.unique(np.append(np.concatenate(pieces), count).astype(np.int64))
-    return Weighting(
-        plain.weights, plain.ess / time, bounds, np.arange(len(bounds) - 1, dtype=np.int64), plain.equal
-    )
+    labels = np.arange(len(bounds) - 1, dtype=np.int64)
+    return dataclasses.replace(plain, ess=plain.ess / time, bounds=bounds, labels=labels)
 
 
 def _looks_correlated(column: np.ndarray) -> bool:

@@ -170,6 +170,11 @@ def check_model(model: "Model") -> None:
 
 
 def _check_dependence(model: "Model", equations: Equations) -> None:
+    for name in model.derived:
+        if name not in model.parameters or equations.named[name].sources & ~Source.COVARIATE:
+            raise ModelError(
+                f"[derived] {name} must be one of [parameters] that follows from covariates alone"
+            )
     for name in equations.roles:
         if name.partition("_")[0] in DOSING and equations.named[name].sources & Source.STATE:
             raise ModelError(f"[parameters] {name} cannot depend on a state")

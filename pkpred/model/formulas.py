@@ -1,24 +1,15 @@
 """Covariate formulas that model expressions can call. Each argument's name states its unit."""
 
-from dataclasses import dataclass
+from pkpred.model.covariate import Covariate
 
-
-@dataclass(frozen=True)
-class Quantity:
-    """An argument's unit, and the values that are possible for a person in that unit."""
-
-    unit: str
-    low: float
-    high: float
-
-
+# What is possible for a person, in each argument's unit.
 QUANTITIES = {
-    "age_y": Quantity("y", 0, 125),
-    "weight_kg": Quantity("kg", 0.2, 650),
-    "height_cm": Quantity("cm", 20, 280),
-    "creatinine_mg_dl": Quantity("mg/dL", 0.05, 30),
-    "creatinine_umol_l": Quantity("umol/L", 8, 2700),
-    "female": Quantity("", 0, 1),
+    "age_y": Covariate("y", possible=(0, 125)),
+    "weight_kg": Covariate("kg", possible=(0.2, 650)),
+    "height_cm": Covariate("cm", possible=(20, 280)),
+    "creatinine_mg_dl": Covariate("mg/dL", possible=(0.05, 30)),
+    "creatinine_umol_l": Covariate("umol/L", possible=(8, 2700)),
+    "female": Covariate(values=(0, 1)),
 }
 UMOL_L_PER_MG_DL = 88.4  # creatinine is 113.12 g/mol
 

@@ -14,10 +14,11 @@ import numpy as np
 
 from pkpred import arguments, limits
 from pkpred.errors import ModelError, suggest
+from pkpred.model.covariate import Covariate
 from pkpred.model.effects import Effects, Support
 from pkpred.model.equations import check_model
 from pkpred.model.expressions import Expression
-from pkpred.model.parts import Covariate, Output, Solver, Structure, Units
+from pkpred.model.parts import Output, Solver, Structure, Units
 from pkpred.model.residual import ErrorModel, expression
 
 FORMAT = 1
@@ -29,7 +30,9 @@ _TABLES = {
     "occasion": ("names", "omega", "every"),
     "support": ("names", "points", "weights"),
     "solver": ("method", "rtol", "atol"),
-    **dict.fromkeys(("covariates", "parameters", "states", "equations", "outputs", "error", "targets")),
+    **dict.fromkeys(
+        ("covariates", "derived", "parameters", "states", "equations", "outputs", "error", "targets")
+    ),
 }
 _table = partial(arguments.table, error=ModelError)
 
@@ -42,6 +45,7 @@ class Model:
     ----------
     about : the description, citation, population and statement of checks, as far as they are given.
     structure : the built-in compartments, or None if all equations are the user's.
+    derived : the ranges of parameters that follow from covariates alone, such as a creatinine clearance.
     states, equations : the user's states with their initial values, and their rates of change.
     occasion_every : "dose", a length of time, a column's name, or None without occasion effects.
     targets : usual targets by name, as written.
@@ -52,6 +56,7 @@ class Model:
     units: Units
     structure: Structure | None
     covariates: Mapping[str, Covariate]
+    derived: Mapping[str, Covariate]
     covariate_carry: str
     random: Effects
     occasion: Effects
@@ -82,7 +87,10 @@ class Model:
             about=texts,
             units=units,
             structure=_structure(tables),
-            covariates={name: _covariate(name, entry) for name, entry in tables["covariates"].items()},
+            covariates={
+                name: _covariate(f"[covariates] {name}", x) for name, x in tables["covariates"].items()
+            },
+            derived={name: _covariate(f"[derived] {name}", x) for name, x in tables["derived"].items()},
             covariate_carry=arguments.choice(
                 carry, "covariate_carry", ("forward", "backward", "linear"), error=ModelError
             ),
@@ -180,8 +188,7 @@ def _structure(tables: Mapping[str, Any]) -> Structure | None:
     return Structure(int(compartments), bool(absorption))
 
 
-def _covariate(name: str, given: Any) -> Covariate:
-    place = f"[covariates] {name}"
+def _covariate(place: str, given: Any) -> Covariate:
     spec = _table(given, place, ("unit", "description", "studied", "possible", "values"))
     fields: dict[str, Any] = {
         key: _text(spec[key], f"{place} {key}") for key in ("unit", "description") if key in spec

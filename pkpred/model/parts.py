@@ -27,17 +27,6 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Covariate:
-    """A value outside ``studied`` is a finding; one outside ``possible``, or not among ``values``, an error."""
-
-    unit: str = ""
-    description: str = ""
-    studied: tuple[float, float] | None = None
-    possible: tuple[float, float] | None = None
-    values: tuple[float, ...] | None = None
-
-
-@dataclass(frozen=True)
 class Output:
     """Something that can be measured."""
 

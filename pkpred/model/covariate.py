@@ -1,0 +1,30 @@
+"""A covariate's unit, and the values that it may take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """Outside ``studied`` is a finding; outside ``possible``, or not among ``values``, is an error."""
+
+    unit: str = ""
+    description: str = ""
+    studied: tuple[float, float] | None = None
+    possible: tuple[float, float] | None = None
+    values: tuple[float, ...] | None = None
+
+    def refusal(self, name: str, given: np.ndarray) -> tuple[int, str] | None:
+        """The index of the first impossible value and what is wrong with it, if there is one. NaN passes."""
+        if self.possible and (outside := (given < self.possible[0]) | (given > self.possible[1])).any():
+            i, unit = int(outside.argmax()), f" in {self.unit}" * bool(self.unit)
+            span = f"{self.possible[0]:g} to {self.possible[1]:g}"
+            return i, f"{name} is {given[i]:g}, which is impossible{unit} ({span}); check the units"
+        if (
+            self.values
+            and (outside := (given != np.reshape(self.values, (-1, 1))).all(0) & (given == given)).any()
+        ):
+            i, allowed = int(outside.argmax()), " or ".join(f"{value:g}" for value in self.values)
+            return i, f"{name} is {given[i]:g}; it must be {allowed}"
+        return None
