@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+from cases import latent_at, one_compartment, random_effects
+from oracle import solve
+from scipy import stats
+
+import pkpred as pk
+
+nan = np.nan
+TIMES = [0.3, 2, 11.9, 13, 30, 47, 80]
+FOUR_DOSES = {"TIME": [0], "AMT": [150], "II": [12], "ADDL": [3]}
+BOLUSES = [(12 * k, 0, 150) for k in range(4)]
+SATURABLE = {"structure": {"compartments": 1, "absorption": True}, "error": {"proportional": 0.1}}
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("clearance", [False, True])
+def test_every_draw_of_a_saturable_model_meets_the_tolerance(rtol, clearance):
+    typical = {"VMAX": 20, "KM": 5, "V": 50, "KA": 1, **({"CL": 2} if clearance else {})}
+    generator = np.random.default_rng(1)
+    draws = {name: value * np.exp(0.4 * generator.standard_normal(11)) for name, value in typical.items()}
+    model = pk.Model.from_dict({**SATURABLE, "solver": {"rtol": rtol}})
+    found = pk.forecast(pk.Posterior.from_draws(model, FOUR_DOSES, draws), TIMES).latent.draws()
+    for i, row in enumerate(found):
+        p = {"CL": 0} | {name: values[i] for name, values in draws.items()}
+
+        def rates(t, x, p=p):
+            c = x[1] / p["V"]
+            return [-p["KA"] * x[0], p["KA"] * x[0] - p["CL"] * c - p["VMAX"] * c / (p["KM"] + c)]
+
+        np.testing.assert_allclose(row, solve(rates, [0, 0], BOLUSES, TIMES)[:, 1] / p["V"], rtol=rtol)
+
+
+def test_a_value_depends_neither_on_other_times_nor_on_other_draws():
+    model = pk.Model.from_dict({**SATURABLE, "parameters": {"KM": 5, "V": 50, "KA": 1, "VMAX": 1}})
+    many = pk.Posterior.from_draws(model, FOUR_DOSES, {"VMAX": [20, 3, 90], "LAG_depot": [0.5, 0, 3]})
+    one = pk.Posterior.from_draws(model, FOUR_DOSES, {"VMAX": [20], "LAG_depot": [0.5]})
+    together = pk.forecast(many, [17.25, *np.arange(100)]).latent.draws()[0, 0]
+    assert together == pytest.approx(pk.forecast(one, 17.25).latent.draws()[0, 0], rel=1e-14)
+
+
+@pytest.mark.parametrize("kon", [0.1, 1e3, 1e6])
+def test_stiff_target_mediated_disposition(kon):
+    model = pk.Model.from_dict(
+        {
+            "parameters": {"KON": kon, "binding": "KON * drug * target - 0.05 * KON * bound"},
+            "states": {"drug": 0, "target": "2 / 0.25", "bound": 0},
+            "equations": {
+                "drug": "-0.02 * drug - binding",
+                "target": "2 - 0.25 * target - binding",
+                "bound": "binding - 0.8 * bound",
+            },
+            "outputs": {"free": {"value": "drug"}, "target": {"value": "target"}},
+        }
+    )
+
+    def rates(t, x):
+        binding = kon * x[0] * x[1] - 0.05 * kon * x[2]
+        return [-0.02 * x[0] - binding, 2 - 0.25 * x[1] - binding, binding - 0.8 * x[2]]
+
+    times = [0.3, 11.9, 13, 60]
+    expected = solve(rates, [0, 8, 0], [(0, 0, 30), (12, 0, 30)], times, "Radau")
+    posterior = pk.fit(model, {"TIME": [0, 12], "AMT": [30, 30]})
+    for state, output in enumerate(["free", "target"]):
+        np.testing.assert_allclose(
+            pk.forecast(posterior, times, output=output).latent.mean().value,
+            expected[:, state],
+            rtol=1e-6,
+            atol=1e-14,
+        )
+
+
+def test_stiff_equations_that_depend_on_the_time():
+    model = pk.Model.from_dict(
+        {"states": {"x": 2}, "equations": {"x": "-1e7 * (x - 2 - sin(t)) + cos(t)"}, "concentration": "x"}
+    )
+    assert latent_at(model, {"TIME": [0], "AMT": [0]}, TIMES) == pytest.approx(2 + np.sin(TIMES), rel=1e-6)
+
+
+def test_a_short_pulse_is_not_stepped_over():
+    spec = {"states": {"x": 0}, "equations": {"x": "5 * (500 < t <= 500.01)"}, "concentration": "x"}
+    assert latent_at(pk.Model.from_dict(spec), {"TIME": [0], "AMT": [0]}, 2000) == pytest.approx(
+        0.05, rel=1e-9
+    )
+
+
+def test_a_built_in_structure_with_a_response_and_a_dose_into_it():
+    tables = {"states": {"response": 10}, "equations": {"response": "2 * (1 - C / (3 + C)) - 0.2 * response"}}
+    model = one_compartment(tables={**tables, "concentration": "response"}, CL="1 + t / 50")
+
+    def rates(t, x):
+        return [-(1 + t / 50) * x[0] / 10, 2 * (1 - x[0] / (30 + x[0])) - 0.2 * x[1]]
+
+    expected = solve(rates, [0, 10], [(1, 0, 100), (20, 1, 4)], TIMES)[:, 1]
+    assert latent_at(
+        model, {"TIME": [1, 20], "AMT": [100, 4], "CMT": [1, "response"]}, TIMES
+    ) == pytest.approx(expected, rel=1e-6)
+
+
+def saturable(**more):
+    return pk.Model.from_dict({**SATURABLE, "parameters": {"VMAX": 20, "KM": 5, "V": 50, "KA": 1, **more}})
+
+
+@pytest.mark.parametrize("amount", [100, 230])
+def test_a_nonlinear_steady_state_is_the_limit_of_many_doses(amount):
+    model, dose = saturable(LAG_depot=1.5), {"TIME": [0], "AMT": [amount], "II": [12]}
+    limit = latent_at(model, {**dose, "ADDL": [12_000]}, 144_000 + np.array([0, 1, 5]))
+    assert latent_at(model, {**dose, "SS": [1]}, [0, 1, 5]) == pytest.approx(limit, rel=1e-5)
+
+
+def test_a_constant_infusion_near_saturation():
+    records = {"TIME": [0], "AMT": [0], "RATE": [19.5], "SS": [1], "EVID": [1], "CMT": [2]}
+    assert latent_at(saturable(), records, 0) == pytest.approx(5 * 19.5 / 0.5, rel=1e-6)
+
+
+def test_no_steady_state_gives_the_share_of_draws():
+    records = {"TIME": [0], "AMT": [240], "II": [12], "SS": [1]}
+    with pytest.raises(
+        pk.SolverError, match=r"draw 2 \(VMAX = 19.9\).*no steady state.*VMAX.*2 of 5 draws \(40%\)"
+    ):
+        pk.forecast(pk.Posterior.from_draws(saturable(), records, {"VMAX": [30, 19.9, 21, 3, 50]}), 1)
+
+
+def test_a_failed_solve_names_the_draw_and_its_parameters():
+    spec = {"parameters": {"K": 0}, "states": {"x": 0}, "equations": {"x": "K * x**2"}, "concentration": "x"}
+    posterior = pk.Posterior.from_draws(
+        pk.Model.from_dict(spec), {"TIME": [0], "AMT": [1]}, {"K": [-1, 0.01, 0.5]}
+    )
+    with pytest.raises(
+        pk.SolverError, match=r"draw 3 \(K = 0.5\): the equations could not be solved past 2 h"
+    ):
+        pk.forecast(posterior, 10)
+
+
+def test_steady_states_of_a_nonlinear_model_do_not_add():
+    with pytest.raises(pk.RecordsError, match="row 1: SS is 2"):
+        latent_at(saturable(), {"TIME": [0], "AMT": [100], "II": [12], "SS": [2]}, 1)
+
+
+def test_each_output_has_its_own_levels_and_error():
+    outputs = {
+        "parent": {"value": "C", "error": {"additive": 0.5}},
+        "metabolite": {"value": "made / 5", "unit": "umol/L", "error": {"log": 0.1}},
+    }
+    spec = {"structure": {"compartments": 1}, "parameters": {"CL": "exp(eta)", "V": 10}, "outputs": outputs}
+    model = pk.Model.from_dict(
+        {**spec, **random_effects(eta=0.25), "states": {"made": 0}, "equations": {"made": "CL * C"}}
+    )
+    records = {
+        "TIME": [0, 5, 5],
+        "AMT": [100, 0, 0],
+        "DV": [nan, 5, 11],
+        "DVID": [nan, "parent", "Metabolite"],
+    }
+    eta = np.linspace(-3, 3, 2001)
+    left = np.exp(-np.exp(eta) / 2)
+    weights = (
+        stats.norm.pdf(eta, 0, 0.5)
+        * stats.norm.pdf(5, 10 * left, 0.5)
+        * stats.norm.pdf(np.log(11 / (20 * (1 - left))), 0, 0.1)
+    )
+    posterior = pk.fit(model, records, seed=1)
+    assert posterior.summary()["mean"]["eta"] == pytest.approx(np.average(eta, weights=weights), abs=1e-3)
+    forecast = pk.forecast(posterior, 5, output="metabolite")
+    assert forecast.measured.mean().value == pytest.approx(
+        np.average(20 * (1 - left), weights=weights) * np.exp(0.005), rel=1e-3
+    )
+    assert set(forecast.summary().unit) == {"umol/L"}
+    assert forecast.findings == ()
+    with pytest.raises(pk.ModelError, match="choose output= from parent, metabolite"):
+        pk.forecast(posterior, 5)
+    with pytest.raises(pk.RecordsError, match="row 2: DVID is empty"):
+        pk.fit(model, {**records, "DVID": [nan, nan, 2]})
