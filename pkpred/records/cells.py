@@ -14,8 +14,9 @@ import pandas as pd
 from pkpred.units import is_unit
 
 NOT_A_NUMBER = "it must be a number"
+FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]{3,12}[!?])")  # as a spreadsheet writes #DIV/0! into a CSV file
 _INFINITE = "it must be finite"
-_EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
+_EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _SIGNS = str.maketrans(
     {"\u2212": "-", "\u2264": "<", "\u2265": ">", "\u2019": "'", "\uff0e": ".", "\uff1c": "<"}
@@ -68,6 +69,11 @@ def truth(cell: Any) -> float | None:
     return _TRUTH.get(str(cell).strip().lower())
 
 
+def id_text(id: Any) -> str:
+    """An ID as text, the same for 12, 12.0 and "12"."""
+    return str(int(id)) if isinstance(id, float) and id.is_integer() else str(id)
+
+
 def shown(cell: Any) -> str:
     """A cell as a message quotes it."""
     if is_empty(cell):
@@ -87,7 +93,9 @@ def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     seen: dict[Any, int] = {}
     try:
         if len(cells) > 200:
-            codes, uniques = pd.factorize(cells, use_na_sentinel=False)
+            codes, uniques = pd.factorize(cells)
+            if codes.min() < 0:  # keeping missing values doubles the cost, and text has none
+                codes, uniques = pd.factorize(cells, use_na_sentinel=False)
             return codes, uniques.tolist()
         found = [seen.setdefault(cell, len(seen)) for cell in cells.tolist()]
     except TypeError:  # a cell holds a list or the like, which no parser will accept

@@ -10,9 +10,11 @@ import pandas as pd
 
 from pkpred.errors import PkpredError, RecordsError
 from pkpred.records.cells import (
+    FORMULA_ERROR,
     NOT_A_NUMBER,
     Numbers,
     distinct,
+    id_text,
     is_empty,
     objects,
     parse_cell,
@@ -180,7 +182,7 @@ class Columns:
         codes, ids = distinct(cells)
         if cells.dtype.kind not in "iu":
             for code, cell in enumerate(ids):
-                if is_empty(cell):
+                if is_empty(cell) or FORMULA_ERROR.match(str(cell)):
                     self.refuse(codes == code, "ID", "every row needs its subject's ID")
             merged, ids = distinct(objects(subject_ids(ids)))
             codes = merged[codes]
@@ -234,7 +236,7 @@ def label(cell: Any) -> str | int:
 
 def subject_ids(cells: list[Any]) -> list[Any]:
     """IDs as integers if all of them are, otherwise as text."""
-    ids = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip() for x in cells]
+    ids = [id_text(cell).strip() for cell in cells]
     whole = [_whole_id(text) for text in ids]
     return ids if None in whole else whole
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.errors import PkpredError, RecordsError, suggest
-from pkpred.records.cells import NOT_A_NUMBER, distinct, objects, parse_cell, shown, truth
+from pkpred.records.cells import NOT_A_NUMBER, distinct, id_text, objects, parse_cell, shown, truth
 from pkpred.records.clock import Clock, elapsed_times
 from pkpred.records.events import disagree
 from pkpred.units import convert, is_unit
@@ -87,7 +87,7 @@ class Records:
 
     def subject(self, id: Any) -> "Records":
         """The records of the subject with this ID. 12, 12.0 and "12" are the same subject."""
-        text = str(int(id)) if isinstance(id, float) and id.is_integer() else str(id)
+        text = id_text(id)
         for candidate in (text, int(text)) if text.removeprefix("-").isdecimal() else (text,):
             if candidate in self.ids:
                 index = self.ids.index(candidate)

@@ -1,6 +1,7 @@
 """A file or a data frame as a table of cells, with its header found and its titles and comments dropped."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,14 +14,24 @@ import numpy as np
 import pandas as pd
 
 from pkpred.errors import RecordsError, require, suggest
-from pkpred.records.cells import decimal_mark, is_empty, is_number, objects, parse_numbers, shown
+from pkpred.records.cells import (
+    FORMULA_ERROR,
+    decimal_mark,
+    is_empty,
+    is_number,
+    objects,
+    parse_numbers,
+    shown,
+)
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _HEADER_LINES = 1000  # how far down a header may stand
+_MANY_LINES = 500  # from here on pandas splits lines faster than the csv module
 _NUMERIC = re.compile(r"[<>+-]? ?[.,]?\d[\d.,:/ +TEe-]*")
 _Row = tuple[int, Sequence[Any]]  # the line or sheet row, and its cells
 _Known = Callable[[str], bool]
+_Body = tuple[tuple[str, ...], np.ndarray, tuple[Any, ...]]  # names, row numbers and columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +95,9 @@ def read_table(
     separator = None
     try:
         if file.suffix.lower() in _WORKBOOKS:
-            rows, start = _workbook_rows(file, sheet, known)
+            body = _body(_workbook_rows(file, sheet, known), aligned=False)
         else:
-            rows, start, separator = _text_rows(file.read_text(encoding=encoding), file.name, known)
+            body, separator = _text_body(file.read_text(encoding=encoding), file.name, known)
     except OSError as error:
         raise RecordsError(f"cannot read {file}: {error.strerror or error}") from error
     except (ValueError, LookupError) as error:
@@ -94,7 +105,7 @@ def read_table(
             f'{file.name} is not {encoding.removesuffix("-sig")} text ({error}); save it as "CSV UTF-8", '
             'or state its encoding, such as encoding="cp1252" or encoding="utf-16"'
         ) from error
-    names, numbers, columns = _body(rows, start, aligned=separator == " ")
+    names, numbers, columns = body
     mark = decimal or decimal_mark(columns, default=None if separator == ";" else ".")
     return Table(names, columns, numbers, mark)
 
@@ -145,7 +156,7 @@ def _is_comment(cells: Sequence[Any]) -> bool:
     if not isinstance(first, str):
         return False
     if first[:1] == "#":
-        return not first.startswith("#N/A")
+        return not FORMULA_ERROR.match(first)
     if first[:2] == "C " or first.startswith("TABLE NO."):
         return not any(cells[1:])
     return first == "TABLE" and list(cells[1:2]) == ["NO."]
@@ -156,7 +167,9 @@ def _is_blank(cells: Sequence[Any]) -> bool:
 
 
 def _is_numeric(cell: Any) -> bool:
-    return bool(_NUMERIC.fullmatch(cell.strip())) if isinstance(cell, str) else True
+    return (
+        bool(_NUMERIC.fullmatch(cell.strip()) or FORMULA_ERROR.match(cell)) if isinstance(cell, str) else True
+    )
 
 
 def _header_names(cells: Sequence[Any]) -> list[str]:
@@ -209,7 +222,7 @@ def _numbered(lines: Sequence[str], separator: str) -> Iterator[_Row]:
             continue
 
 
-def _text_rows(text: str, name: str, known: _Known | None) -> tuple[list[_Row], int, str]:
+def _text_body(text: str, name: str, known: _Known | None) -> tuple[_Body, str]:
     if "\0" in text:
         raise ValueError("it holds zero bytes")
     lines = text.split("\n")
@@ -224,9 +237,41 @@ def _text_rows(text: str, name: str, known: _Known | None) -> tuple[list[_Row], 
         raise RecordsError(
             f"{name} has no header line of column names" if top.strip() else f"{name} is empty"
         )
-    body = [
-        "" if line.startswith("#") and not line.startswith("#N/A") else line + "\n" for line in lines[start:]
-    ]
+    body = _regular_body(lines, start, separator) or _body(
+        _text_rows(lines, start, separator, name), aligned=separator == " "
+    )
+    return body, separator
+
+
+def _regular_body(lines: list[str], start: int, separator: str) -> _Body | None:
+    """What `_body` gives, but quickly, for a long file whose every line is a row of data; otherwise None."""
+    text = "\n".join(["", *lines[start:]]).rstrip("\n")
+    if len(lines) < _MANY_LINES or re.search(r'\n(?! *"?(?:\d|\.[,;\t]))', text):
+        return None
+    header, *after = _split([lines[start - 1], ""], separator)
+    if not after:  # a quotation mark is open
+        return None
+    names = _header_names(header)
+    try:
+        frame = pd.read_csv(
+            io.StringIO(text),
+            sep=r"\s+" if separator == " " else separator,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+        )
+    except ValueError:
+        return None
+    columns = tuple(cells.to_numpy() for _, cells in frame.items())
+    if frame.shape != (text.count("\n"), len(names)) or (separator == " " and "" in columns[-1]):
+        return None
+    return tuple(names), np.arange(len(frame)) + start + 1, columns
+
+
+def _text_rows(lines: list[str], start: int, separator: str, name: str) -> list[_Row]:
+    """The header in line ``start``, and the rows below it."""
+    body = ["" if line[:1] == "#" and _is_comment([line]) else line + "\n" for line in lines[start:]]
     reader = _split([lines[start - 1], *body, ""], separator)
     rows: list[_Row] = []
     number = start
@@ -238,10 +283,11 @@ def _text_rows(text: str, name: str, known: _Known | None) -> tuple[list[_Row], 
             number = start + reader.line_num
     except csv.Error as error:
         raise RecordsError(f"{name}, row {number}: {error}") from error
-    return rows, 0, separator
+    return rows
 
 
-def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) -> tuple[list[_Row], int]:
+def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) -> list[_Row]:
+    """The header, and the rows below it."""
     calamine = require("python_calamine", "excel")
     with file.open("rb") as stream:
         try:
@@ -254,7 +300,9 @@ def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) ->
                     raise RecordsError(f"{file.name} has no sheet {sheet!r}; {suggest(sheet, names)}")
                 names = [sheet]
             grids = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False, preserve_errors=True
+                )
                 for name in names
             }
         except calamine.CalamineError as error:
@@ -268,16 +316,28 @@ def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) ->
     chosen = max(headers, key=lambda name: headers[name][0], default=None)
     if chosen is None or not headers[chosen][1]:
         raise RecordsError(f"{file.name} has no header row of column names")
-    return list(enumerate(grids[chosen], 1)), headers[chosen][1] - 1
+    rows: list[_Row] = list(enumerate(grids[chosen], 1))[headers[chosen][1] - 1 :]
+    for number, cells in rows:
+        for column, cell in enumerate(cells):
+            if isinstance(cell, calamine.CellError) and not _is_comment(cells):
+                raise RecordsError(
+                    f"{file.name}, sheet {chosen}, cell {_column_letters(column)}{number}: "
+                    f"its formula gives {cell.value}; mend the formula or empty the cell"
+                )
+    return rows
 
 
-def _body(rows: list[_Row], start: int, *, aligned: bool) -> tuple[tuple[str, ...], np.ndarray, tuple]:
-    """Names, row numbers and columns. ``aligned`` cells are separated by blanks, so none can be left out."""
-    header = rows[start][1]
+def _column_letters(index: int) -> str:
+    return (_column_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def _body(rows: list[_Row], *, aligned: bool) -> _Body:
+    """The first row is the header. ``aligned`` cells are separated by blanks, so none can be left out."""
+    header = rows[0][1]
     names = _header_names(header)
     kept = [
         row
-        for row in rows[start + 1 :]
+        for row in rows[1:]
         if (row[1] and str(row[1][0])[:1].isdigit())  # most rows, at little cost
         or not (_is_blank(row[1]) or _is_comment(row[1]) or row[1] == header)
     ]

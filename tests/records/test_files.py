@@ -1,14 +1,17 @@
 import datetime as dt
 import io
+from unittest import mock
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from cases import VANCOMYCIN, next_doses, vancomycin_patient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import pkpred as pk
 from pkpred.errors import PkpredError, RecordsError
 from pkpred.records import Records, read_records, read_table
 
@@ -78,6 +81,26 @@ def test_every_way_of_saving_gives_the_same_records(tmp_path, way):
     assert_is_the_patient(read_records(save(tmp_path, SAVED[way])))
 
 
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_forecast(tmp_path, way):
+    spec = {**VANCOMYCIN, "covariates": {"WT": {"unit": "kg"}, "SCR": {"unit": "mg/dL"}}}
+    model = pk.Model.from_dict({**spec, "parameters": {"AGE": 65, **spec["parameters"]}})
+    saved, clean = (
+        pk.forecast(pk.fit(model, records, seed=1), 71.5, next_doses(750), seed=1)
+        for records in (save(tmp_path, SAVED[way]), vancomycin_patient())
+    )
+    assert_array_equal(saved.measured.draws(), clean.measured.draws())
+    assert saved.latent.mean().value == pytest.approx(19.46, abs=0.1)  # by grid integration
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_long_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, way):
+    path = save(tmp_path, SAVED[way])
+    short = read_records(path).to_plain()
+    monkeypatch.setattr("pkpred.records.table._MANY_LINES", 0)
+    assert read_records(path).to_plain() == short
+
+
 def workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
@@ -106,6 +129,17 @@ def test_workbooks(tmp_path):
         read_records(save(tmp_path, CLEAN, "c.xlsx"))
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#REF!", "#VALUE!", "#NAME?"])
+@pytest.mark.parametrize(("column", "row"), [(0, 1), (1, 3), (2, 2), (4, 3)])
+def test_a_formula_error_is_never_an_empty_cell(tmp_path, error, column, row):
+    rows = [list(FRAME.columns), *FRAME.to_numpy().tolist()]
+    rows[row][column] = error
+    with pytest.raises(RecordsError, match=f"sheet data, cell {'ABCDE'[column]}{row + 1}: .*{error[:4]}"):
+        read_records(workbook(tmp_path / "a.xlsx", data=rows))
+    with pytest.raises(RecordsError, match=f"row {row + 1}: {rows[0][column]} is '{error[:4]}"):
+        read_records(save(tmp_path, pd.DataFrame(rows).to_csv(index=False, header=False)))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -122,7 +156,9 @@ def test_workbooks(tmp_path):
         ("TIME,AMT\n0,1 00\n", "must be a number"),
     ],
 )
-def test_damaged_files_name_the_cause(tmp_path, text, message):
+@pytest.mark.parametrize("long", [0, 500])
+def test_damaged_files_name_the_cause(tmp_path, monkeypatch, text, message, long):
+    monkeypatch.setattr("pkpred.records.table._MANY_LINES", long)
     with pytest.raises(RecordsError, match=message):
         read_records(save(tmp_path, text))
 
@@ -197,13 +233,14 @@ def test_tables_of_other_programs(reference):
 def check_result_or_error(source):
     try:
         records = read_records(source).in_units(time="h", amount="mg", concentration="mg/L")
-    except PkpredError:
-        return
+    except PkpredError as error:
+        return str(error)
     assert np.isfinite([records.time, records.amount, records.rate, records.duration, records.interval]).all()
     assert (records.amount >= 0).all()
     assert not np.isinf(records.level).any()
     assert Records.from_plain(records.to_plain()).to_plain() == records.to_plain()
     assert repr(records).startswith("Records")
+    return records.to_plain()
 
 
 PIECES = st.sampled_from(
@@ -220,7 +257,10 @@ def test_damaged_text_gives_records_or_an_error(tmp_path, text, edits):
     for position, length, piece in edits:
         position %= len(text)
         text = text[:position] + piece + text[position + length :]
-    check_result_or_error(save(tmp_path, text))
+    path = save(tmp_path, text)
+    short = check_result_or_error(path)
+    with mock.patch("pkpred.records.table._MANY_LINES", 0):
+        assert check_result_or_error(path) == short
 
 
 CELLS = st.one_of(
