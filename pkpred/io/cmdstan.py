@@ -54,7 +54,7 @@ def _bracketed(name: str) -> str:
 
 
 def _after_warm_up(path: Path, rows: list[Line], comments: list[Line]) -> list[Line]:
-    settings = dict(match.groups() for _, text in comments if (match := _SETTING.match(text.lower())))
+    settings = {match[1]: match[2] for _, text in comments if (match := _SETTING.match(text.lower()))}
     method = settings.get("method", "sample")
     if method in ("optimize", "diagnose", "log_prob"):
         raise PkpredError(f"{path} is from the method {method}, which gives no draws")

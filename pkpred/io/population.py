@@ -34,7 +34,7 @@ class Estimates:
     Attributes
     ----------
     omega : the covariance of the model's random effects, labelled with the model's names.
-    spreads : for each of those, the name of the value that gives its spread, and the power that makes that an SD.
+    spreads : for each of those, the value that gives its spread, and the power that makes that an SD.
     covariance : of the estimates, or None to take them as known.
     positive : the values that are variances or SDs.
     """

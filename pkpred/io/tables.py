@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.engine.binding import id_text
 from pkpred.errors import PkpredError, suggest
+from pkpred.records.cells import id_text
 
 File: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = File | Sequence[File]
 Line: TypeAlias = tuple[int, str]  # its number from 1, and its text
 
-_TO_BLANKS = str.maketrans(',;|"\t', "     ")
+_TO_BLANKS = str.maketrans(',;|"\t\xa0', " " * 6)
 _BARE_EXPONENT = re.compile(r"(?<=\d)(?=[+-]\d{3}\b)")  # Fortran drops the E of 1.0E-100
 
 
@@ -65,7 +65,11 @@ def number_grid(path: Path, names: Sequence[str], lines: Sequence[Line]) -> np.n
 def _numbers(place: str, names: Sequence[str], text: str) -> list[float]:
     cells = _BARE_EXPONENT.sub("E", text).split()
     if len(cells) != len(names):
-        cause = "is it cut short" if len(cells) < len(names) else "was it saved with decimal commas"
+        cause = (
+            "is it cut short"
+            if len(cells) < len(names)
+            else "is the header wrong, or are there decimal commas"
+        )
         raise PkpredError(f"{place} has {len(cells)} values for {len(names)} columns; {cause}?")
     values = []
     for name, cell in zip(names, cells, strict=True):
