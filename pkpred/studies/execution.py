@@ -25,7 +25,7 @@ _LONG = 2.0  # seconds before a progress bar appears
 
 @dataclass(frozen=True)
 class Job:
-    """Work on ``subjects``: ``task(first, last)`` gives a picklable call for a span, at best ``size`` long."""
+    """Work on ``subjects``: ``task(first, last)`` is a picklable call for a span, at best ``size`` long."""
 
     subjects: int
     size: int
@@ -102,7 +102,7 @@ def _progress(wanted: bool | None, total: int, done: int) -> Iterator[Callable[[
     """Unless asked for or refused, a bar appears only on long work that somebody is watching."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = watched and importlib.util.find_spec("tqdm") is not None if wanted is None else wanted
-    due, bars = time.monotonic() + _LONG * (wanted is None), []
+    due, bars = time.monotonic() + _LONG * (wanted is None), list[Any]()
 
     def advance(count: int) -> None:
         nonlocal done

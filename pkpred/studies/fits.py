@@ -6,30 +6,31 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pkpred._kernels import kernels
-from pkpred.dosing.exposure import exposure
 from pkpred.engine.cohort import Cohort, join, planned_rows
 from pkpred.engine.compiler import compile_model
-from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule, check_start, check_times
+from pkpred.engine.schedule import Question, Schedule, build_schedule, check_start, check_times
 from pkpred.engine.simulation import input_rows, simulate_with_faults
 from pkpred.errors import PkpredError
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.forecast import forecast
+from pkpred.forecasting.future import Future
 from pkpred.forecasting.noise import Noise
 from pkpred.inference.fit import fit
 from pkpred.inference.likelihood import Likelihood, prior_names
 from pkpred.inference.posterior import Posterior
-from pkpred.inference.sample import fresh_effects
+from pkpred.inference.sample import draw_inputs, fresh_effects
 from pkpred.inference.samplers import acceptable, quick_fits
 from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
-from pkpred.records import Records, Regimen
+from pkpred.records import Records
+from pkpred.studies.curves import Curves, Plans, plan_rows
 
-Plans = Sequence[tuple[Regimen, ...]]  # each subject's future doses
 Columns = dict[str, np.ndarray]
 
 # Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
@@ -56,33 +57,8 @@ def any_row(records: Records, rows: np.ndarray) -> np.ndarray:
     return np.logical_or.reduceat(rows, records.offsets[:-1])
 
 
-def plan_rows(cohort: Cohort, plans: Plans) -> np.ndarray:
-    """Every subject's regimens in the kernels' form."""
-    dated = cohort.records.clock is not None
-    if not dated and all(plan is plans[0] for plan in plans):
-        return planned_rows(cohort, plans[0]) if plans[0] else NO_PLAN
-    known: dict[Any, bytes] = {}
-    pieces = []
-    for subject, plan in enumerate(plans):
-        if dated or plan not in known:
-            known[plan] = planned_rows(cohort, plan, subject).tobytes()
-        pieces.append(known[plan])
-    rows = np.frombuffer(bytearray().join(pieces), kernels.ROW_TYPE)
-    rows["subject"] = np.repeat(np.arange(len(plans)), [len(piece) // rows.itemsize for piece in pieces])
-    return rows
-
-
-def for_windows(cohort: Cohort, output: int) -> Cohort:
-    """The cohort that can give exposures: closed forms do so only for an output linear in the states."""
-    if not cohort.compiled.closed or cohort.compiled.outputs[output].proportional:
-        return cohort
-    integrated = join(cohort.model, cohort.records, cohort.compiled.inputs, integrate=True)
-    integrated.rows["uncertain"] = cohort.rows["uncertain"]
-    return integrated
-
-
 def with_occasions(schedule: Schedule, effects: np.ndarray, known: np.ndarray, seed: int) -> np.ndarray:
-    """Inputs (subjects, rows, draws): ``effects``, then the prior's past each subject's ``known`` occasions."""
+    """Inputs (subjects, rows, draws): ``effects``, then the prior's past the ``known`` occasions."""
     cohort, rows = schedule.cohort, input_rows(schedule)
     kinds, lasting = cohort.compiled.occasion_effects, len(cohort.compiled.inputs)
     if not kinds:
@@ -146,7 +122,7 @@ class Together:
         for subject in np.flatnonzero(
             any_row(records, (late & ~np.isnan(records.level)) | (records.period > 0))
         ):
-            own = records.select(subject, subject + 1)
+            own = records.select(int(subject), int(subject) + 1)
             try:
                 check_times(own, times[subject % len(times)])
                 if starts[subject] < np.inf:
@@ -154,16 +130,14 @@ class Together:
             except PkpredError:
                 self.lost[subject] = True
 
-    def _simulate(
-        self, cohort: Cohort, question: Question, times: np.ndarray, plans: Plans, **options: Any
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        planned, times = plan_rows(cohort, plans), np.ascontiguousarray(times)
+    def _simulate(self, times: np.ndarray, plans: Plans, noisy: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        planned, times = plan_rows(self.cohort, plans), np.ascontiguousarray(times)
         self._check(times, planned)
         schedule = build_schedule(
-            cohort, question, times=times, output=self.fitting.output_index, planned=planned
+            self.cohort, Question.TIMES, times=times, output=self.fitting.output_index, planned=planned
         )
         inputs = with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
-        values, sds, faults = simulate_with_faults(schedule, inputs, **options)
+        values, sds, faults = simulate_with_faults(schedule, inputs, sds=noisy)
         self.lost[[fault[0] for fault in faults]] = True
         for part in (values,) if sds is None else (values, sds):
             part.reshape(len(self.lost), -1)[self.lost] = 1
@@ -174,7 +148,7 @@ class Together:
         index, draws = self.fitting.output_index, self.fitting.draws
         output, unit = self.cohort.compiled.outputs[index], self.fitting.model.outputs[index].unit
         own_sds = output.measurable and output.scale is None
-        latent, sds = self._simulate(self.cohort, Question.TIMES, times, plans, sds=own_sds)
+        latent, sds = self._simulate(times, plans, own_sds)
         parts = [Distribution("latent", unit, latent, self.weighting)]
         scale = sds if own_sds else output.scale
         if output.measurable and scale is not None:
@@ -183,11 +157,15 @@ class Together:
             parts.append(Distribution("measured", unit, latent, self.weighting, noise=noise))
         return parts
 
-    def window(self, start: float, end: float, plans: Plans) -> tuple[np.ndarray, Weighting]:
-        """The columns of an exposure (subjects, 4, draws), and their weights."""
-        cohort = for_windows(self.cohort, self.fitting.output_index)
-        values = self._simulate(cohort, Question.WINDOW, np.array([[start, end]]), plans)[0]
-        return values.reshape(len(self.lost), 4, -1), self.weighting
+    def curves(self) -> Curves:
+        def inputs(schedule: Schedule) -> np.ndarray:
+            return with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
+
+        return Curves(self.cohort, self.weighting.weights, inputs, np.full(len(self.lost), "", object))
+
+    def give_up(self, failures: np.ndarray) -> None:
+        """Lose the subjects that have a reason (subjects,)."""
+        self.lost[failures != ""] = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,10 +188,24 @@ class Alone:
         found = forecast(self.posterior, times[0], plans[0], self.fitting.seed, 1, output=self.fitting.output)
         return [found.latent, found.measured] if found.source.measurable else [found.latent]
 
-    def window(self, start: float, end: float, plans: Plans) -> tuple[np.ndarray, Weighting]:
-        fitting = self.fitting
-        found = exposure(self.posterior, start, end, plans[0], fitting.seed, 1, output=fitting.output)
-        return found.values[0][None], found.future.branches[0].sample.weighting
+    def curves(self) -> Curves:
+        seed = self.fitting.seed
+        future = Future.of(
+            self.posterior,
+            None,
+            seed=seed,
+            threads=1,
+            output=self.fitting.output,
+            adherence=None,
+            covariates=None,
+        )
+        sample = future.branches[0].sample
+        inputs = partial(draw_inputs, sample, seed=seed)
+        return Curves(self.cohort, sample.weighting.weights, inputs, np.full(1, "", object))
+
+    def give_up(self, failures: np.ndarray) -> None:
+        if failures[0]:
+            raise PkpredError(failures[0])
 
 
 Fits = Together | Alone
@@ -230,6 +222,18 @@ def _can_share(fitting: Fitting) -> bool:
         for output, compiled in outputs
     )
     return plain and model.random.rank > 0 and not model.support.names
+
+
+def isolate(attempt: Callable[[int, int], Any], first: int, last: int) -> dict[int, str]:
+    """Attempt a span of subjects, halving it where that fails. Returns why some fail on their own."""
+    try:
+        attempt(first, last)
+    except PkpredError as error:
+        if last - first == 1:
+            return {first: str(error)}
+        middle = (first + last) // 2
+        return isolate(attempt, first, middle) | isolate(attempt, middle, last)
+    return {}
 
 
 def fit_each(
@@ -254,26 +258,19 @@ def fit_each(
     def store(found: Mapping[str, np.ndarray], first: int, kept: np.ndarray) -> None:
         places = first + np.flatnonzero(kept)
         for name, values in found.items():
-            results[name][(places, *map(slice, values.shape[1:]))] = values[kept]
+            index: Any = (places, *map(slice, values.shape[1:]))
+            results[name][index] = values[kept]
         waiting[places] = False
 
     def together(first: int, last: int) -> None:
-        if alone[first:last].all():
-            return
-        try:
+        if not alone[first:last].all():
             fits = Together.of(fitting, records.select(first, last))
-            found = work(fits, slice(first, last))
-        except PkpredError:  # somebody's records are at fault: halve until they are on their own
-            if last - first > 1:
-                together(first, (first + last) // 2)
-                together((first + last) // 2, last)
-            return
-        store(found, first, ~fits.lost & ~alone[first:last])
+            store(work(fits, slice(first, last)), first, ~fits.lost & ~alone[first:last])
 
     size = _MOST_VALUES // (fitting.draws * (fitting.model.random.rank + 1 + width))
     size = min(max(size, 1), _MOST_TOGETHER)
     for first in range(0, count if _can_share(fitting) else 0, size):
-        together(first, min(first + size, count))
+        isolate(together, first, min(first + size, count))
     for subject in np.flatnonzero(waiting).tolist():
         try:
             own = records.select(subject, subject + 1)
@@ -289,6 +286,14 @@ def check_columns(model: Model, records: Records) -> None:
     nobody = records.select(0, 0)
     for name in compile_model(model, prior_names(model)).covariates:
         nobody.numbers(name, unit=model.covariates[name].unit)
+
+
+def check_plans(model: Model, records: Any, plans: Plans) -> None:
+    """Raise what is wrong with a regimen, whoever gets it. Only clock times need the records."""
+    compiled = compile_model(model, prior_names(model))
+    nobody = Cohort(model, compiled, records, np.empty(0), {}, np.empty((0, 0)))
+    for plan in dict.fromkeys(plans):
+        planned_rows(nobody, plan)
 
 
 def id_column(ids: Sequence[Any]) -> np.ndarray:

@@ -12,7 +12,7 @@ import pandas as pd
 from pkpred import arguments, limits
 from pkpred.engine import random
 from pkpred.engine.binding import id_text
-from pkpred.engine.cohort import Cohort, in_model_units, planned_rows
+from pkpred.engine.cohort import Cohort, in_model_units
 from pkpred.engine.compiler import compile_model
 from pkpred.errors import PkpredError
 from pkpred.forecasting.distribution import Distribution
@@ -23,20 +23,21 @@ from pkpred.inference.samplers import resolve_draws
 from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
 from pkpred.records import Records, regimen_list
+from pkpred.studies.curves import Plans
 from pkpred.studies.execution import Execution, Job
 from pkpred.studies.fits import (
     Alone,
     Columns,
     Fits,
     Fitting,
-    Plans,
     any_row,
     check_columns,
+    check_plans,
     fit_each,
     id_column,
 )
 from pkpred.studies.results import Results
-from pkpred.studies.store import Folder, Store, digest, make_manifest, read_manifest
+from pkpred.studies.store import Folder, Store, digest, folder_seed, make_manifest, records_digest
 
 _QUALITY = {"method": "", "ess": np.nan, "pareto_k": np.nan, "log_evidence": np.nan, "findings": ""}
 
@@ -129,8 +130,7 @@ def stream_forecasts(
 
     The same call again resumes an interrupted run, with the folder's seed if ``seed`` is None.
     """
-    execution, begun = Execution.of(threads, executor, batch_size, progress), read_manifest(folder)
-    seed = random.resolve_seed(begun["definition"].get("seed") if begun and seed is None else seed)
+    execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
     request = Request.of(model, records, times, doses, seed, quantiles, above, below, output, draws, check)
     store = Store.claim(folder, make_manifest("forecasts", len(request.ids), request.definition()))
     store.fill(request.job(), execution)
@@ -186,9 +186,6 @@ class Request:
 
     def definition(self) -> dict[str, Any]:
         fitting, summary = self.fitting, self.summary
-        columns = {**vars(self.records), **{f"other {k}": v for k, v in self.records.others.items()}}
-        clock = columns.pop("clock")
-        columns |= {"others": None, "row": None, "position": None, **(vars(clock) if clock else {})}
         described = {id(plan): repr(plan) for plan in {id(plan): plan for plan in self.plans}.values()}
         return {
             "model": fitting.model.to_dict(),
@@ -199,16 +196,10 @@ class Request:
             "above": None if summary.above is None else str(summary.above.tolist()),
             "below": None if summary.below is None else str(summary.below.tolist()),
             "check": summary.check,
-            "records": digest(piece for name, x in columns.items() for piece in (name, _content(x))),
+            "records": records_digest(self.records),
             "times": digest(each.tobytes() for each in self.times),
             "doses": digest(described[id(plan)] for plan in self.plans),
         }
-
-
-def _content(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    return repr(value.tolist()) if value.dtype == object else np.ascontiguousarray(value)
 
 
 def _in_order(records: Records, given: Mapping[Any, Any], what: str) -> list[Any]:
@@ -247,11 +238,7 @@ def _read_times(records: Records, times: Any) -> list[np.ndarray]:
 def _read_plans(model: Model, records: Records, doses: Any) -> Plans:
     by_id = isinstance(doses, Mapping)
     given = [regimen_list(own) for own in (_in_order(records, doses, "doses") if by_id else [doses])]
-    # A regimen that the model cannot take is the caller's mistake, and no subject's.
-    compiled = compile_model(model, prior_names(model))
-    nobody = Cohort(model, compiled, records, np.empty(0), {}, np.empty((0, 0)))
-    for plan in dict.fromkeys(given):
-        planned_rows(nobody, plan)
+    check_plans(model, records, given)
     return given if by_id else given * len(records.ids)
 
 

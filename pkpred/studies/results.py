@@ -102,7 +102,7 @@ def read_study(folder: Folder, *, partial: bool = False) -> Results:
     results = Results(store.manifest, store)
     if results.missing and not partial:
         raise PkpredError(
-            f"{folder}: {results.missing:,} of {store.manifest['subjects']:,} subjects are still to do; run it "
-            "again to resume, or read what there is with partial=True"
+            f"{folder}: {results.missing:,} of {store.manifest['subjects']:,} subjects are still to do; "
+            "run it again to resume, or read what there is with partial=True"
         )
     return results

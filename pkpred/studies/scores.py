@@ -1,6 +1,7 @@
 """Scores of forecasts against what happened, with Monte Carlo errors that treat a subject as one unit."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _GROUPS = ("arm", "model", "output", "kind", "period")
 _COUNTS = ("scored", "rows", "subjects", "failed")
 _PANELS = (0.0005, 0.05, 0.5, 0.95, 0.9995)
 _NODES = 5
+_UNBOUNDED = 1e100  # stands for an exposure with no steady state
 
 
 def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray, uniform: np.ndarray) -> Any:
@@ -29,7 +31,7 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
     edges = np.sort(np.vstack([measured.quantile(_PANELS).value, seen]), axis=0)
     crps = np.zeros(len(seen))
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    for low, high in zip(edges, edges[1:], strict=False):
+    for low, high in pairwise(edges):
         for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
             gap = measured.prob(below=low + node * (high - low)).value - (low >= seen)
             crps += weight * (high - low) * gap * gap
@@ -41,6 +43,7 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
 
 def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
     """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
+    values, true = values.clip(max=_UNBOUNDED), true.clip(max=_UNBOUNDED)
     order = np.argsort(values, axis=1)
     gaps, weights = (
         np.take_along_axis(values, order, 1) - true[:, None],
@@ -48,10 +51,12 @@ def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, unif
     )
     middle = weights.cumsum(axis=1) - weights / 2
     below, tied = (weights * (gaps < 0)).sum(axis=1), (weights * (gaps == 0)).sum(axis=1)
+    crps = 2 * (weights * gaps * ((gaps > 0) - middle)).sum(axis=1)
+    unbounded = (values == _UNBOUNDED).any(axis=1) | (true == _UNBOUNDED)
     return {
-        "mean": true + (weights * gaps).sum(axis=1),
+        "mean": np.where(unbounded, np.nan, true + (weights * gaps).sum(axis=1)),
         "pit": (below + uniform * tied).clip(0, 1),
-        "crps": 2 * (weights * gaps * ((gaps > 0) - middle)).sum(axis=1),
+        "crps": np.where(unbounded, np.nan, crps),
     }
 
 

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from pkpred.engine import random
 from pkpred.errors import PkpredError, require, suggest
 from pkpred.files import write_atomically
+from pkpred.records import Records
 from pkpred.studies.execution import Execution, Job, Span
 from pkpred.version import VERSION
 
@@ -30,8 +33,29 @@ def digest(pieces: Any) -> str:
     return found.hexdigest()
 
 
+def records_digest(records: Records) -> str:
+    """A fingerprint of everything in some records that a result can depend on."""
+
+    def content(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return repr(value)
+        return repr(value.tolist()) if value.dtype == object else np.ascontiguousarray(value)
+
+    fields = {**vars(records), "others": None, "position": None, "clock": None}
+    groups = (fields, records.others, vars(records.clock) if records.clock else {})
+    return digest(piece for group in groups for name, x in group.items() for piece in (name, content(x)))
+
+
+def folder_seed(folder: Folder | None, seed: Any) -> int:
+    """The seed as given; or else that of the run that the folder holds; or else a fresh one."""
+    begun = None if folder is None else read_manifest(folder)
+    return random.resolve_seed(begun["definition"].get("seed") if begun and seed is None else seed)
+
+
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
     """The manifest of a folder, or None if it has none."""
+    if not isinstance(folder, str | os.PathLike):
+        raise PkpredError(f"folder is {type(folder).__name__}; it must be a path")
     path = Path(folder) / _MANIFEST
     if not path.is_file():
         return None
@@ -67,7 +91,7 @@ class Store:
     def claim(cls, folder: Folder, manifest: Mapping[str, Any]) -> "Store":
         """A new or empty folder, or one that this same work began. Any other is refused, untouched."""
         require("pyarrow.parquet", "studies")
-        path, found = Path(folder), read_manifest(folder)
+        found, path = read_manifest(folder), Path(folder)
         if found is not None:
             theirs, ours = ({**each, **each["definition"], "definition": None} for each in (found, manifest))
             changed = [
@@ -75,8 +99,8 @@ class Store:
             ]
             if changed:
                 raise PkpredError(
-                    f"{path} holds the results of a different study (they differ in {', '.join(changed[:6])}); "
-                    "choose another folder"
+                    f"{path} holds the results of a different study "
+                    f"(they differ in {', '.join(changed[:6])}); choose another folder"
                 )
         try:
             path.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,174 @@
+"""Sequential evaluation on real data: each level is forecast from those before it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.engine import random
+from pkpred.engine.cohort import in_model_units, join
+from pkpred.errors import PkpredError
+from pkpred.inference.likelihood import prior_names
+from pkpred.inference.samplers import resolve_draws
+from pkpred.model import Model
+from pkpred.records import Records, as_records
+from pkpred.studies.execution import Execution, Job
+from pkpred.studies.fits import Columns, Fits, Fitting, check_columns, fit_each, id_column, isolate
+from pkpred.studies.results import Results
+from pkpred.studies.scores import FORECAST_COLUMNS, score_measured
+from pkpred.studies.store import Folder, Store, folder_seed, make_manifest, records_digest
+from pkpred.studies.study import read_model
+
+_LEVELS_AT_ONCE = 256  # each takes a copy of its subject's earlier rows
+
+
+def evaluate(
+    models: Any,
+    records: Any,
+    seed: int | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    *,
+    folder: Folder | None = None,
+    output: str | None = None,
+    draws: int | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Forecast each measured level from the subject's levels at earlier times, and score the forecast.
+
+    ``models`` is one model, a list, or a dict by name; a model may be a library name, a path or a dict.
+    ``folder`` is as in `run_study`, and the other arguments as in `forecast_many`. A row of the results is
+    one level under one model, and its ``earlier`` counts the levels that the forecast had.
+    """
+    execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
+    records, named = as_records(records), _named(models)
+    if np.isnan(records.level).all():
+        raise PkpredError("the records have no levels to forecast")
+    fittings = {
+        name: Fitting(model, seed, resolve_draws(model, draws), output) for name, model in named.items()
+    }
+    for model in named.values():
+        check_columns(model, in_model_units(model, records))
+    units = {(m.units.time, m.outputs[m.output_index(output)].unit) for m in named.values()}
+    if len(units) > 1:
+        found = " and ".join(sorted(", ".join(pair) for pair in units))
+        raise PkpredError(f"the models' units differ ({found}), so their scores cannot be compared")
+    ids = id_column(records.ids)
+    job = Job(len(ids), 128, lambda a, b: partial(_evaluate_batch, fittings, records.select(a, b), ids[a:b]))
+    definition = {
+        "models": {name: model.to_dict() for name, model in named.items()},
+        "seed": str(seed),
+        "draws": [fitting.draws for fitting in fittings.values()],
+        "output": output,
+        "records": records_digest(records),
+    }
+    manifest = make_manifest("evaluation", len(ids), definition)
+    if folder is None:
+        return Results(manifest, execution.collect(job))
+    store = Store.claim(folder, manifest)
+    store.fill(job, execution)
+    return Results(manifest, store)
+
+
+def _named(models: Any) -> dict[str, Model]:
+    if isinstance(models, Mapping) and models and "parameters" not in models:
+        return {name: read_model(source) for name, source in arguments.table(models, "models").items()}
+    loaded = [
+        read_model(source)
+        for source in (models if isinstance(models, Sequence) and not isinstance(models, str) else [models])
+    ]
+    named = {model.name: model for model in loaded}
+    if not named or len(named) < len(loaded):
+        raise PkpredError("give one model or more, each with its own name, such as in a dict by name")
+    return named
+
+
+def _pasts(records: Records, rows: np.ndarray) -> tuple[Records, np.ndarray]:
+    """A subject for each of these rows: its records up to that row, less the levels at that time; and the
+    time to ask for, which is just after a dose that the level follows at the same time."""
+    subject = np.searchsorted(records.offsets, rows, "right") - 1
+    counts = rows + 1 - records.offsets[subject]
+    offsets = np.append(0, counts.cumsum())
+    own = rows.repeat(counts)
+    index = own + np.arange(offsets[-1]) - (offsets[1:] - 1).repeat(counts)
+    tied = (records.time[index] == records.time[own]) & (records.period[index] == records.period[own])
+    fields = {
+        name: x[index] for name, x in vars(records).items() if isinstance(x, np.ndarray) and name != "offsets"
+    }
+    fields["level"][tied], fields["censor"][tied] = np.nan, 0
+    pasts = dataclasses.replace(
+        records,
+        ids=tuple(records.ids[i] for i in subject),
+        offsets=offsets,
+        others={name: values[index] for name, values in records.others.items()},
+        clock=records.clock and dataclasses.replace(records.clock, origins=records.clock.origins[subject]),
+        **fields,
+    )
+    dosed = np.logical_or.reduceat(tied & np.isin(pasts.evid, (1, 3, 4)), offsets[:-1])
+    return pasts, records.time[rows] + dosed * 1e-12 * np.maximum(1, np.abs(records.time[rows]))
+
+
+def _levels_of_output(fitting: Fitting, records: Records) -> np.ndarray:
+    """The rows of the levels to forecast. If a subject's outputs cannot be read, all its levels will fail."""
+    model, wanted = fitting.model, ~np.isnan(records.level)
+
+    def attempt(first: int, last: int) -> None:
+        outputs = join(model, records.select(first, last), prior_names(model)).rows["output"]
+        wanted[records.offsets[first] : records.offsets[last]] &= outputs == fitting.output_index
+
+    if len(model.outputs) > 1:
+        isolate(attempt, 0, len(records.ids))
+    return np.flatnonzero(wanted)
+
+
+def _forecast_levels(fitting: Fitting, records: Records, rows: np.ndarray) -> Columns:
+    pasts, times = _pasts(records, rows)
+    keys = np.array([random.key(fitting.seed, "pit", id) for id in pasts.ids], np.uint64)
+    ties = random.uniforms(keys, np.diff(pasts.offsets), 1)[:, 0]
+
+    def work(fits: Fits, which: slice) -> Columns:
+        parts = fits.forecast(times[which, None], [()] * len(rows[which]))
+        if len(parts) < 2:
+            raise PkpredError(
+                f"model {fitting.model.name} has no error model to score a level by; add [error]"
+            )
+        return score_measured(parts[1], records.level[rows[which]], records.censor[rows[which]], ties[which])
+
+    columns = {name: np.full(len(rows), np.nan) for name in FORECAST_COLUMNS}
+    earlier = np.diff(np.append(0, np.cumsum(~np.isnan(pasts.level)))[pasts.offsets])
+    return {"earlier": earlier, **columns, "failure": fit_each(fitting, pasts, work, columns)}
+
+
+def _evaluate_batch(fittings: Mapping[str, Fitting], given: Records, ids: np.ndarray) -> pd.DataFrame:
+    frames, subjects = [], []
+    for name, fitting in fittings.items():
+        records = in_model_units(fitting.model, given)
+        rows = _levels_of_output(fitting, records)
+        pieces = [
+            _forecast_levels(fitting, records, piece)
+            for piece in np.split(rows, range(_LEVELS_AT_ONCE, len(rows), _LEVELS_AT_ONCE))
+        ]
+        subjects.append(np.searchsorted(records.offsets, rows, "right") - 1)
+        known = {
+            "row": records.row,
+            "time": records.time,
+            "observed": records.level,
+            "censored": records.censor,
+        }
+        frames.append(
+            {
+                "ID": ids[subjects[-1]],
+                "model": np.full(len(rows), name),
+                **{column: values[rows] for column, values in known.items()},
+                **{column: np.concatenate([piece[column] for piece in pieces]) for column in pieces[0]},
+            }
+        )
+    order = np.argsort(np.concatenate(subjects), kind="stable")
+    return pd.DataFrame(
+        {name: np.concatenate([frame[name] for frame in frames])[order] for name in frames[0]}
+    )

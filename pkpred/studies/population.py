@@ -1,0 +1,287 @@
+"""Virtual patients. Each is fixed by the seed and its number, whoever else is drawn."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred.engine import random
+from pkpred.engine.tape import Formula
+from pkpred.errors import PkpredError, RecordsError, suggest
+from pkpred.inference.likelihood import prior_names
+from pkpred.model import Model
+from pkpred.model.effects import covariance_factor, covariance_matrix, normalised_weights
+from pkpred.model.expressions import Reader
+from pkpred.model.graph import Graph, Node, Source
+from pkpred.records import Records, read_records, read_table
+from pkpred.records.names import is_known, split_name
+
+MOST_PATIENTS = 1_000_000_000
+_DISTRIBUTIONS = {
+    "normal": ("mean", "sd"),
+    "lognormal": ("median", "log_sd"),
+    "uniform": ("min", "max"),
+    "categorical": ("values",),
+}
+
+
+def evaluate_expression(text: str, columns: Mapping[str, Any], count: int, place: str) -> np.ndarray:
+    """(count,) an expression, in a model's syntax, of covariates named in upper case."""
+    graph = Graph()
+
+    def leaf(name: str) -> Node:
+        if name.upper() not in columns:
+            raise PkpredError(
+                f"{place}: {name!r} is not a covariate defined so far; {suggest(name, columns)}"
+            )
+        return graph.leaf(name.upper(), Source.DRAW)
+
+    return Formula.of([Reader(graph, leaf, place).read(text)])(columns, count)[0]
+
+
+def covariate_units(models: Iterable[Model]) -> dict[str, str]:
+    """Each covariate that some model names, in upper case, with the first unit stated for it."""
+    units: dict[str, str] = {}
+    for model in models:
+        for name, covariate in model.covariates.items():
+            units[name.upper()] = units.get(name.upper()) or covariate.unit
+    return units
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Rows of ``table`` resampled whole, and further ``covariates`` drawn or computed in order.
+
+    ``correlated`` covariates are joined by a normal copula with the matrix ``correlation``.
+    """
+
+    table: Mapping[str, np.ndarray]
+    covariates: Mapping[str, Any]
+    correlated: tuple[str, ...]
+    correlation: np.ndarray
+
+    @classmethod
+    def from_dict(cls, spec: Any, units: Mapping[str, str], base: Path = Path()) -> "Population":
+        """``units`` has the covariates wanted, and ``base`` is where a table's path starts."""
+        spec = arguments.table(spec, "[population]", ("table", "covariates", "correlation"))
+        given = arguments.table(spec.get("covariates", {}), "[population.covariates]")
+        covariates = {name.upper(): _covariate(name, entry) for name, entry in given.items()}
+        if len(covariates) < len(given):
+            raise PkpredError("[population.covariates]: two names differ only in their letter case")
+        table = {} if spec.get("table") is None else _read_table(spec["table"], units, covariates, base)
+        joint = arguments.table(spec.get("correlation", {}), "[population.correlation]", ("names", "matrix"))
+        names = tuple(str(name).upper() for name in arguments.listed(joint.get("names", [])))
+        drawn = [name for name, entry in covariates.items() if isinstance(entry, dict)]
+        for name in names:
+            if name not in drawn or names.count(name) > 1:
+                raise PkpredError(
+                    f"[population.correlation] names: {name} must be listed once, and have a distribution"
+                )
+        place, matrix = "[population.correlation] matrix", np.empty((0, 0))
+        if joint:
+            matrix = covariance_matrix(joint.get("matrix"), len(names), place, error=PkpredError)
+            if not np.allclose(np.diag(matrix), 1):
+                raise PkpredError(f"{place} must have 1 on its diagonal")
+        population = cls(table, covariates, names, matrix)
+        population.draw(np.ones(1, np.int64), 0)  # checks the expressions and the matrix
+        return population
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `from_dict` takes, with the table's values in place of its path."""
+        joint = {"names": list(self.correlated), "matrix": self.correlation.tolist()}
+        return {
+            **({"table": {name: x.tolist() for name, x in self.table.items()}} if self.table else {}),
+            "covariates": dict(self.covariates),
+            **({"correlation": joint} if self.correlated else {}),
+        }
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.table, *self.covariates]
+
+    def draw(self, ids: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+        """The covariates, each (patients,), of the patients with these numbers."""
+        from scipy import special
+
+        def uniform(purpose: str) -> np.ndarray:
+            return random.uniforms(random.key(seed, purpose), ids, 1)[:, 0]
+
+        row = uniform("table row")
+        columns = {name: x[(row * len(x)).astype(int).clip(max=len(x) - 1)] for name, x in self.table.items()}
+        shares = {name: uniform(f"covariate {name}") for name in self.covariates}
+        if self.correlated:
+            factor = covariance_factor(self.correlation, "[population.correlation] matrix", error=PkpredError)
+            normals = special.ndtri(np.column_stack([shares[name] for name in self.correlated]))
+            joint = special.ndtr(_times(factor, normals[:, : factor.shape[1]]))
+            shares |= dict(zip(self.correlated, joint.T, strict=True))
+        for name, entry in self.covariates.items():
+            if isinstance(entry, str):
+                columns[name] = evaluate_expression(
+                    entry, columns, len(ids), f"[population.covariates] {name}"
+                )
+            else:
+                columns[name] = (
+                    _quantile(entry, shares[name]) if isinstance(entry, dict) else np.full(len(ids), entry)
+                )
+        return columns
+
+
+def _times(factor: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """normals @ factor.T, without BLAS, whose rounding depends on how many rows there are."""
+    return (normals[:, None, :] * factor).sum(axis=2)
+
+
+def _covariate(name: str, given: Any) -> Any:
+    """A number, an expression, or a checked distribution."""
+    place = f"[population.covariates] {name}"
+    if not name.isidentifier() or name.upper() in ("ID", "TIME", "AMT", "DV", "DUR", "EVID", "CMT", "CENS"):
+        raise PkpredError(f"{place}: this cannot be the name of a covariate")
+    if not isinstance(given, Mapping):
+        return given if isinstance(given, str) else arguments.number(given, place)
+    default = "categorical" if "values" in given else None
+    kind = arguments.choice(given.get("distribution", default), f"{place} distribution", _DISTRIBUTIONS)
+    optional = ("weights",) if kind == "categorical" else ("min", "max")
+    keys = dict.fromkeys((*_DISTRIBUTIONS[kind], *optional))
+    arguments.table(given, place, ("distribution", *keys))
+    for key in (key for key in _DISTRIBUTIONS[kind] if key not in given):
+        raise PkpredError(f"{place}: a {kind} distribution needs {key}")
+    if kind == "categorical":
+        values = arguments.floats(given["values"], f"{place} values").ravel()
+        if not values.size:
+            raise PkpredError(f"{place} values is empty; give at least one")
+        weights = given.get("weights", np.ones(len(values)))
+        normalised_weights(weights, len(values), f"{place} weights")
+        return {
+            "distribution": kind,
+            "values": values.tolist(),
+            "weights": arguments.floats(weights, place).tolist(),
+        }
+    entry: dict[str, Any] = {
+        key: arguments.number(given[key], f"{place} {key}") for key in keys if key in given
+    }
+    for key in (key for key in ("sd", "log_sd", "median") if entry.get(key, 1) <= 0):
+        raise PkpredError(f"{place} {key} is {entry[key]:g}; it must be positive")
+    entry = {"distribution": kind, **entry}
+    low, high = (entry["min"], entry["max"]) if kind == "uniform" else _truncation(entry)
+    if not high - low > 1e-9 * (kind != "uniform"):
+        raise PkpredError(f"{place}: none of the distribution lies between min and max")
+    return entry
+
+
+def _truncation(entry: Mapping[str, Any]) -> np.ndarray:
+    """The shares of a normal or lognormal distribution below its min and its max."""
+    from scipy import special
+
+    ends = np.array([entry.get("min", -np.inf), entry.get("max", np.inf)])
+    if entry["distribution"] == "normal":
+        return special.ndtr((ends - entry["mean"]) / entry["sd"])
+    return special.ndtr(np.log(ends.clip(min=1e-300) / entry["median"]) / entry["log_sd"])
+
+
+def _pick(weights: Any, shares: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.cumsum(weights) / np.sum(weights), shares, "right").clip(max=len(weights) - 1)
+
+
+def _quantile(entry: Mapping[str, Any], shares: np.ndarray) -> np.ndarray:
+    from scipy import special
+
+    if entry["distribution"] == "categorical":
+        return np.array(entry["values"])[_pick(entry["weights"], shares)]
+    if entry["distribution"] == "uniform":
+        return entry["min"] + shares * (entry["max"] - entry["min"])
+    low, high = _truncation(entry)
+    z = special.ndtri((low + shares * (high - low)).clip(1e-16, 1 - 1e-16))
+    return (
+        entry["mean"] + entry["sd"] * z if "mean" in entry else entry["median"] * np.exp(entry["log_sd"] * z)
+    )
+
+
+def _as_records(source: Any, wanted: Mapping[str, str]) -> Records:
+    """Dose records as they are; any other table as records of one row for each patient."""
+    if isinstance(source, Records):
+        return source
+    table = None
+    if isinstance(source, Path):
+        table = read_table(source, known=lambda header: is_known(header) or split_name(header)[0] in wanted)
+        columns = dict(zip(table.names, table.columns, strict=True))
+    elif isinstance(source, pd.DataFrame | Mapping):
+        columns = {str(name): arguments.listed(column) for name, column in source.items()}
+    else:
+        raise PkpredError(f"it is {type(source).__name__}; give a path, a DataFrame or a dict of columns")
+    names = {name: split_name(name)[0] for name in columns}
+    if {"TIME", "AMT"} <= set(names.values()):
+        return read_records(source)
+    count = max(map(len, columns.values()), default=0)
+    kept = {name: x for name, x in columns.items() if names[name] in wanted or not is_known(name)}
+    frame = {"ID": np.arange(count) + 1, "TIME": np.zeros(count), "EVID": np.full(count, 2), **kept}
+    records = read_records(frame, decimal=table.decimal if table else None)
+    if table is not None:
+        records.row[:] = table.rows
+    return records
+
+
+def _read_table(
+    source: Any, units: Mapping[str, str], replaced: Mapping[str, Any], base: Path
+) -> dict[str, np.ndarray]:
+    """Each patient's first value of every wanted covariate, and of other full, numeric columns."""
+    try:
+        records = _as_records(base / source if isinstance(source, str | os.PathLike) else source, units)
+        wanted = [name for name in units if name in records.others]
+        wanted += [
+            name for name in ("FEMALE", "MALE") if name in units and {"SEX", "GENDER"} & {*records.others}
+        ]
+        numeric = [name for name, x in records.others.items() if x.dtype != object and name.isidentifier()]
+        columns = {}
+        for name in sorted({*wanted, *numeric} - {*replaced}):
+            values = records.numbers(name, unit=units.get(name))
+            rows = np.where(np.isnan(values), len(values), np.arange(len(values)))
+            first = np.minimum.reduceat(rows, records.offsets[:-1])
+            if (first < len(values)).all():
+                columns[name] = values[first]
+            elif name in wanted:
+                raise RecordsError(f"{records.place(records.offsets[first.argmax()])}: {name} is empty")
+    except PkpredError as error:
+        raise type(error)(f"[population] table: {error}") from None
+    if not columns:
+        raise PkpredError("[population] table: it has no column of numbers to resample")
+    return columns
+
+
+def true_effects(model: Model, ids: np.ndarray, seed: int) -> np.ndarray:
+    """(patients, names): each patient's support point and random effects, in the order of `prior_names`."""
+    normals = random.normals(random.key(seed, "true effects"), ids, max(model.random.rank, 1))
+    point = _pick(model.support.weights, random.uniforms(random.key(seed, "true point"), ids, 1)[:, 0])
+    return np.hstack(
+        [model.support.points.T[point], _times(model.random.factor, normals[:, : model.random.rank])]
+    )
+
+
+def patient_count(patients: Any) -> int:
+    count = arguments.whole(patients, "patients")
+    limits.check(count, MOST_PATIENTS, "patients")
+    return count
+
+
+def virtual_patients(
+    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: Model | None = None
+) -> pd.DataFrame:
+    """A row for each virtual patient: ``ID``, covariates and, with a true ``model``, its random effects.
+
+    ``population`` is shaped like a study's [population] table. A study with the same population, seed and
+    true model has these same patients.
+    """
+    if model is not None and not isinstance(model, Model):
+        raise PkpredError(f"model is {type(model).__name__}; make one with load_model or Model.from_dict")
+    seed, count = random.resolve_seed(seed), patient_count(patients)
+    source = Population.from_dict(population, covariate_units([model] if model else []))
+    limits.check(count * (len(source.names) + 10), limits.VALUES, "patients × columns")
+    ids = np.arange(1, count + 1)
+    effects = dict(zip(prior_names(model), true_effects(model, ids, seed).T, strict=True)) if model else {}
+    table = pd.DataFrame({"ID": ids, **source.draw(ids, seed), **effects})
+    table.attrs["seed"] = seed
+    return table
