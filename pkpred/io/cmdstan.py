@@ -12,6 +12,7 @@ import pandas as pd
 
 from pkpred.errors import PkpredError
 from pkpred.io.tables import Files, Line, as_paths, chosen, number_grid, read_lines, stack_chains
+from pkpred.records.cells import is_remark
 
 _SETTING = re.compile(r"# *(\w+) *= *(\w+)")
 
@@ -34,8 +35,8 @@ def read_cmdstan(paths: Files, *, columns: Mapping[str, str] | Sequence[str] | N
 
 def _chain(path: Path, columns: Mapping[str, str] | Sequence[str] | None) -> pd.DataFrame:
     lines = read_lines(path)
-    comments = [line for line in lines if line[1][0] == "#"]
-    rows = [line for line in lines if line[1][0] != "#"]
+    comments = [line for line in lines if is_remark(line[1])]
+    rows = [line for line in lines if not is_remark(line[1])]
     names = [_bracketed(name) for name in rows[0][1].split()] if rows else []
     if not names or not all(name[0].isalpha() for name in names) or len(set(names)) < len(names):
         raise PkpredError(f"{path} has no header line of distinct variable names")

@@ -40,6 +40,8 @@ def read_monolix(path: File) -> pd.DataFrame:
         raise PkpredError(f"{file} has no rows")
     if "parameter" not in frame:
         return frame
+    if frame["parameter"].map(is_empty).any():
+        raise PkpredError(f"{file} has a row without a name in the column parameter")
     frame = frame.set_index(frame["parameter"].map(str).rename("name")).drop(columns="parameter")
     for name in frame.index[frame.index.duplicated()]:
         raise PkpredError(f"{file} has {name} twice")

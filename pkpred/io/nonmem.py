@@ -75,7 +75,8 @@ def _estimates(
             raise PkpredError('for several chains, uncertainty must be "draws"')
         draws = read_nonmem_draws(paths, table=table).filter(regex=POPULATION)
         need(draws, ["THETA1"], paths[0])
-        arguments.floats(draws, f"{paths[0]}: a draw")
+        if len(draws) < 2 or not (draws.abs() < 1e100).all(axis=None):
+            raise PkpredError(f"{paths[0]}: the chains need at least two draws, and only finite values")
         moved = draws - draws.iloc[0]  # so that a fixed value keeps a variance of exactly 0
         return draws.iloc[0] + moved.mean(), moved.cov() if uncertainty else None
     path = paths[0]

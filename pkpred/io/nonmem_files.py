@@ -20,6 +20,7 @@ from pkpred.io.tables import (
     read_lines,
     stack_chains,
 )
+from pkpred.records.cells import is_remark
 
 _TITLE = re.compile(r"TABLE +NO\. *(\d{1,9})", re.IGNORECASE)
 _INDEXED = re.compile(r"\b(THETA|ETA|ETC|PHI|PHC|OMEGA|SIGMA)\( *(\d+)(?:[ ,]+(\d+))? *\)", re.IGNORECASE)
@@ -53,7 +54,7 @@ def numbered_table(path: Path, table: int | None) -> tuple[int, pd.DataFrame]:
     for line in read_lines(path):
         if title := _TITLE.match(line[1]):
             lines = tables.setdefault(int(title[1]), [])
-        elif line[1][0] != "#":
+        elif not is_remark(line[1]):
             lines.append(line)
     tables = tables or {1: untitled}  # NOTITLE
     number = list(tables)[-1] if table is None else arguments.whole(table, "table")

@@ -59,6 +59,11 @@ def is_empty(cell: Any) -> bool:
     return pd.isna(cell) is True
 
 
+def is_remark(line: str) -> bool:
+    """Whether a line begins with a # that is not part of a formula error."""
+    return line[:1] == "#" and not FORMULA_ERROR.match(line)
+
+
 def is_number(cell: Any) -> bool:
     """Whether an object is a real number, as opposed to text, a time or a span of time."""
     return isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64)

@@ -19,6 +19,7 @@ from pkpred.records.cells import (
     decimal_mark,
     is_empty,
     is_number,
+    is_remark,
     objects,
     parse_numbers,
     shown,
@@ -155,8 +156,8 @@ def _is_comment(cells: Sequence[Any]) -> bool:
     first = cells[0]
     if not isinstance(first, str):
         return False
-    if first[:1] == "#":
-        return not FORMULA_ERROR.match(first)
+    if is_remark(first):
+        return True
     if first[:2] == "C " or first.startswith("TABLE NO."):
         return not any(cells[1:])
     return first == "TABLE" and list(cells[1:2]) == ["NO."]
@@ -271,7 +272,7 @@ def _regular_body(lines: list[str], start: int, separator: str) -> _Body | None:
 
 def _text_rows(lines: list[str], start: int, separator: str, name: str) -> list[_Row]:
     """The header in line ``start``, and the rows below it."""
-    body = ["" if line[:1] == "#" and _is_comment([line]) else line + "\n" for line in lines[start:]]
+    body = ["" if is_remark(line) else line + "\n" for line in lines[start:]]
     reader = _split([lines[start - 1], *body, ""], separator)
     rows: list[_Row] = []
     number = start

@@ -57,6 +57,7 @@ def test_only_draws_are_kept(tmp_path, text, kept):
         ("# method = optimize\n" + ROWS.format(""), "gives no draws"),
         ("# num_warmup = 1000\n# save_warmup = 1\n" + ROWS.format(""), "no draws after the warm-up"),
         (ROWS.format("0\n"), "line 4 has 1 values for 2 columns"),
+        (ROWS.format("#DIV/0!,2\n"), "line 4: lp__ is '#DIV/0!'"),
         ("lp__,y\n0,1\n", "not chains of one model"),
         ("", "no header"),
     ],
