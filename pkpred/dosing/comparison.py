@@ -11,7 +11,7 @@ import pandas as pd
 
 from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import Family, Plan, dose_rates, group, maintained, read_plans, start_of
-from pkpred.dosing.measures import Criterion, place
+from pkpred.dosing.measures import Criterion, day_length, place
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, Scores, clear_margin, score
 from pkpred.dosing.target import Target, as_target
 from pkpred.errors import Finding, PkpredError
@@ -32,7 +32,7 @@ class Comparison(Displayed):
     ----------
     table : a row for each candidate, in the order given; docs/dosing.md lists the columns.
     regimens : the candidates, each a `Regimen` or a list of them.
-    best, regimen : the position of the best candidate, and that candidate; None if none meets the constraints.
+    best, regimen : the best candidate's position, and itself; None if none meets the constraints.
     probability : that the best one is within the aim's range.
     statement : the outcome, in a sentence.
     """
@@ -61,11 +61,12 @@ class Comparison(Displayed):
         for criterion in criteria:
             if criterion.span and criterion.span[1] <= start:
                 raise PkpredError(
-                    f"target: {criterion.target.event!r} ends at {criterion.span[1]:g}, but the regimens start at "
-                    f"{start:g}, so none can change it. For times since their start, use 'from start'"
+                    f"target: {criterion.target.event!r} ends at {criterion.span[1]:g}, but the regimens "
+                    f"start at {start:g}, so none can change it. For times since then, use 'from start'"
                 )
         steady = [regimen for regimen in regimens if regimen.steady_state][:1]
-        future = Future.of(posterior, [earliest, *steady], output=criteria[0].output, **options)
+        options |= {"output": criteria[0].output, "random_times": target.is_random}
+        future = Future.of(posterior, [earliest, *steady], **options)
         return cls(future, target, criteria, families, score(future, criteria, families))
 
     def __len__(self) -> int:
@@ -108,7 +109,7 @@ class Comparison(Displayed):
 
     @cached_property
     def _allowed(self) -> np.ndarray:
-        return (self._slack >= 0).all(axis=0)
+        return self._slack.min(axis=0) >= 0
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -175,9 +176,10 @@ class Comparison(Displayed):
             return f"Best of {len(self)}: {self._name(self.best)}, with {self.probability!r}."
         nearest = int(self._slack.min(axis=0).argmax())
         k = int(self._slack[:, nearest].argmin())
+        found = self.scores.p[k, WITHIN, nearest]
         return (
-            f"No candidate meets the constraints, so none is recommended. The nearest is {self._name(nearest)}, "
-            f"with P({self.criteria[k].target.event}) = {self.scores.p[k, WITHIN, nearest]:.3g}."
+            "No candidate meets the constraints, so none is recommended. The nearest has "
+            f"P({self.criteria[k].target.event}) = {found:.3g}: {self._name(nearest)}."
         )
 
     @property
@@ -209,52 +211,62 @@ class Comparison(Displayed):
             worst = int(scores.unbounded.argmax())
             yield Finding(
                 "no_steady_state",
-                f"{np.count_nonzero(scores.unbounded)} of the candidates exceed what can be eliminated in some draws, "
-                f"which count as above every range: up to {100 * scores.unbounded[worst]:.3g}% of them, on "
+                f"{np.count_nonzero(scores.unbounded)} of the candidates exceed what can be eliminated in "
+                f"some draws, which count as above every range: {100 * scores.unbounded[worst]:.3g}% on "
                 + self._name(worst)
-                + ("" if best is None else f"; {100 * scores.unbounded[best]:.3g}% on the best"),
+                + ("" if best is None else f", and {100 * scores.unbounded[best]:.3g}% on the best"),
             )
         if best is None:
             yield Finding("no_candidate", self.statement)
             return
         close = [int(i) for i in self._order if self._differences[2][i]]
         if close and self.target.at_least is None:
-            others = f" and {len(close) - 1} more" * (len(close) > 1)
-            yield Finding(
-                "too_close",
-                f"too close to call between {self._name(best)} and {self._name(close[0])}{others}",
-            )
+            others = self._name(close[0]) + f", and {len(close) - 1} more" * (len(close) > 1)
+            yield Finding("too_close", f"too close to call between {self._name(best)} and {others}")
         margins = clear_margin(scores.deviations.shape[-1]) * scores.mcse[:, WITHIN, best]
-        for k in np.flatnonzero(self._slack[:, best] < margins):
+        for k in np.flatnonzero(self._slack[:, best] < margins).tolist():
             yield Finding(
                 "near_constraint",
-                f"the best regimen meets the bound on P({self.criteria[k].target.event}) by less than the Monte "
-                "Carlo error can settle; fit with more draws",
+                f"the best regimen meets the bound on P({self.criteria[k].target.event}) by less than the "
+                "Monte Carlo error can settle; fit with more draws",
             )
-        if (excess := self._excess_when_kept_up(best)) > max(0.5, scores.p[0, ABOVE, best] + 0.2):
-            yield Finding(
-                "accumulates",
-                f"the best regimen suits the window, but if it is kept up it ends above the range with probability "
-                f"{excess:.2g}; review it after the window, or add a constraint at steady state",
-            )
-        if scores.p[0, WITHIN, best] < 0.5:
+        yield from self._excess_at_other_times(best)
+        if (within := scores.p[0, WITHIN, best]) < 0.5:
             yield Finding(
                 "target_unlikely",
-                f"even the best regimen is within the range with probability {scores.p[0, WITHIN, best]:.2g}; "
+                f"even the best regimen is within the range with probability {within:.2g}; "
                 "other candidates, or another level, may do better",
             )
 
-    def _excess_when_kept_up(self, position: int) -> float:
-        """P(above) at the steady state of a candidate that was judged over a window; 0 if that has no meaning."""
-        aim, plan = self.criteria[0], self._plan(position)
-        comparable = (
-            aim.target.measure in ("average", "peak", "trough") or aim.target.per or aim.target.at == "end"
+    def _excess_at_other_times(self, best: int) -> Iterator[Finding]:
+        """A window cannot see what builds up later, nor a steady state what is in the body now."""
+        aim, plan, posterior = self.criteria[0], self._plan(best), self.future.posterior
+        target, repeats = aim.target, maintained(plan, posterior.records)
+        movable = target.measure in ("average", "peak", "trough") or target.per or target.at == "end"
+        if not (movable and target.below and len(repeats) == 1 and repeats[0].count != 1):
+            return
+        first = start_of(repeats[0], posterior.records)
+        span = (
+            None
+            if aim.span
+            else (first, first + (repeats[0].every or day_length(posterior.model.units.time)))
         )
-        repeats = maintained(plan, self.future.posterior.records)
-        if not (aim.span and aim.target.below and comparable and len(repeats) == 1 and repeats[0].count != 1):
-            return 0.0
         future = dataclasses.replace(self.future, adherence=None)
-        return float(score(future, [dataclasses.replace(aim, span=None)], group([plan])).p[0, ABOVE, 0])
+        above = score(future, [dataclasses.replace(aim, span=span)], group([plan])).p[0, ABOVE, 0]
+        if above <= max(0.5, self.scores.p[0, ABOVE, best] + 0.2):
+            return
+        if aim.span:
+            yield Finding(
+                "accumulates",
+                "the best regimen suits the window, but if it is kept up it ends above the range with "
+                f"probability {above:.2g}; review it after the window, or add a constraint at steady state",
+            )
+        else:
+            yield Finding(
+                "high_at_first",
+                "the best regimen suits the steady state, but after the recorded doses its first interval is "
+                f"above the range with probability {above:.2g}; consider a held dose, judged over a window",
+            )
 
     def _shown(self) -> pd.DataFrame:
         hidden = [

@@ -1,5 +1,6 @@
 """Exposure over a window, for each draw (src/exposure.pxi)."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,8 @@ def level_draws(level: Any, key: int, draws: int) -> np.ndarray:
     """A level for each draw, from a number, a mapping of values to weights, or equally likely values."""
     weights = list(level.values()) if isinstance(level, Mapping) else None
     values = arguments.floats(list(level) if isinstance(level, Mapping) else level, "level").ravel()
+    if not len(values):
+        raise PkpredError("level is empty; give a number, or a distribution")
     if len(values) == 1:
         return np.full(draws, values[0])
     shares = normalised_weights(
@@ -47,6 +50,13 @@ def level_draws(level: Any, key: int, draws: int) -> np.ndarray:
     # One stratum for each draw, in random order: the shares are met to within one draw.
     strata = (np.argsort(random.uniforms(key, 0, draws)) + 0.5) / draws
     return values[np.searchsorted(np.cumsum(shares), strata).clip(max=len(values) - 1)]
+
+
+def _with_many_draws(branch: Branch) -> Branch:
+    """An exact posterior may have too few draws to give each its own level."""
+    if not branch.sample.weighting.exact:
+        return branch
+    return dataclasses.replace(branch, sample=branch.sample.repeated(4096))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,12 +113,15 @@ class Exposure(Displayed):
         """
         future, length, rows = self.future, self.end - self.start, []
         free = arguments.between(free, "free", 1e-9, 1)
+        if np.size(list(level) if isinstance(level, Mapping) else arguments.floats(level, "level")) > 1:
+            future = dataclasses.replace(future, branches=tuple(map(_with_many_draws, future.branches)))
         for branch, schedule in zip(future.branches, self.schedules, strict=True):
             levels = level_draws(level, future.key("level"), branch.sample.weighting.draws) / free
             values = future.simulate(branch, schedule, level=levels)[0]
             share = np.where(values[TROUGH] > levels, 1.0, (values[TIME_ABOVE] / length).clip(0, 1))
-            rows.append(share if fraction else share * length)
-        return self._measure("time_above", "" if fraction else future.posterior.model.units.time, rows)
+            rows.append(share[None] * (1 if fraction else length))
+        unit = "" if fraction else future.posterior.model.units.time
+        return future.pooled(future.distributions("time_above", unit, rows))
 
     @property
     def conditions(self) -> Mapping[str, str]:

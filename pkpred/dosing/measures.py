@@ -56,7 +56,7 @@ def place(target: Target, records: Records, start: float, output: str | None) ->
             )
             if not last - first > 1e-9 * max(1.0, abs(first)):
                 raise PkpredError(
-                    f"target: the window starts at {first:g} and ends at {last:g}; it must end after it starts"
+                    f"target: the window is from {first:g} to {last:g}; it must end after it starts"
                 )
             span = (first, last)
         criteria.append(Criterion(each, span, each.output or target.output or output))
@@ -161,9 +161,9 @@ class Run:
         return raw * self.multiplier(target)
 
     def multiplier(self, target: Target) -> Any:
-        """What turns an area or a concentration into the target's measure: one number, or one for each draw."""
-        length = self.last - self.first
-        scale = {"auc": (target.per or length) / length, "average": 1 / length}.get(target.measure, 1.0)
+        """What turns an area or a concentration into the measure: one number, or one for each draw."""
+        per = 1.0 if target.measure == "average" else target.per
+        scale = per / (self.last - self.first) if per else 1.0
         return scale * target.free / (1.0 if target.mic is None else self.levels(target.mic))
 
     def measured(self, target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

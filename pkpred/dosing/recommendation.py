@@ -25,7 +25,7 @@ _SLACK = 1 + 1e-9  # a limit that is met exactly is met, whatever the rounding
 
 
 class Recommendation(Comparison):
-    """A `Comparison` of the candidates that `recommend` made. It shows the best few; ``table`` has them all."""
+    """A `Comparison` of the candidates that `recommend` made. It shows only the best few."""
 
     def _shown(self) -> pd.DataFrame:
         return super()._shown().iloc[self._order[:_SHOWN]]
@@ -160,7 +160,7 @@ def recommend(
     adherence: Adherence | None = None,
     covariates: Any = None,
 ) -> Recommendation:
-    """The regimen most likely to meet a target, among all combinations of some amounts, intervals and durations.
+    """The regimen most likely to meet a target, of all combinations of amounts, intervals and durations.
 
     If no candidate meets the constraints, ``.regimen`` is None and ``.statement`` says so.
 
@@ -237,7 +237,7 @@ def _families(found: list[tuple[Plan, Regimen, np.ndarray]], search: _Search) ->
         kept.insert(0, ((), Regimen(0, start=search.start), np.zeros(1)))
     if not kept:
         raise PkpredError(
-            "no candidate is left: each exceeds max_dose, max_daily or max_rate, or runs longer than its interval"
+            "no candidate is left: each exceeds max_dose, max_daily or max_rate, or outlasts its interval"
         )
     families, first = [], 0
     for lead, unit, sizes in kept:

@@ -149,8 +149,8 @@ def _terms(
     families: Sequence[Family],
     superpose: bool,
 ) -> Iterator[Terms]:
-    """Candidates' positions, a target's number, its values (candidates, draws) and their chances of being below
-    and above its range. Target -1 has for its values where there is no steady state."""
+    """Candidates' positions, a target's number, its values (candidates, draws), and their chances of being
+    below and above its range. Target -1 has for its values where there is no steady state."""
     adder = Superposition(future, branch, span)
     step = max(1, _MOST_VALUES // branch.sample.weighting.draws)
     for family in families:

@@ -127,11 +127,11 @@ class Superposition:
     def _slowest_safe_rate(self, history: Run, start: float) -> float | None:
         """The rate from which no infusion after ``start`` can dip and recover; None if that cannot be told.
 
-        With two compartments and nothing changing, a curve has two modes, each moving towards what the present
-        rate would sustain. It turns upwards only if the fast mode is above that and the slow one below. The
-        rate that would hold H still, -H' / S' with S the response to a steady unit infusion, is a weighted
-        mean of the rates that sustain the two, and moves from the fast one's to the slow one's. So a dip needs
-        that rate to be falling, and the infusion to be slower than it.
+        With two compartments and nothing changing, a curve has two modes, each moving towards what the
+        present rate would sustain. It turns upwards only if the fast mode is above that and the slow one
+        below. The rate that would hold H still, -H' / S' with S the response to a steady unit infusion, is a
+        weighted mean of the rates that sustain the two, and moves from the fast one's to the slow one's.
+        So a dip needs that rate to be falling, and the infusion to be slower than it.
         """
         cohort = self.branch.cohort
         structure = cohort.model.structure
@@ -171,7 +171,7 @@ class Superposition:
         if cohort.compiled.occasion_effects:
             return self.branch
         rows = cohort.rows.copy()
-        rows["evid"] = 2
+        rows["evid"][rows["evid"] != 3] = 2  # a reset still empties the compartments
         final = rows["period"] == rows["period"][-1]
         past = np.flatnonzero(~final | (rows["time"] < self.branch.planned["time"][0]))
         if len(past) and final[past[-1]]:

@@ -101,6 +101,10 @@ class Target:
                 self.above is not None and self.below is not None and self.above >= self.below,
                 f"no value lies above {self.above} and below {self.below}",
             ),
+            (
+                not all(isinstance(x, str) for x in (self.output or "", self.description)),
+                "output and description must be text",
+            ),
             (self.per is not None and self.measure != "auc", "per is only for an AUC"),
             (self.measure == "time_above" and self.level is None, "time_above needs a level"),
             (self.measure != "time_above" and self.level is not None, "level is only for time_above"),
@@ -147,6 +151,11 @@ class Target:
         if self.constraints:
             plain["constraints"] = [constraint._plain() for constraint in self.constraints]
         return plain
+
+    @property
+    def is_random(self) -> bool:
+        """Whether some level or MIC in it is a distribution."""
+        return any(isinstance(each.level or each.mic, tuple) for each in (self, *self.constraints))
 
     @property
     def event(self) -> str:

@@ -30,15 +30,16 @@ _EVENT = re.compile(
     re.IGNORECASE,
 )
 _PROBABILITY = re.compile(
-    rf"P ?\( ?(?P<event>.*?) ?\) ?(?:(?:<=?|at most) ?(?P<at_most>{_SHARE})|(?:>=?|at least) ?(?P<at_least>{_SHARE}))",
+    r"P ?\( ?(?P<event>.*?) ?\) ?"
+    rf"(?:(?:<=?|at most) ?(?P<at_most>{_SHARE})|(?:>=?|at least) ?(?P<at_least>{_SHARE}))",
     re.IGNORECASE,
 )
 _SEPARATOR = re.compile(r" ?[,;](?![^{]*\}) ?(?:with |and )?| with | and ", re.IGNORECASE)
 _SYMBOLS = str.maketrans({"–": "-", "≤": "<=", "≥": ">="})
 _HELP = (
-    "write, for example, 'AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1', with no units. The measures are "
-    "AUC, average, peak, trough, 'time above 2', and a level that says which it is, when: 'latent at 71.5', "
-    "'measured after 1', 'measured at end'"
+    "write, for example, 'AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1', with no units. "
+    "The measures are AUC, average, peak, trough, 'time above 2', and a level that says which it is and "
+    "when: 'latent at 71.5', 'measured after 1', 'measured at end'"
 )
 
 

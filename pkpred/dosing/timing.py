@@ -27,7 +27,7 @@ from pkpred.inference.averaging import AnyPosterior, check_posterior
 
 _SEARCHED_DAYS = (2, 8, 32, 128, 512)
 _MOST_TIMES = 2_000
-# Edges of the classes of a future level: 80 classes, finer in the tails, lose under 0.3% of the information.
+# Edges of the classes of a future level: 80 of them, evenly spaced in normal scores.
 _EDGES = [NormalDist().cdf(z) for z in np.linspace(-3.3, 3.3, 79)]
 
 
@@ -283,7 +283,7 @@ def best_sampling_time(
     adherence: Adherence | None = None,
     covariates: Any = None,
 ) -> SamplingTimes:
-    """Which of ``times`` for one more level would most reduce the variance of the aim's measure under ``doses``.
+    """At which of ``times`` one more level would most reduce the variance of the aim under ``doses``.
 
     Every result that the level could have is weighed by its probability, and the draws are reweighted by it.
     ``output`` is the one to be sampled. The other arguments are those of `forecast` and `compare`.
@@ -291,7 +291,7 @@ def best_sampling_time(
     aim = as_target(target, check_posterior(posterior).model, window, from_start)
     future = Future.of(
         posterior, doses, seed=seed, threads=threads, output=output or aim.output, adherence=adherence,
-        covariates=covariates,
+        covariates=covariates, random_times=aim.is_random,
     )  # fmt: skip
     records = posterior.records
     times = np.array(records.elapsed(times))
@@ -341,7 +341,7 @@ def _expected_gain(source: Modelled, values: list[np.ndarray]) -> tuple[float, n
         moment = sum(chance @ (w * x) for chance, w, x in zip(chances, weights, centred, strict=True))
         updated = (moment / np.maximum(share, 1e-300))[:, None]
         remaining = [r + c * (x - updated) ** 2 for r, c, x in zip(remaining, chances, centred, strict=True)]
-    left = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
+    left: Any = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
     batches = [Batches.of(branch.sample.weighting) for branch in branches]
     deviations = np.zeros((len(left), max(len(batch.weights) for batch in batches)))
     for branch, batch, r, x in zip(branches, batches, remaining, centred, strict=True):
