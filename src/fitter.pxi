@@ -192,9 +192,9 @@ cdef class Fitter:
                 report += 1
         return reports
 
-    def refit(self, const double[::1] lattice, uint64_t key, const double[:, :, ::1] particles,
-              const double[:, ::1] means, const double[:, :, ::1] factors, double[:, ::1] effects,
-              double[::1] weights):
+    def refit(self, const double[::1] lattice, const double[:, ::1] starts, uint64_t key,
+              const double[:, :, ::1] particles, const double[:, ::1] means, const double[:, :, ::1] factors,
+              double[:, ::1] effects, double[::1] weights):
         """As fit for the first subject, with a mixture fitted to equally weighted particles.
 
         These are (blocks, dimensions, BLOCK_DRAWS); means and Cholesky factors start the components.
@@ -206,13 +206,17 @@ cdef class Fitter:
         cdef double[::1] memory = np.empty((self.dimensions + 1) * weights.shape[0])
         cdef Proposal* q = &self.proposal
         cdef Sample sample = Sample(count, <vec*>&particles[0, 0, 0], &even[0], NULL, count, 0, -1, 0)
-        cdef int d = self.dimensions, k
+        cdef int d = self.dimensions, kept, k
         self.make_room()
         with nogil:
             self.choose(0)
-            q.components, report.suited = min(<int>means.shape[0], <int>MOST_COMPONENTS), 1
-            memcpy(q.mean, &means[0, 0], q.components * d * sizeof(double))
-            memcpy(q.factor, &factors[0, 0, 0], q.components * d * d * sizeof(double))
+            # Tempering can lose a narrow mode, so where there are several each keeps a component.
+            report.modes = find_modes(&self.target, &self.search, &starts[0, 0], False)
+            propose_at_modes(q, &self.search, report.modes, d)
+            kept = min(q.components, 4) if q.components > 1 else 0
+            q.components, report.suited = min(kept + <int>means.shape[0], <int>MOST_COMPONENTS), 1
+            memcpy(q.mean + kept * d, &means[0, 0], (q.components - kept) * d * sizeof(double))
+            memcpy(q.factor + kept * d * d, &factors[0, 0, 0], (q.components - kept) * d * d * sizeof(double))
             for k in range(q.components):
                 q.share[k] = 1.0 / q.components
             for k in range(12):

@@ -110,9 +110,7 @@ class Fitter:
     def fit(
         self, lattice: ndarray, starts: ndarray, keys: ndarray, effects: ndarray, weights: ndarray
     ) -> ndarray: ...
-    def refit(
-        self,
-        lattice: ndarray,
+    def refit(self, lattice: ndarray, starts: ndarray,
         key: int,
         particles: ndarray,
         means: ndarray,

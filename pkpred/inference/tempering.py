@@ -119,6 +119,7 @@ def clusters(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if side.all() or not side.any():
             break
         groups[-1:] = groups[-1][:, side], groups[-1][:, ~side]
+    groups.sort(key=lambda group: -group.var(axis=1).sum())
     whole = np.atleast_2d(np.cov(z))
     covariances = [
         np.atleast_2d(np.cov(group, ddof=0)) + 1e-3 * whole + 1e-12 * np.eye(size) for group in groups

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+KERNELS := $(wildcard src/*) setup.py
+
+.PHONY: demo test lint bench validate sanitize oldest packaging clean
+
+demo: .venv/installed
+	$(BIN)/pkpred demo
+
+test: .venv/installed
+	$(BIN)/pytest
+	@if command -v Rscript > /dev/null; then \
+		RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" bash r-bridge/tools/test.sh; \
+	else echo "R is not installed, so the R package was NOT tested."; fi
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint src/*.pyx src/*.pxi
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Speed and memory, as ratios from one run. The comparisons with rxode2 need it on Rscript's library path.
+bench: .venv/installed
+	RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" $(BIN)/python benchmarks/run.py
+
+# The figures of docs/validation.md.
+validate: .venv/installed
+	$(BIN)/python benchmarks/validation.py
+
+# The tests on kernels built with AddressSanitizer and UBSan, in a copy of the package (GCC on Linux).
+sanitize: .venv/installed
+	bash .ci/sanitize
+
+# The tests on the oldest NumPy, SciPy and pandas that pyproject.toml allows.
+oldest:
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/pip install -q ".[test]" "numpy==2.0.*" "scipy==1.13.*" "pandas==2.2.2"
+	build/oldest/bin/pytest
+
+# A wheel built from the sdist, and an install from a git URL, each run outside the checkout.
+packaging: .venv/installed
+	bash .ci/packaging
+
+clean:
+	rm -rf .venv build dist *.egg-info pkpred/_kernels/*.so
+
+.venv/installed: pyproject.toml $(KERNELS)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
