@@ -19,7 +19,7 @@ def assert_same_as_direct(found):
 
 
 def scattered(variant):
-    """A two-compartment model whose draws and history are wide enough for curves to dip during an infusion."""
+    """A model whose draws and history are wide enough for curves to dip during an infusion."""
     rng = np.random.default_rng(1)
     spec = {
         "structure": {
@@ -59,8 +59,8 @@ def test_superposition_matches_the_direct_route(variant, window):
         limit = 200 if measure == "AUC24" else 8
         assert_same_as_direct(
             pk.recommend(
-                posterior, f"{measure} > {limit}", start=12, amounts=[60, 150, 500], intervals=8, window=window,
-                seed=1, **extras,
+                posterior, f"{measure} > {limit}", start=12, amounts=[60, 150, 500], intervals=8,
+                window=window, seed=1, **extras,
             )
         )  # fmt: skip
 
@@ -79,8 +79,8 @@ def test_superposition_matches_the_direct_route(variant, window):
 def test_troughs_over_any_window_match_the_direct_route(start, offset, length, duration, count, options):
     window = (start + offset - 1, start + offset + length)
     found = pk.recommend(
-        scattered("two"), "trough > 6", start=start, amounts=[20, 60, 150, 900], intervals=6, durations=duration,
-        count=count, continuous=[4, 12, 300], window=window, seed=1, **options,
+        scattered("two"), "trough > 6", start=start, amounts=[20, 60, 150, 900], intervals=6,
+        durations=duration, count=count, continuous=[4, 12, 300], window=window, seed=1, **options,
     )  # fmt: skip
     assert_same_as_direct(found)
 

@@ -128,11 +128,13 @@ def test_an_impossible_covariate_is_an_error(name, slip):
 
 def test_thomson_refuses_a_clearance_that_is_not_positive():
     patient = records(P | R | {"AGE": 97, "WT": 40, "SCR": 28})
-    with pytest.raises(pk.PkpredError, match="CL is"):
-        pk.forecast(pk.fit(pk.load_model("vancomycin/thomson2009"), patient), 12)
+    with pytest.raises(pk.PkpredError, match=r"CRCL is 0\.85"):
+        pk.fit(pk.load_model("vancomycin/thomson2009"), patient)
 
 
-@pytest.mark.parametrize(("change", "named"), [({}, None), ({"WT": 170}, "WT is 170")])
+@pytest.mark.parametrize(
+    ("change", "named"), [({}, None), ({"WT": 170}, "WT is 170"), ({"SCR": 9}, "CRCL is 9.8")]
+)
 def test_a_covariate_outside_the_studied_range_is_a_finding(change, named):
     posterior = pk.fit(pk.load_model("vancomycin/thomson2009"), records(P | R | change), seed=1)
     found = pk.recommend(posterior, "auc", start=48, amounts=[500, 1000], intervals=12)
@@ -210,7 +212,8 @@ HENNIG = {
     "occasion": {"names": ["kappa"], "omega": [0.016], "every": 24},
     "parameters": {
         "m": "fat_free_mass(weight_kg=WT, height_cm=HT, female=FEMALE) / 70",
-        "KIDNEY": "(1 + (-0.021 if AGE < 18 else -0.010) * (AGE - 18)) * ((69.5 if FEMALE else 84) / SCR)**0.222",
+        "AGEING": "1 + (-0.021 if AGE < 18 else -0.010) * (AGE - 18)",
+        "KIDNEY": "AGEING * ((69.5 if FEMALE else 84) / SCR)**0.222",
         "CL": "(8.1 if FEMALE else 9.4) * m**0.952 * KIDNEY * exp(eta_cl + kappa)",
         "V": "(20.1 if FEMALE else 25.1) * m * exp(eta_v)",
         "Q": "1.5 * m**0.952 * exp(eta_q)",
