@@ -7,7 +7,7 @@ from pkpred.library import load_model
 from pkpred.records import Records, read_records
 
 MODEL = "vancomycin/goti2018"
-TARGET = "AUC24 in 400-600 over 24-48 from start, P(AUC24 > 600) <= 0.2"
+TARGET = "AUC24 in 400-600 over 72-96, P(AUC24 > 600) <= 0.2"
 STORY = (
     "An invented man of 65 years and 80 kg is on vancomycin: 2000 mg, then 1000 mg every 12 h.",
     "His creatinine has risen from 1.0 to 1.6 mg/dL. Levels: 24 mg/L at 15 h and 17 mg/L at 47.5 h.",

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from pkpred.cli import check, demo, forecast, models, recommend
+from pkpred.cli import check, demo, forecast, models, recommend, study
 from pkpred.cli.options import Parser
 from pkpred.cli.output import one_line
 from pkpred.errors import PkpredError
@@ -38,7 +38,7 @@ def parser() -> Parser:
     )
     main.add_argument("--version", action="version", version=f"pkpred {VERSION}")
     commands = main.add_subparsers(title="commands", dest="command", metavar="COMMAND")
-    for command in (forecast, recommend, models, check, demo):
+    for command in (forecast, recommend, study, models, check, demo):
         command.add(commands).set_defaults(run=command.run)
     return main
 

@@ -70,7 +70,7 @@ def _findings(models: list[Model], records: Records, seed: int, alone: bool) -> 
 def run(args: Namespace) -> int:
     if args.records is None and not args.model:
         raise PkpredError("give RECORDS, --model or both (see pkpred check --help)")
-    check_outputs(args, [args.records, *args.model])
+    check_outputs(args, [args.records])
     models = [load_model(source) for source in args.model]
     if args.records is None:
         rows = [

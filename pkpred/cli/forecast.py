@@ -71,7 +71,7 @@ def add(commands: Any) -> options.Parser:
         help="for many subjects: work in batches, and skip the costlier checks",
     )
     group = parser.add_argument_group(
-        "future doses", "They replace recorded doses from their start on. Repeat --dose for another regimen."
+        "future doses", "They replace recorded doses from their start on. Repeat --dose for more."
     )
     for name, kind, metavar, text in (
         ("--dose", number, "AMOUNT", "each dose; 0 holds all doses"),

@@ -59,7 +59,7 @@ def number_or_model(text: str) -> float | str:
 
 def listed(words: list[str], option: str) -> list[str]:
     """Values given as separate words, or as numbers with commas between them."""
-    values = []
+    values: list[str] = []
     for word in words:
         if _AMBIGUOUS.search(word):
             raise PkpredError(
@@ -111,7 +111,7 @@ def add_records(parser: Parser) -> None:
     )
     add("--timezone", metavar="ZONE", help="where clock times were read, as in Europe/Paris")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or , for numbers such as 1,250")
-    add("--sheet", help="a workbook's sheet, by name or counted from 1")
+    add("--sheet", help="the name of a workbook's sheet")
     add("--encoding", default="utf-8-sig", help="of a text file, as in cp1252 (default: UTF-8)")
 
 
@@ -140,3 +140,4 @@ def add_output(parser: Parser, *, pictures: bool = False) -> None:
     if pictures:
         add("--report", metavar="FILE", help="also write an HTML report")
         add("--plot", metavar="FILE", help="also write the forecast plot: .png, .svg or .pdf")
+        add("--plot-from", metavar="TIME", help="where their curves begin (default: the first dose)")

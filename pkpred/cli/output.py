@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from pkpred import library
 from pkpred.errors import Finding, PkpredError
 from pkpred.files import write_atomically
 from pkpred.report.wording import figure
@@ -21,9 +22,20 @@ from pkpred.version import VERSION
 JSON_FORMAT = 1
 OUTPUTS = ("output", "report", "plot", "save")
 _SUFFIXES = {".csv": "csv", ".json": "json", ".txt": "table"}
+_PICTURES = (".png", ".svg", ".pdf")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_EXACT = ("time", "amount", "every", "duration", "rate", "level")  # given, not estimated: never rounded
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_EXACT = (
+    "time",
+    "amount",
+    "every",
+    "duration",
+    "rate",
+    "level",
+    "nominal",
+    "first",
+    "last",
+)  # given, not estimated: never rounded
 
 
 @dataclass(frozen=True)
@@ -166,9 +178,17 @@ def _same(first: Any, second: Any) -> bool:
     return first.casefold() == second.casefold()
 
 
+def write_plot(path: str, ax: Any) -> None:
+    with write_atomically(os.path.realpath(path)) as file:
+        ax.figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
+
+
 def check_outputs(args: Namespace, inputs: Iterable[Any]) -> None:
     """Before any work: each output can be written, and is neither an input nor another output."""
-    taken = [(f"the input {path}", path) for path in inputs if path and os.path.exists(path)]
+    # A model may be named by its path, or by its place in the library.
+    models = getattr(args, "model", ())
+    inputs = [*inputs, *models, *(Path(library.__file__).parent / f"{name}.toml" for name in models)]
+    taken = [(f"the input {path}", path) for path in inputs if path and os.path.isfile(path)]
     for option in OUTPUTS:
         path = getattr(args, option, None)
         if path is None:
@@ -177,10 +197,12 @@ def check_outputs(args: Namespace, inputs: Iterable[Any]) -> None:
             if _same(path, other):
                 raise PkpredError(f"--{option} {path} would overwrite {what}; choose another name")
         real = Path(os.path.realpath(path))
-        if not os.path.basename(path) or (real.exists() and not real.is_file()):
+        if not os.path.basename(path) or ((os.path.exists(path) or real.exists()) and not real.is_file()):
             raise PkpredError(f"--{option} {path}: give the name of an ordinary file")
         if not real.parent.is_dir():
             raise PkpredError(f"--{option} {path}: there is no such folder")
         taken.append((f"the file of --{option}", path))
         if option == "output":
             _format(args)
+        if option == "plot" and Path(path).suffix.lower() not in _PICTURES:
+            raise PkpredError(f"--plot {path}: end the name in {', '.join(_PICTURES)}")

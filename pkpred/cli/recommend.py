@@ -101,7 +101,7 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
 def result_of(comparison: Comparison) -> Result:
     """Every candidate, best first; the terminal shows the first few."""
     table, subject = comparison.table.sort_values("rank"), comparison.future.posterior.records.ids[0]
-    best = comparison.regimen and [regimen.to_plain() for regimen in regimen_list(comparison.regimen)]
+    best = [regimen.to_plain() for regimen in regimen_list(comparison.regimen)] or None
     return Result(
         f"Regimens for subject {subject}",
         table.assign(ID=subject)[["ID", *table]],

@@ -3,16 +3,14 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from pkpred.cli.output import check_outputs
+from pkpred.cli.output import check_outputs, write_plot
 from pkpred.dosing.comparison import Comparison
 from pkpred.engine import random
-from pkpred.errors import Finding, PkpredError, require
-from pkpred.files import write_atomically
+from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.forecast import Forecast
 from pkpred.inference.averaging import AnyPosterior, average
@@ -25,7 +23,6 @@ from pkpred.report import plot_forecast, write_report
 from pkpred.report.canvas import blank_axes
 
 _READING = ("column", "unit", "date_order", "timezone", "decimal", "sheet")
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def _named(pairs: list[tuple[str, Any]], option: str) -> dict[str, Any]:
@@ -53,11 +50,7 @@ def records_of(args: Namespace) -> Records:
 
 def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]:
     """Check the options of a command that fits; read its models and records, or its saved posterior."""
-    check_outputs(args, [args.records, args.posterior, *args.model])
-    if args.plot and Path(args.plot).suffix.lower() not in _PICTURES:
-        raise PkpredError(f"--plot {args.plot}: end the name in {', '.join(_PICTURES)}")
-    for module in ["matplotlib"] * bool(args.plot or args.report) + ["jinja2"] * bool(args.report):
-        require(module, "report")
+    check_outputs(args, [args.records, args.posterior])
     args.seed = random.resolve_seed(args.seed)
     if args.posterior is not None:
         for name in ("records", "model", "draws", *_READING):
@@ -138,11 +131,8 @@ def write_files(
     """The saved posterior, plot and report, as far as they were asked for."""
     if args.save:
         save(posterior, os.path.realpath(args.save))
+    shown = {"level": level, "target": target, "start": args.plot_from}
     if forecast and args.plot:
-        figure = plot_forecast(forecast, level=level, target=target, ax=blank_axes((8, 4.8))).figure
-        with write_atomically(os.path.realpath(args.plot)) as file:
-            figure.savefig(file, format=Path(args.plot).suffix[1:].lower(), dpi=150)
+        write_plot(args.plot, plot_forecast(forecast, ax=blank_axes((8, 4.8)), **shown))
     if forecast and args.report:
-        write_report(
-            os.path.realpath(args.report), forecast, comparison=comparison, target=target, level=level
-        )
+        write_report(os.path.realpath(args.report), forecast, comparison=comparison, **shown)

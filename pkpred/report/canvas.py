@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pkpred.errors import require
@@ -43,6 +44,15 @@ def time_axis(ax: Any, ticks: pd.DataFrame) -> None:
         ax.xaxis.set_major_locator(require("matplotlib.ticker", "report").MultipleLocator(step))
 
 
+def _columns(labels: list[str], room: float) -> int:
+    """The most legend columns that fit in so many inches, in small type."""
+    for count in range(min(len(labels), 5), 1, -1):
+        columns = np.array_split([len(label) for label in labels], count)
+        if sum(0.4 + 0.06 * column.max() for column in columns) <= room + 0.3:
+            return count
+    return 1
+
+
 def finish(ax: Any, labels: pd.DataFrame, legend: Legend) -> Any:
     """Add the titles, and a legend under the axes, where it hides nothing."""
     text = labels.iloc[0]
@@ -55,17 +65,18 @@ def finish(ax: Any, labels: pd.DataFrame, legend: Legend) -> Any:
         below = require("matplotlib.transforms", "report").offset_copy(
             ax.transAxes, ax.figure, y=-(33 + 12 * lines), units="points"
         )
-        entry = 0.55 + 0.062 * max(map(len, legend))  # inches, in small type
         drawn = ax.legend(
             list(legend.values()),
             ["."] * len(legend),  # matplotlib would drop a label that starts with an underscore
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             bbox_transform=below,
-            ncols=max(1, int((inches(ax) + 0.5) / entry)),
+            ncols=_columns(list(legend), inches(ax)),
             frameon=False,
             fontsize="small",
-            columnspacing=1.2,
+            columnspacing=1,
+            handlelength=2,
+            handletextpad=0.5,
             borderaxespad=0,
         )
         for shown, label in zip(drawn.get_texts(), legend, strict=True):

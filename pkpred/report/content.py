@@ -77,7 +77,7 @@ def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> Table:
     notes = [
         f"In {forecast.latent.unit}. Latent is the model's concentration; measured adds residual error, as a "
         "laboratory would report it.",
-        f"Monte Carlo errors are at most {worst} {forecast.latent.unit}"
+        f"Monte Carlo errors are up to {worst} {forecast.latent.unit}"
         + (f", and {figure(100 * max(errors), 1)} percentage points in a probability." if errors else "."),
         f"* {FEW_DRAWS.capitalize()}." * any(cell.endswith("*") for row in rows for cell in row[4:]),
         f"{len(shown)} of {len(order)} times are shown." * (len(shown) < len(order)),
@@ -94,7 +94,8 @@ def comparison_answer(comparison: Comparison) -> list[str]:
     best, target = comparison.table.iloc[comparison.best], comparison.target
     sides = {"below": target.above, "above": target.below}
     misses = [f"{side} it {percent(best[f'p_{side}'])}" for side, end in sides.items() if end is not None]
-    steady = " at steady state" * (target.window is None and comparison.criteria[0].span is None)
+    span = comparison.criteria[0].span
+    steady = " at steady state" * (target.window is None and span is None)
     lines = [
         f"Best of {len(comparison)} regimen{'s' * (len(comparison) > 1)}: {best['regimen']}.",
         f"Probability of {target.event}{steady}: {percent(best['p_within'])} ({', '.join(misses)}).",
@@ -105,6 +106,8 @@ def comparison_answer(comparison: Comparison) -> list[str]:
         lines.append(
             f"Probability of {constraint.event}: {percent(best[f'p_constraint{k}'])} (must be {bound})."
         )
+    if span and target.from_start:
+        lines.append(f"The window is {' to '.join(time_text(comparison.future, time) for time in span)}.")
     if target.at_least is not None:
         lines.append(f"This is the lowest dose that reaches {100 * target.at_least:g}%.")
     return lines
@@ -129,7 +132,7 @@ def comparison_table(comparison: Comparison) -> Table:
     notes = [
         f"Probabilities for the range of {comparison.conditions['aim']}, all on the same draws.",
         *(f"Constraint {k}: {constraint}." for k, constraint in enumerate(target.constraints, 1)),
-        f"Monte Carlo errors are at most {figure(100 * error, 1)} percentage points.",
+        f"Monte Carlo errors are up to {figure(100 * error, 1)} percentage points.",
         f"The best {len(table)} of {len(comparison)} are shown." * (len(table) < len(comparison)),
     ]
     chosen = None if comparison.best is None else 0

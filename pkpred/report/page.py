@@ -49,11 +49,13 @@ def _image(draw: Callable[..., Any], frames: data.Frames, size: tuple[float, flo
 def _plot(draw: Callable[..., Any], frames: data.Frames, caption: str, height: float, wide: bool) -> _Plot:
     title, render = frames["labels"]["title"][0], partial(_image, draw, frames)
     if wide:
-        return _Plot(title, f"{title}. {caption}", render((_WIDE, height)), render((_NARROW, height + 0.2)))
+        return _Plot(
+            title, f"{title}. {caption}", render((_WIDE, height)), render((_NARROW, max(height, 3.5)))
+        )
     return _Plot(title, f"{title}. {caption}", render((_NARROW, height)))
 
 
-def _small_plots(forecast: Forecast, bounds: content.Bounds) -> list[_Plot]:
+def _small_plots(forecast: Forecast, bounds: content.Bounds, start: Any) -> list[_Plot]:
     lower, upper = bounds
     tails = data.distribution_data(forecast, above=upper, below=None if lower == upper else lower)
     plots = [_plot(draw_distribution, tails, "", 3.5, False)]
@@ -66,7 +68,7 @@ def _small_plots(forecast: Forecast, bounds: content.Bounds) -> list[_Plot]:
             _plot(draw_posterior, frames, caption, max(3.5, 1 + 0.4 * len(frames["summary"])), False)
         )
     caption = "The plug-in is the one curve at the mean parameters, and is only a comparison."
-    return [*plots, _plot(draw_plug_in, data.plug_in_data(forecast), caption, 3.5, False)]
+    return [*plots, _plot(draw_plug_in, data.plug_in_data(forecast, start=start), caption, 3.0, True)]
 
 
 def _models(forecast: Forecast) -> list[dict[str, Any]]:
@@ -121,6 +123,7 @@ def write_report(
     comparison: Comparison | None = None,
     target: Any = None,
     level: float = 0.9,
+    start: Any = None,
     title: str | None = None,
 ) -> None:
     """Write one HTML page, all or nothing: the answer, plots, regimens, findings, conditions and model.
@@ -134,6 +137,8 @@ def write_report(
         which is only drawn. By default that of the comparison.
     level
         The probability inside each interval.
+    start
+        Where the curves begin, as a number or a clock time; by default at the first dose.
     """
     if not isinstance(path, str | os.PathLike):
         raise PkpredError(f"write_report takes the path first, then the forecast; got {type(path).__name__}")
@@ -157,10 +162,14 @@ def write_report(
         answer=answer if comparison is None else content.comparison_answer(comparison),
         findings=findings,
         curve=_plot(
-            draw_forecast, data.forecast_data(forecast, level=level, target=target), doses, 4.4, True
+            draw_forecast,
+            data.forecast_data(forecast, level=level, target=target, start=start),
+            doses,
+            4.4,
+            True,
         ),
         forecast=content.forecast_table(forecast, level, bounds),
-        plots=_small_plots(forecast, bounds),
+        plots=_small_plots(forecast, bounds, start),
         conditions=_conditions(forecast, comparison),
         records=future and content.records_table(future),
         models=_models(forecast),

@@ -163,10 +163,12 @@ def _doses(ax: Any, doses: pd.DataFrame) -> Legend:
     ]
     character, free = 0.068 * (right - left) / inches(ax), right
     for time, label in zip(changes["time"][::-1], changes["label"][::-1], strict=True):
-        begins = min(time - character / 2, right - character * len(label))
-        if begins + character * len(label) <= free + 1e-9 * (right - left):
-            ax.text(begins, 0.945, label, transform=strip, fontsize=8, color=INK, va="bottom", **PLAIN)
-            free = begins - character / 2
+        for text in (label, label.partition(" ")[0]):
+            begins = min(time - character / 2, right - character * len(text))
+            if begins + character * len(text) <= free + 1e-9 * (right - left):
+                ax.text(begins, 0.945, text, transform=strip, fontsize=8, color=INK, va="bottom", **PLAIN)
+                free = begins - character / 2
+                break
     ax.set_xlim(left, right)
     return legend
 
@@ -251,8 +253,8 @@ def draw_posterior(frames: data.Frames, ax: Any) -> Any:
         )
         label = summary["label"][(summary["name"] == name) & (summary["source"] == source)].item()
         ax.annotate(
-            label, (0 if prior else 1, base), (3 if prior else 0, -3), ax.get_yaxis_transform(), "offset points",
-            ha="left" if prior else "right", va="top", fontsize=8, color=colour, **PLAIN,
+            label, (0 if prior else 1, base), (3 if prior else 0, -3), ax.get_yaxis_transform(),
+            "offset points", ha="left" if prior else "right", va="top", fontsize=8, color=colour, **PLAIN,
         )  # fmt: skip
     if log:
         ticker = require("matplotlib.ticker", "report")

@@ -1,6 +1,6 @@
 """Plots of probabilities: attainment against dose, and calibration."""
 
-from itertools import cycle, product
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -59,12 +59,17 @@ def plot_calibration(results: Results | pd.DataFrame, *, by: Any = None, ax: Any
 def draw_calibration(frames: data.Frames, ax: Any) -> Any:
     """Draw the result of `calibration_data`."""
     legend: Legend = {"calibrated": ax.plot([0, 1], [0, 1], color=INK, lw=1, ls=":", zorder=3)[0]}
-    looks = cycle(product(("-", "--", "-."), SERIES))
-    for name, rows in frames["points"].groupby("series", sort=False):
-        style, (colour, marker) = next(looks)
-        ax.fill_between(rows["nominal"], rows["lower"], rows["upper"], color=colour, alpha=0.13, lw=0)
-        (legend[name],) = ax.plot(
-            rows["nominal"], rows["observed"], color=colour, marker=marker, ms=4, ls=style, lw=1.3
+    points = frames["points"]
+    looks = dict(zip(points["series"].unique(), cycle(SERIES), strict=False))
+    styles = dict(zip(points["kind"].unique(), cycle(("-", "--", "-.")), strict=False))
+    lines = points.groupby(["series", "kind"], sort=False)
+    for (name, kind), rows in lines:
+        colour, marker = looks[name]
+        ax.fill_between(
+            rows["nominal"], rows["lower"], rows["upper"], color=colour, alpha=0.2 / len(lines) ** 0.5, lw=0
+        )
+        (legend[f"{name}: {kind}" if kind else name],) = ax.plot(
+            rows["nominal"], rows["observed"], color=colour, marker=marker, ms=4, ls=styles[kind], lw=1.3
         )
     ax.text(0.03, 0.97, "intervals too wide", va="top", color=GREY, fontsize="small")
     ax.text(0.97, 0.03, "intervals too narrow", ha="right", color=GREY, fontsize="small")

@@ -32,7 +32,7 @@ def _names(family: Family, posterior: AnyPosterior) -> tuple[str, str]:
     leads = [
         f"{lead.amount:g} {units.amount}"
         if lead.amount
-        else f"a {start_of(unit, records) - start_of(lead, records):g} {units.time} hold"
+        else f"holding {start_of(unit, records) - start_of(lead, records):g} {units.time}"
         for lead in family.lead
     ]
     after = f" after {' and '.join(leads)}" * bool(leads)

@@ -13,7 +13,7 @@ from pkpred.records import Records
 
 _EVEN_POINTS = 240
 _TRACED_DOSES = 400  # more than this are under two pixels apart, so a spread of them gives the same picture
-_AFTER_DOSE = np.array([0, 1e-7, 0.01, 0.03, 0.07, 0.13, 0.22, 0.35, 0.6, 1])  # shares of the gap to the next
+_DOSE_POINTS = 2000  # for all doses together, and at most 40 for one
 _TICK_MINUTES = (1, 5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 5760, 10080)
 _MOST_TICKS = 7
 
@@ -64,7 +64,9 @@ def grid(doses: pd.DataFrame, start: float, end: float, also: np.ndarray) -> np.
     gaps = np.diff(starts, append=end)
     shown = np.flatnonzero(starts + gaps >= start)
     traced = shown[:: max(1, -(-len(shown) // _TRACED_DOSES))]
-    shares = _AFTER_DOSE if len(traced) < 100 else _AFTER_DOSE[[0, 1, 4, 6, 9]]
+    # Shares of the gap to the next dose, closer together at first: a peak may come early in a long gap.
+    count = min(40, _DOSE_POINTS // max(len(traced), 1))
+    shares = np.append([0, 1e-7], np.geomspace(1e-4 if count == 40 else 0.4 / count, 1, count - 1))
     times = np.concatenate(
         [
             np.linspace(start, end, _EVEN_POINTS),

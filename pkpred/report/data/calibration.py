@@ -18,7 +18,7 @@ def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Fram
 
     Returns
     -------
-    points : series, nominal, observed, and lower and upper at two Monte Carlo errors.
+    points : series, kind, nominal, observed, and lower and upper at two Monte Carlo errors.
     """
     table = results.table() if isinstance(results, Results) else results
     present = getattr(table, "columns", ())
@@ -28,13 +28,15 @@ def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Fram
         names = list(present[: list(present).index("nominal")])
     if not len(found):
         raise PkpredError("the results hold no scored forecast, so there is no calibration to plot")
-    names = [name for name in names if name == "kind" or found[name].nunique() > 1]
+    kind = found["kind"] if "kind" in names else ""
+    names = [name for name in names if name != "kind" and found[name].nunique() > 1]
     series = [
         ", ".join(str(row[name]) if isinstance(row[name], str) else f"{name} {row[name]}" for name in names)
         for row in found.to_dict("records")
     ]
     points = {
         "series": [name or "forecasts" for name in series],
+        "kind": kind,
         "nominal": found["nominal"],
         "observed": found["observed"],
         "lower": (found["observed"] - 2 * found["mcse"]).clip(0, 1),

@@ -90,7 +90,7 @@ def _target(target: Any, forecast: Forecast) -> pd.DataFrame:
     if isinstance(target, Target):
         target, name = _as_concentration(target, forecast)
     lower, upper = target_bounds(target)
-    rows = []
+    rows: list[tuple[Any, Any, str]] = []
     if lower is not None and lower == upper:
         rows.append((lower, upper, f"{name or 'threshold'} {lower:g} {unit}"))
     elif lower is not None or upper is not None:

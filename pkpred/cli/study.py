@@ -1,0 +1,102 @@
+"""``pkpred study``: run a simulated trial, or look at the results of one."""
+
+import os
+import tomllib
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pkpred.cli import options
+from pkpred.cli.output import Result, check_outputs, emit, write_plot
+from pkpred.errors import PkpredError
+from pkpred.report import plot_calibration
+from pkpred.report.canvas import blank_axes
+from pkpred.studies.results import Results, read_study
+from pkpred.studies.study import load_study
+from pkpred.studies.trial import run_study
+
+_EXAMPLES = """\
+  pkpred study trial.toml --patients 200
+  pkpred study trial.toml --folder results -o scores.csv
+  pkpred study results --show differences --reference fixed
+  pkpred study results --show rows -o patients.csv --plot calibration.png
+
+With --folder, the same command again resumes an interrupted run."""
+_TABLES = ("summary", "scores", "differences", "calibration", "failures", "rows")
+
+
+def add(commands: Any) -> options.Parser:
+    summary = "run a simulated trial, or show its results"
+    parser = options.command(commands, "study", summary, "STUDY [options]", _EXAMPLES)
+    add = parser.add_argument
+    add("study", metavar="STUDY", help="a TOML file to run, or a folder of results to read")
+    add("--folder", help="stream the rows here, as Parquet; memory stays flat")
+    add("--patients", type=int, metavar="N", help="in place of the file's")
+    add("--seed", type=int, help="in place of the file's")
+    add("--threads", type=int, metavar="N", help="default: as many as there are processors")
+    add(
+        "--show", choices=_TABLES, metavar="TABLE",
+        help=f"{', '.join(_TABLES)} (default: the summary on the terminal, and scores in CSV or JSON)",
+    )  # fmt: skip
+    add("--by", nargs="+", metavar="COLUMN", help="what scores are split by (default: arm, kind and period)")
+    add("--reference", metavar="ARM", help="what differences are taken from (default: the first arm)")
+    options.add_output(parser)
+    add("--plot", metavar="FILE", help="also write the calibration plot: .png, .svg or .pdf")
+    return parser
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _results(args: Namespace) -> Results:
+    path = Path(args.study)
+    folder = path if path.is_dir() else args.folder
+    for option in ("output", "plot"):
+        target = getattr(args, option)
+        if folder and target and Path(os.path.realpath(target)).is_relative_to(os.path.realpath(folder)):
+            raise PkpredError(f"--{option} {target} is inside the study's own folder; choose another place")
+    stored = list(Path(folder).rglob("*")) if folder and (args.output or args.plot) else []
+    if path.is_dir():
+        for option in ("folder", "patients", "seed"):
+            if getattr(args, option) is not None:
+                raise PkpredError(f"--{option} is for running a study's file, but {path} is a folder")
+        check_outputs(args, stored)
+        return read_study(path, partial=True)
+    study = load_study(path)
+    # Any text in the file may be the path of a model or a table of patients.
+    named = (path.parent / text for text in _texts(tomllib.loads(path.read_text("utf-8-sig"))))
+    check_outputs(args, [path, *named, *stored])
+    return run_study(study, folder, patients=args.patients, seed=args.seed, threads=args.threads)
+
+
+def _table(results: Results, show: str, args: Namespace) -> pd.DataFrame:
+    if show == "differences":
+        return results.differences(args.reference, args.by)
+    if show == "rows":
+        return results.table()
+    if show == "failures":
+        return results.failures()
+    return results.calibration(args.by) if show == "calibration" else results.scores(args.by)
+
+
+def run(args: Namespace) -> None:
+    if args.reference is not None and args.show != "differences":
+        raise PkpredError("--reference is for --show differences")
+    results = _results(args)
+    display = results.display()
+    wanted = args.by or args.output or args.format in ("csv", "json")
+    show = args.show or (
+        "rows" if results.manifest["kind"] == "forecasts" else "scores" if wanted else "summary"
+    )
+    table = display.table if show == "summary" else _table(results, show, args)
+    if args.plot:
+        write_plot(args.plot, plot_calibration(results, by=args.by, ax=blank_axes((6.4, 6.4))))
+    emit(Result(f"{display.title}: {show}", table, None, (), display.findings, display.conditions), args)

@@ -1,0 +1,122 @@
+"""The HTML report."""
+
+import base64
+import tomllib
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from cases import VANCOMYCIN, next_doses, one_compartment, vancomycin_patient
+
+import pkpred as pk
+from pkpred.report.source import toml_text
+from pkpred.report.wording import figure, percent
+
+MARKUP = "</title></pre><script>alert(1)</script>\"><b x='{{7*7}}'>$^$"
+
+
+class Page(HTMLParser):
+    """Every tag with its attributes, and the text of each section."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text, self.section = [], {}, ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        self.section = dict(attributes).get("id", self.section)
+
+    def handle_data(self, text):
+        self.text[self.section] = self.text.get(self.section, "") + text
+
+
+def report(folder, forecast, **options):
+    pk.write_report(folder / "report.html", forecast, **options)
+    return Page(folder / "report.html")
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    units = {"amount": "mg", "concentration": "mg/L"}
+    model = pk.Model.from_dict({**VANCOMYCIN, "name": MARKUP, "citation": MARKUP, "units": units})
+    return pk.fit(model, {**vancomycin_patient(), "ID": MARKUP, "NAME": "a private name"}, seed=1)
+
+
+@pytest.fixture(scope="module")
+def page(posterior, tmp_path_factory):
+    target = "AUC in 400-600 over 72-96, P(AUC > 600) <= 0.2"
+    comparison = pk.compare(posterior, [next_doses(amount) for amount in (1000, 750, 500)], target, seed=1)
+    forecast = pk.forecast(posterior, [71.5], comparison.regimen, seed=1)
+    return report(tmp_path_factory.mktemp("page"), forecast, comparison=comparison, target=20)
+
+
+def test_the_answer_comes_first_and_agrees_with_grid_integration(page):
+    assert list(page.text) == ["", "answer", "forecast", "regimens", "findings", "conditions", "model"]
+    assert "Best of 3 regimens: 500 mg" in page.text["answer"]
+    assert any(f"96: {p}%" in page.text["answer"] for p in (58, 59))  # 0.586
+    assert "72%28%" in page.text["forecast"]  # P(measured > 20) is 0.280
+    assert page.text["regimens"].count("not allowed") == 2
+    assert "level 17 mg/L" in page.text["conditions"] and "SCR 1.6 mg/dL" in page.text["conditions"]
+    assert VANCOMYCIN["parameters"]["CL"] in page.text["model"]
+
+
+def test_users_text_stays_text_and_unused_columns_stay_out(page):
+    assert MARKUP in page.text[""] and MARKUP in page.text["model"]
+    assert not any(tag == "script" or "x" in attributes for tag, attributes in page.tags)
+    assert "private" not in "".join(page.text.values())
+
+
+def test_the_page_needs_nothing_else(page):
+    links = [
+        value for _, found in page.tags for name, value in found.items() if name in ("src", "srcset", "href")
+    ]
+    images = [link.partition("data:image/svg+xml;base64,")[2] for link in links if not link.startswith("#")]
+    assert len(images) == 8
+    assert all(ElementTree.fromstring(base64.b64decode(image)).tag.endswith("svg") for image in images)
+
+
+def test_no_regimen_is_offered_when_none_is_allowed(posterior, tmp_path):
+    comparison = pk.compare(posterior, [next_doses(2000)], "AUC24 in 400-600, P(trough > 20) <= 0.01")
+    page = report(tmp_path, pk.forecast(posterior, [60]), comparison=comparison)
+    assert page.text["answer"].strip().startswith("No candidate meets the constraints")
+    assert not any(attributes.get("class") == "chosen" for _, attributes in page.tags)
+
+
+def test_findings_are_announced_beside_the_answer(tmp_path):
+    found = pk.Forecast.from_latent([1.0], {"additive": 2}, unit=MARKUP)
+    page = report(tmp_path, found, target=(0, 2))
+    assert "measured value is below 0: 31%; 0 to 2: 38%; above 2: 31%" in page.text["answer"]
+    assert "1 finding" in page.text["answer"] and "0.309" in page.text["findings"]
+    assert not any(tag == "script" for tag, _ in page.tags)
+
+
+def test_draws_from_elsewhere_need_no_prior(tmp_path):
+    model = pk.Model.from_dict({"structure": {"compartments": 1}, "parameters": {"V": 10}})
+    posterior = pk.Posterior.from_draws(model, {"TIME": [0], "AMT": [100]}, {"CL": [1.0]})
+    assert (
+        "latent concentration is 3.68 mg/L" in report(tmp_path, pk.forecast(posterior, [10])).text["answer"]
+    )
+
+
+def test_another_patients_comparison_is_refused_and_the_old_report_kept(posterior, tmp_path):
+    other = pk.forecast(pk.fit(one_compartment(), {"TIME": [0], "AMT": [100]}), [5])
+    (tmp_path / "report.html").write_text("earlier")
+    with pytest.raises(pk.PkpredError, match="same subject"):
+        report(tmp_path, other, comparison=pk.compare(posterior, [next_doses(500)], "trough > 10"))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_the_source_reads_back_as_the_model(posterior):
+    awkward = pk.Model.from_dict(
+        {**VANCOMYCIN, "name": "a\\b\n\x7fé😀", "targets": {"my target": {"above": 1e-9}}}
+    )
+    for model in (posterior.model, awkward, *map(pk.load_model, pk.list_models()["name"])):
+        assert tomllib.loads(toml_text(model.to_dict())) == model.to_dict()
+
+
+def test_numbers_keep_their_digits_and_never_claim_certainty():
+    assert [figure(x) for x in (9.996, 10, 1234.5, 0.012345, -0.5, 2e-7, 0)] == [
+        "10.0", "10.0", "1234", "0.0123", "-0.500", "2e-07", "0",
+    ]  # fmt: skip
+    assert [percent(p) for p in (0, 0.004, 0.286, 0.996)] == ["< 1%", "< 1%", "29%", "> 99%"]
