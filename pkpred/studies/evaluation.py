@@ -169,6 +169,8 @@ def _evaluate_batch(fittings: Mapping[str, Fitting], given: Records, ids: np.nda
             }
         )
     order = np.argsort(np.concatenate(subjects), kind="stable")
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {name: np.concatenate([frame[name] for frame in frames])[order] for name in frames[0]}
     )
+    texts = ["model", "failure", *["ID"] * (ids.dtype == object)]
+    return table.astype(dict.fromkeys(texts, str))  # a batch with no levels must have the others' types

@@ -157,7 +157,9 @@ class Together:
             parts.append(Distribution("measured", unit, latent, self.weighting, noise=noise))
         return parts
 
-    def curves(self) -> Curves:
+    def curves(self, *, varied: bool) -> Curves:
+        """The posteriors' curves. ``varied`` says that something else, such as an MIC, differs by draw."""
+
         def inputs(schedule: Schedule) -> np.ndarray:
             return with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
 
@@ -188,7 +190,7 @@ class Alone:
         found = forecast(self.posterior, times[0], plans[0], self.fitting.seed, 1, output=self.fitting.output)
         return [found.latent, found.measured] if found.source.measurable else [found.latent]
 
-    def curves(self) -> Curves:
+    def curves(self, *, varied: bool) -> Curves:
         seed = self.fitting.seed
         future = Future.of(
             self.posterior,
@@ -198,6 +200,7 @@ class Alone:
             output=self.fitting.output,
             adherence=None,
             covariates=None,
+            random_times=varied,  # an exact posterior is then repeated
         )
         sample = future.branches[0].sample
         inputs = partial(draw_inputs, sample, seed=seed)

@@ -159,7 +159,7 @@ class Store:
                 raise PkpredError(
                     f"{self.path(span)}: cannot read it ({error}); delete it and run again to replace it"
                 ) from None
-        return arrow.concat_tables(tables).to_pandas()
+        return arrow.concat_tables(tables, promote_options="default").to_pandas()
 
 
 def make_manifest(kind: str, subjects: int, definition: Mapping[str, Any]) -> dict[str, Any]:

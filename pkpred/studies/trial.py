@@ -211,8 +211,10 @@ class Period:
         elif callable(rule):
             failures = dosing.by_function(self.chart, self.records, self.start, amount, every)
 
+        varied = any(isinstance(c.target.mic or c.target.level, tuple) for c in self.criteria)
+
         def work(fits: Fits, which: slice) -> Columns:
-            curves, chosen = fits.curves(), (amount[which], every[which])
+            curves, chosen = fits.curves(varied=varied), (amount[which], every[which])
             if rule == "probability":
                 chosen = dosing.choose(arm, curves, self.criteria, self.start)
             plans = self._plans(*chosen, which)
