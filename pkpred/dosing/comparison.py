@@ -13,7 +13,7 @@ from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import Family, Plan, dose_rates, group, maintained, read_plans, start_of
 from pkpred.dosing.measures import Criterion, day_length, place
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, Scores, clear_margin, score
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import LEVELS, Target, as_target
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.estimate import Estimate
@@ -123,7 +123,14 @@ class Comparison(Displayed):
         distance = np.where((p == 0) | (len(ends) == 2), np.abs(mean - middle) / (middle or 1), 0).round(6)
         rates = (rates / (rates.max() or 1)).round(12)
         lowest = np.where(self._allowed, rates, 0) * (aim.at_least is not None)
-        return np.lexsort((rates, distance, -p, lowest, ~self._allowed))
+        keys = np.array([distance, -p, lowest, ~self._allowed])
+        order = np.lexsort((rates, *keys))
+        tied = order[(keys[:, order] == keys[:, order[:1]]).all(axis=0)]
+        if len(tied) > 1 and self.criteria[0].span and len(ends) == 2:
+            # They differ only after the window, as when it holds nothing but a loading dose.
+            later = self._judged_otherwise(tied.tolist(), None)
+            order[: len(tied)] = tied if later is None else tied[np.argsort(-later[WITHIN], kind="stable")]
+        return order
 
     @property
     def best(self) -> int | None:
@@ -230,7 +237,7 @@ class Comparison(Displayed):
                 f"the best regimen meets the bound on P({self.criteria[k].target.event}) by less than the "
                 "Monte Carlo error can settle; fit with more draws",
             )
-        yield from self._excess_at_other_times(best)
+        yield from self._other_times(best)
         if (within := scores.p[0, WITHIN, best]) < 0.5:
             yield Finding(
                 "target_unlikely",
@@ -238,35 +245,41 @@ class Comparison(Displayed):
                 "other candidates, or another level, may do better",
             )
 
-    def _excess_at_other_times(self, best: int) -> Iterator[Finding]:
-        """A window cannot see what builds up later, nor a steady state what is in the body now."""
-        aim, plan, posterior = self.criteria[0], self._plan(best), self.future.posterior
-        target, repeats = aim.target, maintained(plan, posterior.records)
-        movable = target.measure in ("average", "peak", "trough") or target.per or target.at == "end"
-        if not (movable and target.below and len(repeats) == 1 and repeats[0].count != 1):
-            return
-        first = start_of(repeats[0], posterior.records)
-        span = (
-            None
-            if aim.span
-            else (first, first + (repeats[0].every or day_length(posterior.model.units.time)))
-        )
+    def _judged_otherwise(self, positions: list[int], span: tuple[float, float] | None) -> np.ndarray | None:
+        """The aim's probabilities (3, positions) at other times; None if it means nothing there."""
+        aim, records = self.criteria[0], self.future.posterior.records
+        target, plans = aim.target, [self._plan(position) for position in positions]
+        movable = target.measure not in ("auc", *LEVELS) or target.per or target.at == "end"
+        repeats = [maintained(plan, records) for plan in plans]
+        if not movable or any(len(kept) != 1 or kept[0].count == 1 for kept in repeats):
+            return None
         future = dataclasses.replace(self.future, adherence=None)
-        above = score(future, [dataclasses.replace(aim, span=span)], group([plan])).p[0, ABOVE, 0]
-        if above <= max(0.5, self.scores.p[0, ABOVE, best] + 0.2):
+        return score(future, [dataclasses.replace(aim, span=span)], group(plans)).p[0]
+
+    def _other_times(self, best: int) -> Iterator[Finding]:
+        """A window cannot see what comes later, nor a steady state what is in the body now."""
+        posterior, span = self.future.posterior, None
+        for regimen in maintained(self._plan(best), posterior.records) if not self.criteria[0].span else ():
+            first = start_of(regimen, posterior.records)
+            span = (first, first + (regimen.every or day_length(posterior.model.units.time)))
+        found = self._judged_otherwise([best], span)
+        if found is None:
             return
-        if aim.span:
-            yield Finding(
-                "accumulates",
-                "the best regimen suits the window, but if it is kept up it ends above the range with "
-                f"probability {above:.2g}; review it after the window, or add a constraint at steady state",
-            )
-        else:
+        p = found[:, 0]
+        likely = p > np.maximum(0.5, self.scores.p[0, :, best] + 0.2)
+        if span and likely[ABOVE]:
             yield Finding(
                 "high_at_first",
                 "the best regimen suits the steady state, but after the recorded doses its first interval is "
-                f"above the range with probability {above:.2g}; consider a held dose, judged over a window",
+                f"above the range with probability {p[ABOVE]:.2g}; try a held dose, judged over a window",
             )
+        for side, code, word in ((ABOVE, "accumulates", "above"), (BELOW, "fades", "below")):
+            if not span and likely[side]:
+                yield Finding(
+                    code,
+                    f"the best regimen suits the window, but if it is kept up it ends {word} the range with "
+                    f"probability {p[side]:.2g}; review it later, or add a constraint at steady state",
+                )
 
     def _shown(self) -> pd.DataFrame:
         hidden = [

@@ -12,7 +12,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.display import Display, Displayed
 from pkpred.engine import random
-from pkpred.engine.schedule import Question, Schedule
+from pkpred.engine.schedule import Kind, Question, Schedule
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
@@ -24,6 +24,7 @@ from pkpred.inference.posterior import QUANTILES
 from pkpred.model.effects import normalised_weights
 
 AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
+_OPEN_WINDOW, _CLOSE_WINDOW = Kind.OUTPUT + 1, Kind.OUTPUT + 2  # src/schedule.pxi
 
 
 def window_schedule(future: Future, branch: Branch, start: float, end: float) -> Schedule:
@@ -34,6 +35,19 @@ def window_schedule(future: Future, branch: Branch, start: float, end: float) ->
         cohort = one_subject(cohort.model, cohort.records, branch.sample.names, integrate=True)
         cohort.rows["uncertain"] = uncertain
     return future.schedule(branch, Question.WINDOW, np.array([start, end]), cohort)
+
+
+def window_with_levels(future: Future, branch: Branch, times: np.ndarray) -> Schedule:
+    """For a closed form: the columns of the window from the first of ``times`` to the last, then the level at
+    each. One walk gives both."""
+    schedule = future.schedule(branch, Question.TIMES, np.concatenate([times[[0, -1]], times]))
+    events, extents = schedule.events, schedule.extents
+    asked = np.flatnonzero(events["kind"] == Kind.OUTPUT)
+    slots = events["slot"][asked]
+    events["kind"][asked[slots < 2]] = _OPEN_WINDOW, _CLOSE_WINDOW
+    events["slot"][asked] = slots + 2
+    extents["columns"] += 2
+    return dataclasses.replace(schedule, columns=schedule.columns + 2)
 
 
 def level_draws(level: Any, key: int, draws: int) -> np.ndarray:

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Plan, maintained, start_of
-from pkpred.dosing.exposure import AUC, PEAK, TIME_ABOVE, TROUGH, level_draws, window_schedule
+from pkpred.dosing.exposure import (
+    AUC,
+    PEAK,
+    TIME_ABOVE,
+    TROUGH,
+    level_draws,
+    window_schedule,
+    window_with_levels,
+)
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.target_text import STEADY
 from pkpred.engine.cohort import planned_rows
@@ -138,6 +146,12 @@ class Run:
     def at(self, times: np.ndarray) -> np.ndarray:
         """Latent values (times, draws)."""
         return self._simulate(self.future.schedule(self.branch, Question.TIMES, times))[0]
+
+    def across(self, times: np.ndarray) -> np.ndarray:
+        """As `at`, for rising times that span the window's whole area, which the same walk gives."""
+        values = self._simulate(window_with_levels(self.future, self.branch, times))[0]
+        self._windows[None] = values[:4]
+        return values[4:]
 
     def levels(self, given: Any) -> np.ndarray:
         """A target's level or MIC in each draw; the same under every plan."""

@@ -153,9 +153,11 @@ def _terms(
     below and above its range. Target -1 has for its values where there is no steady state."""
     adder = Superposition(future, branch, span)
     step = max(1, _MOST_VALUES // branch.sample.weighting.draws)
+    # The walk for a trough gives the area too.
+    ordered = sorted(enumerate(targets), key=lambda pair: pair[1].measure != "trough")
     for family in families:
         direct = []
-        for k, target in enumerate(targets):
+        for k, target in ordered:
             values_of = adder.prepare(family, target) if superpose else None
             if values_of is None:
                 direct.append(k)

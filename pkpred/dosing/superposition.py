@@ -23,8 +23,12 @@ from pkpred.forecasting.future import Branch, Future
 from pkpred.records import Regimen
 
 Values = Callable[[np.ndarray], np.ndarray]  # from sizes (members,) to the measure (members, draws)
-_INSTANT = 1e-9  # keeps a level inside its window, whatever happens exactly at the ends
 _MOST_LEVELS = 200
+
+
+def _instant(run: Run) -> float:
+    """A step that the clock just resolves. It keeps a level clear of what happens at a window's ends."""
+    return 2e-13 * max(1.0, abs(run.first), abs(run.last))
 
 
 def _with_ones(sizes: np.ndarray) -> np.ndarray:
@@ -85,7 +89,7 @@ class Superposition:
         """The least of the levels at the window's ends and before each dose."""
         history, unit = self._history(family), family.unit
         first, last, start = history.first, history.last, start_of(unit, self.branch.cohort.records)
-        if start >= last - 2 * _INSTANT or unit.duration == "model" or self.future.adherence is not None:
+        if max(first, start) >= last - 1e-3 or unit.duration == "model" or self.future.adherence is not None:
             return None
         slowest = self._kept((history, "rate"), lambda: self._slowest_safe_rate(history, start))
         # A size over `length` is a rate. An endless infusion's size is one already.
@@ -95,13 +99,12 @@ class Superposition:
         count = min(unit.count or np.inf, np.ceil((last - start) / every))
         if count > _MOST_LEVELS:
             return None
-        ends = [max(first, start) + _INSTANT, last - _INSTANT]
-        times = np.array(
-            [*ends, *(t for k in range(1, int(count)) if ends[0] < (t := start + k * every) < ends[1])]
-        )
+        opens, closes = max(first, start) + _instant(history), last - _instant(history)
+        doses = (start + k * every for k in range(1, int(count)))
+        times = np.array([opens, *(time for time in doses if opens < time < closes), closes])
         parts = np.empty((len(times), 2, len(history.unbounded)))
         parts[:, 0] = self._kept((history, times.tobytes()), lambda: history.at(times))
-        parts[:, 1] = self._unit(family).at(times)
+        parts[:, 1] = self._unit(family).across(times)
         before = None
         if first < start:
             before = self._kept((history, "before"), lambda: history.until(start).window()[TROUGH])
@@ -145,7 +148,7 @@ class Superposition:
             doses["amount"], doses["rate"], out=doses["duration"].copy(), where=doses["rate"] > 0
         )
         changes = events["time"][events["kind"] <= Kind.STEADY]
-        if (doses["time"] + lengths > start + _INSTANT).any() or (
+        if (doses["time"] + lengths > start + _instant(history)).any() or (
             (changes > start) & (changes < history.last)
         ).any():
             return None

@@ -78,8 +78,9 @@ def test_superposition_matches_the_direct_route(variant, window):
 )
 def test_troughs_over_any_window_match_the_direct_route(start, offset, length, duration, count, options):
     window = (start + offset - 1, start + offset + length)
+    target = "average > 9, P(trough > 6) <= 1" if offset % 2 > 1 else "trough > 6"
     found = pk.recommend(
-        scattered("two"), "trough > 6", start=start, amounts=[20, 60, 150, 900], intervals=6,
+        scattered("two"), target, start=start, amounts=[20, 60, 150, 900], intervals=6,
         durations=duration, count=count, continuous=[4, 12, 300], window=window, seed=1, **options,
     )  # fmt: skip
     assert_same_as_direct(found)
@@ -131,6 +132,14 @@ def test_a_loading_dose_is_chosen_when_the_level_is_low():
         posterior, target, start=50, continuous=[5, 10, 40], loading=[100, 400], max_rate=200
     )
     assert found.regimen == [pk.Regimen(100, start=50, duration=0.5), pk.Regimen.continuous(10, start=50.5)]
+
+
+def test_the_steady_state_settles_a_dose_that_falls_after_the_window(known):
+    options = {"start": 200, "intervals": 24, "loading": 220, "window": (0, 24), "from_start": True}
+    found = pk.recommend(known, "AUC24 in 195-205", amounts=[50, 200, 100], **options)
+    assert [regimen.amount for regimen in found.regimen] == [220, 200]
+    found = pk.recommend(known, "AUC24 in 195-205", amounts=[50, 100], **options)
+    assert "fades" in {finding.code for finding in found.findings}
 
 
 def test_doses_are_held_when_the_level_is_high():
