@@ -20,7 +20,6 @@ Plans = Sequence[tuple[Regimen, ...]]  # each subject's future doses
 
 _NO_STEADY_STATE = -2
 _RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
-_NEXT_TO_NOTHING = 1e-12  # a dose that stands for none, at steady state
 
 
 def plan_rows(cohort: Cohort, plans: Plans) -> np.ndarray:
@@ -105,9 +104,9 @@ class Curves:
         model, known = self.cohort.model, {}
         occasions = model.occasion_every if self.cohort.compiled.occasion_effects else None
         for plan in set(plans):
-            amount, start, every = max(plan[-1].amount, _NEXT_TO_NOTHING), plan[0].start, plan[-1].every
+            start, every = plan[0].start, plan[-1].every
             assert isinstance(start, float) and every is not None
-            regimen = dataclasses.replace(plan[-1], amount=amount, start=start, steady_state=True)
+            regimen = dataclasses.replace(plan[-1], start=start, steady_state=True)
             if occasions == "dose" or isinstance(occasions, float):
                 longest = occasions if isinstance(occasions, float) else every
                 start += np.ceil(_RUN_IN * max(day_length(model.units.time), longest) / every - 1e-9) * every

@@ -295,9 +295,10 @@ def _findings(fits: Fits, thorough: np.ndarray) -> np.ndarray:
         found = posterior.findings if thorough[0] else (*posterior.notes, *cohort.range_findings())
         return np.array([", ".join(dict.fromkeys(finding.code for finding in found))])
     outside = np.zeros(len(cohort.contexts), bool)
-    for name in cohort.compiled.covariates:
-        low, high = cohort.model.covariates[name].studied or (-np.inf, np.inf)
-        outside |= (cohort.covariates[name] < low) | (cohort.covariates[name] > high)
+    ranged = cohort.compiled.range_values(cohort.covariates, len(outside))
+    for (_, covariate), values in zip(cohort.compiled.ranges, ranged, strict=True):
+        low, high = covariate.studied or (-np.inf, np.inf)
+        outside |= (values < low) | (values > high)
     return np.where(any_row(cohort.records, outside[cohort.rows["context"]]), "covariate_range", "")
 
 

@@ -216,6 +216,11 @@ def _as_records(source: Any, wanted: Mapping[str, str]) -> Records:
     names = {name: split_name(name)[0] for name in columns}
     if {"TIME", "AMT"} <= set(names.values()):
         return read_records(source)
+    for name, cells in columns.items():
+        if len(cells) and str(cells[-1]).strip(" :").lower() in ("total", "sum", "mean", "average", "median"):
+            raise PkpredError(
+                f"its last row has {name} {str(cells[-1])!r}; remove rows that are not patients"
+            )
     count = max(map(len, columns.values()), default=0)
     kept = {name: x for name, x in columns.items() if names[name] in wanted or not is_known(name)}
     frame = {"ID": np.arange(count) + 1, "TIME": np.zeros(count), "EVID": np.full(count, 2), **kept}

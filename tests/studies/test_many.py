@@ -180,6 +180,12 @@ def test_a_fresh_seed_is_recorded():
     assert table.equals(pk.forecast_many(MODEL, cohort(2), TIMES, seed=table.attrs["seed"]))
 
 
+def test_a_derived_value_outside_its_studied_range_is_a_finding():
+    model = pk.Model.from_dict({**VANCOMYCIN, "derived": {"CRCL": {"studied": [40, 150]}}})
+    records = stack([vancomycin_patient(), {**vancomycin_patient(), "SCR": [4] * 6}])
+    assert list(pk.forecast_many(model, records, [60])["findings"][::2]) == ["", "covariate_range"]
+
+
 def test_findings():
     good = vancomycin_patient()
     early = {**good, "TIME": [1, 12, 0, 24, 36, 47.5]}

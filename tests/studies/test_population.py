@@ -89,6 +89,7 @@ def test_a_table_is_resampled_by_whole_patients(tmp_path, text):
         ({"covariates": {"X": 1}, "correlation": {"names": ["X"], "matrix": [1]}}, "have a distribution"),
         ({"table": pd.DataFrame({"WT": [70, None], "AGE": [30, 40]})}, "row 2: WT is empty"),
         ({"table": {"WT": [70, "heavy"]}}, "row 2: WT is 'heavy'"),
+        ({"table": {"ID": [1, 2, "Total"], "WT": [70, 80, 150]}}, "not patients"),
         ({"tables": "x.csv"}, "did you mean 'table'"),
     ],
 )

@@ -277,7 +277,7 @@ def test_a_named_rule_gets_plain_data_on_the_calling_thread():
 
 def test_holding_doses():
     table = rows(study(lambda patient: 0, reviews=[24, 48])).query("period > 1")
-    assert table["observed"].max() < 1e-9
+    assert table["observed"].max() == 0
     assert set(table["side"]) == {-1}
 
 
