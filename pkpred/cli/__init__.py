@@ -27,6 +27,8 @@ _SPELLINGS = (
     (r'\bdate_order="(\w+)"', r"--date-order \1"),
     (r'\b(decimal|encoding)=("[^"]*")', r"--\1 \2"),
     (r"\b(timezone|sheet|every|duration|start|amounts)=(?![\w\"])", r"--\1"),
+    (r"window=\((\d+), (\d+)\) with from_start=True", r'"over \1-\2 from start" in --target'),
+    (r"window=\((\d+), (\d+)\)", r'"over \1-\2" in --target'),
     (r"\boutput= ", "--model-output "),
     (r"choose one with records\.subject\(.*", "choose one with --subject"),
 )

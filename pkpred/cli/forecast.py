@@ -173,6 +173,7 @@ def run(args: Namespace) -> int:
     conditions = _cuts(args.above, args.below) | {
         "model": ", ".join(model.name for model in models),
         "doses": f"as recorded{planned}",
+        "checks": "not for implausible levels, which --quick skips" if args.quick else "all",
         "seed": str(args.seed),
     }
     emit(

@@ -93,6 +93,8 @@ def _aligned(table: pd.DataFrame) -> list[str]:
 
 def as_table(result: Result) -> str:
     shown = result.table if result.shown is None else result.shown
+    if "failure" in result.table and "failure" not in shown:  # the findings give the reasons
+        shown = shown.assign(failure=result.table["failure"].fillna("").map(lambda why: "failed" * bool(why)))
     hidden = len(result.table) - len(shown)
     blocks = [
         [result.title],

@@ -53,9 +53,9 @@ def forecast_answer(forecast: Forecast, level: float, bounds: Bounds) -> list[st
             else f"A level measured then, with residual error, has the {interval} {part.unit}."
         )
     for part in kinds(forecast):
-        chances = [f"{name}: {percent(p.value[row])}" for name, p in _chances(part, bounds).items()]
+        chances = [f"{percent(p.value[row])} for {name}" for name, p in _chances(part, bounds).items()]
         if chances:
-            lines.append(f"Probability that the {part.kind} value is {'; '.join(chances)}.")
+            lines.append(f"{part.kind.capitalize()} probability: {', '.join(chances)} {part.unit}.")
     return lines + ([f"Doses: {forecast.conditions['doses']}."] if forecast.future else [])
 
 

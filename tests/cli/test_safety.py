@@ -52,6 +52,7 @@ def contents():
         (f"{RECOMMEND} --target 'AUC24 > 400' --amounts 1,000 --intervals 12", 1, "one number or two"),
         (f"{RECOMMEND} --target 'AUC24 > 400' --amounts 1,250 --intervals 12", 1, "one number or two"),
         (f"{RECOMMEND} --target high --amounts 500 --intervals 12", 1, "no target 'high'"),
+        (f"{RECOMMEND} --target 'peak > 9' --continuous 9 --loading 9", 1, 'from start" in --target'),
         ("check", 1, "give RECORDS"),
         ("check -m patient.csv", 1, "patient.csv"),
         ("study patient.csv", 1, "patient.csv"),

@@ -86,7 +86,7 @@ def test_no_regimen_is_offered_when_none_is_allowed(posterior, tmp_path):
 def test_findings_are_announced_beside_the_answer(tmp_path):
     found = pk.Forecast.from_latent([1.0], {"additive": 2}, unit=MARKUP)
     page = report(tmp_path, found, target=(0, 2))
-    assert "measured value is below 0: 31%; 0 to 2: 38%; above 2: 31%" in page.text["answer"]
+    assert "Measured probability: 31% for below 0, 38% for 0 to 2, 31% for above 2" in page.text["answer"]
     assert "1 finding" in page.text["answer"] and "0.309" in page.text["findings"]
     assert not any(tag == "script" for tag, _ in page.tags)
 
