@@ -1,4 +1,4 @@
-"""Fit plus forecast for many patients: vancomycin with a rising creatinine, and levels drawn from the model."""
+"""Fit plus forecast for many patients: vancomycin with a rising creatinine, and simulated levels."""
 
 import os
 from collections.abc import Callable

@@ -41,7 +41,8 @@ def plot_attainment(targets: pd.DataFrame) -> None:
     left.set(
         ylabel="patients with true AUC24 in 400–600 (%)", title="Attainment, with 95% Monte Carlo intervals"
     )
-    left.legend(frameon=False, fontsize=9)
+    left.legend(frameon=False, fontsize=9, loc="upper left")
+    left.set_ylim(top=80)
 
     last = targets[targets["period"] == 3]
     for k, (arm, style) in enumerate(STYLES.items()):
