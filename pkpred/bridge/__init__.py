@@ -1,0 +1,216 @@
+"""Plain data in and out, for the R package. `call` is its only way in."""
+
+import datetime as dt
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pkpred as pk
+from pkpred.bridge import adapters, objects, wire
+from pkpred.bridge.wire import TAG, Node
+from pkpred.studies.store import folder_seed, read_manifest
+from pkpred.studies.study import read_model
+from pkpred.version import VERSION
+
+__all__ = ["VERSION", "cache", "call"]
+
+cache = objects.Cache()
+
+# These are made anew on each use, since a difftime in them counts in the unit of the model that they meet.
+_UNBOUND = ("Regimen", "Regimen.continuous", "Adherence", "Target")
+
+
+class _StoppedInR(BaseException):
+    """An R function failed. R has kept its condition, and no handler of errors here may swallow it."""
+
+
+def call(name: str, given: Any) -> Node:
+    """Run one operation on arguments from R.
+
+    Parameters
+    ----------
+    name
+        A public name such as "fit" or "Posterior.from_draws"; ".name" for a method or field of the argument
+        ``x``; or one of `adapters.OPERATIONS`.
+    given
+        The arguments by name, in the forms of `pkpred.bridge.wire`.
+
+    Returns
+    -------
+    ``value`` and ``findings``; or ``error``, the names of its classes, with ``message`` and ``best``.
+    """
+    work, given = _Call(), given or {}
+    try:
+        value = work.perform(name, given, "h" if name in _UNBOUND else None)
+        return {"value": _write(value, (name, given)), "findings": work.findings}
+    except _StoppedInR:
+        return {"error": ["StoppedInR"]}
+    except pk.PkpredError as error:
+        kinds = [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, pk.PkpredError)]
+        return {"error": kinds, "message": str(error), "best": _write(getattr(error, "best", None))}
+    except Exception as error:  # reticulate's own condition would hold a Python handle
+        return {"error": ["PythonError", "PkpredError"], "message": f"{type(error).__name__}: {error}"}
+
+
+class _Call:
+    """Reads the arguments of one call and runs it."""
+
+    def __init__(self) -> None:
+        self.findings: list[dict[str, str]] = []
+        self._calls_r = False
+
+    def perform(self, name: str, given: Node, unit: str | None) -> Any:
+        options, model = {}, None
+        for key, node in given.items():  # the argument that has the model comes first
+            value = self.read(node, None if key == "records" else "h" if key == "x" else unit)
+            if key == "model" and not name.startswith("model_from_"):
+                value = read_model(value)
+            if model is None and (model := adapters.model_of(value)):
+                unit = model.units.time
+            options[key] = value
+        if model:
+            _read_event_tables(options, model)
+        if name.startswith("."):
+            return _member(options.pop("x"), name[1:], options)
+        function = adapters.OPERATIONS.get(name) or attrgetter(name)(pk)
+        drawn = isinstance(given.get("seed"), dict)
+        if drawn and "folder" in options and read_manifest(options["folder"]):
+            options["seed"] = folder_seed(options["folder"], None)  # a run resumes with its own
+        if self._calls_r and name == "run_study":
+            if options.get("executor") is not None or options.get("threads", 1) != 1:
+                raise pk.PkpredError(
+                    "a rule written in R runs on R's one thread; leave out threads and executor"
+                )
+            options["threads"] = 1
+        if "executor" not in options:
+            return function(**options)
+        with adapters.open_executor(options.pop("executor"), options.get("threads")) as executor:
+            return function(**options, executor=executor)
+
+    def read(self, node: Any, unit: str | None) -> Any:
+        """A Python value from R's form of it."""
+        if isinstance(node, list):
+            return [self.read(item, unit) for item in node]
+        if isinstance(node, np.ndarray):
+            return wire.read_vector(node, unit)
+        if not isinstance(node, dict):
+            return node
+        match node.get(TAG):
+            case None:
+                return {key: self.read(item, unit) for key, item in node.items()}
+            case "object":
+                return self._revive(node, unit)
+            case "frame":
+                return wire.read_frame(node, unit)
+            case "drawn":
+                return node["seed"]
+            case "function":
+                self._calls_r = True
+                return _RFunction(node["call"], node["source"])
+        values = wire.read_vector(node, unit)
+        if len(values) == 1:
+            return values.tolist()[0]
+        return values.tolist() if values.dtype == object else values
+
+    def _revive(self, state: Node, unit: str | None) -> Any:
+        if state["format"] != objects.FORMAT:
+            raise pk.PkpredError(
+                f"this object has format {state['format']}, from pkpred {state['version']}; "
+                f"this pkpred reads format {objects.FORMAT}, so upgrade it"
+            )
+        if "key" not in state:
+            return self.perform(state["make"], state["arguments"] or {}, unit)
+        if "make" in state and state["version"] != VERSION:
+            message = (
+                f"this result of pkpred {state['version']} is worked out anew by {VERSION}, and may differ"
+            )
+            self.findings.append({"code": "other_version", "message": message})
+        value = cache.get(state["key"])
+        if value is None:
+            made = "make" in state
+            value = self.perform(state["make"], state["arguments"], None) if made else objects.restore(state)
+            cache.put(state["key"], value)
+        return value
+
+
+class _RFunction:
+    """An R function, called with and answering in R's forms. ``source`` is its code."""
+
+    __name__ = "R function"
+
+    def __init__(self, function: Any, source: str) -> None:
+        self._function, self.source = function, source
+
+    def __call__(self, argument: Any) -> Any:
+        if isinstance(argument, dict) and "records" in argument:
+            argument = {**argument, "records": pd.DataFrame(argument["records"])}
+        answer = self._function(_write(argument))
+        if "failed" in answer:  # a study records these and goes on
+            raise pk.FitError(answer["failed"])
+        if "stopped" in answer:
+            raise _StoppedInR
+        return _Call().read(answer["value"], None)
+
+
+def _read_event_tables(options: dict[str, Any], model: pk.Model) -> None:
+    if "doses" in options:
+        options["doses"] = adapters.as_doses(options["doses"], model, by_subject="records" in options)
+    if "regimens" in options:
+        candidates = options["regimens"] if isinstance(options["regimens"], list) else [options["regimens"]]
+        options["regimens"] = [adapters.as_doses(candidate, model) for candidate in candidates]
+
+
+def _member(x: Any, name: str, options: Mapping[str, Any]) -> Any:
+    if name in objects.FIELDS[type(x)][1]:
+        return objects.field(x, name)
+    found = getattr(x, name)(**options)
+    return list(found) if name == "subjects" else found
+
+
+def _write(value: Any, made_by: tuple[str, Node] | None = None) -> Any:
+    """R's form of a Python value. ``made_by`` is the call whose result it is."""
+    if type(value) in objects.FIELDS:
+        return _write_object(value, made_by)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int) and abs(value) > wire.R_INTEGER:
+        return str(value)
+    if isinstance(value, np.ndarray | pd.Index):
+        return wire.write_vector(value)
+    if isinstance(value, pd.DataFrame):
+        return wire.write_frame(value)
+    if isinstance(value, dt.date):
+        return wire.write_vector(pd.DatetimeIndex([value]))
+    if isinstance(value, pk.Estimate):
+        parts = np.broadcast_arrays(value.value, value.mcse, value.sparse)
+        columns = {
+            name: part.T.flatten() for name, part in zip(("value", "mcse", "sparse"), parts, strict=True)
+        }
+        return {TAG: "estimate", "label": value.label, "columns": columns}
+    if isinstance(value, Mapping):
+        return value if TAG in value else {str(key): _write(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_write(item) for item in value]
+    return value
+
+
+def _write_object(value: Any, made_by: tuple[str, Node] | None) -> Node:
+    """Without a stored form, R adds the call to the state. Without a key, it is never cached."""
+    state = {TAG: "object", "class": type(value).__name__, "format": objects.FORMAT, "version": VERSION}
+    unbound = made_by is not None and made_by[0] in _UNBOUND
+    stored = None if unbound else objects.store(value)
+    if stored or not (unbound or isinstance(value, pk.Distribution | pk.Diagnostics)):
+        key = objects.content_key(stored or list(made_by or ()))
+        state |= {**(stored or {}), "key": key}
+        cache.put(key, value)
+    held, asked = objects.FIELDS[type(value)]
+    return {
+        TAG: "result",
+        "state": state,
+        "stored": stored is not None,
+        "fields": {name: _write(objects.field(value, name)) for name in held},
+        "asked": asked,
+    }

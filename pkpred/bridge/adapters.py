@@ -1,0 +1,154 @@
+"""What R needs beside the public functions: other forms of their arguments, and its own operations."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pkpred as pk
+from pkpred import arguments
+from pkpred.bridge.objects import chains, findings_frame
+from pkpred.display import Displayed
+from pkpred.engine.cohort import in_model_units
+from pkpred.engine.threads import resolve_threads
+from pkpred.errors import require
+from pkpred.files import write_atomically
+from pkpred.forecasting.summary import summary_columns
+from pkpred.report import data
+from pkpred.report.data.curves import kinds
+from pkpred.studies.study import read_model
+
+
+def model_of(value: Any) -> pk.Model | None:
+    """The model behind an argument, if it has one."""
+    if isinstance(value, pk.Model):
+        return value
+    if isinstance(value, pk.Forecast | pk.Exposure | pk.Comparison):
+        value = value.future and value.future.posterior
+    return value.model if isinstance(value, pk.Posterior | pk.ModelAverage) else None
+
+
+def as_doses(doses: Any, model: pk.Model, *, by_subject: bool = False) -> Any:
+    """Regimens from the dose rows of an event table; with IDs and ``by_subject``, a dict of them by ID."""
+    if isinstance(doses, dict) and by_subject:
+        return {id: as_doses(own, model) for id, own in doses.items()}
+    if isinstance(doses, list) and any(isinstance(part, pd.DataFrame) for part in doses):
+        return [regimen for part in doses for regimen in arguments.listed(as_doses(part, model))]
+    if not isinstance(doses, pd.DataFrame):
+        return doses
+    records = in_model_units(model, doses)
+    if by_subject and any(name.upper() == "ID" for name in doses):
+        return {own.ids[0]: _regimens(own) for own in records.subjects()}
+    if len(records.ids) > 1:
+        raise pk.RecordsError(f"doses: the event table has {len(records.ids)} subjects; keep the rows of one")
+    return _regimens(records)
+
+
+def _regimens(records: pk.Records) -> list[pk.Regimen]:
+    for i in np.flatnonzero((records.evid > 2) | (records.steady > 1) | (records.taken < 1))[:1]:
+        raise pk.RecordsError(
+            f"doses: {records.place(i)}: a reset, SS 2 or PTAKEN belongs in the records"
+        )
+    if not (records.evid == 1).any():
+        raise pk.RecordsError(f"doses: the event table has no dose for subject {records.ids[0]}")
+    clock, regimens = records.clock_times(records.time), []
+    for i in np.flatnonzero(records.evid == 1):
+        amount, rate = records.amount[i], records.rate[i]
+        options = {
+            "start": records.time[i] if clock is None else clock[i],
+            "compartment": records.compartment[i] or None,
+            "steady_state": bool(records.steady[i]),
+        }
+        if not amount:
+            raise pk.RecordsError(
+                f"doses: {records.place(i)}: give a constant infusion at steady state as a continuous regimen"
+            )
+        route = {-1: {"rate": "model"}, -2: {"duration": "model"}}.get(rate)
+        route = route or {"rate": rate, "duration": records.duration[i]}
+        every = records.interval[i] or None
+        regimens.append(pk.Regimen(amount, every=every, count=records.addl[i] + 1, **route, **options))
+    return regimens
+
+
+@contextmanager
+def open_executor(executor: Any, threads: Any) -> Iterator[Any]:
+    """The executor that "processes" or the address of a Dask scheduler stands for, while a call lasts."""
+    if not isinstance(executor, str):
+        yield executor
+    elif executor == "processes":  # spawned, since a fork would copy R too
+        with ProcessPoolExecutor(resolve_threads(threads), multiprocessing.get_context("spawn")) as pool:
+            yield pool
+    elif "://" in executor:
+        try:
+            client = require("distributed", "dask").Client(executor, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise pk.PkpredError(f"cannot reach the Dask scheduler at {executor}: {error}") from None
+        with client:
+            yield client
+    else:
+        raise pk.PkpredError(
+            f'executor is {executor!r}; give "processes", or the address of a Dask scheduler with its tcp://'
+        )
+
+
+def show(x: Any) -> dict[str, Any]:
+    """What R prints."""
+    if isinstance(x, Displayed):
+        shown = x.display()
+        return {**vars(shown), "findings": findings_frame(shown.findings)}
+    if isinstance(x, pk.Adherence):
+        return {"title": f"Adherence: {x.describe()}"}
+    return {"title": f"Target: {x}" if isinstance(x, pk.Target) else repr(x)}
+
+
+def new_findings(x: Any) -> Any:
+    """The findings of a result, less those that its posterior has already raised."""
+    future = getattr(x, "future", None)
+    known = future.posterior.findings if future else ()
+    return findings_frame([finding for finding in x.findings if finding not in known])
+
+
+def chained_draws(x: pk.Forecast | pk.Distribution) -> dict[str, Any]:
+    """Equally weighted draws of each kind, and the number of their chains."""
+    parts = kinds(x) if isinstance(x, pk.Forecast) else [x]
+    return {"draws": {part.kind: part.draws() for part in parts}, "chains": chains(parts[0].weighting)}
+
+
+def distribution_summary(x: pk.Distribution, quantiles: Any, above: Any = None, below: Any = None) -> Any:
+    return summary_columns([x], quantiles, above, below)
+
+
+def write_arviz(result: Any, path: str) -> None:
+    converted = pk.to_arviz(result)
+    with write_atomically(path) as file:
+        try:
+            file.write(
+                bytes(
+                    converted.to_datatree().to_netcdf()
+                    if hasattr(converted, "to_datatree")
+                    else converted.to_netcdf()
+                )
+            )
+        except (ImportError, ValueError) as error:
+            raise pk.PkpredError(f"cannot write netCDF (pip install h5netcdf h5py): {error}") from None
+
+
+def each_part(x: pk.Results, f: Callable[[pd.DataFrame], Any], columns: Any = None) -> None:
+    for part in x.parts(columns):
+        f(part)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "show": show,
+    "new_findings": new_findings,
+    "chained_draws": chained_draws,
+    "distribution_summary": distribution_summary,
+    "write_arviz": write_arviz,
+    "each_part": each_part,
+    "model": lambda spec: read_model(spec),
+    **{name: getattr(data, name) for name in data.__all__ if name.endswith("_data")},
+}

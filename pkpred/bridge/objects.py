@@ -1,0 +1,188 @@
+"""pkpred's objects as data that R can keep, save and send back.
+
+An object's state is either its stored form, or the call that made it, which its seed repeats exactly. The
+cache only saves the time of restoring or repeating: R always holds the whole state.
+"""
+
+import hashlib
+import json
+import os
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pkpred as pk
+from pkpred.bridge import wire
+from pkpred.inference.storage import from_plain, to_plain
+from pkpred.studies.store import Store
+
+FORMAT = 1
+
+_SCORED = "table best regimen probability statement target conditions"
+# For each class, the fields that R holds, and those that it asks for when they are first used.
+FIELDS: dict[type, tuple[list[str], list[str]]] = {
+    kind: (held.split(), asked.split())
+    for kind, (held, asked) in {
+        pk.Model: ("name about state_names", ""),
+        pk.Records: ("ids units", ""),
+        pk.Regimen: ("amount start every count duration rate compartment steady_state", ""),
+        pk.Adherence: ("missed late delay size_sd", ""),
+        pk.Target: (
+            "measure above below per level mic free at after window from_start output at_least at_most "
+            "constraints description event",
+            "",
+        ),
+        pk.Posterior: ("ess quality seed chains conditions", "model records findings"),
+        pk.ModelAverage: ("ess weights conditions", "members model records findings"),
+        pk.Forecast: ("times clock_times", "latent measured conditions findings"),
+        pk.Distribution: ("kind unit", ""),
+        pk.Diagnostics: ("table findings", ""),
+        pk.Exposure: ("start end conditions", "auc average peak trough findings"),
+        pk.Comparison: (_SCORED, "regimens findings"),
+        pk.Recommendation: (_SCORED, "regimens findings"),
+        pk.TimeBelow: ("time mcse clock level kind probability start until statement conditions", "findings"),
+        pk.SamplingTimes: ("table best time clock times sd target statement conditions", "findings"),
+        pk.Study: ("name description patients seed units", ""),
+        pk.Results: ("manifest", "missing"),
+    }.items()
+}
+
+
+def chains(weighting: Any) -> int:
+    """How many chains equally weighted draws have; resampling mixes them."""
+    return weighting.chains if weighting.equal else 1
+
+
+def field(value: Any, name: str) -> Any:
+    """A field as R users expect it: positions count from 1, and seeds are text, which loses no digit."""
+    if name == "best":
+        return None if value.best is None else value.best + 1
+    if name == "seed":
+        return str(value.seed)
+    if name == "ids":
+        return np.array(value.ids, object)
+    if name == "chains":
+        return chains(value.sample.weighting)
+    if name == "findings":
+        return findings_frame(value.findings)
+    if name == "quality":
+        return vars(value.quality)
+    if name in ("weights", "members"):
+        return [pair[name == "members"] for pair in value.members]
+    if name == "conditions" and isinstance(value, pk.Posterior | pk.ModelAverage):
+        return value.describe()
+    return getattr(value, name)
+
+
+def findings_frame(findings: Any) -> wire.Node:
+    names = ["code", "message"]
+    columns = [wire.write_vector(np.array(list(map(attrgetter(name), findings)), object)) for name in names]
+    return {wire.TAG: "frame", "names": names, "columns": columns}
+
+
+def store(value: Any) -> dict[str, Any] | None:
+    """The stored form of an object, or None if it has none."""
+    if isinstance(value, pk.Posterior | pk.ModelAverage):
+        header, arrays = to_plain(value)
+        return {"text": header, "arrays": [array.T for array in arrays]}
+    if isinstance(value, pk.Results):
+        state = {"text": json.dumps(value.manifest)}
+        if isinstance(value.source, Store):
+            return {**state, "folder": os.path.abspath(value.source.folder)}
+        return {**state, "table": wire.write_frame(value.source)}
+    if isinstance(value, pk.Records | pk.Regimen):
+        return {"text": json.dumps(value.to_plain())}
+    if isinstance(value, pk.Model | pk.Target | pk.Study):
+        return {"text": json.dumps(value.to_dict(), default=_storable)}
+    return None
+
+
+def _storable(value: Any) -> Any:
+    if callable(value):
+        raise pk.PkpredError(
+            "a study cannot hold a function; give the rule a name, and the function in rules="
+        )
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def restore(state: wire.Node) -> Any:
+    """The object that `store` took apart."""
+    kind = getattr(pk, state["class"])
+    if kind in (pk.Posterior, pk.ModelAverage):
+        return from_plain(state["text"], [np.array(array.T) for array in state["arrays"]])
+    plain = json.loads(state["text"])
+    if kind is not pk.Results:
+        return kind.from_plain(plain) if hasattr(kind, "from_plain") else kind.from_dict(plain)
+    if "table" in state:
+        return pk.Results(plain, wire.read_frame(state["table"], None))
+    results = pk.read_study(state["folder"], partial=True)
+    if json.loads(json.dumps(results.manifest)) != plain:
+        raise pk.PkpredError(f"{state['folder']} now holds the results of a different study")
+    return results
+
+
+def content_key(value: Any) -> str:
+    """A fingerprint of some plain data. An object within it stands as its own."""
+    found = hashlib.sha256()
+    for piece in _pieces(value):
+        found.update(piece)
+    return found.hexdigest()
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict) and value.get(wire.TAG) == "object" and "key" in value:
+        yield repr(value["key"]).encode()
+    elif isinstance(value, dict | list):
+        yield repr(list(value) if isinstance(value, dict) else len(value)).encode()
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _pieces(item)
+    elif isinstance(value, np.ndarray):
+        yield f"{value.dtype.str}{value.shape}".encode()
+        yield np.ascontiguousarray(value.T)
+    else:
+        yield f"{value!r},".encode()
+
+
+class Cache:
+    """The objects used last, up to a count and a rough size. The very last is kept whatever its size."""
+
+    def __init__(self, most: int = 64, most_bytes: float = 48e6) -> None:
+        self._most, self._most_bytes = most, most_bytes
+        self._entries: OrderedDict[str, tuple[Any, int]] = OrderedDict()
+
+    def get(self, key: str) -> Any:
+        if key not in self._entries:
+            return None
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
+
+    def put(self, key: str, value: Any) -> None:
+        entries = self._entries
+        entries[key] = (value, _size(value))
+        entries.move_to_end(key)
+        while len(entries) > 1 and (
+            len(entries) > self._most or sum(size for _, size in entries.values()) > self._most_bytes
+        ):
+            entries.popitem(last=False)
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+def _size(value: Any) -> int:
+    """About how many bytes an object holds once it has been used."""
+    if isinstance(value, pk.Forecast):
+        branches = value.future.branches if value.future else ()
+        draws = sum(branch.sample.weighting.draws for branch in branches) or value.latent.weighting.draws
+        return 24 * draws * len(value.times)
+    if isinstance(value, pk.Posterior | pk.ModelAverage):
+        return sum(member.sample.values.nbytes for _, member in value.members)
+    if isinstance(value, pk.Results) and isinstance(value.source, pd.DataFrame):
+        return 8 * value.source.size
+    if isinstance(value, pk.Records):
+        return 8 * len(value) * (16 + len(value.others))
+    return 0 if isinstance(value, pk.Model | pk.Regimen | pk.Target | Mapping) else 1_000_000

@@ -1,0 +1,103 @@
+"""Vectors and tables in the forms that reticulate carries without loss; r-bridge/R/wire.R is the other end.
+
+reticulate turns a logical NA into TRUE or FALSE and a character NA into "NA", and drops the unit of a
+difftime and the zone of a POSIXct. So only float, int and bool arrays, plain text, lists and dicts cross.
+Anything else is a dict whose key ".r" says what it is.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.arguments import listed
+from pkpred.records.clock import zone_info, zone_name
+from pkpred.units import convert
+
+TAG = ".r"
+Node = Mapping[str, Any]
+
+R_INTEGER = 2**31 - 1
+_EXACT = 2**53  # the largest whole number that a double is sure to hold
+
+
+def read_vector(node: Any, unit: str | None) -> Any:
+    """An array from an R vector. Lengths of time become numbers in ``unit``, if one is given."""
+    if not isinstance(node, Mapping):
+        return np.array(node, order="K")  # a copy, since R owns that memory
+    if node[TAG] == "text":
+        levels = np.array([np.nan, *listed(node["levels"])], object)
+        return levels[node["codes"]]
+    seconds = np.array(node["seconds"], np.float64)
+    if node[TAG] == "span" and unit:
+        return seconds / convert(1.0, unit, "s")
+    known = np.isfinite(seconds)
+    ticks = np.where(
+        known, np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64), np.iinfo(np.int64).min
+    )
+    if node[TAG] == "span":
+        return pd.TimedeltaIndex(ticks.view("timedelta64[us]"))
+    fixed = re.match(r"<([+-]\d\d)(\d\d)>", node["zone"])
+    zone = zone_info(f"{fixed[1]}:{fixed[2]}" if fixed else node["zone"])
+    return pd.DatetimeIndex(ticks.view("datetime64[us]"), tz="UTC").tz_convert(zone)
+
+
+def read_frame(node: Node, unit: str | None) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(enumerate(read_vector(column, unit) for column in node["columns"])))
+    frame.columns = listed(node["names"])
+    if "rows" in node:
+        frame.index = listed(node["rows"])
+    return frame
+
+
+def write_vector(values: Any) -> Any:
+    """An array, Series or Index as an R vector."""
+    if isinstance(values.dtype, pd.DatetimeTZDtype) or values.dtype.kind == "M":
+        return _write_times(pd.DatetimeIndex(values))
+    array = np.asarray(values)
+    if array.dtype.kind in "fb":
+        return array
+    if array.dtype.kind in "iu":
+        largest = max(-int(array.min(initial=0)), int(array.max(initial=0)))
+        if largest <= _EXACT:
+            return array.astype(np.int32 if largest <= R_INTEGER else np.float64)
+    elif array.dtype == object and len(array):
+        kind = pd.api.types.infer_dtype(array)
+        if kind == "datetime":
+            zones = {getattr(cell, "tzinfo", None) for cell in array} - {None}
+            return _write_times(pd.DatetimeIndex(pd.to_datetime(array, utc=len(zones) > 1)))
+        if kind in ("integer", "boolean") and (plain := np.array(array.tolist())).dtype != object:
+            return write_vector(plain)
+        if kind in ("floating", "mixed-integer-float") or (
+            kind in ("integer", "boolean") and pd.isna(array).any()
+        ):
+            return pd.Series(array).astype("Float64").to_numpy(np.float64, na_value=np.nan)
+    codes, levels = pd.factorize(array)
+    return {TAG: "text", "levels": [str(level) for level in levels], "codes": (codes + 1).astype(np.int32)}
+
+
+def _write_times(times: pd.DatetimeIndex) -> Node:
+    """Times without a zone go as UTC, which shows the same wall clock and never changes."""
+    zone = "UTC" if times.tz is None else zone_name(times.tz)
+    if zone is None:  # a fixed offset, in POSIX's spelling, where the sign is turned round
+        offset = f"{dt.datetime(2000, 1, 1, tzinfo=times.tz):%z}"
+        zone = f"<{offset}>{'+' if offset[0] == '-' else '-'}{offset[1:3]}:{offset[3:5]}"
+    seconds = np.where(times.isna(), np.nan, times.as_unit("us").asi8 / 1e6)
+    return {TAG: "time", "seconds": seconds, "zone": zone}
+
+
+def write_frame(frame: pd.DataFrame) -> Node:
+    """An index that says something becomes the first column."""
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    elif frame.index.dtype.kind not in "iu" and len(frame):
+        frame = frame.reset_index(names="name", allow_duplicates=True)
+    return {
+        TAG: "frame",
+        "names": [str(name) for name in frame.columns],
+        "columns": [write_vector(column) for _, column in frame.items()],
+        "seed": str(frame.attrs["seed"]) if "seed" in frame.attrs else None,
+    }

@@ -1,0 +1,87 @@
+# The one way into Python, and the conditions that come back.
+
+`%||%` <- function(x, y) if (is.null(x)) y else x
+
+# Arguments for which a named vector means a table of names and values.
+tabled_arguments <- c("columns", "units", "mean", "values", "covariates", "error", "models")
+path_arguments <- c("path", "paths", "folder", "ext", "results", "source", "model", "spec", "records", "data")
+
+# Calls the Python function `name` with the arguments of the R function that calls this.
+forward <- function(name) {
+  keys <- names(formals(sys.function(sys.parent())))
+  arguments <- lapply(keys, get, envir = parent.frame())
+  names(arguments) <- keys
+  if ("seed" %in% keys && is.null(arguments$seed)) arguments$seed <- draw_seed()
+  invoke(name, arguments)
+}
+
+draw_seed <- function() list(.r = "drawn", seed = sample.int(.Machine$integer.max, 1))
+
+invoke <- function(name, arguments = list()) {
+  arguments <- arguments[!vapply(arguments, is.null, NA)]
+  for (key in names(arguments)) arguments[[key]] <- encode(prepare(arguments[[key]], key))
+  answer <- (session$call %||% connect())(name, arguments)
+  if (!is.null(answer$error)) raise(answer)
+  for (finding in answer$findings) signal_finding(finding$code, finding$message)
+  node <- answer$value
+  if (is.list(node) && isFALSE(node[["stored"]])) {
+    node$state <- c(node$state, list(make = name, arguments = arguments))
+  }
+  decode(node)
+}
+
+prepare <- function(x, key) {
+  if (is.object(x)) {
+    x
+  } else if (is.list(x)) {
+    if (key %in% c("model", "spec")) lapply(x, tabled) else x
+  } else if (key %in% tabled_arguments || (key %in% c("level", "mic") && length(x) > 1)) {
+    tabled(x)
+  } else if (is.character(x) && key %in% path_arguments) {
+    path.expand(x)
+  } else {
+    x
+  }
+}
+
+tabled <- function(x) if (is.atomic(x) && !is.null(names(x))) as.list(x) else x
+
+snake_case <- function(name) tolower(gsub("([a-z])([A-Z])", "\\1_\\2", name))
+
+raise <- function(answer) {
+  if (identical(answer$error, "StoppedInR")) stop(session$stopped)
+  kinds <- setdiff(answer$error, "PkpredError")
+  abort(answer$message, sprintf("pkpred_%s", snake_case(kinds)), best = decode(answer$best))
+}
+
+abort <- function(message, class = NULL, ...) {
+  stop(errorCondition(message, ..., class = c(class, "pkpred_error")))
+}
+
+signal_finding <- function(code, message) {
+  warning(warningCondition(message, code = code, class = c(paste0("pkpred_finding_", code), "pkpred_finding")))
+}
+
+# Signals what is doubtful about a result, and returns it.
+checked <- function(x) {
+  force(x)
+  if (isTRUE(getOption("pkpred.findings", TRUE))) {
+    findings <- invoke("new_findings", list(x = x))
+    Map(signal_finding, findings$code, findings$message)
+  }
+  x
+}
+
+check_class <- function(x, class, wanted) {
+  if (!inherits(x, class)) abort(paste0("x is of class ", class(x)[1], "; it must be ", wanted))
+}
+
+check_no_dots <- function(...) {
+  if (...length()) abort(paste0("unused argument: ", toString(...names() %||% "one without a name")))
+}
+
+need <- function(package) {
+  if (!requireNamespace(package, quietly = TRUE)) {
+    abort(sprintf('this needs the R package %s; run install.packages("%s")', package, package))
+  }
+}

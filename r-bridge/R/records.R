@@ -1,0 +1,132 @@
+#' Read doses, levels and covariates
+#'
+#' Reads and checks records with NONMEM's columns, in any letter case: ID, TIME, EVID, AMT, RATE, DUR, CMT,
+#' II, ADDL, SS, DV, MDV and CENS. Other columns are covariates. `NA` is an empty cell, and a factor counts
+#' by its labels. TIME may be numbers, `difftime`, `POSIXct` or text.
+#'
+#' A `POSIXct` is an instant. readr and readxl label wall-clock times as UTC, which hides clock changes: give
+#' pkpred the file itself with `timezone`, or set the true zone first.
+#'
+#' @param source A data frame or tibble, an event table of rxode2 or mrgsolve, a list of columns, or the path
+#'   of a text file or workbook.
+#' @param columns pkpred's name for a column, mapped to the source's: `c(DV = "CP", WT = "Weight")`.
+#' @param units The units of columns, such as `c(DV = "ng/mL")`. They are converted to the model's.
+#' @param date_order "dmy", "mdy", "ymd" or "ydm", for dates such as 03/04/2026.
+#' @param timezone Where clock times were read, such as "Europe/Paris".
+#' @param decimal "." or ",", when no cell shows which it is.
+#' @param sheet A workbook's sheet, by name or number.
+#' @param encoding That of a text file.
+#' @return A `pkpred_records`, with the fields `ids` and `units`. `as.data.frame()` gives its rows.
+#' @examplesIf pk_available()
+#' pk_read_records(pk_example_patient())
+#' @export
+pk_read_records <- function(source, columns = NULL, units = NULL, date_order = NULL, timezone = NULL,
+                            decimal = NULL, sheet = NULL, encoding = "utf-8-sig") {
+  forward("read_records")
+}
+
+as_records <- function(x) if (inherits(x, "pkpred_records")) x else pk_read_records(x)
+
+#' Subjects and times of records
+#'
+#' `pk_subject()` picks one subject, and `pk_subjects()` splits records by subject. `pk_elapsed()` and
+#' `pk_clock_times()` convert between clock times and time since a subject's first row.
+#'
+#' @param x Records, or anything that [pk_read_records()] reads.
+#' @param id A subject's ID.
+#' @param times Numbers or clock times.
+#' @param subject The subject's position among `x$ids`.
+#' @return Records; a list of them, named by ID; numbers; or a `POSIXct`, which is `NULL` without dates.
+#' @examplesIf pk_available()
+#' doses <- data.frame(ID = c("a", "b"), TIME = "2026-03-04 08:00", AMT = 500)
+#' pk_subject(doses, "b")
+#' pk_elapsed(doses, "2026-03-05 07:30")
+#' @export
+pk_subject <- function(x, id) invoke(".subject", list(x = as_records(x), id = id))
+
+#' @rdname pk_subject
+#' @export
+pk_subjects <- function(x) {
+  x <- as_records(x)
+  structure(invoke(".subjects", list(x = x)), names = format(x$ids, scientific = FALSE, trim = TRUE, justify = "none"))
+}
+
+#' @rdname pk_subject
+#' @export
+pk_elapsed <- function(x, times, subject = 1) convert_times(".elapsed", as_records(x), times, subject)
+
+#' @rdname pk_subject
+#' @export
+pk_clock_times <- function(x, times, subject = 1) convert_times(".clock_times", as_records(x), times, subject)
+
+convert_times <- function(method, x, times, subject) {
+  if (!isTRUE(subject %in% seq_along(x$ids))) abort(paste("subject must be a position from 1 to", length(x$ids)))
+  invoke(method, list(x = x, times = times, subject = as.integer(subject) - 1L))
+}
+
+#' Future doses
+#'
+#' `pk_regimen()` is equal doses at equal intervals, and `pk_regimen_continuous()` a constant infusion.
+#' Join several with `c()` or `list()`.
+#'
+#' @param amount Each dose. 0 holds all doses from `start` on.
+#' @param start The time of the first dose.
+#' @param every The interval.
+#' @param count The number of doses. By default 1 without `every`; with it, as many as a question reaches.
+#' @param duration,rate Either makes each dose an infusion. "model" takes the value from the model.
+#' @param compartment A name or NONMEM's number. By default the depot, or else the central compartment.
+#' @param steady_state Whether the subject has already had this regimen for ever at `start`.
+#' @return A `pkpred_regimen`.
+#' @examplesIf pk_available()
+#' pk_regimen(750, start = 48, every = 12, count = 4, duration = 1)
+#' pk_regimen_continuous(60, start = 48)
+#' @export
+pk_regimen <- function(amount, start, every = NULL, count = NULL, duration = NULL, rate = NULL,
+                       compartment = NULL, steady_state = FALSE) {
+  with_spans(forward("Regimen"), start = start, every = every, duration = duration)
+}
+
+#' @rdname pk_regimen
+#' @export
+pk_regimen_continuous <- function(rate, start, duration = NULL, compartment = NULL, steady_state = FALSE) {
+  with_spans(forward("Regimen.continuous"), start = start, duration = duration)
+}
+
+# A difftime has no value as a number until it meets a model, so the field stays a difftime.
+with_spans <- function(x, ...) with_fields(x, Filter(function(time) inherits(time, "difftime"), list(...)))
+
+#' Missed, late and mis-sized doses
+#'
+#' How future doses depart from the plan, each independently of the others.
+#'
+#' @param missed The probability that a dose is not taken.
+#' @param late The probability that a dose is late. With a `delay` alone, every dose is.
+#' @param delay How late: one time, or the shortest and the longest.
+#' @param size_sd The SD of the log of the amount taken.
+#' @return A `pkpred_adherence`.
+#' @examplesIf pk_available()
+#' pk_adherence(missed = 0.1, late = 0.3, delay = c(1, 4))
+#' @export
+pk_adherence <- function(missed = 0, late = NULL, delay = 0, size_sd = 0) {
+  with_spans(forward("Adherence"), delay = delay)
+}
+
+#' An invented patient on vancomycin
+#'
+#' A man of 65 years and 80 kg whose creatinine is rising, with four doses and two levels.
+#'
+#' @return A data frame, for the model "vancomycin/goti2018".
+#' @examples
+#' pk_example_patient()
+#' @export
+pk_example_patient <- function() {
+  data.frame(
+    ID = 1,
+    TIME = c(0, 12, 15, 24, 36, 47.5),
+    AMT = c(2000, 1000, NA, 1000, 1000, NA),
+    DUR = c(2, 1, NA, 1, 1, NA),
+    DV = c(NA, NA, 24, NA, NA, 17),
+    SCR = c(1.0, NA, NA, 1.3, NA, 1.6),
+    AGE = 65, WT = 80, FEMALE = 0, DIAL = 0
+  )
+}

@@ -1,0 +1,145 @@
+# Finding, checking and installing the Python package. Nothing here runs when the package is loaded.
+
+session <- new.env(parent = emptyenv())
+least_reticulate <- "1.41"
+
+setup_error <- function(...) abort(paste0(...), "pkpred_setup_error")
+
+reticulate_version <- function() utils::packageVersion("reticulate")
+
+connect <- function() {
+  if (reticulate_version() < least_reticulate) {
+    setup_error(
+      "reticulate ", reticulate_version(), " cannot pass arrays to NumPy 2; pkpred needs ", least_reticulate,
+      ' or later. Run install.packages("reticulate") and restart R'
+    )
+  }
+  found <- import_python()
+  wanted <- as.character(utils::packageVersion("pkpred"))
+  if (!identical(found, wanted)) {
+    setup_error(
+      "the R package pkpred is version ", wanted, " but the Python package is ", found %||% "something else",
+      ". Install both from the same checkout: pk_install(\"path/to/checkout\"), then restart R"
+    )
+  }
+  session$call <- reticulate::import("pkpred.bridge")$call
+  session$call
+}
+
+# The version of the Python package. Importing it by name lets reticulate find the environment r-pkpred.
+import_python <- function() {
+  if (!nzchar(Sys.getenv("RETICULATE_USE_MANAGED_VENV"))) { # or reticulate downloads a Python without pkpred
+    Sys.setenv(RETICULATE_USE_MANAGED_VENV = "no")
+    on.exit(Sys.unsetenv("RETICULATE_USE_MANAGED_VENV"))
+  }
+  module <- tryCatch(reticulate::import("pkpred"), error = function(error) {
+    cause <- strsplit(conditionMessage(error), "\n")[[1]][1]
+    where <- if (reticulate::py_available()) paste0(" from ", reticulate::py_exe())
+    fix <- if (grepl("GLIBCXX|CXXABI", cause)) {
+      "R has loaded an older libstdc++ than Python's packages need; update it, or use R and Python from one source"
+    } else {
+      paste(
+        'Run pk_install("path/to/checkout") and restart R,',
+        "or set RETICULATE_PYTHON to a Python that has it. It is not on PyPI"
+      )
+    }
+    setup_error("the Python package pkpred cannot be loaded", where, " (", cause, "). ", fix)
+  })
+  if (reticulate::py_has_attr(module, "__version__")) module$`__version__`
+}
+
+#' Set up the Python package
+#'
+#' `pk_install()` makes a Python virtual environment, unless it is there already, and installs the Python
+#' package into it. Later R sessions find the default environment by themselves, unless `RETICULATE_PYTHON`
+#' or an active virtual environment names another Python. `pk_available()` starts Python and says whether
+#' pkpred is ready.
+#'
+#' @param source The path of a checkout, wheel or source archive, or a git URL. Never a bare name: pkpred is
+#'   not on PyPI, where that name could be anybody's.
+#' @param envname The name or path of the virtual environment.
+#' @param python The Python that makes the environment: 3.11 or later, with a shared library. By default the
+#'   first such on the `PATH`.
+#' @param extras Optional parts: "report", "excel", "studies", "dask" and "arviz".
+#' @return `pk_install()` returns the path of the environment's Python, invisibly. `pk_available()` returns
+#'   `TRUE` or `FALSE`.
+#' @examples
+#' \dontrun{
+#' pk_install("path/to/checkout")
+#' }
+#' pk_available()
+#' @export
+pk_install <- function(source, envname = "r-pkpred", python = NULL, extras = c("report", "excel", "studies")) {
+  wanted <- requirement(source, extras)
+  folder <- if (grepl("[/\\\\]", envname)) envname else file.path(reticulate::virtualenv_root(), envname)
+  folder <- path.expand(folder)
+  inside <- if (.Platform$OS.type == "windows") "Scripts/python.exe" else "bin/python"
+  if (!file.exists(file.path(folder, inside))) {
+    if (length(list.files(folder))) setup_error(folder, " is neither empty nor a Python environment")
+    run(find_python(python), c("-m", "venv", folder), "On Debian or Ubuntu, install python3-venv")
+  }
+  own <- file.path(normalizePath(folder), inside)
+  message("Installing into ", folder, ". Compiling the kernels takes a few minutes.")
+  run(own, c("-m", "pip", "install", wanted), "Building needs a C compiler and Python's headers (python3-dev)")
+  chosen <- Sys.getenv("RETICULATE_PYTHON")
+  if (nzchar(chosen) && chosen != own) {
+    message("Installed, but RETICULATE_PYTHON names ", chosen, ". Set it to ", own, " and restart R.")
+  } else if (reticulate::py_available()) {
+    message("Installed. Python is already running, so restart R.")
+  } else {
+    reticulate::use_python(own, required = TRUE)
+    connect()
+    message("pkpred is ready.")
+  }
+  if (envname != "r-pkpred") message("In later sessions set RETICULATE_PYTHON to ", own)
+  invisible(own)
+}
+
+#' @rdname pk_install
+#' @export
+pk_available <- function() {
+  tryCatch(!is.null(session$call %||% connect()), pkpred_setup_error = function(error) FALSE)
+}
+
+# What pip is asked to install.
+requirement <- function(source, extras) {
+  if (!is.character(source) || length(source) != 1 || is.na(source)) setup_error("source must be one path or URL")
+  extras <- if (length(extras)) paste0("[", paste(extras, collapse = ","), "]")
+  archive <- grepl("\\.(whl|tar\\.gz)$", source)
+  if (grepl("^git@", source)) source <- paste0("ssh://", sub(":", "/", source))
+  if (grepl("^[a-z+]+://", source)) {
+    paste0("pkpred", extras, " @ ", if (!archive && !startsWith(source, "git+")) "git+", source)
+  } else if (file.exists(if (archive) source else file.path(source, "pkpred", "version.py"))) {
+    paste0(normalizePath(source), extras)
+  } else {
+    setup_error(source, " is not a checkout of pkpred, a wheel or a git URL. pkpred is never installed by name")
+  }
+}
+
+# reticulate loads Python as a library, which a Python built without --enable-shared does not have.
+usable_python <- paste(
+  "import glob, sys, sysconfig",
+  "get = sysconfig.get_config_var",
+  "found = [glob.glob('%s/libpython3.%d*.[sd][oy]*' % (get(d), sys.version_info[1])) for d in ('LIBDIR', 'LIBPL')]",
+  "sys.exit(not (sys.version_info >= (3, 11) and (sys.platform == 'win32' or any(found))))",
+  sep = "; "
+)
+
+find_python <- function(python) {
+  names <- python %||% c("python3", paste0("python3.", 15:11), "python")
+  for (candidate in Filter(nzchar, Sys.which(path.expand(names)))) {
+    if (system2(candidate, c("-c", shQuote(usable_python)), stdout = FALSE, stderr = FALSE) == 0) {
+      return(candidate)
+    }
+  }
+  setup_error(
+    "pkpred needs Python 3.11 or later with a shared library, and none of these is: ", toString(names),
+    ". Install one (python3-dev on Debian or Ubuntu, or reticulate::install_python()) and give it as python="
+  )
+}
+
+run <- function(command, arguments, hint) {
+  if (system2(command, shQuote(arguments)) != 0) {
+    setup_error("this failed, as shown above: ", command, " ", paste(arguments, collapse = " "), ". ", hint)
+  }
+}

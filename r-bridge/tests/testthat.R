@@ -1,0 +1,4 @@
+library(testthat)
+library(pkpred)
+
+test_check("pkpred")

@@ -1,0 +1,151 @@
+test_that("NA of every type is an empty cell", {
+  typed <- data.frame(
+    TIME = 0:2, AMT = c(100L, NA, NA), DV = c(NA, "9", NA), SMOKER = c(TRUE, NA, FALSE), WT = c(70, NaN, NA),
+    SITE = factor(c("NA", NA, "b")), RATE = NA, NOTE = NA_character_,
+    DUR = as.difftime(c(1, NA, NA), units = "hours")
+  )
+  rows <- as.data.frame(pk_read_records(typed))
+  expect_identical(rows$AMT, c(100, 0, 0))
+  expect_identical(rows$DV, c(NA, 9, NA))
+  expect_identical(rows$SMOKER, c(1, NA, 0))
+  expect_identical(rows$WT, c(70, NA, NA))
+  expect_identical(rows$SITE[2:3], c(NA, "b"))
+  expect_true(all(is.na(rows$NOTE)))
+  for (missing in list(NA, NA_integer_, NA_real_, NA_character_, factor(NA), as.POSIXct(NA), as.Date(NA))) {
+    expect_error(pk_forecast(posterior, missing), class = "pkpred_error", inherit = FALSE)
+    expect_error(pk_regimen(missing, start = 0), class = "pkpred_records_error")
+    expect_error(pk_read_records(data.frame(TIME = missing, AMT = 1)), "row 1", class = "pkpred_records_error")
+  }
+})
+
+test_that("factors count by their labels, and tibbles as data frames", {
+  factors <- tibble::as_tibble(lapply(patient, factor))
+  expect_identical(summary(pk_fit(vancomycin, factors, seed = 1)), summary(posterior))
+  expect_identical(pk_read_records(data.frame(ID = factor(c(30, 20)), TIME = 0, AMT = 1))$ids, c(30L, 20L))
+})
+
+test_that("text and long IDs come back whole", {
+  ids <- c("Zo\u00eb", iconv("Jos\u00e9", "UTF-8", "latin1"))
+  expect_named(pk_subjects(data.frame(ID = ids, TIME = 0, AMT = 1)), ids)
+  long <- data.frame(ID = c(4e9, 123456789012), TIME = 0, AMT = 1)
+  expect_identical(pk_predict(simple, long)$ID, long$ID)
+  expect_identical(pk_subject(long, 4e9)$ids, 4e9)
+})
+
+test_that("one row, one draw, one time and one random effect work", {
+  forecast <- pk_forecast(pk_posterior_from_draws(simple, bolus, data.frame(CL = 1)), 10)
+  expect_equal(pk_draws(forecast$latent), matrix(10 * exp(-1)))
+  expect_identical(nrow(pk_predict(simple, bolus)), 1L)
+  one <- modifyList(simple, list(random = list(names = "eta", omega = 0.1), parameters = list(CL = "exp(eta)")))
+  normal <- pk_posterior_from_normal(one, bolus, 0.5, 0.04, seed = 1)
+  expect_within(unlist(summary(normal)[1, c("mean", "sd")]), c(0.5, 0.2), 0.01)
+})
+
+test_that("labels order a mean and a covariance", {
+  names <- c("eta_vp", "eta_cl", "eta_v")
+  cov <- matrix(diag(c(0.3, 0.1, 0.2)^2), 3, dimnames = list(names, names))
+  normal <- pk_posterior_from_normal(vancomycin, patient, c(eta_v = 0.2, eta_vp = 0, eta_cl = -0.1), cov, seed = 1)
+  draws <- pk_draws(normal)[names]
+  expect_within(c(colMeans(draws), sapply(draws, sd)), c(0, -0.1, 0.2, 0.3, 0.1, 0.2), 0.015)
+})
+
+test_that("POSIXct keeps its zone across a clock change", {
+  paris <- function(text) as.POSIXct(text, tz = "Europe/Paris")
+  records <- pk_read_records(data.frame(TIME = paris("2025-03-29 20:00"), AMT = 100))
+  forecast <- pk_forecast(pk_fit(simple, records), paris("2025-03-30 08:00"))
+  expect_identical(forecast$times, 11)
+  expect_within(pk_mean(forecast$latent)$value, 3.3287, 5e-5)
+  expect_identical(pk_mean(forecast$latent)$clock, paris("2025-03-30 08:00"))
+  expect_identical(summary(forecast)$clock[1], paris("2025-03-30 08:00"))
+  expect_identical(pk_elapsed(records, as.POSIXlt("2025-03-30 06:00", tz = "UTC")), 11)
+  expect_identical(pk_clock_times(records, 11), paris("2025-03-30 08:00"))
+  again <- pk_forecast(pk_fit(simple, records), 21, pk_regimen(100, start = paris("2025-03-30 08:00")))
+  expect_equal(pk_mean(again$latent)$value, 10 * exp(-2.1) + 10 * exp(-1))
+
+  offset <- pk_read_records(data.frame(TIME = "2025-03-29 20:00+05:30", AMT = 100))
+  expect_identical(format(pk_clock_times(offset, 1), "%H:%M"), "21:00")
+  expect_identical(pk_elapsed(offset, pk_clock_times(offset, 1)), 1)
+  withr::local_timezone("America/New_York")
+  local <- data.frame(TIME = as.POSIXct("2025-03-08 20:00"), AMT = 100)
+  expect_identical(pk_elapsed(local, "2025-03-09 08:00"), 11)
+})
+
+test_that("a difftime is converted to the model's unit", {
+  minutes <- function(x) as.difftime(x, units = "mins")
+  timed <- transform(patient, TIME = minutes(60 * TIME), DUR = minutes(60 * DUR))
+  doses <- pk_regimen(750, start = minutes(2880), every = minutes(720), count = 4, duration = minutes(60))
+  expect_identical(doses$every, minutes(720))
+  expect_identical(
+    pk_fit(vancomycin, timed, seed = 1) |> pk_forecast(minutes(4290), doses, seed = 1) |> summary(),
+    posterior |> pk_forecast(71.5, plan, seed = 1) |> summary()
+  )
+  daily <- pk_fit(c(simple, list(units = c(time = "d"))), bolus)
+  forecast <- pk_forecast(daily, minutes(3 * 1440), pk_regimen(100, start = minutes(2880)))
+  expect_equal(pk_mean(forecast$latent)$value, 10 * exp(-0.3) + 10 * exp(-0.1))
+})
+
+test_that("an event table of rxode2 gives rxode2's doses", {
+  events <- rxode2::et(amt = 100, ii = 12, addl = 2, dur = 2) |> rxode2::et(c(1, 30))
+  infused <- function(t) 50 * (1 - exp(-pmin(t, 2) / 10)) * exp(-pmax(t - 2, 0) / 10)
+  expect_equal(pk_predict(simple, events)$latent, c(0, infused(1), sum(infused(30 - c(0, 12, 24)))))
+  expect_identical(pk_predict(simple, rxode2::et(events, id = 1:2))$ID, rep(1:2, each = 3))
+  future <- rxode2::et(time = 48, amt = 750, ii = 12, addl = 3, dur = 1)
+  wanted <- summary(pk_forecast(posterior, 71.5, plan, seed = 1))
+  expect_identical(summary(pk_forecast(posterior, 71.5, future, seed = 1)), wanted)
+})
+
+test_that("an event object of mrgsolve is read from its data slot", {
+  make <- methods::setClass("ev", methods::representation(data = "data.frame"), where = environment())
+  events <- make(data = data.frame(time = 48, amt = 750, rate = 750, ii = 12, addl = 3, cmt = 1, evid = 1, tinf = 1))
+  level <- function(doses) pk_mean(pk_forecast(posterior, 71.5, doses)$latent)$value
+  expect_equal(level(events), level(plan))
+  expect_identical(as.data.frame(pk_read_records(events))$ADDL, 3L)
+  compared <- pk_compare(posterior, list(events, pk_regimen(500, 48, 12, duration = 1)), "AUC24 in 400-600")
+  expect_equal(compared$table$mean[1], 1.5 * compared$table$mean[2])
+})
+
+test_that("draws come in from the posterior package, with chains and weights", {
+  values <- array(seq(0.5, 2, length.out = 40), c(10, 2, 2), list(NULL, NULL, c("CL", "lp__")))
+  draws <- posterior::as_draws_array(values)
+  for (form in list(identity, posterior::as_draws_df, posterior::as_draws_matrix, posterior::as_draws_rvars)) {
+    back <- posterior::as_draws_array(pk_posterior_from_draws(simple, bolus, form(draws)))
+    expect_equal(posterior::subset_draws(back, "CL"), posterior::subset_draws(draws, "CL"))
+  }
+  weighted <- posterior::weight_draws(draws, 1:20)
+  wanted <- weighted.mean(values[, , 1], 1:20)
+  expect_equal(summary(pk_posterior_from_draws(simple, bolus, weighted))$mean[1], wanted)
+  expect_equal(pk_mean(pk_forecast_from_latent(weighted, c(additive = 1))$latent)$value, wanted)
+})
+
+test_that("draws go out to the posterior package resampled", {
+  found <- posterior::summarise_draws(posterior, "mean")
+  expect_within(as.double(found$mean[1:3]), summary(posterior)$mean[1:3], 0.02)
+  forecast <- pk_forecast(posterior, c(59.5, 71.5), plan)
+  draws <- posterior::as_draws_df(forecast)
+  expect_identical(posterior::variables(draws), c("latent[1]", "latent[2]", "measured[1]", "measured[2]"))
+  expect_identical(draws[["measured[2]"]], pk_draws(forecast$measured)[, 2])
+})
+
+test_that("files are read with their options", {
+  path <- withr::local_tempfile(lines = c("TIME;AMT;CP", "0;100;.", "1,5;.;9000"), fileext = ".csv")
+  records <- pk_read_records(path, columns = c(DV = "CP"), units = c(DV = "ng/mL"))
+  expect_equal(pk_predict(simple, records)[2, c("TIME", "DV")], data.frame(TIME = 1.5, DV = 9, row.names = 2L))
+})
+
+test_that("other programs' results load", {
+  header <- "TABLE NO.     1: First Order Conditional Estimation"
+  ext <- withr::local_tempfile(
+    lines = c(header, " ITERATION THETA1 SIGMA(1,1) OMEGA(1,1) OBJ", " -1000000000 2 0.04 0.09 100"),
+    fileext = ".ext"
+  )
+  phi <- withr::local_tempfile(
+    lines = c(header, " SUBJECT_NO ID ETA(1) ETC(1,1) OBJ", " 1 1 0.3 0.01 5"), fileext = ".phi"
+  )
+  model <- pk_model_from_nonmem(modifyList(simple, list(parameters = list(CL = "THETA(1) * exp(ETA(1))"))), ext)
+  expect_identical(pk_read_nonmem(ext)$OMEGA1_1, 0.09)
+  found <- summary(pk_posterior_from_nonmem(model, cbind(ID = 1, bolus), phi, seed = 1))
+  expect_within(found$q50[found$name == "CL"], 2 * exp(0.3), 0.02)
+
+  netcdf <- pk_to_arviz(posterior, withr::local_tempfile(fileext = ".nc"))
+  expect_identical(pk_from_arviz(netcdf, c(clearance = "CL"))$clearance, pk_draws(posterior, parameters = TRUE)$CL)
+})

@@ -1,0 +1,112 @@
+# Every public Python name, member and argument needs an R counterpart, or a reason here for having none.
+# By rule, fit is pk_fit(), Regimen pk_regimen(), Regimen.continuous pk_regimen_continuous() and
+# Distribution.prob pk_prob(); an attribute is a field of the same name.
+
+elsewhere <- c(
+  Model.from_dict = "pk_model", Model.from_file = "pk_load_model", Study.from_dict = "pk_study",
+  Model.to_dict = "as.list.pkpred_model", Study.to_dict = "as.list.pkpred_study",
+  Target.from_dict = "pk_target", Target.to_dict = "as.list.pkpred_target",
+  Records.to_frame = "as.data.frame.pkpred_records", Results.table = "as.data.frame.pkpred_results",
+  Results.scores = "pk_score", Results.differences = "pk_score_differences", Forecast.plot = "plot.pkpred",
+  Forecast.summary = "summary.pkpred_forecast", Posterior.summary = "summary.pkpred_posterior",
+  Exposure.summary = "summary.pkpred_exposure", ModelAverage.summary = "summary.pkpred_model_average"
+)
+renamed <- list(Model.from_file = "path", Target.from_dict = "spec")
+
+not_needed <- list(
+  `print() and $conditions say it` = c("*.display", "*.describe"),
+  `saveRDS() does it` = c("*.to_plain", "*.from_plain"),
+  `columns of a data frame` = c("Estimate", "Finding"),
+  `R subsets the data frame or pk_subjects()` = c("Records.keep", "Records.select"),
+  `as.data.frame() has the rows` = paste0("Records.", c(
+    "offsets", "time", "period", "evid", "amount", "rate", "duration", "interval", "addl", "steady", "level",
+    "censor", "taken", "compartment", "output", "row", "position", "others", "numbers"
+  )),
+  `as.list() has the tables` = c("Study.population", "Study.arms", paste0("Model.", c(
+    "units", "structure", "covariates", "derived", "covariate_carry", "random", "occasion", "occasion_every",
+    "support", "parameters", "states", "equations", "outputs", "solver", "targets"
+  ))),
+  `for pkpred's own modules` = c(
+    "*.future", "*.source", "*.of", "*.criteria", "*.families", "Comparison.scores", "Recommendation.scores",
+    "Adherence.sample", "Distribution.normal_scores", "Distribution.pooled", "Exposure.schedules",
+    "Exposure.values", "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",
+    "Posterior.notes", "Posterior.members", "Records.clock", "Records.convert_levels", "Records.in_units",
+    "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations"
+  )
+)
+
+# A list for each public name and member: its kind, and its arguments with their plain defaults.
+surface <- function() {
+  in_python("
+import dataclasses, inspect
+from pkpred.bridge.objects import FIELDS
+
+def arguments(function):
+    plain = lambda x: x if isinstance(x, (int, float, str, tuple)) else None
+    given = inspect.signature(function).parameters.values()
+    return {p.name: plain(p.default) for p in given if p.name not in ('self', 'ax') and p.kind != p.VAR_KEYWORD}
+
+result = {}
+for name in set(pk.__all__) - {'__version__'}:
+    value = getattr(pk, name)
+    if not inspect.isclass(value):
+        result[name] = {'kind': 'function', 'arguments': arguments(value)}
+    elif issubclass(value, pk.PkpredError):
+        result[name] = {'kind': 'error'}
+    elif value not in FIELDS:
+        result[name] = {'kind': 'unknown class'}
+    else:
+        if not hasattr(value, 'display') and hasattr(value, '__post_init__'):
+            result[name] = {'kind': 'function', 'arguments': arguments(value)}
+        for member in {*dir(value), *getattr(value, '__dataclass_fields__', ())}:
+            found = getattr(value, member, None)
+            if member.startswith('_') or any(member in fields for fields in FIELDS[value]):
+                continue
+            result[f'{name}.{member}'] = (
+                {'kind': 'function', 'arguments': arguments(found)} if callable(found) else {'kind': 'attribute'}
+            )
+")
+}
+
+counterpart <- function(name) {
+  if (name %in% names(elsewhere)) {
+    return(get(elsewhere[[name]], asNamespace("pkpred")))
+  }
+  candidates <- paste0("pk_", c(sub(".", "_", snake_case(name), fixed = TRUE), sub(".*\\.", "", name)))
+  found <- intersect(candidates, getNamespaceExports("pkpred"))
+  if (length(found)) getExportedValue("pkpred", found[1])
+}
+
+gaps <- function(name, entry) {
+  if (entry$kind == "error" || any(c(name, sub(".*\\.", "*.", name)) %in% unlist(not_needed))) {
+    return(NULL)
+  }
+  own <- if (entry$kind == "function") counterpart(name)
+  if (is.null(own)) {
+    return(name)
+  }
+  wanted <- entry$arguments[setdiff(names(entry$arguments), renamed[[name]])]
+  differs <- vapply(names(wanted), function(key) {
+    default <- unlist(wanted[[key]])
+    !key %in% names(formals(own)) || (length(default) && !isTRUE(all.equal(eval(formals(own)[[key]]), default)))
+  }, NA)
+  sprintf("%s(%s=)", name, names(wanted)[differs])
+}
+
+all_gaps <- function() {
+  entries <- surface()
+  as.character(unlist(Map(gaps, names(entries), entries)))
+}
+
+test_that("every public Python capability has an R counterpart, with the same defaults", {
+  expect_identical(all_gaps(), character())
+})
+
+test_that("a new function, method, attribute or argument is noticed", {
+  in_python(
+    "kept = pk.fit; pk.__all__.append('novel'); pk.novel = pk.Forecast.fresh = lambda: 0; pk.Posterior.extra = 1",
+    "result = pk.fit = lambda model, records, tune=None, method='other': 0"
+  )
+  withr::defer(in_python("pk.fit = kept; pk.__all__.pop(); del pk.novel, pk.Forecast.fresh, pk.Posterior.extra"))
+  expect_contains(all_gaps(), c("novel", "Forecast.fresh", "Posterior.extra", "fit(tune=)", "fit(method=)"))
+})

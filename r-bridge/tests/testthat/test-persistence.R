@@ -1,0 +1,66 @@
+results <- list(
+  model = pk_load_model(vancomycin), records = pk_read_records(patient), plan = plan, posterior = posterior,
+  average = pk_average(list(posterior, posterior)), forecast = pk_forecast(posterior, c(59.5, 71.5), plan),
+  given = pk_forecast_from_latent(matrix(5:10, 3), list(additive = 0.1)),
+  auc = pk_exposure(posterior, 72, 96, plan)$auc, below = pk_time_below(posterior, 10),
+  choice = pk_recommend(posterior, "AUC24 in 400-600", start = 48, amounts = c(250, 500, 750), intervals = 12),
+  target = pk_target("time_above", above = 0.5, level = c("1" = 0.7, "2" = 0.3)),
+  study = pk_study(small_study(usual = list(rule = "fixed"))), scores = pk_evaluate(vancomycin, patient)
+)
+shown <- function(results) utils::capture.output(invisible(lapply(results, print)))
+
+test_that("results hold no Python handle", {
+  handles <- 0
+  serialize(results, NULL, refhook = function(reference) {
+    handles <<- handles + 1
+    "handle"
+  })
+  expect_identical(handles, 0)
+})
+
+test_that("results are the same once Python has forgotten them", {
+  before <- shown(results)
+  forget()
+  expect_identical(shown(results), before)
+})
+
+test_that("a new R process restores results, and its posterior forecasts", {
+  path <- withr::local_tempfile(fileext = ".rds")
+  saveRDS(results, path)
+  said <- run_r(bquote({
+    results <- readRDS(.(path))
+    stopifnot(results$posterior$ess > 1000, !reticulate::py_available())
+    fresh <- pk_forecast(results$posterior, 71.5, results$plan, seed = 5)
+    shown <- capture.output(invisible(lapply(results, print)))
+    saveRDS(list(shown, pk_draws(results$forecast$measured), pk_draws(fresh$measured)), .(path))
+  }))
+  expect_identical(said, character())
+  fresh <- pk_forecast(posterior, 71.5, plan, seed = 5)
+  expect_identical(
+    readRDS(path), list(shown(results), pk_draws(results$forecast$measured), pk_draws(fresh$measured))
+  )
+})
+
+test_that("forked workers fit and forecast on threads, and send results back", {
+  skip_on_os("windows")
+  work <- function(seed) pk_fit(vancomycin, patient, seed) |> pk_forecast(48:400, plan, seed, threads = 2)
+  serial <- lapply(1:2, \(seed) pk_mean(work(seed)$latent))
+  forked <- parallel::mclapply(1:2, work, mc.cores = 2)
+  forget()
+  expect_identical(lapply(forked, \(forecast) pk_mean(forecast$latent)), serial)
+})
+
+test_that("Python reads what pk_save writes", {
+  path <- withr::local_tempfile()
+  pk_save(posterior, path)
+  expect_identical(pk_load(path), posterior)
+  expect_identical(in_python(sprintf("result = pk.load(r'%s').ess", path)), posterior$ess)
+})
+
+test_that("a result of another version says so, and one of another format is refused", {
+  old <- results$forecast
+  attr(old, "state")$version <- "0.0.1"
+  expect_warning(old$latent, "0.0.1", class = "pkpred_finding_other_version")
+  attr(old, "state")$format <- 99L
+  expect_error(old$latent, "format 99", class = "pkpred_error")
+})

@@ -1,0 +1,43 @@
+forecast <- pk_forecast(posterior, 71.5, plan, seed = 1)
+
+# The numbers of each layer of one kind, once the plot has been drawn without complaint.
+drawn <- function(plot, geom) {
+  withr::local_pdf(NULL)
+  testthat::expect_silent(print(plot))
+  ggplot2::ggplot_build(plot)$data[vapply(plot$layers, \(layer) inherits(layer$geom, geom), NA)]
+}
+
+test_that("the forecast's bands are its intervals", {
+  plot <- ggplot2::autoplot(forecast, level = 0.8, target = c(NA, 20))
+  bands <- drawn(plot, "GeomRibbon")[[1]]
+  wanted <- c(pk_interval(forecast$measured, 0.8)$upper, pk_interval(forecast$latent, 0.8)$upper)
+  expect_equal(bands$ymax[bands$x == 71.5], wanted)
+  expect_identical(drawn(plot, "GeomHline")[[1]]$yintercept, 20)
+  expect_equal(drawn(pk_plot_forecast(forecast, log = TRUE), "GeomPoint")[[2]]$y, log10(c(24, 17)))
+  given <- pk_forecast_from_latent(c(4, 5, 6), list(additive = 1))
+  expect_identical(drawn(pk_plot_forecast(given), "GeomPoint")[[1]]$y, 5)
+})
+
+test_that("a shaded tail has its probability as its area", {
+  tail <- drawn(ggplot2::autoplot(forecast$measured, above = 20), "GeomArea")[[1]]
+  area <- sum(diff(tail$x) * (head(tail$y, -1) + tail$y[-1]) / 2)
+  expect_within(area, pk_prob(forecast$measured, above = 20)$value, 0.005)
+  two <- pk_forecast_from_latent(c(4, 5), list(additive = 0.5))
+  expect_identical(drawn(pk_plot_distribution(two), "GeomSegment")[[1]]$x, c(4, 5))
+})
+
+test_that("the other plots draw their results", {
+  expect_identical(nlevels(drawn(ggplot2::autoplot(posterior, names = c("CL", "V")), "GeomArea")[[1]]$PANEL), 2L)
+  lines <- drawn(pk_plot_plug_in(forecast), "GeomLine")[[1]]
+  expect_equal(lines$y[lines$x == 71.5], unname(unlist(pk_diagnostics(forecast)$table[c(3, 2, 4)])))
+  choice <- pk_recommend(posterior, "AUC24 in 400-600", start = 48, amounts = c(250, 500, 750), intervals = 12)
+  expect_identical(drawn(ggplot2::autoplot(choice), "GeomPoint")[[3]]$y, choice$probability$value)
+  results <- pk_run_study(small_study(full = list(rule = "probability")))
+  points <- drawn(ggplot2::autoplot(results, by = "arm"), "GeomPoint")[[1]]
+  expect_equal(points$y, pk_calibration(results, "arm")$observed)
+})
+
+test_that("the report is written, with its title as text", {
+  path <- pk_write_report(forecast, withr::local_tempfile(fileext = ".html"), title = "<script>")
+  expect_match(readLines(path, warn = FALSE), "&lt;script&gt;", all = FALSE)
+})

@@ -1,0 +1,57 @@
+test_that("loading starts no Python, and a Python without pkpred gives the fix", {
+  bare <- withr::local_tempdir()
+  python <- reticulate::py_exe()
+  system2(python, c("-m", "venv", "--without-pip", shQuote(bare)))
+  said <- run_r(
+    bquote({
+      setwd(.(bare))
+      writeLines(paste(reticulate::py_available(), pk_available()))
+      tryCatch(pk_list_models(), pkpred_setup_error = function(error) writeLines(conditionMessage(error)))
+    }),
+    env = c(RETICULATE_PYTHON = file.path(bare, "bin", "python"), PYTHONPATH = "", RETICULATE_PYTHONPATH = "")
+  )
+  expect_identical(said[1], "FALSE FALSE")
+  expect_match(said[2], "cannot be loaded from .*pk_install")
+})
+
+test_that("a mismatched package and an old reticulate give the fix", {
+  local_mocked_bindings(import_python = function() "9.9.9")
+  expect_error(connect(), "Python package is 9.9.9.*pk_install", class = "pkpred_setup_error")
+  local_mocked_bindings(reticulate_version = function() package_version("1.28"))
+  expect_error(connect(), "1.28.*1.41.*install.packages", class = "pkpred_setup_error")
+})
+
+test_that("pip is never given a bare name", {
+  withr::local_dir(withr::local_tempdir())
+  expect_error(pk_install("pkpred"), "never installed by name", class = "pkpred_setup_error")
+  dir.create("pkpred/pkpred", recursive = TRUE)
+  file.create("pkpred/pkpred/version.py", "pkpred-1-py3-none-any.whl")
+  expect_identical(requirement("pkpred", "report"), paste0(normalizePath("pkpred"), "[report]"))
+  expect_identical(requirement("pkpred-1-py3-none-any.whl", NULL), normalizePath("pkpred-1-py3-none-any.whl"))
+  expect_identical(requirement("https://host.invalid/p.git", NULL), "pkpred @ git+https://host.invalid/p.git")
+  expect_identical(requirement("git@host.invalid:p.git", "a"), "pkpred[a] @ git+ssh://git@host.invalid/p.git")
+  expect_error(pk_install("pkpred", envname = "./pkpred"), "neither empty", class = "pkpred_setup_error")
+  expect_error(pk_install("pkpred", "./env", python = "no-such-python"), "3.11", class = "pkpred_setup_error")
+})
+
+test_that("no name masks another package's", {
+  exported <- getNamespaceExports("pkpred")
+  expect_true(all(startsWith(exported, "pk_"))) # which no name of the tidyverse does
+  others <- c("base", "stats", "utils", "methods", "ggplot2", "tibble", "posterior", "rxode2")
+  expect_length(intersect(exported, unlist(lapply(others, getNamespaceExports))), 0)
+})
+
+test_that("bare reticulate takes whole doubles as integers and scalars as vectors", {
+  pk <- reticulate::import("pkpred")
+  fitted <- pk$fit(pk$load_model(vancomycin), pk$read_records(patient), seed = 1, draws = 4096)
+  doses <- pk$Regimen(750, start = 48, every = 12, count = 4, duration = 1, compartment = 1)
+  forecast <- pk$forecast(fitted, 71.5, doses, seed = 1, threads = 2)
+  wanted <- pk_forecast(posterior, 71.5, plan, seed = 1)
+  expect_identical(forecast$measured$draws(10), pk_draws(wanted$measured, 10))
+  expect_equal(forecast$summary(0.5)$q50, summary(wanted, 0.5)$q50)
+  choice <- pk$recommend(fitted, "AUC24 in 400-600", start = 48, amounts = 500, intervals = 12, hold = 1)
+  expect_identical(nrow(choice$table), 2L)
+  one <- modifyList(simple, list(random = list(names = "eta", omega = 0.1), parameters = list(CL = "exp(eta)")))
+  given <- pk$Posterior$from_draws(pk$Model$from_dict(one), list(TIME = 0, AMT = 100), list(eta = 0))
+  expect_equal(as.vector(pk$forecast(given, 10)$latent$mean()$value), 10 * exp(-1))
+})
