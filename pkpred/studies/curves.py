@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.dosing.exposure import AUC, PEAK, TIME_ABOVE, TROUGH, level_draws
 from pkpred.dosing.measures import Criterion, day_length
-from pkpred.engine.cohort import Cohort, join, planned_rows
+from pkpred.engine.cohort import Cohort, planned_rows
 from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule
 from pkpred.engine.simulation import fault_error, simulate_with_faults
 from pkpred.records import Regimen
@@ -58,19 +57,12 @@ class Curves:
     uncertain: bool = False
     luck: np.ndarray | None = None
 
-    @cached_property
-    def _integrated(self) -> Cohort:
-        cohort = self.cohort
-        return join(cohort.model, cohort.records, cohort.compiled.inputs, integrate=True)
-
     def run(
         self, question: Question, times: np.ndarray, plans: Plans, output: int, **options: Any
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Values (subjects, columns, draws), infinite without a steady state; and SDs if asked for."""
         cohort, shape = self.cohort, (len(self.weights), -1, self.weights.shape[1])
-        compiled, planned = cohort.compiled, plan_rows(cohort, plans)
-        if question == Question.WINDOW and compiled.closed and not compiled.outputs[output].proportional:
-            cohort = self._integrated
+        planned = plan_rows(cohort, plans)
         if self.uncertain:
             cohort = dataclasses.replace(cohort, rows=cohort.rows.copy())
             cohort.rows["uncertain"] = planned["uncertain"] = 1

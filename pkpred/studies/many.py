@@ -11,7 +11,6 @@ import pandas as pd
 
 from pkpred import arguments, limits
 from pkpred.engine import random
-from pkpred.engine.binding import id_text
 from pkpred.engine.cohort import Cohort, in_model_units
 from pkpred.engine.compiler import compile_model
 from pkpred.errors import PkpredError
@@ -23,6 +22,7 @@ from pkpred.inference.samplers import resolve_draws
 from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
 from pkpred.records import Records, regimen_list
+from pkpred.records.cells import id_text
 from pkpred.studies.curves import Plans
 from pkpred.studies.execution import Execution, Job
 from pkpred.studies.fits import (

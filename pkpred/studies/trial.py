@@ -100,7 +100,8 @@ def _definition(study: Study) -> dict[str, Any]:
     plain = study.to_dict()
     for arm in (arm for arm in plain["arms"].values() if callable(arm["rule"])):
         try:
-            arm["rule"] = f"function {digest([inspect.getsource(arm['rule']).strip()])}"
+            source = getattr(arm["rule"], "source", None) or inspect.getsource(arm["rule"])  # R's has .source
+            arm["rule"] = f"function {digest([str(source).strip()])}"
         except (OSError, TypeError):
             arm["rule"] = "function"
     return plain

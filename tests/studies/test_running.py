@@ -147,6 +147,18 @@ def test_another_studys_folder_is_refused_untouched(tmp_path, change):
     assert contents(tmp_path) == before
 
 
+def test_a_rule_from_another_language_is_known_by_its_source(tmp_path):
+    def rule(patient):
+        return 500
+
+    spec = {**SMALL, "arms": {"own": {"rule": rule}}}
+    rule.source = "function(patient) 500"
+    pk.run_study(spec, tmp_path)
+    rule.source = "function(patient) if (patient$id > 9) 0 else 500"
+    with pytest.raises(pk.PkpredError, match="differ in arms"):
+        pk.run_study(spec, tmp_path)
+
+
 def test_a_changed_rule_is_another_study(tmp_path):
     def run(amount):
         return pk.run_study({**SMALL, "arms": {"own": {"rule": lambda patient: amount}}}, tmp_path).table()

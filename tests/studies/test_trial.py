@@ -275,6 +275,12 @@ def test_a_named_rule_gets_plain_data_on_the_calling_thread():
     assert first["levels"] == list(table.query("ID == 1 and kind == 'level'")["observed"][:2])
 
 
+def test_exposure_of_an_output_that_is_not_linear_in_the_amounts():
+    squared = one_compartment(tables={"concentration": "C**2"})
+    table = rows(study(model=squared, target="AUC > 1 over 0-12", samples=[], reviews=[], patients=1))
+    assert table["observed"][0] == pytest.approx(500 * (1 - np.exp(-2.4)), rel=1e-5)
+
+
 def test_holding_doses():
     table = rows(study(lambda patient: 0, reviews=[24, 48])).query("period > 1")
     assert table["observed"].max() == 0
