@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 KERNELS := $(wildcard src/*) setup.py
 
 .PHONY: demo test lint bench validate sanitize oldest packaging clean

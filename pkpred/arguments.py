@@ -14,7 +14,7 @@ Failure = type[PkpredError]
 def number(value: Any, name: str, *, error: Failure = PkpredError) -> float:
     """One finite number."""
     if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
-        if abs(value) < 1e308:
+        if -1e308 < value < 1e308:
             return float(value)
     elif isinstance(value, np.ndarray) and value.size == 1:
         return number(value.item(), name, error=error)

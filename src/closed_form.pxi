@@ -120,6 +120,7 @@ cdef void decompose(Machine* m, bint carry) noexcept nogil:
     for v in range(m.vectors if m.tape.layout.depot else 0):
         m.modes.rate[DEPOT][v] = vmax(register_row(m, m.tape.layout.kinetics[6])[v], splat(TINY))
         m.modes.lifetime[DEPOT][v] = splat(1) / m.modes.rate[DEPOT][v]
+    m.modes.outdated = False
     for v in range(CACHED_STEPS):
         m.modes.steps[v].length, m.modes.steps[v].used = -1, 0
 

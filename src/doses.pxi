@@ -1,6 +1,10 @@
 # Doses on their way in. Lag, duration and size may differ by draw, so a pending dose has a start and an
 # end for each, and the walker stops every draw at its own next one.
 
+cdef inline int dose_vectors(const Machine* m) noexcept nogil:
+    return 1 if m.alike else m.vectors
+
+
 cdef Pending* add_pending(Machine* m, const Event* dose) except NULL nogil:
     cdef Pending* larger
     cdef vec* rows
@@ -18,8 +22,8 @@ cdef Pending* add_pending(Machine* m, const Event* dose) except NULL nogil:
     cdef Pending* pending = m.pending + m.n_pending
     m.n_pending += 1
     pending.dose = dose
-    fill(pending.end, INFINITY, m.vectors)
-    fill(pending.rate, 0, m.vectors)
+    fill(pending.end, INFINITY, dose_vectors(m))
+    fill(pending.rate, 0, dose_vectors(m))
     m.earliest = -INFINITY
     return pending
 
@@ -27,7 +31,7 @@ cdef Pending* add_pending(Machine* m, const Event* dose) except NULL nogil:
 cdef void cancel_pending(Machine* m) noexcept nogil:
     cdef int i
     m.n_pending, m.infusing, m.earliest = 0, False, INFINITY
-    fill(m.due, INFINITY, m.vectors)
+    fill(m.due, INFINITY, dose_vectors(m))
     for i in range(m.tape.layout.states):
         fill(m.inflow + i * ROW, 0, m.vectors)
 
@@ -90,11 +94,11 @@ cdef int give_dose(Machine* m, const Event* dose) except -1 nogil:
     cdef int v
     if borrowed:
         load_context(m, dose.context, m.occasion)
-    fill(m.now, m.time, m.vectors)
+    fill(m.now, m.time, dose_vectors(m))
     m.covariate_time = m.time - dose.interval
     time_doses(m, m.now)
     m.covariate_time = NAN
-    for v in range(m.vectors):
+    for v in range(dose_vectors(m)):
         pending.start[v] = m.time + lag_of(m, dose, v)
         if dose.slot >= 0:
             pending.start[v] += dose_term(m, dose, 1, v)
@@ -111,7 +115,7 @@ cdef void release(Machine* m, double before) noexcept nogil:
     cdef vec amount, duration, soonest = splat(INFINITY), never = splat(INFINITY)
     cdef vec* inflow
     cdef mask starting, ending, infusion, alive, running
-    cdef int i = 0, v, vectors = m.vectors
+    cdef int i = 0, v, w, vectors = dose_vectors(m)
     time_doses(m, m.now)
     for v in range(vectors):
         until[v] = pick(lt(m.now[v], splat(before)), m.now[v] + 1.5e-14 * vmax(vabs(m.now[v]), splat(1)), -never)
@@ -128,8 +132,8 @@ cdef void release(Machine* m, double before) noexcept nogil:
             if some(starting):
                 amount = size_of(m, pending.dose, v, &duration)
                 infusion = starting & lt(splat(0), duration)
-                if some(starting & ~infusion):
-                    add_amount(m, pending.dose.state, v, only(starting & ~infusion, amount))
+                for w in range(v, (m.vectors if m.alike else v + 1) if some(starting & ~infusion) else 0):
+                    add_amount(m, pending.dose.state, w, only(starting & ~infusion, amount))
                 pending.end[v] = pick(infusion, pending.start[v] + duration, pending.end[v])
                 pending.rate[v] = pick(infusion, amount / (pending.end[v] - pending.start[v]), pending.rate[v])
                 pending.start[v] = pick(starting, never, pending.start[v])
@@ -142,6 +146,8 @@ cdef void release(Machine* m, double before) noexcept nogil:
             soonest = vmin(duration, soonest)
             alive |= lt(duration, never)
             running |= lt(pending.end[v], never)
+        for v in range(vectors, m.vectors):
+            inflow[v] = inflow[0]
         m.infusing |= some(running)
         if some(alive):
             i += 1
@@ -159,9 +165,9 @@ cdef void follow_modelled_rates(Machine* m) noexcept nogil:
     cdef int i, v
     for i in range(m.n_pending):
         pending = m.pending + i
-        for v in range(m.vectors if pending.dose.rate == -1 else 0):
+        for v in range(dose_vectors(m) if pending.dose.rate == -1 else 0):
             rate = register_row(m, m.tape.states[pending.dose.state].rate)[v]
-            running = is_finite(pending.end[v]) & eq(m.fault[v], splat(0))
+            running = is_finite(pending.end[v])
             pending.end[v] = pick(
                 running, m.time + usable((pending.end[v] - m.time) * pending.rate[v] / rate), pending.end[v])
             pending.rate[v] = pick(running, rate, pending.rate[v])

@@ -9,23 +9,38 @@ cdef enum:
 cdef struct Piece:
     Machine* machine
     int v
-    vec length
+    vec start, length
     vec differences[5]  # for an integrated step: Newton's form of the output at LOBATTO_NODES
 
 cdef double[5] LOBATTO_NODES = [0, 0.17267316464601143, 0.5, 0.8273268353539885, 1]
 cdef double[5] LOBATTO_WEIGHTS = [1 / 20., 49 / 180., 16 / 45., 49 / 180., 1 / 20.]
 
 
-cdef inline vec closed_value(const Machine* m, const vec* state, int v, vec* slope) noexcept nogil:
+cdef inline vec output_of(Machine* m, int v, vec central, vec time) noexcept nogil:
+    register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot)[v] = central
+    set_time(m, v, time)
+    run_stage(m.tape, OUTPUT_STAGE, m.registers + v, 1)
+    return register_row(m, m.tape.outputs[m.window.output].value)[v]
+
+
+cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec* slope) noexcept nogil:
+    cdef Machine* m = piece.machine
     cdef bint depot = m.tape.layout.depot
-    cdef vec change = m.inflow[depot * ROW + v]
+    cdef int v = piece.v
+    cdef vec change = m.inflow[depot * ROW + v], central = central_amount(m, state, v), time, nudge, value
     cdef int i
     if depot:
         change += m.modes.rate[DEPOT][v] * state[DEPOT * ROW + v]
     for i in range(m.tape.layout.compartments):
         change -= m.modes.vector[i][v] * m.modes.rate[i][v] * state[i * ROW + v]
-    slope[0] = m.window.scale[v] * change
-    return m.window.scale[v] * central_amount(m, state, v)
+    if m.window.proportional:
+        slope[0] = m.window.scale[v] * change
+        return m.window.scale[v] * central
+    time = piece.start + part * piece.length
+    nudge = 1e-6 * piece.length
+    value = output_of(m, v, central, time)
+    slope[0] = output_of(m, v, vmax(central + nudge * change, splat(0)), time + nudge) - value
+    return value
 
 
 cdef vec probe(const Piece* piece, vec part, vec* slope) noexcept nogil:
@@ -41,7 +56,7 @@ cdef vec probe(const Piece* piece, vec part, vec* slope) noexcept nogil:
         length[v] = part * piece.length
         prepare_step(m, m.modes.steps + CACHED_STEPS, length, v, v + 1)
         take_step(m, m.modes.steps + CACHED_STEPS, state, v, v + 1)
-        return closed_value(m, state, v, slope)
+        return closed_value(piece, state, part, slope)
     value = piece.differences[4]
     slope[0] = splat(0)
     for i in range(3, -1, -1):
@@ -132,12 +147,27 @@ cdef inline vec closed_area(const Machine* m, const Step* step, vec length, int 
     return area * m.window.scale[v]
 
 
+cdef vec simpson(const Piece* piece, double low, double high, vec first, vec middle, vec last,
+                 int depth) noexcept nogil:
+    """The mean output from `low` to `high`, times their distance; halved until its error is about 1e-9."""
+    cdef vec slope, left = probe(piece, splat(0.75 * low + 0.25 * high), &slope)
+    cdef vec right = probe(piece, splat(0.25 * low + 0.75 * high), &slope)
+    cdef vec fine = (first + last + 2.0 * middle + 4.0 * (left + right)) * (1 / 12.)
+    cdef vec error = (fine - (first + last + 4.0 * middle) * (1 / 6.)) * (1 / 15.)
+    cdef vec size = vabs(fine) + vabs(piece.machine.window.sums[AREA * ROW + piece.v]) / piece.length
+    if depth == 0 or not some(lt(1e-8 * size, vabs(error) * (high - low))):
+        return (fine + error) * (high - low)
+    return (simpson(piece, low, 0.5 * (low + high), first, left, middle, depth - 1)
+            + simpson(piece, 0.5 * (low + high), high, middle, right, last, depth - 1))
+
+
 cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
     """Take a closed-form step of these lengths inside the window."""
     # Two exponentials turn at most once. More can turn twice, so their pieces start short and double.
-    cdef int pieces = 1 if m.tape.layout.compartments + m.tape.layout.depot <= 2 else 9, p, i, v
+    cdef bint simple = m.window.proportional and m.tape.layout.compartments + m.tape.layout.depot <= 2
+    cdef int pieces = 1 if simple else 9, p, i, v
     cdef vec length[ROW]
-    cdef vec first, first_slope, last, last_slope
+    cdef vec first, first_slope, middle, unused, last, last_slope
     cdef const Step* step
     cdef Piece piece
     piece.machine = m
@@ -145,7 +175,7 @@ cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
         for v in range(m.vectors):
             length[v] = whole[v] * (1.0 / (1 << (pieces - max(p, 1))))
         step = step_of_each(m, length)
-        for v in range(m.vectors):
+        for v in range(m.vectors if m.window.proportional else 0):
             m.window.sums[AREA * ROW + v] += closed_area(m, step, length[v], v)
         for i in range(4):
             copy(m.window.saved + i * ROW, m.state + i * ROW, m.vectors)
@@ -153,8 +183,12 @@ cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
         for v in range(m.vectors):
             piece.v = v
             piece.length = length[v]
-            first = closed_value(m, m.window.saved, v, &first_slope)
-            last = closed_value(m, m.state, v, &last_slope)
+            piece.start = m.now[v] + length[v] * <double>(p > 0)
+            first = closed_value(&piece, m.window.saved, splat(0), &first_slope)
+            last = closed_value(&piece, m.state, splat(1), &last_slope)
+            if not m.window.proportional:
+                middle = probe(&piece, splat(0.5), &unused)
+                m.window.sums[AREA * ROW + v] += length[v] * simpson(&piece, 0, 1, first, middle, last, 12)
             scan(&piece, lt(splat(0), length[v]), first, first_slope, last, last_slope)
 
 
@@ -192,7 +226,7 @@ cdef void expose_step(Machine* m) noexcept nogil:
 
 
 cdef void scale_window(Machine* m) noexcept nogil:
-    """The closed forms serve only outputs that are proportional to the central amount."""
+    """The output for a unit central amount, which is all there is to know if it is proportional."""
     fill(register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot), 1, m.vectors)
     run(m, OUTPUT_STAGE)
     copy(m.window.scale, register_row(m, m.tape.outputs[m.window.output].value), m.vectors)
@@ -200,9 +234,20 @@ cdef void scale_window(Machine* m) noexcept nogil:
 
 cdef void open_window(Machine* m, int output) noexcept nogil:
     m.window.open, m.window.output = True, output
+    m.window.proportional = m.tape.outputs[output].proportional
     fill(m.window.sums + AREA * ROW, 0, m.vectors)
     fill(m.window.sums + PEAK * ROW, -INFINITY, m.vectors)
     fill(m.window.sums + TROUGH * ROW, INFINITY, m.vectors)
     fill(m.window.sums + TIME_ABOVE * ROW, 0, m.vectors)
     if m.tape.layout.compartments:
         scale_window(m)
+
+
+cdef void close_window(Machine* m, double* values, Py_ssize_t stride) noexcept nogil:
+    cdef const vec* sums = m.window.sums
+    cdef int i
+    m.window.open = False
+    for i in range(m.vectors):
+        flag(m, i, ~is_finite(sums[AREA * ROW + i] + sums[PEAK * ROW + i]), NO_EXPOSURE, sums[AREA * ROW + i])
+    for i in range(EXPOSURES):
+        store_row(values + i * stride, sums + i * ROW, m.draws)

@@ -28,8 +28,8 @@ cdef inline double close_fit(int dimensions) noexcept nogil:
 cdef class Fitter:
     """The likelihoods of the subjects of one schedule. It holds scratch memory: use one per thread.
 
-    In its methods, `lattice` is a generating vector over BATCH_DRAWS, and `starts` is (dimensions, SEARCH_STARTS); both
-    must cover the most dimensions that any subject has.
+    In its methods, `lattice` is a generating vector over BATCH_DRAWS, and `starts` is (dimensions,
+    SEARCH_STARTS); both must cover the most dimensions that any subject has.
     """
 
     cdef Target target

@@ -9,6 +9,7 @@ cdef enum Fault:
     SOLVER_FAILED = -1
     NO_STEADY_STATE = -2
     TOO_MANY_OVERLAPS = -3
+    NO_EXPOSURE = -4
 
 cdef struct Pending:
     # A dose that has yet to enter, or to finish, in some draw.
@@ -32,6 +33,7 @@ cdef struct Modes:
     vec* size[3]  # sqrt(volume / V), which makes the rate matrix symmetric
     Step steps[CACHED_STEPS + 1]  # the last is for lengths that differ by draw
     int64_t clock
+    bint outdated  # the parameters have changed since
 
 cdef struct Integrator:
     vec* clock  # each draw's own time, which may be ahead of the walker's
@@ -46,13 +48,14 @@ cdef struct Integrator:
     vec* last_length
     vec* stages  # 7 per state; the first is the derivative at `clock`
     vec* dense  # 5 per state: the interpolant of the last step
+    vec* sixth  # the state at the sixth stage
     vec* matrix  # for implicit steps
     vec* shooting  # for steady states
     double rtol
     bint stale  # the derivative at `clock` must be computed afresh
 
 cdef struct Window:
-    bint open
+    bint open, proportional
     int output
     vec* sums  # EXPOSURES rows
     vec* level  # for the time above
@@ -79,6 +82,7 @@ cdef struct Machine:
     Pending* pending
     int n_pending, pending_room
     bint infusing
+    bint alike  # doses are the same in every draw, so the first vector of a Pending speaks for all
     vec* fault  # three rows: the code, the offending value, the time
     bint faulty
     Modes modes

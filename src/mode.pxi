@@ -143,7 +143,8 @@ cdef void settle(const Target* t, Search* s, Climber* c, int point, double heigh
         weight = information(t, t.levels + k, innovation[0])
         per_scale = per_nudge / scale[0] * (t.levels[k].censor == 0)
         for i in range(d):
-            shift[i], stretch[i] = (innovation[1 + i] - innovation[0]) * per_nudge, (scale[1 + i] - scale[0]) * per_scale
+            shift[i] = (innovation[1 + i] - innovation[0]) * per_nudge
+            stretch[i] = (scale[1 + i] - scale[0]) * per_scale
             if not isfinite(s.heights[point + 1 + i]) or weight == 0:
                 shift[i] = stretch[i] = 0
             for j in range(i + 1):
@@ -213,7 +214,8 @@ cdef int find_modes(Target* t, Search* s, const double* starts, bint precise) ex
                 stiffness = 0
                 for j in range(d):
                     stiffness = max(stiffness, fabs(c.gradient[j]))
-                c.damping = 3 * c.damping + (0.3 if gain > 0 else 1) * min(stiffness * stiffness / c.promised, 1 + stiffness)
+                stiffness = min(stiffness * stiffness / c.promised, 1 + stiffness)
+                c.damping = 3 * c.damping + (0.3 if gain > 0 else 1) * stiffness
             c.climbing = c.height > -INFINITY and propose(s, c, d, 1e-14 if precise else 1e-4)
         # A climber that has come close to a higher one has nothing more to find.
         for i in range(count):

@@ -29,12 +29,13 @@ cdef double[7] DENSE_WEIGHTS = [
 cdef int start_integrator(Machine* m) except -1 nogil:
     cdef Integrator* ode = &m.ode
     cdef int n = m.tape.layout.states
-    cdef vec* rows = reserve_rows(&m.arena, 10 + 12 * n)
-    memset(rows, 0, (10 + 12 * n) * BLOCK * sizeof(double))
+    cdef vec* rows = reserve_rows(&m.arena, 10 + 13 * n)
+    memset(rows, 0, (10 + 13 * n) * BLOCK * sizeof(double))
     ode.clock, ode.step, ode.opening_step, ode.attempts = rows, rows + ROW, rows + 2 * ROW, rows + 3 * ROW
     ode.stiffness, ode.largest, ode.trial_length = rows + 4 * ROW, rows + 5 * ROW, rows + 6 * ROW
     ode.outcome, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
     ode.stages, ode.dense = rows + 10 * ROW, rows + (10 + 7 * n) * ROW
+    ode.sixth = ode.dense + 5 * n * ROW
     ode.matrix = reserve_rows(&m.arena, n * (2 * n + 2))
     ode.shooting = reserve_rows(&m.arena, n * (2 * n + 4))
     ode.rtol = m.tape.layout.rtol
@@ -57,7 +58,10 @@ cdef inline vec* trial_state(const Machine* m) noexcept nogil:
 
 
 cdef void derivative(Machine* m, double node, vec* out) noexcept nogil:
-    """The right-hand side at the trial state, a fraction `node` of the way through the trial step."""
+    """The right-hand side at the trial state, a fraction `node` of the way through the trial step.
+
+    With no `out` it stays in its registers, without the infusions.
+    """
     cdef const vec* value
     cdef vec* target
     cdef vec time
@@ -67,7 +71,7 @@ cdef void derivative(Machine* m, double node, vec* out) noexcept nogil:
         time = m.ode.clock[v] + m.ode.trial_length[v] * node
         set_time(m, v, time + (1e-15 - 2e-15 * (node == 1)) * vmax(vabs(time), splat(1)))
     run(m, DERIVATIVE_STAGE)
-    for i in range(m.tape.layout.states):
+    for i in range(m.tape.layout.states if out != NULL else 0):
         value, target = register_row(m, m.tape.states[i].derivative), out + i * ROW
         if m.infusing:
             for v in range(vectors):
@@ -93,9 +97,10 @@ cdef inline void note_largest(Machine* m, int v, mask active) noexcept nogil:
 cdef inline mask accept(Machine* m, int v, mask active, vec error, double order) noexcept nogil:
     """Judge a trial step by its error over the tolerance, and choose the next. Returns those that pass."""
     cdef Integrator* ode = &m.ode
+    error *= vmin(1.0 + 0.03 * ode.attempts[v], splat(6))  # errors add up over a long run of steps
     cdef mask passed = active & le(error, splat(1))
     cdef vec length = ode.trial_length[v]
-    cdef vec growth = 0.85 * vexp(log_positive(vmax(vmin(error, splat(1e6)), splat(1e-6))) * (-1 / order))
+    cdef vec growth = 0.85 * rough_power(vmax(vmin(error, splat(1e6)), splat(1e-6)), -1 / order)
     cdef mask arrived = passed & le(m.limit[v] - ode.clock[v], length)
     cdef mask opening = passed & eq(ode.last_length[v], splat(0)) & ~arrived
     ode.step[v] = pick(active, length * vmin(growth, splat(8)), ode.step[v])
@@ -111,19 +116,31 @@ cdef inline mask accept(Machine* m, int v, mask active, vec error, double order)
 cdef inline void combine_stages(Machine* m, int stage) noexcept nogil:
     cdef Py_ssize_t stride = m.tape.layout.states * ROW
     cdef const vec* length = m.ode.trial_length
-    cdef const vec* k
+    cdef vec* k
     cdef const vec* x
     cdef vec* trial
-    cdef vec slope
-    cdef int i, j, v
+    cdef const vec* latest
+    cdef double weights[6]
+    cdef vec slope, newest
+    cdef int i, j, v, vectors = m.vectors
+    for j in range(stage):
+        weights[j] = WEIGHTS[stage][j]
     for i in range(m.tape.layout.states):
         k, x, trial = m.ode.stages + i * ROW, m.state + i * ROW, trial_state(m) + i * ROW
-        for v in range(m.vectors):
-            slope = WEIGHTS[stage][0] * k[v]
-            for j in range(1, stage):
-                slope += WEIGHTS[stage][j] * k[j * stride + v]
+        latest = register_row(m, m.tape.states[i].derivative) if stage > 1 else k
+        for v in range(vectors):
+            newest = latest[v]
+            if stage > 1:  # still in its register: filing it here spares a pass
+                if m.infusing:
+                    newest += m.inflow[i * ROW + v]
+                k[(stage - 1) * stride + v] = newest
+            slope = weights[stage - 1] * newest
+            for j in range(stage - 1):
+                slope += weights[j] * k[j * stride + v]
+            if stage == 6:
+                m.ode.sixth[i * ROW + v] = trial[v]
             trial[v] = x[v] + length[v] * slope
-    derivative(m, NODES[stage], m.ode.stages + stage * stride)
+    derivative(m, NODES[stage], m.ode.stages + 6 * stride if stage == 6 else NULL)
 
 
 cdef void explicit_step(Machine* m, const mask* active) noexcept nogil:
@@ -131,7 +148,7 @@ cdef void explicit_step(Machine* m, const mask* active) noexcept nogil:
     cdef int n = m.tape.layout.states, i, j, v
     cdef Py_ssize_t stride = n * ROW
     cdef vec* k
-    cdef vec* dense
+    cdef bint read  # whether a value inside the step will be
     cdef vec length, error, slope, change, turn, moved, scale, bent
     cdef mask passed
     combine_stages(m, 1)  # constants let the compiler unroll
@@ -147,11 +164,10 @@ cdef void explicit_step(Machine* m, const mask* active) noexcept nogil:
         error = turn = moved = splat(0)
         for i in range(n):
             k = ode.stages + i * ROW + v
-            slope = change = splat(0)
-            for j in range(7):
+            slope = ERROR_WEIGHTS[0] * k[0]
+            for j in range(2, 7):
                 slope += ERROR_WEIGHTS[j] * k[j * stride]
-            for j in range(6):
-                change += (WEIGHTS[6][j] - WEIGHTS[5][j]) * k[j * stride]
+            change = trial_state(m)[i * ROW + v] - ode.sixth[i * ROW + v]
             scale = splat(1) / tolerance(m, i, v)
             error += vabs(slope) * scale
             # The last two stages share a time, so their difference estimates the fastest rate.
@@ -159,21 +175,29 @@ cdef void explicit_step(Machine* m, const mask* active) noexcept nogil:
             moved += vabs(change) * scale
         passed = accept(m, v, active[v], error * length, 5)
         ode.stiffness[v] = pick(
-            passed, pick(lt(2.5 * moved, turn), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v]),
+            passed, pick(lt(2.5 * moved, turn * length), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v]),
             ode.stiffness[v])
+        read = m.window.open or some(passed & lt(m.target[v], ode.clock[v]))
         for i in range(n):
-            k, dense = ode.stages + i * ROW + v, ode.dense + i * ROW + v
-            slope = splat(0)
-            for j in range(7):
-                slope += DENSE_WEIGHTS[j] * k[j * stride]
-            change = trial_state(m)[i * ROW + v] - m.state[i * ROW + v]
-            bent = length * k[0] - change
-            commit(m, i, v, passed, bent, change - length * k[6 * stride] - bent, length * slope)
+            k = ode.stages + i * ROW + v
+            if read:
+                slope = DENSE_WEIGHTS[0] * k[0]
+                for j in range(2, 7):
+                    slope += DENSE_WEIGHTS[j] * k[j * stride]
+                change = trial_state(m)[i * ROW + v] - m.state[i * ROW + v]
+                bent = length * k[0] - change
+                keep_interpolant(m, i, v, passed, bent, change - length * k[6 * stride] - bent, length * slope)
+            commit(m, i, v, passed)
             k[0] = pick(passed, k[6 * stride], k[0])
 
 
-cdef inline void commit(Machine* m, int i, int v, mask passed, vec second, vec third, vec fourth) noexcept nogil:
-    """Move a state to its trial value, and keep the higher terms of the interpolant over that step."""
+cdef inline void commit(Machine* m, int i, int v, mask passed) noexcept nogil:
+    m.state[i * ROW + v] = pick(passed, trial_state(m)[i * ROW + v], m.state[i * ROW + v])
+
+
+cdef inline void keep_interpolant(Machine* m, int i, int v, mask passed, vec second, vec third,
+                                  vec fourth) noexcept nogil:
+    """Of a state over the trial step, given its higher terms."""
     cdef Py_ssize_t stride = m.tape.layout.states * ROW, at = i * ROW + v
     cdef vec* dense = m.ode.dense + at
     dense[0] = pick(passed, m.state[at], dense[0])
@@ -181,7 +205,6 @@ cdef inline void commit(Machine* m, int i, int v, mask passed, vec second, vec t
     dense[2 * stride] = pick(passed, second, dense[2 * stride])
     dense[3 * stride] = pick(passed, third, dense[3 * stride])
     dense[4 * stride] = pick(passed, fourth, dense[4 * stride])
-    m.state[at] = pick(passed, trial_state(m)[at], m.state[at])
 
 
 cdef inline vec interpolate(const Machine* m, int i, int v, vec part) noexcept nogil:
@@ -210,7 +233,7 @@ cdef void integrate(Machine* m, const vec* barrier) noexcept nogil:
     cdef Integrator* ode = &m.ode
     cdef mask explicit[ROW]
     cdef mask implicit[ROW]
-    cdef mask active, jumped
+    cdef mask active
     cdef vec jump, near, room
     cdef bint any_explicit, any_implicit
     cdef int i, v
@@ -223,8 +246,7 @@ cdef void integrate(Machine* m, const vec* barrier) noexcept nogil:
             for i in range(m.tape.n_breaks):
                 jump = register_row(m, m.tape.breaks[i])[v]
                 m.limit[v] = pick(lt(ode.clock[v] + near, jump), vmin(jump, m.limit[v]), m.limit[v])
-            jumped = active & eq(ode.attempts[v], splat(0))
-            ode.last_length[v] = pick(jumped, splat(0), ode.last_length[v])
+            ode.last_length[v] = only(~(active & eq(ode.attempts[v], splat(0))), ode.last_length[v])
             flag(m, v, active & ~(lt(near, ode.step[v]) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS))),
                  SOLVER_FAILED, ode.clock[v])
             room = m.limit[v] - ode.clock[v]

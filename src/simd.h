@@ -29,7 +29,7 @@
 #define LANES 2
 #endif
 /* Aligned as a double only, so that any row of a NumPy array can be read as vectors. */
-typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef uint64_t bits __attribute__((vector_size(8 * LANES), aligned(8)));
 #define TRUTH(comparison) ((mask)(comparison))
 #else

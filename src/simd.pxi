@@ -37,6 +37,7 @@ cdef extern from "vmath.h" nogil:
     vec vexp(vec x)
     vec vlog(vec x)
     vec log_positive(vec x)
+    vec rough_power(vec x, double power)
     vec cos_turns(vec turns, vec* sine)
     vec scaled_normal_tail(vec z)
     vec normal_quantile(vec u)

@@ -121,7 +121,7 @@ cdef int set_steady_state(Machine* m, const Event* dose) except -1 nogil:
         lag[v] = lag_of(m, dose, v)
         spanned = (lag[v] + duration[v]) / splat(cycle.interval)
         flag(m, v, lt(splat(<int>MOST_OVERLAPS), spanned), TOO_MANY_OVERLAPS, spanned)
-        earlier = max(earlier, <int>highest(only(eq(m.fault[v], splat(0)), spanned + 1e-9)))
+        earlier = max(earlier, <int>highest(only(le(spanned, splat(<int>MOST_OVERLAPS)), spanned + 1e-9)))
         cycle.phase[v] = vmax(lag[v] - cycle.interval * vfloor(lag[v] / splat(cycle.interval) + 1e-13), splat(0))
         cycle.bolus[v] = only(eq(duration[v], splat(0)), amount)
         cycle.rate[v] = only(lt(splat(0), duration[v]), amount / duration[v])
@@ -133,6 +133,8 @@ cdef int set_steady_state(Machine* m, const Event* dose) except -1 nogil:
             if dose.rate == -1:
                 cycle.base[v] = register_row(m, m.tape.states[dose.state].rate)[v]
 
+    if m.modes.outdated:
+        decompose(m, True)
     for i in range(rows):
         copy(before + i * ROW, m.state + i * ROW, m.vectors)
     i = m.n_pending

@@ -145,4 +145,5 @@ cdef void implicit_step(Machine* m, const mask* active) noexcept nogil:
                       ) / tolerance(m, i, v)
         passed = accept(m, v, active[v], error, 4)
         for i in range(n):
-            commit(m, i, v, passed, k[i * ROW + v], k[stride + i * ROW + v], splat(0))
+            keep_interpolant(m, i, v, passed, k[i * ROW + v], k[stride + i * ROW + v], splat(0))
+            commit(m, i, v, passed)

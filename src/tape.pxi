@@ -28,7 +28,7 @@ cdef struct State:
 
 cdef struct Output:
     int32_t value, sd, df, decay  # registers; the last two may be -1
-    int32_t logarithmic
+    int32_t logarithmic, proportional  # the second: to the states
 
 cdef struct Check:
     int32_t value, bound, stage
@@ -41,6 +41,7 @@ cdef struct Layout:
     bint depot
     int kinetics[7]  # CL, V, Q, VP, Q2, VP2, KA
     bint kinetics_vary, lags_vary  # with the context
+    bint doses_alike  # whether a dose enters in the same way in every draw
     bint timed  # whether any expression reads the time
     double rtol, atol
 

@@ -63,6 +63,12 @@ INLINE vec vlog(vec x) {
     return pick(ordinary, log_positive(x), pick(eq(x, splat(0)), splat(-INFINITY), rest));
 }
 
+/* x^power for positive x, within 6%, by taking the bits of a double for its logarithm. */
+INLINE vec rough_power(vec x, double power) {
+    vec log2 = from_bits((to_bits(x) >> 12) | 0x4330000000000000u) - (4503599627370496. + 1023 * 0x1p40);
+    return from_bits(to_bits(log2 * power + (4503599627370496. + 1023 * 0x1p40)) << 12);
+}
+
 INLINE vec vround(vec x) { return pick(lt(vabs(x), splat(2e15)), (x + ROUNDER) - ROUNDER, x); }
 INLINE vec vfloor(vec x) { vec near = vround(x); return near - only(lt(x, near), splat(1)); }
 

@@ -26,23 +26,34 @@ cdef void move(Machine* m, const vec* barrier) noexcept nogil:
 cdef void advance(Machine* m, double stop, double next_jump) noexcept nogil:
     """Take all draws to `stop`. Doses due exactly then wait, since the covariates may change first."""
     cdef vec barrier[ROW]
-    cdef double nearly = stop - tie(stop)
+    cdef vec due
+    cdef double nearly = stop - tie(stop), end
+    cdef bint together = m.tape.layout.compartments and not m.window.open  # can one step length serve?
     cdef bint arrived = False
     cdef int v
     if nearly <= m.time:
         return
-    if m.earliest >= nearly and m.tape.layout.compartments and not m.window.open:
-        take_step(m, step_of(m, stop - m.time), m.state, 0, m.vectors)
-        m.time = stop
-        return
+    if m.modes.outdated:
+        decompose(m, True)
+    while together and (m.alike or m.earliest >= nearly):
+        if m.earliest <= m.time + tie(m.time):
+            m.now[0] = splat(m.time)
+            release(m, INFINITY)
+        end = m.earliest if m.earliest < nearly else stop
+        if end > m.time:
+            take_step(m, step_of(m, end - m.time), m.state, 0, m.vectors)
+        m.time = max(end, m.time)
+        if end == stop:
+            return
     fill(m.now, m.time, m.vectors)
     if m.earliest <= m.time + tie(m.time):
         release(m, stop)
     while True:
         arrived = True
         for v in range(m.vectors):
-            m.target[v] = pick(lt(m.due[v], splat(nearly)), vmax(m.due[v], m.now[v]), splat(stop))
-            barrier[v] = vmin(m.due[v], splat(next_jump))
+            due = m.due[0 if m.alike else v]
+            m.target[v] = pick(lt(due, splat(nearly)), vmax(due, m.now[v]), splat(stop))
+            barrier[v] = vmin(due, splat(next_jump))
             arrived &= not some(lt(m.target[v], splat(stop)))
         move(m, barrier)
         if arrived:
@@ -68,8 +79,10 @@ cdef void change_context(Machine* m, const Event* event) noexcept nogil:
     cdef bint starting = event.slot == 1
     m.context, m.occasion, m.ode.stale = event.context, event.occasion, True
     load_context(m, m.context, m.occasion)
-    if m.tape.layout.compartments and (starting or m.tape.layout.kinetics_vary):
-        decompose(m, not starting)
+    # Doses and outputs can use the old modes; only a step needs the new ones.
+    m.modes.outdated = m.tape.layout.kinetics_vary
+    if m.tape.layout.compartments and starting:
+        decompose(m, False)
     if starting:
         fill(m.now, m.time, m.vectors)
         time_doses(m, m.now)
@@ -108,6 +121,7 @@ cdef int walk(Machine* m, const Event* events, const Extent* extent, const Sink*
     cdef int64_t wanted = extent.columns
     cdef int i
     m.vectors, m.faulty, m.time, m.window.open = vectors_for(m.draws), False, event.time if wanted else 0, False
+    m.alike = m.tape.layout.doses_alike and extent.slots == 0 and not has_stage(m, DOSE_STAGE)
     fill(m.fault, 0, m.vectors)
     for i in range(m.tape.layout.inputs):
         load_row(register_row(m, m.tape.first_input + i), m.inputs + i * m.input_stride, m.draws)
@@ -133,8 +147,7 @@ cdef int walk(Machine* m, const Event* events, const Extent* extent, const Sink*
         elif event.kind == OPEN_WINDOW:
             open_window(m, event.state)
         else:
-            for i in range(EXPOSURES):
-                store_row(sink.values + i * sink.stride, m.window.sums + i * ROW, m.draws)
+            close_window(m, sink.values, sink.stride)
             wanted -= EXPOSURES
         event += 1
     return 0

@@ -59,5 +59,6 @@ def test_an_unknown_build_is_refused():
 
 
 def test_importing_loads_nothing_heavy_and_keeps_subnormals():
-    code = "import sys, pkpred; print(sorted({'scipy', 'matplotlib', 'jinja2', 'tqdm', 'distributed'} & set(sys.modules)), sys.float_info.min / 2 > 0)"
+    heavy = {"scipy", "matplotlib", "jinja2", "tqdm", "distributed"}
+    code = f"import sys, pkpred; print(sorted({heavy} & set(sys.modules)), sys.float_info.min / 2 > 0)"
     assert run(BUILD, "-c", code).stdout == "[] True\n"

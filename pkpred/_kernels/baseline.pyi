@@ -110,7 +110,10 @@ class Fitter:
     def fit(
         self, lattice: ndarray, starts: ndarray, keys: ndarray, effects: ndarray, weights: ndarray
     ) -> ndarray: ...
-    def refit(self, lattice: ndarray, starts: ndarray,
+    def refit(
+        self,
+        lattice: ndarray,
+        starts: ndarray,
         key: int,
         particles: ndarray,
         means: ndarray,

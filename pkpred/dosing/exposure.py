@@ -19,22 +19,15 @@ from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.future import Branch, Future
 from pkpred.forecasting.summary import summary_columns
 from pkpred.inference.averaging import AnyPosterior
-from pkpred.inference.given import one_subject
 from pkpred.inference.posterior import QUANTILES
 from pkpred.model.effects import normalised_weights
 
 AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
-_OPEN_WINDOW, _CLOSE_WINDOW = Kind.OUTPUT + 1, Kind.OUTPUT + 2  # src/schedule.pxi
 
 
 def window_schedule(future: Future, branch: Branch, start: float, end: float) -> Schedule:
     """The schedule whose four columns are AUC, PEAK, TROUGH and TIME_ABOVE."""
-    cohort = branch.cohort
-    if cohort.compiled.closed and not cohort.compiled.outputs[branch.output].proportional:
-        uncertain = cohort.rows["uncertain"]
-        cohort = one_subject(cohort.model, cohort.records, branch.sample.names, integrate=True)
-        cohort.rows["uncertain"] = uncertain
-    return future.schedule(branch, Question.WINDOW, np.array([start, end]), cohort)
+    return future.schedule(branch, Question.WINDOW, np.array([start, end]))
 
 
 def window_with_levels(future: Future, branch: Branch, times: np.ndarray) -> Schedule:
@@ -44,7 +37,7 @@ def window_with_levels(future: Future, branch: Branch, times: np.ndarray) -> Sch
     events, extents = schedule.events, schedule.extents
     asked = np.flatnonzero(events["kind"] == Kind.OUTPUT)
     slots = events["slot"][asked]
-    events["kind"][asked[slots < 2]] = _OPEN_WINDOW, _CLOSE_WINDOW
+    events["kind"][asked[slots < 2]] = Kind.OPEN_WINDOW, Kind.CLOSE_WINDOW
     events["slot"][asked] = slots + 2
     extents["columns"] += 2
     return dataclasses.replace(schedule, columns=schedule.columns + 2)

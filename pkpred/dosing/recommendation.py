@@ -64,6 +64,15 @@ class _Search:
     def begins(self) -> float:
         return start_of(Regimen(0, start=self.start), self.records)
 
+    def _after(self, delay: float) -> Any:
+        """A later start, on the clock if the first is."""
+        clock = (
+            None
+            if isinstance(Regimen(0, start=self.start).start, float)
+            else self.records.clock_times(self.begins + delay)
+        )
+        return self.begins + delay if clock is None else clock[0]
+
     def _loads(self, route: dict[str, Any]) -> Iterator[Regimen]:
         """Loading doses, infused for longer where the highest rate demands it."""
         for amount in self.loading:
@@ -90,11 +99,11 @@ class _Search:
         for load in self._loads(route):
             if self.count != 1 and _length(load) <= every:
                 rest = dataclasses.replace(
-                    unit, start=self.begins + every, count=self.count and self.count - 1
+                    unit, start=self._after(every), count=self.count and self.count - 1
                 )
                 yield (load,), rest, sizes[sizes < load.amount]
         for held in range(1, self.hold + 1):
-            rest = dataclasses.replace(unit, start=self.begins + held * every)
+            rest = dataclasses.replace(unit, start=self._after(held * every))
             yield (Regimen(0, start=self.start),), rest, sizes
 
     def continuous(
@@ -103,7 +112,7 @@ class _Search:
         sizes = rates[rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
         yield (), Regimen.continuous(1, start=self.start, compartment=self.compartment), sizes
         for load in self._loads(route):
-            after = self.begins + _length(load)
+            after = self._after(_length(load))
             yield (load,), Regimen.continuous(1, start=after, compartment=self.compartment), sizes
 
 

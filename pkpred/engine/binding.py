@@ -20,11 +20,6 @@ def occasion_column(name: str, occasion: int) -> str:
     return f"{name}[{occasion + 1}]"
 
 
-def id_text(id: Any) -> str:
-    """An ID as text, the same for 12, 12.0 and "12"."""
-    return str(int(id)) if isinstance(id, float) and id.is_integer() else str(id)
-
-
 def as_columns(table: Any, what: str) -> dict[str, Any]:
     """The columns of a DataFrame or a dict, by name."""
     if not isinstance(table, pd.DataFrame | Mapping):

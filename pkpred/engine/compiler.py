@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pkpred._kernels import kernels
 from pkpred.engine.tape import Formula, Stage, Tape, is_static
@@ -15,7 +16,7 @@ from pkpred.model.parts import DOSING, KINETICS, SATURATION
 from pkpred.model.residual import BOUNDS, TERMS, ErrorModel
 
 # The local error allowed in a step, as a share of the tolerance that results are to meet.
-_LOCAL_ERROR = 0.1
+_LOCAL_ERROR = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +190,7 @@ def _compiled_output(
         scale=scale_formula(error, constants).program if fixed else None,
         shape_terms=tuple(shape),
         shape=Formula.of(list(shape.values())),
-        proportional=value.degree == 1 and not value.sources & Source.TIME,
+        proportional=_is_proportional(value),
     )
 
 
@@ -254,7 +255,7 @@ def _program(
         return node is not None and tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT
 
     kinetics = [named.get(name, zero) if closed and name in equations.roles else zero for name in KINETICS]
-    tables = {
+    tables: dict[str, list[Any]] = {
         "states": [
             list(map(register, (x, d, *dose)))
             for x, d, dose in zip(initial, derivatives, dosing, strict=True)
@@ -263,6 +264,7 @@ def _program(
             [
                 *map(register, (value, sd, o.terms.get("df"), o.terms.get("correlation_time"))),
                 "log" in o.terms,
+                _is_proportional(o.value),
             ]
             for value, sd, o in zip(values, sds, equations.outputs, strict=True)
         ],
@@ -277,13 +279,18 @@ def _program(
         compartments=model.structure.compartments if closed and model.structure else 0,
         depot=bool(model.structure and model.structure.absorption),
         kinetics=list(map(register, kinetics)),
-        kinetics_vary=any(map(varies, kinetics)),
+        kinetics_vary=closed and any(map(varies, kinetics)),
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
+        doses_alike=not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
         timed=any(node.sources & Source.TIME for node in every),
         rtol=rtol * _LOCAL_ERROR,
         atol=model.solver.atol * _LOCAL_ERROR,
     )
     return program, context, tuple((name, rule) for name, _, rule, _ in checks)
+
+
+def _is_proportional(value: Node) -> bool:
+    return value.degree == 1 and not value.sources & Source.TIME
 
 
 def _time_breaks(derivatives: list[Node], time: Node) -> list[Node]:

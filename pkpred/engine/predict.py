@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred.engine.binding import Bound, as_columns, id_text
+from pkpred.engine.binding import Bound, as_columns
 from pkpred.engine.cohort import in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import input_rows, simulate
 from pkpred.errors import PkpredError
 from pkpred.model import Model
 from pkpred.records import Records
+from pkpred.records.cells import id_text
 
 
 def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:

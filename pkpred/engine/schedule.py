@@ -32,6 +32,8 @@ class Kind(enum.IntEnum):
     STEADY = 3
     DOSE = 4
     OUTPUT = 5
+    OPEN_WINDOW = 6
+    CLOSE_WINDOW = 7
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,14 @@ import numpy as np
 
 from pkpred import limits
 from pkpred._kernels import kernels
+from pkpred.engine.memory import allocate
 from pkpred.engine.schedule import Schedule
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
 from pkpred.model.residual import BOUNDS
 
 Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
-_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS = -1, -2, -3
+_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE = -1, -2, -3, -4
 
 
 def input_rows(schedule: Schedule) -> int:
@@ -35,8 +36,8 @@ def simulate_with_faults(
     first_slot = input_rows(schedule)
     if inputs.shape[0] != len(schedule.extents) or inputs.shape[1] < first_slot + 2 * schedule.slots:
         raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
-    values = np.empty((schedule.columns, draws))
-    scales = np.empty_like(values) if sds else None
+    values = allocate(schedule.columns, draws)
+    scales = allocate(*values.shape) if sds else None
     program, events, extents = cohort.compiled.program, schedule.events, schedule.extents
 
     def chunk(first: int, last: int) -> list[Fault]:
@@ -101,5 +102,7 @@ def fault_error(
         return LimitError(
             f"{place}: at steady state the lag and duration span {value:.0f} intervals; the limit is 2,000"
         )
+    if code == _NO_EXPOSURE:
+        return ModelError(f"{place}: the output is not finite in the window up to {time:g} {unit}.{extent}")
     name, rule = cohort.compiled.checks[code - 1]
     return ModelError(f"{place}: {name} is {value:g} at {time:g} {unit}; {BOUNDS[rule][1]}.{extent}")

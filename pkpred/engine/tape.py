@@ -72,7 +72,7 @@ class Tape:
             for node in nodes
         ]
         defaults = {"compartments": 0, "depot": False, "kinetics": [0] * 7, "rtol": 0, "atol": 0}
-        defaults |= dict.fromkeys(("kinetics_vary", "lags_vary", "timed"), False)
+        defaults |= dict.fromkeys(("kinetics_vary", "lags_vary", "doses_alike", "timed"), False)
         sizes = {
             "registers": self._count,
             "constants": len(self._constants),

@@ -26,7 +26,7 @@ def processors() -> int:
 def run_chunks(
     function: Callable[[int, int], Result], count: int, cost: float, threads: int | None, *, unit: int = 1
 ) -> list[Result]:
-    """``function(first, last)`` over ``count`` items of ``cost`` each, in chunks that start at multiples of ``unit``."""
+    """``function(first, last)`` over ``count`` items of ``cost`` each, in chunks of whole ``unit``s."""
     work = count * cost
     if work < 2 * _WORTH_A_THREAD:
         return [function(0, count)]

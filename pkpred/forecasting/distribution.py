@@ -54,7 +54,7 @@ class Distribution:
         first = parts[0]
         weighting, taken = pool([part.weighting for part in parts], shares)
 
-        def joined(field: Callable[[Distribution], np.ndarray | None], absent: float) -> Any:
+        def joined(field: Callable[[Distribution], Any], absent: float) -> Any:
             fields = [field(part) for part in parts]
             pieces = [
                 np.full(len(i), absent) if x is None else x.take(i, axis=-1)
@@ -211,7 +211,7 @@ class Distribution:
         out = np.empty((len(self), 3))
         self._run(kernels.probabilities, 2, bounds, out, None)
         ess = np.repeat(self.weighting.ess, len(self) // len(self.weighting.ess))
-        return _guarded(*out.T, ess, self.weighting.exact, label)
+        return _guarded(out[:, 0], out[:, 1], out[:, 2], ess, self.weighting.exact, label)
 
     def _simulated(self) -> "Distribution":
         if self._noise is None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pkpred._kernels import kernels
 from pkpred.engine import random
+from pkpred.engine.memory import allocate
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import ModelError
 from pkpred.forecasting.residuals import Correlation, DecayCorrelation, MatrixCorrelation, Past
@@ -50,7 +51,7 @@ class Noise:
         scale = chosen(self.scale) if isinstance(self.scale, np.ndarray) else self.scale
         mixture = kernels.Mixture(picked, np.empty((1, 0)), scale, df, chosen(self.logarithmic))
         if self.correlation is None:
-            out = np.empty(picked.shape)
+            out = allocate(*picked.shape)
         else:
             out = self.correlation.normals(self.key, np.arange(centre.shape[1]) if index is None else index)
             if df is not None:

@@ -18,8 +18,8 @@ def _estimates(
     if levels:
         found = part.quantile(levels)
         estimates |= {
-            quantile_name(q): Estimate(*pair, "")
-            for q, *pair in zip(levels, found.value, found.mcse, strict=True)
+            quantile_name(q): Estimate(value, mcse, "")
+            for q, value, mcse in zip(levels, found.value, found.mcse, strict=True)
         }
     if above is not None:
         estimates["p_above"] = part.prob(above=above)

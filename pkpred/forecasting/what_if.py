@@ -60,6 +60,11 @@ def with_changes(posterior: Posterior, changes: Changes) -> Records:
         for field in dataclasses.fields(records)
         if field.name != "offsets"
     }
+    columns: dict[str, Any] = {
+        name: np.insert(x, places, blank.get(name, 0))
+        for name, x in arrays.items()
+        if isinstance(x, np.ndarray)
+    }
     longer = dataclasses.replace(
         records,
         offsets=np.array([0, len(records) + len(times)]),
@@ -69,11 +74,7 @@ def with_changes(posterior: Posterior, changes: Changes) -> Records:
             for name, unit in records.units.items()
             if name not in map(str.upper, cohort.covariates)
         },
-        **{
-            name: np.insert(x, places, blank.get(name, 0))
-            for name, x in arrays.items()
-            if isinstance(x, np.ndarray)
-        },
+        **columns,
     )
     for name in cohort.compiled.covariates:
         recorded = np.insert(cohort.covariates[name][cohort.rows["context"]], places, np.nan)

@@ -18,8 +18,8 @@ from pkpred.units import factor, is_unit
 
 ALARM = 1e-3  # the chance that one check raises a finding on a healthy patient
 _UNIT_SLIPS = {
-    1e3: "doses written in a unit 1,000 times too large (g for mg), or levels in one 1,000 times too small (ug/L for mg/L)",
-    1e-3: "doses written in a unit 1,000 times too small (ug for mg), or levels in one 1,000 times too large (mg/L for ug/L)",
+    1e3: "a unit: doses in g for mg, or levels in ug/L for mg/L",
+    1e-3: "a unit: doses in ug for mg, or levels in mg/L for ug/L",
 }
 
 

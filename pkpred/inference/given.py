@@ -9,7 +9,7 @@ import pandas as pd
 from pkpred import arguments, limits
 from pkpred._kernels import kernels
 from pkpred.engine import random
-from pkpred.engine.binding import Bound, as_columns, id_text
+from pkpred.engine.binding import Bound, as_columns
 from pkpred.engine.cohort import Cohort, in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
@@ -20,6 +20,7 @@ from pkpred.inference.weighting import Weighting, chain_order, weigh
 from pkpred.model import Model
 from pkpred.model.effects import covariance_factor, covariance_matrix
 from pkpred.model.equations import bindable_names
+from pkpred.records.cells import id_text
 
 _DESCRIBING = ("id", "chain", "iteration", "draw", "weight", "log_weight")
 

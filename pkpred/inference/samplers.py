@@ -108,7 +108,8 @@ def thorough(
         blocks = particles.z.reshape(fitter.dimensions, -1, kernels.BLOCK_DRAWS).transpose(1, 0, 2)
         effects, weights = np.empty((fitter.rows, 2 * draws)), np.empty(2 * draws)
         reports = fitter.refit(
-            lattice(fitter.dimensions), starts(fitter.dimensions), random.key(seed, f"refit {attempt_number}", subject),
+            lattice(fitter.dimensions), starts(fitter.dimensions),
+            random.key(seed, f"refit {attempt_number}", subject),
             np.ascontiguousarray(blocks), *tempering.clusters(particles.z), effects, weights,
         )  # fmt: skip
         attempt = _attempt(

@@ -52,11 +52,11 @@ def sample_posterior(likelihood: Likelihood, seed: int, draws: int) -> Outcome:
     for number, flags in enumerate(itertools.product((1.0, 0.0), repeat=len(rows))):
         taken = np.array(flags)
         prior = np.prod(np.where(taken, records.taken[rows], 1 - records.taken[rows]))
+        if not prior:
+            continue
         scenario = likelihood.with_doses(rows, taken)
-        attempt = (
-            _best_attempt(scenario, random.key(seed, f"scenario {number}"), draws, None) if prior else None
-        )
-        if attempt and attempt.quality.ess:
+        attempt = _best_attempt(scenario, random.key(seed, f"scenario {number}"), draws, None)
+        if attempt.quality.ess:
             doses = {
                 int(row): np.full(attempt.weighting.draws, flag)
                 for row, flag in zip(records.row[rows], flags, strict=True)

@@ -128,7 +128,7 @@ class Records:
             **{name: getattr(self, name)[rows] for name in _ROW_FIELDS},
         )
 
-    def place(self, i: int) -> str:
+    def place(self, i: int | np.integer) -> str:
         """Where row ``i`` is, for a message: "subject 12, row 7"."""
         subject = int(np.searchsorted(self.offsets, i % len(self), side="right")) - 1
         row = f"row {self.row[i]}" if self.row[i] else "supposed covariates"  # those rows are in no file

@@ -295,6 +295,8 @@ def _workbook_rows(file: Path, sheet: str | int | None, known: _Known | None) ->
             book = calamine.CalamineWorkbook.from_filelike(stream)
             names = list(book.sheet_names)
             if sheet is not None:
+                if isinstance(sheet, str) and sheet.isdecimal() and sheet not in names:
+                    sheet = int(sheet)
                 if is_number(sheet) and sheet in range(1, len(names) + 1):
                     sheet = names[int(sheet) - 1]
                 if sheet not in names:

@@ -103,12 +103,12 @@ def test_what_cannot_be_loaded(tmp_path):
     whole, stored = path.read_bytes(), dict(np.load(path))
     for damaged in (b"", b"text", whole[:-30], whole[:200] + b"x" * 9 + whole[209:]):
         path.write_bytes(damaged)
-        with pytest.raises(pk.PkpredError, match="patient.npz: this is not a whole pkpred posterior"):
+        with pytest.raises(pk.PkpredError, match=r"patient\.npz: this is not a whole pkpred posterior"):
             pk.load(path)
     np.savez(path, **{**stored, "arr_0": np.array([print], object)})
     with pytest.raises(pk.PkpredError, match="pickle"):
         pk.load(path)
     newer = json.dumps({**json.loads(stored["header"].tobytes()), "format": 2}).encode()
     np.savez(path, **{**stored, "header": np.frombuffer(newer, np.uint8)})
-    with pytest.raises(pk.PkpredError, match="format 2.*upgrade"):
+    with pytest.raises(pk.PkpredError, match=r"format 2.*upgrade"):
         pk.load(path)

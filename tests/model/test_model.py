@@ -33,7 +33,7 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(pk.ModelError, match=message):
         pk.load_model(tmp_path / "bad.toml")
-    with pytest.raises(pk.ModelError, match="absent.toml: No such file"):
+    with pytest.raises(pk.ModelError, match=r"absent\.toml: No such file"):
         pk.load_model(tmp_path / "absent.toml")
 
 

@@ -1,0 +1,18 @@
+"""Large arrays for the kernels to fill."""
+
+import math
+
+import numpy as np
+
+_HUGE_PAGE = 2**21 // 8  # in doubles
+
+
+def allocate(*shape: int) -> np.ndarray:
+    """An uninitialised float64 array. A large one lies on whole huge pages, which NumPy asks Linux for:
+    faulting in its ragged ends 4 kB at a time would cost as much as computing its values."""
+    size = math.prod(shape)
+    if size < 3 * _HUGE_PAGE:
+        return np.empty(shape)
+    memory = np.empty((-(-size // _HUGE_PAGE) + 1) * _HUGE_PAGE)
+    first = -memory.ctypes.data // 8 % _HUGE_PAGE
+    return memory[first : first + size].reshape(shape)
