@@ -50,15 +50,13 @@ def as_doses(doses: Any, model: pk.Model, *, by_subject: bool = False) -> Any:
 
 def _regimens(records: pk.Records) -> list[pk.Regimen]:
     for i in np.flatnonzero((records.evid > 2) | (records.steady > 1) | (records.taken < 1))[:1]:
-        raise pk.RecordsError(
-            f"doses: {records.place(i)}: a reset, SS 2 or PTAKEN belongs in the records"
-        )
+        raise pk.RecordsError(f"doses: {records.place(i)}: a reset, SS 2 or PTAKEN belongs in the records")
     if not (records.evid == 1).any():
         raise pk.RecordsError(f"doses: the event table has no dose for subject {records.ids[0]}")
     clock, regimens = records.clock_times(records.time), []
     for i in np.flatnonzero(records.evid == 1):
         amount, rate = records.amount[i], records.rate[i]
-        options = {
+        options: dict[str, Any] = {
             "start": records.time[i] if clock is None else clock[i],
             "compartment": records.compartment[i] or None,
             "steady_state": bool(records.steady[i]),
@@ -67,10 +65,12 @@ def _regimens(records: pk.Records) -> list[pk.Regimen]:
             raise pk.RecordsError(
                 f"doses: {records.place(i)}: give a constant infusion at steady state as a continuous regimen"
             )
-        route = {-1: {"rate": "model"}, -2: {"duration": "model"}}.get(rate)
-        route = route or {"rate": rate, "duration": records.duration[i]}
+        if rate < 0:
+            options["rate" if rate == -1 else "duration"] = "model"
+        else:
+            options |= {"rate": rate, "duration": records.duration[i]}
         every = records.interval[i] or None
-        regimens.append(pk.Regimen(amount, every=every, count=records.addl[i] + 1, **route, **options))
+        regimens.append(pk.Regimen(amount, every=every, count=records.addl[i] + 1, **options))
     return regimens
 
 

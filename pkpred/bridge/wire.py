@@ -27,11 +27,12 @@ _EXACT = 2**53  # the largest whole number that a double is sure to hold
 def read_vector(node: Any, unit: str | None) -> Any:
     """An array from an R vector. Lengths of time become numbers in ``unit``, if one is given."""
     if not isinstance(node, Mapping):
-        return np.array(node, order="K")  # a copy, since R owns that memory
+        # A copy, since R owns that memory. R's NA is a signalling NaN, on which NumPy's arithmetic would warn.
+        return np.where(np.isnan(node), np.nan, node) if node.dtype.kind == "f" else node.copy()
     if node[TAG] == "text":
         levels = np.array([np.nan, *listed(node["levels"])], object)
         return levels[node["codes"]]
-    seconds = np.array(node["seconds"], np.float64)
+    seconds = read_vector(node["seconds"], None)
     if node[TAG] == "span" and unit:
         return seconds / convert(1.0, unit, "s")
     known = np.isfinite(seconds)

@@ -8,9 +8,13 @@ path_arguments <- c("path", "paths", "folder", "ext", "results", "source", "mode
 
 # Calls the Python function `name` with the arguments of the R function that calls this.
 forward <- function(name) {
-  keys <- names(formals(sys.function(sys.parent())))
+  defaults <- formals(sys.function(sys.parent()))
+  keys <- names(defaults)
   arguments <- lapply(keys, get, envir = parent.frame())
   names(arguments) <- keys
+  for (key in keys[vapply(defaults, is.name, NA)]) { # those without a default
+    if (is.null(arguments[[key]])) abort(paste(key, "is NULL; it needs a value"))
+  }
   if ("seed" %in% keys && is.null(arguments$seed)) arguments$seed <- draw_seed()
   invoke(name, arguments)
 }
@@ -33,6 +37,10 @@ invoke <- function(name, arguments = list()) {
 prepare <- function(x, key) {
   if (is.object(x)) {
     x
+  } else if (identical(x, NA)) { # which Python would take as true
+    abort(paste(key, "is NA; it needs a value"))
+  } else if (is.matrix(x) && key %in% c("source", "records", "draws", "doses")) {
+    as.data.frame(x)
   } else if (is.list(x)) {
     if (key %in% c("model", "spec")) lapply(x, tabled) else x
   } else if (key %in% tabled_arguments || (key %in% c("level", "mic") && length(x) > 1)) {

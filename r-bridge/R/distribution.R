@@ -7,23 +7,11 @@ time_columns <- function(x, each = 1) {
   lapply(columns[lengths(columns) > 0], rep, each = each)
 }
 
-new_estimate <- function(columns, label) {
-  estimate <- new_frame(columns, class = "pkpred_estimate")
-  attr(estimate, "label") <- label
-  estimate
-}
+# The label is a column, so that each row still says what it is of once it is bound to others.
+new_estimate <- function(columns, label) new_frame(c(list(label = rep(label, length(columns[[1]]))), columns))
 
 # An estimate with the times that its rows are of.
-at_times <- function(estimate, x, each = 1, ...) {
-  new_estimate(c(time_columns(x, each), list(...), estimate), attr(estimate, "label"))
-}
-
-#' @export
-print.pkpred_estimate <- function(x, digits = 4, ...) {
-  writeLines(as.character(attr(x, "label")))
-  print(as.data.frame(x), digits = digits, row.names = FALSE, ...)
-  invisible(x)
-}
+at_times <- function(estimate, x, each = 1, ...) new_frame(c(time_columns(x, each), list(...), estimate))
 
 #' Summaries of a distribution
 #'
@@ -37,9 +25,9 @@ print.pkpred_estimate <- function(x, digits = 4, ...) {
 #' @param simulated Count simulated measured values, where the default is exact given each draw.
 #' @param q One quantile or several, between 0 and 1.
 #' @param level The probability inside the central interval.
-#' @return A data frame with a row for each time: `value`, its `mcse`, and `sparse`, which says that a
-#'   probability rests on fewer than 10 draws. `pk_interval()` has `lower` and `upper`, each with its error,
-#'   and `pk_variance_split()` has `var_parameter` and `var_residual`.
+#' @return A data frame with a row for each time: `label`, `value`, its `mcse`, and `sparse`, which says
+#'   that a probability rests on fewer than 10 draws. `pk_interval()` has `lower` and `upper`, each with
+#'   its error, and `pk_variance_split()` has `var_parameter` and `var_residual`.
 #' @examplesIf pk_available()
 #' forecast <- pk_forecast_from_latent(rnorm(4000, 5, 0.6), list(additive = 0.4))
 #' pk_prob(forecast$measured, above = 5.5)

@@ -73,7 +73,9 @@ pk_plot_forecast <- function(forecast, level = 0.9, target = NULL, start = NULL,
   )
   top <- max(frames$curve$upper, frames$asked$upper, frames$levels$level, frames$target$upper, na.rm = TRUE)
   if (log) { # bands that reach zero run off the foot of the plot
-    floor <- max(min(frames$curve$lower[frames$curve$lower > 0], frames$levels$level, top) / 2, top / 1000)
+    bands <- rbind(frames$curve, frames$asked)
+    lows <- c(bands$lower[bands$kind == "latent"], frames$levels$level, frames$target$lower)
+    floor <- min(lows[which(lows > top / 1000)], top) / 2
     for (name in c("curve", "asked")) {
       ends <- c("lower", "median", "upper")
       frames[[name]][ends] <- lapply(frames[[name]][ends], pmax, floor)
@@ -117,7 +119,8 @@ mark_layers <- function(frames) {
   range <- by_column(x = "time", ymin = "lower", ymax = "upper")
   ends <- c(frames$target$lower, frames$target$upper)
   notes <- c(
-    if (nrow(frames$curve)) "line: latent median" else sprintf("thick: latent %1$s; thin: measured %1$s", frames$labels$interval),
+    if (nrow(frames$curve)) "line: latent median",
+    if (!nrow(frames$curve)) sprintf("thick: latent %1$s; thin: measured %1$s", frames$labels$interval),
     sprintf("dash-dot: %s", frames$target$label), if (nrow(frames$future)) "dotted: the future starts"
   )
   list(
@@ -263,7 +266,10 @@ pk_plot_calibration <- function(results, by = NULL) {
   canvas(
     frames,
     ggplot2::geom_abline(linetype = "dotted"),
-    ggplot2::geom_ribbon(by_column(x = "nominal", ymin = "lower", ymax = "upper", fill = "series"), points, alpha = 0.15),
+    ggplot2::geom_ribbon(
+      by_column(x = "nominal", ymin = "lower", ymax = "upper", fill = "series"), points,
+      alpha = 0.15
+    ),
     ggplot2::geom_line(by_column(x = "nominal", y = "observed", colour = "series"), points),
     ggplot2::geom_point(by_column(x = "nominal", y = "observed", colour = "series", shape = "series"), points),
     if (any(nzchar(points$kind))) ggplot2::facet_wrap("kind"),

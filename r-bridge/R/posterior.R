@@ -43,7 +43,6 @@ pk_check_levels <- function(x) {
 #' pk_posterior_from_draws(model, data.frame(TIME = 0, AMT = 100), draws)
 #' @export
 pk_posterior_from_draws <- function(model, records, draws, weights = NULL, chains = NULL) {
-  if (is.matrix(draws) && !inherits(draws, "draws")) draws <- as.data.frame(draws)
   checked(forward("Posterior.from_draws"))
 }
 

@@ -28,7 +28,18 @@ encode_list <- function(x) {
   if (!is.null(keys) && (anyNA(keys) || !all(nzchar(keys)) || anyDuplicated(keys))) {
     abort(paste0("a list needs a different name for each element, or no names; this has ", toString(keys)))
   }
-  lapply(x, encode)
+  lapply(if ("omega" %in% keys) labelled_effects(x) else x, encode)
+}
+
+# Python takes omega in the order of `names`, so labels on it must not say otherwise.
+labelled_effects <- function(effects) {
+  labels <- colnames(effects[["omega"]]) %||% names(effects[["omega"]])
+  given <- unlist(effects[["names"]], use.names = FALSE) %||% labels
+  if (setequal(labels, given) && !identical(labels, given)) {
+    abort(paste0("omega is in the order ", toString(labels), ", but names is ", toString(given)), "pkpred_model_error")
+  }
+  effects[["names"]] <- given
+  effects
 }
 
 # Every NA crosses as NaN, or as the code 0 of text.
@@ -77,11 +88,24 @@ plain_frame <- function(x) {
   } else if (isS4(x) && inherits(x, "ev")) {
     attr(x, "data")
   } else if (inherits(x, "rxEt")) {
-    need("rxode2")
-    as.data.frame(x)
+    rxode2_frame(x)
   } else {
     x
   }
+}
+
+# The units of an event table go into its headers, where pkpred reads and converts them.
+rxode2_frame <- function(events) {
+  need("rxode2")
+  rows <- as.data.frame(events)
+  time <- events$get.units()[["time"]]
+  amount <- events$get.units()[["dosing"]]
+  rate <- if (is.na(time) || is.na(amount)) NA else paste0(amount, "/", time)
+  units <- c(time = time, ii = time, dur = time, amt = amount, rate = rate)[names(rows)]
+  stated <- !is.na(units)
+  rows[stated] <- lapply(rows[stated], as.vector)
+  names(rows)[stated] <- sprintf("%s (%s)", names(rows)[stated], units[stated])
+  rows
 }
 
 # A failed fit inside a rule is the study's to record. Any other error is kept, and raised again as it was.
@@ -122,10 +146,8 @@ decode_column <- function(node) {
   values
 }
 
-new_frame <- function(columns, names = base::names(columns), class = NULL) {
+new_frame <- function(columns, names = base::names(columns)) {
   rows <- if (length(columns)) length(columns[[1]]) else 0L
-  attributes(columns) <- list(
-    names = as.character(names), row.names = .set_row_names(rows), class = c(class, "data.frame")
-  )
+  attributes(columns) <- list(names = as.character(names), row.names = .set_row_names(rows), class = "data.frame")
   columns
 }

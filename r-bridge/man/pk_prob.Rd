@@ -36,9 +36,9 @@ the result of \code{\link[=pk_time_above]{pk_time_above()}}.}
 \item{level}{The probability inside the central interval.}
 }
 \value{
-A data frame with a row for each time: \code{value}, its \code{mcse}, and \code{sparse}, which says that a
-probability rests on fewer than 10 draws. \code{pk_interval()} has \code{lower} and \code{upper}, each with its error,
-and \code{pk_variance_split()} has \code{var_parameter} and \code{var_residual}.
+A data frame with a row for each time: \code{label}, \code{value}, its \code{mcse}, and \code{sparse}, which says
+that a probability rests on fewer than 10 draws. \code{pk_interval()} has \code{lower} and \code{upper}, each with
+its error, and \code{pk_variance_split()} has \code{var_parameter} and \code{var_residual}.
 }
 \description{
 Each figure comes with its Monte Carlo standard error. Summaries of measured values use each draw's

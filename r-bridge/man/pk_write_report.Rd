@@ -10,6 +10,7 @@ pk_write_report(
   comparison = NULL,
   target = NULL,
   level = 0.9,
+  start = NULL,
   title = NULL
 )
 }
@@ -23,6 +24,8 @@ pk_write_report(
 \item{target}{One threshold, a lower and an upper end, or a \code{\link[=pk_target]{pk_target()}}.}
 
 \item{level}{The probability inside each interval.}
+
+\item{start}{Where the curves begin; by default at the first dose.}
 
 \item{title}{The page's title.}
 }

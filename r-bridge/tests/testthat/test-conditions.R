@@ -1,3 +1,5 @@
+withr::local_options(pkpred.findings = NULL)
+
 test_that("errors are classed, with Python's text", {
   error <- expect_error(pk_read_records(data.frame(ID = 12, TIME = 0, AMT = -500)), class = "pkpred_records_error")
   expect_s3_class(error, "pkpred_error")
@@ -15,6 +17,10 @@ test_that("slips that R invites are refused", {
   expect_error(modifyList(plan, list(amount = 500)), "cannot be edited", class = "pkpred_error")
   expect_error(pk_model(c(simple, list(error = list(log = 1)))), "different name", class = "pkpred_error")
   expect_error(pk_read_records(tibble::tibble(TIME = list(1), AMT = 1)), "TIME", class = "pkpred_records_error")
+  effects <- list(names = c("a", "b"), omega = c(b = 0.1, a = 0.5))
+  expect_error(pk_model(c(simple, list(random = effects))), "order b, a", class = "pkpred_model_error")
+  expect_error(pk_forecast(posterior, patient$no_column), "times is NULL", class = "pkpred_error")
+  expect_error(pk_prob(forecast$measured, 20, simulated = NA), "simulated is NA", class = "pkpred_error")
   expect_error(pk_forecast(posterior), '"times" is missing')
   expect_error(pk_forecast(posterior, 60, data.frame(TIME = 48, EVID = 3)), "reset", class = "pkpred_error")
 })
@@ -62,6 +68,5 @@ test_that("Ctrl-C interrupts long work, and the session goes on", {
   child$interrupt()
   child$wait(60000)
   expect_false(child$is_alive())
-  child$kill()
-  expect_match(child$read_all_output(), "interrupted importance")
+  expect_match(child$read_output(), "interrupted importance")
 })

@@ -19,6 +19,7 @@ test_that("a recommendation counts from 1, and its regimen forecasts", {
 })
 
 test_that("with no allowed candidate there is no regimen", {
+  withr::local_options(pkpred.findings = NULL)
   target <- pk_target("auc", 400, 600, per = 24, constraints = pk_target("trough", above = 1, at_most = 0.01))
   expect_identical(format(target), "AUC24 in 400-600, P(trough > 1) <= 0.01")
   expect_warning(none <- pk_compare(posterior, plan, target), class = "pkpred_finding_no_candidate")

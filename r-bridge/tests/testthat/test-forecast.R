@@ -8,7 +8,7 @@ test_that("the worked values hold", {
   normal <- pk_forecast_from_latent(5 + 0.6 * normal_grid, c(additive = 0.4))
   expect_within(pk_sd(normal$measured)$value, 0.7211, 1e-4)
   expect_within(pk_prob(normal$measured, above = 5.5)$value, 0.244, 5e-4)
-  expect_within(unlist(pk_variance_split(normal$measured)[-1]), c(0.36, 0.16), 1e-4)
+  expect_within(unlist(pk_variance_split(normal$measured)[c("var_parameter", "var_residual")]), c(0.36, 0.16), 1e-4)
   expect_within(pk_density(normal$measured, 4:6), dnorm(4:6, 5, sqrt(0.52)), 1e-4)
 
   skewed <- pk_forecast_from_latent(7 * exp(0.12 * normal_grid), list(log = 0.16))
@@ -87,6 +87,7 @@ test_that("draws and summaries have a column or a row for each time, in the orde
   ends <- pk_quantile(forecast$latent, c(0.01, 0.99))
   expect_identical(as.list(ends[c("time", "q")]), list(time = c(10, 10, 2, 2), q = c(0.01, 0.99, 0.01, 0.99)))
   expect_equal(ends$value, as.vector(exact[c(3, 1), ]))
+  expect_identical(rbind(pk_sd(forecast$latent), pk_sd(forecast$measured))$label[2:3], c("latent SD", "measured SD"))
   expect_equal(pk_prob(forecast$latent, above = 3, joint = "all")$value, 0.5)
 })
 

@@ -12,8 +12,8 @@ test_that("NA of every type is an empty cell", {
   expect_identical(rows$SITE[2:3], c(NA, "b"))
   expect_true(all(is.na(rows$NOTE)))
   for (missing in list(NA, NA_integer_, NA_real_, NA_character_, factor(NA), as.POSIXct(NA), as.Date(NA))) {
-    expect_error(pk_forecast(posterior, missing), class = "pkpred_error", inherit = FALSE)
-    expect_error(pk_regimen(missing, start = 0), class = "pkpred_records_error")
+    expect_error(pk_forecast(posterior, missing), "time", class = "pkpred_error")
+    expect_error(pk_regimen(missing, start = 0), "amount", class = "pkpred_error")
     expect_error(pk_read_records(data.frame(TIME = missing, AMT = 1)), "row 1", class = "pkpred_records_error")
   }
 })
@@ -21,6 +21,7 @@ test_that("NA of every type is an empty cell", {
 test_that("factors count by their labels, and tibbles as data frames", {
   factors <- tibble::as_tibble(lapply(patient, factor))
   expect_identical(summary(pk_fit(vancomycin, factors, seed = 1)), summary(posterior))
+  expect_identical(pk_fit(vancomycin, as.matrix(patient), seed = 1), posterior)
   expect_identical(pk_read_records(data.frame(ID = factor(c(30, 20)), TIME = 0, AMT = 1))$ids, c(30L, 20L))
 })
 
@@ -85,13 +86,15 @@ test_that("a difftime is converted to the model's unit", {
 })
 
 test_that("an event table of rxode2 gives rxode2's doses", {
-  events <- rxode2::et(amt = 100, ii = 12, addl = 2, dur = 2) |> rxode2::et(c(1, 30))
+  events <- rxode2::et(amt = 100, ii = 12, addl = 2, dur = 2) |> rxode2::et(time = c(1, 30))
   infused <- function(t) 50 * (1 - exp(-pmin(t, 2) / 10)) * exp(-pmax(t - 2, 0) / 10)
   expect_equal(pk_predict(simple, events)$latent, c(0, infused(1), sum(infused(30 - c(0, 12, 24)))))
   expect_identical(pk_predict(simple, rxode2::et(events, id = 1:2))$ID, rep(1:2, each = 3))
   future <- rxode2::et(time = 48, amt = 750, ii = 12, addl = 3, dur = 1)
   wanted <- summary(pk_forecast(posterior, 71.5, plan, seed = 1))
   expect_identical(summary(pk_forecast(posterior, 71.5, future, seed = 1)), wanted)
+  future <- rxode2::et(time = 2880, amt = 0.75, ii = 720, addl = 3, rate = 0.0125, timeUnits = "min", amountUnits = "g")
+  expect_equal(summary(pk_forecast(posterior, 71.5, future, seed = 1)), wanted)
 })
 
 test_that("an event object of mrgsolve is read from its data slot", {
@@ -145,6 +148,11 @@ test_that("other programs' results load", {
   expect_identical(pk_read_nonmem(ext)$OMEGA1_1, 0.09)
   found <- summary(pk_posterior_from_nonmem(model, cbind(ID = 1, bolus), phi, seed = 1))
   expect_within(found$q50[found$name == "CL"], 2 * exp(0.3), 0.02)
+
+  etas <- file.path(withr::local_tempdir(), "simulatedRandomEffects.txt")
+  writeLines(c("rep,id,eta_Cl", "1,1,0.1", "2,1,0.3", "1,2,5", "2,2,6"), etas)
+  found <- pk_posterior_from_monolix(model, cbind(ID = 1, bolus), etas, columns = c(ETA1 = "eta_Cl"))
+  expect_identical(pk_draws(found)$ETA1, c(0.1, 0.3))
 
   netcdf <- pk_to_arviz(posterior, withr::local_tempfile(fileext = ".nc"))
   expect_identical(pk_from_arviz(netcdf, c(clearance = "CL"))$clearance, pk_draws(posterior, parameters = TRUE)$CL)

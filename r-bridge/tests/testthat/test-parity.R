@@ -11,7 +11,10 @@ elsewhere <- c(
   Forecast.summary = "summary.pkpred_forecast", Posterior.summary = "summary.pkpred_posterior",
   Exposure.summary = "summary.pkpred_exposure", ModelAverage.summary = "summary.pkpred_model_average"
 )
-renamed <- list(Model.from_file = "path", Target.from_dict = "spec")
+# Arguments with another name in R, or that count from 1 there.
+renamed <- list(
+  Model.from_file = "path", Target.from_dict = "spec", Records.elapsed = "subject", Records.clock_times = "subject"
+)
 
 not_needed <- list(
   `print() and $conditions say it` = c("*.display", "*.describe"),
@@ -31,13 +34,12 @@ not_needed <- list(
     "Adherence.sample", "Distribution.normal_scores", "Distribution.pooled", "Exposure.schedules",
     "Exposure.values", "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",
     "Posterior.notes", "Posterior.members", "Records.clock", "Records.convert_levels", "Records.in_units",
-    "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations"
+    "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
 )
 
 # A list for each public name and member: its kind, and its arguments with their plain defaults.
-surface <- function() {
-  in_python("
+surface <- "
 import dataclasses, inspect
 from pkpred.bridge.objects import FIELDS
 
@@ -65,8 +67,7 @@ for name in set(pk.__all__) - {'__version__'}:
             result[f'{name}.{member}'] = (
                 {'kind': 'function', 'arguments': arguments(found)} if callable(found) else {'kind': 'attribute'}
             )
-")
-}
+"
 
 counterpart <- function(name) {
   if (name %in% names(elsewhere)) {
@@ -93,13 +94,10 @@ gaps <- function(name, entry) {
   sprintf("%s(%s=)", name, names(wanted)[differs])
 }
 
-all_gaps <- function() {
-  entries <- surface()
-  as.character(unlist(Map(gaps, names(entries), entries)))
-}
+all_gaps <- function(entries) as.character(unlist(Map(gaps, names(entries), entries)))
 
 test_that("every public Python capability has an R counterpart, with the same defaults", {
-  expect_identical(all_gaps(), character())
+  expect_identical(all_gaps(in_python(surface)), character())
 })
 
 test_that("a new function, method, attribute or argument is noticed", {
@@ -108,5 +106,6 @@ test_that("a new function, method, attribute or argument is noticed", {
     "result = pk.fit = lambda model, records, tune=None, method='other': 0"
   )
   withr::defer(in_python("pk.fit = kept; pk.__all__.pop(); del pk.novel, pk.Forecast.fresh, pk.Posterior.extra"))
-  expect_contains(all_gaps(), c("novel", "Forecast.fresh", "Posterior.extra", "fit(tune=)", "fit(method=)"))
+  found <- all_gaps(in_python(surface))
+  expect_contains(found, c("novel", "Forecast.fresh", "Posterior.extra", "fit(tune=)", "fit(method=)"))
 })
