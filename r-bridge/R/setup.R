@@ -26,13 +26,24 @@ connect <- function() {
   session$call
 }
 
-# The version of the Python package. Importing it by name lets reticulate find the environment r-pkpred.
+# reticulate looks in the working folder first, where a checkout's unbuilt sources would hide what is installed.
+import_installed <- function() {
+  reticulate::import("pkpred", delay_load = TRUE) # so that reticulate looks for the environment r-pkpred
+  sys <- reticulate::import("sys", convert = FALSE)
+  if (dir.exists("pkpred") && "" %in% reticulate::py_to_r(sys$path)) {
+    sys$path$remove("")
+    on.exit(sys$path$append(""))
+  }
+  reticulate::import("pkpred")
+}
+
+# The version of the Python package.
 import_python <- function() {
   if (!nzchar(Sys.getenv("RETICULATE_USE_MANAGED_VENV"))) { # or reticulate downloads a Python without pkpred
     Sys.setenv(RETICULATE_USE_MANAGED_VENV = "no")
     on.exit(Sys.unsetenv("RETICULATE_USE_MANAGED_VENV"))
   }
-  module <- tryCatch(reticulate::import("pkpred"), error = function(error) {
+  module <- tryCatch(import_installed(), error = function(error) {
     cause <- strsplit(conditionMessage(error), "\n")[[1]][1]
     where <- if (reticulate::py_available()) paste0(" from ", reticulate::py_exe())
     fix <- if (grepl("GLIBCXX|CXXABI", cause)) {

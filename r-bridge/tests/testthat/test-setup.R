@@ -14,6 +14,16 @@ test_that("loading starts no Python, and a Python without pkpred gives the fix",
   expect_match(said[2], "cannot be loaded from .*pk_install")
 })
 
+test_that("sources in the working folder do not hide the installed package", {
+  checkout <- withr::local_tempdir()
+  dir.create(file.path(checkout, "pkpred"))
+  writeLines("raise ImportError('not built')", file.path(checkout, "pkpred", "__init__.py"))
+  expect_identical(run_r(bquote({
+    setwd(.(checkout))
+    writeLines(format(pk_available()))
+  })), "TRUE")
+})
+
 test_that("a mismatched package and an old reticulate give the fix", {
   local_mocked_bindings(import_python = function() "9.9.9")
   expect_error(connect(), "Python package is 9.9.9.*pk_install", class = "pkpred_setup_error")
