@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 PLATFORM = sysconfig.get_platform()
 # No fast-math: it would reorder sums, and on the link line turn off subnormals in the host program.
 FLAGS = ["/O2"] if PLATFORM.startswith("win") else ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast"]
+FLAGS += os.environ.get("PKPRED_FLAGS", "").split()  # after ours, so that they win; .ci/sanitize uses it
 BUILDS: dict[str, list[str]] = {"baseline": []}
 if PLATFORM.endswith("x86_64"):
     BUILDS = {

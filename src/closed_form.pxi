@@ -218,6 +218,35 @@ cdef inline vec central_amount(const Machine* m, const vec* state, int v) noexce
     return vmax(splat(0), amount)  # a change of modes can leave rounding error below zero
 
 
+cdef inline void find_scale(Machine* m, int output) noexcept nogil:
+    """The output for a unit central amount, which is all there is to know of one that is proportional."""
+    if m.scaled != output:
+        m.scaled = output
+        fill(register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot), 1, m.vectors)
+        run(m, OUTPUT_STAGE)
+        copy(m.scale, register_row(m, m.tape.outputs[output].value), m.vectors)
+
+
+cdef inline bint scale_modes(const Machine* m, int n, vec* target) noexcept nogil:
+    cdef vec value, poison = splat(0)
+    cdef int i, v
+    for v in range(ROW):
+        value = m.modes.vector[0][v] * m.state[v]
+        for i in range(1, n):
+            value += m.modes.vector[i][v] * m.state[i * ROW + v]
+        value = m.scale[v] * vmax(splat(0), value)
+        poison += value
+        target[v] = value
+    return not some(~is_finite(poison))
+
+
+cdef bint write_scaled(Machine* m, int output, vec* target) noexcept nogil:
+    """A whole row of a proportional output in one pass. False if some value is not finite."""
+    cdef int n = m.tape.layout.compartments
+    find_scale(m, output)
+    return scale_modes(m, 1, target) if n == 1 else scale_modes(m, 2, target) if n == 2 else scale_modes(m, 3, target)
+
+
 cdef inline void add_to_modes(Machine* m, int state, int v, vec amount) noexcept nogil:
     cdef int i
     if m.tape.layout.depot and state == 0:

@@ -16,20 +16,31 @@ cdef inline vec normal_log_cdf(vec z) noexcept nogil:
     return vlog(pick(left, scaled_normal_tail(vabs(z)), normal_cdf(z, &unused))) - only(left, 0.5 * z * z)
 
 
-cdef double beta_fraction(double a, double b, double x) noexcept nogil:
-    """The continued fraction of the incomplete beta function (DLMF 8.17.22), by Lentz's method."""
-    cdef double above = 1, below = 0, value = 1, term, k
-    cdef int i
-    for i in range(1, 2000):
-        k = i // 2
-        term = -(a + k) * (a + b + k) if i % 2 else k * (b - k)
-        term *= x / ((a + i - 1) * (a + i))
-        below = 1 / (1 + term * below + TINY)
-        above = 1 + term / above + TINY
-        value *= above * below
-        if fabs(above * below - 1) < 1e-15:
-            break
-    return 1 / value
+cdef inline vec vlog1p(vec x) noexcept nogil:
+    cdef vec rounded = 1.0 + x
+    return pick(lt(x, splat(1)), log_positive(rounded) + (x - (rounded - 1.0)) / rounded, vlog(rounded))
+
+
+cdef vec beta_fraction(vec a, vec b, vec x) noexcept nogil:
+    """The continued fraction of the incomplete beta function (DLMF 8.17.22), two terms a round."""
+    cdef vec top = splat(1), bottom = splat(1), earlier_top = splat(0), earlier_bottom = splat(1)
+    cdef vec value = splat(1), first, second, scale
+    cdef mask going = eq(x, x)
+    cdef double k = 0
+    while some(going) and k < 5000:
+        scale = x / ((a + 2 * k) * (a + (2 * k + 1)) * (a + (2 * k + 2)))
+        first = -(a + k) * (a + b + k) * (a + (2 * k + 2)) * scale
+        second = (k + 1) * (b - (k + 1)) * (a + 2 * k) * scale
+        earlier_top = top + first * earlier_top
+        earlier_bottom = bottom + first * earlier_bottom
+        scale = splat(1) / (earlier_bottom + second * bottom)
+        top = (earlier_top + second * top) * scale
+        earlier_top *= scale
+        earlier_bottom *= scale
+        going &= lt(1e-15 * top, vabs(top - value))
+        value = pick(going, top, value)
+        k += 1
+    return value
 
 
 cdef struct Student:
@@ -44,30 +55,6 @@ cdef inline double log_height(Student* t, double df) noexcept nogil:
     return t.log_height
 
 
-cdef double student_cdf(Student* t, double z, double df, double* density) noexcept nogil:
-    cdef double square = min(z * z, 1e300), tail
-    density[0] = exp(log_height(t, df) - 0.5 * (df + 1) * log1p(square / df))
-    if square > 3:
-        tail = density[0] * sqrt(square) / df * beta_fraction(0.5 * df, 0.5, df / (df + square))
-    else:
-        tail = 0.5 - density[0] * sqrt(square) * beta_fraction(0.5, 0.5 * df, square / (df + square))
-    return 1 - tail if z > 0 else tail
-
-
-cdef vec residual_cdf(Student* t, vec z, vec df, vec* density) noexcept nogil:
-    cdef vec p = normal_cdf(z, density)
-    cdef int lane
-    for lane in range(LANES):
-        if lane_of(df, lane) < 1e8:
-            (<double*>&p)[lane] = student_cdf(t, lane_of(z, lane), lane_of(df, lane), <double*>density + lane)
-    return p
-
-
-cdef inline vec residual_log_cdf(Student* t, vec z, vec df) noexcept nogil:
-    cdef vec unused
-    return vlog(residual_cdf(t, z, df, &unused)) if some(is_finite(df)) else normal_log_cdf(z)
-
-
 cdef inline vec residual_log_density(Student* t, vec z, vec df) noexcept nogil:
     cdef vec height
     cdef int lane
@@ -75,7 +62,27 @@ cdef inline vec residual_log_density(Student* t, vec z, vec df) noexcept nogil:
         return -0.5 * z * z - LOG_ROOT_2PI
     for lane in range(LANES):
         (<double*>&height)[lane] = log_height(t, lane_of(df, lane))
-    return height - 0.5 * (df + 1.0) * vlog(1.0 + z * z / df)
+    return height - 0.5 * (df + 1.0) * vlog1p(z * z / df)
+
+
+cdef vec residual_cdf(Student* t, vec z, vec df, vec* density) noexcept nogil:
+    cdef mask student = lt(df, splat(1e8))
+    cdef vec normal = normal_cdf(z, density), size = vmin(vabs(z), splat(1e150)), square = size * size
+    if not some(student):
+        return normal
+    df = pick(student, df, splat(2))
+    cdef vec height = vexp(residual_log_density(t, size, df)), half = 0.5 * df
+    cdef mask far = lt(splat(3), square)  # each form converges quickly on its own side
+    cdef vec tail = height * size * beta_fraction(
+        pick(far, half, splat(0.5)), pick(far, splat(0.5), half), pick(far, df, square) / (df + square))
+    tail = pick(far, tail / df, 0.5 - tail)
+    density[0] = pick(student, height, density[0])
+    return pick(student, pick(lt(splat(0), z), 1.0 - tail, tail), normal)
+
+
+cdef inline vec residual_log_cdf(Student* t, vec z, vec df) noexcept nogil:
+    cdef vec unused
+    return vlog(residual_cdf(t, z, df, &unused)) if some(is_finite(df)) else normal_log_cdf(z)
 
 
 cdef vec residual_quantile(Student* t, vec log_p, vec df) noexcept nogil:

@@ -34,8 +34,8 @@ cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec
     for i in range(m.tape.layout.compartments):
         change -= m.modes.vector[i][v] * m.modes.rate[i][v] * state[i * ROW + v]
     if m.window.proportional:
-        slope[0] = m.window.scale[v] * change
-        return m.window.scale[v] * central
+        slope[0] = m.scale[v] * change
+        return m.scale[v] * central
     time = piece.start + part * piece.length
     nudge = 1e-6 * piece.length
     value = output_of(m, v, central, time)
@@ -144,7 +144,7 @@ cdef inline vec closed_area(const Machine* m, const Step* step, vec length, int 
             added += m.state[DEPOT * ROW + v] * arrived
             added += m.inflow[v] * (ramp - arrived * m.modes.lifetime[DEPOT][v])
         area += m.modes.vector[i][v] * (m.state[i * ROW + v] * step.infused[i][v] + m.modes.vector[i][v] * added)
-    return area * m.window.scale[v]
+    return area * m.scale[v]
 
 
 cdef vec simpson(const Piece* piece, double low, double high, vec first, vec middle, vec last,
@@ -171,6 +171,7 @@ cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
     cdef const Step* step
     cdef Piece piece
     piece.machine = m
+    find_scale(m, m.window.output)
     for p in range(pieces):
         for v in range(m.vectors):
             length[v] = whole[v] * (1.0 / (1 << (pieces - max(p, 1))))
@@ -225,13 +226,6 @@ cdef void expose_step(Machine* m) noexcept nogil:
         scan(&piece, passed, first, first_slope, last, last_slope)
 
 
-cdef void scale_window(Machine* m) noexcept nogil:
-    """The output for a unit central amount, which is all there is to know if it is proportional."""
-    fill(register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot), 1, m.vectors)
-    run(m, OUTPUT_STAGE)
-    copy(m.window.scale, register_row(m, m.tape.outputs[m.window.output].value), m.vectors)
-
-
 cdef void open_window(Machine* m, int output) noexcept nogil:
     m.window.open, m.window.output = True, output
     m.window.proportional = m.tape.outputs[output].proportional
@@ -239,8 +233,6 @@ cdef void open_window(Machine* m, int output) noexcept nogil:
     fill(m.window.sums + PEAK * ROW, -INFINITY, m.vectors)
     fill(m.window.sums + TROUGH * ROW, INFINITY, m.vectors)
     fill(m.window.sums + TIME_ABOVE * ROW, 0, m.vectors)
-    if m.tape.layout.compartments:
-        scale_window(m)
 
 
 cdef void close_window(Machine* m, double* values, Py_ssize_t stride) noexcept nogil:

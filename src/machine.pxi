@@ -59,7 +59,6 @@ cdef struct Window:
     int output
     vec* sums  # EXPOSURES rows
     vec* level  # for the time above
-    vec* scale  # of the output to the central amount
     vec* saved  # the state at the start of a piece
 
 cdef struct Machine:
@@ -85,6 +84,8 @@ cdef struct Machine:
     bint alike  # doses are the same in every draw, so the first vector of a Pending speaks for all
     vec* fault  # three rows: the code, the offending value, the time
     bint faulty
+    vec* scale  # of an output to the central amount
+    int scaled  # which output that is of in this context, or -1
     Modes modes
     Integrator ode
     Window window
@@ -114,7 +115,7 @@ cdef int start_machine(Machine* m, const Tape* tape, const double* contexts) exc
     m.due, m.target, m.limit, m.fault = m.now + ROW, m.now + 2 * ROW, m.now + 3 * ROW, m.now + 4 * ROW
     m.window.sums = reserve_rows(&m.arena, EXPOSURES + 6)
     m.window.level = m.window.sums + EXPOSURES * ROW
-    m.window.scale, m.window.saved = m.window.level + ROW, m.window.level + 2 * ROW
+    m.scale, m.window.saved = m.window.level + ROW, m.window.level + 2 * ROW
     return start_modes(m) if tape.layout.compartments else start_integrator(m)
 
 

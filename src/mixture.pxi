@@ -71,7 +71,9 @@ cdef class Mixture:
         cdef vec residual[ROW]
         cdef vec loaded[ROW]
         cdef const vec* scale = loaded
-        cdef vec centre, shift
+        cdef const vec* centres
+        cdef vec* target
+        cdef vec centre, shifted
         cdef Components c
         cdef Stream stream
         cdef Py_ssize_t r, first, count, i
@@ -81,10 +83,13 @@ cdef class Mixture:
                 c, stream, first = self.row(r, NULL, NULL), Stream(key, streams[r], repeats[r]), 0
                 while first < c.draws:
                     count = min(<Py_ssize_t>BLOCK, c.draws - first)
+                    if first + 2 * BLOCK <= c.draws:
+                        prefetch_row(c.centre + first + BLOCK)
+                        prefetch_row(&out[r, first + BLOCK])
                     if given:
                         load_row(residual, &out[r, first], count)
                     elif c.df == NULL:
-                        normal_row(&stream, first, vectors_for(count), residual)
+                        normal_row(&stream, first, residual)
                     else:
                         for v in range(vectors_for(count)):
                             i = first + v * LANES
@@ -93,15 +98,18 @@ cdef class Mixture:
                         scale = self.scale_block(registers, c.centre + first, count)
                     else:
                         load_row(loaded, c.scale + first, count)
-                    for v in range(vectors_for(count)):
-                        i = first + v * LANES
-                        centre = load(c.centre + i, c.draws - i)
-                        shift = scale[v] * residual[v]
-                        if c.logarithmic == NULL:
-                            centre += shift
-                        else:
-                            centre = pick(on_log_scale(&c, i), centre * vexp(shift), centre + shift)
-                        store(&out[r, i], centre, c.draws - i)
+                    if count == BLOCK and c.logarithmic == NULL:
+                        centres, target = <const vec*>(c.centre + first), <vec*>&out[r, first]
+                        for v in range(ROW):
+                            target[v] = centres[v] + scale[v] * residual[v]
+                    else:
+                        for v in range(vectors_for(count)):
+                            i = first + v * LANES
+                            centre = load(c.centre + i, c.draws - i)
+                            shifted = centre + scale[v] * residual[v]
+                            if c.logarithmic != NULL:
+                                shifted = pick(on_log_scale(&c, i), centre * vexp(scale[v] * residual[v]), shifted)
+                            store(&out[r, i], shifted, c.draws - i)
                     first += count
         free_arena(&arena)
 

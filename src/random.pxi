@@ -13,19 +13,20 @@ cdef inline vec uniform_pair(const Stream* stream, Py_ssize_t index, vec* second
     return first
 
 
-cdef void normal_row(const Stream* stream, Py_ssize_t first, int vectors, vec* row) noexcept nogil:
-    """Box-Muller for the block that starts at draw `first`: one counter serves draws i and i + 64."""
-    cdef vec radius[HALF_ROW]
-    cdef vec turns[HALF_ROW]
-    cdef vec sine
-    cdef int v, half = min(vectors, HALF_ROW)
-    for v in range(half):  # three short loops keep more independent work in flight than one long one
-        radius[v] = uniform_pair(stream, first // 2 + v * LANES, &turns[v])
+cdef void normal_row(const Stream* stream, Py_ssize_t first, vec* row) noexcept nogil:
+    """Box-Muller for the block that starts at draw `first`: a counter serves draws i, i + 32, i + 64, i + 96."""
+    cdef bits words[ROW]
+    cdef vec sine, cosine
+    cdef int v, quarter = ROW // 4, half = ROW // 2
+    for v in range(quarter):  # three short loops keep more independent work in flight than one long one
+        words[v] = random_words(
+            stream.key, <uint32_t>(first // 4 + v * LANES), stream.number, stream.repeat, &words[quarter + v])
     for v in range(half):
-        radius[v] = vsqrt(-2.0 * log_positive(radius[v]))
+        row[v] = normal_radius(words[v])
     for v in range(half):
-        row[v] = radius[v] * cos_turns(turns[v], &sine)
-        row[v + HALF_ROW] = radius[v] * sine
+        cosine = normal_direction(words[v], &sine)
+        row[half + v] = row[v] * sine
+        row[v] *= cosine
 
 
 cdef inline vec student_deviate(const Stream* stream, Py_ssize_t index, vec df) noexcept nogil:
@@ -58,7 +59,7 @@ def deviates(const uint64_t[::1] keys, const uint64_t[::1] streams, const uint32
             while first < out.shape[1]:
                 count = min(<Py_ssize_t>BLOCK, out.shape[1] - first)
                 if normal:
-                    normal_row(&stream, first, vectors_for(count), row)
+                    normal_row(&stream, first, row)
                 for v in range(0 if normal else vectors_for(count)):
                     row[v] = uniform_pair(&stream, first + v * LANES, &unused)
                 store_row(&out[r, first], row, count)

@@ -32,12 +32,14 @@
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef uint64_t bits __attribute__((vector_size(8 * LANES), aligned(8)));
 #define TRUTH(comparison) ((mask)(comparison))
+#define prefetch(address) __builtin_prefetch(address, 0, 2)
 #else
 #define INLINE static inline
 #define LANES 1
 typedef double vec;
 typedef uint64_t bits;
 #define TRUTH(comparison) (-(mask)(comparison))
+#define prefetch(address)
 #endif
 
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)

@@ -33,6 +33,7 @@ cdef extern from "vmath.h" nogil:
     vec load(const double* source, Py_ssize_t count)
     vec load_padded(const double* source, Py_ssize_t count)
     void store(double* target, vec x, Py_ssize_t count)
+    void prefetch(const double* address)
     vec decay(vec x, vec* lost)
     vec vexp(vec x)
     vec vlog(vec x)
@@ -43,17 +44,17 @@ cdef extern from "vmath.h" nogil:
     vec normal_quantile(vec u)
     bits random_words(uint64_t key, uint32_t index, uint64_t stream, uint32_t repeat, bits* second)
     vec to_uniform(bits word)
+    vec normal_radius(bits word)
+    vec normal_direction(bits word, vec* sine)
 
 cdef extern from *:
     """
     #define BLOCK 128
     #define ROW (BLOCK / LANES)
-    #define HALF_ROW (ROW / 2)
     #define TINY 1e-150
     """
     enum: BLOCK  # draws in a block
     enum: ROW  # vectors in a row
-    enum: HALF_ROW
     const double TINY  # stands in for a zero divisor; its square is still a normal number
 
 BLOCK_DRAWS = BLOCK
@@ -107,13 +108,25 @@ cdef inline void copy(vec* target, const vec* source, int vectors) noexcept nogi
         target[v] = source[v]
 
 
+cdef inline void prefetch_row(const double* start) noexcept nogil:
+    cdef int line
+    for line in range(BLOCK // 8):
+        prefetch(start + 8 * line)
+
+
 cdef inline void load_row(vec* row, const double* source, Py_ssize_t draws) noexcept nogil:
     cdef int v
+    if draws == BLOCK:
+        copy(row, <const vec*>source, ROW)
+        return
     for v in range(vectors_for(draws)):
         row[v] = load(source + v * LANES, draws - v * LANES)
 
 
 cdef inline void store_row(double* target, const vec* row, Py_ssize_t draws) noexcept nogil:
     cdef int v
+    if draws == BLOCK:
+        copy(<vec*>target, row, ROW)
+        return
     for v in range(vectors_for(draws)):
         store(target + v * LANES, row[v], draws - v * LANES)

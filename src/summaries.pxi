@@ -66,7 +66,8 @@ cdef double error_of_mean(Summariser* s, const Components* c, const double* term
         s.sums[batches.labels[v]] += centred_sum(c.weights + first, terms + first, mean, batches.bounds[v + 1] - first)
     for v in range(batches.count):
         spread += s.sums[v] * s.sums[v]
-    return sqrt(spread * batches.count / max(batches.count - 1, 1))
+    # Over count - 3, not count - 1: the SD of a Student t, which allows for there being few batches.
+    return sqrt(spread * batches.count / max(batches.count - 3, 1))
 
 
 cdef void row_moments(Summariser* s, const Components* c, double* out) noexcept nogil:

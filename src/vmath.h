@@ -19,6 +19,7 @@ INLINE vec polynomial(vec x, const double *c, int count) {
     return odd * x + even;
 }
 #define POLYNOMIAL(x, c) polynomial(x, c, sizeof c / sizeof *c) /* c has an even length */
+#define LOW_TERMS(x, c, terms) polynomial(x, c + sizeof c / sizeof *c - (terms), terms)
 
 /* Splits exp(x) into scale * (1 + result), for x up to 709. Below -708 the scale is zero. */
 INLINE vec split_exp(vec x, vec *scale) {
@@ -44,16 +45,18 @@ INLINE vec vexp(vec x) {
     return pick(lt(splat(709.), x), splat(INFINITY), scale * rest + scale);
 }
 
-/* log(x) for positive, normal, finite x. */
-INLINE vec log_positive(vec x) {
+/* log(x) for positive, normal, finite x. Ten terms of the series give full precision, and four 2e-9. */
+INLINE vec log_series(vec x, int terms) {
     static const double atanh_series[] = {2 / 21., 2 / 19., 2 / 17., 2 / 15., 2 / 13.,
                                           2 / 11., 2 / 9., 2 / 7., 2 / 5., 2 / 3.};
     bits moved = to_bits(x) + (0x3FF0000000000000u - 0x3FE6A09E667F3BCDu); /* mantissa from sqrt(1/2) */
     vec k = from_bits((moved >> 52) | 0x4330000000000000u) - (4503599627370496. + 1023.);
     vec m = from_bits((moved & 0x000FFFFFFFFFFFFFu) + 0x3FE6A09E667F3BCDu);
     vec s = (m - 1.0) / (m + 1.0), square = s * s;
-    return k * LN2_HIGH + (2.0 * s + (s * square * POLYNOMIAL(square, atanh_series) + k * LN2_LOW));
+    return k * LN2_HIGH + (2.0 * s + (s * square * LOW_TERMS(square, atanh_series, terms) + k * LN2_LOW));
 }
+
+INLINE vec log_positive(vec x) { return log_series(x, 10); }
 
 INLINE vec vlog(vec x) {
     mask ordinary = lt(splat(1e-300), x) & lt(x, splat(INFINITY));
@@ -72,20 +75,22 @@ INLINE vec rough_power(vec x, double power) {
 INLINE vec vround(vec x) { return pick(lt(vabs(x), splat(2e15)), (x + ROUNDER) - ROUNDER, x); }
 INLINE vec vfloor(vec x) { vec near = vround(x); return near - only(lt(x, near), splat(1)); }
 
-/* cos(2 pi turns), with the sine in `sine`. */
-INLINE vec cos_turns(vec turns, vec *sine) {
-    static const double sin_series[] = {1 / 355687428096000., -1 / 1307674368000., 1 / 6227020800.,
-                                        -1 / 39916800., 1 / 362880., -1 / 5040., 1 / 120., -1 / 6.};
-    static const double cos_series[] = {1 / 20922789888000., -1 / 87178291200., 1 / 479001600.,
-                                        -1 / 3628800., 1 / 40320., -1 / 720., 1 / 24., -1 / 2.};
+/* cos(2 pi turns), with the sine in `sine`. Eight terms give full precision, and four 3e-8. */
+INLINE vec cos_series(vec turns, vec *sine, int terms) {
+    static const double odd[] = {1 / 355687428096000., -1 / 1307674368000., 1 / 6227020800.,
+                                 -1 / 39916800., 1 / 362880., -1 / 5040., 1 / 120., -1 / 6.};
+    static const double even[] = {1 / 20922789888000., -1 / 87178291200., 1 / 479001600.,
+                                  -1 / 3628800., 1 / 40320., -1 / 720., 1 / 24., -1 / 2.};
     vec shifted = turns * 4.0 + ROUNDER;
     vec x = (turns * 4.0 - (shifted - ROUNDER)) * 1.5707963267948966, square = x * x;
-    bits s = to_bits(x * square * POLYNOMIAL(square, sin_series) + x);
-    bits c = to_bits(square * POLYNOMIAL(square, cos_series) + 1.0);
+    bits s = to_bits(x * square * LOW_TERMS(square, odd, terms) + x);
+    bits c = to_bits(square * LOW_TERMS(square, even, terms) + 1.0);
     bits quadrant = to_bits(shifted), swap = (s ^ c) & (splat_bits(0) - (quadrant & 1));
     *sine = from_bits(s ^ swap ^ ((quadrant & 2) << 62));
     return from_bits(c ^ swap ^ (((quadrant + 1) & 2) << 62));
 }
+
+INLINE vec cos_turns(vec turns, vec *sine) { return cos_series(turns, sine, 8); }
 
 /* P(Z > z) * exp(z^2 / 2) for z >= 0: a Chebyshev fit in t = 4 / (4 + z), relative error 4e-14. */
 INLINE vec scaled_normal_tail(vec z) {
@@ -136,5 +141,16 @@ INLINE bits random_words(uint64_t key, uint32_t index, uint64_t stream, uint32_t
 
 /* The top 52 bits of a word as a uniform deviate, never 0 or 1. */
 INLINE vec to_uniform(bits word) { return from_bits((word >> 12) | 0x3FF0000000000000u) - (1 - 0x1p-53); }
+
+/* The two halves of Box-Muller from one word: the radius from its top 40 bits, which reach 7.5 SDs, and
+ * the direction from the other 24. The short series err by less than that angle's step. */
+INLINE vec normal_radius(bits word) {
+    vec uniform = from_bits(((word >> 24) << 12) | 0x3FF0000000000000u) - (1 - 0x1p-41);
+    return vsqrt(-2.0 * log_series(uniform, 4));
+}
+
+INLINE vec normal_direction(bits word, vec *sine) {
+    return cos_series(from_bits(((word & 0xFFFFFFu) << 28) | 0x3FF0000000000000u) + 0x1p-25, sine, 4);
+}
 
 #endif

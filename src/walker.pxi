@@ -77,7 +77,7 @@ cdef void empty(Machine* m) noexcept nogil:
 
 cdef void change_context(Machine* m, const Event* event) noexcept nogil:
     cdef bint starting = event.slot == 1
-    m.context, m.occasion, m.ode.stale = event.context, event.occasion, True
+    m.context, m.occasion, m.ode.stale, m.scaled = event.context, event.occasion, True, -1
     load_context(m, m.context, m.occasion)
     # Doses and outputs can use the old modes; only a step needs the new ones.
     m.modes.outdated = m.tape.layout.kinetics_vary
@@ -88,8 +88,6 @@ cdef void change_context(Machine* m, const Event* event) noexcept nogil:
         time_doses(m, m.now)
         empty(m)
     follow_modelled_rates(m)
-    if m.window.open and m.tape.layout.compartments:
-        scale_window(m)
 
 
 cdef void report(Machine* m, const Event* event, const Sink* sink) noexcept nogil:
@@ -100,6 +98,9 @@ cdef void report(Machine* m, const Event* event, const Sink* sink) noexcept nogi
         fill(m.now, m.time, m.vectors)
         release(m, INFINITY)
     if m.tape.layout.compartments:
+        if output.proportional and sink.sds == NULL and m.draws == BLOCK:
+            if write_scaled(m, event.state, <vec*>(sink.values + event.slot * sink.stride)):
+                return
         for v in range(m.vectors):
             central[v] = central_amount(m, m.state, v)
     else:
@@ -131,6 +132,8 @@ cdef int walk(Machine* m, const Event* events, const Extent* extent, const Sink*
             jump += 1
         if event.kind == CONTEXT and event.slot == 1:
             m.time = event.time
+        if event.kind == OUTPUT:  # columns lie far apart, where the processor would not look ahead
+            prefetch_row(sink.values + event.slot * sink.stride)
         advance(m, event.time, jump.time if jump < end and jump.time >= event.time else event.time
                 if jump < end else INFINITY)
         if event.kind == OUTPUT:

@@ -59,12 +59,12 @@ def in_model_units(model: Model, records: Any) -> Records:
     )
 
 
-def join(model: Model, records: Any, inputs: tuple[str, ...], *, integrate: bool = False) -> Cohort:
+def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     """Check records against the model compiled for ``inputs``, and lay them out."""
     records = in_model_units(model, records)
     if not len(records):
         raise RecordsError("the records have no rows")
-    compiled = compile_model(model, inputs, integrate=integrate)
+    compiled = compile_model(model, inputs)
     rows = np.zeros(len(records), kernels.ROW_TYPE)
     for name in _COPIED:
         rows[name] = getattr(records, name)

@@ -73,15 +73,13 @@ class Compiled:
     linear: bool
 
 
-def compile_model(
-    model: Model, inputs: tuple[str, ...], *, integrate: bool = False, plug_in: bool = False
-) -> Compiled:
+def compile_model(model: Model, inputs: tuple[str, ...], *, plug_in: bool = False) -> Compiled:
     """The program that reads ``inputs`` from draws; a model keeps those it has compiled.
 
-    ``integrate`` rules out the closed forms. A ``plug_in`` program reads no draws: its context values
+    A ``plug_in`` program reads no draws: its context values
     include the random parameters, so that the caller can pass their means.
     """
-    key = (inputs, integrate, plug_in)
+    key = (inputs, plug_in)
     if key not in model.compiled:
         known = bindable_names(model)
         for name in inputs:
@@ -89,16 +87,16 @@ def compile_model(
                 raise ModelError(
                     f"the model has no name {name!r} for a column to bind; {suggest(name, known)}"
                 )
-        model.compiled[key] = _compile(model, inputs, integrate, plug_in)
+        model.compiled[key] = _compile(model, inputs, plug_in)
     return model.compiled[key]
 
 
-def _compile(model: Model, inputs: tuple[str, ...], integrate: bool, plug_in: bool) -> Compiled:
+def _compile(model: Model, inputs: tuple[str, ...], plug_in: bool) -> Compiled:
     held = build_equations(model, inputs, interpolated=False)
     equations = (
         build_equations(model, inputs, interpolated=True) if model.covariate_carry == "linear" else held
     )
-    closed = not integrate and _has_closed_form(model, equations)
+    closed = _has_closed_form(model, equations)
     occasion_effects = tuple(name for name in model.occasion.names if name not in inputs)
     used = set(ordered(held.roots))
     sources = {str(leaf.label): leaf.sources for leaf in leaves(held.roots)}
@@ -115,9 +113,8 @@ def _compile(model: Model, inputs: tuple[str, ...], integrate: bool, plug_in: bo
         )
         return is_static(node, Source.COVARIATE) or bool(plug_in and averaged)
 
-    rtol = min(model.solver.rtol, 1e-8) if integrate else model.solver.rtol
     drawn = ((), ()) if plug_in else (inputs, occasion_effects)
-    program, context, checks = _program(model, equations, closed, rtol, *drawn, from_context)
+    program, context, checks = _program(model, equations, closed, *drawn, from_context)
     ranged = [(name, covariate, held.named[name]) for name, covariate in model.covariates.items()]
     ranged += [(argument.text, QUANTITIES[argument.quantity], argument.node) for argument in held.arguments]
     ranged += [(name, covariate, held.named[name]) for name, covariate in model.derived.items()]
@@ -198,7 +195,6 @@ def _program(
     model: Model,
     equations: Equations,
     closed: bool,
-    rtol: float,
     inputs: tuple[str, ...],
     occasion_effects: tuple[str, ...],
     from_context: Callable[[Node], bool],
@@ -283,7 +279,7 @@ def _program(
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
         doses_alike=not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
         timed=any(node.sources & Source.TIME for node in every),
-        rtol=rtol * _LOCAL_ERROR,
+        rtol=model.solver.rtol * _LOCAL_ERROR,
         atol=model.solver.atol * _LOCAL_ERROR,
     )
     return program, context, tuple((name, rule) for name, _, rule, _ in checks)

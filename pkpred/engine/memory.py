@@ -14,5 +14,5 @@ def allocate(*shape: int) -> np.ndarray:
     if size < 3 * _HUGE_PAGE:
         return np.empty(shape)
     memory = np.empty((-(-size // _HUGE_PAGE) + 1) * _HUGE_PAGE)
-    first = -memory.ctypes.data // 8 % _HUGE_PAGE
+    first = -memory.__array_interface__["data"][0] // 8 % _HUGE_PAGE
     return memory[first : first + size].reshape(shape)

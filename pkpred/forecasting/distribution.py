@@ -89,7 +89,7 @@ class Distribution:
 
     def _run(self, kernel: Callable[..., None], cost: float, *arrays: np.ndarray | None) -> None:
         mixture, weighting = self._mixture(), self.weighting
-        cost *= weighting.draws * (30 if self._noise and self._noise.df is not None else 1)
+        cost *= weighting.draws * (8 if self._noise and self._noise.df is not None else 1)
         run_chunks(
             lambda first, last: kernel(mixture, weighting.bounds, weighting.labels, *arrays, first, last),
             len(self), cost, self._threads,

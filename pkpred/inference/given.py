@@ -25,7 +25,7 @@ from pkpred.records.cells import id_text
 _DESCRIBING = ("id", "chain", "iteration", "draw", "weight", "log_weight")
 
 
-def one_subject(model: Model, records: Any, inputs: tuple[str, ...], *, integrate: bool = False) -> Cohort:
+def one_subject(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     """The cohort of a posterior, whose doses that may not have been taken differ by draw."""
     records = in_model_units(model, records)
     if len(records.ids) > 1:
@@ -33,7 +33,7 @@ def one_subject(model: Model, records: Any, inputs: tuple[str, ...], *, integrat
             f"a posterior is of one subject, but the records have {len(records.ids)}; "
             f"choose one with records.subject({records.ids[0]!r}), or use forecast_many"
         )
-    cohort = join(model, records, inputs, integrate=integrate)
+    cohort = join(model, records, inputs)
     cohort.rows["uncertain"] = records.taken < 1
     return cohort
 

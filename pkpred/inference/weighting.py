@@ -123,14 +123,13 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
 
 def _looks_correlated(column: np.ndarray) -> bool:
     """By the lag-1 correlation, or the spread of 20 block means; each test errs once in about 5,000."""
-    if (column[1:] >= column[:-1]).all() or (column[1:] <= column[:-1]).all():  # sorted: a grid, not a chain
-        return False
-    centred = column - column.mean()
-    centred /= np.abs(centred).max()
-    squares, size = (centred * centred).sum(), len(column) // 20
+    centred, size = column - column.sum() / len(column), len(column) // 20
     blocks = centred[: 20 * size].reshape(20, size).sum(axis=1)
-    lagged = (centred[1:] * centred[:-1]).sum()
-    return bool(lagged > 3.5 * squares / np.sqrt(len(column)) or (blocks * blocks).sum() > 2.5 * squares)
+    squares, lagged = np.einsum("i,i", centred, centred), np.einsum("i,i", centred[1:], centred[:-1])
+    if not (lagged > 3.5 * squares / len(column) ** 0.5 or np.einsum("i,i", blocks, blocks) > 2.5 * squares):
+        return False
+    steps = np.diff(column)
+    return bool(steps.min() < 0 < steps.max())  # a sorted column is a grid, not a chain
 
 
 def _autocorrelation_time(column: np.ndarray, starts: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Published models, as TOML files in a folder for each drug."""
+"""Published models, as TOML files in a folder for each drug; and worked examples of equations."""
 
 from os import PathLike
 from pathlib import Path
@@ -30,7 +30,7 @@ def load_model(source: str | PathLike[str]) -> Model:
 
 
 def list_models() -> pd.DataFrame:
-    """A row for each library model.
+    """A row for each published model of the library.
 
     The columns are text: ``name``, which `load_model` takes, ``drug``, ``description``, ``structure``,
     ``covariates`` with their units, ``unit`` of the concentration, the names of its ``targets``,
@@ -38,6 +38,8 @@ def list_models() -> pd.DataFrame:
     """
     rows = []
     for name, path in _files().items():
+        if path.parent.name == "examples":
+            continue
         model = Model.from_file(path)
         covariates = (f"{key} ({c.unit})" if c.unit else key for key, c in model.covariates.items())
         rows.append(

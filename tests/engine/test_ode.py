@@ -171,3 +171,44 @@ def test_each_output_has_its_own_levels_and_error():
         pk.forecast(posterior, 5)
     with pytest.raises(pk.RecordsError, match="row 2: DVID is empty"):
         pk.fit(model, {**records, "DVID": [nan, nan, 2]})
+
+
+def test_the_transit_example_is_a_gamma_input():
+    found = pk.predict(
+        pk.load_model("examples/transit"), {"TIME": [0, *TIMES], "AMT": [100] + [0] * 7}
+    ).latent[1:]
+    k, times = 5 / 60, np.array(TIMES)
+    exact = (
+        100
+        / 60
+        * np.exp(-k * times)
+        * (1.5 / (1.5 - k)) ** 3
+        * stats.gamma.cdf(times, 3, scale=1 / (1.5 - k))
+    )
+    np.testing.assert_allclose(found, exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "initial", "scale", "rates"),
+    [
+        (
+            "metabolite",
+            "metabolite",
+            0,
+            40,
+            lambda t, x: [-1.2 * x[0], 1.2 * x[0] - 8 / 70 * x[1], 4.8 / 70 * x[1] - 3 / 40 * x[2]],
+        ),
+        (
+            "turnover",
+            "effect",
+            100,
+            1,
+            lambda t, x: [-x[0], x[0] - 0.15 / 8 * x[1], 5 * 9.6 / (9.6 + x[1]) - 0.05 * x[2]],
+        ),
+    ],
+)
+def test_the_examples_with_two_outputs(name, output, initial, scale, rates):
+    model = pk.load_model(f"examples/{name}")
+    typical = pk.Posterior.from_draws(model, FOUR_DOSES, dict.fromkeys(model.random.names, 0))
+    found = pk.forecast(typical, TIMES, output=output).latent.mean().value
+    np.testing.assert_allclose(found, solve(rates, [0, 0, initial], BOLUSES, TIMES)[:, 2] / scale, rtol=1e-6)

@@ -31,10 +31,11 @@ def test_philox_known_answers(counter, key, expected):
 
 def test_normals_are_box_muller_of_the_generator_whatever_the_vector_width():
     normals = random.normals(7, 3, 300)
-    for draw, counter in ((0, 0), (13, 13), (128 + 50, 64 + 50)):
-        u, turn = (((word >> 12) + 0.5) / 2**52 for word in kernels.philox_words(7, counter, 3, 0))
-        pair = np.sqrt(-2 * np.log(u)) * np.array([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)])
-        assert normals[[draw, draw + 64]] == pytest.approx(pair, abs=1e-14)
+    for draw, counter, half in ((0, 0, 0), (13, 13, 0), (32 + 5, 5, 1), (128 + 50, 32 + 18, 1)):
+        word = kernels.philox_words(7, counter, 3, 0)[half]
+        u, angle = ((word >> 24) + 0.5) / 2**40, 2 * np.pi * (word % 2**24 + 0.5) / 2**24
+        pair = np.sqrt(-2 * np.log(u)) * np.array([np.cos(angle), np.sin(angle)])
+        assert normals[[draw, draw + 64]] == pytest.approx(pair, abs=1e-7)
 
 
 def test_normal_tails():
@@ -49,7 +50,7 @@ def test_streams_are_independent():
         random.key(seed, purpose, id) for seed in (0, 1) for purpose in ("fit", "residuals") for id in (1, 2)
     ]
     rows = random.normals(np.array(keys, np.uint64)[:, None], np.arange(4), 50_065).reshape(32, -1)
-    rows = np.vstack([rows[:, :50_000], rows[:4, 1:50_001], rows[:4, 64:50_064]])
+    rows = np.vstack([rows[:, :50_000], rows[:4, 1:50_001], rows[:4, 32:50_032], rows[:4, 64:50_064]])
     for values in (rows, rows**2):
         correlations = np.corrcoef(values)[np.triu_indices(len(rows), 1)] * np.sqrt(50_000)
         assert stats.kstest(correlations, "norm").pvalue > 0.01

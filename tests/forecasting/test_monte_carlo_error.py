@@ -50,13 +50,17 @@ def coverage(sampler):
     return (np.abs(found[..., 0] - truth) <= 2 * found[..., 1]).mean(axis=0)
 
 
-@pytest.mark.parametrize("sampler", [independent, weighted, unlabelled_chain, interleaved_chains])
+SAMPLERS = [independent, weighted, unlabelled_chain, interleaved_chains]
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_two_errors_cover_the_truth(sampler):
     covered = coverage(sampler)
     assert covered.min() >= 0.90 and covered.max() <= 0.99, covered
 
 
-def test_two_errors_cover_the_truth_for_a_fit():
+def coverage_of_fits():
+    """As `coverage`, with the mean over all seeds for the truth."""
     model, records = pk.Model.from_dict(VANCOMYCIN), pk.read_records(vancomycin_patient())
     found = np.array(
         [
@@ -64,7 +68,11 @@ def test_two_errors_cover_the_truth_for_a_fit():
             for seed in range(SEEDS)
         ]
     )
-    covered = (np.abs(found[..., 0] - found[..., 0].mean(axis=0)) <= 2 * found[..., 1]).mean(axis=0)
+    return (np.abs(found[..., 0] - found[..., 0].mean(axis=0)) <= 2 * found[..., 1]).mean(axis=0)
+
+
+def test_two_errors_cover_the_truth_for_a_fit():
+    covered = coverage_of_fits()
     assert covered.min() >= 0.90 and covered.max() <= 0.99, covered
 
 

@@ -1,0 +1,78 @@
+"""The tables of docs/validation.md, from the same functions that the tests hold to their limits."""
+
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+TESTS = Path(__file__).parents[1] / "tests"
+REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", TESTS.parents[1] / "shared" / "reference"))
+sys.path[:0] = [str(TESTS / folder) for folder in ("", "engine", "forecasting", "inference")]
+
+import test_calibration as calibration  # noqa: E402
+import test_diagnostics as diagnostics  # noqa: E402
+import test_monte_carlo_error as monte_carlo  # noqa: E402
+import test_reference_fits as fits  # noqa: E402
+import test_reference_predictions as predictions  # noqa: E402
+
+
+def table(header: str, rows: list[tuple]) -> None:
+    print(f"\n| {header} |\n|{'---|' * len(rows[0])}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |")
+
+
+def percentages(rates: np.ndarray) -> str:
+    return ", ".join(f"{100 * rate:.1f}" for rate in rates)
+
+
+def main() -> None:
+    errors = {name: check(REFERENCE) for name, check in predictions.CHECKS.items()}
+    table("reference | worst relative error", [(name, f"{error:.1e}") for name, error in errors.items()])
+    runs = [*fits.NONMEM_RUNS, "theophylline_monolix"]
+    table("modes | worst error", [(f"`{run}`", f"{fits.mode_error(REFERENCE, run):.1e}") for run in runs])
+
+    cases = json.loads((REFERENCE / "posterior_cases/cases.json").read_text())
+    rows = [(f"`{case['name']}`", *(f"{x:.4f}" for x in fits.case_errors(case))) for case in cases]
+    rows.append(("12 effects, against Metropolis", f"{calibration.twelve_effect_errors():.4f}", ""))
+    table("case | probability | mean, in posterior SDs", rows)
+    found = {
+        f"Monolix run {run}": fits.conditional_errors(REFERENCE, run)
+        for run in ("001", "003", "101", "405", "513")
+    }
+    found["Stan"] = fits.stan_errors(REFERENCE)
+    table(
+        "reference | mean, in posterior SDs | SD",
+        [(name, f"{a:.3f}", f"{b:.1%}") for name, (a, b) in found.items()],
+    )
+
+    methods = ("full", "normal", "plug-in")
+    rows = [
+        (name, *(percentages(calibration.coverage(name, way)) for way in methods))
+        for name in calibration.ERRORS
+    ]
+    table("error | full posterior | normal approximation | plug-in", rows)
+    found = {method: calibration.pheno_last_levels(REFERENCE, method) for method in methods}
+    table(
+        "method | coverage | bias | RMSE",
+        [(m, percentages(c), f"{b:.2f}", f"{r:.2f}") for m, (c, b, r) in found.items()],
+    )
+
+    found = {
+        sampler.__name__.replace("_", " "): monte_carlo.coverage(sampler) for sampler in monte_carlo.SAMPLERS
+    }
+    found["a fit"] = monte_carlo.coverage_of_fits()
+    table(
+        "draws | lowest | highest", [(name, f"{x.min():.1%}", f"{x.max():.1%}") for name, x in found.items()]
+    )
+    alarms = diagnostics.false_alarms(2000)
+    print(
+        f"\n{sum(map(bool, alarms))} of 2,000 raise a finding: {Counter(code for codes in alarms for code in codes)}"
+    )
+
+
+if __name__ == "__main__":
+    main()
