@@ -29,7 +29,10 @@ connect <- function() {
 # reticulate looks in the working folder first, where a checkout's unbuilt sources would hide what is installed.
 import_installed <- function() {
   reticulate::import("pkpred", delay_load = TRUE) # so that reticulate looks for the environment r-pkpred
-  sys <- reticulate::import("sys", convert = FALSE)
+  sys <- withCallingHandlers(reticulate::import("sys", convert = FALSE), warning = function(warning) {
+    # reticulate takes any pyproject.toml, such as the checkout's, for Poetry's.
+    if (grepl("Poetry", conditionMessage(warning))) invokeRestart("muffleWarning")
+  })
   if (dir.exists("pkpred") && "" %in% reticulate::py_to_r(sys$path)) {
     sys$path$remove("")
     on.exit(sys$path$append(""))
@@ -118,6 +121,7 @@ requirement <- function(source, extras) {
   extras <- if (length(extras)) paste0("[", paste(extras, collapse = ","), "]")
   archive <- grepl("\\.(whl|tar\\.gz)$", source)
   if (grepl("^git@", source)) source <- paste0("ssh://", sub(":", "/", source))
+  source <- sub("file:///", "file://localhost/", source, fixed = TRUE) # older pips want a host
   if (grepl("^[a-z+]+://", source)) {
     paste0("pkpred", extras, " @ ", if (!archive && !startsWith(source, "git+")) "git+", source)
   } else if (file.exists(if (archive) source else file.path(source, "pkpred", "version.py"))) {
