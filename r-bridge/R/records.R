@@ -48,7 +48,7 @@ pk_subject <- function(x, id) invoke(".subject", list(x = as_records(x), id = id
 #' @export
 pk_subjects <- function(x) {
   x <- as_records(x)
-  structure(invoke(".subjects", list(x = x)), names = format(x$ids, scientific = FALSE, trim = TRUE, justify = "none"))
+  structure(invoke(".subjects", list(x = x)), names = if (is.numeric(x$ids)) sprintf("%.0f", x$ids) else x$ids)
 }
 
 #' @rdname pk_subject

@@ -7,6 +7,7 @@ source "$(dirname "$0")/packages.sh"
 missing=$(missing_packages "${for_tests[@]}" knitr lintr rmarkdown roxygen2)
 [ -z "$missing" ] || { echo "These R packages are not installed: $missing"; exit 1; }
 
+[ "$(locale charmap)" = UTF-8 ] || export LC_ALL=C.UTF-8 # or R CMD check warns
 cd "$scratch"
 cp -R "$package" source
 R CMD build source
