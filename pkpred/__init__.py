@@ -3,8 +3,9 @@
 from pkpred.dosing.comparison import Comparison, compare
 from pkpred.dosing.exposure import Exposure, exposure
 from pkpred.dosing.recommendation import Recommendation, recommend
+from pkpred.dosing.sampling_time import SamplingTimes, best_sampling_time
 from pkpred.dosing.target import Target
-from pkpred.dosing.timing import SamplingTimes, TimeBelow, best_sampling_time, time_below
+from pkpred.dosing.timing import TimeBelow, time_below
 from pkpred.engine.covariates import covariate_formula
 from pkpred.engine.predict import predict
 from pkpred.errors import Finding, FitError, LimitError, ModelError, PkpredError, RecordsError, SolverError

@@ -26,7 +26,7 @@ _SPELLINGS = (
     (r'(?:(column)s|(unit)s)=\{"([^"]*)": (?:"([\w/]*)"|("[^"]*")|(\.\.\.))\}', r"--\1\2 \3=\4\5\6"),
     (r'\bdate_order="(\w+)"', r"--date-order \1"),
     (r'\b(decimal|encoding)=("[^"]*")', r"--\1 \2"),
-    (r"\b(timezone|sheet|every|duration|start|amounts)=(?![\w\"])", r"--\1"),
+    (r"\b(timezone|sheet|every|durations?|start|amounts)=(?![\w\"])", r"--\1"),
     (r"window=\((\d+), (\d+)\) with from_start=True", r'"over \1-\2 from start" in --target'),
     (r"window=\((\d+), (\d+)\)", r'"over \1-\2" in --target'),
     (r"\boutput= ", "--model-output "),

@@ -18,6 +18,7 @@ from pkpred.model import Model
 from pkpred.records import Records, Regimen
 from pkpred.report.data.curves import forecast_title
 from pkpred.studies.many import forecast_many
+from pkpred.studies.results import tally_findings
 
 _EXAMPLES = """\
   pkpred forecast patient.csv --model vancomycin/goti2018 --times 59.5 71.5 \\
@@ -68,7 +69,7 @@ def add(commands: Any) -> options.Parser:
     add(
         "--quick",
         action="store_true",
-        help="for many subjects: work in batches, and skip the costlier checks",
+        help="for many subjects: work in batches, and fully check only suspicious levels",
     )
     group = parser.add_argument_group(
         "future doses", "They replace recorded doses from their start on. Repeat --dose for more."
@@ -123,7 +124,7 @@ def _in_batches(
         for subject, failure in zip(failed["ID"], failed["failure"], strict=True)
         for finding in of_subject([Finding("failed", failure)], subject)
     ]
-    return table, findings, bool(findings)
+    return table, findings + tally_findings(table), bool(findings)
 
 
 def result_of(found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None) -> Result:
@@ -173,7 +174,7 @@ def run(args: Namespace) -> int:
     conditions = _cuts(args.above, args.below) | {
         "model": ", ".join(model.name for model in models),
         "doses": f"as recorded{planned}",
-        "checks": "not for implausible levels, which --quick skips" if args.quick else "all",
+        "checks": "all, for subjects whose levels fail a quick screen" if args.quick else "all",
         "seed": str(args.seed),
     }
     emit(

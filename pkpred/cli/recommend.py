@@ -11,7 +11,7 @@ from pkpred.cli.output import Result, emit
 from pkpred.cli.subjects import each_subject, fit_models, future_options, prepare, write_files
 from pkpred.dosing.candidates import start_of
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.measures import day_length
+from pkpred.dosing.criteria import day_length
 from pkpred.dosing.recommendation import recommend
 from pkpred.errors import PkpredError
 from pkpred.forecasting.forecast import Forecast, forecast

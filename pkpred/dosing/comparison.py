@@ -11,10 +11,11 @@ import pandas as pd
 
 from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import Family, Plan, dose_rates, group, maintained, read_plans, start_of
-from pkpred.dosing.measures import Criterion, day_length, place
+from pkpred.dosing.criteria import Criterion, check_ahead, day_length, place, span_text
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, Scores, clear_margin, score
+from pkpred.dosing.steady_state import reads_time
 from pkpred.dosing.target import LEVELS, Target, as_target
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import Finding
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.estimate import Estimate
 from pkpred.forecasting.future import Future
@@ -58,12 +59,7 @@ class Comparison(Displayed):
         earliest = min(regimens, key=lambda regimen: start_of(regimen, records))
         start = start_of(earliest, records)
         criteria = place(target, records, start, output)
-        for criterion in criteria:
-            if criterion.span and criterion.span[1] <= start:
-                raise PkpredError(
-                    f"target: {criterion.target.event!r} ends at {criterion.span[1]:g}, but the regimens "
-                    f"start at {start:g}, so none can change it. For times since then, use 'from start'"
-                )
+        check_ahead(criteria, records, start)
         steady = [regimen for regimen in regimens if regimen.steady_state][:1]
         options |= {"output": criteria[0].output, "random_times": target.is_random}
         future = Future.of(posterior, [earliest, *steady], **options)
@@ -91,6 +87,9 @@ class Comparison(Displayed):
     def _name(self, position: int) -> str:
         units = self.future.posterior.model.units
         return "; ".join(regimen.describe(units.amount, units.time) for regimen in self._plan(position))
+
+    def _event(self, criterion: int) -> str:
+        return self.criteria[criterion].event(self.future.posterior.records)
 
     @cached_property
     def regimens(self) -> list[Candidate]:
@@ -145,7 +144,7 @@ class Comparison(Displayed):
         if self.best is None:
             return None
         at = (0, WITHIN, self.best)
-        return Estimate(float(self.scores.p[at]), float(self.scores.mcse[at]), f"P({self.target.event})")
+        return Estimate(float(self.scores.p[at]), float(self.scores.mcse[at]), f"P({self._event(0)})")
 
     @cached_property
     def _differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -186,13 +185,12 @@ class Comparison(Displayed):
         found = self.scores.p[k, WITHIN, nearest]
         return (
             "No candidate meets the constraints, so none is recommended. The nearest has "
-            f"P({self.criteria[k].target.event}) = {found:.3g}: {self._name(nearest)}."
+            f"P({self._event(k)}) = {found:.3g}: {self._name(nearest)}."
         )
 
     @property
     def conditions(self) -> Mapping[str, str]:
-        unit = self.future.posterior.model.units.time
-        conditions = {}
+        records, conditions = self.future.posterior.records, {}
         for k, criterion in enumerate(self.criteria):
             span, text = criterion.span, str(criterion.target)
             if k == 0 and self.target.at_least is None:
@@ -201,9 +199,7 @@ class Comparison(Displayed):
                 text = f"the lowest dose with P({self.target.event}) >= {self.target.at_least:g}"
             when = "at steady state, under the last covariates"
             if span:
-                when = (
-                    f"{' to '.join(f'{t:g}' for t in dict.fromkeys(span))} {unit}, after the recorded doses"
-                )
+                when = f"{span_text(records, *span, self.future.posterior.model.units.time)}, after the recorded doses"
             kind = "measured" if criterion.target.measure == "measured" else "latent"
             conditions[f"constraint{k}" if k else "aim"] = f"{text} ({kind}; {when})"
         return conditions | {name: text for name, text in self.future.describe().items() if name != "doses"}
@@ -234,7 +230,7 @@ class Comparison(Displayed):
         for k in np.flatnonzero(self._slack[:, best] < margins).tolist():
             yield Finding(
                 "near_constraint",
-                f"the best regimen meets the bound on P({self.criteria[k].target.event}) by less than the "
+                f"the best regimen meets the bound on P({self._event(k)}) by less than the "
                 "Monte Carlo error can settle; fit with more draws",
             )
         yield from self._other_times(best)
@@ -251,7 +247,8 @@ class Comparison(Displayed):
         target, plans = aim.target, [self._plan(position) for position in positions]
         movable = target.measure not in ("auc", *LEVELS) or target.per or target.at == "end"
         repeats = [maintained(plan, records) for plan in plans]
-        if not movable or any(len(kept) != 1 or kept[0].count == 1 for kept in repeats):
+        timed = any(reads_time(b.cohort.model, b.cohort.compiled.inputs) for b in self.future.branches)
+        if timed or not movable or any(len(kept) != 1 or kept[0].count == 1 for kept in repeats):
             return None
         future = dataclasses.replace(self.future, adherence=None)
         return score(future, [dataclasses.replace(aim, span=span)], group(plans)).p[0]

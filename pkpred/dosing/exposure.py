@@ -11,16 +11,16 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.display import Display, Displayed
-from pkpred.engine import random
+from pkpred.dosing.criteria import check_window, span_text
+from pkpred.dosing.thresholds import read_threshold, threshold_draws
 from pkpred.engine.schedule import Kind, Question, Schedule
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import Finding
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.future import Branch, Future
 from pkpred.forecasting.summary import summary_columns
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.posterior import QUANTILES
-from pkpred.model.effects import normalised_weights
 
 AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
 
@@ -43,20 +43,9 @@ def window_with_levels(future: Future, branch: Branch, times: np.ndarray) -> Sch
     return dataclasses.replace(schedule, columns=schedule.columns + 2)
 
 
-def level_draws(level: Any, key: int, draws: int) -> np.ndarray:
-    """A level for each draw, from a number, a mapping of values to weights, or equally likely values."""
-    weights = list(level.values()) if isinstance(level, Mapping) else None
-    values = arguments.floats(list(level) if isinstance(level, Mapping) else level, "level").ravel()
-    if not len(values):
-        raise PkpredError("level is empty; give a number, or a distribution")
-    if len(values) == 1:
-        return np.full(draws, values[0])
-    shares = normalised_weights(
-        np.ones(len(values)) if weights is None else weights, len(values), "level: weights"
-    )
-    # One stratum for each draw, in random order: the shares are met to within one draw.
-    strata = (np.argsort(random.uniforms(key, 0, draws)) + 0.5) / draws
-    return values[np.searchsorted(np.cumsum(shares), strata).clip(max=len(values) - 1)]
+def share_above(window: np.ndarray, level: np.ndarray, length: Any) -> np.ndarray:
+    """The share of a window, from its rows, that is above a level; exactly 1 if the trough is."""
+    return np.where(window[TROUGH] > level, 1.0, (window[TIME_ABOVE] / length).clip(0, 1))
 
 
 def _with_many_draws(branch: Branch) -> Branch:
@@ -120,19 +109,20 @@ class Exposure(Displayed):
         """
         future, length, rows = self.future, self.end - self.start, []
         free = arguments.between(free, "free", 1e-9, 1)
-        if np.size(list(level) if isinstance(level, Mapping) else arguments.floats(level, "level")) > 1:
+        level = read_threshold(level, "level", positive=False)
+        if isinstance(level, tuple):
             future = dataclasses.replace(future, branches=tuple(map(_with_many_draws, future.branches)))
         for branch, schedule in zip(future.branches, self.schedules, strict=True):
-            levels = level_draws(level, future.key("level"), branch.sample.weighting.draws) / free
-            values = future.simulate(branch, schedule, level=levels)[0]
-            share = np.where(values[TROUGH] > levels, 1.0, (values[TIME_ABOVE] / length).clip(0, 1))
+            levels = threshold_draws(level, future.key("level"), branch.sample.weighting.draws) / free
+            share = share_above(future.simulate(branch, schedule, level=levels)[0], levels, length)
             rows.append(share[None] * (1 if fraction else length))
         unit = "" if fraction else future.posterior.model.units.time
         return future.pooled(future.distributions("time_above", unit, rows))
 
     @property
     def conditions(self) -> Mapping[str, str]:
-        window = f"{self.start:g} to {self.end:g} {self.future.posterior.model.units.time}"
+        posterior = self.future.posterior
+        window = span_text(posterior.records, self.start, self.end, posterior.model.units.time)
         return {"window": window, **self.future.describe()}
 
     @property
@@ -186,8 +176,7 @@ def exposure(
         arguments.number(posterior.records.elapsed(time), name)
         for time, name in ((start, "start"), (end, "end"))
     )
-    if not last - first > 1e-9 * max(1.0, abs(first)):
-        raise PkpredError(f"the window starts at {first:g} and ends at {last:g}; it must end after it starts")
+    check_window(posterior.records, first, last)
     schedules = [window_schedule(future, branch, first, last) for branch in future.branches]
     values = [future.simulate(*pair)[0] for pair in zip(future.branches, schedules, strict=True)]
     return Exposure(future, first, last, schedules, values)

@@ -13,7 +13,7 @@ import pandas as pd
 from pkpred import arguments, limits
 from pkpred.dosing.candidates import MOST_CANDIDATES, Family, Plan, start_of
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.measures import day_length, place
+from pkpred.dosing.criteria import day_length, place, time_text
 from pkpred.dosing.target import as_target
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
@@ -78,8 +78,9 @@ class _Search:
         for amount in self.loading:
             if amount <= self.max_dose * _SLACK:
                 way = route
-                if isinstance(route.get("duration"), float):
-                    way = {"duration": max(route["duration"], amount / self.max_rate)}
+                if "rate" not in route and isinstance(usual := route.get("duration", 0.0), float):
+                    length = max(usual, amount / self.max_rate)
+                    way = {"duration": length} if length else route
                 yield Regimen(amount, start=self.start, compartment=self.compartment, **way)
 
     def intermittent(
@@ -112,6 +113,11 @@ class _Search:
         sizes = rates[rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
         yield (), Regimen.continuous(1, start=self.start, compartment=self.compartment), sizes
         for load in self._loads(route):
+            if len(sizes) and sizes.min() * _length(load) >= load.amount:
+                raise PkpredError(
+                    f"a loading dose of {load.amount:g} over {_length(load):g} is no faster than the "
+                    "infusion that follows it; give its length as durations="
+                )
             after = self._after(_length(load))
             yield (load,), Regimen.continuous(1, start=after, compartment=self.compartment), sizes
 
@@ -143,6 +149,23 @@ def _last_route(records: Records, before: float) -> tuple[dict[str, Any], Any]:
         return {"rate" if rate == -1 else "duration": "model"}, compartment
     duration = float(records.amount[i] / rate if rate else records.duration[i])
     return {"duration": duration} if duration else {}, compartment
+
+
+def _check_nothing_runs(records: Records, begins: float) -> None:
+    """A recorded infusion runs to its end, so candidates that start during it would come on top of it."""
+    rows = np.flatnonzero(
+        (records.amount > 0) & (records.time < begins) & (records.period == records.period[-1])
+    )
+    time, interval, rate = records.time[rows], records.interval[rows], records.rate[rows]
+    repeats = np.ceil((begins - time) / np.where(interval > 0, interval, 1) - 1e-9) - 1
+    lengths = np.divide(records.amount[rows], rate, out=records.duration[rows].copy(), where=rate > 0)
+    ends = time + np.minimum(records.addl[rows], repeats) * interval + lengths
+    for i in np.flatnonzero(ends > begins + 1e-3 * lengths)[:1]:  # a rounded rate may overrun a little
+        raise PkpredError(
+            f"{records.place(rows[i])}: this infusion runs until {time_text(records, ends[i])}, and every "
+            f"candidate from {time_text(records, begins)} would be added to it. Start when it ends, or record "
+            "only the part that is given before the change"
+        )
 
 
 def recommend(
@@ -213,7 +236,9 @@ def recommend(
         int(hold) if isinstance(hold, bool) else arguments.whole(hold, "hold", least=0),
         most_dose, most_rate, most_daily / day_length(model.units.time),
     )  # fmt: skip
-    if (search.loading or search.hold) and not any(each.span for each in place(aim, records, begins, output)):
+    if any(each.span for each in place(aim, records, begins, output)):
+        _check_nothing_runs(records, begins)
+    elif search.loading or search.hold:
         raise PkpredError(
             "a loading dose or a held dose makes no difference at steady state; "
             "give a window, such as window=(0, 24) with from_start=True"

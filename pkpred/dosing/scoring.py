@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Family
-from pkpred.dosing.measures import Criterion, Run
+from pkpred.dosing.criteria import Criterion
+from pkpred.dosing.measures import Run, measure, sides
 from pkpred.dosing.superposition import Superposition
 from pkpred.dosing.target import Target
 from pkpred.forecasting.future import Branch, Future
@@ -58,14 +59,15 @@ class Batches:
     def finish(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means (...) and deviations (..., batches), from `sums`."""
         means, count = sums.sum(axis=-1), sums.shape[-1]
-        scale = 0.0 if self.exact else np.sqrt(count / max(count - 1, 1))
+        # As in src/summaries.pxi: the SD of a Student t, which allows for there being few batches.
+        scale = 0.0 if self.exact else np.sqrt(count / max(count - 3, 1))
         return means, (sums - means[..., None] * self.weights.sum(axis=1)) * scale
 
 
 def clear_margin(batches: int) -> float:
-    """How many Monte Carlo errors a difference must exceed: Student's 97.5% point, by its series."""
+    """How many Monte Carlo errors a difference must exceed: Student's 97.5% point, in its SDs."""
     df = max(batches - 1, 1)
-    return 1.96 + 2.37 / df + 3.2 / df**2
+    return (1.96 + 2.37 / df + 3.2 / df**2) * (max(df - 2, 1) / df) ** 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,7 @@ def score(
                 future, chosen, span, targets, families, superpose
             ):
                 for side, terms in ((BELOW, below), (ABOVE, above)):
-                    if terms is not None:
+                    if terms is not False:
                         sums[indices[k], side, positions] = batch.sums(terms)
                 if k < 0:
                     runaway[positions] = values @ weights
@@ -138,7 +140,7 @@ def score(
     return Scores(np.abs(p.round(12)), deviations, mean, unbounded, float(noise / (1 + 2 * noise)))
 
 
-Terms = tuple[np.ndarray, int, np.ndarray, np.ndarray | None, np.ndarray | None]
+Terms = tuple[np.ndarray, int, np.ndarray, Any, Any]
 
 
 def _terms(
@@ -150,7 +152,7 @@ def _terms(
     superpose: bool,
 ) -> Iterator[Terms]:
     """Candidates' positions, a target's number, its values (candidates, draws), and their chances of being
-    below and above its range. Target -1 has for its values where there is no steady state."""
+    below and above its range (or False). Target -1 has for its values where there is no steady state."""
     adder = Superposition(future, branch, span)
     step = max(1, _MOST_VALUES // branch.sample.weighting.draws)
     # The walk for a trough gives the area too.
@@ -164,7 +166,7 @@ def _terms(
                 continue
             for first in range(0, len(family.sizes), step):
                 values = values_of(family.sizes[first : first + step])
-                yield family.positions[first : first + step], k, values, *_sides(target, values)
+                yield family.positions[first : first + step], k, values, *sides(target, values)
         direct.sort(key=lambda k: targets[k].level is None)  # the walk for a time above gives the rest too
         for member in range(len(family.sizes) if direct else 0):
             run = Run.of(future, branch, family.plan(float(family.sizes[member])), span)
@@ -174,15 +176,7 @@ def _terms(
                     latent, below, above = run.measured(targets[k])
                     yield position, k, latent[None], below[None], above[None]
                 else:
-                    values = run.values(targets[k])[None]
-                    yield position, k, values, *_sides(targets[k], values)
+                    values = measure(run, targets[k])[None]
+                    yield position, k, values, *sides(targets[k], values)
             if run.unbounded.any():
-                yield position, -1, run.unbounded[None], None, None
-
-
-def _sides(target: Target, values: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """A range includes its ends, to within rounding."""
-    return (
-        None if target.above is None else values < target.above * (1 - 1e-12),
-        None if target.below is None else values > target.below * (1 + 1e-12),
-    )
+                yield position, -1, run.unbounded[None], False, False

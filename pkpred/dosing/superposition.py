@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Family, maintained, start_of
+from pkpred.dosing.criteria import day_length
 from pkpred.dosing.exposure import TROUGH, window_schedule
-from pkpred.dosing.measures import Run, day_length
+from pkpred.dosing.measures import Run, measure, multiplier
 from pkpred.dosing.target import Target
 from pkpred.engine.schedule import Kind
 from pkpred.forecasting.future import Branch, Future
@@ -61,7 +62,7 @@ class Superposition:
         if self.span is None:
             if family.lead and maintained((*family.lead, unit), self.branch.cohort.records) != (unit,):
                 return None
-            each = self._unit(family).values(target)
+            each = measure(self._unit(family), target)
             return lambda sizes: sizes[:, None] * each
         if compiled.occasion_effects or any(r.steady_state for r in (*family.lead, unit)):
             return None
@@ -70,8 +71,8 @@ class Superposition:
         if target.measure == "trough":
             return self._trough(family, target)
         history = self._history(family)
-        fixed = self._kept((history, target), lambda: history.values(target))
-        parts = np.array([fixed, self._unit(family).values(target)])
+        fixed = self._kept((history, target), lambda: measure(history, target))
+        parts = np.array([fixed, measure(self._unit(family), target)])
         return lambda sizes: _with_ones(sizes) @ parts
 
     def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
@@ -108,7 +109,7 @@ class Superposition:
         before = None
         if first < start:
             before = self._kept((history, "before"), lambda: history.until(start).window()[TROUGH])
-        multiplier = history.multiplier(target)
+        scale = multiplier(history, target)
 
         def values(sizes: np.ndarray) -> np.ndarray:
             terms = _with_ones(sizes)
@@ -118,11 +119,10 @@ class Superposition:
             if before is not None:
                 np.minimum(least, before, out=least)
             if target.mic is not None or target.free != 1:
-                least *= multiplier
+                least *= scale
             for i in np.flatnonzero(sizes < slowest * length):
-                least[i] = Run.of(self.future, self.branch, family.plan(float(sizes[i])), self.span).values(
-                    target
-                )
+                run = Run.of(self.future, self.branch, family.plan(float(sizes[i])), self.span)
+                least[i] = measure(run, target)
             return least
 
         return values

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from pkpred import arguments
-from pkpred.dosing.target_text import STEADY, read_target, write_event, write_target
+from pkpred.dosing.target_text import STEADY, parse_target, write_event, write_target
+from pkpred.dosing.thresholds import read_threshold
 from pkpred.errors import PkpredError, suggest
 from pkpred.model import Model
-from pkpred.model.effects import normalised_weights
 
 FORMAT = 1
 LEVELS = ("latent", "measured")
@@ -33,7 +35,7 @@ class Target:
     above, below
         The range; give one or both.
     per
-        Scales an AUC to this length of time. Without it, the AUC is that of the window.
+        Scales an AUC to this length of time. Without it the AUC is that of the window, which must be stated.
     level
         What "time_above" is above: a number, a list of equally likely values, ``{value: weight}``, or
         ``{"values": [...], "weights": [...]}``.
@@ -82,8 +84,8 @@ class Target:
         if self.from_start not in (True, False):
             raise PkpredError(f"target: from_start is {self.from_start!r}; it must be true or false")
         vars(self).update(
-            level=_levels(self.level, "level"),
-            mic=_levels(self.mic, "mic"),
+            level=None if self.level is None else read_threshold(self.level, "target: level"),
+            mic=None if self.mic is None else read_threshold(self.mic, "target: mic"),
             at=None if self.at is None else _time(self.at, "at"),
             window=_window(self.window),
             from_start=bool(self.from_start),
@@ -172,10 +174,12 @@ class Target:
 
 @lru_cache(maxsize=64)
 def _parsed(text: str) -> Target:
-    return Target.from_dict(read_target(text))
+    return Target.from_dict(parse_target(text))
 
 
 def _time(value: Any, name: str) -> float | str:
+    if isinstance(value, np.datetime64):
+        return str(value)
     if isinstance(value, dt.date):
         return value.isoformat()
     if not isinstance(value, str):
@@ -195,34 +199,15 @@ def _window(given: Any) -> Any:
     return tuple(_time(end, "window") for end in ends)
 
 
-def _levels(given: Any, name: str) -> Any:
-    """One number, or pairs of a value and its weight."""
-    if given is None:
-        return None
-    name, weights = f"target: {name}", None
-    if isinstance(given, Mapping) and "values" in given:
-        weights, given = arguments.table(given, name, ("values", "weights")).get("weights"), given["values"]
-    elif isinstance(given, Mapping):
-        weights, given = list(given.values()), list(given)
-    elif isinstance(given, tuple) and given and all(isinstance(x, tuple) and len(x) == 2 for x in given):
-        given, weights = zip(*given, strict=True)
-    values = arguments.floats(given, name).ravel()
-    if not values.size or values.min() <= 0:
-        raise PkpredError(f"{name} is {given}; it must be positive")
-    weights = [1.0] * len(values) if weights is None else weights
-    normalised_weights(weights, len(values), f"{name}: weights")
-    pairs = tuple(zip(values.tolist(), arguments.floats(weights, name).tolist(), strict=True))
-    return pairs if len(pairs) > 1 else pairs[0][0]
-
-
-def _read(given: Any) -> Target:
+def read_target(given: Any) -> Target:
+    """A target from itself, its text or its dict."""
     if isinstance(given, Target):
         return given
     return Target.parse(given) if isinstance(given, str) else Target.from_dict(given)
 
 
 def _constraint(given: Any) -> Target:
-    constraint = _read(given)
+    constraint = read_target(given)
     if constraint.constraints:
         raise PkpredError("target: a constraint cannot have constraints of its own")
     if constraint.at_least is None and constraint.at_most is None:
@@ -242,7 +227,7 @@ def as_target(given: Any, model: Model, window: Any = None, from_start: bool = F
             f"model {model.name} has no target {given!r} ({suggest(given, model.targets)}); "
             "or state one, such as 'AUC24 in 400-600'"
         )
-    target = _read(given)
+    target = read_target(given)
     if target.at_most is not None:
         raise PkpredError(
             "target: at_most is for a constraint; state the aim first, as in 'AUC24 in 400-600'"

@@ -9,7 +9,8 @@ from pkpred.errors import PkpredError
 
 STEADY = "steady state"
 
-_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
+# Atomic, or "AUC24/MIC 400-600" would be read as an MIC of 40 and a range of 0-600.
+_NUMBER = r"(?>(?:\d+(?:\.(?!\.)\d*)?|\.\d+)(?:e[-+]?\d+)?)"
 _SHARE = rf"{_NUMBER}(?: ?%)?"
 _TIME = rf"\d{{4}}-\d\d-\d\d[T ]\d\d?:\d\d(?::[\d.]+)?(?:Z|[-+]\d\d:\d\d)?|{_NUMBER}"
 _TO = r" ?(?:-|to|\.\.) ?"
@@ -23,7 +24,7 @@ _EVENT = re.compile(
     rf"(?:(?:latent )?(?:(?P<auc>auc) ?(?P<per>{_NUMBER})?|(?P<extreme>average|peak|trough)"
     rf"|time[ _]above (?P<level>{_LEVELS}))"
     rf"|(?P<kind>latent|measured)(?: level)? (?:at (?P<at>end|{_TIME})|after (?P<after>{_NUMBER})))"
-    rf"(?: ?/ ?mic (?P<mic>{_LEVELS}))?(?: of (?P<output>\w+))? ?"
+    rf"(?: ?/ ?mic (?P<mic>{_LEVELS}))?(?: of (?P<output>\w++))? ?"
     rf"(?:(?:in )?(?P<low>{_SHARE}){_TO}(?P<high>{_SHARE})"
     rf"|(?:>=?|above|at least) ?(?P<above>{_SHARE})|(?:<=?|below|at most) ?(?P<below>{_SHARE}))"
     rf"(?: (?:{_WINDOW}))?",
@@ -38,12 +39,13 @@ _SEPARATOR = re.compile(r" ?[,;](?![^{]*\}) ?(?:with |and )?| with | and ", re.I
 _SYMBOLS = str.maketrans({"–": "-", "≤": "<=", "≥": ">="})
 _HELP = (
     "write, for example, 'AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1', with no units. "
+    "An MIC needs its value, as in 'AUC24/MIC 1 in 400-600'. "
     "The measures are AUC, average, peak, trough, 'time above 2', and a level that says which it is and "
     "when: 'latent at 71.5', 'measured after 1', 'measured at end'"
 )
 
 
-def read_target(text: str) -> dict[str, Any]:
+def parse_target(text: str) -> dict[str, Any]:
     """The dict of a target: its aim, then constraints and perhaps the aim's window, between commas."""
     limits.check(len(text), limits.EXPRESSION_CHARACTERS, "characters of a target")
     first, *others = _SEPARATOR.split(" ".join(text.translate(_SYMBOLS).split()))
@@ -128,7 +130,7 @@ def write_event(plain: Mapping[str, Any]) -> str:
 
 
 def write_target(plain: Mapping[str, Any]) -> str:
-    """The text that `read_target` reads."""
+    """The text that `parse_target` reads."""
     text = write_event(plain)
     for name, sign in (("at_most", "<="), ("at_least", ">=")):
         if name in plain:

@@ -94,19 +94,18 @@ def comparison_answer(comparison: Comparison) -> list[str]:
     best, target = comparison.table.iloc[comparison.best], comparison.target
     sides = {"below": target.above, "above": target.below}
     misses = [f"{side} it {percent(best[f'p_{side}'])}" for side, end in sides.items() if end is not None]
-    span = comparison.criteria[0].span
+    span, records = comparison.criteria[0].span, comparison.future.posterior.records
+    events = [criterion.event(records) for criterion in comparison.criteria]
     steady = " at steady state" * (target.window is None and span is None)
     lines = [
         f"Best of {len(comparison)} regimen{'s' * (len(comparison) > 1)}: {best['regimen']}.",
-        f"Probability of {target.event}{steady}: {percent(best['p_within'])} ({', '.join(misses)}).",
+        f"Probability of {events[0]}{steady}: {percent(best['p_within'])} ({', '.join(misses)}).",
     ]
     for k, constraint in enumerate(target.constraints, 1):
         limits = {"most": constraint.at_most, "least": constraint.at_least}
         bound = next(f"at {word} {100 * p:g}%" for word, p in limits.items() if p is not None)
-        lines.append(
-            f"Probability of {constraint.event}: {percent(best[f'p_constraint{k}'])} (must be {bound})."
-        )
-    if span and target.from_start:
+        lines.append(f"Probability of {events[k]}: {percent(best[f'p_constraint{k}'])} (must be {bound}).")
+    if span and target.from_start and not records.clock:
         lines.append(f"The window is {' to '.join(time_text(comparison.future, time) for time in span)}.")
     if target.at_least is not None:
         lines.append(f"This is the lowest dose that reaches {100 * target.at_least:g}%.")

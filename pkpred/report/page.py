@@ -19,7 +19,7 @@ from pkpred.forecasting.forecast import Forecast
 from pkpred.report import content, data
 from pkpred.report.canvas import blank_axes
 from pkpred.report.data.attainment import check_comparison
-from pkpred.report.data.curves import check_forecast, forecast_title, read_target, target_bounds
+from pkpred.report.data.curves import check_forecast, forecast_title, plotted_target, target_bounds
 from pkpred.report.plots import draw_distribution, draw_forecast, draw_plug_in, draw_posterior
 from pkpred.report.probability_plots import draw_attainment
 from pkpred.report.source import toml_text
@@ -145,7 +145,9 @@ def write_report(
     jinja2, future = require("jinja2", "report"), check_forecast(forecast).future
     level = arguments.between(level, "level", 0.01, 0.9999)
     compared = {} if comparison is None else _compared(forecast, comparison)
-    target = comparison.target if target is None and comparison is not None else read_target(target, forecast)
+    target = (
+        comparison.target if target is None and comparison is not None else plotted_target(target, forecast)
+    )
     bounds = (None, None) if isinstance(target, Target) else target_bounds(target)
     answer, findings = content.forecast_answer(forecast, level, bounds), forecast.findings
     if comparison is not None:

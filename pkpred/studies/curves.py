@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pkpred._kernels import kernels
-from pkpred.dosing.exposure import AUC, PEAK, TIME_ABOVE, TROUGH, level_draws
-from pkpred.dosing.measures import Criterion, day_length
+from pkpred.dosing.criteria import Criterion
+from pkpred.dosing.measures import measure, sides
+from pkpred.dosing.steady_state import NO_STEADY_STATE, run_in
+from pkpred.dosing.target import Target
+from pkpred.dosing.thresholds import Threshold, threshold_draws, threshold_quantiles
 from pkpred.engine.cohort import Cohort, planned_rows
 from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule
 from pkpred.engine.simulation import fault_error, simulate_with_faults
 from pkpred.records import Regimen
 
 Plans = Sequence[tuple[Regimen, ...]]  # each subject's future doses
-
-_NO_STEADY_STATE = -2
-_RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
 
 
 def plan_rows(cohort: Cohort, plans: Plans) -> np.ndarray:
@@ -72,7 +72,7 @@ class Curves:
         values, sds, faults = simulate_with_faults(schedule, inputs, **options)
         values, by_subject = values.reshape(shape), dict[int, list[Any]]()
         for fault in faults:
-            if fault[2] == _NO_STEADY_STATE:
+            if fault[2] == NO_STEADY_STATE:
                 values[fault[0], :, fault[1]] = np.inf
             else:
                 by_subject.setdefault(fault[0], []).append(fault)
@@ -81,62 +81,63 @@ class Curves:
             self.failures[subject], values[subject] = str(reason), 1
         return values, None if sds is None else sds.reshape(shape)
 
-    def _levels(self, given: Any) -> np.ndarray:
-        """A target's level or MIC: (1, draws), or (subjects, 1) by luck."""
-        values, weights = np.array([(given, 1.0)] if isinstance(given, float) else sorted(given)).T
-        if self.luck is not None:
-            index = np.searchsorted(weights.cumsum() / weights.sum(), self.luck)
-            return values[index.clip(max=len(values) - 1), None]
-        distinct, index = np.unique(values, return_inverse=True)
-        shares = dict(zip(distinct, np.bincount(index, weights), strict=True))
-        return level_draws(shares, 0, self.weights.shape[1])[None]
-
     def _steady(self, plans: Plans) -> tuple[Plans, np.ndarray]:
         """Each plan's last regimen at steady state, and one interval of it (subjects, 2)."""
-        model, known = self.cohort.model, {}
-        occasions = model.occasion_every if self.cohort.compiled.occasion_effects else None
+        known = {}
         for plan in set(plans):
             start, every = plan[0].start, plan[-1].every
             assert isinstance(start, float) and every is not None
-            regimen = dataclasses.replace(plan[-1], start=start, steady_state=True)
-            if occasions == "dose" or isinstance(occasions, float):
-                longest = occasions if isinstance(occasions, float) else every
-                start += np.ceil(_RUN_IN * max(day_length(model.units.time), longest) / every - 1e-9) * every
-            known[plan] = (regimen,), (start, start + every)
+            first = start + run_in(self.cohort, every)
+            known[plan] = (
+                (dataclasses.replace(plan[-1], start=start, steady_state=True),),
+                (first, first + every),
+            )
         steady, windows = zip(*(known[plan] for plan in plans), strict=True)
         return steady, np.array(windows)
 
     def measure(self, criterion: Criterion, plans: Plans) -> np.ndarray:
         """The measure of an aim or a constraint (subjects, draws)."""
-        target, output = criterion.target, self.cohort.model.output_index(criterion.output)
-        plans, window = self._steady(plans) if criterion.span is None else (plans, np.array([criterion.span]))
-        length = window[:, 1:] - window[:, :1]
-        if target.measure == "time_above":
-            levels, share = self._levels(target.level) / target.free, np.zeros(self.weights.shape)
-            for level in np.unique(levels, axis=0):
-                found = self.run(Question.WINDOW, window, plans, output, level=level)[0]
-                above = np.where(found[:, TROUGH] > level, 1.0, (found[:, TIME_ABOVE] / length).clip(0, 1))
-                share = np.where(levels == level, above, share)
-            return share
-        if target.measure == "latent":
-            times = window[:, 1:] if target.after is None else window[:, :1] + target.after
-            values = self.run(Question.TIMES, times, plans, output)[0][:, 0]
-        else:
-            column = {"peak": PEAK, "trough": TROUGH}.get(target.measure, AUC)
-            values = self.run(Question.WINDOW, window, plans, output)[0][:, column]
-        if target.measure == "average" or target.per:
-            values = values * ((target.per or 1) / length)
-        return values * (target.free / (1.0 if target.mic is None else self._levels(target.mic)))
+        plans, span = self._steady(plans) if criterion.span is None else (plans, np.array([criterion.span]))
+        output = self.cohort.model.output_index(criterion.output)
+        return measure(_Walks(self, plans, output, span[:, :1], span[:, 1:]), criterion.target)
 
 
-def sides(criterion: Criterion, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where values are below, and above, the range. It includes its ends, to within rounding."""
-    above, below = criterion.target.above, criterion.target.below
-    low, high = -np.inf if above is None else above, np.inf if below is None else below
-    return values < low * (1 - 1e-12), values > high * (1 + 1e-12)
+@dataclass(frozen=True, eq=False)
+class _Walks:
+    """What `measure` asks for, (subjects, draws). ``first`` and ``last`` are (subjects, 1), or (1, 1) for all."""
+
+    curves: Curves
+    plans: Plans
+    output: int
+    first: np.ndarray
+    last: np.ndarray
+
+    def window(self, target: Target | None = None) -> np.ndarray:
+        def rows(level: np.ndarray | None) -> np.ndarray:
+            span = np.hstack([self.first, self.last])
+            return self.curves.run(Question.WINDOW, span, self.plans, self.output, level=level)[0].swapaxes(
+                0, 1
+            )
+
+        if target is None:
+            return rows(None)
+        # One walk takes the same levels for every subject.
+        levels, found = self.thresholds(target.level) / target.free, np.zeros(1)
+        for level in np.unique(levels, axis=0):
+            found = np.where(levels == level, rows(level), found)
+        return found
+
+    def latent(self, time: np.ndarray) -> np.ndarray:
+        return self.curves.run(Question.TIMES, time, self.plans, self.output)[0][:, 0]
+
+    def thresholds(self, given: Threshold) -> np.ndarray:
+        """(1, draws), or (subjects, 1) by luck."""
+        if self.curves.luck is None:
+            return threshold_draws(given, 0, self.curves.weights.shape[1])[None]
+        return threshold_quantiles(given, self.curves.luck[:, None])
 
 
 def chance(criterion: Criterion, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(subjects,) the probability that values (subjects, draws) are in the range."""
-    below, above = sides(criterion, values)
+    below, above = sides(criterion.target, values)
     return (weights * ~(below | above)).sum(axis=1).clip(0, 1)

@@ -30,6 +30,7 @@ from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.studies.curves import Curves, Plans, plan_rows
+from pkpred.studies.screen import suspicious
 
 Columns = dict[str, np.ndarray]
 
@@ -83,9 +84,8 @@ class Together:
     and grows as questions are asked: they must be done again `Alone`."""
 
     fitting: Fitting
-    cohort: Cohort
+    likelihood: Likelihood
     effects: np.ndarray
-    occasions: np.ndarray
     weighting: Weighting
     reports: np.ndarray
     lost: np.ndarray
@@ -98,8 +98,29 @@ class Together:
         lost = ~acceptable(reports, fitting.draws) | any_row(records, records.taken < 1)
         weights[lost], effects[lost], reports["ess"][lost] = 1 / fitting.draws, 0, fitting.draws
         weighting = Weighting.batched(weights, reports["ess"], kernels.BATCH_DRAWS)
-        occasions = likelihood.schedule.extents["occasions"]
-        return cls(fitting, cohort, effects, occasions, weighting, reports, lost)
+        return cls(fitting, likelihood, effects, weighting, reports, lost)
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.likelihood.cohort
+
+    def _inputs(self, schedule: Schedule) -> np.ndarray:
+        known = self.likelihood.schedule.extents["occasions"]
+        return with_occasions(schedule, self.effects, known, self.fitting.seed)
+
+    def findings(self, *, check: bool) -> np.ndarray:
+        """(subjects,) their codes. Those who need every check, as all do with ``check``, are lost."""
+        cohort = self.cohort
+        first = np.s_[..., : kernels.BATCH_DRAWS]  # one lattice gives the mean well enough
+        self.lost[check | suspicious(self.likelihood, self.effects[first], self.weighting.weights[first])] = (
+            True
+        )
+        outside = np.zeros(len(cohort.contexts), bool)
+        ranged = cohort.compiled.range_values(cohort.covariates, len(outside))
+        for (_, covariate), values in zip(cohort.compiled.ranges, ranged, strict=True):
+            low, high = covariate.studied or (-np.inf, np.inf)
+            outside |= (values < low) | (values > high)
+        return np.where(any_row(cohort.records, outside[cohort.rows["context"]]), "covariate_range", "")
 
     def quality(self) -> Columns:
         records, reports = self.cohort.records, self.reports
@@ -136,8 +157,7 @@ class Together:
         schedule = build_schedule(
             self.cohort, Question.TIMES, times=times, output=self.fitting.output_index, planned=planned
         )
-        inputs = with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
-        values, sds, faults = simulate_with_faults(schedule, inputs, sds=noisy)
+        values, sds, faults = simulate_with_faults(schedule, self._inputs(schedule), sds=noisy)
         self.lost[[fault[0] for fault in faults]] = True
         for part in (values,) if sds is None else (values, sds):
             part.reshape(len(self.lost), -1)[self.lost] = 1
@@ -159,11 +179,7 @@ class Together:
 
     def curves(self, *, varied: bool) -> Curves:
         """The posteriors' curves. ``varied`` says that something else, such as an MIC, differs by draw."""
-
-        def inputs(schedule: Schedule) -> np.ndarray:
-            return with_occasions(schedule, self.effects, self.occasions, self.fitting.seed)
-
-        return Curves(self.cohort, self.weighting.weights, inputs, np.full(len(self.lost), "", object))
+        return Curves(self.cohort, self.weighting.weights, self._inputs, np.full(len(self.lost), "", object))
 
     def give_up(self, failures: np.ndarray) -> None:
         """Lose the subjects that have a reason (subjects,)."""
@@ -185,6 +201,20 @@ class Alone:
         found = dataclasses.asdict(self.posterior.quality)
         numbers = {name: np.array([found[name]], float) for name in ("ess", "pareto_k", "log_evidence")}
         return {"method": np.array([found["method"]]), **numbers}
+
+    def findings(self, *, check: bool) -> np.ndarray:
+        found = self.posterior.findings if check or self._suspicious() else self.cohort.range_findings()
+        return np.array([", ".join(dict.fromkeys(finding.code for finding in found))])
+
+    def _suspicious(self) -> bool:
+        """By the screen; or in any case, if the posterior is not of the plain kind that it describes."""
+        posterior, sample = self.posterior, self.posterior.sample
+        odd = posterior.notes or (posterior.quality.modes or 1) > 1 or (posterior.records.taken < 1).any()
+        if odd or not _can_share(self.fitting):
+            return True
+        likelihood = Likelihood.of(self.cohort)
+        effects = draw_inputs(sample, likelihood.schedule, self.fitting.seed)
+        return bool(suspicious(likelihood, effects, sample.weighting.weights)[0])
 
     def forecast(self, times: np.ndarray, plans: Plans) -> list[Distribution]:
         found = forecast(self.posterior, times[0], plans[0], self.fitting.seed, 1, output=self.fitting.output)
@@ -246,17 +276,16 @@ def fit_each(
     results: Columns,
     *,
     width: int = 1,
-    alone: np.ndarray | None = None,
+    alone: bool = False,
 ) -> np.ndarray:
     """Fit every subject, and fill ``results`` with what ``work`` makes of the fits of a slice of them.
 
     Arrays have subjects on their first axis; a second may be shorter than that of ``results``. ``width``
-    is about how many values ``work`` needs for each draw, and ``alone`` marks subjects that need a
+    is about how many values ``work`` needs for each draw, and ``alone`` gives every subject a
     `Posterior`. Returns why each subject failed, or ""; the results of those are left as they were.
     """
     count = len(records.ids)
     failures, waiting = np.full(count, "", object), np.ones(count, bool)
-    alone = np.zeros(count, bool) if alone is None else alone
 
     def store(found: Mapping[str, np.ndarray], first: int, kept: np.ndarray) -> None:
         places = first + np.flatnonzero(kept)
@@ -266,13 +295,12 @@ def fit_each(
         waiting[places] = False
 
     def together(first: int, last: int) -> None:
-        if not alone[first:last].all():
-            fits = Together.of(fitting, records.select(first, last))
-            store(work(fits, slice(first, last)), first, ~fits.lost & ~alone[first:last])
+        fits = Together.of(fitting, records.select(first, last))
+        store(work(fits, slice(first, last)), first, ~fits.lost)
 
     size = _MOST_VALUES // (fitting.draws * (fitting.model.random.rank + 1 + width))
     size = min(max(size, 1), _MOST_TOGETHER)
-    for first in range(0, count if _can_share(fitting) else 0, size):
+    for first in range(0, count if _can_share(fitting) and not alone else 0, size):
         isolate(together, first, min(first + size, count))
     for subject in np.flatnonzero(waiting).tolist():
         try:

@@ -26,11 +26,9 @@ from pkpred.records.cells import id_text
 from pkpred.studies.curves import Plans
 from pkpred.studies.execution import Execution, Job
 from pkpred.studies.fits import (
-    Alone,
     Columns,
     Fits,
     Fitting,
-    any_row,
     check_columns,
     check_plans,
     fit_each,
@@ -88,7 +86,8 @@ def forecast_many(
     output, draws
         As in `forecast` and `fit`.
     check
-        Run every check of `Posterior.findings`, such as for mistyped levels. They cost several more fits.
+        Run every check of `Posterior.findings` on every subject, at the cost of several more fits each.
+        By default only those whose levels fail a quick screen get them.
     batch_size
         Subjects in one task. Like ``threads`` and ``executor``, it does not change the result.
     progress
@@ -287,21 +286,6 @@ def _summarise(summary: Summary, fits: Fits, times: np.ndarray, plans: Plans) ->
     return {name: values.reshape(count, width, len(parts)) for name, values in columns.items()}
 
 
-def _findings(fits: Fits, thorough: np.ndarray) -> np.ndarray:
-    """(subjects,) the codes of the findings that cost nothing, or of all of them."""
-    cohort = fits.cohort
-    if isinstance(fits, Alone):
-        posterior = fits.posterior
-        found = posterior.findings if thorough[0] else (*posterior.notes, *cohort.range_findings())
-        return np.array([", ".join(dict.fromkeys(finding.code for finding in found))])
-    outside = np.zeros(len(cohort.contexts), bool)
-    ranged = cohort.compiled.range_values(cohort.covariates, len(outside))
-    for (_, covariate), values in zip(cohort.compiled.ranges, ranged, strict=True):
-        low, high = covariate.studied or (-np.inf, np.inf)
-        outside |= (values < low) | (values > high)
-    return np.where(any_row(cohort.records, outside[cohort.rows["context"]]), "covariate_range", "")
-
-
 def _forecast_batch(request: Request) -> pd.DataFrame:
     records, summary = request.records, request.summary
     counts = np.array([len(own) for own in request.times])
@@ -312,15 +296,12 @@ def _forecast_batch(request: Request) -> pd.DataFrame:
     ]
     figures = {name: np.tile(blank, (count, width, 1)) for name, blank in summary.blank.items()}
     quality = {name: np.full(count, x, object if x == "" else float) for name, x in _QUALITY.items()}
-    dosed = np.cumsum(np.isin(records.evid, (1, 4)))
-    undosed = dosed == np.append(0, dosed)[records.offsets[:-1]].repeat(np.diff(records.offsets))
-    thorough = summary.check | any_row(records, undosed & (records.level > 0) & (records.censor != 1))
 
     def work(fits: Fits, which: slice) -> Columns:
         found = _summarise(summary, fits, times[which, : counts[which].max()], request.plans[which])
-        return {**found, **fits.quality(), "findings": _findings(fits, thorough[which])}
+        return {**found, **fits.quality(), "findings": fits.findings(check=summary.check)}
 
-    failures = fit_each(request.fitting, records, work, figures | quality, width=width, alone=thorough)
+    failures = fit_each(request.fitting, records, work, figures | quality, width=width, alone=summary.check)
     asked = np.arange(width) < counts[:, None]
     subject, time = np.arange(count).repeat(counts * kinds), times[asked].repeat(kinds)
     clock = {"clock": records.clock.times(time, records.clock.origins[subject])} if records.clock else {}

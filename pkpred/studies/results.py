@@ -52,24 +52,27 @@ class Results(Displayed):
 
     def failures(self) -> pd.DataFrame:
         """A row for each subject, arm or model, and reason that something failed."""
-        found = [part[part["failure"] != ""] for part in self.parts()] or [self.table()]
-        table = pd.concat(found)
-        columns = [name for name in ("ID", "arm", "model", "period", "failure") if name in table]
-        return table[columns].drop_duplicates(ignore_index=True)
+        names = columns_among(self, ("ID", "arm", "model", "period", "failure"))
+        found = [part[part["failure"] != ""] for part in self.parts(names)]
+        return pd.concat(found).drop_duplicates(ignore_index=True)
+
+    def _read(self, needed: Sequence[str], by: Any) -> pd.DataFrame:
+        names = [*columns_among(self, needed), *([] if by is None else map(str, arguments.listed(by)))]
+        return self.table(list(dict.fromkeys(names)))
 
     def scores(self, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
         """See `pkpred.score`."""
-        return scores.score(self.table(), by, levels=levels)
+        return scores.score(self._read(scores.SCORED, by), by, levels=levels)
 
     def differences(
         self, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
     ) -> pd.DataFrame:
         """See `pkpred.score_differences`."""
-        return scores.score_differences(self.table(), reference, by, levels=levels)
+        return scores.score_differences(self._read(scores.PAIRED, by), reference, by, levels=levels)
 
     def calibration(self, by: Any = None, *, levels: Sequence[float] | None = None) -> pd.DataFrame:
         """See `pkpred.calibration`. The PIT values themselves are the column ``pit`` of `table`."""
-        return scores.calibration(self.table(), by, levels=levels)
+        return scores.calibration(self._read(scores.CALIBRATED, by), by, levels=levels)
 
     def display(self) -> Display:
         kind, definition, subjects = (self.manifest[key] for key in ("kind", "definition", "subjects"))
@@ -90,7 +93,26 @@ class Results(Displayed):
             "unfinished", f"{subjects - done:,} subjects are still to do; run it again to resume"
         )
         title = f"{kind.capitalize()} {definition.get('name', '')}".rstrip()
-        return Display(title, table, conditions, [unfinished] * (done < subjects))
+        found = tally_findings(self.table(["ID", "findings"])) if kind == "forecasts" and done else []
+        return Display(title, table, conditions, [unfinished] * (done < subjects) + found)
+
+
+def tally_findings(table: pd.DataFrame) -> list[Finding]:
+    """A finding for each code in the rows of many forecasts, which names its first few subjects."""
+    marked, subjects = table[table["findings"] != ""].drop_duplicates("ID"), dict[str, list[str]]()
+    for id, codes in zip(marked["ID"], marked["findings"], strict=True):
+        for code in codes.split(", "):
+            subjects.setdefault(code, []).append(str(id))
+    return [
+        Finding(code, f"for {len(ids):,} of the subjects: {', '.join(ids[:10])}" + ", ..." * (len(ids) > 10))
+        for code, ids in subjects.items()
+    ]
+
+
+def columns_among(results: Results, names: Sequence[str]) -> list[str]:
+    """Those of some columns that the results have."""
+    present = results.source.columns() if isinstance(results.source, Store) else results.source.columns
+    return [name for name in names if name in present]
 
 
 def read_study(folder: Folder, *, partial: bool = False) -> Results:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments
-from pkpred.dosing.measures import Criterion
+from pkpred.dosing.criteria import Criterion
 from pkpred.engine.binding import occasion_column
 from pkpred.engine.cohort import join
 from pkpred.engine.schedule import Schedule

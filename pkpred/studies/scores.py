@@ -14,6 +14,11 @@ from pkpred.forecasting.distribution import Distribution
 FORECAST_COLUMNS = ("mean", "pit", "crps", "log_score")
 COVERAGES = (0.5, 0.9, 0.95)
 _GROUPS = ("arm", "model", "output", "kind", "period")
+_PAIRED_BY = ("ID", "output", "kind", "period", "time", "row")
+# All that `calibration`, `score` and `score_differences` read, besides the columns that they group by.
+CALIBRATED = ("ID", *_GROUPS, "failure", "observed", "pit")
+SCORED = (*CALIBRATED, *FORECAST_COLUMNS, "censored", "attained", "side", "p_target")
+PAIRED = (*SCORED, *_PAIRED_BY)
 _COUNTS = ("scored", "rows", "subjects", "failed")
 _PANELS = (0.0005, 0.05, 0.5, 0.95, 0.9995)
 _NODES = 5
@@ -126,7 +131,9 @@ def _counts(terms: np.ndarray, subject: np.ndarray, failed: np.ndarray) -> tuple
 def _grouping(table: Any, by: Any, without: str = "") -> list[str]:
     if not isinstance(table, pd.DataFrame):
         raise PkpredError(f"the table is {type(table).__name__}; it must be a DataFrame")
-    names = [name for name in _GROUPS if name in table] if by is None else arguments.listed(by)
+    names = (
+        [name for name in _GROUPS if name in table] if by is None else list(map(str, arguments.listed(by)))
+    )
     for name in (name for name in ("ID", *names, *[without] * bool(without)) if name not in table):
         raise PkpredError(f"the table has no column {name!r}; {suggest(name, map(str, table.columns))}")
     if not any(name in table for name in ("observed", "attained", "pit")):
@@ -171,8 +178,10 @@ def score_differences(
     column = "arm" if "arm" in getattr(table, "columns", ()) else "model"
     by, levels, found = _grouping(table, by, column), _levels(levels), []
     names = list(table[column].unique())
+    if not names:
+        raise PkpredError("the table has no rows")
     reference = arguments.choice(names[0] if reference is None else reference, "reference", names)
-    keys = [name for name in ("ID", "output", "kind", "period", "time", "row") if name in table]
+    keys = [name for name in _PAIRED_BY if name in table]
     if table.duplicated([column, *keys]).any():
         raise PkpredError(f"rows cannot be paired: some have the same {', '.join([column, *keys])}")
     base = table[table[column] == reference].set_index(keys)

@@ -143,6 +143,9 @@ class Store:
             with write_atomically(self.path(span)) as file:
                 parquet.write_table(arrow.Table.from_pandas(frame, preserve_index=False, nthreads=1), file)
 
+    def columns(self) -> list[str]:
+        return list(self.read(self.finished()[:1]).columns)
+
     def read(self, spans: Sequence[Span], columns: Sequence[str] | None = None) -> pd.DataFrame:
         arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
         if not spans:

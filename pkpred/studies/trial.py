@@ -12,12 +12,15 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.dosing.measures import Criterion, place
+from pkpred.dosing.criteria import Criterion, check_ahead, place
+from pkpred.dosing.measures import sides
+from pkpred.dosing.steady_state import check_timeless
 from pkpred.engine import random
 from pkpred.errors import PkpredError, suggest
+from pkpred.inference.likelihood import prior_names
 from pkpred.records import Records
 from pkpred.studies import rules as dosing
-from pkpred.studies.curves import Plans, chance, sides
+from pkpred.studies.curves import Plans, chance
 from pkpred.studies.execution import Execution, Job
 from pkpred.studies.fits import Columns, Fits, Fitting, fit_each, isolate
 from pkpred.studies.patients import Chart, Truth, make_plans
@@ -70,7 +73,7 @@ def run_study(
         arms={name: _with_function(name, arm, functions) for name, arm in study.arms.items()},
     )
     for arm in study.arms.values():  # a target that cannot be placed is refused before a folder is made
-        _criteria(arm, Chart(arm, np.ones(1, int), {}, {}).records(), 0.0)
+        _check_criteria(arm)
     job = Job(study.patients, _BATCH, lambda first, last: partial(_run_batch, study, first, last))
     manifest = make_manifest("trial", study.patients, _definition(study))
     if folder is None:
@@ -120,6 +123,16 @@ def _check_replay(store: Store, job: Job) -> None:
 
 def _criteria(arm: Arm, records: Records, start: float) -> list[Criterion]:
     return place(arm.target, records, start, arm.output)
+
+
+def _check_criteria(arm: Arm) -> None:
+    records = Chart(arm, np.ones(1, int), {}, {}).records()
+    criteria = _criteria(arm, records, arm.starts[-1])
+    if arm.rule in ("mode", "probability"):
+        check_ahead(criteria, records, arm.starts[-1])
+    if not all(criterion.span for criterion in criteria):
+        for model in (arm.model, arm.true_model):
+            check_timeless(model, prior_names(model))
 
 
 def _run_batch(study: Study, first: int, last: int) -> pd.DataFrame:
@@ -212,10 +225,8 @@ class Period:
         elif callable(rule):
             failures = dosing.by_function(self.chart, self.records, self.start, amount, every)
 
-        varied = any(isinstance(c.target.mic or c.target.level, tuple) for c in self.criteria)
-
         def work(fits: Fits, which: slice) -> Columns:
-            curves, chosen = fits.curves(varied=varied), (amount[which], every[which])
+            curves, chosen = fits.curves(varied=arm.target.is_random), (amount[which], every[which])
             if rule == "probability":
                 chosen = dosing.choose(arm, curves, self.criteria, self.start)
             plans = self._plans(*chosen, which)
@@ -237,7 +248,7 @@ class Period:
         columns["amount"][:], columns["every"][:] = amount[:, None], every[:, None]
         columns["observed"], columns["censored"][:, first_level:] = observed, censored[:, first_level:]
         for k, criterion in enumerate(self.criteria):
-            below, above = sides(criterion, observed[:, k])
+            below, above = sides(criterion.target, observed[:, k])
             side = np.where(np.isnan(observed[:, k]), np.nan, above * 1.0 - below)
             columns["side"][:, k], columns["attained"][:, k] = side, 1 - np.abs(side)
         self._record(amount, every, observed[:, first_level:], censored[:, first_level:])

@@ -56,6 +56,8 @@ def test_errors_match_the_spread_between_seeds(source):
         tables.append(pk.compare(posterior, [THREE[0], next_doses(520)], f"{AIM}, P(AUC24 > 1) >= 0").table)
     p, errors = (np.array([table[name] for table in tables]) for name in ("p_within", "p_within_mcse"))
     paired = np.array([table["difference_mcse"].max() for table in tables])
+    batches = 8 if source == "fit" else 32  # an error is widened to the SD of a Student t
+    errors, paired = (x * np.sqrt((batches - 3) / (batches - 1)) for x in (errors, paired))
     assert np.sqrt((errors[:, 0] ** 2).mean()) == pytest.approx(p[:, 0].std(), rel=0.3)
     assert np.sqrt((paired**2).mean()) == pytest.approx((p[:, 0] - p[:, 1]).std(), rel=0.3)
 
@@ -66,10 +68,10 @@ def test_too_close_to_call():
     posterior = pk.Posterior.from_draws(model, BOLUS, {"eta": eta})
     # 90 and 111.1 miss the middle of 80-125 by the same factor.
     regimens = [pk.Regimen(amount, start=12, every=12) for amount in (90, 1e4 / 90, 200)]
-    found = pk.compare(posterior, regimens, "AUC in 80-125")
+    found = pk.compare(posterior, regimens, "AUC12 in 80-125")
     assert list(found.table["too_close"]) == [found.best == 1, found.best == 0, False]
     assert "too_close" in codes(found)
-    assert "too_close" not in codes(pk.compare(posterior, regimens[1:], "AUC in 80-125"))
+    assert "too_close" not in codes(pk.compare(posterior, regimens[1:], "AUC12 in 80-125"))
     exact = stats.norm.cdf(np.log(np.array([80, 125]) / 90) / 0.3)
     row = found.table.iloc[0]
     assert [row.p_below, row.p_within, row.p_above] == pytest.approx(np.diff([0, *exact, 1]), abs=0.03)
@@ -144,7 +146,7 @@ def test_each_part_of_a_target_may_have_its_own_output():
     posterior = pk.fit(pk.Model.from_dict(spec), BOLUS)
     found = pk.recommend(
         posterior,
-        "AUC of total > 250, P(AUC of free > 80) <= 0",
+        "AUC12 of total > 250, P(AUC12 of free > 80) <= 0",
         start=12,
         amounts=[200, 300, 400],
         intervals=12,
@@ -152,7 +154,7 @@ def test_each_part_of_a_target_may_have_its_own_output():
     assert list(found.table["p_within"]) == [0, 1, 1]
     assert list(found.table["allowed"]) == [True, True, False]
     with pytest.raises(pk.ModelError, match="choose output"):
-        pk.compare(posterior, [pk.Regimen(1, start=12, every=12)], "AUC > 1")
+        pk.compare(posterior, [pk.Regimen(1, start=12, every=12)], "AUC12 > 1")
 
 
 def test_clock_times_give_the_same_table(posterior):
@@ -169,6 +171,32 @@ def test_clock_times_give_the_same_table(posterior):
     )
     expected = pk.recommend(posterior, AIM, start=48, **options)
     assert list(found.table["p_within"]) == pytest.approx(list(expected.table["p_within"]))
+    ends = np.datetime64("2025-01-04T08:00"), np.datetime64("2025-01-05T08:00")
+    for window in ({"window": ends}, {"window": (72, 96)}, {"window": (24, 48), "from_start": True}):
+        found = pk.compare(dated, THREE, "AUC24 in 400-600", **window)
+        for text in (found.statement, found.conditions["aim"]):
+            assert "2025-01-04 08:00 to 2025-01-05 08:00" in text
+    assert "measured at 2025-01-04 07:30 " in pk.compare(dated, THREE, "measured at 71.5 > 20").statement
+    assert pk.exposure(dated, 72, 96).conditions["window"] == "2025-01-04 08:00 to 2025-01-05 08:00"
+    assert pk.exposure(posterior, 72, 96).conditions["window"] == "72 to 96 h"
+
+
+def test_an_auc_at_steady_state_says_over_how_long(posterior):
+    with pytest.raises(pk.PkpredError, match="write AUC24"):
+        pk.compare(posterior, THREE, "AUC 400-600")
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"CL": "3 - 2 * exp(-t / 200)"}, {"F_central": "1 if t < 99 else 1 / 3"}]
+)
+def test_a_model_that_reads_the_time_is_judged_only_over_a_window(parameters):
+    posterior = pk.fit(one_compartment(**parameters), BOLUS)
+    options = {"start": 12, "amounts": [100, 200, 300], "intervals": 12}
+    with pytest.raises(pk.PkpredError, match="changes with the time t"):
+        pk.recommend(posterior, "AUC24 in 150-250", **options)
+    found = pk.recommend(posterior, "AUC24 in 150-250 over 3000-3024", **options)
+    assert list(found.table["mean"]) == pytest.approx([200 / 3, 400 / 3, 200], rel=1e-5)
+    assert (found.regimen.amount, "accumulates" in codes(found)) == (300, False)
 
 
 def test_a_window_from_the_start(posterior):

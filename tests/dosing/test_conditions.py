@@ -100,5 +100,5 @@ def test_a_supposed_covariate_changes_only_the_future(carry, cleared):
     assert found == pytest.approx(10 * np.exp(-cleared - np.array([0, 1, 1.25])), rel=1e-7)
     regimens = [pk.Regimen(amount, start=12, every=12) for amount in (100, 200)]
     for supposed, clearance in ((None, 2), ({"GFR": 0.5}, 0.5), ({"TIME": 40, "GFR": 4}, 4)):
-        compared = pk.compare(posterior, regimens, "AUC in 1-2", covariates=supposed)
+        compared = pk.compare(posterior, regimens, "AUC12 in 1-2", covariates=supposed)
         assert compared.table["mean"].to_numpy() == pytest.approx(np.array([100, 200]) / clearance, rel=1e-6)

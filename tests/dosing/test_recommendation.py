@@ -79,10 +79,11 @@ def test_superposition_matches_the_direct_route(variant, window):
 def test_troughs_over_any_window_match_the_direct_route(start, offset, length, duration, count, options):
     window = (start + offset - 1, start + offset + length)
     target = "average > 9, P(trough > 6) <= 1" if offset % 2 > 1 else "trough > 6"
-    found = pk.recommend(
-        scattered("two"), target, start=start, amounts=[20, 60, 150, 900], intervals=6,
-        durations=duration, count=count, continuous=[4, 12, 300], window=window, seed=1, **options,
-    )  # fmt: skip
+    regimens = [
+        *(pk.Regimen(x, start=start, every=6, duration=duration, count=count) for x in (20, 60, 150, 900)),
+        *(pk.Regimen.continuous(rate, start=start) for rate in (4, 12, 300)),
+    ]
+    found = pk.compare(scattered("two"), regimens, target, window=window, seed=1, **options)
     assert_same_as_direct(found)
 
 
@@ -178,3 +179,30 @@ def test_findings_about_the_choice(known):
 def test_a_huge_search_is_refused(known):
     with pytest.raises(pk.LimitError):
         pk.recommend(known, "AUC24 > 1", start=12, amounts=range(1, 5000), intervals=range(1, 500))
+
+
+def test_a_load_before_a_continuous_infusion_keeps_to_the_highest_rate():
+    undosed = pk.fit(one_compartment(), {"TIME": [0], "AMT": [0]})
+    found = pk.recommend(
+        undosed, "average in 9-11 over 0-24", start=0, continuous=10, loading=100, max_rate=50
+    )
+    assert found.regimens[1] == [pk.Regimen(100, start=0, duration=2), pk.Regimen.continuous(10, start=2)]
+
+
+def test_a_load_does_not_inherit_the_length_of_a_continuous_infusion():
+    posterior = pk.fit(one_compartment(), {"TIME": [0], "AMT": [120], "DUR": [24]})
+    options = {"start": 24, "continuous": [10, 20], "loading": 50}
+    with pytest.raises(pk.PkpredError, match="give its length"):
+        pk.recommend(posterior, "average in 9-11 over 24-48", **options)
+    assert len(pk.recommend(posterior, "average in 9-11 over 24-48", durations=1, **options)) == 4
+
+
+@pytest.mark.parametrize(
+    "given", [{"RATE": [5], "AMT": [240]}, {"DUR": [24], "AMT": [120], "II": [24], "ADDL": [3]}]
+)
+def test_candidates_are_not_added_to_an_infusion_that_still_runs(given):
+    posterior, target = pk.fit(one_compartment(), {"TIME": [0], **given}), "latent at 200 in 9-11"
+    with pytest.raises(pk.PkpredError, match="row 1: this infusion runs until 48,"):
+        pk.recommend(posterior, target, start=30, continuous=[5, 10])
+    found = pk.recommend(posterior, target, start=48, continuous=[5, 10])
+    assert list(found.table["mean"]) == pytest.approx([5, 10], rel=1e-5)

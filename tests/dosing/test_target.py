@@ -91,3 +91,24 @@ def test_bad_text_names_the_cause(text, cause):
 def test_a_bad_dict_names_the_cause(spec, cause):
     with pytest.raises(pk.PkpredError, match=cause):
         Target.from_dict(spec)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AUC24/MIC 400-600",
+        "peak/MIC 10-12",
+        "peak/MIC 0.5-2",
+        "time above 40-60%",
+        "latent at 10-20",
+        "trough of 10-20",
+    ],
+)
+def test_a_number_is_never_split_to_fill_two_places(text):
+    with pytest.raises(pk.PkpredError, match="cannot read"):
+        pk.Target.parse(text)
+
+
+@pytest.mark.parametrize("text", ["AUC 400-600", "AUC400-600", "AUC 400..600", "AUC 400. to 600."])
+def test_a_range_may_follow_its_measure_directly(text):
+    assert pk.Target.parse(text) == pk.Target("auc", above=400, below=600)

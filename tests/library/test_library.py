@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pkpred as pk
+from pkpred.studies.population import evaluate_expression
 
 P = {"AGE": 60, "WT": 80, "SCR": 1.2, "FEMALE": 0, "DIAL": 0, "GA": 40}
 R = {"AMT": 1000, "DUR": 1, "II": 12, "ADDL": 3}
@@ -92,6 +93,33 @@ def test_variances_follow_from_the_published_cvs():
         assert np.diag(pk.load_model(name).random.omega) == pytest.approx(expected, rel=5e-4)
     omega = pk.load_model("tacrolimus/storset2014").random.omega
     assert omega[0, 1:3] / np.sqrt(omega[0, 0] * np.diag(omega)[1:3]) == pytest.approx([0.43, 0.62], rel=1e-3)
+
+
+def test_covariances_occasions_and_residuals_are_the_published_ones():
+    errors = {
+        "vancomycin/goti2018": (3.4, 0.227),
+        "vancomycin/thomson2009": (1.6, 0.15),
+        "vancomycin/buelga2005": (3.52, 0),
+        "vancomycin/colin2019": (1.23, 0.215),
+        "vancomycin/frymoyer2014": (1.3, 0.205),
+        "gentamicin/xuan2004": (0.23, 0.237),
+        "meropenem/li2006": (0.220**0.5, 0.0352**0.5),
+        "tacrolimus/storset2014": (0, 0.149),
+    }
+    for name, (additive, proportional) in errors.items():
+        model = pk.load_model(name)
+        stated = {term: x for term, x in model.to_dict()["error"].items() if term != "combine"}
+        found = {term: evaluate_expression(str(x), {}, 1, term)[0] for term, x in stated.items()}
+        assert (found.get("additive", 0), found.get("proportional", 0)) == pytest.approx(
+            (additive, proportional)
+        )
+        assert model.to_dict()["error"].get("combine") != "sd"
+        covariances = np.count_nonzero(np.triu(model.random.omega, 1))
+        assert covariances == {"vancomycin/buelga2005": 1, "tacrolimus/storset2014": 2}.get(name, 0)
+    assert np.diag(model.occasion.omega) == pytest.approx(np.log1p(np.square([0.23, 1.2])), rel=5e-4)
+    assert list(np.diag(pk.load_model("meropenem/li2006").random.omega)) == [0.118, 0.143, 0.290, 0.102]
+    omega = pk.load_model("vancomycin/buelga2005").random.omega
+    assert omega[0, 1] == pytest.approx(0.2312 * 0.2816 * 0.3715, rel=5e-4)
 
 
 def test_branches_that_the_check_patients_miss():

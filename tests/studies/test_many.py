@@ -6,6 +6,7 @@ import pytest
 from cases import VANCOMYCIN, next_doses, one_compartment, random_effects, vancomycin_patient
 
 import pkpred as pk
+from pkpred.studies import fits
 
 MODEL = pk.Model.from_dict(VANCOMYCIN)
 TIMES = [59.5, 71.5]
@@ -195,7 +196,37 @@ def test_findings():
     )
     assert list(cheap[:2]) == ["", "covariate_range"]
     assert "unexplained_level" in cheap.iloc[2]
-    assert "implausible_level" in full.iloc[3]
+    assert "implausible_level" in cheap.iloc[3]
+    assert list(cheap) == list(full)
+
+
+@pytest.mark.parametrize("error", [{"additive": 0.5}, {"log": 0.1}, {"additive": 0.2, "proportional": 0.1}])
+@pytest.mark.parametrize("occasions", [False, True])
+def test_the_screen_sends_slips_and_only_slips_to_the_full_checks(error, occasions, monkeypatch):
+    tables = {**EFFECTS, "occasion": {"names": ["kappa"], "omega": [0.01], "every": "dose"}}
+    model = one_compartment(error=error, tables=tables, **VARYING, F_central="exp(kappa)" if occasions else 1)
+    healthy = [boluses([5.5, 7, 7.6]), boluses([nan]), boluses([4]), boluses([5, 12], CENS=[0, 0, 0, 1])]
+    slips = {
+        "implausible_level": boluses([5.5, 7, 30, 7.8]),
+        "unexplained_level": {
+            "TIME": [0, 6, 7, 8],
+            "EVID": [1, 0, 3, 0],
+            "AMT": [100, 0, 0, 0],
+            "DV": [nan, 5, nan, 5],
+        },
+    }
+    flagged, screen = [], fits.suspicious
+    monkeypatch.setattr(fits, "suspicious", lambda *given: flagged.append(screen(*given)) or flagged[-1])
+    table = assert_as_alone(model, stack([*healthy, *slips.values()]), [60]).drop_duplicates("ID")
+    assert list(flagged[0][:5]) == [False] * 4 + [True]
+    for code, found in zip(slips, table["findings"][4:], strict=True):
+        assert code in found
+
+
+def test_doses_in_grams_are_found_by_default():
+    grams = {**vancomycin_patient(), "AMT": [2, 1, 0, 1, 1, 0]}
+    found = pk.forecast_many(MODEL, stack([vancomycin_patient(), grams]), [60], seed=1)["findings"][::2]
+    assert ["implausible_level" in codes for codes in found] == [False, True]
 
 
 @pytest.mark.parametrize(

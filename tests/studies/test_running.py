@@ -13,6 +13,7 @@ from cases import VANCOMYCIN, next_doses, vancomycin_patient
 
 import pkpred as pk
 from pkpred.studies import execution
+from pkpred.studies.store import Store
 
 STUDY = {
     "patients": 120,
@@ -209,3 +210,35 @@ def test_a_progress_bar_shows_on_long_work_at_a_terminal(capsys, monkeypatch):
     assert printed(progress=False) == ""
     monkeypatch.setattr(execution, "_LONG", 1000)
     assert printed() == ""
+
+
+def test_scores_of_a_folder_read_only_their_own_columns(tmp_path, monkeypatch):
+    arms = {"fixed": {"rule": "fixed"}, **SMALL["arms"]}
+    results = pk.run_study({**SMALL, "arms": arms}, tmp_path, batch_size=3)
+    table, read, seen = results.table(), Store.read, set()
+
+    def spy(store, spans, columns=None):
+        found = read(store, spans, columns)
+        seen.update(found.columns if len(spans) > 1 else ())
+        return found
+
+    monkeypatch.setattr(Store, "read", spy)
+    assert_same(results.calibration(), pk.calibration(table))
+    assert "crps" not in seen
+    assert_same(results.scores(), pk.score(table))
+    assert_same(results.scores(["arm", "AGE"]), pk.score(table, ["arm", "AGE"]))
+    assert_same(results.differences(), pk.score_differences(table))
+    assert not seen & {"WT", "SCR", "amount", "every"}
+
+
+def test_streamed_forecasts_show_whose_levels_are_implausible(tmp_path):
+    records = pd.concat([RECORDS, pd.DataFrame(vancomycin_patient(second=170)).assign(ID=77)])
+    shown = repr(pk.stream_forecasts(MODEL, records, [60], seed=1, folder=tmp_path))
+    assert "[implausible_level] for 1 of the subjects: 77" in shown
+
+
+def test_bad_arguments_of_scores(serial):
+    with pytest.raises(pk.PkpredError, match="no rows"):
+        pk.score_differences(serial[:0])
+    with pytest.raises(pk.PkpredError, match="no column"):
+        pk.score(serial, [["arm"]])

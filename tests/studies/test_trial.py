@@ -330,3 +330,15 @@ def test_a_study_file_finds_its_model_and_table_and_round_trips(tmp_path):
 def test_bad_studies(spec, message):
     with pytest.raises(pk.PkpredError, match=message):
         pk.run_study(spec)
+
+
+def test_a_steady_state_target_is_refused_for_a_model_that_reads_the_time(tmp_path):
+    with pytest.raises(pk.PkpredError, match="changes with the time t"):
+        pk.run_study(study(true_model=model(CL="exp(eta_cl) * (1 + t / 100)")), tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("rule", ["mode", "probability"])
+def test_a_rule_cannot_aim_at_a_window_that_is_over(rule):
+    with pytest.raises(pk.PkpredError, match="none can change it"):
+        pk.run_study(study(rule, target="AUC24 in 160-240 over 0-24"))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pkpred.dosing.candidates import Family, dose_rates, maintained, start_of
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.measures import day_length
+from pkpred.dosing.criteria import day_length
 from pkpred.errors import PkpredError
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.report.data.frames import Frames, labels
@@ -70,7 +70,7 @@ def attainment_data(comparison: Comparison) -> Frames:
     return {
         "points": points.reset_index(drop=True),
         "labels": labels(
-            title=f"Attainment of {comparison.target.event}",
+            title=f"Attainment of {comparison.criteria[0].event(records)}",
             x=x
             + "; in all, if given once" * (len(daily) > 1)
             + f"; best {len(kept)} of {len(ranked)} schedules" * (len(kept) < len(ranked)),

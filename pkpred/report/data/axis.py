@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.dosing import criteria
 from pkpred.engine.schedule import Kind, Question
 from pkpred.errors import PkpredError
 from pkpred.forecasting.future import Future
@@ -112,10 +113,7 @@ def time_label(future: Future | None, start: float = 0, end: float = 0) -> str:
 
 
 def time_text(future: Future | None, time: float) -> str:
-    """One time in words: "71.5 h", or "2026-03-05 07:30" if the records have dates."""
+    """One time in words; a forecast that has no model has no unit either."""
     if future is None:
         return f"time {time:g}"
-    clock = future.posterior.records.clock_times([time])
-    if clock is None:
-        return f"{time:g} {future.posterior.model.units.time}"
-    return f"{clock[0]:%Y-%m-%d %H:%M %Z}".rstrip()
+    return criteria.time_text(future.posterior.records, time, future.posterior.model.units.time)

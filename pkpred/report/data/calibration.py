@@ -7,7 +7,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.errors import PkpredError
 from pkpred.report.data.frames import Frames, labels
-from pkpred.studies.results import Results
+from pkpred.studies.results import Results, columns_among
 from pkpred.studies.scores import calibration
 
 _GROUPS = ("arm", "model", "output", "kind")
@@ -20,7 +20,9 @@ def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Fram
     -------
     points : series, kind, nominal, observed, and lower and upper at two Monte Carlo errors.
     """
-    table = results.table() if isinstance(results, Results) else results
+    table: Any = results
+    if isinstance(results, Results):
+        table = results.calibration(columns_among(results, _GROUPS) if by is None else by)
     present = getattr(table, "columns", ())
     names = [name for name in _GROUPS if name in present] if by is None else arguments.listed(by)
     found = (table if "nominal" in present else calibration(table, names)).dropna(subset="observed")

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import Target, as_target, read_target
+from pkpred.dosing.timing import modelled
 from pkpred.errors import ModelError, PkpredError
-from pkpred.forecasting.course import Course
 from pkpred.forecasting.distribution import Distribution
-from pkpred.forecasting.forecast import Forecast, Modelled
+from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.future import Future
 from pkpred.forecasting.plug_in import plug_in
 from pkpred.inference.averaging import AnyPosterior
@@ -29,11 +29,6 @@ def check_forecast(forecast: Any) -> Forecast:
 def kinds(forecast: Forecast) -> list[Distribution]:
     """The latent distribution, and the measured one if there is an error model."""
     return [forecast.latent, forecast.measured] if forecast.source.measurable else [forecast.latent]
-
-
-def rerun(future: Future, times: np.ndarray, time_sd: float = 0.0) -> Modelled:
-    courses = [Course(future, branch, times, time_sd) for branch in future.branches]
-    return Modelled(future, courses, [course.simulate() for course in courses])
 
 
 def _bands(times: np.ndarray, parts: list[Distribution], level: float) -> pd.DataFrame:
@@ -59,15 +54,11 @@ def target_bounds(target: Any) -> tuple[float | None, float | None]:
     return lower, upper
 
 
-def read_target(target: Any, forecast: Forecast) -> Any:
+def plotted_target(target: Any, forecast: Forecast) -> Any:
     """A `Target` from itself, its text, dict or name in the model. Plain numbers are left as they are."""
     if not isinstance(target, str | Mapping):
         return target
-    return as_target(target, forecast.future.posterior.model) if forecast.future else _parse(target)
-
-
-def _parse(target: Any) -> Target:
-    return Target.parse(target) if isinstance(target, str) else Target.from_dict(target)
+    return as_target(target, forecast.future.posterior.model) if forecast.future else read_target(target)
 
 
 def _as_concentration(target: Target, forecast: Forecast) -> tuple[Any, str]:
@@ -86,7 +77,7 @@ def _as_concentration(target: Target, forecast: Forecast) -> tuple[Any, str]:
 
 
 def _target(target: Any, forecast: Forecast) -> pd.DataFrame:
-    target, name, unit = read_target(target, forecast), "", forecast.latent.unit
+    target, name, unit = plotted_target(target, forecast), "", forecast.latent.unit
     if isinstance(target, Target):
         target, name = _as_concentration(target, forecast)
     lower, upper = target_bounds(target)
@@ -188,7 +179,7 @@ def forecast_data(
         first, last = axis.span(future, times, start, end)
         doses, levels = axis.doses_until(future, last), _levels(future)
         dense = axis.grid(doses, first, last, np.concatenate([times, levels["time"]]))
-        source = rerun(future, dense)
+        source = modelled(future, dense)
         try:
             parts = kinds(Forecast(dense, source))
         except ModelError:  # a correlation matrix for the forecast's own times says nothing of others
@@ -225,7 +216,7 @@ def plug_in_data(forecast: Forecast, *, start: Any = None, end: Any = None) -> F
         raise PkpredError("given latent values have no parameters behind them, so they have no plug-in curve")
     first, last = axis.span(future, forecast.times, start, end)
     dense = axis.grid(axis.doses_until(future, last), first, last, forecast.times)
-    source = rerun(future, dense)
+    source = modelled(future, dense)
     point = sum(course.branch.weight * plug_in(course) for course in source.courses)
     mean = source.latent().mean()
     curve = {"plug_in": point, "latent_mean": mean.value, "gap": mean.value - point, "mcse": mean.mcse}

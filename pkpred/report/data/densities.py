@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.dosing.timing import modelled
 from pkpred.errors import PkpredError, suggest
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.forecast import Forecast, Modelled
@@ -16,7 +17,7 @@ from pkpred.inference.given import one_subject
 from pkpred.inference.posterior import Posterior
 from pkpred.model import Model
 from pkpred.report.data import axis
-from pkpred.report.data.curves import check_forecast, concentration_label, kinds, rerun
+from pkpred.report.data.curves import check_forecast, concentration_label, kinds
 from pkpred.report.data.frames import Frames, labels
 from pkpred.report.wording import figure, percent, with_unit
 
@@ -58,7 +59,7 @@ def _one_time(source: Any, time: Any) -> tuple[list[Distribution], int, str, str
         if not isinstance(forecast.source, Modelled):
             raise PkpredError(f"time is {time:g}, which is not among the times of the given latent values")
         one = np.array([time])
-        forecast = Forecast(one, rerun(forecast.source.future, one, forecast.source.courses[0].time_sd))
+        forecast = Forecast(one, modelled(forecast.source.future, one, forecast.source.courses[0].time_sd))
     title = f"Predictive distribution at {axis.time_text(future, time)}"
     return kinds(forecast), int(rows[0]) if len(rows) else 0, title, concentration_label(forecast)
 

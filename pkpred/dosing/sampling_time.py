@@ -1,0 +1,185 @@
+"""When the next level would tell most about a target."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import limits
+from pkpred.display import Display, Displayed
+from pkpred.dosing.candidates import start_of
+from pkpred.dosing.criteria import place, time_text
+from pkpred.dosing.measures import Run, measure
+from pkpred.dosing.scoring import Batches, clear_margin
+from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.timing import clock_time, modelled
+from pkpred.errors import Finding, PkpredError, SolverError
+from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.forecast import Modelled
+from pkpred.forecasting.future import Future
+from pkpred.inference.averaging import AnyPosterior, check_posterior
+
+_MOST_TIMES = 2_000
+# Edges of the classes of a future level: 80 of them, evenly spaced in normal scores.
+_EDGES = [NormalDist().cdf(z) for z in np.linspace(-3.3, 3.3, 79)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SamplingTimes(Displayed):
+    """What a level at each of some times is expected to tell about a target. Made by `best_sampling_time`.
+
+    Attributes
+    ----------
+    time, clock : the best time, and that on the clock if the records have dates.
+    sd : the present SD of the target's measure.
+    table : a row for each time: ``sd_after``, the root of the variance expected to remain; ``reduction``, the
+        share of the variance expected to go; and its paired ``difference`` from the best time's.
+    """
+
+    future: Future
+    target: Target
+    times: np.ndarray
+    sd: float
+    reduction: np.ndarray
+    deviations: np.ndarray
+
+    @property
+    def best(self) -> int:
+        return int(self.reduction.argmax())
+
+    @property
+    def time(self) -> float:
+        return float(self.times[self.best])
+
+    @property
+    def clock(self) -> pd.Timestamp | None:
+        return clock_time(self.future, self.time)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        clock, best = (
+            self.future.posterior.records.clock_times(self.times),
+            np.arange(len(self.times)) == self.best,
+        )
+        difference = self.reduction - self.reduction[self.best]
+        error = np.linalg.norm(self.deviations - self.deviations[self.best], axis=1)
+        return pd.DataFrame(
+            {
+                "time": self.times,
+                **({} if clock is None else {"clock": clock}),
+                "sd_after": self.sd * np.sqrt(1 - self.reduction),
+                "reduction": self.reduction,
+                "reduction_mcse": np.linalg.norm(self.deviations, axis=1),
+                "best": best,
+                "difference": difference,
+                "difference_mcse": error,
+                "too_close": ~best & (-difference <= clear_margin(self.deviations.shape[1]) * error),
+            }
+        )
+
+    @property
+    def statement(self) -> str:
+        posterior = self.future.posterior
+        when = time_text(posterior.records, self.time, posterior.model.units.time)
+        after = self.sd * np.sqrt(1 - self.reduction[self.best])
+        return (
+            f"A level at {when} tells most about {self.target.event}: "
+            f"it is expected to bring the SD from {self.sd:.3g} to {after:.3g}."
+        )
+
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        return self.future.describe()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.future.posterior.findings
+
+    def display(self) -> Display:
+        return Display(self.statement, self.table, self.conditions, self.findings)
+
+
+def best_sampling_time(
+    posterior: AnyPosterior,
+    times: Any,
+    target: Any,
+    doses: Any = None,
+    *,
+    window: Any = None,
+    from_start: bool = False,
+    seed: int | None = None,
+    threads: int | None = None,
+    output: str | None = None,
+    adherence: Adherence | None = None,
+    covariates: Any = None,
+) -> SamplingTimes:
+    """At which of ``times`` one more level would most reduce the variance of the aim under ``doses``.
+
+    Every result that the level could have is weighed by its probability, and the draws are reweighted by it.
+    ``output`` is the one to be sampled. The other arguments are those of `forecast` and `compare`.
+    """
+    aim = as_target(target, check_posterior(posterior).model, window, from_start)
+    future = Future.of(
+        posterior, doses, seed=seed, threads=threads, output=output or aim.output, adherence=adherence,
+        covariates=covariates, random_times=aim.is_random,
+    )  # fmt: skip
+    records = posterior.records
+    times = np.array(records.elapsed(times))
+    if not times.size:
+        raise PkpredError("times is empty; give at least one")
+    limits.check(len(times), _MOST_TIMES, "sampling times")
+    if aim.from_start and not future.regimens:
+        raise PkpredError("a window from the start needs doses= to start from")
+    begins = min((start_of(regimen, records) for regimen in future.regimens), default=0.0)
+    criterion = place(aim, records, begins, output)[0]
+    values = []
+    for branch in future.branches:
+        asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
+        values.append(measure(Run.of(future, asked, future.regimens, criterion.span), aim))
+    if not all(np.isfinite(each).all() for each in values):
+        raise SolverError("some draws have no steady state under these doses; give the target a window")
+    return SamplingTimes(future, aim, times, *_expected_gain(modelled(future, times), values))
+
+
+def _classes(source: Modelled) -> Iterator[list[np.ndarray]]:
+    """For each class of the future level, each model's chance of it (times, draws)."""
+    edges = source.measured().quantile(_EDGES).value
+    if source.limit is not None:  # all results below the limit read alike
+        edges = np.maximum(edges, source.limit)
+    lower: list[Any] = [0.0] * len(source.courses)
+    for edge in (*edges, np.inf):
+        upper = [part.chances(below=edge) for part in source.measured_parts]
+        yield [np.maximum(high - low, 0) for high, low in zip(upper, lower, strict=True)]
+        lower = upper
+
+
+def _expected_gain(source: Modelled, values: list[np.ndarray]) -> tuple[float, np.ndarray, np.ndarray]:
+    """The SD of each model's ``values`` together, and the share of their variance that a level at each time
+    removes (times,), with its deviations (times, batches)."""
+    branches = source.future.branches
+    weights = [branch.weight * branch.sample.weighting.weights[0] for branch in branches]
+    mean = sum(w @ x for w, x in zip(weights, values, strict=True))
+    centred = [x - mean for x in values]
+    variance = float(sum(w @ x**2 for w, x in zip(weights, centred, strict=True)))
+    if variance <= 1e-24 * mean**2:
+        raise PkpredError(
+            "the target's measure is the same in every draw, so no level can tell more about it"
+        )
+    remaining: list[Any] = [0.0] * len(branches)
+    for chances in _classes(source):
+        share = sum(chance @ w for chance, w in zip(chances, weights, strict=True))
+        moment = sum(chance @ (w * x) for chance, w, x in zip(chances, weights, centred, strict=True))
+        updated = (moment / np.maximum(share, 1e-300))[:, None]
+        remaining = [r + c * (x - updated) ** 2 for r, c, x in zip(remaining, chances, centred, strict=True)]
+    left: Any = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
+    batches = [Batches.of(branch.sample.weighting) for branch in branches]
+    deviations = np.zeros((len(left), max(len(batch.weights) for batch in batches)))
+    for branch, batch, r, x in zip(branches, batches, remaining, centred, strict=True):
+        spread = batch.finish(batch.sums((left[:, None] * x**2 - r) / variance))[1]
+        deviations[:, : spread.shape[1]] += branch.weight * spread
+    return variance**0.5, (1 - left).clip(0, 1), deviations

@@ -1,0 +1,98 @@
+"""The steady state that a plan would reach if it were kept up."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from pkpred.dosing.candidates import Plan, maintained, start_of
+from pkpred.dosing.criteria import day_length
+from pkpred.engine.cohort import Cohort, planned_rows
+from pkpred.errors import PkpredError
+from pkpred.forecasting.future import Branch, Future
+from pkpred.model import Model
+from pkpred.model.equations import build_equations
+from pkpred.model.graph import Source
+from pkpred.records import Regimen
+
+NO_STEADY_STATE = -2  # the kernels' code for that fault
+_RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
+_LONGEST_CYCLE = 60  # intervals, before regimens that run side by side repeat together
+
+
+@lru_cache(maxsize=32)
+def reads_time(model: Model, inputs: tuple[str, ...]) -> bool:
+    """Whether the latent curve depends on ``t``, when these names come from the draws."""
+    equations = build_equations(model, inputs, interpolated=False)
+    acting = [*(equations.named[name] for name in equations.roles), *equations.derivatives]
+    return any(node.sources & Source.TIME for node in (*acting, *(out.value for out in equations.outputs)))
+
+
+def check_timeless(model: Model, inputs: tuple[str, ...]) -> None:
+    """The kernels would repeat the coming interval for ever, which is not where such a model ends up."""
+    if reads_time(model, inputs):
+        raise PkpredError(
+            f"model {model.name} changes with the time t, so it has no steady state to judge a target at; "
+            "give a window, such as window=(72, 96)"
+        )
+
+
+def run_in(cohort: Cohort, cycle: float) -> float:
+    """Whole cycles of doses, enough for fresh occasions' effects to replace those of the steady state's own."""
+    occasions = cohort.model.occasion_every if cohort.compiled.occasion_effects else None
+    if occasions != "dose" and not isinstance(occasions, float):
+        return 0.0
+    longest = max(day_length(cohort.model.units.time), occasions if isinstance(occasions, float) else cycle)
+    return math.ceil(_RUN_IN * longest / cycle - 1e-9) * cycle
+
+
+def _cycle(intervals: Sequence[float], day: float) -> float:
+    """The time after which doses at all of these intervals repeat."""
+    if not intervals:
+        return day
+    cycle = intervals[0]
+    for interval in intervals[1:]:
+        ratio = Fraction(interval / cycle).limit_denominator(_LONGEST_CYCLE)
+        if abs(ratio * cycle / interval - 1) > 1e-9:
+            raise PkpredError(f"doses every {cycle:g} and every {interval:g} share no cycle; give a window")
+        cycle *= ratio.numerator
+    return cycle
+
+
+def steady_rows(future: Future, branch: Branch, plan: Plan) -> tuple[np.ndarray, float, float]:
+    """Rows that put a plan at steady state under the last covariates, and one whole cycle of it."""
+    cohort, model = branch.cohort, branch.cohort.model
+    check_timeless(model, cohort.compiled.inputs)
+    if future.adherence is not None:
+        raise PkpredError(
+            "with uncertain adherence there is no steady state; give a window, such as window=(72, 96)"
+        )
+    kept = maintained(plan, cohort.records)
+    if not kept and (not plan or any(regimen.amount for regimen in plan)):
+        raise PkpredError(
+            "a target at steady state needs a regimen that repeats; give it every=, or give a window"
+        )
+    if len(kept) > 1 and not cohort.compiled.linear:
+        raise PkpredError("regimens side by side have no simple steady state in this model; give a window")
+    day = day_length(model.units.time)
+    cycle = _cycle([regimen.every for regimen in kept if regimen.every], day)
+    starts = [start_of(regimen, cohort.records) for regimen in kept or plan[:1]]
+    shift = max(0.0, float(cohort.records.time[-1]) - min(starts))
+    occasions = model.occasion_every if cohort.compiled.occasion_effects else None
+    if isinstance(occasions, float):  # doses keep their place in the occasion
+        shift = math.ceil(shift / occasions) * occasions
+    if not kept:  # without doses, the steady state is the one before any
+        rows = planned_rows(cohort, [Regimen(0, start=starts[0] + shift)])
+        rows["evid"] = 4
+        return rows, starts[0] + shift + day, starts[0] + shift + 2 * day
+    regimens = [
+        dataclasses.replace(regimen, start=start + shift, count=None, steady_state=True)
+        for regimen, start in zip(kept, starts, strict=True)
+    ]
+    rows = planned_rows(cohort, regimens)
+    rows["steady"][1:] = 2 * (rows["steady"][1:] > 0)
+    first = max(starts) + shift + run_in(cohort, cycle)
+    return rows, first, first + cycle
