@@ -14,7 +14,7 @@ from pkpred.inference.likelihood import Likelihood
 from pkpred.model import Model
 
 _STEP = 1e-3  # prior SDs, for the slopes
-_MARGIN = 4.0  # times the full checks' ALARM, since the model is not linear
+_MARGIN = 5.0  # times the full checks' ALARM, since the model is not linear
 
 
 def suspicious(likelihood: Likelihood, effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -22,8 +22,6 @@ def suspicious(likelihood: Likelihood, effects: np.ndarray, weights: np.ndarray)
 
     ``effects`` (subjects, rows, draws) and ``weights`` (subjects, draws) are the posteriors, or a fair part.
     """
-    from scipy import special
-
     schedule, model = likelihood.schedule, likelihood.cohort.model
     count, counts = len(effects), schedule.extents["columns"]
     if not len(likelihood.rows):
@@ -47,11 +45,19 @@ def suspicious(likelihood: Likelihood, effects: np.ndarray, weights: np.ndarray)
     left_out = (from_prior - slopes @ (gain @ from_prior))[..., 0] ** 2
     left_out /= (1 - (slopes * gain.mT).sum(axis=2)).clip(min=1e-12)
 
-    flagged = special.chdtrc(1, left_out.max(axis=1)) * counts.clip(min=1) < _MARGIN * ALARM
-    flagged |= special.chdtrc(rank, (z[:, :rank, 0] ** 2).sum(axis=1)) < 1.5 * ALARM
+    flagged = left_out.max(axis=1) > [_chi_squared(1, _MARGIN * ALARM / max(n, 1)) for n in counts.tolist()]
+    flagged |= (z[:, :rank, 0] ** 2).sum(axis=1) > _chi_squared(rank, 1.5 * ALARM)
     flagged[subject[(latent[:, 0] == 0) & (levels["value"] > 0) & (levels["censor"] != 1)]] = True
     flagged[[fault[0] for fault in faults]] = True
     return flagged
+
+
+@lru_cache(maxsize=1024)
+def _chi_squared(df: int, chance: float) -> float:
+    """The value that is exceeded with this chance."""
+    from scipy import special
+
+    return float(special.chdtri(df, chance))
 
 
 @lru_cache(maxsize=64)
@@ -75,6 +81,6 @@ def _standardised(
     with np.errstate(all="ignore"):
         values[logged] = np.log(values[logged])
         scaled = np.fmax(np.fmin((values - values[:, 1:2]) / sd, 1e4), -1e4)  # NaN counts as extreme
-    scaled[(values == values[:, 1:2])] = 0
+    scaled[values == values[:, 1:2]] = 0
     scaled[scaled[:, 0] * levels["censor"] > 0] = 0
     return scaled[:, :1], scaled[:, 2:] / _STEP

@@ -128,3 +128,10 @@ def test_a_distribution_of_mics_is_not_lost_on_a_single_draw():
 def test_a_window_must_end_after_it_starts():
     with pytest.raises(pk.PkpredError, match="must end after it starts"):
         pk.exposure(pk.fit(one_compartment(), {"TIME": [0], "AMT": [100]}), 5, 5)
+
+
+def test_time_above_takes_a_level_in_every_form_that_a_target_does():
+    found = pk.exposure(pk.fit(one_compartment(), {"TIME": [0], "AMT": [100]}), 0, 24, seed=1)
+    expected = 0.75 * 10 * np.log(10 / 2) + 0.25 * 10 * np.log(10 / 4)
+    for level in ({2: 3, 4: 1}, [4, 2, 2, 2], {"values": [4, 2], "weights": [0.25, 0.75]}):
+        assert float(found.time_above(level).mean()) == pytest.approx(expected, rel=1e-6)

@@ -67,10 +67,12 @@ def attainment_data(comparison: Comparison) -> Frames:
     kept = [name for name in points["series"].unique() if name in ranked[:_MOST_SERIES]]
     points = pd.concat([points[points["series"] == name].sort_values("dose") for name in kept])
     x = f"Daily dose ({units.amount})" if True in daily else f"Dose ({units.amount})"
+    event = comparison.criteria[0].event(records)
+    event = event.replace(" over ", "\nover ") if records.clock else event  # two dates fill a line
     return {
         "points": points.reset_index(drop=True),
         "labels": labels(
-            title=f"Attainment of {comparison.criteria[0].event(records)}",
+            title=f"Attainment of {event}",
             x=x
             + "; in all, if given once" * (len(daily) > 1)
             + f"; best {len(kept)} of {len(ranked)} schedules" * (len(kept) < len(ranked)),
