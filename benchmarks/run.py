@@ -122,7 +122,8 @@ def scaling() -> Iterator[Figure]:
 
 def in_new_processes() -> Iterator[Figure]:
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024"
-    code = f"from workloads import w1; w1(8).both(); w = w1(100_000); before = {peak}; x = w.both(); print({peak} - before)"
+    code = "from workloads import w1; w1(8).both(); w = w1(100_000); "
+    code += f"before = {peak}; x = w.both(); print({peak} - before)"
     grown = int(in_a_new_process(code))
     yield Figure(
         "peak memory over the arrays returned", grown / 160e6, f"{grown / 1e6:.0f} MB for 160", ("<=", 1.5)

@@ -16,6 +16,11 @@ cdef double[5] LOBATTO_NODES = [0, 0.17267316464601143, 0.5, 0.8273268353539885,
 cdef double[5] LOBATTO_WEIGHTS = [1 / 20., 49 / 180., 16 / 45., 49 / 180., 1 / 20.]
 
 
+cdef inline vec inside(vec start, vec length, vec part) noexcept nogil:
+    """A time in a piece, off its very ends, where a condition on the time could go either way."""
+    return start + part * length + (1.0 - 2.0 * part) * 2e-14 * vmax(vabs(start + length), splat(1))
+
+
 cdef inline vec output_of(Machine* m, int v, vec central, vec time) noexcept nogil:
     register_row(m, FIRST_STATE_REGISTER + m.tape.layout.depot)[v] = central
     set_time(m, v, time)
@@ -36,10 +41,11 @@ cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec
     if m.window.proportional:
         slope[0] = m.scale[v] * change
         return m.scale[v] * central
-    time = piece.start + part * piece.length
-    nudge = 1e-6 * piece.length
+    time = inside(piece.start, piece.length, part)
+    nudge = pick(lt(part, splat(0.5)), splat(1e-6), splat(-1e-6)) * piece.length
     value = output_of(m, v, central, time)
     slope[0] = output_of(m, v, vmax(central + nudge * change, splat(0)), time + nudge) - value
+    slope[0] = pick(lt(nudge, splat(0)), -slope[0], slope[0])
     return value
 
 
@@ -161,8 +167,28 @@ cdef vec simpson(const Piece* piece, double low, double high, vec first, vec mid
             + simpson(piece, 0.5 * (low + high), high, middle, right, last, depth - 1))
 
 
-cdef void expose_closed(Machine* m, const vec* whole) noexcept nogil:
-    """Take a closed-form step of these lengths inside the window."""
+cdef void expose_closed(Machine* m) noexcept nogil:
+    """Take the closed form from m.now to m.target inside the window."""
+    cdef vec length[ROW]
+    cdef bint arrived
+    cdef int _, v
+    for _ in range(<int>MOST_ATTEMPTS):
+        copy(m.limit, m.target, m.vectors)
+        if m.tape.layout.horizons[1] >= 0:
+            look_ahead(m, m.now, True, m.limit)
+        arrived = True
+        for v in range(m.vectors):
+            length[v] = m.limit[v] - m.now[v]
+            arrived &= not some(lt(m.limit[v], m.target[v]))
+        expose_span(m, length)
+        if arrived:
+            return
+        copy(m.now, m.limit, m.vectors)
+    for v in range(m.vectors):
+        flag(m, v, lt(m.now[v], m.target[v]), SOLVER_FAILED, m.now[v])
+
+
+cdef void expose_span(Machine* m, const vec* whole) noexcept nogil:
     # Two exponentials turn at most once. More can turn twice, so their pieces start short and double.
     cdef bint simple = m.window.proportional and m.tape.layout.compartments + m.tape.layout.depot <= 2
     cdef int pieces = 1 if simple else 9, p, i, v
@@ -203,7 +229,7 @@ cdef void expose_step(Machine* m) noexcept nogil:
     piece.machine = m
     for node in range(5):
         for v in range(m.vectors):
-            set_time(m, v, m.ode.last_start[v] + LOBATTO_NODES[node] * m.ode.last_length[v])
+            set_time(m, v, inside(m.ode.last_start[v], m.ode.last_length[v], splat(LOBATTO_NODES[node])))
             for i in range(m.tape.layout.states):
                 trial_state(m)[i * ROW + v] = interpolate(m, i, v, splat(LOBATTO_NODES[node]))
         run(m, OUTPUT_STAGE)

@@ -6,7 +6,6 @@ cdef enum:
 
 cdef struct Report:
     double ess, pareto_k, log_evidence, impossible
-    double shares[MOST_COMPONENTS]  # of the proposal's components
     int64_t evaluations, failed, modes
     int64_t suited  # whether the proposal fits the posterior closely enough to trust
 
@@ -16,13 +15,22 @@ SEARCH_STARTS = STARTS
 cdef double PARETO_LIMIT = 0.7
 
 
-cdef inline double close_fit(int dimensions) noexcept nogil:
+cdef inline double close_fit(const Target* t) noexcept nogil:
     """The ESS per draw below which normals at the modes cannot be trusted.
 
     On a normal posterior they reach 0.83 in two dimensions and 0.5 in forty. Well short of that the
-    posterior is curved, and may have a thin tail that no draw reaches and no weight betrays.
+    posterior is curved, and may have a thin tail that no draw reaches and no weight betrays. A random
+    lag or duration also puts kinks in it, beyond which more can hide.
     """
-    return 0.55 * min(1.0, (4.0 / max(dimensions, 1)) ** 0.4)
+    return (0.72 if t.machine.tape.layout.random_timing else 0.55) * min(1.0, (4.0 / max(t.dimensions, 1)) ** 0.4)
+
+
+cdef int count_modes(const Proposal* q) noexcept nogil:
+    """Those that hold 2% of the weight or more."""
+    cdef int count = 0, k
+    for k in range(q.components):
+        count += q.share[k] >= 0.02
+    return max(count, 1)
 
 
 cdef class Fitter:
@@ -140,15 +148,13 @@ cdef class Fitter:
         cdef double* spare = <double*>sample.z + d * sample.draws
         draw_sample(&self.target, &self.proposal, sample, lattice, Stream(key, 0, 0), self.work)
         report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
-        if report.pareto_k >= PARETO_LIMIT and sample.ess >= close_fit(d) * sample.draws:
+        if report.pareto_k >= PARETO_LIMIT and sample.ess >= close_fit(&self.target) * sample.draws:
             # Nearly even weights with a few stragglers: the proposal learns from them, and has one more try.
             adapt(&self.proposal, d, sample, self.work, self.sums)
             draw_sample(&self.target, &self.proposal, sample, lattice, Stream(key, PILOTS + 1, 0), self.work)
             report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
         report.ess, report.log_evidence, report.impossible = sample.ess, sample.log_evidence, sample.impossible
         report.evaluations, report.failed = self.target.evaluations, sample.failed
-        for i in range(MOST_COMPONENTS):
-            report.shares[i] = self.proposal.share[i] if i < self.proposal.components else 0
         # A draw of no weight may be one that the model cannot evaluate: it becomes a copy of one that it can.
         while best < sample.draws - 1 and sample.weights[best] < 0.5 / sample.draws:
             best += 1
@@ -168,7 +174,7 @@ cdef class Fitter:
         cdef double[::1] memory = np.empty((self.dimensions + 1) * max(draws, <Py_ssize_t>PILOT) + PILOT)
         cdef Target* t = &self.target
         cdef Sample sample
-        cdef int pilot
+        cdef int found, pilot
         self.make_room()
         sample.z = <vec*>&memory[PILOT]
         with nogil:
@@ -177,8 +183,8 @@ cdef class Fitter:
                 report.suited = 1
                 self.proposal.components = 0
                 if t.n_levels and t.dimensions:
-                    report.modes = find_modes(t, &self.search, &starts[0, 0], False)
-                    propose_at_modes(&self.proposal, &self.search, report.modes, t.dimensions)
+                    found = find_modes(t, &self.search, &starts[0, 0], False)
+                    propose_at_modes(&self.proposal, &self.search, found, t.dimensions)
                 sample.draws, sample.weights, sample.effects = PILOT, &memory[0], NULL
                 for pilot in range(PILOTS if self.proposal.components else 0):
                     draw_sample(t, &self.proposal, &sample, &lattice[0], Stream(keys[subject], pilot + 1, 0), self.work)
@@ -188,7 +194,8 @@ cdef class Fitter:
                         break
                 sample.draws, sample.weights, sample.effects = draws, &weights[subject, 0], &effects[subject, 0, 0]
                 self.finish(&sample, &lattice[0], keys[subject], report)
-                report.suited &= sample.ess >= close_fit(t.dimensions) * draws
+                report.modes = count_modes(&self.proposal)
+                report.suited &= sample.ess >= close_fit(t) * draws
                 report += 1
         return reports
 
@@ -206,13 +213,16 @@ cdef class Fitter:
         cdef double[::1] memory = np.empty((self.dimensions + 1) * weights.shape[0])
         cdef Proposal* q = &self.proposal
         cdef Sample sample = Sample(count, <vec*>&particles[0, 0, 0], &even[0], NULL, count, 0, -1, 0)
-        cdef int d = self.dimensions, kept, k
+        cdef int d = self.dimensions, found, kept, k
         self.make_room()
         with nogil:
             self.choose(0)
             # Tempering can lose a narrow mode, so where there are several each keeps a component.
-            report.modes = find_modes(&self.target, &self.search, &starts[0, 0], False)
-            propose_at_modes(q, &self.search, report.modes, d)
+            found = find_modes(&self.target, &self.search, &starts[0, 0], False)
+            if found > 1:  # a rough search can stop at several places along one ridge
+                found = find_modes(&self.target, &self.search, &starts[0, 0], True)
+            propose_at_modes(q, &self.search, found, d)
+            report.modes = count_modes(q)
             kept = min(q.components, 4) if q.components > 1 else 0
             q.components, report.suited = min(kept + <int>means.shape[0], <int>MOST_COMPONENTS), 1
             memcpy(q.mean + kept * d, &means[0, 0], (q.components - kept) * d * sizeof(double))

@@ -93,6 +93,7 @@ cdef void add_levels(Target* t, int number, const vec* unseen, vec* result) noex
                 term = residual_log_density(&t.student, z, freedom) - log_positive(sd)
                 if output.logarithmic:
                     term -= observed
+                term = only(~(eq(t.sd[at], splat(0)) & eq(z, splat(0))), term)  # a certainty, as of 0 before a dose
             else:
                 term = residual_log_cdf(&t.student, z * <double>level.censor, freedom)
                 if correlated:

@@ -10,6 +10,7 @@ cdef enum Fault:
     NO_STEADY_STATE = -2
     TOO_MANY_OVERLAPS = -3
     NO_EXPOSURE = -4
+    NOT_PERIODIC = -5
 
 cdef struct Pending:
     # A dose that has yet to enter, or to finish, in some draw.
@@ -41,7 +42,7 @@ cdef struct Integrator:
     vec* opening_step  # what worked after the last jump
     vec* attempts  # since the last jump
     vec* stiffness  # steps in a row that stability held back
-    vec* largest  # the largest any state has been
+    vec* largest  # the largest that any state which starts at zero has been
     vec* trial_length
     vec* outcome  # of the trial: 0 failed, 1 passed, 2 passed and reached a jump
     vec* last_start
@@ -124,6 +125,21 @@ cdef inline void set_time(Machine* m, int v, vec time) noexcept nogil:
     if m.covariate_time == m.covariate_time:
         time = splat(m.covariate_time)
     register_row(m, COVARIATE_TIME_REGISTER)[v] = time
+
+
+cdef void look_ahead(Machine* m, const vec* time, bint for_outputs, vec* limit) noexcept nogil:
+    """Bring `limit` back to where expressions of the time next switch, or have changed too much to skip."""
+    cdef vec later[ROW]
+    cdef vec distance
+    cdef int which, v
+    for v in range(m.vectors):  # a little on, so that a switch just reached is behind
+        later[v] = time[v] + 1e-12 * vmax(vabs(time[v]), splat(1))
+        set_time(m, v, later[v])
+    run(m, HORIZON_STAGE)
+    for which in range(1 + for_outputs):
+        for v in range(m.vectors if m.tape.layout.horizons[which] >= 0 else 0):
+            distance = register_row(m, m.tape.layout.horizons[which])[v]
+            limit[v] = vmin(later[v] + distance, limit[v])
 
 
 cdef inline void flag(Machine* m, int v, mask failed, int code, vec value) noexcept nogil:

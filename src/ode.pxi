@@ -69,7 +69,7 @@ cdef void derivative(Machine* m, double node, vec* out) noexcept nogil:
     for v in range(vectors if m.tape.layout.timed else 0):
         # Just inside the step, so that a condition on t has one value throughout it.
         time = m.ode.clock[v] + m.ode.trial_length[v] * node
-        set_time(m, v, time + (1e-15 - 2e-15 * (node == 1)) * vmax(vabs(time), splat(1)))
+        set_time(m, v, time + (1e-14 - 2e-14 * (node == 1)) * vmax(vabs(time), splat(1)))
     run(m, DERIVATIVE_STAGE)
     for i in range(m.tape.layout.states if out != NULL else 0):
         value, target = register_row(m, m.tape.states[i].derivative), out + i * ROW
@@ -80,18 +80,34 @@ cdef void derivative(Machine* m, double node, vec* out) noexcept nogil:
             copy(target, value, vectors)
 
 
+cdef inline vec least_size(const Machine* m, int i, int v) noexcept nogil:
+    """Below this a state's error is no longer held relative: 1e-9 of its initial value, or else of the largest.
+
+    A state that starts above zero and multiplies, such as a count of cells, can grow back from any size.
+    """
+    cdef vec initial = vabs(register_row(m, m.tape.states[i].initial)[v])
+    return pick(lt(splat(0), initial), initial * (1e-60 if m.tape.states[i].multiplies else 1e-9),
+                1e-9 * m.ode.largest[v])
+
+
 cdef inline vec tolerance(const Machine* m, int i, int v) noexcept nogil:
-    """The error allowed in one step. A state is held to its own size down to 1e-9 of the largest."""
+    """The error allowed in one step."""
+    cdef vec least = least_size(m, i, v)
     cdef vec size = vmax(vabs(m.state[i * ROW + v]), vabs(trial_state(m)[i * ROW + v]))
     if i == 0 and m.tape.layout.depot:  # an error in the depot matters as it does to the central amount
         size = vmax(size, vabs(m.state[ROW + v]))
-    return m.ode.rtol * (size + 1e-9 * m.ode.largest[v]) + (m.tape.layout.atol + TINY)
+    # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
+    least += only(eq(m.state[i * ROW + v], splat(0))
+                  & lt(m.ode.trial_length[v], 1e-8 * vmax(vabs(m.ode.clock[v]), splat(1))), splat(1e100))
+    return m.ode.rtol * (size + least) + (m.tape.layout.atol + TINY)
 
 
 cdef inline void note_largest(Machine* m, int v, mask active) noexcept nogil:
+    cdef mask counts
     cdef int i
     for i in range(m.tape.layout.states):
-        m.ode.largest[v] = vmax(only(active, vabs(m.state[i * ROW + v])), m.ode.largest[v])
+        counts = active & eq(register_row(m, m.tape.states[i].initial)[v], splat(0))
+        m.ode.largest[v] = vmax(only(counts, vabs(m.state[i * ROW + v])), m.ode.largest[v])
 
 
 cdef inline mask accept(Machine* m, int v, mask active, vec error, double order) noexcept nogil:
@@ -234,18 +250,17 @@ cdef void integrate(Machine* m, const vec* barrier) noexcept nogil:
     cdef mask explicit[ROW]
     cdef mask implicit[ROW]
     cdef mask active
-    cdef vec jump, near, room
+    cdef vec near, room
     cdef bint any_explicit, any_implicit
-    cdef int i, v
+    cdef int v
     while True:
         any_explicit = any_implicit = False
+        copy(m.limit, barrier, m.vectors)
+        if m.tape.layout.horizons[0] >= 0 or (m.window.open and m.tape.layout.horizons[1] >= 0):
+            look_ahead(m, ode.clock, m.window.open, m.limit)
         for v in range(m.vectors):
             near = 1.5e-14 * vmax(vabs(ode.clock[v]), splat(1))
             active = lt(ode.clock[v] + near, vmin(m.target[v], barrier[v])) & eq(m.fault[v], splat(0))
-            m.limit[v] = barrier[v]
-            for i in range(m.tape.n_breaks):
-                jump = register_row(m, m.tape.breaks[i])[v]
-                m.limit[v] = pick(lt(ode.clock[v] + near, jump), vmin(jump, m.limit[v]), m.limit[v])
             ode.last_length[v] = only(~(active & eq(ode.attempts[v], splat(0))), ode.last_length[v])
             flag(m, v, active & ~(lt(near, ode.step[v]) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS))),
                  SOLVER_FAILED, ode.clock[v])
@@ -268,13 +283,13 @@ cdef void integrate(Machine* m, const vec* barrier) noexcept nogil:
             ode.stale = False
         if any_explicit:
             explicit_step(m, explicit)
-            finish_step(m)
+            finish_step(m, barrier)
         if any_implicit:
             implicit_step(m, implicit)
-            finish_step(m)
+            finish_step(m, barrier)
 
 
-cdef void finish_step(Machine* m) noexcept nogil:
+cdef void finish_step(Machine* m, const vec* barrier) noexcept nogil:
     cdef Integrator* ode = &m.ode
     cdef mask arrived
     cdef int v
@@ -285,6 +300,7 @@ cdef void finish_step(Machine* m) noexcept nogil:
         ode.outcome[v] = splat(0)
         if some(arrived):
             ode.step[v] = pick(arrived, ode.opening_step[v], ode.step[v])
+            arrived &= le(barrier[v], ode.clock[v])  # at a switch of its own, a draw stays as stiff as it was
             ode.attempts[v] = only(~arrived, ode.attempts[v])
             ode.stiffness[v] = only(~arrived, ode.stiffness[v])
             ode.stale = True

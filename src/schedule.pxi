@@ -142,8 +142,9 @@ cdef double list_events(Builder* b, bint write) noexcept nogil:
         row = b.rows + i
         if row.period != period:
             period, last = row.period, horizon(b, row.period)
-            if b.occasion_rule == EVERY_PERIOD and last > row.time:
-                start = floor((row.time + tie(row.time)) / b.occasion_length)
+            start = min(row.time, replaced) if i == 0 else row.time
+            if b.occasion_rule == EVERY_PERIOD and last > start:
+                start = floor((start + tie(start)) / b.occasion_length)
                 boundary = floor((last + tie(last)) / b.occasion_length) + 1 - start
                 count += boundary
                 while write and boundary > 0:
@@ -241,7 +242,7 @@ cdef void resolve(Builder* b, const Event* listed, Py_ssize_t count, Extent* ext
         if event.kind == RESET or (event.kind == STEADY and event.slot == 1):
             cancelled = max(cancelled, event.row)
         elif event.kind == DOSE:
-            kept.interval *= event.repeat  # now the time since the row that fixed its lag
+            kept.interval *= event.repeat * recorded  # now the time since the row that fixed its lag
             if recorded:
                 kept.context = row.context
             if row.uncertain:

@@ -37,6 +37,40 @@ cdef void run_cycle(Machine* m, const Cycle* cycle) noexcept nogil:
         move(m, m.target)
 
 
+cdef inline vec largest_state(const Machine* m, int v) noexcept nogil:
+    cdef vec largest = m.ode.largest[v]
+    cdef int i
+    for i in range(m.tape.layout.states):
+        largest = vmax(vabs(m.state[i * ROW + v]), largest)
+    return largest
+
+
+cdef mask is_unstable(const vec* matrix, vec* work, int n) noexcept nogil:
+    """Whether some small change grows from one interval to the next, judged by the trace over 512 of them.
+
+    `matrix` is the identity less the interval's Jacobian. Both it and `work` are laid out as for `invert`.
+    """
+    cdef vec* raised = work
+    cdef vec* squared = work + n * ROW
+    cdef vec entry
+    cdef int width = 2 * n * ROW, _, i, j, k
+    for i in range(n):
+        for j in range(n):
+            raised[i * width + j * ROW] = <double>(i == j) - matrix[i * width + j * ROW]
+    for _ in range(9):
+        for i in range(n):
+            for j in range(n):
+                entry = splat(0)
+                for k in range(n):
+                    entry += raised[i * width + k * ROW] * raised[k * width + j * ROW]
+                squared[i * width + j * ROW] = entry
+        raised, squared = squared, raised
+    entry = splat(0)
+    for i in range(n):
+        entry += raised[i * width + i * ROW]
+    return ~le(vabs(entry), splat(n + 1))
+
+
 cdef void shoot(Machine* m, const Cycle* cycle) noexcept nogil:
     """Newton's method from the present state. A draw that runs away has no steady state."""
     cdef int n = m.tape.layout.states, shot, i, j, v
@@ -45,37 +79,45 @@ cdef void shoot(Machine* m, const Cycle* cycle) noexcept nogil:
     cdef vec* guess = matrix + 2 * n * stride
     cdef vec* image = guess + stride
     cdef vec* gap = image + stride
-    cdef vec largest[ROW]
     cdef vec ceiling[ROW]
     cdef vec nudge[ROW]
     cdef mask settled[ROW]
+    cdef mask growing[ROW]
     cdef vec size, step, rtol = splat(m.tape.layout.rtol)
     cdef mask close, searching
-    cdef bint going = True
+    cdef bint going = True, repelled
+    cdef double start = m.time
     m.ode.rtol = max(0.01 * m.tape.layout.rtol, 1e-14)  # slow accumulation magnifies each interval's error
     for shot in range(3):
         run_cycle(m, cycle)
     copy_states(m, guess, m.state)
     for v in range(m.vectors):
         settled[v] = lt(rtol, rtol)
-        ceiling[v] = 1e5 * m.ode.largest[v] + TINY
+        ceiling[v] = 1e5 * largest_state(m, v) + TINY
     for shot in range(MOST_SHOTS):
         copy_states(m, m.state, guess)
         run_cycle(m, cycle)
         copy_states(m, image, m.state)
-        copy(largest, m.ode.largest, m.vectors)
         for j in range(n):
             copy_states(m, m.state, guess)
             for v in range(m.vectors):
-                nudge[v] = 1e-4 * (vabs(guess[j * ROW + v]) + 1e-3 * largest[v]) + TINY
+                nudge[v] = 1e-4 * (vabs(guess[j * ROW + v]) + 1e6 * least_size(m, j, v)) + TINY
                 m.state[j * ROW + v] += nudge[v]
             run_cycle(m, cycle)
             for i in range(n):
                 for v in range(m.vectors):  # a little over 1, since a conserved sum would make it singular
                     matrix[(i * 2 * n + j) * ROW + v] = (
-                        (1 + 1e-7) * (i == j) - (m.state[i * ROW + v] - image[i * ROW + v]) / nudge[v])
-        going = False
+                        (1 + 1e-5) * (i == j) - (m.state[i * ROW + v] - image[i * ROW + v]) / nudge[v])
+        going = repelled = False
         for v in range(m.vectors):
+            growing[v] = ~settled[v] & eq(m.fault[v], splat(0)) & is_unstable(matrix + v, m.ode.matrix + v, n)
+            repelled |= some(growing[v])
+        # Newton's method would settle on a fixed point that real dosing leaves, such as no cells at all.
+        copy_states(m, m.state, image)
+        for i in range(20 if repelled else 0):
+            run_cycle(m, cycle)
+        for v in range(m.vectors):
+            ceiling[v] = pick(growing[v], vmax(1e5 * largest_state(m, v), ceiling[v]), ceiling[v])
             invert(matrix + v, n)
             for i in range(n):
                 gap[i * ROW + v] = image[i * ROW + v] - guess[i * ROW + v]
@@ -84,11 +126,14 @@ cdef void shoot(Machine* m, const Cycle* cycle) noexcept nogil:
             for i in range(n):
                 at = i * ROW + v
                 step = apply_inverse(matrix + v, n, i, gap + v)
-                size = vabs(image[at]) + 1e-6 * largest[v] + TINY
+                size = vabs(image[at]) + 1e3 * least_size(m, i, v) + TINY
                 close &= le(vabs(step), 3.0 * rtol * size) | (
                     le(vabs(gap[at]), 0.03 * rtol * size) & le(vabs(step), 1e-4 * size))
                 step = guess[at] + step
                 step = pick(le(splat(0), image[at]), vmax(step, 0.1 * image[at]), step)
+                step = pick(growing[v], m.state[at], step)
+                close &= ~growing[v] | eq(image[at], splat(0)) | (
+                    le(vabs(step - image[at]), rtol * vabs(image[at])))
                 guess[at] = pick(searching, step, guess[at])
                 flag(m, v, searching & ~le(vabs(step), ceiling[v]), NO_STEADY_STATE, step)
             settled[v] |= close
@@ -97,6 +142,16 @@ cdef void shoot(Machine* m, const Cycle* cycle) noexcept nogil:
             break
     for v in range(m.vectors):
         flag(m, v, ~settled[v], NO_STEADY_STATE, guess[v])
+    if m.tape.layout.timed:  # then it is a steady state only if the next interval is like this one
+        copy_states(m, m.state, guess)
+        m.time += cycle.interval
+        run_cycle(m, cycle)
+        m.time = start
+        for v in range(m.vectors):
+            for i in range(n):
+                at = i * ROW + v
+                size = vabs(guess[at]) + 1e3 * least_size(m, i, v)
+                flag(m, v, lt((1e-3 + 10.0 * rtol) * size, vabs(m.state[at] - guess[at])), NOT_PERIODIC, guess[at])
     copy_states(m, m.state, guess)
     m.ode.rtol = m.tape.layout.rtol
     restart_integrator(m)

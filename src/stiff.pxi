@@ -86,7 +86,7 @@ cdef void implicit_step(Machine* m, const mask* active) noexcept nogil:
     for j in range(n):
         for v in range(m.vectors):
             at = j * ROW + v
-            trial[at] += 1.5e-8 * (vabs(trial[at]) + 1e-6 * ode.largest[v]) + 1e-100
+            trial[at] += 1.5e-8 * (vabs(trial[at]) + 1e3 * least_size(m, j, v)) + 1e-100
             nudge[v] = splat(1) / (trial[at] - m.state[at])
         derivative(m, 0, k)
         copy(trial + j * ROW, m.state + j * ROW, m.vectors)

@@ -11,7 +11,7 @@ OPERATIONS = (
 )
 
 cdef enum Stage:
-    DRAW_STAGE, CONTEXT_STAGE, DOSE_STAGE, DERIVATIVE_STAGE, OUTPUT_STAGE, NOISE_STAGE, STAGES
+    DRAW_STAGE, CONTEXT_STAGE, DOSE_STAGE, DERIVATIVE_STAGE, OUTPUT_STAGE, NOISE_STAGE, HORIZON_STAGE, STAGES
 
 cdef enum:
     TIME_REGISTER, COVARIATE_TIME_REGISTER, FIRST_STATE_REGISTER
@@ -25,6 +25,7 @@ cdef struct Instruction:
 cdef struct State:
     # Registers, or -1 where the model gives none.
     int32_t initial, derivative, bioavailability, lag, duration, rate
+    int32_t multiplies  # not a register: whether the state is a factor of its whole derivative
 
 cdef struct Output:
     int32_t value, sd, df, decay  # registers; the last two may be -1
@@ -42,7 +43,9 @@ cdef struct Layout:
     int kinetics[7]  # CL, V, Q, VP, Q2, VP2, KA
     bint kinetics_vary, lags_vary  # with the context
     bint doses_alike  # whether a dose enters in the same way in every draw
+    bint random_timing  # whether a lag, duration or rate differs by draw
     bint timed  # whether any expression reads the time
+    int horizons[2]  # how far a step may reach, for the derivatives and for the outputs; or -1
     double rtol, atol
 
 cdef struct Tape:
@@ -52,9 +55,8 @@ cdef struct Tape:
     const State* states
     const Output* outputs
     const Check* checks
-    const int32_t* breaks  # registers that hold times at which a derivative jumps
     const int32_t* results
-    int n_outputs, n_checks, n_breaks, n_results
+    int n_outputs, n_checks, n_results
     int first_context, first_input, first_occasion_effect, first_constant
 
 
@@ -66,22 +68,19 @@ cdef class Program:
 
     def __init__(
         self, Layout layout, const double[::1] constants, const int32_t[::1] code, const int32_t[::1] states,
-        const int32_t[::1] outputs, const int32_t[::1] checks, const int32_t[::1] breaks,
-        const int32_t[::1] results,
+        const int32_t[::1] outputs, const int32_t[::1] checks, const int32_t[::1] results,
     ):
         cdef Tape* tape = &self.tape
-        self.tables = (constants, code, states, outputs, checks, breaks, results)
+        self.tables = (constants, code, states, outputs, checks, results)
         tape.layout = layout
         tape.constants = &constants[0]
         tape.code = <const Instruction*>&code[0]
         tape.states = <const State*>&states[0]
         tape.outputs = <const Output*>&outputs[0]
         tape.checks = <const Check*>&checks[0]
-        tape.breaks = &breaks[0]
         tape.results = &results[0]
         tape.n_outputs = outputs.nbytes // sizeof(Output)
         tape.n_checks = checks.nbytes // sizeof(Check)
-        tape.n_breaks = breaks.shape[0]
         tape.n_results = results.shape[0]
         tape.first_context = FIRST_STATE_REGISTER + layout.states
         tape.first_input = tape.first_context + layout.context_values

@@ -11,15 +11,14 @@ cdef void move(Machine* m, const vec* barrier) noexcept nogil:
     """Take each draw from m.now to m.target at constant infusion rates."""
     cdef vec length[ROW]
     cdef int v
-    if m.tape.layout.compartments:
+    if not m.tape.layout.compartments:
+        integrate(m, barrier)
+    elif m.window.open:
+        expose_closed(m)
+    else:
         for v in range(m.vectors):
             length[v] = m.target[v] - m.now[v]
-        if m.window.open:
-            expose_closed(m, length)
-        else:
-            take_step(m, step_of_each(m, length), m.state, 0, m.vectors)
-    else:
-        integrate(m, barrier)
+        take_step(m, step_of_each(m, length), m.state, 0, m.vectors)
     copy(m.now, m.target, m.vectors)
 
 

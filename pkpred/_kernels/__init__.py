@@ -7,7 +7,12 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from pkpred._kernels import baseline
+try:
+    from pkpred._kernels import baseline
+except ImportError as error:
+    raise ImportError(
+        "pkpred's kernels are not built in this folder: work outside the checkout, or run pip install -e ."
+    ) from error
 
 RUNNABLE = baseline.runnable_builds()
 BUILD = os.environ.get("PKPRED_KERNELS") or RUNNABLE[-1]

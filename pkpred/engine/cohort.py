@@ -139,13 +139,15 @@ def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.
 
 def _check_one_output(model: Model, records: Records) -> None:
     """Levels of two analytes must not be pooled as one."""
-    labels = records.output[~np.isnan(records.level)]
-    kinds = set(labels.tolist()) - {""}
-    if len(kinds) > 1:
-        raise RecordsError(
-            f"the levels have several values of DVID ({', '.join(sorted(map(str, kinds)))}), but the model has "
-            f"one output, {model.outputs[0].name}; keep only its rows, or give the model [outputs]"
-        )
+    measured = ~np.isnan(records.level)
+    for column, labels in (("DVID", records.output), ("CMT", records.compartment)):
+        kinds = set(labels[measured].tolist()) - {""}
+        positions = {_position(kind, model.state_names) for kind in kinds}
+        if len(kinds) > 1 and (column == "DVID" or len(positions) > 1 or None in positions):
+            raise RecordsError(
+                f"the levels have several values of {column} ({', '.join(sorted(map(str, kinds)))}), but the "
+                f"model has one output, {model.outputs[0].name}; keep only its rows, or give it [outputs]"
+            )
 
 
 def _outputs(model: Model, records: Records) -> np.ndarray:
@@ -185,6 +187,7 @@ def planned_rows(
         r.start if isinstance(r.start, float) else cohort.records.elapsed(r.start, max(subject, 0))[0]
         for r in regimens
     ]
+    holds = [start for start, regimen in zip(starts, regimens, strict=True) if regimen.amount == 0]
     steady_since = None
     for start, regimen in sorted(
         zip(starts, regimens, strict=True), key=lambda pair: (pair[0], not pair[1].steady_state)
@@ -199,8 +202,11 @@ def planned_rows(
             state = _dosed_state(cohort.model, cohort.compiled, regimen.compartment, rate, steady)
         except ValueError as error:
             raise RecordsError(f"regimen: {error}") from None
-        amount = regimen.amount if regimen.amount < np.inf else rate * _ENDLESS
+        span = min((held - start for held in holds if held > start), default=_ENDLESS)
+        amount = regimen.amount if regimen.amount < np.inf else rate * span
         count = 1 if regimen.every is None or not amount else regimen.count or np.inf
+        if regimen.every and span < _ENDLESS:
+            count = min(count, np.ceil(span / regimen.every * (1 - 1e-12)))
         tail = (0, 0, 0, 0, uncertain, subject)
         if steady and regimen.every is None:  # a constant infusion: its steady state, and then more of it
             rows.append((start, 0, rate, 0, 0, np.nan, 1, 0, 1, state, steady, *tail))

@@ -8,6 +8,7 @@ from pkpred._kernels import kernels
 from pkpred.engine.tape import Formula, Stage, Tape, is_static
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
+from pkpred.model.calculus import horizon, vanishes_with
 from pkpred.model.covariate import Covariate
 from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
 from pkpred.model.formulas import QUANTITIES
@@ -230,9 +231,10 @@ def _program(
             (output.name, value, "finite", Stage.OUTPUT),
             ("the residual SD", sd, "not negative", Stage.NOISE),
         ]
-    breaks = _time_breaks(derivatives, named["t"])
+    horizons = [horizon(graph, nodes, named["t"]) for nodes in (derivatives, values)]
     roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
-    roots[Stage.DERIVATIVE] += [*derivatives, *breaks, zero]
+    roots[Stage.DERIVATIVE] += [*derivatives, zero]
+    roots[Stage.HORIZON] += [node for node in horizons if node]
     every = [node for nodes in roots.values() for node in nodes]
     context = [node for node in ordered(every, from_context) if from_context(node)]
     tape = Tape(
@@ -253,8 +255,8 @@ def _program(
     kinetics = [named.get(name, zero) if closed and name in equations.roles else zero for name in KINETICS]
     tables: dict[str, list[Any]] = {
         "states": [
-            list(map(register, (x, d, *dose)))
-            for x, d, dose in zip(initial, derivatives, dosing, strict=True)
+            [*map(register, (x, d, *dose)), vanishes_with(d, named[state])]
+            for state, x, d, dose in zip(model.state_names, initial, derivatives, dosing, strict=True)
         ],
         "outputs": [
             [
@@ -268,16 +270,17 @@ def _program(
             [register(node), list(BOUNDS).index(rule), tape.stage_of(node, stage)]
             for _, node, rule, stage in checks
         ],
-        "breaks": list(map(register, breaks)),
     }
     program = tape.program(
         tables,
         compartments=model.structure.compartments if closed and model.structure else 0,
         depot=bool(model.structure and model.structure.absorption),
         kinetics=list(map(register, kinetics)),
+        horizons=list(map(register, horizons)),
         kinetics_vary=closed and any(map(varies, kinetics)),
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
         doses_alike=not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
+        random_timing=any(node.sources & RANDOM for _, *timing in dosing for node in timing if node),
         timed=any(node.sources & Source.TIME for node in every),
         rtol=model.solver.rtol * _LOCAL_ERROR,
         atol=model.solver.atol * _LOCAL_ERROR,
@@ -287,15 +290,3 @@ def _program(
 
 def _is_proportional(value: Node) -> bool:
     return value.degree == 1 and not value.sources & Source.TIME
-
-
-def _time_breaks(derivatives: list[Node], time: Node) -> list[Node]:
-    """The values that the equations compare the time with. A step must not leap over one."""
-    switches = ("less", "less_equal", "min", "max")
-    return [
-        operand
-        for node in ordered(derivatives)
-        if node.operation in switches and time in node.operands
-        for operand in node.operands
-        if not operand.dynamic
-    ]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pkpred.engine.binding import Bound, as_columns
 from pkpred.engine.cohort import in_model_units, join
-from pkpred.engine.schedule import Question, build_schedule
+from pkpred.engine.schedule import Kind, Question, build_schedule
 from pkpred.engine.simulation import input_rows, simulate
 from pkpred.errors import PkpredError
 from pkpred.model import Model
@@ -35,7 +35,13 @@ def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:
     bound = Bound.read(model, {} if values is None else _by_subject(values, records), "values")
     zeros = tuple(name for name in model.random.names if name not in bound.names)
     cohort = join(model, records, bound.names + zeros)
+    for i in np.flatnonzero(records.taken % 1)[:1]:
+        raise PkpredError(f"{records.place(i)}: PTAKEN is {records.taken[i]:g}; one curve needs 0 or 1")
     schedule = build_schedule(cohort, Question.ROWS)
+    if not records.taken.all():  # a missed dose still opens its occasion
+        events = schedule.events
+        rows = events["row"] + records.offsets[:-1].repeat(schedule.extents["events"])
+        events["amount"] *= np.where(events["kind"] == Kind.DOSE, records.taken[rows], 1)
     inputs = np.zeros((subjects, input_rows(schedule), 1))
     inputs[:, : len(bound.names), 0] = bound.values.T
     effects = cohort.compiled.occasion_effects

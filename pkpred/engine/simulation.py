@@ -13,7 +13,7 @@ from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
 from pkpred.model.residual import BOUNDS
 
 Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
-_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE = -1, -2, -3, -4
+_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE, _NOT_PERIODIC = -1, -2, -3, -4, -5
 
 
 def input_rows(schedule: Schedule) -> int:
@@ -101,6 +101,11 @@ def fault_error(
     if code == _TOO_MANY_OVERLAPS:
         return LimitError(
             f"{place}: at steady state the lag and duration span {value:.0f} intervals; the limit is 2,000"
+        )
+    if code == _NOT_PERIODIC:
+        return SolverError(
+            f"{place}: there is no steady state at {time:g} {unit}: the equations depend on t, and do not repeat "
+            f"with the dosing interval. Give the doses that lead up to it, with ADDL.{extent}"
         )
     if code == _NO_EXPOSURE:
         return ModelError(f"{place}: the output is not finite in the window up to {time:g} {unit}.{extent}")

@@ -20,6 +20,7 @@ class Stage(enum.IntEnum):
     DERIVATIVE = 3
     OUTPUT = 4
     NOISE = 5
+    HORIZON = 6
 
 
 _OPERATIONS = {name: code for code, name in enumerate(kernels.OPERATIONS)}
@@ -71,8 +72,17 @@ class Tape:
             for nodes in self._stages.values()
             for node in nodes
         ]
-        defaults = {"compartments": 0, "depot": False, "kinetics": [0] * 7, "rtol": 0, "atol": 0}
-        defaults |= dict.fromkeys(("kinetics_vary", "lags_vary", "doses_alike", "timed"), False)
+        defaults = {
+            "compartments": 0,
+            "depot": False,
+            "kinetics": [0] * 7,
+            "horizons": [-1, -1],
+            "rtol": 0,
+            "atol": 0,
+        }
+        defaults |= dict.fromkeys(
+            ("kinetics_vary", "lags_vary", "doses_alike", "random_timing", "timed"), False
+        )
         sizes = {
             "registers": self._count,
             "constants": len(self._constants),
@@ -80,7 +90,7 @@ class Tape:
         }
         rows = [
             code,
-            *(tables.get(name, ()) for name in ("states", "outputs", "checks", "breaks", "results")),
+            *(tables.get(name, ()) for name in ("states", "outputs", "checks", "results")),
         ]
         return kernels.Program(
             defaults | layout | sizes | self._sizes,

@@ -248,9 +248,9 @@ class Distribution:
 
         Row i of a forecast's latent and measured draws comes from the same parameters.
         """
-        if count is None and self.weighting.equal:
+        if count is None and self.weighting.as_they_are:
             return _read_only(self._values.T)
-        count = self.weighting.draws if count is None else arguments.whole(count, "count")
+        count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
         limits.check(count * len(self), limits.VALUES, "draws × times")
         return _read_only(self._sample(self.weighting.resample(count, self._key)).T)
 

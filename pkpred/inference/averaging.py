@@ -1,6 +1,6 @@
 """Several models' posteriors for one subject, weighted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,11 @@ import pandas as pd
 
 from pkpred.display import Display, Displayed
 from pkpred.errors import Finding, PkpredError
+from pkpred.inference.levels import AtLevels
+from pkpred.inference.likelihood import Likelihood
 from pkpred.inference.posterior import Posterior
+from pkpred.inference.samplers import resolve_draws
+from pkpred.inference.scenarios import sample_posterior
 from pkpred.model import Model
 from pkpred.model.effects import normalised_weights
 from pkpred.records import Records
@@ -105,11 +109,16 @@ def average(posteriors: Sequence[Posterior], weights: Any = None) -> ModelAverag
                 raise PkpredError(
                     f"the posterior of {posterior.model.name} has no marginal likelihood; give weights"
                 )
-        if len({tuple(note for note in p.notes if note.code == "unexplained_level") for p in posteriors}) > 1:
-            raise PkpredError(
-                "some of the fits left out a level that no dose explains; remove it, or give weights"
-            )
-        logs = np.array([posterior.quality.log_evidence for posterior in posteriors])
+        # A level from before there is any drug tests no model of its kinetics.
+        empty = np.all(
+            [~AtLevels.of(p.cohort, p.sample, p.seed).latent.any(axis=1) for p in posteriors], axis=0
+        )
+        for posterior in posteriors:
+            if sum(note.code == "unexplained_level" for note in posterior.notes) > empty.sum():
+                raise PkpredError(
+                    f"{posterior.model.name} left out a level that others explain; give weights"
+                )
+        logs = np.array([_log_evidence(posterior, empty) for posterior in posteriors])
         weights = np.exp(logs - logs.max())
     shares = normalised_weights(weights, len(posteriors), "weights").tolist()
     return ModelAverage(tuple(zip(shares, posteriors, strict=True)))
@@ -119,13 +128,17 @@ def _units(model: Model) -> tuple[str, ...]:
     return (model.units.time, model.units.amount, *(output.unit for output in model.outputs))
 
 
-def _data(posterior: Posterior) -> tuple[np.ndarray, ...]:
+def _log_evidence(posterior: Posterior, without: np.ndarray) -> float | None:
+    if not without.any():
+        return posterior.quality.log_evidence
+    likelihood, draws = Likelihood.of(posterior.cohort).without(without), resolve_draws(posterior.model, None)
+    return sample_posterior(likelihood, posterior.seed, draws).quality.log_evidence
+
+
+def _data(posterior: Posterior) -> Iterator[np.ndarray]:
+    """The doses and levels. Compartments are left out, since models number them differently."""
     records = posterior.records
-    measured, dosed = ~np.isnan(records.level), records.amount > 0
-    return (
-        records.time[measured],
-        records.level[measured],
-        records.censor[measured],
-        records.time[dosed],
-        records.amount[dosed],
-    )
+    measured, dosed = ~np.isnan(records.level), (records.evid != 0) & (records.evid != 2)
+    yield from (column[measured] for column in (records.time, records.level, records.censor, records.output))
+    for name in ("time", "evid", "amount", "rate", "duration", "interval", "addl", "steady", "taken"):
+        yield getattr(records, name)[dosed]

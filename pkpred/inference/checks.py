@@ -39,7 +39,7 @@ def findings(cohort: Cohort, sample: Sample, quality: Quality, seed: int) -> Ite
     for level, row in enumerate(fitted.rows):
         if fitted.latent[level].any():
             explained.append(level)
-        elif fitted.surprise(level) < 0.01 and not (quality.fitted and _exact_zero(fitted, level)):
+        elif _stands_out(fitted, level) and not (quality.fitted and _exact_zero(fitted, level)):
             yield Finding(
                 "unexplained_level",
                 f"{records.place(row)}: no dose explains the level {records.level[row]:g} at time "
@@ -64,6 +64,13 @@ def findings(cohort: Cohort, sample: Sample, quality: Quality, seed: int) -> Ite
             f"{records.place(row)}: the draws give a latent {latent:.3g} where {records.level[row]:g} was "
             "measured. Are they another patient's, or is a level or its unit wrong?",
         )
+
+
+def _stands_out(fitted: AtLevels, level: int) -> bool:
+    """Whether a level where the model has no drug is clearly positive. Less will do if no dose came first."""
+    records, row = fitted.cohort.records, fitted.rows[level]
+    dosed = (records.amount[:row] > 0).any()
+    return records.censor[row] != 1 and fitted.tails(level)[1] < (ALARM / len(fitted.rows) if dosed else 0.02)
 
 
 def _exact_zero(fitted: AtLevels, level: int) -> bool:

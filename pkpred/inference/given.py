@@ -1,6 +1,6 @@
 """Posteriors that were made elsewhere: draws, or a mean and covariance."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from pkpred.inference.sample import Sample, draw_inputs
 from pkpred.inference.weighting import Weighting, chain_order, weigh
 from pkpred.model import Model
 from pkpred.model.effects import covariance_factor, covariance_matrix
-from pkpred.model.equations import bindable_names
+from pkpred.model.equations import bindable_names, build_equations
+from pkpred.model.graph import leaves
 from pkpred.records.cells import id_text
 
 _DESCRIBING = ("id", "chain", "iteration", "draw", "weight", "log_weight")
@@ -86,7 +87,20 @@ def read_draws(
     cohort = _checked(model, records, sample)
     pareto_k = None if weighting.equal else kernels.pareto_k(weighting.weights[0])
     quality = Quality("draws", float(weighting.ess[0]), pareto_k if pareto_k != -np.inf else None)
-    return cohort, sample, quality, _whose(about.get("id"), records.ids[0])
+    return cohort, sample, quality, (*_whose(about.get("id"), records.ids[0]), *_held(cohort))
+
+
+def _held(cohort: Cohort) -> Iterator[Finding]:
+    """A bound parameter no longer follows the covariates that its expression reads."""
+    model, records = cohort.model, cohort.records
+    bound = [name for name in cohort.compiled.inputs if name in model.parameters and model.covariates]
+    free = [name for name in cohort.compiled.inputs if name not in model.parameters]
+    for name in bound:
+        for leaf in leaves([build_equations(model, free, interpolated=False).named[name]]):
+            column = records.others.get(str(leaf.label).upper()) if leaf.label in model.covariates else None
+            if column is not None and pd.Series(column).nunique() > 1:
+                message = f"the draws fix {name}, so it no longer follows {leaf.label}, which changes in the records"
+                yield Finding("fixed_parameter", f"{message}; bind the random effects in its place")
 
 
 def _whose(ids: Any, subject: Any) -> tuple[Finding, ...]:
@@ -109,6 +123,8 @@ def draw_normal(
     records = in_model_units(model, records)
     names, count = model.random.names, arguments.whole(draws, "draws")
     limits.check(count * len(names), limits.VALUES, "draws × random effects")
+    if isinstance(mean, pd.DataFrame) and len(mean) == 1:  # as find_mode gives it
+        mean = mean.iloc[0]
     if isinstance(mean, Mapping | pd.Series) and set(names) & set(mean.keys()):
         if set(mean.keys()) != set(names):
             raise PkpredError(f"mean has {', '.join(map(str, mean.keys()))}; it needs {', '.join(names)}")

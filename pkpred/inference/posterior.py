@@ -171,9 +171,9 @@ class Posterior(Displayed):
     def draws(self, count: int | None = None, *, parameters: bool = False) -> pd.DataFrame:
         """Equally weighted draws, a row each: resampled if they have weights or ``count`` is given."""
         frame, weighting = self.weighted_draws(parameters=parameters)[0], self.sample.weighting
-        if count is None and weighting.equal:
+        if count is None and weighting.as_they_are:
             return frame
-        count = weighting.draws if count is None else arguments.whole(count, "count")
+        count = weighting.resampled_draws if count is None else arguments.whole(count, "count")
         limits.check(count * frame.shape[1], limits.VALUES, "draws × names")
         index = weighting.resample(count, random.key(self.seed, "resample", self.records.ids[0]))
         return frame.iloc[index].reset_index(drop=True)

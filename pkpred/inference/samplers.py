@@ -70,9 +70,8 @@ def _attempt(
     weights: np.ndarray,
     reports: np.ndarray,
     spent: int,
-    modes: int | None,
 ) -> Attempt:
-    ess, pareto_k, log_evidence, impossible, shares, evaluations, failed, _, _ = reports[0].item()
+    ess, pareto_k, log_evidence, impossible, evaluations, failed, modes, _ = reports[0].item()
     if failed >= 0:
         inputs = np.ascontiguousarray(effects[None])
         faults = simulate_with_faults(likelihood.schedule, inputs, sds=True)[2]
@@ -81,7 +80,6 @@ def _attempt(
         )
     equal = pareto_k == -np.inf and bool(weights.min() == weights.max())
     weighting = Weighting.batched(weights[None], ess, kernels.BATCH_DRAWS, equal=equal)
-    modes = modes or max(1, int((shares >= 0.02).sum()))
     quality = Quality(
         method, ess, pareto_k if pareto_k > -np.inf else None, modes, log_evidence, spent + evaluations
     )
@@ -91,7 +89,7 @@ def _attempt(
 def quick(likelihood: Likelihood, fitter: kernels.Fitter, seed: int, draws: int) -> Attempt:
     effects, weights, reports = quick_fits(fitter, likelihood.cohort.records.ids, seed, draws)
     method = "importance" if len(likelihood.levels) else "prior"
-    return _attempt(likelihood, method, effects[0], weights[0], reports, 0, None)
+    return _attempt(likelihood, method, effects[0], weights[0], reports, 0)
 
 
 def thorough(
@@ -119,13 +117,12 @@ def thorough(
             weights,
             reports,
             spent + particles.evaluations,
-            first.quality.modes,
         )
         if attempt.passed:
             return attempt
         best, spent = max(best, attempt, key=lambda each: each.quality.ess), attempt.quality.evaluations
     for jumps in (6.0, 20.0) if fitter.dimensions else ():
-        islands = _islands(fitter, seed, subject, jumps, spent, first)
+        islands = _islands(fitter, seed, subject, jumps, spent, best)
         if islands is None or islands.passed:
             return islands or best
         best, spent = max(best, islands, key=lambda each: each.quality.ess), islands.quality.evaluations

@@ -86,7 +86,7 @@ def _unexplained(likelihood: Likelihood, fitter: kernels.Fitter, seed: int) -> n
     support = likelihood.cohort.model.support
     count = max(512, len(support.weights))
     effects = unwhiten(
-        fitter, 2 * random.normals(random.key(seed, "unexplained"), np.arange(fitter.dimensions), count)
+        fitter, 4 * random.normals(random.key(seed, "unexplained"), np.arange(fitter.dimensions), count)
     )
     effects[: len(support.names)] = support.points[:, np.arange(count) % len(support.weights)]
     inputs = np.ascontiguousarray(effects[None])

@@ -58,6 +58,16 @@ class Weighting:
     def draws(self) -> int:
         return self.weights.shape[1]
 
+    @property
+    def resampled_draws(self) -> int:
+        """How many equally weighted draws stand for these. A few support points need many more."""
+        return max(self.draws, 4096) if self.exact and self.draws > 1 else self.draws
+
+    @property
+    def as_they_are(self) -> bool:
+        """Whether the draws can be handed out without resampling."""
+        return self.equal and self.resampled_draws == self.draws
+
     def resample(self, count: int, key: int) -> np.ndarray:
         """``count`` indices that carry equal weight: systematic resampling, in random order."""
         uniforms = random.uniforms(key, 0, count + 1)

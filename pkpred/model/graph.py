@@ -82,6 +82,9 @@ class Graph:
 
     def apply(self, operation: str, *given: Node | float) -> Node:
         operands = tuple(x if isinstance(x, Node) else self.constant(x) for x in given)
+        if operation in ("sqrt", "power") and operands[0].degree == 1 and not _is_whole(operands[-1]):
+            # Integration error can leave an amount that has washed out a hair below zero.
+            operands = (self.apply("max", operands[0], 0), *operands[1:])
         constants = [operand.constant for operand in operands]
         if operation in _FOLDED and None not in constants:
             try:
@@ -121,6 +124,10 @@ class Graph:
                 else self.apply("multiply", self.apply("power", base, exponent - 1), base)
             )
         return None
+
+
+def _is_whole(node: Node) -> bool:
+    return node.constant is not None and node.constant % 1 == 0
 
 
 def _is_scaled(node: Node) -> bool:

@@ -14,3 +14,12 @@ R CMD INSTALL --no-docs --library="$scratch" "$package" > "$scratch/log" 2>&1 ||
 cp -R "$package/tests" "$scratch"
 cd "$scratch/tests"
 R_LIBS="$scratch${R_LIBS:+:$R_LIBS}" Rscript testthat.R
+
+# The R examples of the manual: each page's in one session, in an empty folder.
+for page in "$package/../README.md" "$package"/../docs/*.md; do
+    cd "$(mktemp -d "$scratch/page.XXXXXX")"
+    awk '/^```/ { inside = ($0 == "```r"); next } inside' "$page" > examples.R
+    [ -s examples.R ] || continue
+    R_LIBS="$scratch${R_LIBS:+:$R_LIBS}" Rscript examples.R > log 2>&1 || { cat log; exit 1; }
+    echo "The R examples of $(basename "$page") ran."
+done

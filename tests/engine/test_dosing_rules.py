@@ -112,11 +112,41 @@ def test_predictions_come_in_the_order_of_the_rows_given():
     assert found.latent.tolist() == pytest.approx([5 * np.exp(-1), 10, 5, 10 * np.exp(-2)])
 
 
+def test_a_dose_known_to_be_missed_is_not_predicted():
+    records = {"ID": [1, 2, 2], "TIME": [0, 0, 1], "AMT": [100, 100, 50], "PTAKEN": [1, 0, 1]}
+    assert pk.predict(one_compartment(), records).latent.tolist() == pytest.approx([10, 0, 5])
+    with pytest.raises(pk.PkpredError, match=r"row 2: PTAKEN is 0\.5"):
+        pk.predict(one_compartment(), {**records, "PTAKEN": [1, 0.5, 1]})
+
+
+def test_levels_of_two_compartments_are_not_pooled():
+    with pytest.raises(pk.RecordsError, match="several values of CMT"):
+        pk.fit(one_compartment(), {"TIME": [0, 1, 1], "AMT": [1, 0, 0], "DV": [nan, 1, 2], "CMT": [1, 1, 2]})
+
+
 def test_a_regimen_replaces_recorded_doses_from_its_start_on():
     records = {"TIME": [0, 30], "AMT": [100, 700], "II": [12, 0], "ADDL": [9, 0]}
     plan = [pk.Regimen(10, start=36, every=6), pk.Regimen(50, start=24)]
     assert latent_at(one_compartment(CL=0), records, [24, 25, 49], plan) == pytest.approx([20, 25, 28])
     assert latent_at(one_compartment(CL=0), records, 99, pk.Regimen(0, start=12)) == pytest.approx(10)
+
+
+def test_a_hold_ends_the_regimens_that_began_before_it():
+    plan = [
+        pk.Regimen(10, start=10, every=10),
+        pk.Regimen.continuous(1, start=10),
+        pk.Regimen(0, start=30),
+        pk.Regimen(5, start=40),
+    ]
+    assert latent_at(one_compartment(CL=0, V=1), BOLUS, [25, 35, 99], plan) == pytest.approx([135, 140, 145])
+
+
+def test_each_dose_of_a_regimen_has_the_lag_of_its_own_time():
+    model = one_compartment(
+        CL=0, V=1, LAG_central="X", tables={"covariates": {"X": {}}, "covariate_carry": "linear"}
+    )
+    records, plan = {"TIME": [0, 20, 30], "AMT": [0, 0, 0], "X": [1, 3, 2]}, pk.Regimen(1, start=14, every=10)
+    assert latent_at(model, records, [16.39, 16.41, 26.59, 26.61], plan) == pytest.approx([0, 1, 1, 2])
 
 
 def test_steady_regimens():

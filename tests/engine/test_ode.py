@@ -212,3 +212,99 @@ def test_the_examples_with_two_outputs(name, output, initial, scale, rates):
     typical = pk.Posterior.from_draws(model, FOUR_DOSES, dict.fromkeys(model.random.names, 0))
     found = pk.forecast(typical, TIMES, output=output).latent.mean().value
     np.testing.assert_allclose(found, solve(rates, [0, 0, initial], BOLUSES, TIMES)[:, 2] / scale, rtol=1e-6)
+
+
+ONE_DOSE, STEADY = {"TIME": [0], "AMT": [100]}, {"TIME": [0], "AMT": [100], "II": [12], "SS": [1]}
+
+
+def beside_a_dose(initial, rate, value="u"):
+    """A state u beside a dosed one, x, that decays at 1/h."""
+    return pk.Model.from_dict(
+        {"states": {"x": 0, "u": initial}, "equations": {"x": "-x", "u": rate}, "concentration": value}
+    )
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("t - 48 * floor(t / 48) > 44", 20),
+        ("0 < t - 100 < 0.5", 0.5),
+        ("4 < t / 24 < 4.1", 2.4),
+        ("abs(t - 100) < 0.5", 1),
+        ("sin(2 * pi * t / 24) > 0.999", 240 * np.arccos(0.999) / np.pi),
+        ("(t - 100)**2 < 0.01", 0.2),
+        ("exp(-(t - 100)**2 * 25)", np.pi**0.5 / 5),
+    ],
+)
+def test_no_pulse_in_time_is_stepped_over(pulse, area):
+    assert latent_at(beside_a_dose(0, pulse), ONE_DOSE, 240) == pytest.approx(
+        area, rel=1e-4 if "sin" in pulse else 1e-6
+    )
+
+
+@pytest.mark.parametrize("method", ["auto", "ode"])
+@pytest.mark.parametrize(
+    ("output", "above"), [("1 + cos(2 * pi * t / 24)", 32), ("2 * (t - 24 * floor(t / 24) > 12)", 48)]
+)
+def test_exposure_of_an_output_that_follows_the_clock(method, output, above):
+    model = one_compartment(
+        CL=1e-3, tables={"concentration": f"1e-12 * C + {output}", "solver": {"method": method}}
+    )
+    found = pk.exposure(pk.fit(model, ONE_DOSE), 0, 96)
+    measures = [float(each.mean()) for each in (found.auc, found.peak, found.trough, found.time_above(1.5))]
+    assert measures == pytest.approx([96, 2, 0, above], abs=1e-4)
+
+
+def test_a_steady_state_is_the_one_that_dosing_reaches():
+    model = beside_a_dose(1, "0.02 * u * (1 - u / 1000) - 1e-3 * x * u")
+    limit = latent_at(model, {**ONE_DOSE, "II": [12], "ADDL": [400]}, 4800)
+    assert latent_at(model, STEADY, 0) == pytest.approx(limit, rel=1e-5) and limit > 500
+    with pytest.raises(pk.SolverError, match="no steady state"):
+        latent_at(beside_a_dose(10, "0.02 * u - 1e-3 * x * u"), STEADY, 0)
+
+
+def test_a_conserved_total_stays_at_steady_state():
+    equations = {"x": "-0.1 * x", "r": "0.001 * b - 1e-5 * x * r", "b": "1e-5 * x * r - 0.001 * b"}
+    model = pk.Model.from_dict(
+        {"states": {"x": 0, "r": 10, "b": 0}, "equations": equations, "concentration": "r + b"}
+    )
+    assert latent_at(model, STEADY, 0) == pytest.approx(10, rel=1e-5)
+
+
+def test_a_fractional_power_outlives_the_washout():
+    model = beside_a_dose(100, "10 * (1 - x**0.7 / (1 + x**0.7)) - 0.1 * u", "u + sqrt(x)")
+    assert latent_at(model, ONE_DOSE, [500, 5000]) == pytest.approx(100, rel=1e-6)
+
+
+def test_states_on_different_scales():
+    assert latent_at(beside_a_dose(1e6, "(-1 if t < 40 else 1) * u"), ONE_DOSE, 80) == pytest.approx(
+        1e6, rel=1e-5
+    )
+    assert latent_at(beside_a_dose(1e-9, "1e-12 - 9 * u"), {"TIME": [0], "AMT": [1e9]}, 0.5) == pytest.approx(
+        1e-12 / 9 + (1e-9 - 1e-12 / 9) * np.exp(-4.5), rel=1e-6, abs=0
+    )
+
+
+@pytest.mark.parametrize("length", [5, 12])
+def test_an_infusion_into_an_empty_chain(length):
+    equations = {f"x{i}": f"x{i - 1} - x{i}" if i else "-x0" for i in range(length)}
+    model = pk.Model.from_dict(
+        {"states": dict.fromkeys(equations, 0), "equations": equations, "concentration": f"x{length - 1}"}
+    )
+    exact = 100 * (stats.gamma.cdf(9, length) - stats.gamma.cdf(8, length))
+    assert latent_at(model, {**ONE_DOSE, "DUR": [1]}, 9) == pytest.approx(exact, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "exact"), [("max(t - 5, 0)", 8), ("t**3.5", 9**4.5 / 4.5), ("max(t - 5, 0)**0.5", 16 / 3)]
+)
+def test_an_input_that_starts_from_nothing(rate, exact):
+    assert latent_at(beside_a_dose(0, rate), {"TIME": [0], "AMT": [0]}, 9) == pytest.approx(exact, rel=1e-6)
+
+
+def test_a_steady_state_needs_equations_that_repeat_with_the_interval():
+    model = one_compartment(CL="0.5 * (1 + 0.8 * sin(2 * pi * t / 24))")
+    limit = latent_at(model, {**ONE_DOSE, "II": [24], "ADDL": [50]}, 1200)
+    assert latent_at(model, {**STEADY, "II": [24]}, 0) == pytest.approx(limit, rel=1e-6)
+    with pytest.raises(pk.SolverError, match="do not repeat with the dosing interval"):
+        latent_at(model, STEADY, 0)

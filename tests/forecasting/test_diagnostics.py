@@ -100,6 +100,12 @@ def test_the_draws_needed_for_a_precision():
     assert codes(forecast, precision=1e-4) == {"precision"} and codes(forecast, precision=0.01) == set()
 
 
+def test_a_bound_parameter_that_should_have_followed_a_covariate():
+    records = {"TIME": [0, 5], "AMT": [100, 0], "WT": [70, 50]}
+    posterior = from_draws(records, V="WT / 7", tables={"covariates": {"WT": {}}})
+    assert codes(pk.forecast(posterior, 9)) == {"fixed_parameter"}
+
+
 def test_findings_about_inputs():
     assert codes(pk.forecast(from_draws({"TIME": [24], "AMT": [100]}), [3, 30])) == {"no_dose"}
     assert codes(pk.forecast(from_draws(tables={"units": {"concentration": "ug/L"}}), 3)) == {"units"}

@@ -43,7 +43,16 @@ def test_an_average_mixes_whole_distributions(weights):
     assert row.var_parameter == pytest.approx(shares[0] * 0.75, rel=0.01)
 
 
+def test_a_level_of_zero_before_the_first_dose_does_not_weigh_the_models():
+    records = {"TIME": [-1, 0, 1], "AMT": [0, 100, 0], "DV": [0, nan, 8]}
+    models = [one_compartment(error={"proportional": 0.2, **more}) for more in ({}, {"additive": 1e-3})]
+    weights = pk.average([pk.fit(model, records) for model in models]).summary().weight
+    assert weights.tolist() == pytest.approx([0.5, 0.5], abs=1e-6)
+
+
 def test_what_cannot_be_averaged():
+    with pytest.raises(pk.PkpredError, match="not of the same subject"):
+        pk.average([two_fits()[0], two_fits({**RECORDS, "II": [0.5, 0], "ADDL": [1, 0]})[1]])
     with pytest.raises(pk.PkpredError, match="not of the same subject"):
         pk.average([two_fits()[0], two_fits({**RECORDS, "DV": [nan, 12]})[1]])
     with pytest.raises(pk.PkpredError, match="no marginal likelihood; give weights"):

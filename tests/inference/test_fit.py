@@ -125,6 +125,18 @@ def test_support_points_give_an_exact_posterior():
     assert posterior.quality.log_evidence == pytest.approx(np.log(joint.sum())) and codes(posterior) == []
 
 
+def test_a_few_support_points_give_many_draws():
+    model = pk.Model.from_dict({"structure": {"compartments": 1}, "error": {"additive": 1}, **SUPPORT})
+    latent = pk.forecast(pk.fit(model, ONE_LEVEL), 10, seed=1).latent
+    assert latent.draws().mean(axis=0) == pytest.approx(latent.mean().value, abs=1e-3)
+
+
+def test_a_thin_curved_ridge_is_one_mode():
+    tables = random_effects(a=0.09, b=0.04)
+    model = one_compartment(CL="4 * exp(a)", V="50 * exp(b)", error={"additive": 0.003}, tables=tables)
+    assert pk.fit(model, {"TIME": [0, 11], "AMT": [1000, 0], "DV": [nan, 8]}, seed=1).quality.modes == 1
+
+
 def test_support_points_beside_normal_effects():
     spec = {"structure": {"compartments": 1}, "error": {"additive": 1}, "concentration": "C + eta"}
     posterior = pk.fit(pk.Model.from_dict({**spec, **SUPPORT, **random_effects(eta=0.44)}), ONE_LEVEL, seed=1)

@@ -1,0 +1,98 @@
+"""What the form of an expression tells the integrator: when it will next switch, and where it vanishes."""
+
+import math
+from collections.abc import Iterable
+
+from pkpred.model.graph import Graph, Node, Source, ordered
+
+_SWITCHES = ("less", "less_equal", "min", "max")
+_FAINT = -30  # an exponential below this is as good as zero
+
+
+def horizon(graph: Graph, roots: Iterable[Node], time: Node) -> Node | None:
+    """How far ahead of ``time`` a step may reach without passing over something that ``roots`` do with it.
+
+    That is the next switch, exactly where its argument is piecewise linear; a sixteenth of a period; or a
+    change of 2 in an exponent. None if nothing in them can be passed over.
+    """
+    apply, rates, distances = graph.apply, {time: graph.constant(1)}, []
+
+    def until(change: Node | float, rate: Node) -> None:
+        distance = apply("divide", change, apply("choose", rate, rate, 1e-300))
+        distances.append(apply("choose", apply("less", 0, distance), distance, math.inf))
+
+    for node in ordered(roots):
+        if node.sources & Source.STATE or not any(operand in rates for operand in node.operands):
+            continue
+        a, slopes = node.operands[0], [rates.get(operand, graph.constant(0)) for operand in node.operands]
+        speed = apply("abs", slopes[0])
+        if node.operation in _SWITCHES:
+            until(apply("subtract", node.operands[1], a), apply("subtract", *slopes))
+        elif node.operation == "abs":
+            until(apply("multiply", -1, a), slopes[0])
+        elif node.operation == "floor":
+            until(apply("subtract", apply("add", node, apply("less", 0, slopes[0])), a), slopes[0])
+        elif node.operation in ("sin", "cos"):
+            until(math.pi / 8, speed)
+        elif node.operation == "exp":
+            until(apply("max", 2, apply("add", apply("abs", a), _FAINT)), speed)
+        rates[node] = _rate(graph, node, slopes)
+    while len(distances) > 1:
+        distances[-2:] = [apply("min", *distances[-2:])]
+    return distances[0] if distances else None
+
+
+def _rate(graph: Graph, node: Node, slopes: list[Node]) -> Node:
+    """The derivative of a node, from those of its operands."""
+    apply, (a, *rest), da = graph.apply, node.operands, slopes[0]
+
+    def times(x: Node | float, y: Node) -> Node:
+        return graph.constant(0) if y.constant == 0 else apply("multiply", x, y)
+
+    match node.operation:
+        case "add" | "subtract":
+            return apply(node.operation, *slopes)
+        case "multiply" | "multiply_add":
+            product = apply("add", times(rest[0], da), times(a, slopes[1]))
+            return apply("add", product, slopes[2]) if rest[1:] else product
+        case "divide":
+            return apply("divide", apply("subtract", da, times(node, slopes[1])), rest[0])
+        case "power":
+            through_base = times(
+                apply("multiply", rest[0], apply("power", a, apply("subtract", rest[0], 1))), da
+            )
+            return apply("add", through_base, times(apply("multiply", node, apply("log", a)), slopes[1]))
+        case "min" | "max":
+            return apply("choose", apply("equal", node, a), *slopes)
+        case "choose":
+            return apply("choose", a, *slopes[1:])
+    factors = {
+        "exp": lambda: node,
+        "log": lambda: apply("divide", 1, a),
+        "sqrt": lambda: apply("divide", 0.5, node),
+        "abs": lambda: apply("choose", apply("less", a, 0), -1, 1),
+        "sin": lambda: apply("cos", a),
+        "cos": lambda: apply("multiply", -1, apply("sin", a)),
+        "normal_cdf": lambda: times(
+            (2 * math.pi) ** -0.5, apply("exp", times(-0.5, apply("multiply", a, a)))
+        ),
+    }
+    return times(factors[node.operation](), da) if node.operation in factors else graph.constant(0)
+
+
+def vanishes_with(root: Node, state: Node) -> bool:
+    """Whether every term of ``root`` has ``state`` as a factor."""
+    found = {state}
+    for node in ordered([root]):
+        has = [operand in found for operand in node.operands]
+        rules = {
+            "add": all(has),
+            "subtract": all(has),
+            "multiply": any(has),
+            "multiply_add": any(has[:2]) and all(has[2:]),
+            "divide": all(has[:1]),
+            "choose": all(has[1:]),
+        }
+        if rules.get(node.operation):
+            found.add(node)
+    return root in found
