@@ -15,15 +15,15 @@ best <- function(name, work, repeats = 3) {
 }
 
 solve <- function(model, draws, events, ...) {
-  solved <- rxSolve(model, draws, events, cores = 1, returnType = "matrix", addDosing = FALSE, ...)
-  matrix(solved[, "y"], nrow = length(sampled))
+  solved <- rxSolve(model, draws, events, cores = 1, returnType = "data.frame", addDosing = FALSE, ...)
+  matrix(solved$y, nrow = length(sampled))
 }
 
 # W1 goes through both of rxode2's solvers, and the faster one counts.
 w1 <- read("w1")
-infusions <- et(amt = 1000, dur = 1, ii = 12, addl = 13) |> add.sampling(sampled)
+infusions <- et(amt = 1000, dur = 1, ii = 12, addl = 13) |> et(time = sampled)
 forms <- list(
-  w1_solved = rxode2("cl <- CL; v <- V; q <- Q; vp <- VP; y <- linCmt(cl, v, q, vp)"),
+  w1_solved = rxode2("y <- linCmt(CL, V, Q, VP)"),
   w1_integrated = rxode2("
     d/dt(central) <- -(CL + Q) / V * central + Q / VP * peripheral
     d/dt(peripheral) <- Q / V * central - Q / VP * peripheral
@@ -39,7 +39,7 @@ for (name in names(forms)) {
 }
 
 w2 <- read("w2")
-oral <- et(amt = 150, ii = 12, addl = 13) |> add.sampling(sampled)
+oral <- et(amt = 150, ii = 12, addl = 13) |> et(time = sampled)
 saturable <- rxode2("
   y <- central / V
   d/dt(depot) <- -KA * depot
@@ -60,9 +60,9 @@ best("written", function() solve(written, w2, oral, rtol = 1e-6), repeats = 2)
 
 # The mode alone of the trough_only case: one level of 14.2 at 35.5 h.
 one <- rxode2("cl <- 4 * exp(eta_cl); v <- 50 * exp(eta_v); y <- linCmt(cl, v)")
-history <- et(amt = 1000, rate = 1000, ii = 12, addl = 5) |> add.sampling(35.5)
+history <- et(amt = 1000, rate = 1000, ii = 12, addl = 5) |> et(time = 35.5)
 objective <- function(eta) {
-  y <- rxSolve(one, c(eta_cl = eta[1], eta_v = eta[2]), history, returnType = "matrix", addDosing = FALSE)[, "y"]
+  y <- rxSolve(one, c(eta_cl = eta[1], eta_v = eta[2]), history, returnType = "data.frame", addDosing = FALSE)$y
   variance <- 0.5^2 + (0.15 * y)^2
   log(variance) + (14.2 - y)^2 / variance + sum(eta^2 / c(0.09, 0.04))
 }

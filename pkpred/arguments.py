@@ -45,7 +45,7 @@ def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bo
         if np.iscomplexobj(values):
             raise TypeError
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.array(values, dtype=np.float64, ndmin=1, copy=None)
     except (TypeError, ValueError, OverflowError):
         raise error(f"{name} is {_shown(values)}; it must be numbers, in rows of equal length") from None

@@ -30,10 +30,11 @@ cdef int start_modes(Machine* m) except -1 nogil:
 cdef inline void rotate(vec* a, vec* u, int n, int p, int q) noexcept nogil:
     """One Jacobi rotation of the symmetric a (3 by 3), which zeroes a[p, q], and of its eigenvectors u."""
     cdef vec gap = a[4 * q] - a[4 * p], off = a[3 * p + q], first
-    cdef vec tangent = 2.0 * pick(lt(gap, splat(0)), -off, off) / (
-        vabs(gap) + vsqrt(gap * gap + 4.0 * off * off) + TINY)
-    cdef vec cosine = splat(1) / vsqrt(1.0 + tangent * tangent)
-    cdef vec sine = tangent * cosine
+    cdef vec split = vsqrt(gap * gap + 4.0 * off * off + TINY * TINY)  # the gap that the rotation leaves
+    cdef vec reach = vabs(gap) + split, rise = 2.0 * pick(lt(gap, splat(0)), -off, off)
+    cdef vec per_length = splat(1) / vsqrt(2.0 * split * reach)
+    cdef vec cosine = pick(eq(off, splat(0)), splat(1), reach * per_length), sine = rise * per_length
+    cdef vec tangent = 2.0 * sine * split * per_length
     cdef int r = 3 - p - q, i
     a[4 * p] -= tangent * off
     a[4 * q] += tangent * off
@@ -57,7 +58,8 @@ cdef inline void decompose_vector(Machine* m, int n, int v, bint carry) noexcept
     cdef vec a[9]
     cdef vec u[9]
     cdef vec amount[3]
-    cdef vec per_volume = splat(1) / register_row(m, kinetics[1])[v]
+    cdef vec volume = register_row(m, kinetics[1])[v]
+    cdef vec per_volume = splat(1) / volume
     cdef vec determinant = register_row(m, kinetics[0])[v] * per_volume
     cdef vec outward, size, others, rate, mode
     cdef mask slowest
@@ -72,8 +74,9 @@ cdef inline void decompose_vector(Machine* m, int n, int v, bint carry) noexcept
     a[0] = determinant
     for i in range(1, n):
         outward = register_row(m, kinetics[2 * i])[v] * per_volume
-        size = vsqrt(register_row(m, kinetics[2 * i + 1])[v] * per_volume)
-        others = splat(1) / size
+        size = vsqrt(register_row(m, kinetics[2 * i + 1])[v] * volume)
+        others = volume / size
+        size *= per_volume
         if carry:
             amount[i] *= modes.size[i][v] * others
         modes.size[i][v] = size

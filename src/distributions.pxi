@@ -10,6 +10,20 @@ cdef inline vec normal_cdf(vec z, vec* density) noexcept nogil:
     return pick(lt(splat(0), z), 1.0 - tail, tail)
 
 
+cdef inline void normal_cdf_row(const vec* z, int vectors, vec* cdf, vec* density) noexcept nogil:
+    """As normal_cdf, in short loops: a processor overlaps few rounds of a long one."""
+    cdef vec unused, tail
+    cdef int v
+    for v in range(vectors):
+        density[v] = decay(0.5 * z[v] * z[v], &unused)
+    for v in range(vectors):
+        cdf[v] = scaled_normal_tail(vabs(z[v]))
+    for v in range(vectors):
+        tail = density[v] * cdf[v]
+        cdf[v] = pick(lt(splat(0), z[v]), 1.0 - tail, tail)
+        density[v] *= 0.3989422804014327
+
+
 cdef inline vec normal_log_cdf(vec z) noexcept nogil:
     cdef vec unused
     cdef mask left = lt(z, splat(0))

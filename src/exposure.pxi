@@ -235,7 +235,7 @@ cdef void expose_step(Machine* m) noexcept nogil:
         run(m, OUTPUT_STAGE)
         copy(values + node * ROW, register_row(m, m.tape.outputs[m.window.output].value), m.vectors)
     for v in range(m.vectors):
-        passed = lt(splat(0), m.ode.outcome[v])
+        passed = m.ode.passed[v]
         piece.v = v
         piece.length = m.ode.last_length[v]
         area = splat(0)

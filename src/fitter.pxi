@@ -186,11 +186,13 @@ cdef class Fitter:
                     found = find_modes(t, &self.search, &starts[0, 0], False)
                     propose_at_modes(&self.proposal, &self.search, found, t.dimensions)
                 sample.draws, sample.weights, sample.effects = PILOT, &memory[0], NULL
+                if t.dimensions <= 3 and self.proposal.components == 1:  # only nine numbers to learn
+                    sample.draws = BATCH
                 for pilot in range(PILOTS if self.proposal.components else 0):
                     draw_sample(t, &self.proposal, &sample, &lattice[0], Stream(keys[subject], pilot + 1, 0), self.work)
-                    report.suited &= sample.ess >= (0.1 if pilot else 0.03) * PILOT
+                    report.suited &= sample.ess >= (0.1 if pilot else 0.03) * sample.draws
                     adapt(&self.proposal, t.dimensions, &sample, self.work, self.sums)
-                    if sample.ess > 0.5 * PILOT:
+                    if sample.ess > 0.5 * sample.draws:
                         break
                 sample.draws, sample.weights, sample.effects = draws, &weights[subject, 0], &effects[subject, 0, 0]
                 self.finish(&sample, &lattice[0], keys[subject], report)

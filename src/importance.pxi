@@ -66,8 +66,9 @@ cdef void component_logs(const Proposal* q, int k, int d, const vec* z, vec* wor
     """The log of component k's share of the density over one block, less the normal constant."""
     cdef const double* factor = q.factor + k * d * d
     cdef const double* height = q.height + k * WIDTHS
-    cdef double per_sd
-    cdef vec rest, widest, summed
+    cdef double widest = 1 / (WIDTH[WIDTHS - 1] * WIDTH[WIDTHS - 1]), per_sd, lead, narrowing
+    cdef vec summed[ROW]
+    cdef vec rest
     cdef int i, j, v
     fill(out, 0, ROW)
     for i in range(d):
@@ -78,28 +79,42 @@ cdef void component_logs(const Proposal* q, int k, int d, const vec* z, vec* wor
                 rest -= factor[i * d + j] * work[j * ROW + v]
             work[i * ROW + v] = rest * per_sd
             out[v] -= 0.5 * work[i * ROW + v] * work[i * ROW + v]
+    fill(summed, 1, ROW)
+    for i in range(WIDTHS - 1):
+        lead, narrowing = height[i] - height[WIDTHS - 1], 1 / (WIDTH[i] * WIDTH[i]) - widest
+        for v in range(ROW):
+            summed[v] += vexp(lead + narrowing * out[v])
     for v in range(ROW):
-        widest = height[WIDTHS - 1] + out[v] * (1 / (WIDTH[WIDTHS - 1] * WIDTH[WIDTHS - 1]))
-        summed = splat(1)
-        for i in range(WIDTHS - 1):
-            summed += vexp(height[i] + out[v] * (1 / (WIDTH[i] * WIDTH[i])) - widest)
-        out[v] = widest + log_positive(summed)
+        out[v] = height[WIDTHS - 1] + widest * out[v] + log_positive(summed[v])
 
 
-cdef inline vec log_sum(vec a, vec b) noexcept nogil:
-    return vmax(a, b) + log_positive(1.0 + vexp(-vabs(a - b)))
+cdef inline void add_logs(vec* logs, vec* more) noexcept nogil:
+    """logs = log(exp(logs) + exp(more)) over a row; `more` is spoilt."""
+    cdef vec larger, unused
+    cdef int v
+    for v in range(ROW):
+        larger = vmax(logs[v], more[v])
+        more[v] = decay(vabs(logs[v] - more[v]), &unused)
+        logs[v] = larger
+    for v in range(ROW):
+        logs[v] += log_positive(1.0 + more[v])
 
 
 cdef void place_points(const Proposal* q, int d, const double* lattice, const double* shift, int first,
                        vec* z) noexcept nogil:
     """Points first to first + BLOCK of a shifted lattice, each sent through its part of the proposal."""
     cdef const double* factor
+    cdef vec roots[ROW]
     cdef vec u
     cdef int i, j, v, part
     for i in range(d):
         for v in range(ROW):
             u = (lane_numbers() + <double>(first + v * LANES)) * lattice[i] + shift[i]
-            z[i * ROW + v] = normal_quantile(u - vfloor(u))
+            z[i * ROW + v] = u - vfloor(u)
+        for v in range(ROW):
+            roots[v] = quantile_root(z[i * ROW + v])
+        for v in range(ROW):
+            z[i * ROW + v] = quantile_from_root(z[i * ROW + v], roots[v])
     for v in range(ROW):
         part = q.owner[(first + v * LANES) // UNIT]
         for i in range(d - 1 if part >= 0 else -1, -1, -1):
@@ -125,6 +140,7 @@ cdef int draw_sample(Target* t, Proposal* q, Sample* sample, const double* latti
     cdef mask failed
     cdef Py_ssize_t block
     deal_units(q, d)
+    cdef double prior_height = log(q.prior_share)
     sample.failed = -1
     for block in range(sample.draws // BLOCK):
         z, logs = sample.z + block * d * ROW, <vec*>sample.weights + block * ROW
@@ -136,11 +152,10 @@ cdef int draw_sample(Target* t, Proposal* q, Sample* sample, const double* latti
             prior[v] = splat(0)
             for i in range(d):
                 prior[v] -= 0.5 * z[i * ROW + v] * z[i * ROW + v]
-            proposed[v] = prior[v] + log(q.prior_share)
+            proposed[v] = prior[v] + prior_height
         for i in range(q.components):
             component_logs(q, i, d, z, work, part)
-            for v in range(ROW):
-                proposed[v] = log_sum(proposed[v], part[v])
+            add_logs(proposed, part)
         set_effects(t, z, ROW)
         log_likelihood(t, BLOCK, logs)
         for v in range(ROW):

@@ -44,7 +44,10 @@ cdef struct Integrator:
     vec* stiffness  # steps in a row that stability held back
     vec* largest  # the largest that any state which starts at zero has been
     vec* trial_length
-    vec* outcome  # of the trial: 0 failed, 1 passed, 2 passed and reached a jump
+    mask passed[ROW]  # the trial step
+    mask arrived[ROW]  # at a jump, by it
+    vec* last_error  # zero until a step has passed since the last jump
+    vec* effort  # attempts before the last jump
     vec* last_start
     vec* last_length
     vec* stages  # 7 per state; the first is the derivative at `clock`

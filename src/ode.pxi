@@ -1,4 +1,4 @@
-# The engine for any equations: Dormand-Prince 5(4), with a step size for each draw.
+# The engine for any equations: an explicit Runge-Kutta pair of order 5(4), with a step size for each draw.
 #
 # Steps stop only where the equations jump, and values in between come from the interpolant, so a value
 # depends neither on the other times asked for nor on the other draws. A draw whose steps are held back
@@ -8,34 +8,37 @@ cdef enum:
     MOST_ATTEMPTS = 200000  # between two jumps
     STIFF = 25  # steps in a row at the stability limit
 
-# Coefficients from Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, II.5 and II.6.
-cdef double[7] NODES = [0, 1 / 5., 3 / 10., 4 / 5., 8 / 9., 1, 1]
+# The pair of Tsitouras (2011), with the term of its interpolant beyond Hermite's cubic.
+cdef double[7] NODES = [0, 0.161, 0.327, 0.9, 0.9800255409045097, 1, 1]
 cdef double[7][6] WEIGHTS = [
     [0, 0, 0, 0, 0, 0],
-    [1 / 5., 0, 0, 0, 0, 0],
-    [3 / 40., 9 / 40., 0, 0, 0, 0],
-    [44 / 45., -56 / 15., 32 / 9., 0, 0, 0],
-    [19372 / 6561., -25360 / 2187., 64448 / 6561., -212 / 729., 0, 0],
-    [9017 / 3168., -355 / 33., 46732 / 5247., 49 / 176., -5103 / 18656., 0],
-    [35 / 384., 0, 500 / 1113., 125 / 192., -2187 / 6784., 11 / 84.],
+    [0.161, 0, 0, 0, 0, 0],
+    [-0.008480655492356989, 0.335480655492357, 0, 0, 0, 0],
+    [2.8971530571054935, -6.359448489975075, 4.3622954328695815, 0, 0, 0],
+    [5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525, 0, 0],
+    [5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401, -0.028269050394068383, 0],
+    [0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081, 2.324710524099774],
 ]
-cdef double[7] ERROR_WEIGHTS = [71 / 57600., 0, -71 / 16695., 71 / 1920., -17253 / 339200., 22 / 525., -1 / 40.]
+cdef double[7] ERROR_WEIGHTS = [
+    -0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995, -0.1447110071732629,
+    0.5823571654525552, -0.45808210592918697, 0.015151515151515152,
+]
 cdef double[7] DENSE_WEIGHTS = [
-    -12715105075. / 11282082432., 0, 87487479700. / 32700410799., -10690763975. / 1880347072.,
-    701980252875. / 199316789632., -1453857185. / 822651844., 69997945. / 29380423.,
+    -1.0530884977290216, 0.1017, 2.490627285651253, -16.548102889244902, 47.37952196281928, -34.87065786149661, 2.5,
 ]
 
 
 cdef int start_integrator(Machine* m) except -1 nogil:
     cdef Integrator* ode = &m.ode
     cdef int n = m.tape.layout.states
-    cdef vec* rows = reserve_rows(&m.arena, 10 + 13 * n)
-    memset(rows, 0, (10 + 13 * n) * BLOCK * sizeof(double))
+    cdef vec* rows = reserve_rows(&m.arena, 11 + 13 * n)
+    memset(rows, 0, (11 + 13 * n) * BLOCK * sizeof(double))
     ode.clock, ode.step, ode.opening_step, ode.attempts = rows, rows + ROW, rows + 2 * ROW, rows + 3 * ROW
     ode.stiffness, ode.largest, ode.trial_length = rows + 4 * ROW, rows + 5 * ROW, rows + 6 * ROW
-    ode.outcome, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
+    ode.last_error, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
     ode.stages, ode.dense = rows + 10 * ROW, rows + (10 + 7 * n) * ROW
     ode.sixth = ode.dense + 5 * n * ROW
+    ode.effort = ode.sixth + n * ROW
     ode.matrix = reserve_rows(&m.arena, n * (2 * n + 2))
     ode.shooting = reserve_rows(&m.arena, n * (2 * n + 4))
     ode.rtol = m.tape.layout.rtol
@@ -49,6 +52,7 @@ cdef void restart_integrator(Machine* m) noexcept nogil:
     fill(m.ode.opening_step, 0.01, m.vectors)
     fill(m.ode.attempts, 0, m.vectors)
     fill(m.ode.stiffness, 0, m.vectors)
+    fill(m.ode.last_error, 0, m.vectors)
     fill(m.ode.largest, 0, m.vectors)
     m.ode.stale = True
 
@@ -69,7 +73,7 @@ cdef void derivative(Machine* m, double node, vec* out) noexcept nogil:
     for v in range(vectors if m.tape.layout.timed else 0):
         # Just inside the step, so that a condition on t has one value throughout it.
         time = m.ode.clock[v] + m.ode.trial_length[v] * node
-        set_time(m, v, time + (1e-14 - 2e-14 * (node == 1)) * vmax(vabs(time), splat(1)))
+        set_time(m, v, time + (-1e-14 if node == 1 else 1e-12) * vmax(vabs(time), splat(1)))
     run(m, DERIVATIVE_STAGE)
     for i in range(m.tape.layout.states if out != NULL else 0):
         value, target = register_row(m, m.tape.states[i].derivative), out + i * ROW
@@ -85,47 +89,45 @@ cdef inline vec least_size(const Machine* m, int i, int v) noexcept nogil:
 
     A state that starts above zero and multiplies, such as a count of cells, can grow back from any size.
     """
-    cdef vec initial = vabs(register_row(m, m.tape.states[i].initial)[v])
-    return pick(lt(splat(0), initial), initial * (1e-60 if m.tape.states[i].multiplies else 1e-9),
-                1e-9 * m.ode.largest[v])
+    cdef const State* state = m.tape.states + i
+    if state.starts_empty:
+        return 1e-9 * m.ode.largest[v]
+    return vabs(register_row(m, state.initial)[v]) * (1e-60 if state.multiplies else 1e-9)
 
 
-cdef inline vec tolerance(const Machine* m, int i, int v) noexcept nogil:
+cdef inline vec tolerance(Machine* m, int i, int v, mask active) noexcept nogil:
     """The error allowed in one step."""
-    cdef vec least = least_size(m, i, v)
-    cdef vec size = vmax(vabs(m.state[i * ROW + v]), vabs(trial_state(m)[i * ROW + v]))
+    cdef vec start = vabs(m.state[i * ROW + v]), size = vmax(start, vabs(trial_state(m)[i * ROW + v]))
+    if m.tape.states[i].starts_empty:
+        m.ode.largest[v] = vmax(only(active, start), m.ode.largest[v])
     if i == 0 and m.tape.layout.depot:  # an error in the depot matters as it does to the central amount
         size = vmax(size, vabs(m.state[ROW + v]))
     # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
-    least += only(eq(m.state[i * ROW + v], splat(0))
-                  & lt(m.ode.trial_length[v], 1e-8 * vmax(vabs(m.ode.clock[v]), splat(1))), splat(1e100))
-    return m.ode.rtol * (size + least) + (m.tape.layout.atol + TINY)
-
-
-cdef inline void note_largest(Machine* m, int v, mask active) noexcept nogil:
-    cdef mask counts
-    cdef int i
-    for i in range(m.tape.layout.states):
-        counts = active & eq(register_row(m, m.tape.states[i].initial)[v], splat(0))
-        m.ode.largest[v] = vmax(only(counts, vabs(m.state[i * ROW + v])), m.ode.largest[v])
+    return pick(eq(start, splat(0)) & lt(m.ode.trial_length[v], 1e-8 * vmax(vabs(m.ode.clock[v]), splat(1))),
+                splat(1e100), m.ode.rtol * (size + least_size(m, i, v)) + (m.tape.layout.atol + TINY))
 
 
 cdef inline mask accept(Machine* m, int v, mask active, vec error, double order) noexcept nogil:
     """Judge a trial step by its error over the tolerance, and choose the next. Returns those that pass."""
     cdef Integrator* ode = &m.ode
-    error *= vmin(1.0 + 0.03 * ode.attempts[v], splat(6))  # errors add up over a long run of steps
+    cdef vec attempts = ode.attempts[v], length = ode.trial_length[v], clock = ode.clock[v]
+    error *= vmin(vmax(0.0016 * attempts * attempts, splat(1)), splat(16))  # errors add up over a long run of steps
     cdef mask passed = active & le(error, splat(1))
-    cdef vec length = ode.trial_length[v]
-    cdef vec growth = 0.85 * rough_power(vmax(vmin(error, splat(1e6)), splat(1e-6)), -1 / order)
-    cdef mask arrived = passed & le(m.limit[v] - ode.clock[v], length)
-    cdef mask opening = passed & eq(ode.last_length[v], splat(0)) & ~arrived
-    ode.step[v] = pick(active, length * vmin(growth, splat(8)), ode.step[v])
-    ode.opening_step[v] = pick(opening, vmin(ode.step[v], 2.0 * length), ode.opening_step[v])
-    ode.last_start[v] = pick(passed, ode.clock[v], ode.last_start[v])
+    cdef mask arrived = passed & le(m.limit[v] - clock, length)
+    cdef mask opening = passed & eq(ode.last_error[v], splat(0)) & ~arrived
+    # An estimate that happens to pass through zero must not lengthen the step, so the last one is remembered.
+    error = vmax(vmin(error, splat(1e6)), 0.5 * ode.last_error[v] + 1e-6)
+    cdef vec step = length * vmin(0.87 * rough_power(error, -1 / order), splat(8))
+    ode.step[v] = pick(arrived, ode.opening_step[v], pick(active, step, ode.step[v]))
+    # The step after a jump has no estimate before it to temper its own, so it is kept short.
+    ode.opening_step[v] = pick(opening, vmin(0.65 * step, 2.0 * length), ode.opening_step[v])
+    ode.last_error[v] = only(~arrived, pick(passed, error, ode.last_error[v]))
+    ode.last_start[v] = pick(passed, clock, ode.last_start[v])
     ode.last_length[v] = pick(passed, length, ode.last_length[v])
-    ode.clock[v] = pick(arrived, m.limit[v], ode.clock[v] + only(passed, length))
-    ode.attempts[v] += only(active, splat(1))
-    ode.outcome[v] = only(passed, splat(1)) + only(arrived, splat(1))
+    ode.clock[v] = pick(arrived, m.limit[v], clock + only(passed, length))
+    ode.attempts[v] = attempts + only(active, splat(1))
+    ode.passed[v] = passed
+    ode.arrived[v] = arrived
     return passed
 
 
@@ -159,52 +161,67 @@ cdef inline void combine_stages(Machine* m, int stage) noexcept nogil:
     derivative(m, NODES[stage], m.ode.stages + 6 * stride if stage == 6 else NULL)
 
 
+cdef void note_stiffness(Machine* m, int v, mask watched) noexcept nogil:
+    """The last two stages share a time, so their difference estimates the fastest rate."""
+    cdef Integrator* ode = &m.ode
+    cdef Py_ssize_t stride = m.tape.layout.states * ROW, at
+    cdef vec turn = splat(0), moved = splat(0), scale, count
+    cdef int i
+    for i in range(m.tape.layout.states):
+        at = i * ROW + v
+        scale = splat(1) / tolerance(m, i, v, watched)
+        turn += vabs(ode.stages[6 * stride + at] - ode.stages[5 * stride + at]) * scale
+        moved += vabs(trial_state(m)[at] - ode.sixth[at]) * scale
+    count = pick(lt(2.5 * moved, turn * ode.trial_length[v]), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
+    # An implicit step costs several explicit ones: it pays early only with many still to go.
+    count = pick(lt(splat(STIFF / 4), count) & lt(100.0 * ode.step[v], m.limit[v] - ode.clock[v]),
+                 splat(<int>STIFF), count)
+    ode.stiffness[v] = pick(watched, count, ode.stiffness[v])
+
+
 cdef void explicit_step(Machine* m, const mask* active) noexcept nogil:
     cdef Integrator* ode = &m.ode
-    cdef int n = m.tape.layout.states, i, j, v
+    cdef int n = m.tape.layout.states, vectors = m.vectors, i, j, v
     cdef Py_ssize_t stride = n * ROW
+    cdef vec error[ROW]
     cdef vec* k
-    cdef bint read  # whether a value inside the step will be
-    cdef vec length, error, slope, change, turn, moved, scale, bent
-    cdef mask passed
+    cdef vec length, slope, change, bent
+    cdef mask watched
     combine_stages(m, 1)  # constants let the compiler unroll
     combine_stages(m, 2)
     combine_stages(m, 3)
     combine_stages(m, 4)
     combine_stages(m, 5)
     combine_stages(m, 6)
-    for v in range(m.vectors):
-        if not some(active[v]):
-            continue
-        length = ode.trial_length[v]
-        error = turn = moved = splat(0)
-        for i in range(n):
-            k = ode.stages + i * ROW + v
-            slope = ERROR_WEIGHTS[0] * k[0]
-            for j in range(2, 7):
-                slope += ERROR_WEIGHTS[j] * k[j * stride]
-            change = trial_state(m)[i * ROW + v] - ode.sixth[i * ROW + v]
-            scale = splat(1) / tolerance(m, i, v)
-            error += vabs(slope) * scale
-            # The last two stages share a time, so their difference estimates the fastest rate.
-            turn += vabs(k[6 * stride] - k[5 * stride]) * scale
-            moved += vabs(change) * scale
-        passed = accept(m, v, active[v], error * length, 5)
-        ode.stiffness[v] = pick(
-            passed, pick(lt(2.5 * moved, turn * length), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v]),
-            ode.stiffness[v])
-        read = m.window.open or some(passed & lt(m.target[v], ode.clock[v]))
-        for i in range(n):
-            k = ode.stages + i * ROW + v
-            if read:
+    fill(error, 0, vectors)
+    for i in range(n):  # short loops with no branches keep many vectors in flight
+        k = ode.stages + i * ROW
+        for v in range(vectors):
+            slope = ERROR_WEIGHTS[0] * k[v]
+            for j in range(1, 7):
+                slope += ERROR_WEIGHTS[j] * k[j * stride + v]
+            error[v] += vabs(slope) / tolerance(m, i, v, active[v])
+    for v in range(vectors):
+        accept(m, v, active[v], error[v] * ode.trial_length[v], 5)
+    for v in range(vectors):
+        watched = ode.passed[v] & lt(splat(<int>STIFF), ode.attempts[v])
+        if some(watched):
+            note_stiffness(m, v, watched)
+        if m.window.open or some(ode.passed[v] & lt(m.target[v], ode.clock[v])):  # a value inside will be read
+            length = ode.trial_length[v]
+            for i in range(n):
+                k = ode.stages + i * ROW + v
                 slope = DENSE_WEIGHTS[0] * k[0]
-                for j in range(2, 7):
+                for j in range(1, 7):
                     slope += DENSE_WEIGHTS[j] * k[j * stride]
                 change = trial_state(m)[i * ROW + v] - m.state[i * ROW + v]
                 bent = length * k[0] - change
-                keep_interpolant(m, i, v, passed, bent, change - length * k[6 * stride] - bent, length * slope)
-            commit(m, i, v, passed)
-            k[0] = pick(passed, k[6 * stride], k[0])
+                keep_interpolant(m, i, v, ode.passed[v], bent, change - length * k[6 * stride] - bent, length * slope)
+    for i in range(n):
+        k = ode.stages + i * ROW
+        for v in range(vectors):
+            commit(m, i, v, ode.passed[v])
+            k[v] = pick(ode.passed[v], k[6 * stride + v], k[v])
 
 
 cdef inline void commit(Machine* m, int i, int v, mask passed) noexcept nogil:
@@ -247,62 +264,59 @@ cdef void read_states(Machine* m) noexcept nogil:
 cdef void integrate(Machine* m, const vec* barrier) noexcept nogil:
     """Step each draw until it has reached m.target, never crossing its barrier."""
     cdef Integrator* ode = &m.ode
+    cdef bint switches = m.tape.layout.horizons[0] >= 0 or (m.window.open and m.tape.layout.horizons[1] >= 0)
     cdef mask explicit[ROW]
     cdef mask implicit[ROW]
-    cdef mask active
-    cdef vec near, room
-    cdef bint any_explicit, any_implicit
+    cdef mask active, stuck, any_explicit, any_implicit
+    cdef vec near, room, step
     cdef int v
+    copy(m.limit, barrier, m.vectors)
     while True:
-        any_explicit = any_implicit = False
-        copy(m.limit, barrier, m.vectors)
-        if m.tape.layout.horizons[0] >= 0 or (m.window.open and m.tape.layout.horizons[1] >= 0):
+        if switches:
+            copy(m.limit, barrier, m.vectors)
             look_ahead(m, ode.clock, m.window.open, m.limit)
+        any_explicit = any_implicit = lt(splat(0), splat(0))
         for v in range(m.vectors):
+            step = ode.step[v]
             near = 1.5e-14 * vmax(vabs(ode.clock[v]), splat(1))
-            active = lt(ode.clock[v] + near, vmin(m.target[v], barrier[v])) & eq(m.fault[v], splat(0))
-            ode.last_length[v] = only(~(active & eq(ode.attempts[v], splat(0))), ode.last_length[v])
-            flag(m, v, active & ~(lt(near, ode.step[v]) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS))),
-                 SOLVER_FAILED, ode.clock[v])
+            active = lt(ode.clock[v] + near, vmin(m.target[v], barrier[v]))
+            if m.faulty:
+                active &= eq(m.fault[v], splat(0))
+            stuck = active & ~(lt(near, step) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS)))
+            if some(stuck):
+                flag(m, v, stuck, SOLVER_FAILED, ode.clock[v])
             room = m.limit[v] - ode.clock[v]
-            ode.trial_length[v] = only(active, pick(le(room, 1.1 * ode.step[v]), room, ode.step[v]))
-            note_largest(m, v, active)
-            # An implicit step costs several explicit ones: it pays only with many still to go.
-            ode.stiffness[v] = pick(lt(splat(STIFF / 4), ode.stiffness[v]) & lt(100.0 * ode.step[v], room),
-                                    splat(<int>STIFF), ode.stiffness[v])
+            ode.trial_length[v] = only(active, pick(le(room, 1.1 * step), room, step))
             implicit[v] = active & le(splat(<int>STIFF), ode.stiffness[v])
             explicit[v] = active & ~implicit[v]
-            any_explicit |= some(explicit[v])
-            any_implicit |= some(implicit[v])
-            ode.outcome[v] = splat(0)
-        if not (any_explicit or any_implicit):
+            any_explicit |= explicit[v]
+            any_implicit |= implicit[v]
+        if not some(any_explicit | any_implicit):
             return
         if ode.stale:
             copy_states(m, trial_state(m), m.state)
             derivative(m, 0, ode.stages)
             ode.stale = False
-        if any_explicit:
+        if some(any_explicit):
             explicit_step(m, explicit)
             finish_step(m, barrier)
-        if any_implicit:
+        if some(any_implicit):
             implicit_step(m, implicit)
             finish_step(m, barrier)
 
 
 cdef void finish_step(Machine* m, const vec* barrier) noexcept nogil:
     cdef Integrator* ode = &m.ode
-    cdef mask arrived
+    cdef mask afresh
     cdef int v
     if m.window.open:
         expose_step(m)
     for v in range(m.vectors):
-        arrived = eq(ode.outcome[v], splat(2))
-        ode.outcome[v] = splat(0)
-        if some(arrived):
-            ode.step[v] = pick(arrived, ode.opening_step[v], ode.step[v])
-            arrived &= le(barrier[v], ode.clock[v])  # at a switch of its own, a draw stays as stiff as it was
-            ode.attempts[v] = only(~arrived, ode.attempts[v])
-            ode.stiffness[v] = only(~arrived, ode.stiffness[v])
+        if some(ode.arrived[v]):
+            afresh = ode.arrived[v] & le(barrier[v], ode.clock[v])  # at a switch of its own, it stays as stiff
+            ode.effort[v] += only(afresh, ode.attempts[v])
+            ode.attempts[v] = only(~afresh, ode.attempts[v])
+            ode.stiffness[v] = only(~afresh, ode.stiffness[v])
             ode.stale = True
 
 

@@ -3,6 +3,7 @@
 
 cdef enum:
     BUCKETS = 1024
+    ORDER = 6  # of the series in quantile_by_series; the sixth derivative of the normal density is below 6
 
 cdef struct Weighted:
     double value, weight
@@ -98,26 +99,90 @@ cdef void mixture_cdf(Summariser* s, const Components* c, double y, double side,
     """P(Y < y), or P(Y > y) if side is -1, with each draw's share in s.terms. Then the density, its
     derivative, and a bound on its second derivative."""
     cdef vec below = splat(0), height = splat(0), bend = splat(0), rough = splat(0)
-    cdef vec z, per_y, density, weight, pull, df
+    cdef vec z[ROW]
+    cdef vec per_y[ROW]
+    cdef vec densities[ROW]
+    cdef vec density, weight, pull, df
+    cdef vec* terms
     cdef double log_y = log(max(y, 0.0))
-    cdef Py_ssize_t v, i
-    for v in range(vectors_for(c.draws)):
-        i = v * LANES
-        z = vmin(vmax(standardise(c, i, y, log_y, &per_y), splat(-1e100)), splat(1e100))
-        weight = load_padded(c.weights + i, c.draws - i)
-        (<vec*>s.terms)[v] = component_cdf(c, &s.student, i, side * z, &density)
-        below += weight * (<vec*>s.terms)[v]
-        density *= weight * per_y
-        pull = z * per_y
-        if c.df != NULL:
-            df = vmin(load(c.df + i, c.draws - i), splat(1e18))
-            pull *= (df + 1.0) / (df + z * z)
-        if c.logarithmic != NULL:
-            pull += only(on_log_scale(c, i), splat(1 / y if y > 0 else 0))
-        height += density
-        bend -= density * pull
-        rough += density * pull * pull + density * per_y * per_y
+    cdef Py_ssize_t first = 0, i
+    cdef int vectors, v
+    while first < c.draws:
+        vectors, terms = vectors_for(min(<Py_ssize_t>BLOCK, c.draws - first)), <vec*>(s.terms + first)
+        for v in range(vectors):
+            pull = standardise(c, first + v * LANES, y, log_y, &per_y[v])
+            z[v] = side * vmin(vmax(pull, splat(-1e100)), splat(1e100))
+        if c.df == NULL:
+            normal_cdf_row(z, vectors, terms, densities)
+        for v in range(vectors):
+            i = first + v * LANES
+            pull = side * z[v] * per_y[v]
+            if c.df != NULL:
+                terms[v] = component_cdf(c, &s.student, i, z[v], &densities[v])
+                df = vmin(load(c.df + i, c.draws - i), splat(1e18))
+                pull *= (df + 1.0) / (df + z[v] * z[v])
+            if c.logarithmic != NULL:
+                pull += only(on_log_scale(c, i), splat(1 / y if y > 0 else 0))
+            weight = load_padded(c.weights + i, c.draws - i)
+            below += weight * terms[v]
+            density = densities[v] * weight * per_y[v]
+            height += density
+            bend -= density * pull
+            rough += density * pull * pull + density * per_y[v] * per_y[v]
+        first += BLOCK
     out[0], out[1], out[2], out[3] = total(below), total(height), total(bend), total(rough)
+
+
+cdef bint quantile_by_series(Summariser* s, const Components* c, double p, double* y, double* out) noexcept nogil:
+    """For normal residuals, one pass gives the distribution function as a power series about y.
+
+    If that reaches the quantile, fill `out`; otherwise return False, with y moved if that is safe.
+    """
+    cdef vec z[ROW]
+    cdef vec per_y[ROW]
+    cdef vec density[ROW]
+    cdef vec sums[ORDER + 2]  # the function, its derivatives, and a bound on the next
+    cdef vec weight, term, earlier, later, pull, bend
+    cdef vec* terms
+    cdef double series[ORDER + 2]
+    cdef double step = 0, miss = 0, slope = 0, factorial = 1
+    cdef Py_ssize_t first = 0
+    cdef int vectors, v, k, _
+    fill(sums, 0, ORDER + 2)
+    while first < c.draws:
+        vectors, terms = vectors_for(min(<Py_ssize_t>BLOCK, c.draws - first)), <vec*>(s.terms + first)
+        for v in range(vectors):
+            z[v] = standardise(c, first + v * LANES, y[0], 0, &per_y[v])
+        normal_cdf_row(z, vectors, terms, density)
+        for v in range(vectors):
+            weight = load_padded(c.weights + first + v * LANES, c.draws - first - v * LANES)
+            sums[0] += weight * terms[v]
+            term = weight * density[v] * per_y[v]
+            earlier = splat(0)
+            pull = z[v] * per_y[v]
+            bend = per_y[v] * per_y[v]
+            # A draw so narrow that it could lie unseen within the step spoils the bound, as it should.
+            sums[ORDER + 1] += weight * bend * bend * bend * per_y[v]
+            for k in range(1, ORDER + 1):  # the recurrence of Hermite's polynomials
+                sums[k] += term
+                later = -pull * term - <double>(k - 1) * bend * earlier
+                earlier = term
+                term = later
+        first += BLOCK
+    for k in range(ORDER + 2):
+        series[k] = total(sums[k]) / factorial
+        factorial *= k + 1
+    for _ in range(6):
+        miss, slope = series[ORDER], 0
+        for k in range(ORDER - 1, -1, -1):
+            slope = slope * step + miss
+            miss = miss * step + series[k]
+        step -= (miss - p) / slope
+    cdef double remainder = 6 * series[ORDER + 1] * fabs(step) ** (ORDER + 1) + fabs(miss - p)
+    if remainder < 1e-3 * min(p, 1 - p):
+        y[0] += step
+    out[0], out[1] = y[0], error_of_mean(s, c, s.terms, series[0]) / series[1]
+    return remainder < 1e-8 * min(p, 1 - p)
 
 
 cdef void mixture_quantile(Summariser* s, const Components* c, double p, double y, double spread,
@@ -127,6 +192,8 @@ cdef void mixture_quantile(Summariser* s, const Components* c, double p, double 
     cdef double low = -INFINITY, high = INFINITY, reach = spread, moved = INFINITY, miss, step, curve
     cdef double at[4]
     cdef int _
+    if c.df == NULL and c.logarithmic == NULL and quantile_by_series(s, c, p, &y, out):
+        return
     for _ in range(400):
         mixture_cdf(s, c, y, side, at)
         miss = side * (at[0] - tail)

@@ -41,6 +41,8 @@ cdef extern from "vmath.h" nogil:
     vec rough_power(vec x, double power)
     vec cos_turns(vec turns, vec* sine)
     vec scaled_normal_tail(vec z)
+    vec quantile_root(vec u)
+    vec quantile_from_root(vec u, vec s)
     vec normal_quantile(vec u)
     bits random_words(uint64_t key, uint32_t index, uint64_t stream, uint32_t repeat, bits* second)
     vec to_uniform(bits word)

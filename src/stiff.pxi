@@ -134,6 +134,7 @@ cdef void implicit_step(Machine* m, const mask* active) noexcept nogil:
     derivative(m, 0.4, slope)
     copy_states(m, trial, drift)
     for v in range(m.vectors):
+        ode.passed[v] = ode.arrived[v] = active[v]
         if not some(active[v]):
             continue
         for i in range(n):
@@ -142,7 +143,7 @@ cdef void implicit_step(Machine* m, const mask* active) noexcept nogil:
         error = splat(0)
         for i in range(n):
             error += (vabs(k[5 * stride + i * ROW + v]) + vabs(apply_inverse(ode.matrix + v, n, i, slope + v))
-                      ) / tolerance(m, i, v)
+                      ) / tolerance(m, i, v, active[v])
         passed = accept(m, v, active[v], error, 4)
         for i in range(n):
             keep_interpolant(m, i, v, passed, k[i * ROW + v], k[stride + i * ROW + v], splat(0))

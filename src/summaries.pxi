@@ -168,6 +168,26 @@ def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1]
     free_arena(&s.arena)
 
 
+def serial_sums(const double[::1] x, int blocks):
+    """About the mean: the sum of squares, of products of neighbours, and of the squared sums of equal blocks."""
+    cdef Py_ssize_t count = x.shape[0], size = count // blocks, block, v, i
+    cdef vec running = splat(0), squares = splat(0), lagged = splat(0), here
+    cdef double between = 0
+    for v in range(vectors_for(count)):
+        running += load_padded(&x[v * LANES], count - v * LANES)
+    cdef double mean = total(running) / count
+    for block in range(blocks):
+        running = splat(0)
+        for v in range(vectors_for(size)):
+            i = block * size + v * LANES
+            here = only(lt(lane_numbers(), splat(size - v * LANES)), load(&x[i], count - i) - mean)
+            running += here
+            squares += here * here
+            lagged += here * (load(&x[min(i + 1, count - 1)], max(count - i - 1, 1)) - mean)
+        between += total(running) ** 2
+    return total(squares), total(lagged), between
+
+
 def densities(Mixture mixture, const double[:, ::1] at, double[:, ::1] out):
     """Fill out with the density of each row, which must have a scale, at that row's points."""
     cdef Summariser s

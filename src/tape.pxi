@@ -2,12 +2,12 @@
 # registers, in stages that run only as often as their inputs change; a register is a row.
 
 cdef enum Operation:
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, POWER, MINIMUM, MAXIMUM, LESS, LESS_EQUAL, EQUAL,
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, SATURATE, POWER, MINIMUM, MAXIMUM, LESS, LESS_EQUAL, EQUAL,
     CHOOSE, EXP, LOG, SQRT, ABS, FLOOR, SIN, COS, NORMAL_CDF
 
 OPERATIONS = (
-    "add", "subtract", "multiply", "divide", "multiply_add", "power", "min", "max", "less", "less_equal",
-    "equal", "choose", "exp", "log", "sqrt", "abs", "floor", "sin", "cos", "normal_cdf",
+    "add", "subtract", "multiply", "divide", "multiply_add", "saturate", "power", "min", "max", "less",
+    "less_equal", "equal", "choose", "exp", "log", "sqrt", "abs", "floor", "sin", "cos", "normal_cdf",
 )
 
 cdef enum Stage:
@@ -25,7 +25,7 @@ cdef struct Instruction:
 cdef struct State:
     # Registers, or -1 where the model gives none.
     int32_t initial, derivative, bioavailability, lag, duration, rate
-    int32_t multiplies  # not a register: whether the state is a factor of its whole derivative
+    int32_t starts_empty, multiplies  # flags; the second: whether it is a factor of its whole derivative
 
 cdef struct Output:
     int32_t value, sd, df, decay  # registers; the last two may be -1
@@ -157,6 +157,9 @@ cdef void run_stage(const Tape* tape, int stage, vec* registers, int vectors) no
         elif step.operation == MULTIPLY_ADD:
             for v in range(vectors):
                 y[v] = a[v] * b[v] + c[v]
+        elif step.operation == SATURATE:
+            for v in range(vectors):
+                y[v] = a[v] / (b[v] + vabs(a[v]))
         elif step.operation == POWER:
             for v in range(vectors):
                 y[v] = power(a[v], b[v])

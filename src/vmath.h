@@ -106,16 +106,17 @@ INLINE vec scaled_normal_tail(vec z) {
 
 /* The normal quantile of u in [1e-16, 1 - 1e-16], relative error 2e-8. With s^2 = 8 - log(4 u (1 - u)),
  * it is (2 u - 1) s times a Chebyshev fit in 1 / s. */
-INLINE vec normal_quantile(vec u) {
+INLINE vec quantile_root(vec u) { return vsqrt(8.0 - log_series(vmax(4.0 * u * (1.0 - u), splat(1e-16)), 6)); }
+INLINE vec quantile_from_root(vec u, vec s) {
     static const double fit[] = {
         -0.0022635829363326578, -0.0015672809416222126, 0.01198246999566995, 0.010467498192573376,
         -0.026749441971609087, -0.032263272961732176, 0.02896574379073286, 0.059788430997996314,
         -0.0017866603379792735, -0.06868514751277532, -0.046961664826560605, 0.032105254661035386,
         0.07649991973815429, 0.05249429457135895, -0.009877132336845312, -0.13969008693279222,
         -0.43474939571145643, 0.9354035076996052};
-    vec s = vsqrt(8.0 - log_positive(vmax(4.0 * u * (1.0 - u), splat(1e-16))));
     return (2.0 * u - 1.0) * s * POLYNOMIAL(9.780802814787757 / s - 2.4580359978924475, fit);
 }
+INLINE vec normal_quantile(vec u) { return quantile_from_root(u, quantile_root(u)); }
 
 /* Philox4x32-10 (Salmon et al. 2011). Each 32-bit word sits in the low half of a lane. */
 INLINE void philox(bits *c, uint64_t key) {

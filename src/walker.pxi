@@ -123,10 +123,12 @@ cdef int walk(Machine* m, const Event* events, const Extent* extent, const Sink*
     m.vectors, m.faulty, m.time, m.window.open = vectors_for(m.draws), False, event.time if wanted else 0, False
     m.alike = m.tape.layout.doses_alike and extent.slots == 0 and not has_stage(m, DOSE_STAGE)
     fill(m.fault, 0, m.vectors)
+    if not m.tape.layout.compartments:
+        fill(m.ode.effort, 0, m.vectors)
     for i in range(m.tape.layout.inputs):
         load_row(register_row(m, m.tape.first_input + i), m.inputs + i * m.input_stride, m.draws)
     run_checked(m, DRAW_STAGE)
-    while wanted > 0:
+    while wanted > 0 and event < end:
         while jump < end and (jump < event or jump.kind == OUTPUT):
             jump += 1
         if event.kind == CONTEXT and event.slot == 1:
@@ -158,12 +160,13 @@ cdef int walk(Machine* m, const Event* events, const Extent* extent, const Sink*
 def simulate(
     Program program, schedule, extents, const double[:, ::1] contexts, const double[:, :, ::1] inputs,
     Py_ssize_t first_slot, const double[::1] level, double[:, ::1] values, double[:, ::1] sds,
-    Py_ssize_t first, Py_ssize_t last,
+    double[::1] effort, Py_ssize_t first, Py_ssize_t last,
 ):
     """Walk draws first to last of every subject, and return their faults.
 
     inputs is (subjects, rows, draws); values and sds (which may be None) are (columns, draws). `level`
-    is each draw's threshold for the time above, or None. A fault is (subject, draw, code, value, time).
+    is each draw's threshold for the time above, or None. `effort`, unless None, receives about how many
+    steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
     """
     cdef const Event* events = <const Event*>address(schedule, EVENT_TYPE)
     cdef const Extent* extent = <const Extent*>address(extents, EXTENT_TYPE)
@@ -187,7 +190,11 @@ def simulate(
                         sink.sds = &sds[extent[subject].first_column, draw]
                     if levelled:
                         load_row(m.window.level, &level[draw], m.draws)
+                    for i in range(program.tape.layout.inputs if draw + 2 * BLOCK <= last else 0):
+                        prefetch_row(m.inputs + i * m.input_stride + BLOCK)
                     walk(&m, events, extent + subject, &sink)
+                    if effort is not None:
+                        store_row(&effort[draw], m.ode.effort, m.draws)
                     if m.faulty:
                         with gil:
                             for i in range(m.draws):

@@ -206,7 +206,7 @@ class Comparison(Displayed):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return (*self._own_findings(), *self.future.posterior.findings)
+        return (*self._own_findings(), *self.future.findings())
 
     def _own_findings(self) -> Iterator[Finding]:
         best, scores = self.best, self.scores

@@ -69,8 +69,8 @@ class Exposure(Displayed):
     future: Future
     start: float
     end: float
-    schedules: list[Schedule]
-    values: list[np.ndarray]
+    _schedules: list[Schedule]
+    _values: list[np.ndarray]
 
     def _measure(self, kind: str, unit: str, rows: list[np.ndarray]) -> Distribution:
         return self.future.pooled(self.future.distributions(kind, unit, [row[None] for row in rows]))
@@ -79,21 +79,21 @@ class Exposure(Displayed):
     def auc(self) -> Distribution:
         amount, per, volume = self.future.unit.partition("/")
         unit = f"{amount}*{self.future.posterior.model.units.time}{per}{volume}"
-        return self._measure("auc", unit, [values[AUC] for values in self.values])
+        return self._measure("auc", unit, [values[AUC] for values in self._values])
 
     @cached_property
     def average(self) -> Distribution:
         return self._measure(
-            "average", self.future.unit, [x[AUC] / (self.end - self.start) for x in self.values]
+            "average", self.future.unit, [x[AUC] / (self.end - self.start) for x in self._values]
         )
 
     @cached_property
     def peak(self) -> Distribution:
-        return self._measure("peak", self.future.unit, [values[PEAK] for values in self.values])
+        return self._measure("peak", self.future.unit, [values[PEAK] for values in self._values])
 
     @cached_property
     def trough(self) -> Distribution:
-        return self._measure("trough", self.future.unit, [values[TROUGH] for values in self.values])
+        return self._measure("trough", self.future.unit, [values[TROUGH] for values in self._values])
 
     def time_above(self, level: Any, *, free: float = 1.0, fraction: bool = False) -> Distribution:
         """How long the free concentration is above a level, such as an MIC.
@@ -112,7 +112,7 @@ class Exposure(Displayed):
         level = read_threshold(level, "level", positive=False)
         if isinstance(level, tuple):
             future = dataclasses.replace(future, branches=tuple(map(_with_many_draws, future.branches)))
-        for branch, schedule in zip(future.branches, self.schedules, strict=True):
+        for branch, schedule in zip(future.branches, self._schedules, strict=True):
             levels = threshold_draws(level, future.key("level"), branch.sample.weighting.draws) / free
             share = share_above(future.simulate(branch, schedule, level=levels)[0], levels, length)
             rows.append(share[None] * (1 if fraction else length))
@@ -127,7 +127,7 @@ class Exposure(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return self.future.posterior.findings
+        return self.future.findings()
 
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """A row each for the AUC, average, peak and trough, with a Monte Carlo error for every figure."""

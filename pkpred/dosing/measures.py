@@ -8,13 +8,14 @@ import numpy as np
 
 from pkpred.dosing.candidates import Plan
 from pkpred.dosing.exposure import AUC, PEAK, TROUGH, share_above, window_schedule, window_with_levels
-from pkpred.dosing.steady_state import NO_STEADY_STATE, steady_rows
+from pkpred.dosing.steady_state import steady_rows
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.thresholds import Threshold, threshold_draws
 from pkpred.engine.cohort import planned_rows
 from pkpred.engine.schedule import NO_PLAN, Question, Schedule
-from pkpred.engine.simulation import fault_error, simulate_with_faults
+from pkpred.engine.simulation import NO_STEADY_STATE, fault_error, simulate_with_faults
 from pkpred.forecasting.course import Course
+from pkpred.forecasting.distribution import chances
 from pkpred.forecasting.future import Branch, Future
 
 
@@ -145,7 +146,7 @@ class Run:
         )
         below, above = np.zeros((2, len(self.unbounded)))
         if target.above is not None:
-            below = np.where(self.unbounded, 0.0, measured.chances(below=target.above / target.free)[0])
+            below = np.where(self.unbounded, 0.0, chances(measured, below=target.above / target.free)[0])
         if target.below is not None:
-            above = np.where(self.unbounded, 1.0, measured.chances(above=target.below / target.free)[0])
+            above = np.where(self.unbounded, 1.0, chances(measured, above=target.below / target.free)[0])
         return latent[0] * target.free, below, above

@@ -15,6 +15,7 @@ from pkpred.dosing.candidates import MOST_CANDIDATES, Family, Plan, start_of
 from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.criteria import day_length, place, time_text
 from pkpred.dosing.target import as_target
+from pkpred.engine.schedule import running_infusion
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.inference.averaging import AnyPosterior, check_posterior
@@ -153,16 +154,9 @@ def _last_route(records: Records, before: float) -> tuple[dict[str, Any], Any]:
 
 def _check_nothing_runs(records: Records, begins: float) -> None:
     """A recorded infusion runs to its end, so candidates that start during it would come on top of it."""
-    rows = np.flatnonzero(
-        (records.amount > 0) & (records.time < begins) & (records.period == records.period[-1])
-    )
-    time, interval, rate = records.time[rows], records.interval[rows], records.rate[rows]
-    repeats = np.ceil((begins - time) / np.where(interval > 0, interval, 1) - 1e-9) - 1
-    lengths = np.divide(records.amount[rows], rate, out=records.duration[rows].copy(), where=rate > 0)
-    ends = time + np.minimum(records.addl[rows], repeats) * interval + lengths
-    for i in np.flatnonzero(ends > begins + 1e-3 * lengths)[:1]:  # a rounded rate may overrun a little
+    if running := running_infusion(records, begins):
         raise PkpredError(
-            f"{records.place(rows[i])}: this infusion runs until {time_text(records, ends[i])}, and every "
+            f"{records.place(running[0])}: this infusion runs until {time_text(records, running[1])}, and every "
             f"candidate from {time_text(records, begins)} would be added to it. Start when it ends, or record "
             "only the part that is given before the change"
         )

@@ -17,9 +17,10 @@ from pkpred.dosing.criteria import place, time_text
 from pkpred.dosing.measures import Run, measure
 from pkpred.dosing.scoring import Batches, clear_margin
 from pkpred.dosing.target import Target, as_target
-from pkpred.dosing.timing import clock_time, modelled
+from pkpred.dosing.timing import clock_time
 from pkpred.errors import Finding, PkpredError, SolverError
 from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.distribution import chances
 from pkpred.forecasting.forecast import Modelled
 from pkpred.forecasting.future import Future
 from pkpred.inference.averaging import AnyPosterior, check_posterior
@@ -98,7 +99,7 @@ class SamplingTimes(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return self.future.posterior.findings
+        return self.future.findings()
 
     def display(self) -> Display:
         return Display(self.statement, self.table, self.conditions, self.findings)
@@ -143,7 +144,7 @@ def best_sampling_time(
         values.append(measure(Run.of(future, asked, future.regimens, criterion.span), aim))
     if not all(np.isfinite(each).all() for each in values):
         raise SolverError("some draws have no steady state under these doses; give the target a window")
-    return SamplingTimes(future, aim, times, *_expected_gain(modelled(future, times), values))
+    return SamplingTimes(future, aim, times, *_expected_gain(Modelled.of(future, times), values))
 
 
 def _classes(source: Modelled) -> Iterator[list[np.ndarray]]:
@@ -153,7 +154,7 @@ def _classes(source: Modelled) -> Iterator[list[np.ndarray]]:
         edges = np.maximum(edges, source.limit)
     lower: list[Any] = [0.0] * len(source.courses)
     for edge in (*edges, np.inf):
-        upper = [part.chances(below=edge) for part in source.measured_parts]
+        upper = [chances(part, below=edge) for part in source.measured_parts]
         yield [np.maximum(high - low, 0) for high, low in zip(upper, lower, strict=True)]
         lower = upper
 
@@ -171,11 +172,11 @@ def _expected_gain(source: Modelled, values: list[np.ndarray]) -> tuple[float, n
             "the target's measure is the same in every draw, so no level can tell more about it"
         )
     remaining: list[Any] = [0.0] * len(branches)
-    for chances in _classes(source):
-        share = sum(chance @ w for chance, w in zip(chances, weights, strict=True))
-        moment = sum(chance @ (w * x) for chance, w, x in zip(chances, weights, centred, strict=True))
+    for bin_chances in _classes(source):
+        share = sum(chance @ w for chance, w in zip(bin_chances, weights, strict=True))
+        moment = sum(chance @ (w * x) for chance, w, x in zip(bin_chances, weights, centred, strict=True))
         updated = (moment / np.maximum(share, 1e-300))[:, None]
-        remaining = [r + c * (x - updated) ** 2 for r, c, x in zip(remaining, chances, centred, strict=True)]
+        remaining = [r + c * (x - updated) ** 2 for r, c, x in zip(remaining, bin_chances, centred, strict=True)]
     left: Any = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
     batches = [Batches.of(branch.sample.weighting) for branch in branches]
     deviations = np.zeros((len(left), max(len(batch.weights) for batch in batches)))

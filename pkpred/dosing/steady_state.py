@@ -18,7 +18,6 @@ from pkpred.model.equations import build_equations
 from pkpred.model.graph import Source
 from pkpred.records import Regimen
 
-NO_STEADY_STATE = -2  # the kernels' code for that fault
 _RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
 _LONGEST_CYCLE = 60  # intervals, before regimens that run side by side repeat together
 

@@ -14,19 +14,12 @@ from pkpred.dosing.target import LEVELS
 from pkpred.engine.schedule import last_fixed_row
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
-from pkpred.forecasting.course import Course
 from pkpred.forecasting.estimate import Estimate
 from pkpred.forecasting.forecast import Modelled
 from pkpred.forecasting.future import Future
 from pkpred.inference.averaging import AnyPosterior
 
 _SEARCHED_DAYS = (2, 8, 32, 128, 512)
-
-
-def modelled(future: Future, times: np.ndarray, time_sd: float = 0.0) -> Modelled:
-    """The values of a future at some times."""
-    courses = [Course(future, branch, times, time_sd) for branch in future.branches]
-    return Modelled(future, courses, [course.simulate() for course in courses])
 
 
 def clock_time(future: Future, time: float | None) -> pd.Timestamp | None:
@@ -75,7 +68,7 @@ class TimeBelow(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return self.future.posterior.findings
+        return self.future.findings()
 
     def display(self) -> Display:
         return Display(self.statement, pd.DataFrame(), self.conditions, self.findings)
@@ -148,7 +141,7 @@ def time_below(
         raise PkpredError(f"until is {ends[0]:g}; it must be after the start, {first:g}")
 
     def chances(times: np.ndarray) -> tuple[Estimate, bool]:
-        source = modelled(future, times)
+        source = Modelled.of(future, times)
         before, after = source.latent().mean().value[-2:]
         return getattr(source, kind)().prob(below=level), bool(after > before * (1 + 1e-6))
 

@@ -54,7 +54,10 @@ class Bound:
                 limits.check(int(match[2]), limits.OCCASIONS, f"{what}: the occasion of {name}")
                 occasions[int(match[2]) - 1, match[1]] = np.broadcast_to(array, count)
             else:
-                lasting[name] = np.broadcast_to(array, count)
+                lasting[name] = array
         if count == 0:
             raise PkpredError(f"{what}: there are no rows")
-        return cls(tuple(lasting), np.array(list(lasting.values())).reshape(len(lasting), count), occasions)
+        values = np.empty((len(lasting), count))
+        for row, array in zip(values, lasting.values(), strict=True):
+            row[:] = array
+        return cls(tuple(lasting), values, occasions)

@@ -17,7 +17,8 @@ from pkpred.model.parts import DOSING, KINETICS, SATURATION
 from pkpred.model.residual import BOUNDS, TERMS, ErrorModel
 
 # The local error allowed in a step, as a share of the tolerance that results are to meet.
-_LOCAL_ERROR = 0.35
+# It is less for a loose tolerance, whose long steps have a true error nearer their estimate.
+_LOCAL_ERROR = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,7 +256,7 @@ def _program(
     kinetics = [named.get(name, zero) if closed and name in equations.roles else zero for name in KINETICS]
     tables: dict[str, list[Any]] = {
         "states": [
-            [*map(register, (x, d, *dose)), vanishes_with(d, named[state])]
+            [*map(register, (x, d, *dose)), x.constant == 0, vanishes_with(d, named[state])]
             for state, x, d, dose in zip(model.state_names, initial, derivatives, dosing, strict=True)
         ],
         "outputs": [
@@ -271,6 +272,7 @@ def _program(
             for _, node, rule, stage in checks
         ],
     }
+    share = _LOCAL_ERROR * min(1, (1e-6 / model.solver.rtol) ** 0.35)
     program = tape.program(
         tables,
         compartments=model.structure.compartments if closed and model.structure else 0,
@@ -282,8 +284,8 @@ def _program(
         doses_alike=not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
         random_timing=any(node.sources & RANDOM for _, *timing in dosing for node in timing if node),
         timed=any(node.sources & Source.TIME for node in every),
-        rtol=model.solver.rtol * _LOCAL_ERROR,
-        atol=model.solver.atol * _LOCAL_ERROR,
+        rtol=model.solver.rtol * share,
+        atol=model.solver.atol * share,
     )
     return program, context, tuple((name, rule) for name, _, rule, _ in checks)
 

@@ -126,3 +126,16 @@ def check_times(records: Records, times: np.ndarray) -> None:
                 f"{records.place(i)}: this reset restarts the clock at {records.time[i]:g}, so the time "
                 f"{times.min():g} cannot be asked for"
             )
+
+
+def running_infusion(records: Records, start: float) -> tuple[int, float] | None:
+    """The row and end of one subject's recorded infusion that is still running at ``start``, if any."""
+    rows = np.flatnonzero(
+        (records.amount > 0) & (records.time < start) & (records.period == records.period[-1])
+    )
+    time, interval, rate = records.time[rows], records.interval[rows], records.rate[rows]
+    repeats = np.ceil((start - time) / np.where(interval > 0, interval, 1) - 1e-9) - 1
+    lengths = np.divide(records.amount[rows], rate, out=records.duration[rows].copy(), where=rate > 0)
+    ends = time + np.minimum(records.addl[rows], repeats) * interval + lengths
+    running = np.flatnonzero(ends > start + 1e-3 * lengths)  # a rounded rate may overrun a little
+    return (int(rows[running[0]]), float(ends[running[0]])) if len(running) else None

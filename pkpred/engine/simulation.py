@@ -1,19 +1,22 @@
 """Walks draws through a schedule, and turns the faults of any of them into errors."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from pkpred import limits
 from pkpred._kernels import kernels
 from pkpred.engine.memory import allocate
-from pkpred.engine.schedule import Schedule
+from pkpred.engine.schedule import Kind, Schedule
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
 from pkpred.model.residual import BOUNDS
 
 Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
-_SOLVER_FAILED, _NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE, _NOT_PERIODIC = -1, -2, -3, -4, -5
+_SOLVER_FAILED, NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE, _NOT_PERIODIC = -1, -2, -3, -4, -5
+_WORTH_SORTING = 1024  # draws
 
 
 def input_rows(schedule: Schedule) -> int:
@@ -38,16 +41,50 @@ def simulate_with_faults(
         raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
     values = allocate(schedule.columns, draws)
     scales = allocate(*values.shape) if sds else None
-    program, events, extents = cohort.compiled.program, schedule.events, schedule.extents
 
-    def chunk(first: int, last: int) -> list[Fault]:
-        return kernels.simulate(
-            program, events, extents, cohort.contexts, inputs, first_slot, level, values, scales, first, last
+    def walk(extents: np.ndarray, effort: np.ndarray | None = None) -> list[Fault]:
+        given = (
+            cohort.compiled.program,
+            schedule.events,
+            extents,
+            cohort.contexts,
+            inputs,
+            first_slot,
+            level,
         )
+        events = int(extents["events"][0]) if effort is not None else len(schedule.events)
+        cost = (10 + events) * (1.5 if cohort.compiled.closed else 25 * len(cohort.model.state_names))
+        work = partial(kernels.simulate, *given, values, scales, effort)
+        return [
+            fault
+            for found in run_chunks(work, draws, cost, threads, unit=kernels.BLOCK_DRAWS)
+            for fault in found
+        ]
 
-    cost = (10 + len(events)) * (1.5 if cohort.compiled.closed else 100 * len(cohort.model.state_names))
-    faults = run_chunks(chunk, draws, cost, threads, unit=kernels.BLOCK_DRAWS)
-    return values, scales, [fault for found in faults for fault in found]
+    pilot = None if cohort.compiled.closed or draws < _WORTH_SORTING else _pilot(schedule)
+    if pilot is None:
+        return values, scales, walk(schedule.extents)
+    # A block takes as many steps as its hardest draw, so draws of like effort go together. A draw's values
+    # do not depend on its neighbours.
+    effort = np.empty(draws)
+    walk(pilot, effort)
+    order = np.argsort(effort, kind="stable")
+    inputs, level = inputs.take(order, axis=2), None if level is None else level[order]
+    faults = [(subject, int(order[draw]), *rest) for subject, draw, *rest in walk(schedule.extents)]
+    back = order.argsort()
+    for row in (*values, *(() if scales is None else scales)):
+        row[:] = row.take(back)
+    return values, scales, cast(list[Fault], faults)
+
+
+def _pilot(schedule: Schedule) -> np.ndarray | None:
+    """The extent of one subject's events up to the second dose, if that is a small part of them all."""
+    doses = np.flatnonzero(schedule.events["kind"] == Kind.DOSE)
+    if len(schedule.extents) > 1 or len(doses) < 8 or doses[1] > len(schedule.events) / 4:
+        return None
+    extents = schedule.extents.copy()
+    extents["events"] = doses[1] + 1
+    return extents
 
 
 def simulate(
@@ -93,7 +130,7 @@ def fault_error(
             f"{place}: the equations could not be solved past {value:g} {unit}; "
             f"a state may grow without bound or a rate be undefined there.{extent}"
         )
-    if code == _NO_STEADY_STATE:
+    if code == NO_STEADY_STATE:
         return SolverError(
             f"{place}: there is no steady state at {time:g} {unit}: the input exceeds what can be "
             f"eliminated (VMAX), so the amount grows without end.{extent}"

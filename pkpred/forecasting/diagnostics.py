@@ -10,7 +10,7 @@ from pkpred.display import Display, Displayed
 from pkpred.engine.schedule import Kind
 from pkpred.errors import Finding
 from pkpred.forecasting.course import Course
-from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.distribution import Distribution, conditional_means, normal_scores
 from pkpred.forecasting.plug_in import plug_in
 from pkpred.forecasting.shape import measure_shape, unexplained_jumps
 
@@ -108,7 +108,7 @@ def diagnose(
             *at("residuals", disagrees, "the simulated residuals do not follow the stated error model"),
         ]
     if courses:
-        findings += [*courses[0].future.posterior.findings, *_of_future(courses)]
+        findings += courses[0].future.findings()
     first = ["plug_in", "latent_mean", "gap", "mcse", *["measured_mean"] * (measured is not None)]
     return {**{name: columns[name] for name in first}, **columns}, tuple(dict.fromkeys(findings))
 
@@ -130,10 +130,10 @@ def _variances(whole: Distribution, courses: list[Course], parts: list[Distribut
         total = np.zeros(len(whole))
         for course, part in zip(courses, parts, strict=True):
             latent, sds = course.simulate(dosing, timing)
-            again = course.measured(latent, sds).conditional_means() if part.kind == "measured" else latent
+            again = conditional_means(course.measured(latent, sds)) if part.kind == "measured" else latent
             total += (
                 course.branch.weight
-                * ((again - part.conditional_means()) ** 2 * part.weighting.weights).sum(axis=1)
+                * ((again - conditional_means(part)) ** 2 * part.weighting.weights).sum(axis=1)
                 / 2
             )
         return total
@@ -151,7 +151,7 @@ def _variances(whole: Distribution, courses: list[Course], parts: list[Distribut
 
 def _residuals(measured: Distribution) -> tuple[Columns, np.ndarray]:
     """The mean and SD of the simulated residuals as normal scores, and where either is too far from 0 and 1."""
-    scores = measured.normal_scores()
+    scores = normal_scores(measured)
     count = (~np.isnan(scores)).sum(axis=1)
     mean = np.nansum(scores, axis=1) / count.clip(min=1)
     square = np.nansum(scores * scores, axis=1) / count.clip(min=1)
@@ -174,24 +174,3 @@ def _undosed(times: np.ndarray, courses: list[Course]) -> np.ndarray:
         np.append(-np.inf, np.sort(x))[np.searchsorted(np.sort(x), times, "right")] for x in (doses, resets)
     )
     return (last_dose == -np.inf) | (last_reset > last_dose)
-
-
-def _of_future(courses: list[Course]) -> Iterator[Finding]:
-    for course in courses:
-        if course.future.changes and course.branch.weight >= 0.05:
-            yield from course.branch.cohort.range_findings()
-    branch, unit = courses[0].branch, courses[0].branch.cohort.model.units.time
-    if len(branch.planned):
-        start, records = branch.planned["time"][0], branch.cohort.records
-        doses = courses[0].schedule.of_kind(Kind.DOSE)
-        ends = doses["time"] + np.divide(
-            doses["amount"], doses["rate"], out=doses["duration"].copy(), where=doses["rate"] > 0
-        )
-        for i in np.flatnonzero(
-            (doses["row"] < len(records)) & (ends > start + 1e-9) & (doses["period"] == records.period[-1])
-        )[:1]:
-            yield Finding(
-                "overlap",
-                f"{records.place(doses['row'][i])}: this infusion runs until {ends[i]:g} {unit}, alongside the "
-                f"regimen from {start:g} {unit}; if it is to stop then, shorten it in the records",
-            )

@@ -161,15 +161,9 @@ class Distribution:
         source = (
             self._simulated() if simulated or any(noise and noise.correlation for noise in noises) else self
         )
-        each = source.chances(above, below)
+        each = chances(source, above, below)
         terms = each.prod(axis=0) if joint == "all" else 1 - (1 - each).prod(axis=0)
         return probability_of(terms, source.weighting, f"{label} at {joint} of the times")
-
-    def chances(self, above: Any = None, below: Any = None) -> np.ndarray:
-        """(times, draws): the probability given each draw, whose weighted mean `prob` is."""
-        each = np.empty(self._centre.shape)
-        self._run(kernels.probabilities, 2, self._bounds(above, below)[0], np.empty((len(self), 3)), each)
-        return each
 
     def density(self, at: Any) -> np.ndarray:
         """The density (times, points) of measured values at points (points,) or (times, points)."""
@@ -254,33 +248,6 @@ class Distribution:
         limits.check(count * len(self), limits.VALUES, "draws × times")
         return _read_only(self._sample(self.weighting.resample(count, self._key)).T)
 
-    def conditional_means(self) -> np.ndarray:
-        """(times, draws): the mean given each draw, whose weighted mean `mean` is."""
-        if self._noise is None or self._noise.logarithmic is None:
-            return _read_only(self._centre)
-        return self._centre * np.exp(self._noise.logarithmic * self._noise.scales(self._centre) ** 2 / 2)
-
-    def normal_scores(self) -> np.ndarray:
-        """(times, draws): each simulated residual as a standard normal, if it follows the stated error model.
-
-        NaN where there is no residual to speak of.
-        """
-        from scipy import special
-
-        assert self._noise is not None
-        noise, scale = self._noise, self._noise.scales(self._centre)
-        with np.errstate(all="ignore"):
-            shift = self._values - self._centre
-            if noise.logarithmic is not None:
-                shift = np.where(noise.logarithmic, np.log(self._values / self._centre), shift)
-            resolved = (scale > 1e-12 * np.abs(self._centre)) & (scale > 1e-150) & np.isfinite(shift)
-            scores = np.where(resolved, shift / scale, np.nan)
-        return (
-            scores
-            if noise.df is None
-            else special.ndtri(special.stdtr(noise.df, scores).clip(1e-16, 1 - 1e-16))
-        )
-
 
 def _read_only(values: np.ndarray) -> np.ndarray:
     view = values.view()
@@ -305,3 +272,40 @@ def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estim
     support = shares.sum() ** 2 / max((shares * shares).sum(), 1e-300)
     found = _guarded(p, mean.mcse[0], support, weighting.ess[0], weighting.exact, label)
     return Estimate(p, float(found.mcse), label, bool(found.sparse))
+
+
+# What follows gives a figure for each draw. These are not methods, since they must not be averaged unweighted.
+
+
+def chances(of: Distribution, above: Any = None, below: Any = None) -> np.ndarray:
+    """(times, draws): the probability given each draw, whose weighted mean `prob` is."""
+    each = np.empty(of._centre.shape)
+    of._run(kernels.probabilities, 2, of._bounds(above, below)[0], np.empty((len(of), 3)), each)
+    return each
+
+
+def conditional_means(of: Distribution) -> np.ndarray:
+    """(times, draws): the mean given each draw, whose weighted mean `mean` is."""
+    if of._noise is None or of._noise.logarithmic is None:
+        return _read_only(of._centre)
+    return of._centre * np.exp(of._noise.logarithmic * of._noise.scales(of._centre) ** 2 / 2)
+
+
+def normal_scores(of: Distribution) -> np.ndarray:
+    """(times, draws): each simulated residual as a standard normal, if it follows the stated error model.
+
+    NaN where there is no residual to speak of.
+    """
+    from scipy import special
+
+    assert of._noise is not None
+    noise, scale = of._noise, of._noise.scales(of._centre)
+    with np.errstate(all="ignore"):
+        shift = of._values - of._centre
+        if noise.logarithmic is not None:
+            shift = np.where(noise.logarithmic, np.log(of._values / of._centre), shift)
+        resolved = (scale > 1e-12 * np.abs(of._centre)) & (scale > 1e-150) & np.isfinite(shift)
+        scores = np.where(resolved, shift / scale, np.nan)
+    return (
+        scores if noise.df is None else special.ndtri(special.stdtr(noise.df, scores).clip(1e-16, 1 - 1e-16))
+    )

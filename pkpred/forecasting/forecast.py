@@ -32,6 +32,11 @@ class Modelled:
     courses: list[Course]
     values: list[tuple[np.ndarray, np.ndarray | None]]
 
+    @classmethod
+    def of(cls, future: Future, times: np.ndarray, time_sd: float = 0.0) -> "Modelled":
+        courses = [Course(future, branch, times, time_sd) for branch in future.branches]
+        return cls(future, courses, [course.simulate() for course in courses])
+
     @property
     def measurable(self) -> bool:
         return all(
@@ -227,5 +232,4 @@ def forecast(
     times = np.array(posterior.records.elapsed(times))
     if not times.size:
         raise PkpredError("times is empty; give at least one")
-    courses = [Course(future, branch, times, time_sd) for branch in future.branches]
-    return Forecast(times, Modelled(future, courses, [course.simulate() for course in courses]))
+    return Forecast(times, Modelled.of(future, times, time_sd))

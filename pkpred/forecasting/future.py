@@ -9,10 +9,18 @@ import numpy as np
 
 from pkpred.engine import random
 from pkpred.engine.cohort import Cohort, planned_rows
-from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule, check_start, check_times
+from pkpred.engine.schedule import (
+    NO_PLAN,
+    Question,
+    Schedule,
+    build_schedule,
+    check_start,
+    check_times,
+    running_infusion,
+)
 from pkpred.engine.simulation import fault_error, simulate_with_faults
 from pkpred.engine.threads import resolve_threads
-from pkpred.errors import PkpredError
+from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.what_if import Changes, read_changes, with_changes
@@ -169,6 +177,25 @@ class Future:
 
     def pooled(self, parts: list[Distribution]) -> Distribution:
         return Distribution.pooled(parts, [branch.weight for branch in self.branches])
+
+    def findings(self) -> tuple[Finding, ...]:
+        """The posterior's, and those about the conditions."""
+        found, records, planned = (
+            list(self.posterior.findings),
+            self.posterior.records,
+            self.branches[0].planned,
+        )
+        for branch in self.branches:
+            if self.changes and branch.weight >= 0.05:
+                found += branch.cohort.range_findings()
+        if len(planned) and (running := running_infusion(records, start := float(planned["time"][0]))):
+            unit = self.posterior.model.units.time
+            message = (
+                f"{records.place(running[0])}: this infusion runs until {running[1]:g} {unit}, alongside the "
+                f"regimen from {start:g} {unit}; if it is to stop then, shorten it in the records"
+            )
+            found.append(Finding("overlap", message))
+        return tuple(dict.fromkeys(found))
 
     def describe(self) -> Mapping[str, str]:
         """The conditions, in words."""

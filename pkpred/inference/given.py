@@ -42,10 +42,11 @@ def one_subject(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
 def _checked(model: Model, records: Any, sample: Sample) -> Cohort:
     """The cohort, once the draws are known to cover the model and to give possible parameters."""
     cohort = one_subject(model, records, sample.names)
-    if cohort.compiled.closed:
+    if cohort.compiled.closed and sample.values.min(initial=1) <= 0:  # the likely mistake; a forecast finds any other
         start = min(0.0, cohort.records.time[0]) if not cohort.records.period[-1] else cohort.records.time[-1]
         schedule = build_schedule(cohort, Question.TIMES, times=np.array([[start]]))
-        simulate(schedule, draw_inputs(sample, schedule, 0), sds=cohort.compiled.outputs[0].measurable)
+        output = cohort.compiled.outputs[0]
+        simulate(schedule, draw_inputs(sample, schedule, 0), sds=output.measurable and not output.scale)
     return cohort
 
 

@@ -49,7 +49,9 @@ def quick_fits(
     (subjects, draws) and the kernels' reports, which `acceptable` judges."""
     limits.check(len(ids) * (fitter.rows + 1) * draws, limits.VALUES, "subjects × draws × random effects")
     keys = np.array([random.key(seed, "fit", id) for id in ids], np.uint64)
-    effects, weights = np.empty((len(ids), fitter.rows, draws)), np.empty((len(ids), draws))
+    # One block for both, which the allocator then keeps between batches in place of faulting in new pages.
+    memory = np.empty((len(ids) * (fitter.rows + 1), draws))
+    effects, weights = memory[len(ids) :].reshape(len(ids), fitter.rows, draws), memory[: len(ids)]
     return (
         effects,
         weights,

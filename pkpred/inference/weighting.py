@@ -114,7 +114,7 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
     """
     count = values.shape[1]
     weights = np.full(count, 1 / count) if weights is None else normalised_weights(weights, count, "weights")
-    chains = len(starts) - 1 if np.ptp(np.diff(starts)) == 0 else 1
+    chains = len(starts) - 1 if len({b - a for a, b in pairwise(starts.tolist())}) == 1 else 1
     plain = dataclasses.replace(Weighting.independent(weights), chains=chains)
     columns = values[:: max(1, len(values) // 16)]
     correlated = [column for column in columns if _looks_correlated(column)] if count >= 50 else []
@@ -133,10 +133,8 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
 
 def _looks_correlated(column: np.ndarray) -> bool:
     """By the lag-1 correlation, or the spread of 20 block means; each test errs once in about 5,000."""
-    centred, size = column - column.sum() / len(column), len(column) // 20
-    blocks = centred[: 20 * size].reshape(20, size).sum(axis=1)
-    squares, lagged = np.einsum("i,i", centred, centred), np.einsum("i,i", centred[1:], centred[:-1])
-    if not (lagged > 3.5 * squares / len(column) ** 0.5 or np.einsum("i,i", blocks, blocks) > 2.5 * squares):
+    squares, lagged, between = kernels.serial_sums(column, 20)
+    if not (lagged > 3.5 * squares / len(column) ** 0.5 or between > 2.5 * squares):
         return False
     steps = np.diff(column)
     return bool(steps.min() < 0 < steps.max())  # a sorted column is a grid, not a chain

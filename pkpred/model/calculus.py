@@ -91,6 +91,7 @@ def vanishes_with(root: Node, state: Node) -> bool:
             "multiply": any(has),
             "multiply_add": any(has[:2]) and all(has[2:]),
             "divide": all(has[:1]),
+            "saturate": all(has[:1]),
             "choose": all(has[1:]),
         }
         if rules.get(node.operation):

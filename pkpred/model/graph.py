@@ -99,6 +99,8 @@ class Graph:
             return self._power(a, b.constant)
         if operation == "divide" and a.dynamic and not b.dynamic:
             return self.apply("multiply", self.apply("divide", 1, b), a)
+        if operation == "divide" and b.operation == "add" and _is_size_of(b.operands[1], a):
+            return self.apply("saturate", a, b.operands[0])  # a / (b + |a|) in one instruction
         if operation == "multiply":
             if a.dynamic and not b.dynamic:
                 return self.apply("multiply", b, a)
@@ -124,6 +126,10 @@ class Graph:
                 else self.apply("multiply", self.apply("power", base, exponent - 1), base)
             )
         return None
+
+
+def _is_size_of(node: Node, amount: Node) -> bool:
+    return amount.degree == 1 and node.operation == "abs" and node.operands == (amount,)
 
 
 def _is_whole(node: Node) -> bool:

@@ -63,7 +63,7 @@ class Structure:
     def equations(self, *, clearance: bool, saturable: bool) -> dict[str, str]:
         """Each state's rate of change, for when it has to be integrated."""
         central = "KA * depot" * self.absorption + " - CL * C" * clearance
-        central += " - VMAX * central / (KM * V + abs(central))" * saturable
+        central += " - VMAX * (central / (KM * V + abs(central)))" * saturable
         equations = {"depot": "-KA * depot"} if self.absorption else {}
         peripherals = {
             "peripheral": "Q * C - Q / VP * peripheral",

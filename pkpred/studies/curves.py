@@ -10,12 +10,12 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.measures import measure, sides
-from pkpred.dosing.steady_state import NO_STEADY_STATE, run_in
+from pkpred.dosing.steady_state import run_in
 from pkpred.dosing.target import Target
 from pkpred.dosing.thresholds import Threshold, threshold_draws, threshold_quantiles
 from pkpred.engine.cohort import Cohort, planned_rows
 from pkpred.engine.schedule import NO_PLAN, Question, Schedule, build_schedule
-from pkpred.engine.simulation import fault_error, simulate_with_faults
+from pkpred.engine.simulation import NO_STEADY_STATE, fault_error, simulate_with_faults
 from pkpred.records import Regimen
 
 Plans = Sequence[tuple[Regimen, ...]]  # each subject's future doses

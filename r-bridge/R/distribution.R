@@ -81,36 +81,19 @@ pk_variance_split <- function(x) {
   at_times(new_estimate(list(var_parameter = parts[[1]], var_residual = parts[[2]]), paste(x$kind, "variance")), x)
 }
 
-#' Densities, and figures given each draw
+#' The density of measured values
 #'
-#' `pk_density()` is the exact density of measured values. `pk_chances()` and `pk_conditional_means()` are
-#' the probability and the mean given each draw; their means, with the weights of [pk_weighted_draws()], are
-#' [pk_prob()] and [pk_mean()].
+#' It is exact given the draws, with no noise from simulated residuals.
 #'
 #' @inheritParams pk_prob
 #' @param at The values at which the density is wanted: a vector, or a matrix with a column for each time.
-#' @return A matrix with a column for each time, and a row for each value or draw.
+#' @return A matrix with a column for each time, and a row for each value.
 #' @examplesIf pk_available()
 #' forecast <- pk_forecast_from_latent(c(4.8675, 4.5735), list(additive = 0.5))
 #' pk_density(forecast$measured, at = 4:6)
-#' pk_chances(forecast$measured, above = 4.5)
 #' @export
 pk_density <- function(x, at) {
   check_distribution(x)
   if (is.matrix(at)) at <- t(at)
   t(forward(".density"))
-}
-
-#' @rdname pk_density
-#' @export
-pk_chances <- function(x, above = NULL, below = NULL) {
-  check_distribution(x)
-  t(forward(".chances"))
-}
-
-#' @rdname pk_density
-#' @export
-pk_conditional_means <- function(x) {
-  check_distribution(x)
-  t(forward(".conditional_means"))
 }

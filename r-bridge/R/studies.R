@@ -12,7 +12,8 @@
 #'   of a Dask scheduler uses its cluster. Results are the same.
 #' @param folder Where the rows go, as Parquet files.
 #' @param quantiles,above,below As in a forecast's [summary()][pkpred-results].
-#' @param check Run every check of a posterior, such as for mistyped levels. They cost several more fits.
+#' @param check Run every check on every subject, at the cost of several more fits each. By default a cheap
+#'   screen picks the subjects that get them.
 #' @param batch_size Subjects in one task.
 #' @param progress Whether to show a bar. By default there is one on long work on a terminal.
 #' @return A data frame with a row for each subject, time and kind. Its `findings` holds their codes, and its

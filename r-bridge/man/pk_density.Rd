@@ -2,36 +2,25 @@
 % Please edit documentation in R/distribution.R
 \name{pk_density}
 \alias{pk_density}
-\alias{pk_chances}
-\alias{pk_conditional_means}
-\title{Densities, and figures given each draw}
+\title{The density of measured values}
 \usage{
 pk_density(x, at)
-
-pk_chances(x, above = NULL, below = NULL)
-
-pk_conditional_means(x)
 }
 \arguments{
 \item{x}{A forecast's \verb{$latent} or \verb{$measured}; an exposure's \verb{$auc}, \verb{$average}, \verb{$peak} or \verb{$trough}; or
 the result of \code{\link[=pk_time_above]{pk_time_above()}}.}
 
 \item{at}{The values at which the density is wanted: a vector, or a matrix with a column for each time.}
-
-\item{above, below}{One number, or one for each time. With both, the range from one to the other.}
 }
 \value{
-A matrix with a column for each time, and a row for each value or draw.
+A matrix with a column for each time, and a row for each value.
 }
 \description{
-\code{pk_density()} is the exact density of measured values. \code{pk_chances()} and \code{pk_conditional_means()} are
-the probability and the mean given each draw; their means, with the weights of \code{\link[=pk_weighted_draws]{pk_weighted_draws()}}, are
-\code{\link[=pk_prob]{pk_prob()}} and \code{\link[=pk_mean]{pk_mean()}}.
+It is exact given the draws, with no noise from simulated residuals.
 }
 \examples{
 \dontshow{if (pk_available()) withAutoprint(\{ # examplesIf}
 forecast <- pk_forecast_from_latent(c(4.8675, 4.5735), list(additive = 0.5))
 pk_density(forecast$measured, at = 4:6)
-pk_chances(forecast$measured, above = 4.5)
 \dontshow{\}) # examplesIf}
 }

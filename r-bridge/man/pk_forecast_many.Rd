@@ -65,7 +65,8 @@ of a Dask scheduler uses its cluster. Results are the same.}
 
 \item{draws}{At least 4,096.}
 
-\item{check}{Run every check of a posterior, such as for mistyped levels. They cost several more fits.}
+\item{check}{Run every check on every subject, at the cost of several more fits each. By default a cheap
+screen picks the subjects that get them.}
 
 \item{batch_size}{Subjects in one task.}
 

@@ -8,10 +8,9 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.dosing.target import Target, as_target, read_target
-from pkpred.dosing.timing import modelled
 from pkpred.errors import ModelError, PkpredError
 from pkpred.forecasting.distribution import Distribution
-from pkpred.forecasting.forecast import Forecast
+from pkpred.forecasting.forecast import Forecast, Modelled
 from pkpred.forecasting.future import Future
 from pkpred.forecasting.plug_in import plug_in
 from pkpred.inference.averaging import AnyPosterior
@@ -179,7 +178,7 @@ def forecast_data(
         first, last = axis.span(future, times, start, end)
         doses, levels = axis.doses_until(future, last), _levels(future)
         dense = axis.grid(doses, first, last, np.concatenate([times, levels["time"]]))
-        source = modelled(future, dense)
+        source = Modelled.of(future, dense)
         try:
             parts = kinds(Forecast(dense, source))
         except ModelError:  # a correlation matrix for the forecast's own times says nothing of others
@@ -216,7 +215,7 @@ def plug_in_data(forecast: Forecast, *, start: Any = None, end: Any = None) -> F
         raise PkpredError("given latent values have no parameters behind them, so they have no plug-in curve")
     first, last = axis.span(future, forecast.times, start, end)
     dense = axis.grid(axis.doses_until(future, last), first, last, forecast.times)
-    source = modelled(future, dense)
+    source = Modelled.of(future, dense)
     point = sum(course.branch.weight * plug_in(course) for course in source.courses)
     mean = source.latent().mean()
     curve = {"plug_in": point, "latent_mean": mean.value, "gap": mean.value - point, "mcse": mean.mcse}

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.dosing.timing import modelled
 from pkpred.errors import PkpredError, suggest
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.forecast import Forecast, Modelled
@@ -59,7 +58,7 @@ def _one_time(source: Any, time: Any) -> tuple[list[Distribution], int, str, str
         if not isinstance(forecast.source, Modelled):
             raise PkpredError(f"time is {time:g}, which is not among the times of the given latent values")
         one = np.array([time])
-        forecast = Forecast(one, modelled(forecast.source.future, one, forecast.source.courses[0].time_sd))
+        forecast = Forecast(one, Modelled.of(forecast.source.future, one, forecast.source.courses[0].time_sd))
     title = f"Predictive distribution at {axis.time_text(future, time)}"
     return kinds(forecast), int(rows[0]) if len(rows) else 0, title, concentration_label(forecast)
 

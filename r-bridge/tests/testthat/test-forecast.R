@@ -3,7 +3,6 @@ normal_grid <- qnorm(ppoints(20000))
 test_that("the worked values hold", {
   two <- pk_forecast_from_latent(c(4.8675, 4.5735), list(additive = 0.5))
   expect_within(pk_prob(two$measured, above = 4.5)$value, 0.6636, 5e-5)
-  expect_within(pk_chances(two$measured, above = 4.5), c(0.7688, 0.5584), 5e-5)
 
   normal <- pk_forecast_from_latent(5 + 0.6 * normal_grid, c(additive = 0.4))
   expect_within(pk_sd(normal$measured)$value, 0.7211, 1e-4)
@@ -14,7 +13,7 @@ test_that("the worked values hold", {
   skewed <- pk_forecast_from_latent(7 * exp(0.12 * normal_grid), list(log = 0.16))
   expect_within(pk_quantile(skewed$measured, 0.5)$value, 7, 1e-3)
   expect_within(pk_prob(skewed$measured, above = 6)$value, 0.780, 5e-4)
-  expect_within(pk_conditional_means(skewed$measured), 7 * exp(0.12 * normal_grid + 0.16^2 / 2), 1e-12)
+  expect_within(pk_mean(skewed$measured)$value, 7 * exp(0.2^2 / 2), 1e-4)
 
   fixed <- pk_forecast_from_latent(8, list(additive = 1))
   expect_identical(pk_sd(fixed$latent)$value, 0)

@@ -31,8 +31,8 @@ not_needed <- list(
   ))),
   `for pkpred's own modules` = c(
     "*.future", "*.source", "*.of", "*.criteria", "*.families", "Comparison.scores", "Recommendation.scores",
-    "Adherence.sample", "Distribution.normal_scores", "Distribution.pooled", "Exposure.schedules",
-    "Exposure.values", "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",
+    "Adherence.sample", "Distribution.pooled",
+    "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",
     "Posterior.notes", "Posterior.members", "Records.clock", "Records.convert_levels", "Records.in_units",
     "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
