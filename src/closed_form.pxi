@@ -131,7 +131,9 @@ cdef void decompose(Machine* m, bint carry) noexcept nogil:
 cdef void prepare_step(Machine* m, Step* step, const vec* length, int first, int last) noexcept nogil:
     """Fill vectors first to last of a step."""
     cdef Modes* modes = &m.modes
-    cdef int n = m.tape.layout.compartments, i, mode, v
+    cdef int n = m.tape.layout.compartments, i, j, mode, v
+    cdef vec exponents[4]
+    cdef vec losses[4]
     cdef vec lost, gap
     cdef vec* kept
     cdef vec* infused
@@ -141,7 +143,15 @@ cdef void prepare_step(Machine* m, Step* step, const vec* length, int first, int
         mode = i if i < n else DEPOT
         kept, infused = step.kept[mode], step.infused[mode]
         rate, lifetime = modes.rate[mode], modes.lifetime[mode]
-        for v in range(first, last):
+        v = first
+        while v + 4 <= last:
+            for j in range(4):
+                exponents[j] = rate[v + j] * length[v + j]
+            decays(exponents, kept + v, losses, 4)
+            for j in range(4):
+                infused[v + j] = losses[j] * lifetime[v + j]
+            v += 4
+        for v in range(v, last):
             kept[v] = decay(rate[v] * length[v], &lost)
             infused[v] = lost * lifetime[v]
     for i in range(n if m.tape.layout.depot else 0):

@@ -35,6 +35,7 @@ cdef extern from "vmath.h" nogil:
     void store(double* target, vec x, Py_ssize_t count)
     void prefetch(const double* address)
     vec decay(vec x, vec* lost)
+    void decays(const vec* x, vec* kept, vec* lost, int count)
     vec vexp(vec x)
     vec vlog(vec x)
     vec log_positive(vec x)

@@ -8,6 +8,8 @@
 #define LN2_HIGH 6.93147180369123816490e-01
 #define LN2_LOW 1.90821492927058770002e-10
 
+#define FOR(count) _Pragma("GCC unroll 4") for (int j = 0; j < (count); j++)
+
 /* A polynomial, highest power first, as two Horner chains in x^2: one chain would be latency-bound. */
 INLINE vec polynomial(vec x, const double *c, int count) {
     vec square = x * x, odd = splat(c[0]), even = splat(c[1]);
@@ -21,27 +23,42 @@ INLINE vec polynomial(vec x, const double *c, int count) {
 #define POLYNOMIAL(x, c) polynomial(x, c, sizeof c / sizeof *c) /* c has an even length */
 #define LOW_TERMS(x, c, terms) polynomial(x, c + sizeof c / sizeof *c - (terms), terms)
 
-/* Splits exp(x) into scale * (1 + result), for x up to 709. Below -708 the scale is zero. */
-INLINE vec split_exp(vec x, vec *scale) {
+/* Splits exp(x) into scale * (1 + rest), for x up to 709. Below -708 the scale is zero. Taking `count`
+ * vectors, up to four, through each step together keeps the processor from waiting on any one. */
+INLINE void split_exp(const vec *x, vec *scale, vec *rest, int count) {
     static const double taylor[] = {1 / 6227020800., 1 / 479001600., 1 / 39916800., 1 / 3628800.,
                                     1 / 362880., 1 / 40320., 1 / 5040., 1 / 720., 1 / 120., 1 / 24.,
                                     1 / 6., 1 / 2.};
-    x = vmax(splat(-709.), x);
-    vec shifted = x * 1.4426950408889634 + ROUNDER, k = shifted - ROUNDER;
-    vec r = (x - k * LN2_HIGH) - k * LN2_LOW;
-    *scale = from_bits((to_bits(shifted) + 1023) << 52);
-    return r * r * POLYNOMIAL(r, taylor) + r;
+    vec r[4], shifted[4], square[4], odd[4], even[4];
+    FOR(count) r[j] = vmax(splat(-709.), x[j]);
+    FOR(count) shifted[j] = r[j] * 1.4426950408889634 + ROUNDER;
+    FOR(count) r[j] -= (shifted[j] - ROUNDER) * LN2_HIGH;
+    FOR(count) r[j] -= (shifted[j] - ROUNDER) * LN2_LOW;
+    FOR(count) scale[j] = from_bits((to_bits(shifted[j]) + 1023) << 52);
+    FOR(count) square[j] = r[j] * r[j], odd[j] = splat(taylor[0]), even[j] = splat(taylor[1]);
+#pragma GCC unroll 8
+    for (int i = 2; i < 12; i += 2)
+        FOR(count) odd[j] = odd[j] * square[j] + taylor[i], even[j] = even[j] * square[j] + taylor[i + 1];
+    FOR(count) rest[j] = square[j] * (odd[j] * r[j] + even[j]) + r[j];
 }
 
-/* exp(-x) for x >= 0, with 1 - exp(-x) in `lost` at full relative precision. */
+/* exp(-x) for `count` vectors of x >= 0, with 1 - exp(-x) in `lost` at full relative precision. */
+INLINE void decays(const vec *x, vec *kept, vec *lost, int count) {
+    vec negated[4], scale[4], rest[4];
+    FOR(count) negated[j] = -x[j];
+    split_exp(negated, scale, rest, count);
+    FOR(count) kept[j] = scale[j] * rest[j] + scale[j], lost[j] = (1.0 - scale[j]) - scale[j] * rest[j];
+}
+
 INLINE vec decay(vec x, vec *lost) {
-    vec scale, rest = split_exp(-x, &scale);
-    *lost = (1.0 - scale) - scale * rest;
-    return scale * rest + scale;
+    vec kept;
+    decays(&x, &kept, lost, 1);
+    return kept;
 }
 
 INLINE vec vexp(vec x) {
-    vec scale, rest = split_exp(x, &scale);
+    vec scale, rest;
+    split_exp(&x, &scale, &rest, 1);
     return pick(lt(splat(709.), x), splat(INFINITY), scale * rest + scale);
 }
 

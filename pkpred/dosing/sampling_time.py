@@ -176,7 +176,9 @@ def _expected_gain(source: Modelled, values: list[np.ndarray]) -> tuple[float, n
         share = sum(chance @ w for chance, w in zip(bin_chances, weights, strict=True))
         moment = sum(chance @ (w * x) for chance, w, x in zip(bin_chances, weights, centred, strict=True))
         updated = (moment / np.maximum(share, 1e-300))[:, None]
-        remaining = [r + c * (x - updated) ** 2 for r, c, x in zip(remaining, bin_chances, centred, strict=True)]
+        remaining = [
+            r + c * (x - updated) ** 2 for r, c, x in zip(remaining, bin_chances, centred, strict=True)
+        ]
     left: Any = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
     batches = [Batches.of(branch.sample.weighting) for branch in branches]
     deviations = np.zeros((len(left), max(len(batch.weights) for batch in batches)))

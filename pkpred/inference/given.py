@@ -42,7 +42,9 @@ def one_subject(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
 def _checked(model: Model, records: Any, sample: Sample) -> Cohort:
     """The cohort, once the draws are known to cover the model and to give possible parameters."""
     cohort = one_subject(model, records, sample.names)
-    if cohort.compiled.closed and sample.values.min(initial=1) <= 0:  # the likely mistake; a forecast finds any other
+    if (
+        cohort.compiled.closed and sample.values.min(initial=1) <= 0
+    ):  # the likely mistake; a forecast finds any other
         start = min(0.0, cohort.records.time[0]) if not cohort.records.period[-1] else cohort.records.time[-1]
         schedule = build_schedule(cohort, Question.TIMES, times=np.array([[start]]))
         output = cohort.compiled.outputs[0]
