@@ -1,10 +1,14 @@
-"""Every Python example of the manual runs, and its links lead somewhere. r-bridge/tools runs the R ones."""
+"""Every Python and command-line example of the manual runs, and its links lead somewhere. r-bridge/tools runs the R ones."""
 
 import re
+import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
+
+from pkpred.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +31,22 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": "example"}
     for text in blocks(page, "python"):
         exec(compile(text, page.name, "exec"), names)
+
+
+def test_the_example_on_nonmem_files_runs(reference, monkeypatch):
+    monkeypatch.chdir(reference / "pheno")
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    (text,) = blocks(ROOT / "docs/other-programs.md", "python pheno")
+    exec(text, {})
+
+
+def test_the_commands_run(tmp_path, monkeypatch):
+    page = ROOT / "docs/command-line.md"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "patient.csv").write_text(blocks(page, "csv")[0])
+    shutil.copy(ROOT / "docs/vancomycin-study/study.toml", tmp_path)
+    for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        assert main(shlex.split(command)[1:]) == 0, command
 
 
 def test_links_lead_somewhere_and_every_page_is_listed():
