@@ -36,7 +36,7 @@ sanitize: .venv/installed
 # The tests on the oldest NumPy, SciPy and pandas that pyproject.toml allows.
 oldest:
 	$(PYTHON) -m venv build/oldest
-	build/oldest/bin/pip install -q ".[test]" "numpy==2.0.*" "scipy==1.13.*" "pandas==2.2.2"
+	build/oldest/bin/pip install -q -e ".[test]" "numpy==2.0.*" "scipy==1.13.*" "pandas==2.2.2"
 	build/oldest/bin/pytest
 
 # A wheel built from the sdist, and an install from a git URL, each run outside the checkout.
