@@ -15,7 +15,7 @@ from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
 from pkpred.model.residual import BOUNDS
 
 Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
-_SOLVER_FAILED, NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE, _NOT_PERIODIC = -1, -2, -3, -4, -5
+SOLVER_FAILED, NO_STEADY_STATE, _TOO_MANY_OVERLAPS, _NO_EXPOSURE, _NOT_PERIODIC = -1, -2, -3, -4, -5
 _WORTH_SORTING = 1024  # draws
 
 
@@ -125,7 +125,7 @@ def fault_error(
     )
     extent = f" This holds for {len(alike):,} of {draws:,} draws ({100 * share:.3g}%)." * (draws > 1)
     unit = cohort.model.units.time
-    if code == _SOLVER_FAILED:
+    if code == SOLVER_FAILED:
         return SolverError(
             f"{place}: the equations could not be solved past {value:g} {unit}; "
             f"a state may grow without bound or a rate be undefined there.{extent}"

@@ -308,3 +308,19 @@ def test_a_steady_state_needs_equations_that_repeat_with_the_interval():
     assert latent_at(model, {**STEADY, "II": [24]}, 0) == pytest.approx(limit, rel=1e-6)
     with pytest.raises(pk.SolverError, match="do not repeat with the dosing interval"):
         latent_at(model, STEADY, 0)
+
+
+@pytest.mark.parametrize(
+    "prior", [{"support": {"names": ["K"], "points": [-1, 0.5]}}, random_effects(K=0.01)]
+)
+def test_a_failed_solve_in_a_fit_is_an_error(prior):
+    spec = {
+        "states": {"x": 0},
+        "equations": {"x": "K * x**2"},
+        "concentration": "x",
+        "error": {"additive": 1},
+    }
+    with pytest.raises(pk.SolverError, match=r"\(K = .*could not be solved"):
+        pk.fit(
+            pk.Model.from_dict({**spec, **prior}), {"TIME": [0, 10], "AMT": [1, 0], "DV": [nan, 1]}, seed=1
+        )

@@ -33,7 +33,14 @@ def test_every_reference_file_loads_as_it_is(reference):
             index_col=0 if matrix or path.name.startswith("population") else None,
         )
         table = pk.read_monolix(path)
-        assert_array_equal(table, expected)
+        # Before pandas 3 its own parser can be off in the last digits.
+        pd.testing.assert_frame_equal(
+            table,
+            expected.set_axis(table.index).set_axis(table.columns, axis=1),
+            check_dtype=False,
+            rtol=1e-13,
+            atol=0,
+        )
         assert_array_equal(table.index, expected.index)
         assert list(table) == list(expected.index if matrix else expected.rename(columns={"id": "ID"}))
 

@@ -37,7 +37,7 @@ def test_spellings_and_the_clock_change(times):
     assert_array_equal(read(times).time, [0, 12])
     paris = read(times, timezone="Europe/Paris")
     assert_array_equal(paris.time, [0, 11])
-    assert paris.clock_times(paris.time).equals(pd.DatetimeIndex(SPRING, tz="Europe/Paris"))
+    assert paris.clock_times(paris.time).equals(pd.DatetimeIndex(SPRING, tz="Europe/Paris").as_unit("us"))
 
 
 def test_times_that_carry_their_zone():

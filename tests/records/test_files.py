@@ -225,7 +225,7 @@ def test_reference_files_load_as_they_are(reference, name, layout, columns):
 
 def test_tables_of_other_programs(reference):
     path = reference / "cmdstan_csv/logistic_output_1.csv"
-    expected = pd.read_csv(path, comment="#")
+    expected = pd.read_csv(path, comment="#", dtype=str).astype(float)  # exactly, in any pandas
     assert_array_equal(read_table(path).numbers("beta.1"), expected["beta.1"])
     assert -1e9 in read_table(reference / "pheno/pheno_real.ext").numbers("ITERATION")
 
