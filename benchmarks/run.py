@@ -4,6 +4,7 @@ With --chart PATH it also draws them. The exit status is 1 if a target is missed
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -143,6 +144,7 @@ def in_new_processes() -> Iterator[Figure]:
     )
     yield Figure("peak memory for 100,000 patients", memory / 1e9, "streamed to Parquet", ("<=", 1), " GB")
 
+    compileall.compile_dir(Path(pk.__file__).parent, quiet=1)  # as pip did for NumPy and pandas
     code = "import time; start = time.perf_counter(); import {}; print(1000 * (time.perf_counter() - start))"
     pairs = [
         [float(in_a_new_process(code.format(name))) for name in ("pkpred", "numpy, pandas")]

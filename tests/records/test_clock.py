@@ -37,7 +37,10 @@ def test_spellings_and_the_clock_change(times):
     assert_array_equal(read(times).time, [0, 12])
     paris = read(times, timezone="Europe/Paris")
     assert_array_equal(paris.time, [0, 11])
-    assert paris.clock_times(paris.time).equals(pd.DatetimeIndex(SPRING, tz="Europe/Paris").as_unit("us"))
+    assert [t.isoformat() for t in paris.clock_times(paris.time)] == [
+        "2025-03-29T20:00:00+01:00",
+        "2025-03-30T08:00:00+02:00",
+    ]
 
 
 def test_times_that_carry_their_zone():
