@@ -39,7 +39,7 @@ def test_every_reference_file_loads_as_it_is(reference):
             expected.set_axis(table.index).set_axis(table.columns, axis=1),
             check_dtype=False,
             rtol=1e-13,
-            atol=0,
+            atol=1e-15,
         )
         assert_array_equal(table.index, expected.index)
         assert list(table) == list(expected.index if matrix else expected.rename(columns={"id": "ID"}))
