@@ -186,7 +186,7 @@ def draw(figures: list[Figure], path: str) -> None:
     axes = Canvas(figsize=(8, 4.2), layout="constrained").subplots()
     names = [figure.name.replace("`", "") for figure in shown]
     bars = axes.barh(names, [figure.ratio for figure in shown], color="#56B4E9", label="measured")
-    axes.bar_label(bars, "{:.3g}×", padding=8)
+    axes.bar_label(bars, fmt="{:.3g}×", padding=8)
     axes.plot([figure.target[1] for figure in shown], names, "k|", markersize=14, label="target")
     axes.set(
         xscale="log",
