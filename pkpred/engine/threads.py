@@ -32,6 +32,8 @@ def run_chunks(
         return [function(0, count)]
     workers = int(min(threads or processors(), work / _WORTH_A_THREAD, 256))
     chunks = workers * -(-work // (_CHUNK * workers))
+    if workers > 1:  # several each, so that a thread on a slower or busier core takes fewer
+        chunks = max(chunks, workers * min(8, work // (_WORTH_A_THREAD * workers)))
     size = unit * int(-(-count // (chunks * unit)))
     firsts = range(0, count, size)
     lasts = [min(first + size, count) for first in firsts]

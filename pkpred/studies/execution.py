@@ -58,7 +58,8 @@ class Execution:
     def run(self, job: Job, spans: list[Span]) -> Iterator[tuple[Span, pd.DataFrame]]:
         """The rows of each batch of these spans, in the order that they finish."""
         count = sum(last - first for first, last in spans)
-        size = self.batch_size or min(job.size, max(16, count // (4 * self.workers)))
+        shares = 4 if self.workers == 1 else 8 * self.workers  # so that workers finish close together
+        size = self.batch_size or min(job.size, max(16, count // shares))
         batches = ((a, min(a + size, last)) for first, last in spans for a in range(first, last, size))
         with ExitStack() as stack:
             advance = stack.enter_context(_progress(self.progress, job.subjects, job.subjects - count))
