@@ -1,4 +1,4 @@
-"""Every Python and command-line example of the manual runs, and its links lead somewhere. r-bridge/tools runs the R ones."""
+"""The Python and shell examples of the manual run, and its links hold. r-bridge/tools runs the R examples."""
 
 import re
 import shlex
