@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.display import Display, Displayed
+from pkpred.display import Display
+from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import check_window, span_text
 from pkpred.dosing.thresholds import read_threshold, threshold_draws
 from pkpred.engine.schedule import Kind, Question, Schedule
-from pkpred.errors import Finding
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.future import Branch, Future
@@ -56,7 +56,7 @@ def _with_many_draws(branch: Branch) -> Branch:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Exposure(Displayed):
+class Exposure(Answer):
     """Latent exposure from ``start`` to ``end``. Made by `exposure`.
 
     Attributes
@@ -124,10 +124,6 @@ class Exposure(Displayed):
         posterior = self.future.posterior
         window = span_text(posterior.records, self.start, self.end, posterior.model.units.time)
         return {"window": window, **self.future.describe()}
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.future.findings()
 
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """A row each for the AUC, average, peak and trough, with a Monte Carlo error for every figure."""

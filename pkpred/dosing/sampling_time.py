@@ -1,7 +1,7 @@
 """When the next level would tell most about a target."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from pkpred import limits
-from pkpred.display import Display, Displayed
+from pkpred.display import Display
+from pkpred.dosing.answer import Answer
 from pkpred.dosing.candidates import start_of
 from pkpred.dosing.criteria import place, time_text
 from pkpred.dosing.measures import Run, measure
 from pkpred.dosing.scoring import Batches, clear_margin
 from pkpred.dosing.target import Target, as_target
 from pkpred.dosing.timing import clock_time
-from pkpred.errors import Finding, PkpredError, SolverError
+from pkpred.errors import PkpredError, SolverError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import chances
 from pkpred.forecasting.forecast import Modelled
@@ -31,7 +32,7 @@ _EDGES = [NormalDist().cdf(z) for z in np.linspace(-3.3, 3.3, 79)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SamplingTimes(Displayed):
+class SamplingTimes(Answer):
     """What a level at each of some times is expected to tell about a target. Made by `best_sampling_time`.
 
     Attributes
@@ -92,14 +93,6 @@ class SamplingTimes(Displayed):
             f"A level at {when} tells most about {self.target.event}: "
             f"it is expected to bring the SD from {self.sd:.3g} to {after:.3g}."
         )
-
-    @property
-    def conditions(self) -> Mapping[str, str]:
-        return self.future.describe()
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.future.findings()
 
     def display(self) -> Display:
         return Display(self.statement, self.table, self.conditions, self.findings)

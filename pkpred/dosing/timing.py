@@ -1,6 +1,6 @@
 """When a level will have fallen far enough."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.display import Display, Displayed
+from pkpred.display import Display
+from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import day_length, time_text
 from pkpred.dosing.target import LEVELS
 from pkpred.engine.schedule import last_fixed_row
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.estimate import Estimate
 from pkpred.forecasting.forecast import Modelled
@@ -28,7 +29,7 @@ def clock_time(future: Future, time: float | None) -> pd.Timestamp | None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TimeBelow(Displayed):
+class TimeBelow(Answer):
     """Made by `time_below`.
 
     Attributes
@@ -61,14 +62,6 @@ class TimeBelow(Displayed):
         if self.time == self.start:
             return f"The {self.kind} level is already {event} at {when}, and stays so."
         return f"The {self.kind} level is {event} from {when}, ± {self.mcse:.2g} {unit}."
-
-    @property
-    def conditions(self) -> Mapping[str, str]:
-        return self.future.describe()
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.future.findings()
 
     def display(self) -> Display:
         return Display(self.statement, pd.DataFrame(), self.conditions, self.findings)
