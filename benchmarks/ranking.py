@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import throughput
+
 import pkpred as pk
 
 AMOUNTS = range(250, 2501, 250)
@@ -9,18 +11,7 @@ INTERVALS = (6, 8, 12, 18, 24)
 DURATIONS = (1, 1.5, 2, 3)
 TARGET = "AUC24 in 400-600, P(trough > 20) <= 0.1"
 
-# An invented man with a rising creatinine, and levels at 15 and 47.5 h.
-PATIENT = {
-    "TIME": [0, 12, 15, 24, 36, 47.5],
-    "AMT": [2000, 1000, 0, 1000, 1000, 0],
-    "DUR": [2, 1, 0, 1, 1, 0],
-    "DV": [None, None, 24, None, None, 17],
-    "SCR": [1.0, None, None, 1.3, None, 1.6],
-    "AGE": [65] * 6,
-    "WT": [80] * 6,
-    "FEMALE": [0] * 6,
-    "DIAL": [0] * 6,
-}
+PATIENT = throughput.PATIENT | {"DV": [None, None, 24, None, None, 17], "FEMALE": [0] * 6, "DIAL": [0] * 6}
 
 
 def workloads() -> dict[str, Callable[[], object]]:
