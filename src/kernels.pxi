@@ -46,9 +46,11 @@ include "forecasting/quantiles.pxi"
 include "forecasting/scores.pxi"
 
 # From levels to draws
+include "inference/algebra.pxi"
 include "inference/likelihood.pxi"
 include "inference/mode.pxi"
 include "inference/importance.pxi"
+include "inference/adaptation.pxi"
 include "inference/pareto.pxi"
 include "inference/guide.pxi"
 include "inference/chains.pxi"

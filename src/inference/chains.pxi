@@ -233,15 +233,6 @@ cdef void keep_block(Chains* c, int block) noexcept nogil:
     copy(c.next_logs + block * ROW, c.current, ROW)
 
 
-cdef double variance_of(const double* x, Py_ssize_t count) noexcept nogil:
-    cdef double summed = 0, squares = 0
-    cdef Py_ssize_t i
-    for i in range(count):
-        summed += x[i] - x[0]
-        squares += (x[i] - x[0]) * (x[i] - x[0])
-    return squares / count - (summed / count) ** 2
-
-
 cdef int renew_pool(Likelihood* lik, Chains* c, double rise, double way, int most_steps) except -1 nogil:
     """Raise the power, and run each chain until it has gone `way` times the square distance between two draws."""
     cdef int kept = POOL_BLOCKS // c.blocks, block, i, _

@@ -20,7 +20,7 @@ cdef struct Effort:
     int components, chain_blocks, most_steps, pilots, pilot_draws
     double way, least_share  # how far the chains go at each power; the ESS per draw that passes
 
-cdef Effort SMALL_MIXTURE = Effort(3, 2, 12, 2, PILOT, 0.75, 0.5)
+cdef Effort SMALL_MIXTURE = Effort(4, 2, 12, 2, PILOT, 0.75, 0.5)
 cdef Effort LARGE_MIXTURE = Effort(MOST_COMPONENTS, 4, 60, PILOTS, 8 * PILOT, 2, 0.1)
 cdef FitReport any_report
 REPORT_TYPE = np.asarray(<FitReport[:1]>&any_report).dtype
@@ -65,6 +65,7 @@ cdef class Fitter:
     cdef const Level* levels
     cdef vec* work
     cdef vec* sums
+    cdef double* moments
     cdef object held
     cdef int most_levels, room
     cdef readonly int dimensions, searched, rows  # the most that any subject has: of z, of searched z, of effects
@@ -118,6 +119,7 @@ cdef class Fitter:
             self.proposal.mean = reserve_doubles(arena, MOST_COMPONENTS * d * (d + 1))
             self.proposal.factor = self.proposal.mean + MOST_COMPONENTS * d
             self.sums = <vec*>reserve(arena, MOST_COMPONENTS * (d + 1) * (d + 2) // 2 * sizeof(vec))
+            self.moments = reserve_doubles(arena, MOST_COMPONENTS * d * d * (d + 1) // 2)
         return 0
 
     def evaluate(self, const double[:, ::1] points, bint whitened, double[::1] out, double[:, ::1] effects,
@@ -192,7 +194,7 @@ cdef class Fitter:
 
     cdef int at_modes(self, Sample* sample, double* spare, const double* lattice, const double* starts, uint64_t key,
                       FitReport* report) except -1 nogil:
-        """Importance sampling from a normal at each mode; and if that falls only a little short, from a few more."""
+        """Importance sampling from a normal at each mode; and if that falls short, from a few more."""
         cdef Likelihood* lik = &self.likelihood
         cdef Proposal* q = &self.proposal
         cdef Sample pilot = Sample(PILOT, sample.z, spare, NULL, 0, 0, -1, 0)
@@ -209,12 +211,11 @@ cdef class Fitter:
             adapt(q, d, &pilot, self.work, self.sums)
             if pilot.ess > 0.5 * pilot.draws:
                 break
-        self.finish(sample, lattice, key, report)
         report.modes = count_modes(q)
-        report.passed &= suited and sample.ess >= least_ess_share(lik) * sample.draws
-        # Kinks cost a share of the ESS too, and unlike curves they lead to no thin tail.
-        suited &= sample.ess >= (0.3 if lik.walker.tape.layout.random_timing else 0.45) * sample.draws
-        if suited and not report.passed and sample.failed < 0 and 0 < d <= FEW_FOR_MIXTURES:
+        if not q.components or (suited and pilot.ess >= 0.9 * least_ess_share(lik) * pilot.draws):
+            self.finish(sample, lattice, key, report)
+            report.passed &= sample.ess >= least_ess_share(lik) * sample.draws
+        if not report.passed and sample.failed < 0 and 0 < d <= FEW_FOR_MIXTURES:
             self.by_mixture(sample, lattice, key + 1, SMALL_MIXTURE, report)
         return 0
 
@@ -250,7 +251,7 @@ cdef class Fitter:
             grown.factor[k] = k % (d + 1) == 0
         adapt(&grown, d, &pool, self.work, self.sums)
         while grown.components < min(effort.components, MOST_COMPONENTS - kept, POOL // (4 * d * d + 20)):
-            split_widest(&grown, d, <double*>self.work)
+            split_most_bent(&grown, d, &pool, self.work, self.moments)
             adapt(&grown, d, &pool, self.work, self.sums)
         q.components = kept + grown.components
         for k in range(q.components):

@@ -48,49 +48,6 @@ cdef void normal_rows(Stream* stream, vec* rows, int count) noexcept nogil:
         stream.number += 1
 
 
-cdef void add_product(vec* out, int rows, const double* matrix, Py_ssize_t down, Py_ssize_t across, const vec* x,
-                      int columns) noexcept nogil:
-    """out += matrix @ x, where `down` and `across` are the matrix's strides. 16 rows of x stay in the nearest cache."""
-    cdef vec summed[8]
-    cdef int first, i, j, part, v
-    for first in range(0, columns, 16):
-        for i in range(rows):
-            for part in range(ROW // 8):
-                copy(summed, out + i * ROW + 8 * part, 8)
-                for j in range(first, min(first + 16, columns)):
-                    for v in range(8):
-                        summed[v] += matrix[i * down + j * across] * x[j * ROW + 8 * part + v]
-                copy(out + i * ROW + 8 * part, summed, 8)
-
-
-cdef double long_dot(const double* a, const double* b, int d) noexcept nogil:
-    cdef vec summed = splat(0)
-    cdef int v
-    for v in range(vectors_for(d)):
-        summed += load_padded(a + v * LANES, d - v * LANES) * load_padded(b + v * LANES, d - v * LANES)
-    return total(summed)
-
-
-cdef inline void add_multiple(double* a, double times, const double* b, int d) noexcept nogil:
-    cdef int i
-    for i in range(d):
-        a[i] += times * b[i]
-
-
-cdef void add_squares(vec* out, double times, const vec* x, int rows) noexcept nogil:
-    cdef int i, v
-    for i in range(rows):
-        for v in range(ROW):
-            out[v] += times * x[i * ROW + v] * x[i * ROW + v]
-
-
-cdef void shift_rows(vec* out, const vec* x, double times, const double* shift, int rows) noexcept nogil:
-    cdef int i, v
-    for i in range(rows):
-        for v in range(ROW):
-            out[i * ROW + v] = x[i * ROW + v] + times * shift[i]
-
-
 cdef void place_in_normal(Guide* g, const Normal* q, int d, const vec* u, vec* z) noexcept nogil:
     cdef int rank = q.rank, k, v
     cdef vec* narrowed = g.along + rank * ROW

@@ -68,42 +68,33 @@ cdef void deal_units(Proposal* q, int d) noexcept nogil:
         q.owner[i] = -1
 
 
-cdef void component_logs(const Proposal* q, int k, int d, const vec* z, vec* work, vec* out) noexcept nogil:
-    """The log of component k's share of the density over one block, less the normal constant."""
+cdef void whiten(const Proposal* q, int k, int d, const vec* z, vec* out) noexcept nogil:
+    """A block of z, as the standard normals of component k."""
     cdef const double* factor = q.factor + k * d * d
-    cdef const double* height = q.height + k * WIDTHS
-    cdef double widest = 1 / (WIDTH[WIDTHS - 1] * WIDTH[WIDTHS - 1]), per_sd, lead, narrowing
-    cdef vec summed[ROW]
+    cdef double per_sd
     cdef vec rest
     cdef int i, j, v
-    fill(out, 0, ROW)
     for i in range(d):
         per_sd = 1 / factor[i * d + i]
         for v in range(ROW):
             rest = z[i * ROW + v] - q.mean[k * d + i]
             for j in range(i):
-                rest -= factor[i * d + j] * work[j * ROW + v]
-            work[i * ROW + v] = rest * per_sd
-            out[v] -= 0.5 * work[i * ROW + v] * work[i * ROW + v]
-    fill(summed, 1, ROW)
-    for i in range(WIDTHS - 1):
-        lead, narrowing = height[i] - height[WIDTHS - 1], 1 / (WIDTH[i] * WIDTH[i]) - widest
-        for v in range(ROW):
-            summed[v] += vexp(lead + narrowing * out[v])
-    for v in range(ROW):
-        out[v] = height[WIDTHS - 1] + widest * out[v] + log_positive(summed[v])
+                rest -= factor[i * d + j] * out[j * ROW + v]
+            out[i * ROW + v] = rest * per_sd
 
 
-cdef inline void add_logs(vec* logs, vec* more) noexcept nogil:
-    """logs = log(exp(logs) + exp(more)) over a row; `more` is spoilt."""
-    cdef vec larger, unused
-    cdef int v
-    for v in range(ROW):
-        larger = vmax(logs[v], more[v])
-        more[v] = decay(vabs(logs[v] - more[v]), &unused)
-        logs[v] = larger
-    for v in range(ROW):
-        logs[v] += log_positive(1.0 + more[v])
+cdef void add_density(const Proposal* q, int k, int widths, int d, const vec* z, vec* work, vec* out) noexcept nogil:
+    """That of the first `widths` parts of component k over one block, less the normal constant."""
+    cdef double height, narrowing
+    cdef vec squares[ROW]
+    cdef int i, v
+    whiten(q, k, d, z, work)
+    fill(squares, 0, ROW)
+    add_squares(squares, 1, work, d)
+    for i in range(widths):
+        height, narrowing = q.height[k * WIDTHS + i], 0.5 / (WIDTH[i] * WIDTH[i])
+        for v in range(ROW):  # the floor keeps clear of subnormal numbers, which are slow
+            out[v] += vexp(vmax(height - narrowing * squares[v], splat(-300)))
 
 
 cdef void place_points(const Proposal* q, int d, const double* lattice, const double* shift, int first,
@@ -141,14 +132,12 @@ cdef int draw_sample(Likelihood* lik, Proposal* q, Sample* sample, const double*
     cdef const vec* fault = lik.walker.fault
     cdef vec prior[ROW]
     cdef vec proposed[ROW]
-    cdef vec part[ROW]
     cdef vec* z
     cdef vec* logs
     cdef vec unused, impossible = splat(0)
     cdef mask failed
     cdef Py_ssize_t block
     deal_units(q, d)
-    cdef double prior_height = log(q.prior_share)
     sample.failed = -1
     for block in range(sample.draws // BLOCK):
         z, logs = sample.z + block * d * ROW, <vec*>sample.weights + block * ROW
@@ -156,17 +145,16 @@ cdef int draw_sample(Likelihood* lik, Proposal* q, Sample* sample, const double*
         for i in range(vectors_for(d)):
             (<vec*>shift)[i] = uniform_pair(&stream, i * LANES, &unused)
         place_points(q, d, lattice, shift, block * BLOCK % BATCH, z)
+        fill(prior, 0, ROW)
+        add_squares(prior, -0.5, z, d)
         for v in range(ROW):
-            prior[v] = splat(0)
-            for i in range(d):
-                prior[v] -= 0.5 * z[i * ROW + v] * z[i * ROW + v]
-            proposed[v] = prior[v] + prior_height
+            proposed[v] = q.prior_share * vexp(prior[v])
         for i in range(q.components):
-            component_logs(q, i, d, z, work, part)
-            add_logs(proposed, part)
+            add_density(q, i, WIDTHS, d, z, work, proposed)
         set_effects(lik, z, ROW)
         log_likelihood(lik, BLOCK, logs)
         for v in range(ROW):
+            proposed[v] = log_positive(proposed[v])
             logs[v] += prior[v] - proposed[v]
         if lik.walker.faulty:
             for v in range(ROW):
@@ -199,135 +187,3 @@ cdef void normalise(Sample* sample) noexcept nogil:
         weights[v] *= 1 / whole
     sample.ess = whole * whole / total(squares) if whole > TINY else 0
     sample.log_evidence = largest + log(whole / sample.draws)
-
-
-cdef void stress_weights(Sample* sample) noexcept nogil:
-    """Raise them to the power 1.5, so that a proposal which adapts to them leans to where it was thinnest."""
-    cdef vec* weights = <vec*>sample.weights
-    cdef Py_ssize_t v
-    for v in range(sample.draws // LANES):
-        weights[v] = 1.5 * vlog(weights[v])
-    normalise(sample)
-
-
-cdef void adapt(Proposal* q, int d, const Sample* sample, vec* work, vec* sums) noexcept nogil:
-    """One step of weighted EM. The old proposal counts as some draws, which steadies high dimensions.
-
-    `sums` has room for (d + 1) * (d + 2) / 2 vectors per component.
-    """
-    cdef int size = (d + 1) * (d + 2) // 2, k, i, j, v, at
-    cdef vec claim[MOST_COMPONENTS * ROW]
-    cdef vec top, whole, running
-    cdef const vec* z
-    cdef const vec* weights
-    cdef Py_ssize_t block
-    deal_units(q, d)
-    memset(sums, 0, q.components * size * sizeof(vec))
-    for block in range(sample.draws // BLOCK):
-        z, weights = sample.z + block * d * ROW, <const vec*>sample.weights + block * ROW
-        if q.components > 1:
-            for k in range(q.components):
-                component_logs(q, k, d, z, work, claim + k * ROW)
-        for v in range(ROW):
-            if q.components == 1:
-                claim[v] = weights[v]
-                continue
-            top = splat(-INFINITY)
-            whole = splat(0)
-            for k in range(q.components):
-                top = vmax(claim[k * ROW + v], top)
-            for k in range(q.components):
-                claim[k * ROW + v] = vexp(claim[k * ROW + v] - top)
-                whole += claim[k * ROW + v]
-            for k in range(q.components):
-                claim[k * ROW + v] *= weights[v] / whole
-        for k in range(q.components):
-            for i in range(d):
-                for v in range(ROW):
-                    work[i * ROW + v] = z[i * ROW + v] - q.mean[k * d + i]
-            fill(work + d * ROW, 1, ROW)
-            at = k * size
-            for i in range(d + 1):
-                for j in range(i + 1):
-                    running = sums[at]
-                    for v in range(ROW):
-                        running += claim[k * ROW + v] * work[i * ROW + v] * work[j * ROW + v]
-                    sums[at] = running
-                    at += 1
-    for k in range(q.components):
-        update_component(q, k, d, sums + k * size, sample.ess)
-
-
-cdef void update_component(Proposal* q, int k, int d, const vec* sums, double ess) noexcept nogil:
-    cdef const vec* first = sums + d * (d + 1) // 2
-    cdef double* factor = q.factor + k * d * d
-    cdef double share = max(total(first[d]), 1e-12), draws = share * ess, spread
-    cdef double trust = draws / (draws + 2 + 0.5 * d * (d + 1))
-    cdef int i, j
-    for i in range(d - 1, -1, -1):  # backwards, so that the entries still needed are not yet overwritten
-        for j in range(i, -1, -1):
-            spread = total(sums[i * (i + 1) // 2 + j]) / share - total(first[i]) * total(first[j]) / (share * share)
-            factor[i * d + j] = trust * spread + (1 - trust) * dot(factor + i * d, factor + j * d, j + 1)
-    if not cholesky(factor, d):
-        for i in range(d * d):
-            factor[i] = i % (d + 1) == 0
-    for i in range(d):
-        q.mean[k * d + i] += draws / (draws + d) * total(first[i]) / share
-    q.share[k] = share
-
-
-cdef void split_widest(Proposal* q, int d, double* work) noexcept nogil:
-    """Make two components of the one that holds most variance, side by side along its longest axis."""
-    cdef double* axis = work + d
-    cdef double* factor
-    cdef double most = -1, size
-    cdef int widest = 0, k, i, _
-    for k in range(q.components):
-        size = q.share[k] * dot(q.factor + k * d * d, q.factor + k * d * d, d * d)
-        if size > most:
-            widest, most = k, size
-    factor = q.factor + widest * d * d
-    for i in range(d):
-        work[i] = 1 / sqrt(d)
-    for _ in range(12):  # the power method
-        size = sqrt(dot(work, work, d))
-        for i in range(d):
-            axis[i] = dot(factor + i * d, work, d) / size
-        for k in range(d):
-            work[k] = 0
-            for i in range(d):
-                work[k] += factor[i * d + k] * axis[i]
-    memcpy(q.factor + q.components * d * d, factor, d * d * sizeof(double))
-    for i in range(d):
-        q.mean[q.components * d + i] = q.mean[widest * d + i] + axis[i]
-        q.mean[widest * d + i] -= axis[i]
-    q.share[widest] = q.share[q.components] = 0.5 * q.share[widest]
-    q.components += 1
-
-
-cdef void propose_at_modes(Proposal* q, Search* s, int modes, int d) noexcept nogil:
-    """A normal at each mode, weighted by Laplace's approximation. Modes with no weight to speak of go."""
-    cdef double mass[MOST_MODES]
-    cdef double* factor
-    cdef double top = -INFINITY, whole = 0
-    cdef int k, i
-    q.components = 0
-    for k in range(modes):
-        factor = q.factor + q.components * d * d
-        memcpy(s.factor, s.climbers[k].curvature, d * d * sizeof(double))
-        if not cholesky(s.factor, d):
-            continue
-        mass[q.components] = s.climbers[k].height
-        memset(factor, 0, d * d * sizeof(double))
-        for i in range(d):
-            mass[q.components] -= log(s.factor[i * d + i])
-            factor[i * d + i] = 1
-            solve(s.factor, factor + i * d, d)
-        if cholesky(factor, d) and mass[q.components] > top - 12:
-            memcpy(q.mean + q.components * d, s.climbers[k].z, d * sizeof(double))
-            top = max(top, mass[q.components])
-            q.components += 1
-    for k in range(q.components):
-        whole += exp(mass[k] - top)
-    for k in range(q.components):
-        q.share[k] = exp(mass[k] - top) / whole

@@ -38,43 +38,6 @@ cdef int start_search(Search* s, Arena* arena, int d, int all_dimensions, int le
     return 0
 
 
-cdef bint cholesky(double* a, int d) noexcept nogil:
-    """Replace a symmetric matrix, given by its lower triangle, with its lower factor."""
-    cdef double rest
-    cdef int i, j, k
-    for i in range(d):
-        for j in range(i + 1):
-            rest = a[i * d + j]
-            for k in range(j):
-                rest -= a[i * d + k] * a[j * d + k]
-            if i == j and not 0 < rest < INFINITY:
-                return False
-            a[i * d + j] = sqrt(rest) if i == j else rest / a[j * d + j]
-        for j in range(i + 1, d):
-            a[i * d + j] = 0
-    return True
-
-
-cdef void solve(const double* factor, double* x, int d) noexcept nogil:
-    cdef int i, k
-    for i in range(d):
-        for k in range(i):
-            x[i] -= factor[i * d + k] * x[k]
-        x[i] /= factor[i * d + i]
-    for i in range(d - 1, -1, -1):
-        for k in range(i + 1, d):
-            x[i] -= factor[k * d + i] * x[k]
-        x[i] /= factor[i * d + i]
-
-
-cdef inline double dot(const double* a, const double* b, int d) noexcept nogil:
-    cdef double y = 0
-    cdef int i
-    for i in range(d):
-        y += a[i] * b[i]
-    return y
-
-
 cdef double distance_from(const Climber* c, const double* z, int d) noexcept nogil:
     """Squared, in the SDs that the climber's curvature implies."""
     cdef double y = 0

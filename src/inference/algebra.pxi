@@ -1,0 +1,101 @@
+# The small pieces of linear algebra that the samplers share: on plain arrays, and on rows of a block.
+
+cdef inline double dot(const double* a, const double* b, int d) noexcept nogil:
+    cdef double y = 0
+    cdef int i
+    for i in range(d):
+        y += a[i] * b[i]
+    return y
+
+
+cdef bint cholesky(double* a, int d) noexcept nogil:
+    """Replace a symmetric matrix, given by its lower triangle, with its lower factor."""
+    cdef double rest
+    cdef int i, j, k
+    for i in range(d):
+        for j in range(i + 1):
+            rest = a[i * d + j]
+            for k in range(j):
+                rest -= a[i * d + k] * a[j * d + k]
+            if i == j and not 0 < rest < INFINITY:
+                return False
+            a[i * d + j] = sqrt(rest) if i == j else rest / a[j * d + j]
+        for j in range(i + 1, d):
+            a[i * d + j] = 0
+    return True
+
+
+cdef void solve(const double* factor, double* x, int d) noexcept nogil:
+    cdef int i, k
+    for i in range(d):
+        for k in range(i):
+            x[i] -= factor[i * d + k] * x[k]
+        x[i] /= factor[i * d + i]
+    for i in range(d - 1, -1, -1):
+        for k in range(i + 1, d):
+            x[i] -= factor[k * d + i] * x[k]
+        x[i] /= factor[i * d + i]
+
+
+cdef double long_dot(const double* a, const double* b, int d) noexcept nogil:
+    cdef vec summed = splat(0)
+    cdef int v
+    for v in range(vectors_for(d)):
+        summed += load_padded(a + v * LANES, d - v * LANES) * load_padded(b + v * LANES, d - v * LANES)
+    return total(summed)
+
+
+cdef inline void add_multiple(double* a, double times, const double* b, int d) noexcept nogil:
+    cdef int i
+    for i in range(d):
+        a[i] += times * b[i]
+
+
+cdef double variance_of(const double* x, Py_ssize_t count) noexcept nogil:
+    cdef double summed = 0, squares = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        summed += x[i] - x[0]
+        squares += (x[i] - x[0]) * (x[i] - x[0])
+    return squares / count - (summed / count) ** 2
+
+
+cdef void add_product(vec* out, int rows, const double* matrix, Py_ssize_t down, Py_ssize_t across, const vec* x,
+                      int columns) noexcept nogil:
+    """out += matrix @ x, where `down` and `across` are the matrix's strides. 16 rows of x stay in the nearest cache."""
+    cdef vec summed[8]
+    cdef int first, i, j, part, v
+    for first in range(0, columns, 16):
+        for i in range(rows):
+            for part in range(ROW // 8):
+                copy(summed, out + i * ROW + 8 * part, 8)
+                for j in range(first, min(first + 16, columns)):
+                    for v in range(8):
+                        summed[v] += matrix[i * down + j * across] * x[j * ROW + 8 * part + v]
+                copy(out + i * ROW + 8 * part, summed, 8)
+
+
+cdef void add_squares(vec* out, double times, const vec* x, int rows) noexcept nogil:
+    cdef int i, v
+    for i in range(rows):
+        for v in range(ROW):
+            out[v] += times * x[i * ROW + v] * x[i * ROW + v]
+
+
+cdef void shift_rows(vec* out, const vec* x, double times, const double* shift, int rows) noexcept nogil:
+    cdef int i, v
+    for i in range(rows):
+        for v in range(ROW):
+            out[i * ROW + v] = x[i * ROW + v] + times * shift[i]
+
+
+cdef inline void add_logs(vec* logs, vec* more) noexcept nogil:
+    """logs = log(exp(logs) + exp(more)) over a row; `more` is spoilt."""
+    cdef vec larger, unused
+    cdef int v
+    for v in range(ROW):
+        larger = vmax(logs[v], more[v])
+        more[v] = decay(vabs(logs[v] - more[v]), &unused)
+        logs[v] = larger
+    for v in range(ROW):
+        logs[v] += log_positive(1.0 + more[v])
