@@ -136,24 +136,15 @@ cdef void split_most_bent(Proposal* q, int d, const Sample* sample, vec* work, d
 
     On a curved ridge that axis follows the ridge. The longest axis may be an effect that the levels do not touch.
     """
-    cdef int size = d * d * (d + 1) // 2, bent = 0, k, i, _
-    cdef double* axis = <double*>work
-    cdef double* turned = axis + d
+    cdef int size = d * d * (d + 1) // 2, bent = 0, k, i
+    cdef double axis[FEW]
     cdef double most = -1, skew, shift
     third_moments(q, d, sample, work, moments)
     for k in range(q.components):
         skew = dot(moments + k * size, moments + k * size, size) / q.share[k]
         if skew > most:
             bent, most = k, skew
-    moments += bent * size
-    for i in range(d):
-        axis[i] = 1 / sqrt(d)
-    for _ in range(12):  # the power method
-        memset(turned, 0, d * sizeof(double))
-        for i in range(size // d):
-            add_multiple(turned, dot(moments + i * d, axis, d), moments + i * d, d)
-        for i in range(d):
-            axis[i] = turned[i] / (sqrt(dot(turned, turned, d)) + TINY)
+    main_axis(moments + bent * size, size // d, d, NULL, d, axis)
     memcpy(q.factor + q.components * d * d, q.factor + bent * d * d, d * d * sizeof(double))
     for i in range(d):
         shift = dot(q.factor + (bent * d + i) * d, axis, d)

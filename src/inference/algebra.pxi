@@ -1,5 +1,9 @@
 # The small pieces of linear algebra that the samplers share: on plain arrays, and on rows of a block.
 
+cdef enum:
+    FEW = 24  # the most dimensions for work that grows as their square
+
+
 cdef inline double dot(const double* a, const double* b, int d) noexcept nogil:
     cdef double y = 0
     cdef int i
@@ -51,6 +55,26 @@ cdef inline void add_multiple(double* a, double times, const double* b, int d) n
         a[i] += times * b[i]
 
 
+cdef void main_axis(const double* matrix, int rows, Py_ssize_t stride, const double* weights, int d,
+                    double* axis) noexcept nogil:
+    """The unit vector along which the rows' first d values are longest, by the power method. d is at most FEW."""
+    cdef double turned[FEW]
+    cdef double length
+    cdef int i, _
+    for i in range(d):
+        axis[i] = 1 / sqrt(d)
+    for _ in range(12):
+        memset(turned, 0, sizeof(turned))
+        for i in range(rows):
+            length = dot(matrix + i * stride, axis, d)
+            add_multiple(turned, length if weights == NULL else weights[i] * length, matrix + i * stride, d)
+        length = sqrt(dot(turned, turned, d))
+        if not length > TINY:
+            return
+        for i in range(d):
+            axis[i] = turned[i] / length
+
+
 cdef double variance_of(const double* x, Py_ssize_t count) noexcept nogil:
     cdef double summed = 0, squares = 0
     cdef Py_ssize_t i
@@ -64,12 +88,15 @@ cdef void add_product(vec* out, int rows, const double* matrix, Py_ssize_t down,
                       int columns) noexcept nogil:
     """out += matrix @ x, where `down` and `across` are the matrix's strides. 16 rows of x stay in the nearest cache."""
     cdef vec summed[8]
-    cdef int first, i, j, part, v
-    for first in range(0, columns, 16):
+    cdef int tile, first, end, i, j, part, v
+    for tile in range(0, columns, 16):
         for i in range(rows):
-            for part in range(ROW // 8):
+            first, end = tile, min(tile + 16, columns)
+            while first < end and matrix[i * down + first * across] == 0:  # as is a level's slope in later occasions
+                first += 1
+            for part in range(ROW // 8 if first < end else 0):
                 copy(summed, out + i * ROW + 8 * part, 8)
-                for j in range(first, min(first + 16, columns)):
+                for j in range(first, end):
                     for v in range(8):
                         summed[v] += matrix[i * down + j * across] * x[j * ROW + 8 * part + v]
                 copy(out + i * ROW + 8 * part, summed, 8)

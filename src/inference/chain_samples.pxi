@@ -4,22 +4,22 @@ cdef enum:
     MOST_STEPS = 4000  # for each effective draw that is wanted
 
 
-cdef int run_chains(Likelihood* lik, Chains* c, Sample* sample, int thinning, bint again) except -1 nogil:
+cdef int run_chains(Likelihood* lik, Chains* c, Sample* sample, int thinning, Py_ssize_t kept) except -1 nogil:
     """Fill the sample with one chain after another, untuned. Its weights receive the log weights.
 
-    Chains that run `again` keep every second draw, and go on from where they were, which c.next_pool holds.
+    Chains that have run before keep `kept` evenly spaced draws each, and go on from the states in c.next_pool.
     """
-    cdef Py_ssize_t length = sample.draws // (c.blocks * BLOCK), kept = again * (length // 2), at, draw, chain
+    cdef Py_ssize_t length = sample.draws // (c.blocks * BLOCK), at, draw, chain
     cdef int rows = input_rows(lik), block, lane, row, _
     cdef double* values
     for row in range(rows + 1):
         for chain in range(c.blocks * BLOCK):
             values = (sample.effects + row * sample.draws if row < rows else sample.weights) + chain * length
             for draw in range(kept):
-                values[draw] = values[2 * draw + 1]
+                values[draw] = values[(draw + 1) * length // kept - 1]
     lik.expected = lik.evaluations + thinning * (length - kept) * c.blocks * BLOCK
     for block in range(c.blocks):
-        if again:
+        if kept:
             copy(c.u, c.next_pool + block * c.width * ROW, c.width * ROW)
             copy(c.current, c.next_logs + block * ROW, ROW)
         else:
@@ -85,20 +85,24 @@ cdef bint has_settled(const Likelihood* lik, const Sample* sample, int chains) n
 
 
 cdef bint sample_by_chains(Likelihood* lik, Chains* c, Sample* sample, double least_ess) except -1 nogil:
-    """From a filled pool. The chains double in length until they pass their checks, or would take too long."""
-    cdef double wanted = max(sample.draws / 8.0, 1000), steps
-    cdef bint passed = False, again = False
+    """From a filled pool. The chains grow longer until they pass their checks, or would take too long."""
+    cdef double wanted = max(sample.draws / 8.0, 1000), steps, growth
+    cdef Py_ssize_t length = sample.draws // (c.blocks * BLOCK), kept = 0
+    cdef bint passed = False, settled
     if not temper(lik, c, 6, 2000):
         return False
     resample_pool(c, 0)
-    # A first-order autoregression at this pace would need a quarter of these steps for each effective draw.
-    steps = min(4 * (2 / min(c.pace, 1.0) - 1), MOST_STEPS / 8.0)
-    cdef int thinning = <int>ceil(steps * wanted / sample.draws)
+    # A first-order autoregression at this pace would need a third of these steps for each effective draw.
+    steps = min(3 * (2 / min(c.pace, 1.0) - 1), MOST_STEPS / 8.0)
+    cdef int thinning = <int>ceil(steps * wanted / sample.draws), earlier
     while not passed and thinning * sample.draws <= MOST_STEPS * wanted:
-        run_chains(lik, c, sample, thinning, again)
+        run_chains(lik, c, sample, thinning, kept)
         sample.ess, sample.log_evidence = ess_between(lik, sample, c.blocks * BLOCK), c.log_evidence
-        passed = has_settled(lik, sample, c.blocks * BLOCK) and sample.ess >= max(least_ess, wanted)
-        thinning, again = 2 * thinning, True
+        settled = has_settled(lik, sample, c.blocks * BLOCK)
+        passed = settled and sample.ess >= max(least_ess, wanted)
+        growth = min(1.2 * max(least_ess, wanted) / sample.ess, 2.0) if settled else 2
+        earlier, thinning = thinning, <int>ceil(growth * thinning)
+        kept = length * earlier // thinning
     fill(<vec*>sample.weights, 1.0 / sample.draws, sample.draws // LANES)
     return passed
 

@@ -8,7 +8,6 @@ cdef enum:
     POOL_BLOCKS = 8
     POOL = 1024
     MOST_POWERS = 200
-    FEW = 24  # the most dimensions for work that grows as their square
     CRANK_NICOLSON = 0  # keeps its pace in many dimensions, where the guide is good
     DIFFERENTIAL = 1  # follows ridges and hops between modes, in few
 
@@ -138,7 +137,8 @@ cdef void propose_by_differences(Chains* c, vec* gain) noexcept nogil:
 
 cdef double step_chains(Likelihood* lik, Chains* c, bint tuning) except -1 nogil:
     """One move of a block. Returns the mean square jump."""
-    cdef int kind = DIFFERENTIAL if c.steps % 3 == 2 and c.leading else CRANK_NICOLSON, i, v
+    cdef int cycle = 6 if c.guide.count else 3  # a guide leaves less for differential moves to do
+    cdef int kind = DIFFERENTIAL if c.steps % cycle == cycle - 1 and c.leading else CRANK_NICOLSON, i, v
     cdef vec proposed[ROW]
     cdef vec gain[ROW]
     cdef mask passed[ROW]
@@ -195,7 +195,7 @@ cdef void fit_leading(Chains* c, const double* weights) noexcept nogil:
                 summed = splat(1e-20 * (i == j))
                 for v in range(ROW):
                     summed += weight[v] * centred[i * ROW + v] * centred[j * ROW + v]
-                c.factor[i * size + j] += (1 + 1.0 / size) * total(summed)  # wider, for the sake of the tails
+                c.factor[i * size + j] += (1 + 0.5 / size) * total(summed)  # wider, for the sake of the tails
     if not cholesky(c.factor, size):
         for i in range(size * size):
             c.factor[i] = i % (size + 1) == 0

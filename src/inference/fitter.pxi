@@ -31,14 +31,18 @@ SUITED_DIMENSIONS = ((0, FEW), (1, FEW_FOR_MIXTURES), (FEW_FOR_MIXTURES + 1, INF
 cdef double PARETO_LIMIT = 0.7
 
 
+cdef inline double share_within_reach(int d) noexcept nogil:
+    """The ESS per draw, over that in few dimensions. On a normal posterior it is 0.83 in two, and 0.5 in forty."""
+    return min(1.0, (4.0 / max(d, 1)) ** 0.4)
+
+
 cdef inline double least_ess_share(const Likelihood* lik) noexcept nogil:
     """The ESS per draw below which normals at the modes cannot be trusted.
 
-    On a normal posterior they reach 0.83 in two dimensions and 0.5 in forty. Well short of that the
-    posterior is curved, and may have a thin tail that no draw reaches and no weight betrays. A random
+    Below it the posterior is curved, and may have a thin tail that no draw reaches and no weight betrays. A random
     lag or duration also puts kinks in it, beyond which more can hide.
     """
-    return (0.72 if lik.walker.tape.layout.random_timing else 0.55) * min(1.0, (4.0 / max(lik.dimensions, 1)) ** 0.4)
+    return (0.72 if lik.walker.tape.layout.random_timing else 0.55) * share_within_reach(lik.dimensions)
 
 
 cdef int count_modes(const Proposal* q) noexcept nogil:
@@ -216,6 +220,8 @@ cdef class Fitter:
             self.finish(sample, lattice, key, report)
             report.passed &= sample.ess >= least_ess_share(lik) * sample.draws
         if not report.passed and sample.failed < 0 and 0 < d <= FEW_FOR_MIXTURES:
+            if q.components > 1:
+                report.modes = self.propose_at_distinct_modes(starts)
             self.by_mixture(sample, lattice, key + 1, SMALL_MIXTURE, report)
         return 0
 
@@ -263,7 +269,7 @@ cdef class Fitter:
             stress_weights(&pilot)
             adapt(q, d, &pilot, self.work, self.sums)
         self.finish(sample, lattice, key, report)
-        report.passed &= sample.ess >= effort.least_share * sample.draws
+        report.passed &= sample.ess >= effort.least_share * share_within_reach(d) * sample.draws
         return 0
 
     cdef int by_chains(self, Sample* sample, const double* starts, double least_ess, FitReport* report) except -1 nogil:

@@ -1,4 +1,4 @@
-# A guide to a posterior of many dimensions: a normal at each mode, from the model made linear there.
+# A guide to a posterior of many dimensions: a normal at each mode, from the model made linear there, and bent.
 #
 # n levels inform at most n directions, so each normal is the prior but for a term of low rank, and a draw costs
 # dimensions × rank. The guide maps standard normals u to z. If it has several normals, one more u chooses among them.
@@ -13,6 +13,7 @@ cdef struct Normal:
     double* mean
     double* basis  # (rank, d): the informed directions, orthonormal
     double* factor  # (rank, rank): the lower Cholesky factor of the precision along them
+    Bend bend
     double log_height, share
 
 cdef struct Guide:
@@ -59,14 +60,17 @@ cdef void place_in_normal(Guide* g, const Normal* q, int d, const vec* u, vec* z
         for v in range(k * ROW, (k + 1) * ROW):
             narrowed[v] = (g.along[v] - narrowed[v]) * (1 / q.factor[k * rank + k])
             g.along[v] = narrowed[v] - g.along[v]
-    shift_rows(z, u, 1, q.mean, d)
+    copy(z, u, d * ROW)
     add_product(z, d, q.basis, 1, d, g.along, rank)
+    apply_bend(&q.bend, 1, z)
+    shift_rows(z, z, 1, q.mean, d)
 
 
 cdef void normal_logs(Guide* g, const Normal* q, int d, const vec* z, vec* out) noexcept nogil:
     """The log density over one block, less the normal constant."""
     cdef vec* stretched = g.along + q.rank * ROW
     shift_rows(g.work, z, -1, q.mean, d)
+    apply_bend(&q.bend, -1, g.work)
     fill(g.along, 0, 2 * q.rank * ROW)
     add_product(g.along, q.rank, q.basis, d, 1, g.work, d)
     add_product(stretched, q.rank, q.factor, 1, q.rank, g.along, q.rank)
@@ -204,6 +208,7 @@ cdef double survey_normal(Likelihood* lik, Guide* g, const Normal* q, Stream str
             count += only(possible[v], splat(1))
             bound += only(possible[v], logs[v] - q.log_height)
         shift_rows(g.work, z, -1, q.mean, d)
+        apply_bend(&q.bend, -1, g.work)
         for i in range(d):
             g.spread[i] += long_dot(<double*>(g.work + i * ROW), <double*>(g.work + i * ROW), BLOCK)
         fill(g.along, 0, n * ROW)
@@ -263,8 +268,11 @@ cdef double linearise(Likelihood* lik, Guide* g, Normal* q, const double* start,
         q.mean[i], g.spread[i] = start[i] if i < searched else 0, 0.1 if i < searched else 1
     for i in range(lik.n_levels):
         g.precisions[i] = 0.25 if lik.levels[i].censor else 1
+    q.bend.size = 0
     for repeat in range(12):
         take_slopes(lik, g, q.mean)
+        if repeat:
+            measure_bend(lik, &q.bend, q.mean, g.spread, g.slopes, g.precisions, g.work)
         if repeat == 0 and not shape_normal(g, q, d, lik.n_levels):
             return -INFINITY
         bound = survey_normal(lik, g, q, stream, u, z)
