@@ -42,6 +42,7 @@ include "simulation/walker.pxi"
 include "forecasting/mixture.pxi"
 include "forecasting/summaries.pxi"
 include "forecasting/tally.pxi"
+include "forecasting/merging.pxi"
 include "forecasting/quantiles.pxi"
 include "forecasting/scores.pxi"
 

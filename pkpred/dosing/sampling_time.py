@@ -129,7 +129,7 @@ def best_sampling_time(
         covariates=covariates, random_draws=aim.is_random,
     )  # fmt: skip
     records = posterior.records
-    times = np.array(records.elapsed(times))
+    times = records.elapsed(times)
     if not times.size:
         raise PkpredError("times is empty; give at least one")
     limits.check(len(times), _MOST_TIMES, "sampling times")

@@ -89,17 +89,16 @@ def sized_plans(batch: Batch, plans: Plans, covariates: Any = None) -> Plans:
     """Each subject's plan with numbers for amounts. Subjects who shared a plan still do if their amounts agree."""
     owners: dict[int, list[int]] = {}
     for subject, plan in enumerate(plans):
-        owners.setdefault(id(plan), []).append(subject)
+        if follows_covariates(plan):
+            owners.setdefault(id(plan), []).append(subject)
     sized = list(plans)
     for subjects in owners.values():
-        plan = plans[subjects[0]]
-        if follows_covariates(plan):
-            cohort, changes = batch.members[0].cohort.pick(subjects), list[Changes]()
-            if covariates is not None:
-                starts = np.min([_starts(cohort, regimen) for regimen in plan], axis=0)
-                changes = Supposed.read(covariates, batch.models).changes(cohort, starts)
-            for subject, own in zip(subjects, _sized(cohort, plan, changes), strict=True):
-                sized[subject] = own
+        plan, cohort, changes = plans[subjects[0]], batch.members[0].cohort.pick(subjects), list[Changes]()
+        if covariates is not None:
+            starts = np.min([_starts(cohort, regimen) for regimen in plan], axis=0)
+            changes = Supposed.read(covariates, batch.models).changes(cohort, starts)
+        for subject, own in zip(subjects, _sized(cohort, plan, changes), strict=True):
+            sized[subject] = own
     return sized
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pkpred import arguments, limits
 from pkpred._kernels import kernels
+from pkpred.engine import random
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import PkpredError, plain_text
 from pkpred.forecasting.estimate import Estimate
@@ -36,14 +37,13 @@ class Distribution:
         unit: str,
         centre: np.ndarray,
         weighting: Weighting,
-        *,
+        whose: tuple[int, Any] = (0, ""),
         noise: Noise | None = None,
-        key: int = 0,
         threads: int | None = 1,
     ) -> None:
-        """``centre`` is (times, draws), and ``key`` chooses the draws that resampling keeps."""
+        """``centre`` is (times, draws), and ``whose`` the seed and subject that choose the draws that resampling keeps."""
         self.kind, self.unit, self.weighting = kind, unit, weighting
-        self._centre, self._noise, self._key, self._threads = centre, noise, key, threads
+        self._centre, self._noise, self._whose, self._threads = centre, noise, whose, threads
         self._parts: list[tuple[Distribution, np.ndarray]] = []
 
     @classmethod
@@ -73,7 +73,7 @@ class Distribution:
         )
         centre = joined(lambda part: part._centre, 0)
         mixed = cls(
-            first.kind, first.unit, centre, weighting, noise=noise, key=first._key, threads=first._threads
+            first.kind, first.unit, centre, weighting, first._whose, noise, first._threads
         )
         mixed._parts = list(zip(parts, taken, strict=True))
         return mixed
@@ -208,8 +208,8 @@ class Distribution:
     def _probability(self, bounds: np.ndarray, label: str) -> Estimate:
         out = np.empty((len(self), 3))
         self._run(kernels.probabilities, 2, bounds, out, None)
-        ess = self.weighting.ess.repeat(len(out) // len(self.weighting.ess))
-        return _guarded(out[:, 0], out[:, 1], out[:, 2], ess, self.weighting.exact, label)
+        p, mcse, support = out.T.copy()
+        return _guarded(p, mcse, support, self.weighting, label)
 
     def _simulated(self) -> "Distribution":
         if self._noise is None:
@@ -250,7 +250,8 @@ class Distribution:
             return _read_only(self._values.T)
         count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
         limits.check(count * len(self), limits.VALUES, "draws × times")
-        return _read_only(self._sample(self.weighting.resample(count, self._key)).T)
+        seed, subject = self._whose
+        return _read_only(self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T)
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:
@@ -259,13 +260,16 @@ def _read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def _guarded(p: Any, mcse: Any, support: Any, ess: Any, exact: bool, label: str) -> Estimate:
+def _guarded(p: np.ndarray, mcse: np.ndarray, support: np.ndarray, weighting: Weighting, label: str) -> Estimate:
     """Draws cannot show what is rarer than one of them, so that bounds the error of a rare event."""
-    if exact:
-        return Estimate(p + 0, mcse * 0, label, np.zeros_like(p, bool))
+    if weighting.exact:
+        return Estimate(p, np.zeros(len(p)), label, np.zeros(len(p), bool))
     sparse = support < _FEW
-    rare = sparse & ((ess >= 2 * _FEW) | (support == 0))
-    return Estimate(p + 0, np.maximum(mcse, rare / (ess + 2)), label, sparse)
+    if np.count_nonzero(sparse):
+        ess = weighting.ess.repeat(len(p) // len(weighting.ess))
+        rare = sparse & ((ess >= 2 * _FEW) | (support == 0))
+        mcse = np.maximum(mcse, rare / (ess + 2))
+    return Estimate(p, mcse, label, sparse)
 
 
 def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estimate:
@@ -274,8 +278,8 @@ def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estim
     p = min(max(float(mean.value[0]), 0.0), 1.0)
     shares = weighting.weights[0] * (terms if p <= 0.5 else 1 - terms)
     support = shares.sum() ** 2 / max((shares * shares).sum(), 1e-300)
-    found = _guarded(p, mean.mcse[0], support, weighting.ess[0], weighting.exact, label)
-    return Estimate(p, float(found.mcse), label, bool(found.sparse))
+    found = _guarded(np.array([p]), mean.mcse, np.array([support]), weighting, label)
+    return Estimate(p, float(found.mcse[0]), label, bool(found.sparse[0]))
 
 
 def rough_quantiles(latent: Distribution, levels: np.ndarray) -> np.ndarray:

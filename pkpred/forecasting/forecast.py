@@ -174,7 +174,7 @@ def forecast(
         posterior, doses, seed=seed, threads=threads, output=output, adherence=adherence,
         covariates=covariates, random_draws=time_sd > 0,
     )  # fmt: skip
-    times = np.array(posterior.records.elapsed(times))
+    times = posterior.records.elapsed(times)
     if not times.size:
         raise PkpredError("times is empty; give at least one")
     return Forecast(times, Predictions.of(scenario, times[None], time_sd))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,15 +76,14 @@ class GivenLatent:
         shape = {term: terms[term][None] for term in terms.keys() & {"df", "correlation_time"}}
         centre, noise = make_noise(
             latent[None], scale, model, shape, logarithmic="log" in terms, times=times[None],
-            keys=random.keys(seed, "residuals", [""]),
+            keys=partial(random.keys, seed, "residuals", [""]),
         )  # fmt: skip
-        key = random.key(seed, "resample")
         return cls(
             times,
             model,
             seed,
-            Distribution("latent", unit, latent, weighting, key=key, threads=threads),
-            Distribution("measured", unit, centre[0], weighting, noise=noise, key=key, threads=threads),
+            Distribution("latent", unit, latent, weighting, (seed, ""), None, threads),
+            Distribution("measured", unit, centre[0], weighting, (seed, ""), noise, threads),
         )
 
     @property

@@ -1,6 +1,6 @@
 """Residual error around latent draws, as the kernels summarise and sample it (src/forecasting/mixture.pxi)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ class Noise:
     scale : (rows, draws), or the program that gives it from the centre. The rows are each subject's times in turn.
     df : (subjects, draws) of a Student t, infinite for a normal e; None if all are normal.
     logarithmic : (draws,) 1 or 0; None if all are 0.
-    times, keys : (subjects, times) and (subjects,); they choose the random streams.
+    times, keys : (subjects, times), and what gives (subjects,) when they are needed; they choose the random streams.
     correlations : how each subject's e is correlated over the times, if it is.
     """
 
@@ -31,7 +31,7 @@ class Noise:
     df: np.ndarray | None
     logarithmic: np.ndarray | None
     times: np.ndarray
-    keys: np.ndarray
+    keys: Callable[[], np.ndarray]
     correlations: Sequence[Correlation] = ()
 
     def scales(self, centre: np.ndarray) -> np.ndarray:
@@ -52,9 +52,9 @@ class Noise:
         scale = chosen(self.scale) if isinstance(self.scale, np.ndarray) else self.scale
         mixture = kernels.Mixture(picked, np.empty((1, 0)), scale, df, chosen(self.logarithmic))
         out = allocate(*picked.shape)
-        by_subject = out.reshape(*self.times.shape, -1)
+        by_subject, keys = out.reshape(*self.times.shape, -1), self.keys()
         for subject, correlation in enumerate(self.correlations):
-            key = int(self.keys[subject])
+            key = int(keys[subject])
             by_subject[subject] = correlation.normals(
                 key, np.arange(centre.shape[1]) if index is None else index
             )
@@ -63,7 +63,7 @@ class Noise:
                 kernels.student_scales(random.key(key, "shared scale"), df[subject], shared)
                 by_subject[subject] *= shared
         streams, repeats = map(np.ravel, random.time_streams(self.times))
-        keys, given = self.keys.repeat(self.times.shape[1]), bool(self.correlations)
+        keys, given = keys.repeat(self.times.shape[1]), bool(self.correlations)
         run_chunks(
             lambda first, last: mixture.sample(keys, streams, repeats, given, out, first, last),
             len(out), 1.5 * out.shape[1], threads,
@@ -79,7 +79,7 @@ def make_noise(
     *,
     logarithmic: bool,
     times: np.ndarray,
-    keys: np.ndarray,
+    keys: Callable[[], np.ndarray],
     pasts: Sequence[Past | None] | None = None,
 ) -> tuple[np.ndarray, Noise]:
     """The centre and noise of measured values, from ``latent`` (subjects, times, draws).

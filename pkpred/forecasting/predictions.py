@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
 
 import numpy as np
@@ -124,7 +124,7 @@ def measured_values(
     if output.error.correlation is not None or "correlation_time" in shape:
         pasts = [_past(scenario, branch, subject, times.shape[1]) for subject in range(len(times))]
     number = [each.shares is branch.shares for each in scenario.branches].index(True)
-    keys = scenario.keys(f"residuals {number} {output.name}")
+    keys = partial(scenario.keys, f"residuals {number} {output.name}")
     centre, noise = make_noise(
         latent,
         scale,

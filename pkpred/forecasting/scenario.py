@@ -21,6 +21,7 @@ from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import read_doses
+from pkpred.forecasting.noise import Noise
 from pkpred.forecasting.what_if import Changes, Supposed, with_changes
 from pkpred.inference.averaging import AnyPosterior, batch_of, posterior_of
 from pkpred.inference.batch import NOTABLE, Batch
@@ -266,13 +267,10 @@ class Scenario:
         ]
 
     def distribution(
-        self, branch: Branch, kind: str, unit: str, values: np.ndarray, **noise: Any
+        self, branch: Branch, kind: str, unit: str, values: np.ndarray, noise: Noise | None = None
     ) -> Distribution:
-        key, rows = (
-            random.key(self.seed, "resample", self.batch.records.ids[0]),
-            values.reshape(-1, values.shape[2]),
-        )
-        return Distribution(kind, unit, rows, branch.draws.weighting, key=key, threads=self.threads, **noise)
+        rows, whose = values.reshape(-1, values.shape[2]), (self.seed, self.batch.records.ids[0])
+        return Distribution(kind, unit, rows, branch.draws.weighting, whose, noise, self.threads)
 
     def pooled(self, parts: list[Distribution]) -> Distribution:
         return Distribution.pooled(parts, self.batch.shares)

@@ -145,7 +145,7 @@ def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | Non
                     "to count it from; give it as elapsed time"
                 )
             values[stamped] = clock.elapsed(cells[stamped], subject)
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) < len(values):
         raise RecordsError(f"times must be finite, but one is {values[~np.isfinite(values)][0]}")
     return values
 

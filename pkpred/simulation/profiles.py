@@ -79,7 +79,7 @@ def _measured(
         shape,
         logarithmic=output.logarithmic,
         times=times,
-        keys=keys,
+        keys=lambda: keys,
     )
     return noise.sample(centre.reshape(-1, latent.shape[2]), None, 1)
 

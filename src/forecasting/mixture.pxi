@@ -132,10 +132,24 @@ cdef inline vec standardise(const Components* c, Py_ssize_t i, double y, double 
     return distance
 
 
-cdef inline vec component_cdf(const Components* c, Student* t, Py_ssize_t i, vec z, vec* density) noexcept nogil:
+cdef inline void component_cdfs(const Components* c, Student* t, Py_ssize_t first, const vec* z, int vectors, vec* cdf,
+                                vec* density) noexcept nogil:
+    """The distribution function and density at the residuals z, of a block of draws from `first` on."""
+    cdef mask differs = lt(splat(0), splat(0))
+    cdef Py_ssize_t i
+    cdef int v
     if c.df == NULL:
-        return normal_cdf(z, density)
-    return residual_cdf(t, z, load(c.df + i, c.draws - i), density)
+        normal_cdf_row(z, vectors, cdf, density)
+        return
+    for v in range(vectors):
+        i = first + v * LANES
+        differs |= ~eq(load(c.df + i, c.draws - i), splat(c.df[0]))
+    if c.df[0] < NEARLY_NORMAL and not some(differs):
+        student_cdf_row(t, c.df[0], z, vectors, cdf, density)
+        return
+    for v in range(vectors):
+        i = first + v * LANES
+        cdf[v] = residual_cdf(t, z[v], load(c.df + i, c.draws - i), &density[v])
 
 
 cdef inline vec component_mean(const Components* c, Py_ssize_t i, vec* variance) noexcept nogil:

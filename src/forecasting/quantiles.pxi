@@ -19,13 +19,6 @@ cdef struct Histogram:
     double origin
 
 
-cdef inline uint64_t ordinal(double x) noexcept nogil:
-    """Rises with a positive x, about as its logarithm does."""
-    cdef uint64_t word
-    memcpy(&word, &x, sizeof(double))
-    return word
-
-
 cdef inline void drop_in_bucket(double* below, int32_t* head, int32_t* link, Py_ssize_t draw, Py_ssize_t bucket,
                                 double weight) noexcept nogil:
     below[bucket + 1] += weight
@@ -158,13 +151,11 @@ cdef void mixture_cdf(Summariser* s, const Components* c, double y, double side,
         for v in range(vectors):
             pull = standardise(c, first + v * LANES, y, log_y, &per_y[v])
             z[v] = side * vmin(vmax(pull, splat(-1e100)), splat(1e100))
-        if c.df == NULL:
-            normal_cdf_row(z, vectors, terms, densities)
+        component_cdfs(c, &s.student, first, z, vectors, terms, densities)
         for v in range(vectors):
             i = first + v * LANES
             pull = side * z[v] * per_y[v]
             if c.df != NULL:
-                terms[v] = component_cdf(c, &s.student, i, z[v], &densities[v])
                 df = vmin(load(c.df + i, c.draws - i), splat(1e18))
                 pull *= (df + 1.0) / (df + z[v] * z[v])
             if c.logarithmic != NULL:
@@ -304,11 +295,13 @@ def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] lab
     Of plain draws, out may be (rows, probabilities, 1), for rough ones that have no errors.
     """
     cdef Summariser s
-    cdef Components c
+    cdef Components c, merged
+    cdef Merged memory
     cdef Histogram h
     cdef double shape[3]
+    cdef double start
     cdef Py_ssize_t r, k, draws = mixture.centre.shape[1]
-    cdef bint plain, varied
+    cdef bint plain, varied, costly = False
     start_summariser(&s, mixture, bounds, labels)
     try:
         h.below = reserve_doubles(&s.arena, BUCKETS + 1)
@@ -324,6 +317,7 @@ def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] lab
                 else:
                     find_shape(&c, shape)
                     varied = shape[1] > 0
+                    costly = c.df != NULL and draws > 8 * BINS and merge_draws(&s, &c, &memory, &merged)
                 for k in range(probabilities.shape[0]):
                     if out.shape[2] == 1:
                         out[r, k, 0] = select(&h, &c, probabilities[k], 0.02) if plain and varied else shape[0]
@@ -332,7 +326,10 @@ def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] lab
                     elif plain:
                         plain_quantile(&s, &h, &c, probabilities[k], &out[r, k, 0])
                     else:
-                        mixture_quantile(&s, &c, probabilities[k], skewed_start(probabilities[k], shape), shape[1],
-                                         &out[r, k, 0])
+                        start = skewed_start(probabilities[k], shape)
+                        if costly:  # the quantile of the merged draws is near enough for one pass over all
+                            mixture_quantile(&s, &merged, probabilities[k], start, shape[1], &out[r, k, 0])
+                            start = out[r, k, 0]
+                        mixture_quantile(&s, &c, probabilities[k], start, shape[1], &out[r, k, 0])
     finally:
         free_arena(&s.arena)

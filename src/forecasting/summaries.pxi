@@ -109,25 +109,38 @@ def moments(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] label
     free_arena(&s.arena)
 
 
-cdef inline vec chance_between(Summariser* s, const Components* c, Py_ssize_t i, const double* ends) noexcept nogil:
-    """P(lower < Y < upper) for draws i on; `ends` holds those two and their logs."""
-    cdef vec centre = load(c.centre + i, c.draws - i), lower = splat(-INFINITY), upper = splat(INFINITY)
-    cdef vec point = only(lt(splat(ends[0]), centre) & lt(centre, splat(ends[1])), splat(1)), chance, unused
-    cdef mask right, certain
-    if c.scale == NULL:
-        return point
-    if ends[0] > -INFINITY:
-        lower = standardise(c, i, ends[0], ends[2], &unused)
-    if ends[1] < INFINITY:
-        upper = standardise(c, i, ends[1], ends[3], &unused)
-    right = lt(splat(0), lower) | (eq(upper, upper) & eq(splat(ends[1]), splat(INFINITY)))
-    chance = component_cdf(c, &s.student, i, pick(right, -lower, upper), &unused)  # the tail that keeps digits
-    if ends[0] > -INFINITY and ends[1] < INFINITY:
-        chance -= component_cdf(c, &s.student, i, pick(right, -upper, lower), &unused)
-    certain = eq(load(c.scale + i, c.draws - i), splat(0))
-    if c.logarithmic != NULL:
-        certain |= on_log_scale(c, i) & le(centre, splat(0))
-    return pick(certain, point, chance)
+cdef void chances_between(Summariser* s, const Components* c, Py_ssize_t first, const double* ends) noexcept nogil:
+    """Fill s.terms with P(lower < Y < upper) for a block of draws; `ends` holds those two and their logs."""
+    cdef vec near[ROW]
+    cdef vec far[ROW]
+    cdef vec beyond[ROW]
+    cdef vec unused[ROW]
+    cdef vec* chance = <vec*>(s.terms + first)
+    cdef vec centre, lower = splat(-INFINITY), upper = splat(INFINITY)
+    cdef mask right, certain = eq(upper, upper)
+    cdef int vectors = vectors_for(min(<Py_ssize_t>BLOCK, c.draws - first)), v
+    cdef Py_ssize_t i
+    if c.scale != NULL:
+        for v in range(vectors):
+            if ends[0] > -INFINITY:
+                lower = standardise(c, first + v * LANES, ends[0], ends[2], unused)
+            if ends[1] < INFINITY:
+                upper = standardise(c, first + v * LANES, ends[1], ends[3], unused)
+            right = lt(splat(0), lower) | eq(splat(ends[1]), splat(INFINITY))  # the tail that keeps digits
+            near[v], far[v] = pick(right, -lower, upper), pick(right, -upper, lower)
+        component_cdfs(c, &s.student, first, near, vectors, chance, unused)
+        if ends[0] > -INFINITY and ends[1] < INFINITY:
+            component_cdfs(c, &s.student, first, far, vectors, beyond, unused)
+            for v in range(vectors):
+                chance[v] -= beyond[v]
+    for v in range(vectors):
+        i = first + v * LANES
+        centre = load(c.centre + i, c.draws - i)
+        if c.scale != NULL:
+            certain = eq(load(c.scale + i, c.draws - i), splat(0))
+        if c.logarithmic != NULL:
+            certain |= on_log_scale(c, i) & le(centre, splat(0))
+        chance[v] = pick(certain, only(lt(splat(ends[0]), centre) & lt(centre, splat(ends[1])), splat(1)), chance[v])
 
 
 def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] labels,
@@ -151,8 +164,8 @@ def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1]
             for v in range(2):
                 ends[v] = limits[r, v]
                 ends[2 + v] = log(max(ends[v], 0.0))
-            for v in range(vectors_for(c.draws)):
-                (<vec*>s.terms)[v] = chance_between(&s, &c, v * LANES, ends)
+            for v in range((c.draws + BLOCK - 1) // BLOCK):
+                chances_between(&s, &c, v * BLOCK, ends)
             if each is not None:
                 memcpy(&each[r, 0], s.terms, c.draws * sizeof(double))
             p = centred_sum(c.weights, s.terms, 0, c.draws)
