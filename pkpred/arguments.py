@@ -1,13 +1,29 @@
 """Checks of plain arguments. Whole-number floats count as integers and scalars as vectors, as R sends them."""
 
+import datetime as dt
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from pkpred.errors import PkpredError, suggest
 
+Numbers: TypeAlias = float | Sequence[float] | np.ndarray | pd.Series
+"""One number or several."""
+Matrix: TypeAlias = Sequence[Sequence[float]] | np.ndarray | pd.DataFrame
+"""Rows of numbers."""
+Names: TypeAlias = str | Sequence[str]
+"""One name or several."""
+TableLike: TypeAlias = pd.DataFrame | Mapping[str, Any]
+"""A DataFrame, or a dict of columns."""
+Time: TypeAlias = float | str | dt.datetime | dt.timedelta | np.datetime64 | np.timedelta64
+"""Elapsed time, as a number in the model's unit or as a length of time; or a clock time."""
+Times: TypeAlias = Time | Sequence[Time] | np.ndarray | pd.Series | pd.Index
+"""One time or several."""
+Window: TypeAlias = Sequence[Time] | str
+"""A start and an end, or "steady state"."""
 Failure = type[PkpredError]
 
 

@@ -30,6 +30,7 @@ TOPICS = {
     "forecasting": "Forecasting",
     "dosing": "Dosing",
     "studies": "Studies",
+    "simulation": "Simulation",
     "io": "Other programs",
     "report": "Plots and reports",
     "errors": "Errors and findings",

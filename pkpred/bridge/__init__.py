@@ -14,9 +14,9 @@ from pkpred.bridge import adapters, hints, objects, wire, zones
 from pkpred.bridge.wire import TAG, Node
 from pkpred.errors import FindingWarning, plain_text
 from pkpred.forecasting.event_tables import read_candidates, read_doses
+from pkpred.library import as_model, as_models
 from pkpred.records import as_records
 from pkpred.studies.store import folder_seed, read_manifest
-from pkpred.studies.study import read_model
 from pkpred.translate.r_lists import from_r_syntax
 from pkpred.version import VERSION
 
@@ -26,7 +26,6 @@ cache = objects.Cache()
 
 # These are made anew on each use, since a difftime in them counts in the unit of the model that they meet.
 _UNBOUND = ("Regimen", "Regimen.continuous", "Adherence", "Target")
-_OF_MANY = ("forecast_many", "stream_forecasts", "recommend_many")  # these average a list of models
 
 
 class _StoppedInR(BaseException):
@@ -88,8 +87,7 @@ class _Call:
             if key == "model":
                 value = list(map(from_r_syntax, value)) if isinstance(value, list) else from_r_syntax(value)
             if key == "model" and not name.startswith("model_from_"):
-                several = isinstance(value, list) and name in _OF_MANY
-                value = list(map(read_model, value)) if several else read_model(value)
+                value = as_models(value) if isinstance(value, list) else as_model(value)
             if model is None and (model := adapters.model_of(value)):
                 unit = model.units.time
             if records is None:

@@ -15,9 +15,9 @@ from pkpred.engine.threads import processors, resolve_threads
 from pkpred.errors import plain_text, require
 from pkpred.files import write_atomically
 from pkpred.forecasting.summary import summary_columns
+from pkpred.library import as_model
 from pkpred.report import data
 from pkpred.report.data.curves import kinds
-from pkpred.studies.study import read_model
 from pkpred.translate.mrgsolve.model import from_mrgsolve
 from pkpred.translate.r_lists import from_r_syntax
 from pkpred.translate.rxode2.model import from_rxode2
@@ -128,7 +128,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "each_part": each_part,
     "simulated_exposure": lambda simulation, **options: simulation.exposure(**options),
     "attainment": lambda simulation, **options: simulation.attainment(**options),
-    "model": lambda spec: read_model(from_r_syntax(spec)),
+    "model": lambda spec: as_model(from_r_syntax(spec)),
     "model_from_rxode2": from_rxode2,
     "model_from_mrgsolve": from_mrgsolve,
     **{name: getattr(data, name) for name in data.__all__ if name.endswith("_data")},

@@ -16,6 +16,7 @@ import pandas as pd
 
 import pkpred as pk
 from pkpred.bridge import hints, wire
+from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.storage import from_plain, to_plain
 from pkpred.studies.store import Store
 
@@ -47,7 +48,7 @@ FIELDS: dict[type, tuple[list[str], list[str]]] = {
         pk.TimeBelow: ("time mcse clock level kind probability start until statement conditions", "findings"),
         pk.SamplingTimes: ("table best time clock times sd target statement conditions", "findings"),
         pk.Study: ("name description patients replicates seed units", ""),
-        pk.Results: ("manifest", "missing"),
+        pk.Results: ("manifest", "missing conditions"),
         pk.Simulation: ("seed conditions", "findings"),
         pk.Attainment: ("table response target dose_unit conditions findings", ""),
         pk.PredictiveCheck: ("table censored points labels conditions findings", ""),
@@ -83,10 +84,9 @@ def field(value: Any, name: str) -> Any:
 
 def _conditions(value: Any) -> Mapping[str, str]:
     """R saves these with the object, so unused columns are counted and not named."""
-    is_posterior = isinstance(value, pk.Posterior | pk.ModelAverage)
-    conditions = dict(value.describe() if is_posterior else value.conditions)
+    conditions = dict(value.conditions)
     if "unused columns" in conditions:
-        posterior = value if is_posterior else value.scenario.posterior
+        posterior = value if isinstance(value, AnyPosterior) else value.scenario.posterior
         columns = posterior.model.columns
         conditions["unused columns"] = posterior.records.only(columns).describe(columns)["unused columns"]
     return conditions

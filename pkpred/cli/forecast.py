@@ -14,6 +14,7 @@ from pkpred.cli.output import Result, emit
 from pkpred.cli.subjects import fit_models, future_options, prepare, write_files
 from pkpred.errors import PkpredError
 from pkpred.forecasting.forecast import Forecast, forecast
+from pkpred.forecasting.summary import in_brief
 from pkpred.inference.posterior import QUANTILES
 from pkpred.records import Regimen
 from pkpred.report import write_report
@@ -101,10 +102,8 @@ def _regimen(dose: float | None = None, continuous: float | None = None, **plan:
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    errors = [name for name in table if name.endswith("_mcse") and name != "mean_mcse"]
-    return table.drop(
-        columns=[*errors, "method", "ess", "pareto_k", "log_evidence", "findings", "failure"], errors="ignore"
-    )
+    of_the_fit = ["method", "ess", "pareto_k", "log_evidence", "findings", "failure"]
+    return in_brief(table).drop(columns=of_the_fit, errors="ignore")
 
 
 def result_of(found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None) -> Result:

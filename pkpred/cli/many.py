@@ -53,17 +53,14 @@ def run_many(
     subjects = Subjects.of(
         models, records, draws=args.draws, drift=args.drift, check=not args.quick, visit=visitor, **conditions
     )
-    table = Execution.of(1 if args.reports else threads, None, None, None).collect(
-        job(subjects)
-    )  # plots need one thread
+    execution = Execution.of(1 if args.reports else threads, None, None, None)  # plots need one thread
+    table = subjects.collect(job(subjects), execution)
     findings = [finding for id in records.ids for finding in visitor.found[id]]
     failed = [finding.message for finding in findings if finding.code == "failed"]
     if len(failed) == len(records.ids):
         raise PkpredError(f"all {len(failed)} subjects failed; the first: {spelled(failed[0])}")
-    described = {
-        "model": ", ".join(model.name for model in models),
-        **records.describe(name for model in models for name in model.columns),
-        "checks": "all, for subjects whose levels fail a quick screen" if args.quick else "all",
-        "seed": str(args.seed),
-    }
-    return table, findings, described
+    shared, read = (
+        table.attrs["conditions"],
+        records.describe(name for each in models for name in each.columns),
+    )
+    return table, findings, {"model": shared["model"], **read, **shared}

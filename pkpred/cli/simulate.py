@@ -10,11 +10,11 @@ from pkpred import arguments
 from pkpred.cli import options
 from pkpred.cli.output import Result, check_outputs, emit, write_plot
 from pkpred.errors import PkpredError
+from pkpred.library import as_model
 from pkpred.records import Regimen
 from pkpred.report import plot_target_attainment
 from pkpred.report.canvas import blank_axes
 from pkpred.simulation.simulation import Simulation, simulate
-from pkpred.studies.study import read_model
 from pkpred.text import read_text
 
 _EXAMPLES = """\
@@ -77,7 +77,7 @@ def _simulation(args: Namespace) -> Simulation:
         for key in ("patients", "seed", "folder", "threads")
         if vars(args)[key] is not None
     }
-    return simulate(read_model(spec["model"], path.parent), subjects, doses or None, **given)
+    return simulate(as_model(spec["model"], path.parent), subjects, doses or None, **given)
 
 
 def _regimen(entry: Any, place: str) -> Regimen:

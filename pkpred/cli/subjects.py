@@ -9,18 +9,14 @@ from urllib.parse import quote
 from pkpred.cli.output import check_outputs, write_plot
 from pkpred.dosing.comparison import Comparison
 from pkpred.engine import random
-from pkpred.engine.cohort import one_subject
 from pkpred.errors import PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.forecast import Forecast
-from pkpred.inference.averaging import AnyPosterior, posterior_of
-from pkpred.inference.batch import check_alike
-from pkpred.inference.drifting import with_drift
-from pkpred.inference.fit import fit_subject
+from pkpred.inference.averaging import AnyPosterior
+from pkpred.inference.fit import fit
 from pkpred.inference.storage import load, save
 from pkpred.library import load_model
 from pkpred.model import Model
-from pkpred.progress import progress
 from pkpred.records import Records, read_records
 from pkpred.report import plot_forecast, write_report
 from pkpred.report.canvas import blank_axes
@@ -114,12 +110,7 @@ def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]
 
 
 def fit_models(args: Namespace, models: list[Model], records: Records) -> AnyPosterior:
-    check_alike(models)
-    records = one_subject(models[0], records)
-    with progress(None, " evaluations") as watch:
-        return posterior_of(
-            fit_subject(*with_drift(models, args.drift), records, args.seed, args.draws, watch=watch)
-        )
+    return fit(models, records, args.seed, draws=args.draws, drift=args.drift)
 
 
 def future_options(args: Namespace) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import TableLike, Window
 from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import Candidates, Family, earliest, group, read_plans
 from pkpred.dosing.choice import Choice, choose
@@ -16,13 +17,13 @@ from pkpred.dosing.doubts import doubt_sentences
 from pkpred.dosing.findings import off_target, within_error, without_steady_state
 from pkpred.dosing.outlook import COLUMNS, MEASURES, auc_length, outlook
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.engine.planner import Planner
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.estimate import Estimate
-from pkpred.forecasting.event_tables import read_candidates
+from pkpred.forecasting.event_tables import Doses, read_candidates
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
@@ -295,16 +296,16 @@ def _compared(
 
 def compare(
     posterior: AnyPosterior,
-    regimens: Any,
-    target: Any,
+    regimens: Doses | Sequence[Doses],
+    target: TargetLike,
     *,
-    window: Any = None,
+    window: Window | None = None,
     from_start: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
 ) -> Comparison:
     """Score regimens against a target, all on the same draws.
 

@@ -4,21 +4,22 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import TableLike, Time
 from pkpred.display import Display
 from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import check_numbers, check_window, span_text
 from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
-from pkpred.dosing.thresholds import read_threshold
+from pkpred.dosing.thresholds import ThresholdLike, read_threshold
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.scenario import Branch, Scenario
-from pkpred.forecasting.summary import summary_columns
+from pkpred.forecasting.summary import in_brief, summary_columns
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.posterior import QUANTILES
 from pkpred.tables.cells import is_number
@@ -74,7 +75,7 @@ class Exposure(Answer):
     def trough(self) -> Distribution:
         return self._measure("trough", self.scenario.unit, [values[TROUGH] for values in self._values])
 
-    def time_above(self, level: Any, *, free: float = 1.0, fraction: bool = False) -> Distribution:
+    def time_above(self, level: ThresholdLike, *, free: float = 1.0, fraction: bool = False) -> Distribution:
         """How long the free concentration is above a level, such as an MIC.
 
         Parameters
@@ -109,27 +110,21 @@ class Exposure(Answer):
         )
 
     def display(self) -> Display:
-        table = self.summary()
-        table = table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])
-        return Display(
-            f"Latent exposure for subject {self.scenario.posterior.records.ids[0]}",
-            table,
-            self.conditions,
-            self.findings,
-        )
+        title = f"Latent exposure for subject {self.scenario.posterior.records.ids[0]}"
+        return Display(title, in_brief(self.summary()), self.conditions, self.findings)
 
 
 def exposure(
     posterior: AnyPosterior,
-    start: Any,
-    end: Any,
-    doses: Any = None,
+    start: Time,
+    end: Time,
+    doses: Doses | None = None,
     seed: int | None = None,
     threads: int | None = None,
     *,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
 ) -> Exposure:
     """The AUC, average, peak, trough and time above a level between two times.
 

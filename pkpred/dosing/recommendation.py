@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from pkpred.arguments import Numbers, TableLike, Time, Window
 from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.choice import choose
 from pkpred.dosing.comparison import FOREMOST, Candidate, Comparison, candidates_of
@@ -15,7 +16,7 @@ from pkpred.dosing.findings import at_the_edge
 from pkpred.dosing.present import Present, next_due, present_of
 from pkpred.dosing.search import Search, Start
 from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.engine.planner import Planner
 from pkpred.engine.routes import pumped_states
 from pkpred.errors import Finding, PkpredError, hint
@@ -161,27 +162,27 @@ def _start(batch: Batch, subject: int, given: Any, interval: float) -> Start:
 
 def recommend(
     posterior: AnyPosterior,
-    target: Any,
+    target: TargetLike,
     *,
-    start: Any = None,
-    amounts: Any = None,
-    intervals: Any = None,
-    durations: Any = None,
-    continuous: Any = None,
-    loading: Any = None,
+    start: Time | None = None,
+    amounts: Numbers | None = None,
+    intervals: Numbers | None = None,
+    durations: Numbers | None = None,
+    continuous: Numbers | None = None,
+    loading: Numbers | None = None,
     hold: int | None = None,
     max_dose: float | None = None,
     max_daily: float | None = None,
     max_rate: float | None = None,
     count: int | None = None,
     compartment: str | int | None = None,
-    window: Any = None,
+    window: Window | None = None,
     from_start: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
 ) -> Recommendation:
     """The regimen most likely to meet a target, of all combinations of amounts, intervals and durations.
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import limits
+from pkpred.arguments import TableLike, Times, Window
 from pkpred.display import Display
 from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import place
@@ -23,11 +24,12 @@ from pkpred.dosing.scoring import (
     deviations_of,
     tally_values,
 )
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.dosing.timing import clock_time
 from pkpred.errors import PkpredError, SolverError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import chances
+from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior, check_posterior
@@ -106,17 +108,17 @@ class SamplingTimes(Answer):
 
 def best_sampling_time(
     posterior: AnyPosterior,
-    times: Any,
-    target: Any,
-    doses: Any = None,
+    times: Times,
+    target: TargetLike,
+    doses: Doses | None = None,
     *,
-    window: Any = None,
+    window: Window | None = None,
     from_start: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
 ) -> SamplingTimes:
     """At which of ``times`` one more level would most reduce the variance of the aim under ``doses``.
 

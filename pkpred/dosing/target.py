@@ -5,7 +5,7 @@ import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -199,6 +199,10 @@ class Target:
 
     def __repr__(self) -> str:
         return f"Target.parse({str(self)!r})"
+
+
+TargetLike: TypeAlias = Target | str | Mapping[str, Any]
+"""A target, its text, its dict, or the name of one of the model's."""
 
 
 @lru_cache(maxsize=64)

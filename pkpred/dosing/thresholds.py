@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pkpred import arguments
+from pkpred.arguments import Numbers
 from pkpred.engine import random
 from pkpred.errors import PkpredError
 from pkpred.forecasting.scenario import Scenario
@@ -14,6 +15,8 @@ from pkpred.inference.draws import Draws
 from pkpred.model.effects import normalised_weights
 
 Threshold = float | tuple[tuple[float, float], ...]  # one number, or pairs of a value and its weight
+ThresholdLike: TypeAlias = Numbers | Mapping[Any, Any]
+"""A number; equally likely values; or ``{value: weight}``."""
 
 
 def read_threshold(given: Any, name: str, *, positive: bool = True) -> Threshold:

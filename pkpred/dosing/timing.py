@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import TableLike, Time
 from pkpred.display import Display
 from pkpred.dosing.answer import Answer
 from pkpred.dosing.target import LEVELS
 from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.estimate import Estimate
+from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior
@@ -84,17 +85,17 @@ def _last_dose(scenario: Scenario) -> float:
 def time_below(
     posterior: AnyPosterior,
     level: float,
-    doses: Any = None,
+    doses: Doses | None = None,
     *,
     kind: str = "latent",
     probability: float = 0.9,
-    start: Any = None,
-    until: Any = None,
+    start: Time | None = None,
+    until: Time | None = None,
     seed: int | None = None,
     threads: int | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
 ) -> TimeBelow:
     """The time from which the level is below a value with a given probability, and stays so.
 

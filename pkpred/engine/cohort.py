@@ -13,7 +13,7 @@ from pkpred.engine.ageing import Ageing
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
 from pkpred.engine.routes import Routes, pumped_states, read_routes
-from pkpred.errors import Finding, ModelError, RecordsError, hint
+from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records, as_records
 from pkpred.records.doses import EXTRAVASCULAR, INTRAVENOUS
@@ -165,14 +165,8 @@ def one_subject(model: Model, records: Any) -> Records:
     return records
 
 
-def require_model(model: Any) -> None:
-    if not isinstance(model, Model):
-        raise ModelError(f"model is {type(model).__name__}; make one with load_model or Model.from_dict")
-
-
 def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) -> Records:
     """Records, a path or a DataFrame, as records in the model's units."""
-    require_model(model)
     records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
     if levels_matter:
         records.check_levels_were_read(model.columns, model.name)

@@ -1,10 +1,9 @@
 """Covariates for every row: read, checked, and carried across the rows that have none."""
 
-from typing import Any
-
 import numpy as np
 
 from pkpred import arguments
+from pkpred.arguments import Numbers
 from pkpred.engine.ageing import anchored, from_first_row
 from pkpred.engine.compiler import Compiled
 from pkpred.engine.tape import Formula
@@ -143,7 +142,7 @@ def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:
         raise RecordsError(f"{records.place(refusal[0])}: {refusal[1]}")
 
 
-def covariate_formula(name: str, **values: Any) -> np.ndarray:
+def covariate_formula(name: str, **values: Numbers) -> np.ndarray:
     """Evaluate a covariate formula outside a model, on numbers or arrays.
 
     ``covariate_formula("cockcroft_gault", age_y=60, weight_kg=80, creatinine_mg_dl=1.2, female=0)`` gives

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import TableLike
 from pkpred.engine.binding import Bound, as_columns
 from pkpred.engine.cohort import Cohort, in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.errors import Finding, FindingWarning, PkpredError, hint
-from pkpred.model import Model
-from pkpred.records import Records
+from pkpred.library import ModelLike, as_model
+from pkpred.records import Records, RecordsLike
 from pkpred.tables.cells import id_text
 
 
-def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:
+def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = None) -> pd.DataFrame:
     """The latent value just after each row, as NONMEM's PRED or IPRED.
 
     Parameters
@@ -32,6 +33,7 @@ def predict(model: Model, records: Any, values: Any = None) -> pd.DataFrame:
     The records' columns and ``latent``, row for row in the order they were given. Its ``attrs`` hold
     ``conditions`` and ``findings``; a finding is also a warning.
     """
+    model = as_model(model)
     records = in_model_units(model, records, levels_matter=False)
     subjects = len(records.ids)
     bound = Bound.read(model, {} if values is None else _by_subject(values, records), "values")

@@ -1,5 +1,6 @@
 """Checks of a forecast: a table of figures for each time, and findings where one calls for attention."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ class Diagnostics(Displayed):
 
     table: pd.DataFrame
     findings: tuple[Finding, ...]
+    conditions: Mapping[str, str]
 
     def display(self) -> Display:
         return Display(

@@ -9,6 +9,7 @@ import numpy as np
 
 from pkpred import arguments, limits
 from pkpred._kernels import kernels
+from pkpred.arguments import Matrix, Numbers
 from pkpred.engine import random
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import PkpredError, plain_text
@@ -41,7 +42,7 @@ class Distribution:
         noise: Noise | None = None,
         threads: int | None = 1,
     ) -> None:
-        """``centre`` is (times, draws), and ``whose`` the seed and subject that choose the draws that resampling keeps."""
+        """``centre`` is (times, draws). ``whose`` is the seed and the subject that resampling hangs on."""
         self.kind, self.unit, self.weighting = kind, unit, weighting
         self._centre, self._noise, self._whose, self._threads = centre, noise, whose, threads
         self._parts: list[tuple[Distribution, np.ndarray]] = []
@@ -72,9 +73,7 @@ class Distribution:
             logarithmic=joined(lambda part: part._noise and part._noise.logarithmic, 0),
         )
         centre = joined(lambda part: part._centre, 0)
-        mixed = cls(
-            first.kind, first.unit, centre, weighting, first._whose, noise, first._threads
-        )
+        mixed = cls(first.kind, first.unit, centre, weighting, first._whose, noise, first._threads)
         mixed._parts = list(zip(parts, taken, strict=True))
         return mixed
 
@@ -111,16 +110,18 @@ class Distribution:
         return out.T
 
     def mean(self) -> Estimate:
+        """The mean at each time."""
         return self._estimate("mean", *self._moments[:2])
 
     def sd(self) -> Estimate:
+        """The standard deviation at each time."""
         return self._estimate("SD", *self._moments[2:4])
 
     def variance_split(self) -> tuple[np.ndarray, np.ndarray]:
         """The variance between draws of the conditional mean, and the mean residual variance; each (times,)."""
         return self._moments[4].copy(), self._moments[5].copy()
 
-    def quantile(self, q: Any) -> Estimate:
+    def quantile(self, q: Numbers) -> Estimate:
         """One quantile at each time, or (levels, times) for a list of them."""
         levels = np.ascontiguousarray(arguments.floats(q, "q").ravel())
         if not levels.size or not ((levels > 0) & (levels < 1)).all():
@@ -142,7 +143,12 @@ class Distribution:
         return lower, upper
 
     def prob(
-        self, above: Any = None, below: Any = None, *, joint: str | None = None, simulated: bool = False
+        self,
+        above: Numbers | None = None,
+        below: Numbers | None = None,
+        *,
+        joint: str | None = None,
+        simulated: bool = False,
     ) -> Estimate:
         """The probability of being above a value, below one, or with both from one to the other inclusive.
 
@@ -169,7 +175,7 @@ class Distribution:
         terms = each.prod(axis=0) if joint == "all" else 1 - (1 - each).prod(axis=0)
         return probability_of(terms, source.weighting, f"{label} at {joint} of the times")
 
-    def density(self, at: Any) -> np.ndarray:
+    def density(self, at: Numbers | Matrix) -> np.ndarray:
         """The density (times, points) of measured values at points (points,) or (times, points)."""
         if self._noise is None:
             raise PkpredError(f"{self.kind} values are draws and have no density; measured values do")
@@ -251,7 +257,9 @@ class Distribution:
         count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
         limits.check(count * len(self), limits.VALUES, "draws × times")
         seed, subject = self._whose
-        return _read_only(self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T)
+        return _read_only(
+            self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T
+        )
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:
@@ -260,7 +268,9 @@ def _read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def _guarded(p: np.ndarray, mcse: np.ndarray, support: np.ndarray, weighting: Weighting, label: str) -> Estimate:
+def _guarded(
+    p: np.ndarray, mcse: np.ndarray, support: np.ndarray, weighting: Weighting, label: str
+) -> Estimate:
     """Draws cannot show what is rarer than one of them, so that bounds the error of a rare event."""
     if weighting.exact:
         return Estimate(p, np.zeros(len(p)), label, np.zeros(len(p), bool))

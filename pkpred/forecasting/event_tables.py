@@ -1,7 +1,7 @@
 """Future doses given as an event table, whose rows may also carry future covariates."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from pkpred.engine.cohort import in_model_units
 from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, as_records
+
+Doses: TypeAlias = Regimen | Sequence[Regimen] | pd.DataFrame
+"""One course of treatment: a regimen, a list of them or an event table."""
 
 
 def read_doses(

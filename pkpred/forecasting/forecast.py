@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Matrix, Numbers, TableLike, Times
 from pkpred.display import Display, Displayed
 from pkpred.engine import random
 from pkpred.engine.threads import resolve_threads
@@ -17,10 +18,11 @@ from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.diagnostics import Diagnostics, diagnose
 from pkpred.forecasting.distribution import Distribution
+from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.from_latent import GivenLatent
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
-from pkpred.forecasting.summary import summary_columns
+from pkpred.forecasting.summary import in_brief, summary_columns
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.posterior import QUANTILES
 
@@ -43,13 +45,13 @@ class Forecast(Displayed):
     @classmethod
     def from_latent(
         cls,
-        values: Any,
+        values: Numbers | Matrix,
         error: Mapping[str, Any],
-        weights: Any = None,
+        weights: Numbers | None = None,
         seed: int | None = None,
         *,
-        times: Any = None,
-        chains: Any = None,
+        times: Numbers | None = None,
+        chains: Numbers | None = None,
         unit: str = "mg/L",
         threads: int | None = None,
     ) -> "Forecast":
@@ -90,7 +92,11 @@ class Forecast(Displayed):
         return self.diagnostics().findings
 
     def summary(
-        self, quantiles: Sequence[float] = QUANTILES, *, above: Any = None, below: Any = None
+        self,
+        quantiles: Sequence[float] = QUANTILES,
+        *,
+        above: Numbers | None = None,
+        below: Numbers | None = None,
     ) -> pd.DataFrame:
         """A row for each time and kind (latent, then measured), with a Monte Carlo error for every figure.
 
@@ -114,7 +120,7 @@ class Forecast(Displayed):
         """
         wanted = None if precision is None else arguments.between(precision, "precision", 1e-9, 1)
         columns, findings = diagnose(self.source, wanted)
-        return Diagnostics(pd.DataFrame({**self._time_columns(1), **columns}), findings)
+        return Diagnostics(pd.DataFrame({**self._time_columns(1), **columns}), findings, self.conditions)
 
     def plot(self, **options: Any) -> Any:
         """Draw the forecast with matplotlib; see `pkpred.plot_forecast`."""
@@ -122,27 +128,25 @@ class Forecast(Displayed):
         return importlib.import_module("pkpred").plot_forecast(self, **options)
 
     def display(self) -> Display:
-        table = self.summary()
-        table = table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])
         title = "Forecast"
         if self.scenario:
             prior = all(member.quality.method == "prior" for _, member in self.scenario.posterior.members)
             title = (
                 f"{'Prior forecast' if prior else title} for subject {self.scenario.posterior.records.ids[0]}"
             )
-        return Display(title, table, self.conditions, self.findings)
+        return Display(title, in_brief(self.summary()), self.conditions, self.findings)
 
 
 def forecast(
     posterior: AnyPosterior,
-    times: Any,
-    doses: Any = None,
+    times: Times,
+    doses: Doses | None = None,
     seed: int | None = None,
     threads: int | None = None,
     *,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
     time_sd: float = 0.0,
 ) -> Forecast:
     """The posterior predictive distribution of the concentration at some times.

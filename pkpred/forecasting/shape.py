@@ -4,8 +4,9 @@ import numpy as np
 
 from pkpred.engine.schedule import Kind, dose_lengths
 from pkpred.forecasting.distribution import Distribution, rough_quantiles
+from pkpred.inference.valleys import ENOUGH, GRID, effective_draws, have_valleys
 
-_GRID = np.append(np.arange(1, 40) / 40, 0.99)
+_GRID = np.append(GRID, 0.99)
 _EXTREME_TAIL = 12  # that of a log-normal with a log SD near 1.5
 
 
@@ -14,18 +15,10 @@ def measure_shape(latent: Distribution) -> tuple[np.ndarray, np.ndarray, np.ndar
     found = rough_quantiles(latent, _GRID)
     quantiles, top = found[:-1], found[-1]
     median, spread = quantiles[19], quantiles[29] - quantiles[9]
-    weighting = latent.weighting
-    # Two modes listed one after the other look like one slow chain, so autocorrelation counts only in part.
-    draws = np.maximum(weighting.ess, 0.25 / np.vecdot(weighting.weights, weighting.weights))
+    draws = effective_draws(latent.weighting)
     draws = draws.repeat(len(latent) // len(draws))
-    # The width that holds 5% of the weight is the reciprocal of the density: a valley is a width well above
-    # the narrowest on both of its sides, by more than the noise of that many draws.
-    widths = quantiles[2:] - quantiles[:-2]
-    sides = np.maximum(np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1])
-    noise = np.exp(4 * np.sqrt(2 / (0.05 * draws)))
-    valley = (widths > 1.7 * noise * sides) & (widths > 0.05 * (quantiles[-1] - quantiles[0]))
-    multimodal = valley.any(axis=0) & (draws >= 100) & (not weighting.exact)
-    tail = (top - median > _EXTREME_TAIL * spread) & (spread > 0) & (draws >= 100) & ~multimodal
+    multimodal = have_valleys(quantiles, draws) & (not latent.weighting.exact)
+    tail = (top - median > _EXTREME_TAIL * spread) & (spread > 0) & (draws >= ENOUGH) & ~multimodal
     # A few wild draws, beyond the last quantile, show in the SD alone.
     wild = (latent.sd().value > _EXTREME_TAIL * (quantiles[-1] - quantiles[0]) / 4) & (spread > 0)
     return median, multimodal, tail | wild

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pkpred import arguments
 from pkpred.forecasting.distribution import Distribution
@@ -59,3 +60,8 @@ def summary_columns(
             )
             notes[sparse] = ["; ".join(filter(None, [note, f"{name} {FEW_DRAWS}"])) for note in notes[sparse]]
     return columns
+
+
+def in_brief(table: pd.DataFrame) -> pd.DataFrame:
+    """As it is printed: of the Monte Carlo errors, only the mean's."""
+    return table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Numbers
 from pkpred.display import Display, Displayed
 from pkpred.errors import Finding, PkpredError
 from pkpred.inference.batch import Batch, check_alike
@@ -57,6 +58,11 @@ class ModelAverage(Displayed):
             **self.records.describe(name for _, p in self.members for name in p.model.columns),
         }
 
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        """The models with their weights, how the draws were made, and what was made of the records."""
+        return self.describe()
+
     def display(self) -> Display:
         return Display(
             f"Model average for subject {self.records.ids[0]}",
@@ -77,7 +83,7 @@ def check_posterior(posterior: Any) -> AnyPosterior:
     return posterior
 
 
-def average(posteriors: Sequence[Posterior], weights: Any = None) -> ModelAverage:
+def average(posteriors: Sequence[Posterior], weights: Numbers | None = None) -> ModelAverage:
     """Average the posteriors of one subject under several models.
 
     Without ``weights`` each model counts by its marginal likelihood, which needs posteriors from `fit`.

@@ -15,6 +15,7 @@ from pkpred.inference.quality import ALARM, PARETO_LIMIT, Quality
 from pkpred.inference.samplers import resolve_draws
 from pkpred.inference.screen import suspicious
 from pkpred.inference.uncertain_doses import sample_posterior
+from pkpred.inference.valleys import have_modes_apart
 from pkpred.records.clock_changes import clock_change_findings
 from pkpred.records.doubts_of_doses import dose_findings
 from pkpred.units import factor, is_unit
@@ -30,9 +31,10 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
     """Each subject's findings. With ``screen``, only those whom it finds suspicious have their levels checked."""
     if screen not in sample.checked:
         cohort, of_units = sample.cohort, list(_of_units(sample.cohort))
+        apart = have_modes_apart(sample)
         found = [
-            [*notes, *_of_method(q), *of_units]
-            for notes, q in zip(sample.notes, sample.qualities, strict=True)
+            [*notes, *_of_method(quality, several), *of_units]
+            for notes, quality, several in zip(sample.notes, sample.qualities, apart, strict=True)
         ]
         for subject, finding in (
             *clock_change_findings(cohort.records),
@@ -41,7 +43,7 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
             *cohort.range_findings(),
         ):
             found[subject].append(finding)
-        for subject in np.flatnonzero(suspicious(sample)).tolist() if screen else range(len(found)):
+        for subject in np.flatnonzero(suspicious(sample) | apart).tolist() if screen else range(len(found)):
             found[subject] += _of_subject(sample.pick([subject]))
         sample.checked[screen] = found
     return sample.checked[screen]
@@ -100,12 +102,12 @@ def _exact_zero(fitted: AtLevels, level: int) -> bool:
     return output.logarithmic or not fitted.sd[level].any()
 
 
-def _of_method(quality: Quality) -> Iterator[Finding]:
+def _of_method(quality: Quality, modes_apart: bool) -> Iterator[Finding]:
     if quality.method == "prior":
         yield Finding(
             "prior", "there are no levels, so this is the prior: it describes people with these covariates"
         )
-    if quality.modes and quality.modes > 1:
+    if modes_apart:
         yield Finding(
             "multimodal", f"the posterior has {quality.modes} modes; a parameter's mean may lie between them"
         )

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,24 +13,25 @@ from pkpred.engine.cohort import join, one_subject
 from pkpred.errors import Finding, FitError, PkpredError
 from pkpred.inference import samplers
 from pkpred.inference.averaging import AnyPosterior, posterior_of
-from pkpred.inference.batch import Batch
+from pkpred.inference.batch import Batch, check_alike
 from pkpred.inference.draws import Draws
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.likelihood import Likelihood, Watch, prior_names
 from pkpred.inference.mode import laplace
 from pkpred.inference.posterior import Posterior
 from pkpred.inference.uncertain_doses import fitted_draws, sample_posterior, to_draws
+from pkpred.library import ModelLike, as_models
 from pkpred.model import Model
 from pkpred.progress import progress
-from pkpred.records import Records
+from pkpred.records import Records, RecordsLike, as_records
 
 Result = TypeVar("Result")
 Group = tuple[np.ndarray, Result | PkpredError]  # some subjects' positions, and their result; or one's error
 
 
 def fit(
-    model: Model,
-    records: Any,
+    model: ModelLike | Sequence[ModelLike],
+    records: RecordsLike,
     seed: int | None = None,
     *,
     draws: int | None = None,
@@ -41,6 +42,8 @@ def fit(
 
     Parameters
     ----------
+    model
+        One; or a list, for a `ModelAverage` of their posteriors, weighted by their evidence.
     records
         Records, a path or a DataFrame.
     draws
@@ -56,10 +59,14 @@ def fit(
     FitError
         If no sampler passes its checks. Its ``best`` is the best attempt.
     """
-    records = one_subject(model, records)
+    models = as_models(model)
+    check_alike(models)
+    if len(models) > 1:
+        records = as_records(records, [name for each in models for name in each.columns])
+    records = one_subject(models[0], records)
     seed = random.resolve_seed(seed)
     arguments.choice(method, "method", ("full", "normal"))
-    models, priors = with_drift([model], drift)
+    models, priors = with_drift(models, drift)
     with progress(None, " evaluations") as watch:
         return posterior_of(fit_subject(models, priors, records, seed, draws, method, watch))
 

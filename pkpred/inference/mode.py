@@ -1,7 +1,5 @@
 """The posterior mode, and the normal approximation there (src/inference/mode.pxi)."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -18,8 +16,9 @@ from pkpred.inference.occasions import OccasionPrior
 from pkpred.inference.quality import Quality
 from pkpred.inference.samplers import Attempt
 from pkpred.inference.weighting import Weighting
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records
+from pkpred.records import Records, RecordsLike
 
 
 def _climb(likelihood: Likelihood, fitter: kernels.Fitter, subject: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,11 +45,12 @@ def _check_smooth(likelihood: Likelihood) -> None:
         )
 
 
-def find_mode(model: Model, records: Any) -> pd.DataFrame:
+def find_mode(model: ModelLike, records: RecordsLike) -> pd.DataFrame:
     """The posterior mode of each subject's random effects (NONMEM's ETA): a row for each ID.
 
     An occasion's effect has a column such as ``kappa[2]``. `predict` takes the result as its values.
     """
+    model = as_model(model)
     modes = find_modes(model, in_model_units(model, records))
     count, occasions = modes.occasions.shape[:2]
     names = [

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
+from pkpred.arguments import Matrix, Numbers, TableLike
 from pkpred.display import Display, Displayed
 from pkpred.engine import random
 from pkpred.engine.binding import occasion_column
@@ -17,8 +17,9 @@ from pkpred.errors import Finding
 from pkpred.inference import checks, imported
 from pkpred.inference.draws import Draws
 from pkpred.inference.quality import Quality
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records
+from pkpred.records import Records, RecordsLike
 
 QUANTILES = (0.05, 0.5, 0.95)
 
@@ -45,13 +46,13 @@ class Posterior(Displayed):
     @classmethod
     def from_draws(
         cls,
-        model: Model,
-        records: Any,
-        draws: Any,
-        weights: Any = None,
+        model: ModelLike,
+        records: RecordsLike,
+        draws: TableLike,
+        weights: Numbers | None = None,
         *,
-        chains: Any = None,
-        columns: Any = None,
+        chains: Numbers | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> "Posterior":
         """A posterior from draws made elsewhere.
 
@@ -69,18 +70,26 @@ class Posterior(Displayed):
         columns
             The model's names mapped to those of the draws, as in ``{"CL": "cl[3]"}``. Other columns then bind nothing.
         """
-        return cls(imported.read_draws(model, records, draws, weights, chains, columns))
+        return cls(imported.read_draws(as_model(model), records, draws, weights, chains, columns))
 
     @classmethod
     def from_normal(
-        cls, model: Model, records: Any, mean: Any, cov: Any, draws: int = 4000, seed: int | None = None
+        cls,
+        model: ModelLike,
+        records: RecordsLike,
+        mean: Numbers | Mapping[str, float],
+        cov: Matrix,
+        draws: int = 4000,
+        seed: int | None = None,
     ) -> "Posterior":
         """A normal approximation in the random effects, as in NONMEM's .phi file.
 
         ``mean`` (effects,) and ``cov`` (effects, effects) follow the order of the model's random effects,
         or are labelled with their names.
         """
-        return cls(imported.draw_normal(model, records, mean, cov, draws, random.resolve_seed(seed)))
+        return cls(
+            imported.draw_normal(as_model(model), records, mean, cov, draws, random.resolve_seed(seed))
+        )
 
     @property
     def quality(self) -> Quality:
@@ -199,6 +208,11 @@ class Posterior(Displayed):
         """The conditions of any result that rests on this posterior."""
         made = self.quality.describe(self.sample.weighting.draws)
         return {"model": self.model.name, "posterior": made, **self.cohort.describe()}
+
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        """The model, how the draws were made, and what was made of the records."""
+        return self.describe()
 
     def display(self) -> Display:
         title = (

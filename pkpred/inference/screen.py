@@ -35,11 +35,7 @@ def suspicious(sample: Draws) -> np.ndarray:
     likelihood = Likelihood.of(cohort)
     if likelihood.schedule.layout.effects > _MOST_EFFECTS:
         return np.ones(len(records.ids), bool)
-    odd = [
-        bool(notes) or (quality.modes or 1) > 1
-        for notes, quality in zip(sample.notes, sample.qualities, strict=True)
-    ]
-    return _screen(sample, likelihood) | odd
+    return _screen(sample, likelihood) | list(map(bool, sample.notes))
 
 
 def _screen(sample: Draws, likelihood: Likelihood) -> np.ndarray:

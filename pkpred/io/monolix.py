@@ -13,9 +13,10 @@ from pkpred import arguments
 from pkpred.errors import ModelError, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import Posterior
 from pkpred.io import population
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.equations import possible_roles
-from pkpred.records import as_records
+from pkpred.records import RecordsLike, as_records
 from pkpred.records.columns import subject_ids
 from pkpred.tables import Table, read_table
 from pkpred.tables.cells import is_empty
@@ -218,7 +219,7 @@ def _covariance(path: Path, table: pd.DataFrame, cells: Table, uncertainty: str)
 
 
 def posterior_from_monolix(
-    model: Model, records: Any, results: File, *, columns: Mapping[str, str] | None = None
+    model: ModelLike, records: RecordsLike, results: File, *, columns: Mapping[str, str] | None = None
 ) -> Posterior:
     """Monolix's draws from the conditional distribution of the one subject of ``records``.
 
@@ -230,6 +231,7 @@ def posterior_from_monolix(
         The model's name for a column, mapped to the file's: ``{"V": "V1"}``. Other columns bind the random
         effect or parameter of their own name, in any letter case, and are left out if there is none.
     """
+    model = as_model(model)
     records = as_records(records, model.columns)
     path = _in_folder(results, "IndividualParameters/simulatedRandomEffects.txt")
     population.check_conditional(model, path)

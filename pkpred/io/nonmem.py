@@ -12,8 +12,9 @@ from pkpred import arguments
 from pkpred.errors import ModelError, PkpredError
 from pkpred.inference.posterior import Posterior
 from pkpred.io import population
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, as_records
+from pkpred.records import Records, RecordsLike, as_records
 from pkpred.tables.nonmem import (
     POPULATION,
     final_row,
@@ -131,8 +132,8 @@ def _matrix(row: pd.Series, stem: str, numbers: Sequence[int], path: Path) -> np
 
 
 def posterior_from_nonmem(
-    model: Model,
-    records: Any,
+    model: ModelLike,
+    records: RecordsLike,
     path: Files,
     *,
     table: int | None = None,
@@ -151,6 +152,7 @@ def posterior_from_nonmem(
     draws, seed
         For the normal approximation.
     """
+    model = as_model(model)
     records, paths = as_records(records, model.columns), as_paths(path)
     if len(paths) > 1 or paths[0].suffix.lower() == ".iph":
         return _from_chains(model, records, paths, table)

@@ -8,18 +8,21 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import TableLike
 from pkpred.engine.binding import as_columns
 from pkpred.errors import PkpredError, hint, suggest
 from pkpred.io import population
-from pkpred.library import load_model
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.equations import term_name
-from pkpred.tables.results import File, chosen
+from pkpred.tables.results import chosen
 
 _DESCRIBING = ("chain", "iteration", "draw")
 
 
-def model_from_draws(model: Model | Mapping[str, Any] | File, draws: Any, *, columns: Any = None) -> Model:
+def model_from_draws(
+    model: ModelLike, draws: TableLike, *, columns: Mapping[str, str] | None = None
+) -> Model:
     """A model whose estimates are the means of some draws, and are as uncertain as those.
 
     The uncertainty becomes further random effects, which `fit` integrates over. A value whose draws are all
@@ -34,8 +37,7 @@ def model_from_draws(model: Model | Mapping[str, Any] | File, draws: Any, *, col
     columns
         The model's names mapped to those of the draws, as in ``{"TVCL": "b_cl"}``. Other columns are then unused.
     """
-    if not isinstance(model, Model):
-        model = Model.from_dict(model) if isinstance(model, Mapping) else load_model(model)
+    model = as_model(model)
     table = _table(draws, columns)
     spec = population.read_template(model)
     spreads = {}

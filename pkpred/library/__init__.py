@@ -1,7 +1,10 @@
 """Published models, as TOML files in a folder for each drug; and worked examples of equations."""
 
+from collections.abc import Mapping, Sequence
+from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -9,9 +12,14 @@ from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
 from pkpred.translate import READERS
 
+ModelLike: TypeAlias = Model | str | PathLike[str] | Mapping[str, Any]
+"""A model, its name in the library, its path or its dict."""
+
 _FOLDER = Path(__file__).parent
+_from_library = cache(Model.from_file)
 
 
+@cache
 def _files() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(_FOLDER.glob("*/*.toml"))}
 
@@ -28,10 +36,27 @@ def load_model(source: str | PathLike[str]) -> Model:
         )
     files = _files()
     if source in files:
-        return Model.from_file(files[str(source)])
+        return _from_library(files[str(source)])
     if not Path(source).suffix and not Path(source).exists():
         raise ModelError(f"{str(source)!r} is neither a file nor a library model; {suggest(source, files)}")
     return READERS.get(Path(source).suffix.lower(), Model.from_file)(Path(source))
+
+
+def as_model(source: ModelLike, base: Path = Path()) -> Model:
+    """A path starts from ``base``."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, Mapping):
+        return Model.from_dict(source)
+    if not isinstance(source, str | PathLike):
+        raise ModelError(f"model is {type(source).__name__}; give a Model, a library name, a path or a dict")
+    return load_model(base / source if Path(source).suffix else source)
+
+
+def as_models(given: ModelLike | Sequence[ModelLike]) -> list[Model]:
+    """From one, or a list."""
+    sources: Any = given if isinstance(given, list | tuple) and given else [given]
+    return list(map(as_model, sources))
 
 
 def list_models() -> pd.DataFrame:

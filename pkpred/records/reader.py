@@ -3,7 +3,7 @@
 import dataclasses
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from pkpred import arguments
 from pkpred.errors import RecordsError, suggest
@@ -27,6 +27,9 @@ from pkpred.records.timeline import has_times
 from pkpred.records.unread import check_unread
 from pkpred.tables import Table
 from pkpred.tables.dates import AMBIGUOUS, DAY
+
+RecordsLike: TypeAlias = Records | Source
+"""Records, or whatever `read_records` takes."""
 
 
 def read_records(

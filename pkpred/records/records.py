@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Times
 from pkpred.display import plain_table
 from pkpred.errors import Finding, PkpredError, RecordsError, hint, plain_text
 from pkpred.records import covariates, dialects
@@ -151,11 +152,11 @@ class Records(Rows):
                     "state its unit in its header, or as in " + hint("units", {other: example})
                 )
 
-    def elapsed(self, times: Any, subject: int = 0) -> np.ndarray:
+    def elapsed(self, times: Times, subject: int = 0) -> np.ndarray:
         """Numbers or clock times as elapsed times, float64 (times,), for the subject at this position."""
         return elapsed_times(times, self.clock, subject, self.units.get("TIME"))
 
-    def clock_times(self, times: Any, subject: int = 0) -> pd.DatetimeIndex | None:
+    def clock_times(self, times: Times, subject: int = 0) -> pd.DatetimeIndex | None:
         """The clock times of elapsed ``times``, or None if the records have no dates."""
         if self.clock is None:
             return None

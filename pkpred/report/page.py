@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any
 
 from pkpred import arguments
+from pkpred.arguments import Numbers, Time
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.target import Target
+from pkpred.dosing.target import Target, TargetLike
 from pkpred.errors import PkpredError, require
 from pkpred.files import write_atomically
 from pkpred.forecasting.forecast import Forecast
@@ -125,9 +126,9 @@ def write_report(
     forecast: Forecast,
     *,
     comparison: Comparison | None = None,
-    target: Any = None,
+    target: TargetLike | Numbers | None = None,
     level: float = 0.9,
-    start: Any = None,
+    start: Time | None = None,
     log: bool = False,
     title: str | None = None,
 ) -> None:

@@ -1,10 +1,12 @@
 """Plots of one subject, with matplotlib. Their numbers come from `pkpred.report.data`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Names, Numbers, Time
+from pkpred.dosing.target import TargetLike
 from pkpred.errors import require
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.forecast import Forecast
@@ -25,6 +27,9 @@ from pkpred.report.canvas import (
     time_axis,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MARKED_TIMES = 12  # more forecast times than this are a curve already
 _LEVELS = {
     0: ("o", INK, "level"),
@@ -37,12 +42,12 @@ def plot_forecast(
     forecast: Forecast,
     *,
     level: float = 0.9,
-    target: Any = None,
-    start: Any = None,
-    end: Any = None,
+    target: TargetLike | Numbers | None = None,
+    start: Time | None = None,
+    end: Time | None = None,
     log: bool = False,
-    ax: Any = None,
-) -> Any:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """The whole curve with latent and measured bands, levels and doses. Returns the matplotlib Axes.
 
     Parameters
@@ -177,13 +182,13 @@ def _doses(ax: Any, doses: pd.DataFrame) -> Legend:
 
 def plot_distribution(
     source: Forecast | Distribution,
-    time: Any = None,
+    time: Time | None = None,
     *,
     above: float | None = None,
     below: float | None = None,
     kind: str | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """The predictive distribution at one time, with its tails shaded. Returns the matplotlib Axes.
 
     Parameters
@@ -231,7 +236,9 @@ def draw_distribution(frames: data.Frames, ax: Any) -> Any:
     return finish(ax, frames["labels"], legend)
 
 
-def plot_posterior(posterior: AnyPosterior, *, names: Any = None, ax: Any = None) -> Any:
+def plot_posterior(
+    posterior: AnyPosterior, *, names: Names | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Prior against posterior, with medians and 90% intervals. Returns the matplotlib Axes.
 
     ``names`` chooses parameters or random effects; by default each parameter that varies.
@@ -273,7 +280,9 @@ def draw_posterior(frames: data.Frames, ax: Any) -> Any:
     return finish(ax, frames["labels"], legend)
 
 
-def plot_plug_in(forecast: Forecast, *, start: Any = None, end: Any = None, ax: Any = None) -> Any:
+def plot_plug_in(
+    forecast: Forecast, *, start: Time | None = None, end: Time | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """The curve at the mean parameters against the latent mean. Returns the matplotlib Axes."""
     return draw_plug_in(data.plug_in_data(forecast, start=start, end=end), axes(ax))
 
@@ -299,8 +308,13 @@ def draw_plug_in(frames: data.Frames, ax: Any) -> Any:
 
 
 def plot_drift(
-    posterior: AnyPosterior, name: str | None = None, *, level: float = 0.9, end: Any = None, ax: Any = None
-) -> Any:
+    posterior: AnyPosterior,
+    name: str | None = None,
+    *,
+    level: float = 0.9,
+    end: Time | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """A parameter over time, by default the clearance, up to three days past the records. Returns the Axes."""
     frames, ax = data.drift_data(posterior, name, level=level, end=end), axes(ax)
     curve, taken = frames["curve"], frames["levels"]["time"]

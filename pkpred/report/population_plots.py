@@ -1,7 +1,7 @@
 """Plots of simulated populations and of predictive checks."""
 
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,15 @@ from pkpred.report.canvas import BLUE, GREY, INK, ORANGE, PLAIN, SERIES, VERMILI
 from pkpred.simulation.attainment import Attainment
 from pkpred.simulation.vpc import PredictiveCheck
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _STRATA_IN_A_ROW = 3
 
 
-def plot_target_attainment(attainment: Attainment, *, against: str | None = None, ax: Any = None) -> Any:
+def plot_target_attainment(
+    attainment: Attainment, *, against: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """The share of patients on target, ± 2 Monte Carlo errors. Returns the matplotlib Axes.
 
     ``against`` is "mic", with a line for each regimen, or "dose", with a line for each MIC. By default it is the
@@ -37,7 +42,9 @@ def plot_target_attainment(attainment: Attainment, *, against: str | None = None
     return finish(ax, frames["labels"], legend)
 
 
-def plot_vpc(check: PredictiveCheck, *, log: bool = False, points: bool = True, ax: Any = None) -> Any:
+def plot_vpc(
+    check: PredictiveCheck, *, log: bool = False, points: bool = True, ax: "Axes | None" = None
+) -> "Axes":
     """Observed quantiles over the bands of the simulated ones. Returns the first matplotlib Axes.
 
     Each stratum has a panel, with the share that is censored below it. With ``ax``, they divide its place.
@@ -121,7 +128,7 @@ def _draw_quantiles(ax: Any, bands: pd.DataFrame, points: pd.DataFrame, band: st
     return legend
 
 
-def plot_npde(table: pd.DataFrame, *, against: str = "time", ax: Any = None) -> Any:
+def plot_npde(table: pd.DataFrame, *, against: str = "time", ax: "Axes | None" = None) -> "Axes":
     """The result of `npde` against "time", the "predicted" level, or "normal" quantiles. Returns the Axes."""
     frames = data.npde_data(table, against=against)
     ax, points, guide, legend = axes(ax), frames["points"], frames["guide"], Legend()

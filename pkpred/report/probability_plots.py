@@ -1,17 +1,21 @@
 """Plots of probabilities: attainment against dose, and calibration."""
 
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from pkpred.arguments import Names
 from pkpred.dosing.comparison import Comparison
 from pkpred.report import data
 from pkpred.report.canvas import GREY, INK, SERIES, VERMILION, Legend, axes, finish
 from pkpred.studies.results import Results
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def plot_attainment(comparison: Comparison, *, ax: Any = None) -> Any:
+
+def plot_attainment(comparison: Comparison, *, ax: "Axes | None" = None) -> "Axes":
     """The probability of the target's range against the daily dose. Returns the matplotlib Axes.
 
     There is a line for each schedule. With only one, the chances below and above the range are shown too.
@@ -46,7 +50,9 @@ def draw_attainment(frames: data.Frames, ax: Any) -> Any:
     return finish(ax, frames["labels"], legend)
 
 
-def plot_calibration(results: Results | pd.DataFrame, *, by: Any = None, ax: Any = None) -> Any:
+def plot_calibration(
+    results: Results | pd.DataFrame, *, by: Names | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """How often outcomes fell inside central intervals, ± 2 Monte Carlo errors. Returns the matplotlib Axes.
 
     ``results`` are those of a study or an evaluation, their table, or that of `calibration`. ``by`` names

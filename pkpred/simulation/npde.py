@@ -8,15 +8,16 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.engine import random
 from pkpred.errors import PkpredError, hint
-from pkpred.model import Model
+from pkpred.library import ModelLike, as_model
+from pkpred.records import RecordsLike
 from pkpred.simulation.levels import Levels
 
 _LEAST_REPLICATES = 5  # for each level of a subject, or its covariance is too rough to decorrelate by
 
 
 def npde(
-    model: Model,
-    records: Any,
+    model: ModelLike,
+    records: RecordsLike,
     seed: int | None = None,
     *,
     replicates: int = 1000,
@@ -41,7 +42,7 @@ def npde(
     from scipy import special
 
     arguments.choice(decorrelation, "decorrelation", ("cholesky", "symmetric"))
-    levels = Levels.of(model, records, replicates, output, seed=seed, threads=threads)
+    levels = Levels.of(as_model(model), records, replicates, output, seed=seed, threads=threads)
     records, rows, patients = levels.records, levels.rows, levels.simulation.design.patients
     subjects, seed = records.subject_index[rows], levels.simulation.seed
     plain, decorrelated = np.full((2, len(rows)), np.nan)

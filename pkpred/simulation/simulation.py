@@ -11,16 +11,20 @@ import numpy as np
 import pandas as pd
 
 from pkpred import limits
+from pkpred.arguments import Time, Times
 from pkpred.display import Display, Displayed, counted
-from pkpred.engine.cohort import require_model
+from pkpred.dosing.target import TargetLike
+from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.engine.memory import allocate
 from pkpred.errors import Finding, LimitError, PkpredError, hint
-from pkpred.model import Model
+from pkpred.forecasting.event_tables import Doses
+from pkpred.library import ModelLike, as_model
 from pkpred.model.effects import UNCERTAINTY
+from pkpred.records import RecordsLike
 from pkpred.simulation.attainment import Attainment, attainment
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
-from pkpred.studies.execution import Execution
+from pkpred.studies.execution import Execution, ExecutorLike
 from pkpred.studies.results import Results
 from pkpred.studies.store import Folder, Store, folder_seed, make_manifest
 from pkpred.version import VERSION
@@ -54,29 +58,31 @@ class Simulation(Displayed):
         ``censored`` marks measured values below the model's limit of quantification, if it has one.
         """
         if isinstance(self.source, Results):
-            return self._with_seed(self.source.table())
+            return self._described(self.source.table())
         if self.source is None:
             raise PkpredError("the simulation has no profiles; give it " + hint("times"))
-        return self._with_seed(self.source.copy(deep=not _COPIES_ON_WRITE))
+        return self._described(self.source.copy(deep=not _COPIES_ON_WRITE))
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """The profiles, or some columns of them, a batch of patients at a time: for a folder too large to hold."""
         source = self.source if isinstance(self.source, Results) else Results({}, self.table())
         return source.parts(columns)
 
-    def exposure(self, start: Any, end: Any, *, executor: Any = None) -> pd.DataFrame:
+    def exposure(self, start: Time, end: Time, *, executor: ExecutorLike | None = None) -> pd.DataFrame:
         """The latent ``auc``, ``peak`` and ``trough`` between two times, for each patient, replicate and regimen.
 
         They are those of the whole curve, whichever times were simulated.
         """
         job = self.design.job(partial(Design.exposures, start=start, end=end), 8)
-        return self._with_seed(self._on(executor).collect(job))
+        return self._described(self._on(executor).collect(job))
 
     def patients(self) -> pd.DataFrame:
         """The first covariates, the random effects and the amounts of each patient, replicate and regimen."""
-        return self._with_seed(self.execution.collect(self.design.job(Design.individuals, 8)))
+        return self._described(self.execution.collect(self.design.job(Design.individuals, 8)))
 
-    def attainment(self, target: Any, mic: Any = None, *, executor: Any = None) -> Attainment:
+    def attainment(
+        self, target: TargetLike, mic: ThresholdLike | None = None, *, executor: ExecutorLike | None = None
+    ) -> Attainment:
         """The share of the patients who attain a target, under each regimen.
 
         Parameters
@@ -94,8 +100,8 @@ class Simulation(Displayed):
             return self.execution
         return Execution.of(None, executor, self.execution.batch_size, self.execution.progress)
 
-    def _with_seed(self, table: pd.DataFrame) -> pd.DataFrame:
-        table.attrs["seed"] = self.seed
+    def _described(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs.update(seed=self.seed, conditions=self.conditions)
         return table
 
     @cached_property
@@ -136,10 +142,10 @@ class Simulation(Displayed):
 
 
 def simulate(
-    model: Model,
-    subjects: Any,
-    doses: Any = None,
-    times: Any = None,
+    model: ModelLike,
+    subjects: RecordsLike | None,
+    doses: Doses | Sequence[Doses] | Mapping[str, Doses] | None = None,
+    times: Times | None = None,
     *,
     patients: int | None = None,
     replicates: int = 1,
@@ -148,7 +154,7 @@ def simulate(
     output: str | None = None,
     include: Sequence[str] = (),
     folder: Folder | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Simulation:
@@ -177,9 +183,8 @@ def simulate(
     threads, executor, batch_size, progress
         As in `forecast_many`.
     """
-    require_model(model)
     execution = Execution.of(threads, executor, batch_size, progress)
-    chosen = Patients.of(model, subjects, patients, folder_seed(folder, seed))
+    chosen = Patients.of(as_model(model), subjects, patients, folder_seed(folder, seed))
     design = Design.of(chosen, doses, times, replicates, output, include)
     source = _profiles(design, execution, folder)
     if executor is not None:  # it may be gone by the time that a question is asked

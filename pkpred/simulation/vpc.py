@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Names, Numbers
 from pkpred.display import Display, Displayed
 from pkpred.engine.covariates import Carrier
 from pkpred.errors import Finding, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import QUANTILES
-from pkpred.model import Model
+from pkpred.library import ModelLike, as_model
+from pkpred.records import RecordsLike
 from pkpred.simulation.levels import Levels
 from pkpred.tables.cells import id_text
 
@@ -55,14 +57,14 @@ class PredictiveCheck(Displayed):
 
 
 def vpc(
-    model: Model,
-    records: Any,
+    model: ModelLike,
+    records: RecordsLike,
     seed: int | None = None,
     *,
     replicates: int = 1000,
-    bins: Any = None,
+    bins: Numbers | None = None,
     against: str = "time",
-    stratify: Any = None,
+    stratify: Names | None = None,
     corrected: bool = False,
     quantiles: Sequence[float] = QUANTILES,
     level: float = 0.95,
@@ -84,6 +86,7 @@ def vpc(
     level
         The probability inside each band.
     """
+    model = as_model(model)
     arguments.choice(against, "against", ("time", "tad"))
     shares = [
         arguments.between(x, "quantiles", 0, 1) for x in arguments.floats(quantiles, "quantiles").ravel()

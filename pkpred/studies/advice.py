@@ -9,50 +9,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Numbers, TableLike, Time, Window
 from pkpred.dosing.outlook import COLUMNS, outlook
 from pkpred.dosing.recommendation import Recommendation, check_search, recommend_each
 from pkpred.dosing.scoring import WITHIN
 from pkpred.dosing.search import Search
-from pkpred.dosing.target import Target, as_target
+from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.engine import random
 from pkpred.forecasting.adherence import Adherence
 from pkpred.inference.batch import Batch
-from pkpred.model import Model
-from pkpred.records import Regimen
-from pkpred.studies.execution import Execution, Job
+from pkpred.library import ModelLike, as_models
+from pkpred.records import RecordsLike, Regimen
+from pkpred.studies.execution import Execution, ExecutorLike, Job
 from pkpred.studies.subjects import Answers, Subjects
 
 _WORDS = ("present", "regimen", "statement")
 
 
 def recommend_many(
-    model: Model | Sequence[Model],
-    records: Any,
-    target: Any,
+    model: ModelLike | Sequence[ModelLike],
+    records: RecordsLike,
+    target: TargetLike,
     *,
-    start: Any = None,
-    amounts: Any = None,
-    intervals: Any = None,
-    durations: Any = None,
-    continuous: Any = None,
-    loading: Any = None,
+    start: Time | Mapping[Any, Time] | None = None,
+    amounts: Numbers | None = None,
+    intervals: Numbers | None = None,
+    durations: Numbers | None = None,
+    continuous: Numbers | None = None,
+    loading: Numbers | None = None,
     hold: int | None = None,
     max_dose: float | None = None,
     max_daily: float | None = None,
     max_rate: float | None = None,
     count: int | None = None,
     compartment: str | int | None = None,
-    window: Any = None,
+    window: Window | None = None,
     from_start: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
     draws: int | None = None,
     drift: float | str | None = None,
     check: bool = False,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -63,19 +64,11 @@ def recommend_many(
 
     Returns
     -------
-    A row for each subject; docs/studies.md lists the columns. ``attrs["seed"]`` is the seed.
+    A row for each subject; docs/studies.md lists the columns. ``attrs`` holds the ``seed`` and the ``conditions``.
     """
     execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
     subjects = Subjects.of(
-        model,
-        records,
-        seed,
-        draws=draws,
-        drift=drift,
-        output=output,
-        adherence=adherence,
-        covariates=covariates,
-        check=check,
+        as_models(model), records, seed, draws, drift, output, adherence, covariates, check
     )
     aim = as_target(target, subjects.model, window, from_start)
     search = Search.read(
@@ -84,9 +77,7 @@ def recommend_many(
         loading=loading, hold=hold, max_dose=max_dose, max_daily=max_daily, max_rate=max_rate, count=count,
         compartment=compartment,
     )  # fmt: skip
-    table = execution.collect(Round.of(subjects, aim, search, start).job())
-    table.attrs["seed"] = seed
-    return table
+    return subjects.collect(Round.of(subjects, aim, search, start).job(), execution)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,14 +19,14 @@ from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import Group, isolating
 from pkpred.inference.likelihood import prior_names
 from pkpred.inference.mode import find_modes
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, as_records
+from pkpred.records import Records, RecordsLike, as_records
 from pkpred.studies.batches import Columns, Fitting, check_columns, fill, id_column
-from pkpred.studies.execution import Execution, Job
+from pkpred.studies.execution import Execution, ExecutorLike, Job
 from pkpred.studies.results import Results
 from pkpred.studies.scores import FORECAST_COLUMNS, score_measured
 from pkpred.studies.store import Folder, Store, folder_seed, make_manifest, records_digest
-from pkpred.studies.study import read_model
 
 _LEVELS_AT_ONCE = 256  # each takes a copy of its subject's earlier rows
 
@@ -56,11 +56,11 @@ class Modes:
 
 
 def evaluate(
-    models: Any,
-    records: Any,
+    models: ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike],
+    records: RecordsLike,
     seed: int | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     *,
     folder: Folder | None = None,
     output: str | None = None,
@@ -127,9 +127,9 @@ def evaluate(
 
 def _named(models: Any) -> dict[str, Model]:
     if isinstance(models, Mapping) and models and "parameters" not in models:
-        return {name: read_model(source) for name, source in arguments.table(models, "models").items()}
+        return {name: as_model(source) for name, source in arguments.table(models, "models").items()}
     loaded = [
-        read_model(source)
+        as_model(source)
         for source in (models if isinstance(models, Sequence) and not isinstance(models, str) else [models])
     ]
     named = {model.name: model for model in loaded}

@@ -5,6 +5,7 @@ from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
     CancelledError,
+    Executor,
     Future,
     ThreadPoolExecutor,
     wait,
@@ -13,7 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pickle import PicklingError
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
@@ -26,6 +27,14 @@ Task = Callable[[], pd.DataFrame]
 Span = tuple[int, int]  # the subjects at positions first up to last
 
 _UNKNOWN_WORKERS = 32  # an executor does not say how many it has
+
+
+class DaskClient(Protocol):
+    def get_executor(self, **options: Any) -> Executor: ...
+
+
+ExecutorLike: TypeAlias = Executor | DaskClient
+"""Any ``concurrent.futures`` executor, or a Dask ``Client``."""
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
+from pkpred.arguments import Numbers, TableLike, Times
 from pkpred.engine import random
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.plans import Plans
 from pkpred.errors import PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
-from pkpred.forecasting.event_tables import read_doses
+from pkpred.forecasting.event_tables import Doses, read_doses
 from pkpred.forecasting.findings import forecast_findings
 from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.predictions import Predictions
@@ -25,31 +26,31 @@ from pkpred.inference.batch import Batch
 from pkpred.inference.likelihood import prior_names
 from pkpred.inference.posterior import QUANTILES
 from pkpred.inference.weighting import Weighting
-from pkpred.model import Model
-from pkpred.records import regimen_list
+from pkpred.library import ModelLike, as_models
+from pkpred.records import RecordsLike, regimen_list
 from pkpred.studies.batches import Columns, check_plans
-from pkpred.studies.execution import Execution, Job
+from pkpred.studies.execution import Execution, ExecutorLike, Job
 from pkpred.studies.results import Results
 from pkpred.studies.store import Folder, Store, digest, folder_seed, make_manifest, records_digest
-from pkpred.studies.subjects import Answers, Subjects, models_of
+from pkpred.studies.subjects import Answers, Subjects
 from pkpred.tables.cells import id_text
 
 
 def forecast_many(
-    model: Model | Sequence[Model],
-    records: Any,
-    times: Any,
-    doses: Any = None,
+    model: ModelLike | Sequence[ModelLike],
+    records: RecordsLike,
+    times: Times | pd.DataFrame | Mapping[Any, Times],
+    doses: Doses | Mapping[Any, Doses] | None = None,
     seed: int | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     *,
     quantiles: Sequence[float] = QUANTILES,
-    above: Any = None,
-    below: Any = None,
+    above: Numbers | None = None,
+    below: Numbers | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
     time_sd: float = 0.0,
     draws: int | None = None,
     drift: float | str | None = None,
@@ -87,43 +88,33 @@ def forecast_many(
     -------
     A row for each subject, time and kind: ``ID``; the columns of `Forecast.summary`; the fit's ``method``,
     ``ess``, ``pareto_k`` and ``log_evidence``; the codes of its ``findings``; and ``failure``, which is
-    empty or says why the subject's figures are NaN. ``attrs["seed"]`` is the seed.
+    empty or says why the subject's figures are NaN. ``attrs`` holds the ``seed`` and the ``conditions``.
     """
     execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
-    doses, covariates = read_doses(doses, covariates, models_of(model), by_subject=True)
-    subjects = Subjects.of(
-        model,
-        records,
-        seed,
-        draws=draws,
-        drift=drift,
-        output=output,
-        adherence=adherence,
-        covariates=covariates,
-        check=check,
+    models = as_models(model)
+    doses, covariates = read_doses(doses, covariates, models, by_subject=True)
+    subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
+    return subjects.collect(
+        Request.of(subjects, times, doses, time_sd, quantiles, above, below).job(), execution
     )
-    request = Request.of(subjects, times, doses, time_sd, quantiles, above, below)
-    table = execution.collect(request.job())
-    table.attrs["seed"] = seed
-    return table
 
 
 def stream_forecasts(
-    model: Model | Sequence[Model],
-    records: Any,
-    times: Any,
-    doses: Any = None,
+    model: ModelLike | Sequence[ModelLike],
+    records: RecordsLike,
+    times: Times | pd.DataFrame | Mapping[Any, Times],
+    doses: Doses | Mapping[Any, Doses] | None = None,
     seed: int | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     *,
     folder: Folder,
     quantiles: Sequence[float] = QUANTILES,
-    above: Any = None,
-    below: Any = None,
+    above: Numbers | None = None,
+    below: Numbers | None = None,
     output: str | None = None,
     adherence: Adherence | None = None,
-    covariates: Any = None,
+    covariates: TableLike | None = None,
     time_sd: float = 0.0,
     draws: int | None = None,
     drift: float | str | None = None,
@@ -136,18 +127,9 @@ def stream_forecasts(
     The same call again resumes an interrupted run, with the folder's seed if ``seed`` is None.
     """
     execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
-    doses, covariates = read_doses(doses, covariates, models_of(model), by_subject=True)
-    subjects = Subjects.of(
-        model,
-        records,
-        seed,
-        draws=draws,
-        drift=drift,
-        output=output,
-        adherence=adherence,
-        covariates=covariates,
-        check=check,
-    )
+    models = as_models(model)
+    doses, covariates = read_doses(doses, covariates, models, by_subject=True)
+    subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
     request = Request.of(subjects, times, doses, time_sd, quantiles, above, below)
     with Store.claim(folder, make_manifest("forecasts", len(subjects.ids), request.definition())) as store:
         store.fill(request.job(), execution)

@@ -16,6 +16,7 @@ from pkpred.engine import random
 from pkpred.engine.tape import Formula
 from pkpred.errors import PkpredError, RecordsError, suggest
 from pkpred.inference.likelihood import prior_names
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY, covariance_factor, covariance_matrix, normalised_weights
 from pkpred.model.expressions import Reader
@@ -390,15 +391,14 @@ def patient_count(patients: Any) -> int:
 
 
 def virtual_patients(
-    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: Model | None = None
+    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: ModelLike | None = None
 ) -> pd.DataFrame:
     """A row for each virtual patient: ``ID``, covariates and, with a true ``model``, its random effects.
 
     ``population`` is shaped like a study's [population] table. A study with the same population, seed and
     true model has these same patients. Covariates that change have their values at time 0.
     """
-    if model is not None and not isinstance(model, Model):
-        raise PkpredError(f"model is {type(model).__name__}; make one with load_model or Model.from_dict")
+    model = None if model is None else as_model(model)
     seed, count = random.resolve_seed(seed), patient_count(patients)
     units, time_unit = covariate_units([model] if model else []), model.units.time if model else "h"
     source = Population.from_dict(population, units, time_unit=time_unit)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Names
 from pkpred.display import Display, Displayed
 from pkpred.errors import Finding, PkpredError, suggest
 from pkpred.studies import scores
@@ -69,45 +70,50 @@ class Results(Displayed):
         by = list(map(str, arguments.listed(by)))
         return self.table(list(dict.fromkeys([*present, *by]))), by
 
-    def scores(self, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
+    def scores(self, by: Names | None = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
         """See `pkpred.score`."""
         return scores.score(*self._read(scores.SCORED, by), levels=levels)
 
     def differences(
-        self, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
+        self, reference: str | None = None, by: Names | None = None, *, levels: Sequence[float] = COVERAGES
     ) -> pd.DataFrame:
         """See `pkpred.score_differences`."""
         table, by = self._read(scores.PAIRED, by)
         return scores.score_differences(table, reference, by, levels=levels)
 
-    def calibration(self, by: Any = None, *, levels: Sequence[float] | None = None) -> pd.DataFrame:
+    def calibration(self, by: Names | None = None, *, levels: Sequence[float] | None = None) -> pd.DataFrame:
         """See `pkpred.calibration`. The PIT values themselves are the column ``pit`` of `table`."""
         return scores.calibration(*self._read(scores.CALIBRATED, by), levels=levels)
 
-    def display(self) -> Display:
+    @property
+    def conditions(self) -> Mapping[str, str]:
+        """How many subjects there are, and what made their rows."""
         kind, definition, subjects = (self.manifest[key] for key in ("kind", "definition", "subjects"))
         done = subjects - self.missing
         if kind == "simulation":  # its rows have neither scores nor failures
-            return Display("Simulation", pd.DataFrame(), {"patients": f"{done:,} of {subjects:,}"})
-        table = pd.DataFrame()
-        if kind != "forecasts" and done:
-            table = self.scores()
-            wanted = ("attainment", "none") if kind == "trial" else _HEADLINE
-            table = table[table["score"].isin(wanted)]
+            return {"patients": f"{done:,} of {subjects:,}"}
         failed = self.failures()["ID"].nunique() if done else 0
-        conditions = {
+        return {
             "subjects": f"{done:,}, of whom {failed:,} had a failure",
             **({"replicates": f"{definition['replicates']:,}"} if "replicates" in definition else {}),
             "seed": str(definition.get("seed")),
             **({"folder": str(self.source.folder)} if isinstance(self.source, Store) else {}),
             "version": f"pkpred {self.manifest['pkpred']}",
         }
-        unfinished = Finding(
-            "unfinished", f"{subjects - done:,} subjects are still to do; run it again to resume"
-        )
-        title = f"{kind.capitalize()} {definition.get('name', '')}".rstrip()
-        found = tally_findings(self.table(["ID", "findings"])) if kind == "forecasts" and done else []
-        return Display(title, table, conditions, ([unfinished] if done < subjects else []) + found)
+
+    def display(self) -> Display:
+        kind, missing, table, found = self.manifest["kind"], self.missing, pd.DataFrame(), []
+        if missing:
+            found.append(
+                Finding("unfinished", f"{missing:,} subjects are still to do; run it again to resume")
+            )
+        if missing < self.manifest["subjects"] and kind == "forecasts":
+            found += tally_findings(self.table(["ID", "findings"]))
+        elif missing < self.manifest["subjects"] and kind != "simulation":
+            table = self.scores()
+            table = table[table["score"].isin(("attainment", "none") if kind == "trial" else _HEADLINE)]
+        title = f"{kind.capitalize()} {self.manifest['definition'].get('name', '')}".rstrip()
+        return Display(title, table, self.conditions, found)
 
 
 def tally_findings(table: pd.DataFrame) -> list[Finding]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Names
 from pkpred.errors import PkpredError, suggest
 from pkpred.forecasting.distribution import Distribution, far_log_chance, ranked_probability_scores
 
@@ -164,7 +165,9 @@ def _levels(levels: Any) -> list[float]:
     return [arguments.between(level, "a coverage level", 0, 1) for level in arguments.listed(levels)]
 
 
-def score(table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
+def score(
+    table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] = COVERAGES
+) -> pd.DataFrame:
     """A row for each group and score, from the table of a study or an evaluation.
 
     ``by`` names the columns to group by: by default those of arm, model, output, kind and period that the
@@ -182,7 +185,11 @@ def score(table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] = COVE
 
 
 def score_differences(
-    table: pd.DataFrame, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
+    table: pd.DataFrame,
+    reference: str | None = None,
+    by: Names | None = None,
+    *,
+    levels: Sequence[float] = COVERAGES,
 ) -> pd.DataFrame:
     """Each arm's or model's scores minus those of ``reference``, by default the first.
 
@@ -218,7 +225,7 @@ def score_differences(
 
 
 def calibration(
-    table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] | None = None
+    table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] | None = None
 ) -> pd.DataFrame:
     """The ``observed`` coverage of central intervals, with its ``mcse``, at each ``nominal`` level.
 

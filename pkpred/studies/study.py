@@ -22,7 +22,7 @@ from pkpred.forecasting.adherence import Adherence
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.likelihood import prior_names
 from pkpred.inference.samplers import resolve_draws
-from pkpred.library import load_model
+from pkpred.library import as_model
 from pkpred.model import Model
 from pkpred.records import Regimen
 from pkpred.studies.batches import check_plans
@@ -133,7 +133,7 @@ class Study:
         def model(source: Any) -> Model:
             key = source if isinstance(source, str) else id(source)
             if key not in loaded:
-                loaded[key] = read_model(source, Path(base))
+                loaded[key] = as_model(source, Path(base))
             return loaded[key]
 
         for name, own in tables.items():
@@ -204,14 +204,6 @@ def load_study(path: str | os.PathLike[str]) -> Study:
         raise error.within(path) from None
     except (OSError, ValueError, RecursionError) as error:
         raise PkpredError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def read_model(source: Any, base: Path = Path()) -> Model:
-    """A model from itself, its dict, its name in the library, or its path from ``base``."""
-    if isinstance(source, Model | Mapping):
-        return source if isinstance(source, Model) else Model.from_dict(source)
-    is_file = isinstance(source, str | os.PathLike) and Path(source).suffix
-    return load_model(base / source if is_file else source)
 
 
 def _units(arms: Mapping[str, Arm]) -> dict[str, str]:

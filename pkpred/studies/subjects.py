@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from pkpred.engine.cohort import in_model_units, require_model
+from pkpred.engine.cohort import in_model_units
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.scenario import check_adherence
@@ -18,6 +19,7 @@ from pkpred.inference.fit import Group
 from pkpred.model import Model
 from pkpred.records import Records, as_records
 from pkpred.studies.batches import Columns, Fitting, check_columns, fill, id_column
+from pkpred.studies.execution import Execution, Job
 from pkpred.tables.cells import id_text
 
 # Is told each subject's ID and findings, and either how to make its whole answer or its error.
@@ -47,12 +49,11 @@ class Subjects:
 
     @classmethod
     def of(
-        cls, model: Any, records: Any, seed: int, *, draws: int | None = None, drift: Any = None,
-        output: str | None = None,
-        adherence: Adherence | None = None, covariates: Any = None, check: bool = False, visit: Visit | None = None,
+        cls, models: Sequence[Model], records: Any, seed: int, draws: int | None = None, drift: Any = None,
+        output: str | None = None, adherence: Adherence | None = None, covariates: Any = None, check: bool = False,
+        visit: Visit | None = None,
     ) -> "Subjects":  # fmt: skip
         """Raises what is wrong for everybody."""
-        models = models_of(model)
         if len(models) > 1:
             records = as_records(records, [name for each in models for name in each.columns])
         for each in models:
@@ -72,6 +73,17 @@ class Subjects:
     @property
     def model(self) -> Model:
         return self.fitting.models[0]
+
+    def collect(self, job: Job, execution: Execution) -> pd.DataFrame:
+        """The rows of a job on these subjects, with its seed and conditions as ``attrs``."""
+        table, models = execution.collect(job), self.fitting.models
+        conditions = {
+            "model": ", ".join(model.name for model in models),
+            "checks": "all" if self.check else "all, for subjects whose levels fail a quick screen",
+            "seed": str(self.fitting.seed),
+        }
+        table.attrs.update(seed=self.fitting.seed, conditions=conditions)
+        return table
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -136,13 +148,6 @@ class Subjects:
             columns = found if isinstance(found, PkpredError) else found.columns
             del found  # it holds the draws
             yield subjects, columns
-
-
-def models_of(given: Any) -> list[Model]:
-    models = list(given) if isinstance(given, list | tuple) and given else [given]
-    for model in models:
-        require_model(model)
-    return models
 
 
 def _check_known(records: Records, ids: Mapping[str, Any], what: str) -> None:

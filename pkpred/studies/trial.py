@@ -20,7 +20,7 @@ from pkpred.inference.fit import isolating
 from pkpred.inference.likelihood import prior_names
 from pkpred.records import Records
 from pkpred.studies.batches import Columns
-from pkpred.studies.execution import Execution, Job, Task
+from pkpred.studies.execution import Execution, ExecutorLike, Job, Task
 from pkpred.studies.patients import Chart
 from pkpred.studies.people import People
 from pkpred.studies.period import Period, period_rows
@@ -42,7 +42,7 @@ def run_study(
     replicates: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Results:

@@ -222,15 +222,12 @@ cdef bint quantile_by_series(Summariser* s, const Components* c, double p, doubl
     return remainder < 1e-8 * min(p, 1 - p)
 
 
-cdef void mixture_quantile(Summariser* s, const Components* c, double p, double y, double spread,
-                           double* out) noexcept nogil:
-    """Halley's method from y, inside a bracket."""
+cdef double solve_quantile(Summariser* s, const Components* c, double p, double y, double spread,
+                           double* at) noexcept nogil:
+    """Halley's method from y, inside a bracket. `at` is left as mixture_cdf gave it in the last round."""
     cdef double side = 1 if p <= 0.5 else -1, tail = min(p, 1 - p)
     cdef double low = -INFINITY, high = INFINITY, reach = spread, moved = INFINITY, miss, step, curve
-    cdef double at[4]
     cdef int _
-    if c.df == NULL and c.logarithmic == NULL and quantile_by_series(s, c, p, &y, out):
-        return
     for _ in range(400):
         mixture_cdf(s, c, y, side, at)
         miss = side * (at[0] - tail)
@@ -255,6 +252,16 @@ cdef void mixture_quantile(Summariser* s, const Components* c, double p, double 
             break
         moved = 2 * fabs(step) if high - low < INFINITY else INFINITY
         y += step
+    return y
+
+
+cdef void mixture_quantile(Summariser* s, const Components* c, double p, double y, double spread,
+                           double* out) noexcept nogil:
+    """The quantile and its error, from the start y."""
+    cdef double at[4]
+    if c.df == NULL and c.logarithmic == NULL and quantile_by_series(s, c, p, &y, out):
+        return
+    y = solve_quantile(s, c, p, y, spread, at)
     out[0], out[1] = y, error_of_mean(s, c, s.terms, at[0])
     if out[1] > 0:
         out[1] = min(out[1] / at[1], max(fabs(y), spread) * 1e3)
@@ -299,6 +306,7 @@ def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] lab
     cdef Merged memory
     cdef Histogram h
     cdef double shape[3]
+    cdef double unused[4]
     cdef double start
     cdef Py_ssize_t r, k, draws = mixture.centre.shape[1]
     cdef bint plain, varied, costly = False
@@ -328,8 +336,7 @@ def quantiles(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] lab
                     else:
                         start = skewed_start(probabilities[k], shape)
                         if costly:  # the quantile of the merged draws is near enough for one pass over all
-                            mixture_quantile(&s, &merged, probabilities[k], start, shape[1], &out[r, k, 0])
-                            start = out[r, k, 0]
+                            start = solve_quantile(&s, &merged, probabilities[k], start, shape[1], unused)
                         mixture_quantile(&s, &c, probabilities[k], start, shape[1], &out[r, k, 0])
     finally:
         free_arena(&s.arena)

@@ -131,7 +131,7 @@ def test_ctrl_c_is_quiet(pkpred, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pkpred.cli.subjects.fit_subject", interrupt)
+    monkeypatch.setattr("pkpred.cli.subjects.fit", interrupt)
     assert vars(pkpred(FORECAST, 130)) == {"out": "", "err": ""}
 
 

@@ -15,11 +15,13 @@ GOTI = "vancomycin/goti2018"
 
 # The model, target and patient; the usual mg/kg a day; the usual intervals; and the step of the doses.
 USUAL = [
-    # The label's 2 g a day, up to 15-20 mg/kg every 8-12 h (Rybak 2020, doi:10.1093/ajhp/zxaa036).
+    # The US label's usual 2 g a day, up to 15-20 mg/kg every 8-12 h (Rybak 2020, doi:10.1093/ajhp/zxaa036).
     (GOTI, "auc", ADULT, (26, 60), (8, 12), 250),
     ("vancomycin/thomson2009", "auc", ADULT, (26, 60), (8, 12), 250),
     ("vancomycin/buelga2005", "auc", ADULT, (26, 60), (8, 12), 250),
     ("vancomycin/colin2019", "auc", ADULT | {"AGE": 35}, (26, 60), (8, 12), 250),
+    # That label's table by kidney function has 1,545 mg a day at 100 mL/min, which is 1,500 in steps of 250.
+    ("vancomycin/colin2019", "auc", ADULT, (20, 60), (8, 12), 250),
     # Children: the label's 10 mg/kg every 6 h, up to 60-80 mg/kg a day (Rybak 2020).
     ("vancomycin/colin2019", "auc", CHILD, (40, 80), (6, 8), 25),
     # Neonates: 10-20 mg/kg every 8-48 h (Rybak 2020).
