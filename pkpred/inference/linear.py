@@ -11,6 +11,7 @@ from pkpred.inference.likelihood import Likelihood
 from pkpred.inference.occasions import OccasionPrior
 
 _STEP = 1e-3  # prior SDs, for the slopes
+_NOISE = 1.5  # residual SDs
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Linear:
     misfits : the residuals at the mean effects, where ``residuals`` are from the prior's centre.
     relative : the change in each level if the curve is scaled, per unit of the scale's log.
     distance : (subjects,) the squared length of the mean lasting effects, in prior SDs.
-    broken : (subjects,) whether the mean is impossible, or has no drug at some level.
+    broken : (subjects,) whether the mean is impossible, or has no drug at a level that is more than noise.
     """
 
     residuals: np.ndarray
@@ -57,11 +58,10 @@ class Linear:
         subject = np.arange(count).repeat(counts)
         scaled = np.zeros((count, counts.max(), points.shape[2] + 2))
         values = np.column_stack([levels["value"], latent, latent[:, 0] * (1 + _STEP)])
-        scaled[subject, np.arange(len(subject)) - (counts.cumsum() - counts)[subject]] = _in_sds(
-            likelihood, values, sds[:, :1]
-        )
+        by_level = _in_sds(likelihood, values, sds[:, :1])
+        scaled[subject, np.arange(len(subject)) - (counts.cumsum() - counts)[subject]] = by_level
         broken = np.zeros(count, bool)
-        broken[subject[(latent[:, 0] == 0) & (levels["value"] > 0) & (levels["censor"] != 1)]] = True
+        broken[subject[(latent[:, 0] == 0) & (by_level[:, 0] > _NOISE) & (levels["censor"] != 1)]] = True
         broken[[fault[0] for fault in faults]] = True
         z = np.linalg.solve(own.T @ own, own.T) @ mean[:, : len(own)]
         misfits, changes = scaled[..., 0], scaled[..., 2:] / _STEP

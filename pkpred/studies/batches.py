@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pkpred.engine.cohort import Cohort
+from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.planner import Planner
 from pkpred.engine.plans import Plans
-from pkpred.engine.schedule import NO_PLAN
+from pkpred.engine.schedule import NO_PLAN, Question, build_schedule
 from pkpred.errors import PkpredError
 from pkpred.forecasting.amounts import of_unit_size
 from pkpred.inference.batch import Batch, check_alike
@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 # Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
 _MOST_TOGETHER = 64
 _MOST_VALUES = 1_000_000
+_MOST_OF_OCCASIONS = 4_000_000  # draws of their effects: 32 MB
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,13 @@ class Fitting:
 
         ``width`` is about how many values the work needs for each draw.
         """
-        values = sum(
-            n * (model.random.rank + 1 + width) for model, n in zip(self.models, self.draws, strict=True)
-        )
+        fits = list(zip(self.models, self.draws, strict=True))
+        values = sum(n * (model.random.rank + 1 + width) for model, n in fits)
         size = int(min(max(_MOST_VALUES // values, 1), _MOST_TOGETHER))
-        for first in range(0, len(records.ids), size):
-            yield from self._work_on(records.select(first, first + size), first, work)
+        for start in range(0, len(records.ids), size):
+            some = records.select(start, start + size)
+            for first, last in _runs(np.sum([n * _occasion_effects(model, some) for model, n in fits], axis=0)):
+                yield from self._work_on(some.select(first, last), start + first, work)
 
     def _work_on(
         self, records: Records, first: int, work: Callable[[Batch, np.ndarray], Result]
@@ -90,6 +92,31 @@ class Fitting:
             yield from isolating(
                 partial(_averaged, groups, self.priors), np.flatnonzero((labels == label).all(axis=1))
             )
+
+
+def _occasion_effects(model: Model, records: Records) -> np.ndarray:
+    """(subjects,) how many each has up to its last row; 0 if its records are wrong, which its fit will report."""
+
+    def count(subjects: np.ndarray) -> np.ndarray:
+        schedule = build_schedule(join(model, records.pick(subjects), prior_names(model)), Question.ROWS)
+        return schedule.layout.kinds * schedule.extents["occasions"]
+
+    counts = np.zeros(len(records.ids), int)
+    if model.occasion.names:
+        for subjects, found in isolating(count, np.arange(len(counts))):
+            if not isinstance(found, PkpredError):
+                counts[subjects] = found
+    return counts
+
+
+def _runs(values: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The bounds of runs of subjects whose occasions fit in memory together. Each gets the room of the largest."""
+    first = 0
+    while first < len(values):
+        needs = np.maximum.accumulate(values[first:]) * np.arange(1, len(values) - first + 1)
+        last = first + max(np.count_nonzero(needs <= _MOST_OF_OCCASIONS), 1)
+        yield first, last
+        first = last
 
 
 def _averaged(groups: list[Group[Draws]], priors: Sequence[float], subjects: np.ndarray) -> Batch:

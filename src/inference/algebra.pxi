@@ -92,7 +92,7 @@ cdef void add_product(vec* out, int rows, const double* matrix, Py_ssize_t down,
     for tile in range(0, columns, 16):
         for i in range(rows):
             first, end = tile, min(tile + 16, columns)
-            while first < end and matrix[i * down + first * across] == 0:  # as is a level's slope in later occasions
+            while first < end and matrix[i * down + first * across] == 0:  # as most of a guide's basis is
                 first += 1
             for part in range(ROW // 8 if first < end else 0):
                 copy(summed, out + i * ROW + 8 * part, 8)

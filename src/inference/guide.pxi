@@ -24,12 +24,12 @@ cdef struct Guide:
     double* spread  # the SD of each z
     double* step  # scratch: d values, and as many again
     vec* sums  # (levels, SUMS)
-    vec* along  # scratch: two rows for each level
+    vec* along  # scratch: two rows for each direction, or one for each level
     vec* work  # scratch: d rows
 
 
 cdef int start_guide(Guide* g, Arena* arena, size_t d, size_t levels) except -1 nogil:
-    cdef size_t rank = min(d, levels)
+    cdef size_t rank = min(d, levels + FEW)
     cdef int k
     for k in range(MOST_NORMALS):
         g.normals[k].mean, g.normals[k].basis = reserve_doubles(arena, d), reserve_doubles(arena, rank * d)
@@ -37,7 +37,7 @@ cdef int start_guide(Guide* g, Arena* arena, size_t d, size_t levels) except -1 
     g.slopes, g.precisions = reserve_doubles(arena, levels * d), reserve_doubles(arena, levels)
     g.spread, g.step = reserve_doubles(arena, d), reserve_doubles(arena, 2 * d)
     g.sums = <vec*>reserve(arena, levels * SUMS * sizeof(vec))
-    g.along, g.work = reserve_rows(arena, 2 * levels), reserve_rows(arena, d)
+    g.along, g.work = reserve_rows(arena, max(2 * rank, levels)), reserve_rows(arena, d)
     return 0
 
 
@@ -149,22 +149,37 @@ cdef int take_slopes(Likelihood* lik, Guide* g, const double* mean) except -1 no
     return 0
 
 
-cdef bint shape_normal(Guide* g, Normal* q, int d, int levels) noexcept nogil:
+cdef int span_slopes(Guide* g, double* basis, int d, int levels, int own) noexcept nogil:
+    """Fill the basis and return its rank. It ends in the subject's `own` effects, which then follow their own u alone.
+
+    The rest is by Gram-Schmidt. A level hangs only on recent occasions, so most of each direction is zero.
+    """
+    cdef double* rest = g.step + d
+    cdef double length
+    cdef int rank = 0, i, j, k, _
+    for j in range(levels):
+        memcpy(rest, g.slopes + <Py_ssize_t>j * d, d * sizeof(double))
+        memset(rest, 0, own * sizeof(double))
+        for _ in range(2):  # twice, for the sake of rounding
+            for k in range(rank):
+                add_multiple(rest, -long_dot(rest, basis + k * d, d), basis + k * d, d)
+        length = sqrt(long_dot(rest, rest, d))
+        if rank < d - own and g.precisions[j] * length * length > 0.1 / levels:  # less would hardly change the normal
+            for i in range(d):
+                basis[rank * d + i] = rest[i] / length if fabs(rest[i]) > 1e-9 * length else 0
+            rank += 1
+    memset(basis + rank * d, 0, own * d * sizeof(double))
+    for i in range(own):
+        basis[(rank + i) * d + i] = 1
+    return rank + own
+
+
+cdef bint shape_normal(const Likelihood* lik, Guide* g, Normal* q) noexcept nogil:
     """Give q the precision of the prior plus that of the linear levels. False if rounding spoils it."""
+    cdef int d = lik.dimensions, levels = lik.n_levels, j, k
+    cdef int rank = span_slopes(g, q.basis, d, levels, min(lik.subject_rank, <int>FEW))
     cdef const double* slopes
     cdef double* parts = g.step + d
-    cdef double length
-    cdef int rank = 0, j, k, _
-    for j in range(levels):  # Gram-Schmidt, twice over for the sake of rounding
-        memcpy(parts, g.slopes + <Py_ssize_t>j * d, d * sizeof(double))
-        for _ in range(2):
-            for k in range(rank):
-                add_multiple(parts, -long_dot(parts, q.basis + k * d, d), q.basis + k * d, d)
-        length = long_dot(parts, parts, d)
-        if rank < d and g.precisions[j] * length > 0.1 / levels:  # less would hardly change the normal
-            memset(q.basis + rank * d, 0, d * sizeof(double))
-            add_multiple(q.basis + rank * d, 1 / sqrt(length), parts, d)
-            rank += 1
     for k in range(rank * rank):
         q.factor[k] = k % (rank + 1) == 0
     for j in range(levels):
@@ -273,10 +288,10 @@ cdef double linearise(Likelihood* lik, Guide* g, Normal* q, const double* start,
         take_slopes(lik, g, q.mean)
         if repeat:
             measure_bend(lik, &q.bend, q.mean, g.spread, g.slopes, g.precisions, g.work)
-        if repeat == 0 and not shape_normal(g, q, d, lik.n_levels):
+        if repeat == 0 and not shape_normal(lik, g, q):
             return -INFINITY
         bound = survey_normal(lik, g, q, stream, u, z)
-        if not (isfinite(bound) and shape_normal(g, q, d, lik.n_levels)):
+        if not (isfinite(bound) and shape_normal(lik, g, q)):
             return -INFINITY
         # Full steps would swing about the answer, since the precision leaves out how the slopes turn.
         move_normal(g, q, d, 0.5 if repeat else 1)
