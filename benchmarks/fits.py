@@ -48,11 +48,23 @@ def tacrolimus(days: int, levels: int, *, findings: bool = False) -> list[Work]:
     return [partial(work, own) for own in records.subjects()]
 
 
-def many(model: pk.Model, count: int, dose: dict, doses: int, levels: int, covariates: dict) -> list[Work]:
-    """A level falls at a random time in each equal part of the course."""
-    parts = np.arange(levels) + np.random.default_rng(1).random((count, levels))
-    records = patients(model, dose, 12 * doses * parts / levels, covariates)
-    return [partial(pk.forecast_many, model, records, [12 * doses + 11.5], seed=1, threads=1)] * 3
+def at_random(hours: float, count: int, levels: int) -> np.ndarray:
+    """For each patient, a random time in each equal part of the course."""
+    return hours * (np.arange(levels) + np.random.default_rng(1).random((count, levels))) / levels
+
+
+def many(model: pk.Model, dose: dict, times: np.ndarray, covariates: dict) -> list[Work]:
+    records = patients(model, dose, times, covariates)
+    trough = 12 * np.ceil(times.max() / 12) + 11.5
+    return [partial(pk.forecast_many, model, records, [trough], seed=1, threads=1, progress=False)] * 3
+
+
+def with_lag(times: np.ndarray) -> list[Work]:
+    return many(pk.Model.from_dict(LAG), {"AMT": 300}, times, {})
+
+
+def vancomycin(times: np.ndarray) -> list[Work]:
+    return many(pk.load_model("vancomycin/thomson2009"), {"AMT": 1000, "DUR": 1}, times, INFECTED)
 
 
 def cpu_time(work: Work) -> float:
@@ -62,18 +74,17 @@ def cpu_time(work: Work) -> float:
 
 
 def figures() -> Iterator[Figure]:
-    lag, vancomycin = pk.Model.from_dict(LAG), pk.load_model("vancomycin/thomson2009")
     jobs = {
         "tacrolimus, 14 days, 8 levels": (tacrolimus(14, 8), 3),
         "30 days, 12 levels": (tacrolimus(30, 12), 6),
         "30 days, with `.findings`": (tacrolimus(30, 12, findings=True), 12),
         "90 days, 20 levels": (tacrolimus(90, 20), 20),
         "a year, 40 levels": (tacrolimus(365, 40), 100),
-        "100 subjects with a random lag, 3 levels": (many(lag, 100, {"AMT": 300}, 6, 3, {}), 15),
-        "300 subjects on `thomson2009`, 6 levels": (
-            many(vancomycin, 300, {"AMT": 1000, "DUR": 1}, 20, 6, INFECTED),
-            25,
-        ),
+        "100 subjects with a random lag, 3 levels": (with_lag(at_random(72, 100, 3)), 15),
+        "the same, each an hour after a dose": (with_lag(np.tile([1, 25, 61], (100, 1))), 15),
+        "the same, all in the first two hours": (with_lag(np.tile([0.5, 1, 2], (100, 1))), 15),
+        "300 subjects on `thomson2009`, 6 levels": (vancomycin(at_random(240, 300, 6)), 25),
+        "the same, all troughs": (vancomycin(np.tile([35.5, 71.5, 107.5, 155.5, 191.5, 239.5], (300, 1))), 25),
     }
     numpy = partial(baseline, w1())
     for name, (works, most) in jobs.items():

@@ -58,7 +58,7 @@ cdef class Fitter:
     """The likelihoods of the subjects of one schedule. It holds scratch memory: use one per thread.
 
     In its methods, `lattice` is a generating vector over BATCH_DRAWS, and `starts` is (dimensions,
-    SEARCH_STARTS); both must cover the dimensions that are searched. `watch` is told of progress once a second.
+    SEARCH_STARTS); both must cover the dimensions that are searched. `watch` is told of the progress.
     """
 
     cdef Likelihood likelihood
@@ -219,7 +219,9 @@ cdef class Fitter:
         if not q.components or (suited and pilot.ess >= 0.9 * least_ess_share(lik) * pilot.draws):
             self.finish(sample, lattice, key, report)
             report.passed &= sample.ess >= least_ess_share(lik) * sample.draws
-        if not report.passed and sample.failed < 0 and 0 < d <= FEW_FOR_MIXTURES:
+        # A sharper curve needs the large mixture's draws. Kinks cost a share of the ESS too, but lead to no thin tail.
+        cdef double gentle = (0.2 if lik.walker.tape.layout.random_timing else 0.4) * share_within_reach(d)
+        if not report.passed and sample.failed < 0 and d <= FEW_FOR_MIXTURES and pilot.ess >= gentle * pilot.draws:
             if q.components > 1:
                 report.modes = self.propose_at_distinct_modes(starts)
             self.by_mixture(sample, lattice, key + 1, SMALL_MIXTURE, report)

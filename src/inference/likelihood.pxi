@@ -3,7 +3,22 @@
 # level with correlated residuals: there it places the unseen residual beyond the limit (the GHK method).
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.time cimport time as wall_clock, time_t
+
+cdef extern from * nogil:
+    """
+    #ifdef _WIN32
+    #include <time.h>
+    static int64_t tenths_of_seconds(void) { return 1 + clock() / (CLOCKS_PER_SEC / 10); }
+    #else
+    #include <sys/time.h>
+    static int64_t tenths_of_seconds(void) {
+        struct timeval now;
+        gettimeofday(&now, NULL);
+        return 10 * (int64_t)now.tv_sec + now.tv_usec / 100000;
+    }
+    #endif
+    """
+    int64_t tenths_of_seconds()
 
 cdef struct Level:
     double value
@@ -34,7 +49,7 @@ cdef struct Likelihood:
     Student student
     int64_t evaluations, expected  # so far; and in all, once a sampler can tell
     void* watch  # a Python function of those two, or None
-    time_t watched
+    int64_t watched  # when it was last told
 
 
 cdef inline bint is_correlated(const Likelihood* lik, int output) noexcept nogil:
@@ -143,8 +158,8 @@ cdef void add_levels(Likelihood* lik, int number, const vec* unseen, vec* result
 
 
 cdef int report_progress(Likelihood* lik) except -1 nogil:
-    """Once a second, which is also when Ctrl-C is answered."""
-    cdef time_t now = wall_clock(NULL)
+    """Ten times a second, which is also when Ctrl-C is answered."""
+    cdef int64_t now = tenths_of_seconds()
     if now != lik.watched and lik.watched:
         with gil:
             PyErr_CheckSignals()

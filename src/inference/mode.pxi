@@ -171,6 +171,7 @@ cdef int find_modes(Likelihood* lik, Search* s, int d, const double* starts, bin
             break
         evaluate_trials(lik, s, active, count, nudge)
         for i in range(count):
+            report_progress(lik)  # among hundreds of dimensions, each climber's algebra is slow
             c = active[i]
             height = s.heights[i * (d + 1)] - 0.5 * dot(c.trial, c.trial, d)
             gain = (height - c.height) / c.promised
