@@ -29,9 +29,13 @@ class Family:
     unit: Regimen
     sizes: np.ndarray
     positions: np.ndarray
+    _plans: dict[float, Plan] = dataclasses.field(default_factory=dict)
 
     def plan(self, size: float) -> Plan:
-        return (*self.lead, resized(self.unit, size))
+        """The same object each time, so that subjects who choose it share the work on it."""
+        if size not in self._plans:
+            self._plans[size] = (*self.lead, resized(self.unit, size))
+        return self._plans[size]
 
     def adds_up(self, planner: Planner, *, steady: bool) -> bool:
         """Whether a linear model's curves differ by a multiple of the unit's, over a window or at steady state."""

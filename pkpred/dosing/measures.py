@@ -1,18 +1,25 @@
 """The measure of a target in each draw."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
+from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run, Wanted
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.engine.schedule import Question
 from pkpred.forecasting.distribution import chances
 from pkpred.forecasting.predictions import measured_values
 from pkpred.forecasting.scenario import Branch, Scenario
+
+_EXPOSURES = {"auc": AUC, "average": AUC, "peak": PEAK, "trough": TROUGH}
+
+
+def wanted_for(targets: Iterable[Target]) -> Wanted:
+    """The exposures that these measures need, beside any time above."""
+    return frozenset(_EXPOSURES[target.measure] for target in targets if target.measure in _EXPOSURES)
 
 
 def measure(run: Run, target: Target) -> np.ndarray:
@@ -22,7 +29,7 @@ def measure(run: Run, target: Target) -> np.ndarray:
     if target.measure in LEVELS:
         raw = run.at(_time_of(run, target))[:, 0]
     else:
-        raw = run.window()[:, {"peak": PEAK, "trough": TROUGH}.get(target.measure, AUC)]
+        raw = run.window()[:, _EXPOSURES[target.measure]]
     return raw * multiplier(run, target)
 
 
@@ -34,7 +41,9 @@ def measure_under(
     if criterion.span and criterion.from_start and waits is not None:
         spans = [(criterion.span[0] + wait, criterion.span[1] + wait) for wait in waits]
     asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
-    return measure(Run.of(scenario, asked, scenario.plans, spans), criterion.target)
+    return measure(
+        Run.of(scenario, asked, scenario.plans, spans, wanted_for([criterion.target])), criterion.target
+    )
 
 
 def multiplier(run: Run, target: Target) -> Any:

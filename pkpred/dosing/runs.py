@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pkpred.dosing.monotone import Monotone
 from pkpred.dosing.steady_state import ASK_FOR_WINDOW, NOT_WITH_ADHERENCE, check_timeless, steady_rows
 from pkpred.dosing.thresholds import Threshold, threshold_draws
 from pkpred.engine.planner import ALL, Planner
@@ -16,6 +17,8 @@ from pkpred.errors import PkpredError
 from pkpred.forecasting.scenario import Branch, Scenario
 
 AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
+Wanted = frozenset[int]  # some of those
+EVERYTHING: Wanted = frozenset(range(4))
 Spans = Sequence[tuple[float, float] | None]  # each subject's window; None for all, at steady state
 
 
@@ -26,6 +29,11 @@ def without_doses(branch: Branch) -> Branch:
     return dataclasses.replace(branch, cohort=dataclasses.replace(branch.cohort, rows=rows))
 
 
+def _left_out(wanted: Wanted) -> int:
+    """As the event that opens a window has it."""
+    return sum(1 << exposure for exposure in EVERYTHING - wanted)
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """A branch, with the window from ``first`` to ``last``, each (subjects, 1).
@@ -34,6 +42,7 @@ class Run:
     ----------
     unbounded : (subjects, draws) where there has turned out to be no steady state; their values are infinite.
         If None, that is an error.
+    wanted : the exposures that are worked out. The others are meaningless.
     """
 
     scenario: Scenario
@@ -41,10 +50,19 @@ class Run:
     first: np.ndarray
     last: np.ndarray
     unbounded: np.ndarray | None = None
+    wanted: Wanted = EVERYTHING
     _windows: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, scenario: Scenario, branch: Branch, plans: Plans, spans: Spans, only: slice = ALL) -> "Run":
+    def of(
+        cls,
+        scenario: Scenario,
+        branch: Branch,
+        plans: Plans,
+        spans: Spans,
+        wanted: Wanted = EVERYTHING,
+        only: slice = ALL,
+    ) -> "Run":
         """Under these plans in place of the scenario's. Over a window, ``only`` is as in `Planner.rows`."""
         cohort, records = branch.cohort, branch.cohort.records
         keys, uncertain = plan_keys(cohort, plans), scenario.adherence is not None
@@ -67,9 +85,8 @@ class Run:
             if (held := cohort.held_still(ends)) is not cohort:
                 branch = dataclasses.replace(branch, cohort=held)
         branch = branch.under(rows)
-        return cls(
-            scenario, branch, ends[:, :1], ends[:, 1:], np.zeros(branch.draws.weighting.weights.shape, bool)
-        )
+        unbounded = np.zeros(branch.draws.weighting.weights.shape, bool)
+        return cls(scenario, branch, ends[:, :1], ends[:, 1:], unbounded, wanted)
 
     def schedule(self) -> Schedule:
         return self.scenario.schedule(self.branch, Question.WINDOW, np.hstack([self.first, self.last]))
@@ -82,13 +99,30 @@ class Run:
 
     def window(self, level: Threshold | None = None, free: float = 1.0) -> np.ndarray:
         """(subjects, 4, draws): AUC, PEAK, TROUGH and, for a level of the free concentration, TIME_ABOVE."""
-        wanted = None if level is None else (level, free)
-        if wanted not in self._windows:
+        key = None if level is None else (level, free)
+        if key not in self._windows:
             threshold = None if level is None else self.thresholds(level) / free
-            self._windows[wanted] = self._windows[None] = self.simulate(self.schedule(), threshold=threshold)[
-                0
-            ]
-        return self._windows[wanted]
+            self._windows[key] = self._windows[None] = self._exposures(threshold)
+        return self._windows[key]
+
+    def _exposures(self, threshold: np.ndarray | None) -> np.ndarray:
+        if threshold is not None:
+            return self._walk(self.wanted | {PEAK, TROUGH}, threshold)
+        monotone = Monotone.of(self.branch, self.first[:, 0]) if self.wanted & {PEAK, TROUGH} else None
+        if monotone is None:
+            return self._walk(self.wanted)
+        sources = {PEAK: PEAK, TROUGH: TROUGH} if monotone.rises else {PEAK: TROUGH, TROUGH: PEAK}
+        sources = {row: source for row, source in sources.items() if row in self.wanted}
+        amounts = dataclasses.replace(self, branch=monotone.branch)._walk(frozenset(sources.values()))
+        window = self._walk(frozenset({AUC})) if AUC in self.wanted else amounts.copy()
+        for row, source in sources.items():
+            window[:, row] = monotone(amounts[:, source])
+        return window
+
+    def _walk(self, wanted: Wanted, threshold: np.ndarray | None = None) -> np.ndarray:
+        schedule = self.schedule()
+        schedule.events["slot"][schedule.events["kind"] == Kind.OPEN_WINDOW] = _left_out(wanted)
+        return self.simulate(schedule, threshold=threshold)[0]
 
     def share_above(self, level: Threshold, free: float) -> np.ndarray:
         """(subjects, draws) the share of the window that is above a level; exactly 1 if the trough is."""
@@ -110,7 +144,7 @@ class Run:
             Kind.OPEN_WINDOW,
             Kind.CLOSE_WINDOW,
         )
-        events["slot"][asked] = slots + 2
+        events["slot"][asked] = np.where(slots == 0, _left_out(frozenset({AUC})), slots + 2)
         extents["columns"] += 2
         extents["first_column"] += 2 * np.arange(len(extents))
         values = self.simulate(dataclasses.replace(schedule, columns=schedule.columns + 2 * len(extents)))[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from pkpred._kernels import kernels
 from pkpred.dosing.candidates import Candidates, Family
-from pkpred.dosing.measures import limits_of, measure, measured_chances
+from pkpred.dosing.measures import limits_of, measure, measured_chances, wanted_for
 from pkpred.dosing.runs import Run
 from pkpred.dosing.superposition import Lines, Superposition
 from pkpred.dosing.target import Target
@@ -34,6 +34,12 @@ def tally(
     weighting: Weighting, lines: Lines, sizes: np.ndarray, low: float = -np.inf, high: float = np.inf
 ) -> np.ndarray:
     """(subjects, sizes, 4, batches): the weight BELOW, WITHIN and ABOVE a range, and the weighted finite VALUE."""
+    if lines.then:
+        least = (
+            np.min((0 if lines.fixed is None else lines.fixed) + size * lines.slopes, axis=1)
+            for size in sizes
+        )
+        return np.stack([tally_values(weighting, lines.then(x), low, high) for x in least], axis=1)
     sums = np.zeros((len(weighting.weights), len(sizes), 4, batch_count(weighting)))
     fixed, slopes = (None if part is None else np.ascontiguousarray(part) for part in lines[:2])
     kernels.tally(
@@ -144,7 +150,8 @@ def _tallies(
     for (span, output), targets in shared.items():
         chosen = dataclasses.replace(branch, output=branch.cohort.model.output_index(output))
         spans = [own.criteria[min(targets)].span for own in candidates]
-        adder = Superposition(scenario, chosen, spans)
+        wanted = wanted_for(targets.values())
+        adder = Superposition(scenario, chosen, spans, wanted)
         for number, family in enumerate(first.families):
             families, left = [own.families[number] for own in candidates], {}
             adds_up = family.adds_up(first.planner, steady=span is None)
@@ -161,7 +168,7 @@ def _tallies(
                 )
             for member in np.flatnonzero(np.any(list(left.values()), axis=(0, 1))).tolist():
                 plans = once_each(families, partial(_plan_of, families, member))
-                run, position = Run.of(scenario, chosen, plans, spans), family.positions[member]
+                run, position = Run.of(scenario, chosen, plans, spans, wanted), family.positions[member]
                 for k in sorted(
                     targets, key=lambda k: targets[k].level is None
                 ):  # a time above gives the rest too

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkpred.dosing.candidates import Family
-from pkpred.dosing.measures import measure, multiplier
-from pkpred.dosing.runs import TROUGH, Run, Spans, without_doses
+from pkpred.dosing.measures import measure, multiplier, wanted_for
+from pkpred.dosing.monotone import Monotone
+from pkpred.dosing.runs import AUC, TROUGH, Run, Spans, Wanted, without_doses
 from pkpred.dosing.target import Target
 from pkpred.engine.planner import Planner
 from pkpred.engine.plans import once_each
@@ -38,6 +39,9 @@ class Lines(NamedTuple):
     fixed: np.ndarray | None
     slopes: np.ndarray | None
     least_size: Any = 0.0
+    then: Callable[[np.ndarray], np.ndarray] | None = (
+        None  # turns that least (subjects, draws) into the measure
+    )
 
 
 def _instant(run: Run) -> np.ndarray:
@@ -52,16 +56,21 @@ class Superposition:
     scenario: Scenario
     branch: Branch
     spans: Spans
+    wanted: Wanted
     _shared: dict[Any, Any] = field(default_factory=dict)
     _latest: dict[Family, Run] = field(default_factory=dict)
 
     def lines(self, families: Families, target: Target) -> Lines | None:
         """For families that add up; None if the measure has to be simulated for each size."""
         compiled = self.branch.cohort.compiled
-        if not (compiled.linear and compiled.outputs[self.branch.output].proportional):
+        if (
+            not compiled.linear
+            or target.measure in ("time_above", "measured")
+            or self.branch.follows is not None
+        ):
             return None
-        if target.measure in ("time_above", "measured") or self.branch.follows is not None:
-            return None
+        if not compiled.outputs[self.branch.output].proportional:
+            return self._through_amount(families, target)
         if self.spans[0] is None:
             return Lines(None, measure(self._unit(families), target)[:, None])
         if self._occasions_follow_doses or target.measure == "peak":
@@ -72,14 +81,33 @@ class Superposition:
         fixed = self._kept((history, target), lambda: measure(history, target))
         return Lines(fixed[:, None], measure(self._unit(families), target)[:, None])
 
+    def _through_amount(self, families: Families, target: Target) -> Lines | None:
+        """A level, peak or trough of a monotone output follows from that of its amount, which adds up."""
+        since = [span[0] if span else np.inf for span in self.spans]
+        monotone = self._kept("monotone", lambda: Monotone.of(self.branch, since))
+        if monotone is None or target.measure in ("auc", "average"):
+            return None
+        turned = {} if monotone.rises else {"peak": "trough", "trough": "peak"}
+        bare = dataclasses.replace(
+            target, measure=turned.get(target.measure, target.measure), mic=None, free=1.0
+        )
+        wanted = wanted_for([bare])
+        inner = self._kept(wanted, lambda: Superposition(self.scenario, monotone.branch, self.spans, wanted))
+        lines = inner.lines(families, bare)
+        scale = lines and multiplier(inner._unit(families), target)
+        return lines and lines._replace(then=lambda amounts: monotone(amounts) * scale)
+
     def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
 
     def _run(self, branch: Branch, families: Families, only: slice) -> Run:
+        wanted = (
+            self.wanted if self.spans[0] is None else self.wanted & {AUC}
+        )  # extremes add at steady state alone
         plans = once_each(families, lambda i: (*families[i].lead, families[i].unit))
-        return Run.of(self.scenario, branch, plans, self.spans, only)
+        return Run.of(self.scenario, branch, plans, self.spans, wanted, only)
 
     def _history(self, families: Families) -> Run:
         run = self._run(self.branch, families, slice(-1))
@@ -125,7 +153,9 @@ class Superposition:
             unit.across(times),
         )
         if (first < start).any():
-            early = dataclasses.replace(history, last=np.where(first < start, start, last))
+            early = dataclasses.replace(
+                history, last=np.where(first < start, start, last), wanted=frozenset({TROUGH})
+            )
             before = self._kept((history, "before", start.tobytes()), lambda: early.window()[:, TROUGH])
             fixed = np.hstack([fixed, np.where(first < start, before, np.inf)[:, None]])
             slopes = np.hstack([slopes, np.zeros_like(before)[:, None]])

@@ -9,6 +9,7 @@ from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.runs import without_doses
 from pkpred.dosing.scoring import ABOVE, WITHIN, score_each
 from pkpred.engine.planner import Plan
+from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Regimen
 from pkpred.units import day_length
@@ -41,35 +42,28 @@ def first_risks(
 ) -> dict[int, float]:
     """For those of the subjects of ``waits`` whom it concerns: the probability that the first interval of the plan,
     put off by the wait, is above an upper limit of the target."""
-    day, asked, sides = (
-        day_length(scenario.batch.model.units.time),
-        list[Candidates | None]([None] * len(plans)),
-        {},
-    )
-    for subject, wait in waits.items():
-        own = candidates[subject]
-        doses = _doses(own, plans[subject])
-        if not doses or any(regimen.steady_state for regimen in doses):
-            continue
-        first = min(map(own.planner.start, doses)) + wait
-        limits = [
-            x for each in own.criteria if (x := _too_high(each, (first, first + (doses[0].every or day))))
-        ]
-        if limits:
-            later = (
-                [dataclasses.replace(regimen, start=own.planner.start(regimen) + wait) for regimen in doses]
-                if wait
-                else doses
-            )
-            plan = (Regimen(0, start=float(scenario.starts[subject])), *later)
-            asked[subject], sides[subject] = (
-                own.instead([plan], [x[0] for x in limits]),
-                [x[1] for x in limits],
-            )
-    return {
-        subject: float(p[0, range(len(sides[subject])), sides[subject]].max())
-        for subject, p in score_each(scenario, asked)
-    }
+    subjects, day = list(waits), day_length(scenario.batch.model.units.time)
+    questions = [(candidates[i], plans[i], waits[i], float(scenario.starts[i])) for i in subjects]
+    keys = [(own, id(plan), wait) for own, plan, wait, _ in questions]
+    found = dict(zip(subjects, once_each(keys, lambda k: _first_interval(*questions[k], day)), strict=True))
+    asked = [found[i][0] if i in found else None for i in range(len(plans))]
+    return {i: float(p[0, range(len(p[0])), found[i][1]].max()) for i, p in score_each(scenario, asked)}
+
+
+def _first_interval(
+    own: Candidates, plan: Plan, wait: float, start: float, day: float
+) -> tuple[Candidates | None, list[int]]:
+    """The plan as the one candidate, with upper limits over its first interval; and their sides that are too high."""
+    doses = _doses(own, plan)
+    if not doses or any(regimen.steady_state for regimen in doses):
+        return None, []
+    first = min(map(own.planner.start, doses)) + wait
+    limits = [x for each in own.criteria if (x := _too_high(each, (first, first + (doses[0].every or day))))]
+    if not limits:
+        return None, []
+    if wait:
+        doses = tuple(dataclasses.replace(each, start=own.planner.start(each) + wait) for each in doses)
+    return own.instead([(Regimen(0, start=start), *doses)], [x[0] for x in limits]), [x[1] for x in limits]
 
 
 def waits_needed(

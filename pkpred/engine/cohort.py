@@ -113,6 +113,11 @@ class Cohort:
             extents,
         )
 
+    def run_by(self, compiled: Compiled) -> "Cohort":
+        """With another program of the same model and inputs."""
+        contexts = np.ascontiguousarray(compiled.context(self.covariates, len(self.contexts)).T)
+        return dataclasses.replace(self, compiled=compiled, contexts=contexts)
+
     def with_uncertain(self, rows: Any) -> "Cohort":
         """With the doses of these rows, and no others, taking their size and delay from the draws."""
         marked = self.rows.copy()

@@ -1,7 +1,7 @@
 """Compiles a model, for one choice of bound names, to a program for the kernels."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pkpred._kernels import kernels
@@ -118,8 +118,27 @@ def compile_held(model: Model, inputs: tuple[str, ...]) -> Compiled:
     return model.compiled[key]
 
 
-def _compile(model: Model, inputs: tuple[str, ...], *, plug_in: bool, interpolated: bool) -> Compiled:
+def lone_amount(value: Node) -> Node | None:
+    """The state that a value reads, if it reads just one and otherwise only covariates and lasting effects."""
+    moving = [leaf for leaf in leaves([value]) if leaf.sources & ~(Source.COVARIATE | Source.DRAW)]
+    return moving[0] if len(moving) == 1 and moving[0].sources == Source.STATE else None
+
+
+def compile_amounts(model: Model, inputs: tuple[str, ...]) -> Compiled:
+    """The program whose outputs are each their `lone_amount`, where they have one."""
+    key = (inputs, "amounts")
+    if key not in model.compiled:
+        model.compiled[key] = _compile(model, inputs, plug_in=False, interpolated=False, amounts=True)
+    return model.compiled[key]
+
+
+def _compile(
+    model: Model, inputs: tuple[str, ...], *, plug_in: bool, interpolated: bool, amounts: bool = False
+) -> Compiled:
     held = build_equations(model, inputs, interpolated=False)
+    if amounts:
+        bare = tuple(replace(each, value=lone_amount(each.value) or each.value) for each in held.outputs)
+        held = replace(held, outputs=bare)
     equations = build_equations(model, inputs, interpolated=True) if interpolated else held
     method = choose_method(model, equations)
     occasion_effects = tuple(name for name in model.occasion.names if name not in inputs)

@@ -1,7 +1,5 @@
 """Linear carry needs the integrator only for the subjects in whom some covariate has a slope."""
 
-import dataclasses
-
 import numpy as np
 
 from pkpred.engine.cohort import Cohort
@@ -25,6 +23,5 @@ def split_by_slope(schedule: Schedule) -> list[tuple[Cohort, np.ndarray]]:
     sloping = np.bincount(schedule.subject_index[needs], minlength=len(schedule.extents)) > 0
     if sloping.all():
         return []
-    contexts = np.ascontiguousarray(held.context(cohort.covariates, len(cohort.contexts)).T)
-    level = dataclasses.replace(cohort, compiled=held, contexts=contexts)
+    level = cohort.run_by(held)
     return [(level, ~sloping), (cohort, sloping)] if sloping.any() else [(level, ~sloping)]

@@ -43,8 +43,8 @@ class OccasionPrior:
             subjects, occasions = np.nonzero(wanted.any(axis=2))
             of_drift = self.factor[layout.kinds - layout.drifting :].any(axis=0).astype(int)
             streams = occasions[:, None] * rank + np.arange(rank)
-            fresh = self.factor @ random.normals(keys[subjects][:, of_drift], streams, effects.shape[3])
-            effects[subjects, occasions] = np.where(
-                wanted[subjects, occasions, :, None], fresh, effects[subjects, occasions]
-            )
+            normals = random.normals(keys[subjects][:, of_drift], streams, effects.shape[3])
+            for kind, row in enumerate(self.factor):
+                own, fresh = wanted[subjects, occasions, kind], np.einsum("r,nrd->nd", row, normals)
+                effects[subjects[own], occasions[own], kind] = fresh if own.all() else fresh[own]
         layout.add_up_drift(inputs, wanted, self.kept)

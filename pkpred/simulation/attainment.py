@@ -14,8 +14,8 @@ import pandas as pd
 from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import size_of
 from pkpred.dosing.criteria import Criterion, place
-from pkpred.dosing.measures import limits_of, measure, measured_chances
-from pkpred.dosing.runs import Run
+from pkpred.dosing.measures import limits_of, measure, measured_chances, wanted_for
+from pkpred.dosing.runs import Run, Wanted
 from pkpred.dosing.target import Target, as_target
 from pkpred.dosing.thresholds import Threshold, read_threshold
 from pkpred.engine.cohort import Cohort
@@ -203,7 +203,7 @@ def _chances(group: Group, aim: Target, mics: list[float | None]) -> Arrays:
     for number, criterion in enumerate(placed[0]):
         key = (criterion.span, criterion.output)
         if key not in runs:
-            runs[key] = _run(group, [own[number] for own in placed])
+            runs[key] = _run(group, [own[number] for own in placed], wanted_for([aim, *aim.constraints]))
         if number == 0:
             columns += [_met(runs[key], _at_mic(aim, mic)) for mic in mics]
             continue
@@ -213,14 +213,14 @@ def _chances(group: Group, aim: Target, mics: list[float | None]) -> Arrays:
     return {"chances": group.by_patient(np.stack(columns, axis=1))}
 
 
-def _run(group: Group, criteria: list[Criterion]) -> Run:
+def _run(group: Group, criteria: list[Criterion], wanted: Wanted) -> Run:
     """For each subject's form of one criterion."""
     scenario, spans = group.scenario, [criterion.span for criterion in criteria]
     branch = dataclasses.replace(group.branch, output=group.cohort.model.output_index(criteria[0].output))
     if spans[0] is None:
-        return Run.of(scenario, branch, scenario.plans, spans)
+        return Run.of(scenario, branch, scenario.plans, spans, wanted)
     ends = np.array(spans)
-    return Run(scenario, branch, ends[:, :1], ends[:, 1:])
+    return Run(scenario, branch, ends[:, :1], ends[:, 1:], None, wanted)
 
 
 def _met(run: Run, target: Target) -> np.ndarray:

@@ -42,17 +42,14 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
 def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
     """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
     values, true = values.clip(max=_UNBOUNDED), true.clip(max=_UNBOUNDED)
-    order = np.argsort(values, axis=1)
-    gaps, weights = (
-        np.take_along_axis(values, order, 1) - true[:, None],
-        np.take_along_axis(weights, order, 1),
-    )
-    middle = weights.cumsum(axis=1) - weights / 2
-    below, tied = (weights * (gaps < 0)).sum(axis=1), (weights * (gaps == 0)).sum(axis=1)
-    crps = 2 * (weights * gaps * ((gaps > 0) - middle)).sum(axis=1)
-    unbounded = (values == _UNBOUNDED).any(axis=1) | (true == _UNBOUNDED)
+    order = np.argsort(values, axis=1) + values.shape[1] * np.arange(len(values))[:, None]
+    gaps, weights = values.take(order) - true[:, None], weights.take(order)
+    below, tied = weights.sum(axis=1, where=gaps < 0), weights.sum(axis=1, where=gaps == 0)
+    moments = weights * gaps
+    crps = 2 * moments.sum(axis=1, where=gaps > 0) - np.vecdot(moments, 2 * weights.cumsum(axis=1) - weights)
+    unbounded = (values.take(order[:, -1]) == _UNBOUNDED) | (true == _UNBOUNDED)
     return {
-        "mean": np.where(unbounded, np.nan, true + (weights * gaps).sum(axis=1)),
+        "mean": np.where(unbounded, np.nan, true + moments.sum(axis=1)),
         "pit": (below + uniform * tied).clip(0, 1),
         "crps": np.where(unbounded, np.nan, crps),
     }

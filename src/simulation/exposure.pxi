@@ -22,6 +22,10 @@ cdef double[5] LOBATTO_NODES = [0, 0.17267316464601143, 0.5, 0.8273268353539885,
 cdef double[5] LOBATTO_WEIGHTS = [1 / 20., 49 / 180., 16 / 45., 49 / 180., 1 / 20.]
 
 
+cdef inline bint seeks_extremes(const Walker* w) noexcept nogil:
+    return w.window.peak or w.window.trough
+
+
 cdef inline vec output_of(Walker* w, int v, vec time) noexcept nogil:
     """The window's output, from the states in their registers."""
     set_time(w, v, time)
@@ -51,6 +55,9 @@ cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec
         return w.scale[v] * central
     time = time_inside(piece.start, piece.length, part)
     nudge = nudge_at(part) * piece.length
+    if not seeks_extremes(w):
+        amount[0], slope[0] = central, splat(0)
+        return output_of(w, v, time)
     amount[0] = vmax(central + nudge * change, splat(0))
     nudged = output_of(w, v, time + nudge)
     amount[0] = central
@@ -142,6 +149,7 @@ cdef vec find_root(const Piece* piece, mask wanted, bint of_slope, vec low, vec 
     """Ridders' method, which is exact on a line times an exponential and at worst bisects."""
     cdef vec sign = pick(lt(splat(0), at_low), splat(1), splat(-1)), root = low
     cdef vec middle, at_middle, guess, at_guess
+    cdef vec near = splat(1e-7 if of_slope else 1e-10)  # at an extreme, the error in the value is its square
     cdef mask beyond, settled
     cdef int _
     at_low *= sign
@@ -152,7 +160,7 @@ cdef vec find_root(const Piece* piece, mask wanted, bint of_slope, vec low, vec 
         guess = (middle - low) * at_middle / vsqrt(at_middle * at_middle - at_low * at_high)
         guess = middle + only(is_finite(guess), guess)
         at_guess = sign * excess(piece, guess, of_slope)
-        settled = (le(vabs(guess - root), splat(1e-10)) & lt(at_high, splat(0))) | le(high - low, splat(1e-10))
+        settled = (le(vabs(guess - root), near) & lt(at_high, splat(0))) | le(high - low, near)
         root = pick(wanted, guess, root)
         wanted &= ~settled
         if not some(wanted):
@@ -183,8 +191,11 @@ cdef inline void scan_part(const Piece* piece, mask active, const Reading* first
     """Account for the extremes and the time above between two readings, where the output turns at most once."""
     cdef vec* sums = piece.walker.window.sums + piece.v
     cdef vec zero = splat(0), low = splat(first.part), high = splat(last.part), turn = high, at_turn = last.value, slope
-    cdef mask turning = active & (
-        (lt(zero, first.slope) & le(last.slope, zero)) | (lt(first.slope, zero) & lt(zero, last.slope)))
+    cdef mask turning = lt(zero, zero)
+    if piece.walker.window.peak:
+        turning |= active & lt(zero, first.slope) & le(last.slope, zero)
+    if piece.walker.window.trough:
+        turning |= active & lt(first.slope, zero) & lt(zero, last.slope)
     if some(turning):
         turn = pick(turning, find_root(piece, turning, True, low, high, first.slope, last.slope), high)
         at_turn = pick(turning, output_at(piece, turn, &slope), last.value)
@@ -306,7 +317,7 @@ cdef int pieces_needed(const Walker* w, const vec* whole) noexcept nogil:
     """Two exponentials turn at most once. Otherwise pieces double in length from well below the fastest half-life."""
     cdef vec fastest, reach = splat(0)
     cdef int pieces = 9, i, v
-    if w.window.proportional and w.tape.layout.compartments + w.tape.layout.depot <= 2:
+    if w.window.proportional and (w.tape.layout.compartments + w.tape.layout.depot <= 2 or not seeks_extremes(w)):
         return 1
     for v in range(w.vectors):
         fastest = w.modes.rate[DEPOT][v] if w.tape.layout.depot else splat(0)
@@ -330,12 +341,14 @@ cdef void span_by_modes(Walker* w, const vec* whole) noexcept nogil:
         for v in range(w.vectors):
             length[v] = whole[v] * (1.0 / (1 << (pieces - max(p, 1))))
         step = step_of_each(w, length)
-        if w.window.proportional:
+        if w.window.proportional and w.window.area:
             for v in range(w.vectors):
                 w.window.sums[AREA * ROW + v] += closed_area(w, step, length[v], v)
         for i in range(4):
             copy(w.window.saved + i * ROW, w.state + i * ROW, w.vectors)
         take_step(w, step, w.state, 0, w.vectors)
+        if w.window.proportional and not seeks_extremes(w):
+            continue
         for v in range(w.vectors):
             piece.v = v
             piece.length = length[v]
@@ -425,11 +438,14 @@ cdef void step_exposure(Walker* w) noexcept nogil:
         scan_part(&piece, passed, &first, &last)
 
 
-cdef void open_window(Walker* w, int output) noexcept nogil:
+cdef void open_window(Walker* w, int output, int left_out) noexcept nogil:
     w.window.open, w.window.output = True, output
+    w.window.area = not left_out & (1 << AREA)
+    w.window.peak = not left_out & (1 << PEAK)
+    w.window.trough = not left_out & (1 << TROUGH)
     w.window.proportional = w.tape.outputs[output].proportional
     fill(w.window.sums + AREA * ROW, 0, w.vectors)
-    fill(w.window.sums + PEAK * ROW, -INFINITY, w.vectors)
+    fill(w.window.sums + PEAK * ROW, -INFINITY if w.window.peak else 0, w.vectors)
     fill(w.window.sums + TROUGH * ROW, INFINITY, w.vectors)
     fill(w.window.sums + TIME_ABOVE * ROW, 0, w.vectors)
 

@@ -38,7 +38,9 @@ cdef struct Event:
     int32_t state  # the state dosed, or the output read
     int32_t context, occasion
     int32_t day  # of drift: how many of its steps have passed
-    int32_t slot  # of an output: its column; of an uncertain dose: its number; of STEADY: 1 or 2; else -1
+    # Of an output: its column. Of an uncertain dose: its number. Of STEADY: 1 or 2. Of OPEN_WINDOW: a bit for each
+    # exposure to leave out. Else -1.
+    int32_t slot
 
 cdef struct Extent:
     int64_t first_event, events, first_column, columns, occasions, slots

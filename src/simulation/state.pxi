@@ -116,6 +116,7 @@ cdef struct Integrator:
 
 cdef struct Window:
     bint open, proportional
+    bint area, peak, trough  # which are wanted; a time above needs both extremes
     int output
     vec* sums  # EXPOSURES rows
     vec* threshold  # for the time above

@@ -166,7 +166,7 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         elif event.kind == RESET:
             reset_states(w)
         elif event.kind == OPEN_WINDOW:
-            open_window(w, event.state)
+            open_window(w, event.state, event.slot)
         else:
             close_window(w, sink.values, sink.stride)
             wanted -= EXPOSURES
