@@ -11,7 +11,16 @@ import pkpred as pk
 REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", Path(__file__).parents[2] / "shared" / "reference"))
 GOTI = pk.load_model("vancomycin/goti2018")
 PRECISE = pk.Model.from_dict(GOTI.to_dict() | {"error": {"additive": 0.5, "proportional": 0.1}})
-MODELS = {"10% error": PRECISE, "`goti2018`": GOTI}
+# With a half-life of 9 h a trough follows the day's clearance closely, so a walk matters most.
+QUICK = pk.Model.from_dict(
+    {
+        "structure": {"compartments": 1},
+        "random": {"names": ["eta_cl", "eta_v"], "omega": [0.09, 0.04]},
+        "parameters": {"CL": "4 * exp(eta_cl)", "V": "50 * exp(eta_v)"},
+        "error": {"additive": 1, "proportional": 0.1},
+    }
+)
+MODELS = {"one compartment": QUICK, "`goti2018`, 10% error": PRECISE, "`goti2018`": GOTI}
 DAYS = 8
 
 
@@ -21,7 +30,7 @@ def patients(model: pk.Model, count: int, walk: float, days: int = DAYS, seed: i
     The walk is made here, as a covariate, so that it does not rest on the code for drift.
     """
     rng, spec = np.random.default_rng(seed), model.to_dict()
-    spec["covariates"]["WALK"] = {}
+    spec.setdefault("covariates", {})["WALK"] = {}
     spec["parameters"]["CL"] = f"({spec['parameters']['CL']}) * exp(WALK)"
     times = np.sort(np.append(12.0 * np.arange(2 * days), 24 * np.arange(1, days + 1) - 0.5))
     ids, dosed = np.arange(1, count + 1), times % 12 == 0
@@ -33,13 +42,10 @@ def patients(model: pk.Model, count: int, walk: float, days: int = DAYS, seed: i
     frame = frame.assign(DUR=frame["AMT"] / 1000, AGE=60, WT=80, SCR=1.0, FEMALE=0, DIAL=0)
     effects = rng.standard_normal((count, model.random.rank)) @ model.random.factor.T
     walked = frame.assign(WALK=steps.cumsum(axis=1)[:, (times // 24).astype(int)].ravel())
-    latent = pk.predict(pk.Model.from_dict(spec), walked, pd.DataFrame(effects, ids, model.random.names))[
-        "latent"
-    ].to_numpy()
-    error = spec["error"]
-    levels = latent + np.hypot(error["additive"], error["proportional"] * latent) * rng.standard_normal(
-        len(latent)
-    )
+    predicted = pk.predict(pk.Model.from_dict(spec), walked, pd.DataFrame(effects, ids, model.random.names))
+    latent = predicted["latent"].to_numpy()
+    sd = np.hypot(spec["error"]["additive"], spec["error"]["proportional"] * latent)
+    levels = latent + sd * rng.standard_normal(len(latent))
     return frame.assign(DV=np.where(frame["AMT"] == 0, levels, np.nan))
 
 
@@ -79,7 +85,7 @@ def main(count: int = 300) -> None:
     }
     if REFERENCE.is_dir():
         cases["`pheno`"] = (*phenobarbital(), 0)
-    print("| patients | `drift` | 90% coverage | CRPS against none |\n|---|---|---|---|")
+    print("\n| patients | `drift` | 90% coverage | CRPS against none |\n|---|---|---|---|")
     for name, (model, records, earlier) in cases.items():
         found = {drift: scores(model, records, drift, earlier) for drift in (None, 0.12, "auto")}
         for drift, (coverage, crps) in found.items():

@@ -84,7 +84,10 @@ def figures() -> Iterator[Figure]:
         "the same, each an hour after a dose": (with_lag(np.tile([1, 25, 61], (100, 1))), 15),
         "the same, all in the first two hours": (with_lag(np.tile([0.5, 1, 2], (100, 1))), 15),
         "300 subjects on `thomson2009`, 6 levels": (vancomycin(at_random(240, 300, 6)), 25),
-        "the same, all troughs": (vancomycin(np.tile([35.5, 71.5, 107.5, 155.5, 191.5, 239.5], (300, 1))), 25),
+        "the same, all troughs": (
+            vancomycin(np.tile([35.5, 71.5, 107.5, 155.5, 191.5, 239.5], (300, 1))),
+            25,
+        ),
     }
     numpy = partial(baseline, w1())
     for name, (works, most) in jobs.items():

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import drift
 import numpy as np
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -85,6 +86,7 @@ def main() -> None:
     print(
         f"\n{sum(map(bool, alarms))} of 2,000 raise a finding: {Counter(code for codes in alarms for code in codes)}"
     )
+    drift.main()
 
 
 if __name__ == "__main__":

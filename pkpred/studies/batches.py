@@ -59,7 +59,9 @@ class Fitting:
         size = int(min(max(_MOST_VALUES // values, 1), _MOST_TOGETHER))
         for start in range(0, len(records.ids), size):
             some = records.select(start, start + size)
-            for first, last in _runs(np.sum([n * _occasion_effects(model, some) for model, n in fits], axis=0)):
+            for first, last in _runs(
+                np.sum([n * _occasion_effects(model, some) for model, n in fits], axis=0)
+            ):
                 yield from self._work_on(some.select(first, last), start + first, work)
 
     def _work_on(

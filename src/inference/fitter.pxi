@@ -18,10 +18,11 @@ cdef struct FitReport:
 
 cdef struct Effort:
     int components, chain_blocks, most_steps, pilots, pilot_draws
-    double way, least_share  # how far the chains go at each power; the ESS per draw that passes
+    double way  # how far the chains go at each power
+    double enough, least_share  # the ESS per draw that ends the pilots, and that which passes
 
-cdef Effort SMALL_MIXTURE = Effort(4, 2, 12, 2, PILOT, 0.75, 0.5)
-cdef Effort LARGE_MIXTURE = Effort(MOST_COMPONENTS, 4, 60, PILOTS, 8 * PILOT, 2, 0.1)
+cdef Effort SMALL_MIXTURE = Effort(4, 2, 12, 2, PILOT, 0.75, 0.6, 0.5)
+cdef Effort LARGE_MIXTURE = Effort(MOST_COMPONENTS, 4, 60, PILOTS, 8 * PILOT, 2, 1, 0.1)
 cdef FitReport any_report
 REPORT_TYPE = np.asarray(<FitReport[:1]>&any_report).dtype
 SEARCH_STARTS = STARTS
@@ -173,19 +174,20 @@ cdef class Fitter:
         memcpy(address(curvature, z.dtype), self.search.climbers[0].curvature, d * d * sizeof(double))
         return z, np.tril(curvature)
 
-    cdef int finish(self, Sample* sample, const double* lattice, uint64_t key, FitReport* report) except -1 nogil:
-        """Draw the sample that is returned, from a stream that no pilot used."""
+    cdef int finish(self, Sample* sample, const double* lattice, uint64_t key, double least_share,
+                    FitReport* report) except -1 nogil:
+        """Draw the sample that is returned, from a stream that no pilot used. It needs that ESS per draw to pass."""
         cdef Py_ssize_t best = 0, i, row
         cdef int d = self.likelihood.dimensions
         cdef double* spare = <double*>sample.z + d * sample.draws
         draw_sample(&self.likelihood, &self.proposal, sample, lattice, Stream(key, 0, 0), self.work)
         report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
-        if report.pareto_k >= PARETO_LIMIT and sample.ess >= least_ess_share(&self.likelihood) * sample.draws:
-            # Nearly even weights with a few stragglers: the proposal learns from them, and has one more try.
+        if report.pareto_k >= PARETO_LIMIT and sample.ess >= least_share * sample.draws:
+            # Good weights but for a few stragglers: the proposal learns from them, and has one more try.
             adapt(&self.proposal, d, sample, self.work, self.sums)
             draw_sample(&self.likelihood, &self.proposal, sample, lattice, Stream(key, PILOTS + 1, 0), self.work)
             report.pareto_k = pareto_shape(sample.weights, sample.draws, spare)
-        report.passed = report.pareto_k < PARETO_LIMIT
+        report.passed = report.pareto_k < PARETO_LIMIT and sample.ess >= least_share * sample.draws
         # A draw of no weight may be one that the model cannot evaluate: it becomes a copy of one that it can.
         while best < sample.draws - 1 and sample.weights[best] < 0.5 / sample.draws:
             best += 1
@@ -217,10 +219,9 @@ cdef class Fitter:
                 break
         report.modes = count_modes(q)
         if not q.components or (suited and pilot.ess >= 0.9 * least_ess_share(lik) * pilot.draws):
-            self.finish(sample, lattice, key, report)
-            report.passed &= sample.ess >= least_ess_share(lik) * sample.draws
+            self.finish(sample, lattice, key, least_ess_share(lik), report)
         # A sharper curve needs the large mixture's draws. Kinks cost a share of the ESS too, but lead to no thin tail.
-        cdef double gentle = (0.2 if lik.walker.tape.layout.random_timing else 0.4) * share_within_reach(d)
+        cdef double gentle = (0.1 if lik.walker.tape.layout.random_timing else 0.4) * share_within_reach(d)
         if not report.passed and sample.failed < 0 and d <= FEW_FOR_MIXTURES and pilot.ess >= gentle * pilot.draws:
             if q.components > 1:
                 report.modes = self.propose_at_distinct_modes(starts)
@@ -246,6 +247,7 @@ cdef class Fitter:
         cdef Chains* c = &self.chains
         cdef Sample pilot = Sample(min(effort.pilot_draws, sample.draws), sample.z, sample.weights, NULL, 0, 0, -1, 0)
         cdef int d = lik.dimensions, kept, k
+        cdef bint good
         start_from_prior(lik, c, sample)
         c.blocks = effort.chain_blocks
         if sample.failed >= 0 or not temper(lik, c, effort.way, effort.most_steps):
@@ -268,11 +270,12 @@ cdef class Fitter:
             adapt(q, d, &pool, self.work, self.sums)
         for k in range(effort.pilots):  # weighted draws reach further into a thin tail than the pool did
             draw_sample(lik, q, &pilot, lattice, Stream(key, k + 1, 0), self.work)
+            good = pilot.ess > effort.enough * pilot.draws
             stress_weights(&pilot)
             adapt(q, d, &pilot, self.work, self.sums)
-        self.finish(sample, lattice, key, report)
-        report.passed &= sample.ess >= effort.least_share * share_within_reach(d) * sample.draws
-        return 0
+            if good:
+                break
+        return self.finish(sample, lattice, key, effort.least_share * share_within_reach(d), report)
 
     cdef int by_chains(self, Sample* sample, const double* starts, double least_ess, FitReport* report) except -1 nogil:
         """Long chains about a guide. Where the dimensions are many, only the subject's own effects are searched."""
