@@ -1,7 +1,7 @@
 """Whether a patient's later levels, taken together, disagree with the earlier ones.
 
 With the model made linear, the test of a step in the whole curve from some level on has a closed form. It is tried at
-every level, and allows for that.
+every level, and the chance of a false alarm is shared among the tries, with most for the recent ones.
 """
 
 import math
@@ -15,7 +15,7 @@ from pkpred.inference.levels import shape_terms
 from pkpred.inference.likelihood import Likelihood, is_correlated
 from pkpred.inference.linear import Linear
 
-_CHANCE = 0.006  # of a false alarm, at most
+_CHANCE = 0.008  # of a false alarm, at most
 _EACH_SIDE = 2  # levels
 _WITHOUT_ONE = 2.3  # standard errors that must remain without any one level, which could be a slip
 _RECENT = 100  # levels
@@ -79,9 +79,10 @@ def _step(
     steps = relative * (np.arange(count) >= np.array(splits)[:, None])
     pulls, surprises = steps @ precision, precision @ residuals
     sums, variances = steps @ surprises, np.vecdot(pulls, steps).clip(min=1e-12)
-    best = int(np.argmax(sums**2 / variances))
+    portions = 1 / (count - np.array(splits))  # an old step has many levels to show it
+    best = int(np.argmax(0.5 * sums**2 / variances + np.log(portions)))
     z = sums[best] / math.sqrt(variances[best])
-    chance = len(splits) * math.erfc(abs(z) / math.sqrt(2))
+    chance = math.erfc(abs(z) / math.sqrt(2)) * portions.sum() / portions[best]
     # Leaving a level out is a step of rank one in the precision.
     shares = pulls[best] / np.diag(precision)
     without = (sums[best] - shares * surprises) / np.sqrt(

@@ -126,7 +126,7 @@ class Subjects:
             answers = work(batch, subjects)
             codes = [", ".join(dict.fromkeys(finding.code for finding in own)) for own in answers.findings]
             found = {
-                **_quality(batch),
+                **_quality(batch, self.fitting.priors),
                 **dict(zip(weights, batch.shares, strict=False)),
                 "findings": np.array(codes, object),
             }
@@ -155,8 +155,8 @@ def _check_known(records: Records, ids: Mapping[str, Any], what: str) -> None:
         raise PkpredError(f"{what} names subject {unknown[0]}, who is not in the records")
 
 
-def _quality(batch: Batch) -> Columns:
-    """Of several models: the pooled ESS, the worst k and the mean evidence."""
+def _quality(batch: Batch, priors: Sequence[float]) -> Columns:
+    """Of several models: the pooled ESS, the worst k and the mean evidence by their prior weights."""
     qualities = [draws.qualities for draws in batch.members]
     ess, k, evidence = np.array(
         [[(q.ess, q.pareto_k, q.log_evidence) for q in own] for own in qualities], float
@@ -172,5 +172,5 @@ def _quality(batch: Batch) -> Columns:
         "method": np.full(len(batch), "average", object),
         "ess": 1 / (batch.shares**2 / ess).sum(axis=0),
         "pareto_k": np.fmax.reduce(k),
-        "log_evidence": np.logaddexp.reduce(evidence) - np.log(len(evidence)),
+        "log_evidence": np.logaddexp.reduce(evidence + np.log(priors)[:, None]) - np.log(sum(priors)),
     }

@@ -98,7 +98,10 @@ def test_one_wild_level_is_no_change(last):
 def test_many_subjects_drift_as_one_does():
     records = pd.concat([troughs([12, 20 + i], [2, 4]).assign(ID=i) for i in (1, 2)])
     table = pk.forecast_many(GOTI, records, 120, seed=1, drift="auto").query("ID == 2")
-    alone = pk.forecast(pk.fit(GOTI, records[records["ID"] == 2], seed=1, drift="auto"), 120, seed=1)
+    averaged = pk.fit(GOTI, records[records["ID"] == 2], seed=1, drift="auto")
+    evidence = np.average(np.exp(averaged.summary()["log_evidence"]), weights=[3, 1, 1, 1])
+    assert table["log_evidence"].iloc[0] == pytest.approx(np.log(evidence))
+    alone = pk.forecast(averaged, 120, seed=1)
     assert list(table["q95"]) == pytest.approx(list(alone.summary()["q95"]), rel=1e-12)
     assert len(pk.evaluate(GOTI, records, seed=1, drift=0.1).table().dropna(subset="crps")) == 4
 
