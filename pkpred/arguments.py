@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pkpred import limits
 from pkpred.errors import PkpredError, suggest
 
 Numbers: TypeAlias = float | Sequence[float] | np.ndarray | pd.Series
@@ -57,6 +58,7 @@ def whole(value: Any, name: str, *, least: int = 1, error: Failure = PkpredError
 
 def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bool = False) -> np.ndarray:
     """Numbers as a float64 array of at least one dimension; none is NaN, nor infinite unless allowed."""
+    check_length(values, name)
     try:
         if np.iscomplexobj(values):
             raise TypeError
@@ -71,6 +73,12 @@ def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bo
         where = f" at position {', '.join(str(i + 1) for i in place)}" if array.size > 1 else ""
         raise error(f"{name} is {array[place]}{where}; it must be a{'' if infinite else ' finite'} number")
     return array
+
+
+def check_length(values: Any, name: str) -> None:
+    """A range takes no memory until it is read."""
+    if isinstance(values, range):
+        limits.check_values(abs((values.stop - values.start) // values.step), name, copies=6)
 
 
 def choice(value: Any, name: str, choices: Iterable[str], *, error: Failure = PkpredError) -> str:
@@ -96,6 +104,7 @@ def table(
 
 def listed(value: Any) -> list[Any]:
     """A list, from a sequence or a single value."""
+    check_length(value, "values in a range")
     return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
 

@@ -1,5 +1,7 @@
 """Stated limits, well above real use. Input past one is refused before anything is allocated."""
 
+import numpy as np
+
 from pkpred.errors import LimitError
 
 DOSES = 1_000_000  # per subject, after ADDL is expanded
@@ -17,9 +19,23 @@ SPREAD_CELLS = 20_000_000  # tests x rows of a long laboratory table
 FITTED_EFFECTS = 10_000  # random effects, counting each occasion's: five a day for five years
 SLOPES = 50_000_000  # levels x those effects
 MODE_EFFECTS = 500  # the same effects, in a search for the mode, whose cost grows as their cube
+_SURE_TO_FIT = 10_000_000  # values
 
 
 def check(count: float, limit: int, what: str) -> None:
     """Refuse ``count`` of ``what`` if it is past ``limit``."""
     if count > limit:
         raise LimitError(f"{what}: {count:,.0f} is past the limit of {limit:,}")
+
+
+def check_values(count: float, what: str, copies: float = 1) -> None:
+    """Refuse more than VALUES; or fewer, if the system cannot give the memory for so many ``copies`` of them."""
+    check(count, VALUES, what)
+    if count * copies > _SURE_TO_FIT:
+        try:
+            np.empty(int(count * copies))  # never written to, so it costs no time
+        except MemoryError:
+            need = f"{8e-9 * count * copies:.1f} GB"
+            raise LimitError(
+                f"{what}: {count:,.0f} would take about {need}, more memory than there is"
+            ) from None

@@ -169,7 +169,11 @@ def _compile(
         if not node.sources & ~Source.COVARIATE and used.issuperset(leaves([node]))
     ]
     names = [name for name in model.parameters if name not in inputs and not held.named[name].dynamic]
-    names = [name for name in names if all(leaf in used for leaf in leaves([held.named[name]]))]
+    unknown: set[Node] = set()  # what rests on a value that the program does not read
+    for node in ordered(held.named[name] for name in names):
+        if (node.operation == "leaf" and node not in used) or not unknown.isdisjoint(node.operands):
+            unknown.add(node)
+    names = [name for name in names if held.named[name] not in unknown]
     return Compiled(
         program=program,
         inputs=inputs,

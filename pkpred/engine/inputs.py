@@ -30,7 +30,7 @@ class Layout(NamedTuple):
         return self.effects + 2 * self.slots
 
     def zeros(self, subjects: int, draws: int) -> np.ndarray:
-        limits.check(subjects * self.rows * draws, limits.VALUES, "draws × (occasions and uncertain doses)")
+        limits.check_values(subjects * self.rows * draws, "draws × (occasions and uncertain doses)")
         return np.zeros((subjects, self.rows, draws))
 
     def lasting_part(self, inputs: np.ndarray) -> np.ndarray:

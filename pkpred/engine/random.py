@@ -41,21 +41,25 @@ def time_streams(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return streams, repeats
 
 
-def _deviates(keys: Any, streams: Any, draws: int, repeats: Any, normal: bool) -> np.ndarray:
+def _deviates(keys: Any, streams: Any, draws: int | range, repeats: Any, normal: bool) -> np.ndarray:
     keys, streams = np.broadcast_arrays(np.asarray(keys, np.uint64), np.asarray(streams, np.uint64))
-    out = np.empty((keys.size, draws))
+    draws = draws if isinstance(draws, range) else range(draws)
+    out = np.empty((keys.size, len(draws)))
     repeats = (
         np.zeros(keys.size, np.uint32) if repeats is None else np.broadcast_to(repeats, keys.shape).flatten()
     )
-    kernels.deviates(keys.flatten(), streams.flatten(), repeats, normal, out)
-    return out.reshape(*keys.shape, draws)
+    kernels.deviates(keys.flatten(), streams.flatten(), repeats, normal, out, draws.start)
+    return out.reshape(*keys.shape, len(draws))
 
 
-def normals(keys: Any, streams: Any, draws: int, repeats: Any = None) -> np.ndarray:
-    """Standard normal deviates (..., draws), where ... is the shape of keys and streams broadcast together."""
+def normals(keys: Any, streams: Any, draws: int | range, repeats: Any = None) -> np.ndarray:
+    """Standard normal deviates (..., draws), where ... is the shape of keys and streams broadcast together.
+
+    A range of draws starts on a whole block.
+    """
     return _deviates(keys, streams, draws, repeats, True)
 
 
-def uniforms(keys: Any, streams: Any, draws: int, repeats: Any = None) -> np.ndarray:
+def uniforms(keys: Any, streams: Any, draws: int | range, repeats: Any = None) -> np.ndarray:
     """As `normals`, uniform between 0 and 1."""
     return _deviates(keys, streams, draws, repeats, False)

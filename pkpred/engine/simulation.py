@@ -31,7 +31,7 @@ def simulate_with_faults(
 ) -> tuple[np.ndarray, np.ndarray | None, list[Fault]]:
     """As `simulate`, but faults are returned, and the values of those draws are meaningless."""
     cohort, draws = schedule.cohort, inputs.shape[2]
-    limits.check(schedule.columns * draws, limits.VALUES, "draws × times")
+    limits.check_values(schedule.columns * draws, "draws × times")
     if inputs.shape[0] != len(schedule.extents) or inputs.shape[1] < schedule.layout.rows:
         raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
     values = allocate(schedule.columns, draws)

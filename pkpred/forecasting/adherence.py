@@ -48,7 +48,7 @@ class Adherence:
             size_sd=arguments.between(self.size_sd, "adherence: size_sd", 0, 5),
         )
 
-    def sample(self, keys: np.ndarray, streams: np.ndarray, draws: int) -> np.ndarray:
+    def sample(self, keys: np.ndarray, streams: np.ndarray, draws: range) -> np.ndarray:
         """The share taken and the delay (doses, 2, draws) of doses that each have a key and a stream."""
         missed, late, length = (random.uniforms(keys, streams, draws, np.uint32(k)) for k in range(3))
         size = np.exp(self.size_sd * random.normals(keys, streams, draws, np.uint32(3)) - self.size_sd**2 / 2)

@@ -255,7 +255,7 @@ class Distribution:
         if count is None and self.weighting.as_they_are:
             return _read_only(self._values.T)
         count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
-        limits.check(count * len(self), limits.VALUES, "draws × times")
+        limits.check_values(count * len(self), "draws × times", copies=5)
         seed, subject = self._whose
         return _read_only(
             self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T

@@ -41,7 +41,7 @@ class GivenLatent:
         seed: int,
         threads: int | None,
     ) -> "GivenLatent":
-        limits.check(getattr(values, "size", 0), limits.VALUES, "draws × times")
+        limits.check_values(getattr(values, "size", 0), "draws × times")
         given = arguments.floats(values, "values")
         if given.ndim > 2 or not given.size:
             raise PkpredError(f"values has shape {given.shape}; it must be (draws,) or (draws, times)")

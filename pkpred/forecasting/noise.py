@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pkpred import limits
 from pkpred._kernels import kernels
 from pkpred.engine import random
 from pkpred.engine.memory import allocate
@@ -92,6 +93,7 @@ def make_noise(
     noise = Noise(scale, df, np.ones(draws) if logarithmic else None, times, keys)
     if error.correlation is None and "correlation_time" not in shape:
         return latent, noise
+    limits.check_values(latent.size, "draws × times with correlated residuals", copies=12)
     sd, shift = noise.scales(latent).reshape(latent.shape).copy(), np.empty(latent.shape)
     df, correlations = None if df is None else df.copy(), []
     for subject, past in enumerate(pasts or [None] * len(times)):

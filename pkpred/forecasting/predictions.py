@@ -39,7 +39,7 @@ class Predictions:
     def of(cls, scenario: Scenario, times: np.ndarray, time_sd: float = 0.0) -> "Predictions":
         found = cls(scenario, times, time_sd, [], [])
         for number, branch in enumerate(scenario.branches):
-            limits.check(times.size * branch.draws.weighting.draws, limits.VALUES, "draws × times")
+            limits.check_values(times.size * branch.draws.weighting.draws, "draws × times", copies=3)
             found.schedules.append(scenario.schedule(branch, Question.TIMES, times))
             found.values.append(found.simulate(number))
         return found

@@ -1,7 +1,7 @@
 """Posteriors under stated future conditions, ready to be asked about times or windows."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -224,7 +224,7 @@ class Scenario:
             subjects, events = subjects[future], events[future]
             streams = random.time_streams(events["time"])[0]
         lapses = self.adherence.sample(
-            self.keys(f"adherence {replicate.dosing}")[subjects], streams, inputs.shape[2]
+            self.keys(f"adherence {replicate.dosing}")[subjects], streams, branch.draws.numbers
         )
         doses = schedule.layout.dose_part(inputs)
         doses[subjects, events["slot"], 0] *= lapses[:, 0]
@@ -246,17 +246,23 @@ class Scenario:
         A draw with no steady state is an error, unless there is ``unbounded`` (subjects, draws) to mark it in.
         Its values are then infinite.
         """
-        inputs = self.inputs(branch, schedule, replicate)
-        values, scales, faults = simulate_with_faults(
-            schedule, inputs, sds=sds, threshold=threshold, threads=self.threads
-        )
-        values = values.reshape(len(inputs), -1, inputs.shape[2])
+        draws, parts, faults = branch.draws, list[Any](), list[Any]()
+        for some in draws.slices(schedule.layout):
+            own = branch if some is draws else dataclasses.replace(branch, draws=some)
+            cut = None if threshold is None else np.ascontiguousarray(threshold[:, some.numbers])
+            *part, met = simulate_with_faults(
+                schedule, self.inputs(own, schedule, replicate), sds=sds, threshold=cut, threads=self.threads
+            )
+            parts.append(part)
+            faults += [(subject, draw + some.skipped, *rest) for subject, draw, *rest in met]
+        values, scales = parts[0] if len(parts) == 1 else (_joined(x) for x in zip(*parts, strict=True))
+        values = values.reshape(len(draws.values), -1, draws.weighting.draws)
         errors = faults if unbounded is None else [x for x in faults if x[2] != FaultCode.NO_STEADY_STATE]
         if errors:
-            raise fault_error(schedule, inputs, errors, branch.draws.weighting.weights)
+            raise fault_error(schedule, draws.values, errors, draws.weighting.weights)
         if faults and unbounded is not None:
-            subjects, draws = np.array([fault[:2] for fault in faults]).T
-            unbounded[subjects, draws], values[subjects, :, draws] = True, np.inf
+            subjects, which = np.array([fault[:2] for fault in faults]).T
+            unbounded[subjects, which], values[subjects, :, which] = True, np.inf
         return values, None if scales is None else scales.reshape(values.shape)
 
     def distributions(self, kind: str, unit: str, values: list[np.ndarray]) -> list[Distribution]:
@@ -318,6 +324,10 @@ class Scenario:
             "version": f"pkpred {VERSION}",
         }
         return {name: text for name, text in conditions.items() if text}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return None if parts[0] is None else np.hstack(parts)
 
 
 def check_adherence(adherence: Any, plans: Plans) -> None:

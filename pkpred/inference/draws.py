@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from pkpred import limits
+from pkpred._kernels import kernels
 from pkpred.engine import random
 from pkpred.engine.cohort import Cohort
+from pkpred.engine.inputs import Layout
 from pkpred.engine.schedule import Kind, Schedule
 from pkpred.errors import Finding
 from pkpred.inference.occasions import OccasionPrior
 from pkpred.inference.quality import Quality
 from pkpred.inference.weighting import Weighting
 
+_SLICE_VALUES = 2**20
 _NO_EFFECTS, _NONE_KNOWN = np.empty((0, 0, 0, 0)), np.empty((0, 0, 0), bool)
 
 
@@ -32,6 +35,7 @@ class Draws:
     taken : of a lone subject's dose that may not have been taken, by row number: 1 or 0 in each draw.
     unseen : of a lone subject's censored level with correlated residuals, by row number: its standard residual.
     typical : whether what is not known takes its typical value, where by default it is drawn from the prior.
+    skipped : how many draws come before these, if they are one of the `slices` of more.
     """
 
     cohort: Cohort
@@ -45,6 +49,7 @@ class Draws:
     taken: Mapping[int, np.ndarray] = field(default_factory=dict)
     unseen: Mapping[int, np.ndarray] = field(default_factory=dict)
     typical: bool = False
+    skipped: int = 0
     checked: dict[bool, Any] = field(default_factory=dict, init=False)  # the findings, once they are known
 
     @classmethod
@@ -57,7 +62,7 @@ class Draws:
     ) -> "Draws":
         """Of one subject: ``values`` (names, draws), and the effect of a given name on a given occasion."""
         kinds, count = cohort.compiled.occasion_effects, 1 + max((key[0] for key in by_occasion), default=-1)
-        limits.check(count * len(kinds) * values.shape[1], limits.VALUES, "draws × occasions")
+        limits.check_values(count * len(kinds) * values.shape[1], "draws × occasions")
         occasions, known = (
             np.zeros((1, count, len(kinds), values.shape[1])),
             np.zeros((1, count, len(kinds)), bool),
@@ -105,13 +110,13 @@ class Draws:
             **some,
         )
 
-    def reweighted(self, index: np.ndarray, weighting: Weighting) -> "Draws":
+    def reweighted(self, index: np.ndarray | slice, weighting: Weighting) -> "Draws":
         """The draws at ``index``, with new weights."""
         return dataclasses.replace(
             self,
-            values=self.values.take(index, axis=2),
+            values=np.ascontiguousarray(self.values[..., index]),
             weighting=weighting,
-            occasions=self.occasions.take(index, axis=3) if self.known.size else self.occasions,
+            occasions=self.occasions[..., index] if self.known.size else self.occasions,
             taken={row: values[index] for row, values in self.taken.items()},
             unseen={row: values[index] for row, values in self.unseen.items()},
         )
@@ -120,6 +125,26 @@ class Draws:
         """The first draws of each subject, with weights that no longer sum to 1."""
         weights = self.weighting.weights[:, :count]
         return self.reweighted(np.arange(count), Weighting.batched(weights, self.weighting.ess, count))
+
+    @property
+    def numbers(self) -> range:
+        """Those of these draws, which their random numbers hang on."""
+        return range(self.skipped, self.skipped + self.weighting.draws)
+
+    def slices(self, layout: Layout) -> list["Draws"]:
+        """In parts whose inputs stay small, however many occasions and uncertain doses there are."""
+        if layout.rows == layout.lasting:
+            return [self]
+        size = (
+            max(_SLICE_VALUES // (len(self.values) * layout.rows * kernels.BLOCK_DRAWS), 2)
+            * kernels.BLOCK_DRAWS
+        )
+        found = []
+        for first in range(0, self.weighting.draws, size):
+            own = slice(first, first + size)
+            weighting = dataclasses.replace(self.weighting, weights=self.weighting.weights[:, own])
+            found.append(dataclasses.replace(self.reweighted(own, weighting), skipped=first))
+        return found
 
     def repeated(self, least: int) -> "Draws":
         """At least ``least`` draws, as batches that each hold all of these."""
@@ -161,7 +186,7 @@ class Draws:
                 ]
             )
             OccasionPrior.of(self.cohort).fill(
-                schedule.layout, inputs, wanted, None if self.typical else keys
+                schedule.layout, inputs, wanted, None if self.typical else keys, self.skipped
             )
 
     def _fill_doubted_doses(self, doses: np.ndarray, schedule: Schedule, seed: int) -> None:
@@ -171,7 +196,7 @@ class Draws:
             if row < records.offsets[subject + 1] and records.taken[row] < 1:
                 number = int(records.row[row])
                 chance = random.uniforms(
-                    random.key(seed, "taken", records.ids[subject]), number, doses.shape[3]
+                    random.key(seed, "taken", records.ids[subject]), number, self.numbers
                 )
                 doses[subject, event["slot"], 0] = self.taken.get(number, chance < records.taken[row])
 

@@ -112,7 +112,7 @@ def draw_normal(model: Model, records: Any, mean: Any, cov: Any, draws: Any, see
     """See `Posterior.from_normal`."""
     records = one_subject(model, records)
     names, count = model.random.names, arguments.whole(draws, "draws")
-    limits.check(count * len(names), limits.VALUES, "draws × random effects")
+    limits.check_values(count * len(names), "draws × random effects", copies=3)
     if isinstance(mean, pd.DataFrame) and len(mean) == 1:  # as find_mode gives it
         mean = mean.iloc[0]
     if isinstance(mean, Mapping | pd.Series) and set(names) & set(mean.keys()):

@@ -33,17 +33,27 @@ class OccasionPrior:
         layout._replace(lasting=0).add_up_drift(factor[None], steps, self.kept)
         return factor
 
-    def fill(self, layout: Layout, inputs: np.ndarray, wanted: np.ndarray, keys: np.ndarray | None) -> None:
+    def fill(
+        self,
+        layout: Layout,
+        inputs: np.ndarray,
+        wanted: np.ndarray,
+        keys: np.ndarray | None,
+        skipped: int = 0,
+    ) -> None:
         """Draw the ``wanted`` (subjects, occasions, kinds) of the effects among ``inputs``.
 
         ``keys`` is (subjects, 2), for occasions and for drift. Without them each takes its typical value.
+        ``skipped`` draws come before these.
         """
         if keys is not None:
             effects, rank = layout.occasion_part(inputs), self.factor.shape[1]
             subjects, occasions = np.nonzero(wanted.any(axis=2))
             of_drift = self.factor[layout.kinds - layout.drifting :].any(axis=0).astype(int)
             streams = occasions[:, None] * rank + np.arange(rank)
-            normals = random.normals(keys[subjects][:, of_drift], streams, effects.shape[3])
+            normals = random.normals(
+                keys[subjects][:, of_drift], streams, range(skipped, skipped + effects.shape[3])
+            )
             for kind, row in enumerate(self.factor):
                 own, fresh = wanted[subjects, occasions, kind], np.einsum("r,nrd->nd", row, normals)
                 effects[subjects[own], occasions[own], kind] = fresh if own.all() else fresh[own]

@@ -200,7 +200,7 @@ class Posterior(Displayed):
         if count is None and weighting.as_they_are:
             return frame
         count = weighting.resampled_draws if count is None else arguments.whole(count, "count")
-        limits.check(count * frame.shape[1], limits.VALUES, "draws × names")
+        limits.check_values(count * frame.shape[1], "draws × names", copies=4)
         index = weighting.resample(count, random.key(self.seed, "resample", self.records.ids[0]))
         return frame.iloc[index].reset_index(drop=True)
 

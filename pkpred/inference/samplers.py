@@ -47,7 +47,7 @@ def resolve_draws(model: Model, draws: int | None) -> int:
     if draws is None:
         return 4096 if model.random.rank + 2 * model.occasion.rank < 7 else 8192
     draws = arguments.whole(draws, "draws")
-    limits.check(draws * (model.random.rank + 2), limits.VALUES, "draws × random effects")
+    limits.check_values(draws * (model.random.rank + 2), "draws × random effects", copies=4)
     return max(8, -(-draws // kernels.BATCH_DRAWS)) * kernels.BATCH_DRAWS
 
 
@@ -86,7 +86,7 @@ def rounds(likelihood: Likelihood, subjects: Sequence[int], seed: int, draws: in
         if not (count := len(chosen)):
             continue
         rows, size = count * (fitter.rows + 1), max(draws, least_draws)
-        limits.check(rows * size, limits.VALUES, "subjects × draws × random effects")
+        limits.check_values(rows * size, "subjects × draws × random effects", copies=4)
         # One block for both, which the allocator then keeps between batches in place of faulting in new pages.
         memory, positions = np.empty((rows, size)), np.array(chosen, np.int64)
         effects, weights = memory[count:].reshape(count, fitter.rows, size), memory[:count]

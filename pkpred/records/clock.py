@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import check_length
 from pkpred.errors import RecordsError
 from pkpred.records.hints import A_ZONE
 from pkpred.tables.cells import is_number, objects, parse_cell, shown
@@ -123,6 +124,7 @@ def instants(stamps: Stamps, zone: str | None, fail: Fail) -> np.ndarray:
 
 def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | None = None) -> np.ndarray:
     """Numbers, clock times or both as elapsed times, float64 (times,). See `Records.elapsed`."""
+    check_length(times, "times")
     try:
         cells = np.atleast_1d(times)
     except ValueError:

@@ -61,9 +61,7 @@ class Design:
             raise PkpredError("times is empty; give at least one")
         included = {name: _reporting(model, name) for name in map(str, arguments.listed(include))}
         design = cls(patients, plans, times, arguments.whole(replicates, "replicates"), output, included)
-        limits.check(
-            design.replicates * len(plans) * design.width, limits.VALUES, "replicates × regimens × times"
-        )
+        limits.check_values(design.replicates * len(plans) * design.width, "replicates × regimens × times")
         return design
 
     @property

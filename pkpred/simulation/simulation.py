@@ -207,10 +207,12 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
     ends = np.append(0, design.counts.cumsum()) * design.replicates * len(design.plans)
-    if ends[-1] * (6 + len(design.included)) > limits.VALUES:
+    try:
+        limits.check_values(ends[-1] * (6 + len(design.included)), "rows × columns")
+    except LimitError:
         raise LimitError(
             f"{ends[-1]:,} rows are too many to hold in memory; stream them with " + hint("folder")
-        )
+        ) from None
     job = design.job(Design.values, design.width)
     if execution.workers == 1 and job.subjects <= (
         execution.batch_size or job.size

@@ -16,6 +16,7 @@ import numpy as np
 from pkpred.engine import random
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.dose_covariates import who_follows
+from pkpred.engine.inputs import Layout
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.schedule import Schedule
 from pkpred.errors import PkpredError
@@ -52,6 +53,10 @@ class VirtualDraws(Draws):
     def keys(self, purpose: str) -> np.ndarray:
         """(patients, replicates)."""
         return self.salts + np.uint64(random.key(self.seed, purpose))
+
+    def slices(self, layout: Layout) -> list[Draws]:
+        """Their batches are small already."""
+        return [self]
 
     def inputs(self, schedule: Schedule, seed: int, drifts: int = 0) -> np.ndarray:
         inputs = super().inputs(schedule, seed, drifts)

@@ -165,7 +165,7 @@ class Request:
     ) -> "Request":
         own_times, plans = _read_times(subjects, times), _read_plans(subjects, doses)
         counts = {len(each) for each in own_times}
-        limits.check(max(counts) * max(subjects.fitting.draws), limits.VALUES, "draws × times")
+        limits.check_values(max(counts) * max(subjects.fitting.draws), "draws × times", copies=3)
         if len(counts) > 1 and max(np.size(above), np.size(below)) > 1:
             raise PkpredError(
                 "subjects have different numbers of times, so above and below must be one number"

@@ -402,7 +402,7 @@ def virtual_patients(
     seed, count = random.resolve_seed(seed), patient_count(patients)
     units, time_unit = covariate_units([model] if model else []), model.units.time if model else "h"
     source = Population.from_dict(population, units, time_unit=time_unit)
-    limits.check(count * (len(source.names) + 10), limits.VALUES, "patients × columns")
+    limits.check_values(count * (len(source.names) + 10), "patients × columns", copies=2)
     ids = np.arange(1, count + 1)
     effects = dict(zip(prior_names(model), true_effects(model, ids, seed).T, strict=True)) if model else {}
     table = pd.DataFrame({"ID": ids, **source.draw(ids, seed), **effects})

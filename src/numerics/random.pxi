@@ -45,8 +45,11 @@ def philox_words(uint64_t key, uint32_t index, uint64_t stream, uint32_t repeat)
 
 
 def deviates(const uint64_t[::1] keys, const uint64_t[::1] streams, const uint32_t[::1] repeats,
-             bint normal, double[:, ::1] out):
-    """Fill each row of out with standard normal or uniform deviates from that row's key and stream."""
+             bint normal, double[:, ::1] out, Py_ssize_t skipped=0):
+    """Fill each row of out with standard normal or uniform deviates from that row's key and stream.
+
+    They follow `skipped` earlier ones, which must be whole blocks.
+    """
     cdef vec row[ROW]
     cdef vec unused
     cdef Stream stream
@@ -59,10 +62,10 @@ def deviates(const uint64_t[::1] keys, const uint64_t[::1] streams, const uint32
             while first < out.shape[1]:
                 count = min(<Py_ssize_t>BLOCK, out.shape[1] - first)
                 if normal:
-                    normal_row(&stream, first, row)
+                    normal_row(&stream, skipped + first, row)
                 else:
                     for v in range(vectors_for(count)):
-                        row[v] = uniform_pair(&stream, first + v * LANES, &unused)
+                        row[v] = uniform_pair(&stream, skipped + first + v * LANES, &unused)
                 store_row(&out[r, first], row, count)
                 first += count
 

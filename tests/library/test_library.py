@@ -1,5 +1,7 @@
 """Each published model against its check patient, and the covariate formulas against their check values."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -332,3 +334,25 @@ VORICONAZOLE = [
 def test_provisional_check_patient(spec, doses, expected):
     found = typical(pk.Model.from_dict(spec), doses, expected)
     assert found == pytest.approx(list(expected.values()), rel=1e-4)
+
+
+def test_a_model_by_name_path_or_dict(tmp_path):
+    patient = {"TIME": [0, 11], "AMT": [1000, 0], "DV": [None, 9], "AGE": [60] * 2, "WT": [80] * 2}
+    patient |= {"SCR": [1] * 2, "FEMALE": [0] * 2, "DIAL": [0] * 2}
+    name = "vancomycin/goti2018"
+    model, path = pk.load_model(name), tmp_path / "model.toml"
+    path.write_text((Path(pk.library.__file__).parent / f"{name}.toml").read_text())
+    for work in (
+        lambda given: pk.fit(given, patient, seed=1).summary(),
+        lambda given: pk.predict(given, patient),
+        lambda given: pk.find_mode(given, patient),
+        lambda given: pk.forecast_many(given, patient, 20, seed=1),
+        lambda given: pk.simulate(given, patient, seed=1).table(),
+        lambda given: pk.npde(given, patient, seed=1, replicates=50),
+    ):
+        assert all(work(given).equals(work(model)) for given in (name, path, model.to_dict()))
+    with pytest.raises(pk.ModelError, match="model is int"):
+        pk.fit(3, patient)
+    both = [name, "vancomycin/thomson2009"]
+    separate = pk.average([pk.fit(each, patient, seed=1) for each in both])
+    assert pk.fit(both, patient, seed=1).summary().equals(separate.summary())
