@@ -1,5 +1,8 @@
 """Posterior predictive forecasts of drug concentration."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from pkpred.dosing.comparison import Comparison, compare
 from pkpred.dosing.exposure import Exposure, exposure
 from pkpred.dosing.recommendation import Recommendation, recommend
@@ -19,41 +22,9 @@ from pkpred.inference.fit import fit
 from pkpred.inference.mode import find_mode
 from pkpred.inference.posterior import Posterior
 from pkpred.inference.storage import load, save
-from pkpred.io import (
-    NonmemRun,
-    from_arviz,
-    model_from_draws,
-    model_from_monolix,
-    model_from_nonmem,
-    posterior_from_monolix,
-    posterior_from_nonmem,
-    read_cmdstan,
-    read_monolix,
-    read_nonmem,
-    read_nonmem_draws,
-    read_nonmem_run,
-    to_arviz,
-)
 from pkpred.library import list_models, load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
-from pkpred.report import (
-    plot_attainment,
-    plot_calibration,
-    plot_distribution,
-    plot_drift,
-    plot_forecast,
-    plot_npde,
-    plot_plug_in,
-    plot_posterior,
-    plot_target_attainment,
-    plot_vpc,
-    write_report,
-)
-from pkpred.simulation.attainment import Attainment
-from pkpred.simulation.npde import npde
-from pkpred.simulation.simulation import Simulation, simulate
-from pkpred.simulation.vpc import PredictiveCheck, vpc
 from pkpred.studies.advice import recommend_many
 from pkpred.studies.evaluation import evaluate
 from pkpred.studies.many import forecast_many, stream_forecasts
@@ -63,6 +34,40 @@ from pkpred.studies.scores import calibration, score, score_differences
 from pkpred.studies.study import Study, load_study
 from pkpred.studies.trial import run_study
 from pkpred.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from pkpred.io import (
+        NonmemRun,
+        from_arviz,
+        model_from_draws,
+        model_from_monolix,
+        model_from_nonmem,
+        posterior_from_monolix,
+        posterior_from_nonmem,
+        read_cmdstan,
+        read_monolix,
+        read_nonmem,
+        read_nonmem_draws,
+        read_nonmem_run,
+        to_arviz,
+    )
+    from pkpred.report import (
+        plot_attainment,
+        plot_calibration,
+        plot_distribution,
+        plot_drift,
+        plot_forecast,
+        plot_npde,
+        plot_plug_in,
+        plot_posterior,
+        plot_target_attainment,
+        plot_vpc,
+        write_report,
+    )
+    from pkpred.simulation.attainment import Attainment
+    from pkpred.simulation.npde import npde
+    from pkpred.simulation.simulation import Simulation, simulate
+    from pkpred.simulation.vpc import PredictiveCheck, vpc
 
 __all__ = [
     "Adherence",
@@ -149,3 +154,27 @@ __all__ = [
     "vpc",
     "write_report",
 ]
+
+# A forecast needs none of these, so they are imported on first use.
+_LATER = (
+    "io",
+    "simulation.vpc",
+    "simulation.npde",
+    "simulation.attainment",
+    "simulation.simulation",
+    "report",
+)
+
+
+def __getattr__(name: str) -> object:
+    if name in _LATER:
+        return importlib.import_module(f"pkpred.{name}")
+    if name in __all__:
+        for home in _LATER:
+            if name in (names := vars(importlib.import_module(f"pkpred.{home}"))):
+                return globals().setdefault(name, names[name])
+    raise AttributeError(f"module 'pkpred' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,5 @@
 """When the next level would tell most about a target."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -28,15 +27,16 @@ from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.dosing.timing import clock_time
 from pkpred.errors import PkpredError, SolverError, hint
 from pkpred.forecasting.adherence import Adherence
-from pkpred.forecasting.distribution import chances
+from pkpred.forecasting.distribution import chances_below
 from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior, check_posterior
 
 _MOST_TIMES = 2_000
-# Edges of the classes of a future level: 80 of them, evenly spaced in normal scores.
-_EDGES = [NormalDist().cdf(z) for z in np.linspace(-3.3, 3.3, 79)]
+# A future level falls in one of 80 classes, whose edges are about evenly spaced in normal scores.
+_SCORES = np.linspace(-3.3, 3.3, 79)
+_KNOTS = _SCORES[::13]  # where the edges are exact quantiles
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,14 +148,24 @@ def best_sampling_time(
     return SamplingTimes(scenario, aim, times, *_expected_gain(Predictions.of(scenario, times[None]), values))
 
 
-def _classes(source: Predictions) -> Iterator[list[np.ndarray]]:
-    """For each class of the future level, each model's chance of it (times, draws)."""
-    edges = np.fmax(source.measured.quantile(_EDGES).value, source.limits)  # all results below it read alike
-    lower: list[Any] = [0.0] * len(source.measured_parts)
-    for edge in (*edges, np.inf):
-        upper = [chances(part, below=edge) for part in source.measured_parts]
-        yield [np.maximum(high - low, 0) for high, low in zip(upper, lower, strict=True)]
-        lower = upper
+def _remaining(source: Predictions, weights: list[np.ndarray], centred: list[np.ndarray]) -> list[np.ndarray]:
+    """For each model, (times, draws): the expected square of the draw's distance from the updated mean."""
+    knots = source.measured.quantile([NormalDist().cdf(z) for z in _KNOTS]).value.T
+    remaining = [np.empty((len(knots), len(x))) for x in centred]
+    below = [np.empty((len(_SCORES), len(x))) for x in centred]
+    terms = [np.array([w, w * x]) for w, x in zip(weights, centred, strict=True)]
+    for time, limit in enumerate(source.limits):
+        edges = np.fmax(np.interp(_SCORES, _KNOTS, knots[time]), limit)  # all results below it read alike
+        for part, chance in zip(source.measured_parts, below, strict=True):
+            chances_below(part, time, edges, chance)
+        sums = sum(np.vecdot(chance[:, None], own) for chance, own in zip(below, terms, strict=True))
+        share, moment = np.diff(sums, axis=0, prepend=[[0, 0]], append=[[1, 0]]).T
+        updated = np.where(share > 1e-12, moment, 0) / share.clip(min=1e-12)
+        powers = np.array([updated, updated**2])
+        for own, chance, x in zip(remaining, below, centred, strict=True):
+            mean, square = powers[:, -1:] - np.einsum("pc,cd->pd", np.diff(powers), chance)  # summed by parts
+            own[time] = x * x - 2 * x * mean + square
+    return remaining
 
 
 def _expected_gain(source: Predictions, values: list[np.ndarray]) -> tuple[float, np.ndarray, np.ndarray]:
@@ -170,14 +180,7 @@ def _expected_gain(source: Predictions, values: list[np.ndarray]) -> tuple[float
         raise PkpredError(
             "the target's measure is the same in every draw, so no level can tell more about it"
         )
-    remaining: list[Any] = [0.0] * len(branches)
-    for bin_chances in _classes(source):
-        share = sum(chance @ w for chance, w in zip(bin_chances, weights, strict=True))
-        moment = sum(chance @ (w * x) for chance, w, x in zip(bin_chances, weights, centred, strict=True))
-        updated = (moment / np.maximum(share, 1e-300))[:, None]
-        remaining = [
-            r + c * (x - updated) ** 2 for r, c, x in zip(remaining, bin_chances, centred, strict=True)
-        ]
+    remaining = _remaining(source, weights, centred)
     left: Any = sum(r @ w for r, w in zip(remaining, weights, strict=True)) / variance
     deviations = np.zeros((len(left), max(batch_count(branch.draws.weighting) for branch in branches)))
     for branch, r, x in zip(branches, remaining, centred, strict=True):

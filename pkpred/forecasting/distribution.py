@@ -334,6 +334,11 @@ def chances(of: Distribution, above: Any = None, below: Any = None) -> np.ndarra
     return each
 
 
+def chances_below(of: Distribution, row: int, points: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out`` (points, draws) as `chances` would, for a value below each of many points at one time."""
+    kernels.cumulative(of._mixture(), row, points, out)
+
+
 def conditional_means(of: Distribution) -> np.ndarray:
     """(times, draws): the mean given each draw, whose weighted mean `mean` is."""
     if of._noise is None or of._noise.logarithmic is None:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
-from pkpred.translate import READERS
 
 ModelLike: TypeAlias = Model | str | PathLike[str] | Mapping[str, Any]
 """A model, its name in the library, its path or its dict."""
@@ -39,6 +38,8 @@ def load_model(source: str | PathLike[str]) -> Model:
         return _from_library(files[str(source)])
     if not Path(source).suffix and not Path(source).exists():
         raise ModelError(f"{str(source)!r} is neither a file nor a library model; {suggest(source, files)}")
+    from pkpred.translate import READERS  # slow to import, and not needed for the library
+
     return READERS.get(Path(source).suffix.lower(), Model.from_file)(Path(source))
 
 

@@ -181,6 +181,23 @@ def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1]
     free_arena(&s.arena)
 
 
+def cumulative(Mixture mixture, Py_ssize_t row, const double[::1] points, double[:, ::1] out):
+    """Fill out (points, draws) with the probability, given each draw of one row, of a value below each point."""
+    cdef Summariser s
+    cdef Components c
+    cdef double[4] ends = [-INFINITY, 0, -INFINITY, 0]
+    cdef Py_ssize_t k, block
+    start_summariser(&s, mixture, NO_BATCHES, NO_BATCHES)
+    with nogil:
+        c = mixture.row(row, s.registers, s.scales)
+        for k in range(points.shape[0]):
+            ends[1], ends[3] = points[k], log(max(points[k], 0.0))
+            for block in range((c.draws + BLOCK - 1) // BLOCK):
+                chances_between(&s, &c, block * BLOCK, ends)
+            memcpy(&out[k, 0], s.terms, c.draws * sizeof(double))
+    free_arena(&s.arena)
+
+
 def serial_sums(const double[::1] x, int blocks):
     """About the mean: the sum of squares, of products of neighbours, and of the squared sums of equal blocks."""
     cdef Py_ssize_t count = x.shape[0], size = count // blocks, block, v, i
