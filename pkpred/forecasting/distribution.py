@@ -255,7 +255,7 @@ class Distribution:
         if count is None and self.weighting.as_they_are:
             return _read_only(self._values.T)
         count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
-        limits.check(count * len(self), limits.VALUES, "draws × times")
+        limits.check_values(count * len(self), "draws × times", copies=5)
         seed, subject = self._whose
         return _read_only(
             self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T
@@ -332,6 +332,11 @@ def chances(of: Distribution, above: Any = None, below: Any = None) -> np.ndarra
     each = np.empty(of._centre.shape)
     of._run(kernels.probabilities, 2, of._bounds(above, below)[0], np.empty((len(of), 3)), each)
     return each
+
+
+def chances_below(of: Distribution, row: int, points: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out`` (points, draws) as `chances` would, for a value below each of many points at one time."""
+    kernels.cumulative(of._mixture(), row, points, out)
 
 
 def conditional_means(of: Distribution) -> np.ndarray:
