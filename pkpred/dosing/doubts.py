@@ -26,7 +26,7 @@ def doubt_sentences(findings: Sequence[Finding], batch: Batch, advise: Callable[
         + message
         + ("" if message.endswith("?") else ".")
     ]
-    if changed:
+    if changed and not batch.model.drift.names:
         supposing, drift = "Allowing for drift", "auto"
     elif doubt.mend:
         supposing, drift = (

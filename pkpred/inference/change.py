@@ -34,6 +34,9 @@ def changes(sample: Draws) -> Iterator[tuple[int, Finding]]:
     sample = sample.pick(enough)
     likelihood, records = Likelihood.of(sample.cohort), sample.cohort.records
     linear, extents = Linear.of(sample, likelihood), likelihood.schedule.extents
+    remedy = (
+        "give the drift a larger size" if cohort.model.drift.names else "fit with " + hint("drift", "auto")
+    )
     for subject in np.flatnonzero(~linear.broken & ~records.any_row(records.taken < 1)).tolist():
         first, count = extents["first_column"][subject], extents["columns"][subject]
         own = np.arange(max(0, count - _RECENT), count)
@@ -49,9 +52,9 @@ def changes(sample: Draws) -> Iterator[tuple[int, Finding]]:
             since, side = records.row_time(rows[level]), "higher" if sign > 0 else "lower"
             message = (
                 f"{records.place(rows[level])}: the {len(rows) - level} levels from {since} on are {side} than the "
-                f"earlier ones allow (p = {chance:.1g}), so the patient may have changed. To allow for that, fit with "
+                f"earlier ones allow (p = {chance:.1g}), so the patient may have changed. To allow for that, "
             )
-            yield int(enough[subject]), Finding("changed", message + hint("drift", "auto"))
+            yield int(enough[subject]), Finding("changed", message + remedy)
 
 
 def _tails_undone(sample: Draws, subject: int, rows: np.ndarray, misfits: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ def fit_subject(
     for model in models:
         draws = samplers.resolve_draws(model, wanted)
         if method == "normal":
-            likelihood = Likelihood.of(join(model, records, prior_names(model)))
+            likelihood = Likelihood.of(join(model, records, prior_names(model)), watch)
             members.append(to_draws(likelihood, laplace(likelihood, seed, draws), seed))
             continue
         _, found = next(fit_cohort(model, records, seed, draws, watch))

@@ -90,6 +90,18 @@ def test_a_change_is_found_and_advice_allows_for_it():
     assert "changed" in pk.forecast_many(GOTI, records, 660, seed=1)["findings"][0]
 
 
+@pytest.mark.parametrize("patient", [{"WT": 60, "AGE": 70, "FEMALE": 1}, {"WT": 90, "AGE": 45, "SCR": 0.8}])
+@pytest.mark.parametrize("earlier", [sorted(STEADY), sorted(STEADY, reverse=True)])
+def test_the_change_is_found_whatever_the_patient_and_the_order_of_the_earlier_levels(patient, earlier):
+    assert "changed" in codes(pk.fit(GOTI, troughs([*earlier, 24, 27, 28], DAYS).assign(**patient), seed=1))
+
+
+def test_a_change_beyond_a_small_drift_asks_for_a_larger_one():
+    posterior = pk.fit(GOTI, troughs([*STEADY, 34, 37, 38], DAYS), seed=1, drift=0.005)
+    assert posterior.findings[0].message.endswith("give the drift a larger size")
+    assert "Allowing" not in pk.recommend(posterior, "auc", intervals=12, seed=1).statement
+
+
 @pytest.mark.parametrize("last", [[13, 11, 14], [13, 11, 140], [13, 45, 14]])
 def test_one_wild_level_is_no_change(last):
     assert "changed" not in codes(pk.fit(GOTI, troughs([*STEADY, *last], DAYS), seed=1))

@@ -87,6 +87,24 @@ def test_a_level_near_an_uncertain_lag():
     assert posterior.summary()["mean"]["eta_lag"] == pytest.approx(np.average(lag, weights=weights), abs=0.01)
 
 
+@pytest.mark.parametrize("level", [1.0, 3.0])
+def test_a_ridge_that_curves_beside_an_idle_effect_needs_no_more_draws(level):
+    tables = random_effects(lag=0.16, ka=0.4, idle=1)
+    parameters = {"LAG_depot": "0.7 * exp(lag)", "KA": "exp(ka + 1e-9 * idle)"}
+    model = one_compartment(
+        oral=True, error={"additive": 0.1, "proportional": 0.15}, tables=tables, **parameters
+    )
+    lag, ka = np.meshgrid(np.linspace(-2, 2, 800), np.linspace(-3.5, 3.5, 800))
+    since, rate = (1 - 0.7 * np.exp(lag)).clip(min=0), np.exp(ka)
+    latent = 10 * rate / (rate - 0.1) * (np.exp(-0.1 * since) - np.exp(-rate * since))
+    weights = stats.norm.pdf(level, latent, np.hypot(0.1, 0.15 * latent))
+    weights *= stats.norm.pdf(lag, 0, 0.4) * stats.norm.pdf(ka, 0, 0.4**0.5)
+    posterior = pk.fit(model, {"TIME": [0, 1], "AMT": [100, 0], "DV": [nan, level]}, seed=1)
+    assert posterior.quality.method == "importance"
+    expected = [np.average(effect, weights=weights) for effect in (lag, ka)]
+    assert list(posterior.summary()["mean"][["lag", "ka"]]) == pytest.approx(expected, abs=0.015)
+
+
 def test_an_uncertain_residual_sd():
     levels, eta = np.array([9.0, 12.5, 7.0, 10.2]), np.linspace(-4, 4, 2001)
     weights = stats.norm.pdf(eta, 0, 0.7) * stats.norm.pdf(levels[:, None], 10, np.exp(eta)).prod(axis=0)

@@ -11,6 +11,7 @@ from scipy import stats
 import pkpred as pk
 from pkpred.inference import checks
 from pkpred.inference.fit import fit_cohort
+from pkpred.studies.batches import Fitting
 
 nan = np.nan
 LEVELS = np.array([0.5, 0.9])
@@ -91,6 +92,27 @@ def test_two_modes_among_many_occasions_get_their_weights():
     assert posterior.quality.log_evidence == pytest.approx(evidence, abs=0.1)
 
 
+def test_a_thin_curved_sheet_among_many_occasions():
+    """Given the subject's two effects, the mean of the levels is normal, and the rest of them says nothing."""
+    levels, sd = 11 + 0.5 * np.random.default_rng(7).standard_normal(40), np.hypot(0.3, 0.4)
+    tables = {**random_effects(a=1, b=1), "occasion": {"names": ["kappa"], "omega": [0.09], "every": 24}}
+    tables["concentration"] = "C + a + exp(0.6 * b) + kappa"
+    posterior = pk.fit(
+        one_compartment(CL=0, error={"additive": 0.4}, tables=tables), measured(levels), seed=1
+    )
+    grid, step = np.linspace(-6, 6, 601, retstep=True)
+    a, b = np.meshgrid(grid, grid)
+    misfit = len(levels) * (levels.mean() - 10 - a - np.exp(0.6 * b)) ** 2
+    joint = stats.norm.pdf(a) * stats.norm.pdf(b) * step**2 * np.exp(-0.5 * misfit / sd**2)
+    evidence = np.log(joint.sum()) + stats.norm.logpdf(levels, levels.mean(), sd).sum()
+    assert posterior.quality.method == "chains"
+    assert posterior.quality.log_evidence == pytest.approx(evidence, abs=0.1)
+    for draws, exact in zip(posterior.sample.values[0], (a, b), strict=True):
+        mean = np.average(exact, weights=joint)
+        assert draws.mean() == pytest.approx(mean, abs=0.06)
+        assert draws.std() == pytest.approx(np.average((exact - mean) ** 2, weights=joint) ** 0.5, rel=0.08)
+
+
 def test_censored_levels_and_an_outlier_among_many_occasions():
     levels = 10 + np.random.default_rng(3).standard_normal(30)
     levels[7], low = 25, levels < 9.5
@@ -123,6 +145,27 @@ def test_hard_subjects_stay_together_and_get_the_draws_that_they_get_alone():
         for i, values, quality in zip(positions, draws.values, draws.qualities, strict=True):
             alone = pk.fit(model, subjects[i], seed=1, draws=4096)
             assert alone.quality == quality and (alone.sample.values[0] == values).all()
+
+
+def test_subjects_with_many_occasions_go_in_smaller_batches():
+    tables = [pd.DataFrame(measured([11, 12], 24 * days)) for days in (1, 2, 400, 400, 400, 1200, 1)]
+    tables[1].loc[0, "CMT"] = 9
+    records = pk.read_records(pd.concat(table.assign(ID=i) for i, table in enumerate(tables)))
+    fitting = Fitting.of([daily({"additive": 0.5})], 1, None)
+    groups = list(fitting.each_batch(records, lambda batch, _: batch.members[0].occasions.base.nbytes))
+    assert sorted(subject for subjects, _ in groups for subject in subjects) == list(range(7))
+    assert [list(subjects) for subjects, found in groups if isinstance(found, pk.PkpredError)] == [[1]]
+    assert max(found for subjects, found in groups if len(subjects) > 1) < 33e6
+
+
+def test_ctrl_c_stops_a_fit_between_its_blocks():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = daily({"additive": 0.4}, kappa="exp(0.4 * kappa)")
+    records = pk.read_records(measured(11 + np.random.default_rng(8).standard_normal(250), 7 * 24))
+    with pytest.raises(KeyboardInterrupt):
+        next(fit_cohort(model, records, 1, 4096, interrupt))
 
 
 MONTH = np.array([2, 4, 7, 9, 12, 14, 17, 20, 22, 25, 27, 30, 33])  # the days that end in a trough
@@ -199,7 +242,7 @@ def test_a_long_fit_shows_its_progress(capsys, monkeypatch):
     pk.fit(model, records, seed=1)
     assert not capsys.readouterr().err
     monkeypatch.setattr("pkpred.progress._LONG", 0)
-    for seed in range(2000):  # the kernels report when the clock's second changes
+    for seed in range(2000):  # the kernels report as the clock passes a tenth of a second
         pk.fit(model, records, seed=seed)
         if shown := capsys.readouterr().err:
             break
