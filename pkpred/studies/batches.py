@@ -116,7 +116,7 @@ def _runs(values: np.ndarray) -> Iterator[tuple[int, int]]:
     first = 0
     while first < len(values):
         needs = np.maximum.accumulate(values[first:]) * np.arange(1, len(values) - first + 1)
-        last = first + max(np.count_nonzero(needs <= _MOST_OF_OCCASIONS), 1)
+        last = first + max(int((needs <= _MOST_OF_OCCASIONS).sum()), 1)
         yield first, last
         first = last
 

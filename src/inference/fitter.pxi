@@ -33,7 +33,7 @@ cdef double PARETO_LIMIT = 0.7
 
 
 cdef inline double share_within_reach(int d) noexcept nogil:
-    """The ESS per draw, over that in few dimensions. On a normal posterior it is 0.83 in two, and 0.5 in forty."""
+    """A factor for limits on the ESS per draw, which on a normal posterior is 0.83 in two dimensions and 0.5 in 40."""
     return min(1.0, (4.0 / max(d, 1)) ** 0.4)
 
 

@@ -1,6 +1,6 @@
 # A guide to a posterior of many dimensions: a normal at each mode, from the model made linear there, and bent.
 #
-# n levels inform at most n directions, so each normal is the prior but for a term of low rank, and a draw costs
+# n levels inform at most n directions, so each normal is the prior but for a term of low rank, and a draw costs at most
 # dimensions × rank. The guide maps standard normals u to z. If it has several normals, one more u chooses among them.
 
 cdef enum:
