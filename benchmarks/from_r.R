@@ -1,4 +1,4 @@
-# W1 from R against rxode2, and what R adds to a small forecast. Prints best wall times in ms, as JSON.
+# W1 from R against rxode2, and what R adds to a small forecast or fit. Prints best wall times in ms, as JSON.
 # Run from the repository root, with RETICULATE_PYTHON set: Rscript benchmarks/from_r.R
 
 own_library <- tempfile()
@@ -63,8 +63,21 @@ def small(path, runs):
 ")$small(path, 200L)
 stopifnot(python$value == small_r(1))
 
+patient <- pk_example_patient()
+vancomycin <- pk_model("vancomycin/goti2018")
+fit_r <- function(seed) pk_fit(vancomycin, patient, seed = seed)
+fit_python <- reticulate::py_run_string("
+def small_fit(columns, runs):
+    model, taken = pk.load_model('vancomycin/goti2018'), []
+    for seed in range(runs):
+        start = time.perf_counter()
+        pk.fit(model, columns, seed=seed)
+        taken.append(time.perf_counter() - start)
+    return 1000 * min(taken)
+")$small_fit(as.list(as.data.frame(patient)), 200L)
+
 found <- c(
   w1_pkpred = best(w1_pkpred, 30), w1_rxode2 = best(w1_rxode2, 4), w1_disagreement = disagreement,
-  small_r = best(small_r, 200), small_python = python$ms
+  small_r = best(small_r, 200), small_python = python$ms, fit_r = best(fit_r, 200), fit_python = fit_python
 )
 cat("{", toString(sprintf('"%s": %.4g', names(found), found)), "}\n", sep = "")

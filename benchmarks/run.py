@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 import populations
 import ranking
+import survey
 import throughput
 import trials
 from timing import Figure, best, faster, in_a_new_process
@@ -103,10 +104,9 @@ def from_r() -> Iterator[Figure]:
     )
     ms = json.loads(done.stdout.splitlines()[-1])
     yield faster("W1 from R, against rxode2", ms["w1_pkpred"], ms["w1_rxode2"], 40)
-    detail = f"{ms['small_r']:.3g} ms against {ms['small_python']:.3g}"
-    yield Figure(
-        "what R adds to a small forecast", ms["small_r"] - ms["small_python"], detail, ("<=", 3), " ms"
-    )
+    for name, job in (("small", "forecast"), ("fit", "fit")):
+        ours, python = ms[f"{name}_r"], ms[f"{name}_python"]
+        yield Figure(f"what R adds to a small {job}", ours - python, f"{ours:.3g} ms against {python:.3g}", ("<=", 2), " ms")
 
 
 def scaling() -> Iterator[Figure]:
@@ -215,12 +215,13 @@ def main() -> int:
     print("| figure | measured | target | from |\n|---|---|---|---|")
     figures = []
     with_r = (against_rxode2, from_r, populations.from_r) if has_r else ()
-    tables = (fits.figures, equations.figures, trials.figures, populations.figures)
+    tables = (fits.figures, equations.figures, trials.figures, populations.figures, survey.figures)
     for section in (against_numpy, *with_r, *tables, scaling, in_new_processes):
         for figure in section():
             print(figure.row(), flush=True)
             figures.append(figure)
     print_floors()
+    survey.main()
     if chart:
         draw(figures, chart)
     return not all(figure.met for figure in figures)

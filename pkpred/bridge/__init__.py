@@ -93,7 +93,7 @@ class _Call:
             if records is None:
                 records = value if key == "records" else adapters.records_of(value)
             options[key] = value
-        if model and "records" not in options:
+        if "posterior" in options:
             self._read_event_tables(options, given)
         if name.startswith("."):
             return _member(options.pop("x"), name[1:], options)

@@ -41,7 +41,7 @@ FIELDS: dict[type, tuple[list[str], list[str]]] = {
         pk.ModelAverage: ("ess weights conditions", "members model records findings"),
         pk.Forecast: ("times clock_times", "latent measured conditions findings"),
         pk.Distribution: ("kind unit", ""),
-        pk.Diagnostics: ("table findings", ""),
+        pk.Diagnostics: ("table findings conditions", ""),
         pk.Exposure: ("start end conditions", "auc average peak trough findings"),
         pk.Comparison: (_SCORED, "regimens present findings"),
         pk.Recommendation: (f"{_SCORED} wait", "regimens present findings"),
@@ -50,7 +50,7 @@ FIELDS: dict[type, tuple[list[str], list[str]]] = {
         pk.Study: ("name description patients replicates seed units", ""),
         pk.Results: ("manifest", "missing conditions"),
         pk.Simulation: ("seed conditions", "findings"),
-        pk.Attainment: ("table response target dose_unit conditions findings", ""),
+        pk.Attainment: ("table response target dose_unit time_unit conditions findings", ""),
         pk.PredictiveCheck: ("table censored points labels conditions findings", ""),
     }.items()
 }
@@ -85,7 +85,9 @@ def field(value: Any, name: str) -> Any:
 def _conditions(value: Any) -> Mapping[str, str]:
     """R saves these with the object, so unused columns are counted and not named."""
     conditions = dict(value.conditions)
-    if "unused columns" in conditions:
+    if isinstance(value, pk.Diagnostics):
+        conditions.pop("unused columns", None)
+    elif "unused columns" in conditions:
         posterior = value if isinstance(value, AnyPosterior) else value.scenario.posterior
         columns = posterior.model.columns
         conditions["unused columns"] = posterior.records.only(columns).describe(columns)["unused columns"]

@@ -59,6 +59,8 @@ def number_or_model(text: str) -> float | str:
 
 def amount(text: str) -> float | str:
     """A number, or an expression of covariates."""
+    if "/kg" in text.lower():
+        raise argparse.ArgumentTypeError(f"write {text} as an expression, such as '15 * WT'")
     return text if "*" in text or "(" in text else number(text)
 
 

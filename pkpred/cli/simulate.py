@@ -22,6 +22,7 @@ _EXAMPLES = """\
   pkpred simulate job.toml --patients 1000000 --folder profiles
   pkpred simulate job.toml --exposure 48 72
   pkpred simulate job.toml --target "AUC24/MIC >= 400" --mic 0.5=10 1=85 2=5 --plot attainment.png"""
+_ROWS_SHOWN = 60
 _PASSED_ON = ("times", "patients", "replicates", "seed", "output", "include")
 
 
@@ -105,6 +106,8 @@ def _regimen(entry: Any, place: str) -> Regimen:
 def _mics(words: list[str]) -> Any:
     if not any("=" in word for word in words):
         return options.numbers(words, "--mic")
+    if not all("=" in word for word in words):
+        raise PkpredError("--mic: give every MIC a weight, as X=WEIGHT, or none")
     values, _, weights = zip(*(word.partition("=") for word in words), strict=True)
     return {
         "values": options.numbers(list(values), "--mic"),
@@ -116,15 +119,16 @@ def run(args: Namespace) -> None:
     if (args.mic or args.plot) and not args.target:
         raise PkpredError("--mic and --plot are for --target")
     found = _simulation(args)
-    display = found.display()
+    display, extra = found.display(), {}
     if args.target:
         attainment = found.attainment(args.target, args.mic and _mics(args.mic))
         display = attainment.display()
-        table = display.table
+        table, extra = display.table, {"response": attainment.response.to_dict("records")}
         if args.plot:
             write_plot(args.plot, plot_target_attainment(attainment, ax=blank_axes((6.4, 4.4))))
     elif args.exposure:
         table = found.exposure(*args.exposure)
     else:
         table = display.table if args.folder and not args.output else found.table()
-    emit(Result(display.title, table, None, (), display.findings, display.conditions), args)
+    shown = None if args.target else table[:_ROWS_SHOWN]
+    emit(Result(display.title, table, shown, (), display.findings, display.conditions, extra), args)

@@ -134,7 +134,8 @@ def write_event(plain: Mapping[str, Any]) -> str:
         + part("after", " after ")
         + part("mic", "/MIC ")
         + part("output", " of "),
-        part("above", " in " if both else " > ") + part("below", "-" if both else " < "),
+        part("above", " in " if both else " >= " if measure == "time above" else " > ")
+        + part("below", "-" if both else " < "),
         f" at {STEADY}"
         if window == STEADY
         else f" over {' to '.join(map(_shown, window))}"

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from pkpred import arguments
 from pkpred.arguments import Numbers
@@ -22,6 +23,12 @@ ThresholdLike: TypeAlias = Numbers | Mapping[Any, Any]
 def read_threshold(given: Any, name: str, *, positive: bool = True) -> Threshold:
     """From a number, equally likely values, ``{value: weight}`` or ``{"values": ..., "weights": ...}``."""
     weights = None
+    if isinstance(given, pd.Series) and (
+        given.name in ("count", "proportion") or given.index.dtype.kind == "f"
+    ):
+        given = given.to_dict()  # as value_counts gives them
+    elif isinstance(given, pd.DataFrame) or (isinstance(given, np.ndarray) and given.squeeze().ndim > 1):
+        raise PkpredError(f"{name} is a table; give its values alone, or their weights by value")
     if isinstance(given, Mapping) and "values" in given:
         weights, given = arguments.table(given, name, ("values", "weights")).get("weights"), given["values"]
     elif isinstance(given, Mapping):

@@ -181,4 +181,8 @@ def fault_error(
     if code == FaultCode.NO_EXPOSURE:
         return ModelError(f"{place}: the output is not finite in the window up to {when(time)}.{extent}")
     name, rule = cohort.compiled.checks[code - 1]
+    records = cohort.records
+    row = max(records.last_row(records.time <= time)[subject], records.offsets[subject])
+    known = ", ".join(f"{name} {cohort.covariates_at(row)[name]:.4g}" for name in cohort.compiled.covariates)
+    extent += f" The covariates are {known}." if known else ""
     return ModelError(f"{place}: {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{extent}")

@@ -23,8 +23,8 @@ def plot_target_attainment(
 ) -> "Axes":
     """The share of patients on target, ± 2 Monte Carlo errors. Returns the matplotlib Axes.
 
-    ``against`` is "mic", with a line for each regimen, or "dose", with a line for each MIC. By default it is the
-    MIC if there are several.
+    ``against`` is "mic", with a line for each regimen, or "dose", with a line for each MIC and interval.
+    By default it is the MIC if there are several.
     """
     frames = data.target_attainment_data(attainment, against=against)
     ax, points, legend = axes(ax), frames["points"], Legend()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,8 +29,8 @@ from pkpred.simulation.virtual import Arrays, Group
 from pkpred.studies.execution import Execution
 from pkpred.units import day_length
 
-_ABOVE_MIC = re.compile(r"above\s+MIC\b", re.IGNORECASE)
-_BARE_MIC = re.compile(r"\bMIC\b(?!\s*[\d.{])", re.IGNORECASE)
+# MIC with no value after it, or a multiple of that.
+_BARE_MIC = re.compile(r"(?:(?P<times>\d+(?:\.\d+)?) ?[*x×] ?)?\bMIC\b(?!\s*[\d.{])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +39,8 @@ class Attainment(Displayed):
 
     Attributes
     ----------
-    table : a row for each regimen and MIC, with the mean ``daily_dose``, the ``probability`` and its ``mcse``; and
+    table : a row for each regimen and MIC, with the mean ``daily_dose``, the mean ``amount`` and the interval
+        ``every`` of its last part, the ``probability`` and its ``mcse``; and
         for each constraint, such as ``p_constraint1``, the share of patients in its range.
     response : for each regimen, the cumulative fraction of response ``cfr``, and its ``mcse``. It has no rows
         unless the MICs have weights.
@@ -48,6 +50,7 @@ class Attainment(Displayed):
     table: pd.DataFrame
     response: pd.DataFrame
     dose_unit: str
+    time_unit: str
     conditions: Mapping[str, str]
     findings: Sequence[Finding]
 
@@ -60,7 +63,7 @@ class Attainment(Displayed):
             f"cumulative response, {row.regimen}": f"{row.cfr:.3f} ± {row.mcse:.3f}"
             for row in self.response.itertuples()
         }
-        table = self.table.dropna(axis="columns", how="all")
+        table = self.table.drop(columns=["amount", "every"]).dropna(axis="columns", how="all")
         return Display("Target attainment", table, {**response, **self.conditions}, self.findings)
 
 
@@ -72,8 +75,8 @@ def attainment(
     conditions: Mapping[str, str],
     findings: Sequence[Finding],
 ) -> Attainment:
-    aim, mics, weights = _read_aim(design, target, mic)
-    job = design.job(partial(_sums, aim=aim, mics=mics, weights=weights), 8 + len(mics))
+    aims, mics, weights = _read_aims(design, target, mic)
+    aim, job = aims[0], design.job(partial(_sums, aims=aims, weights=weights), 8 + len(mics))
     sums = sum(
         part.to_numpy() for _, part in sorted(execution.run(job, [(0, job.subjects)]), key=lambda x: x[0])
     )
@@ -83,42 +86,71 @@ def attainment(
     names, count = np.array(list(design.plans), object), len(mics)
     columns = {
         "regimen": names.repeat(count),
-        "daily_dose": means[:, -1].repeat(count),
+        "daily_dose": means[:, -2].repeat(count),
+        "amount": means[:, -1].repeat(count),
+        "every": np.array([plan[-1].every if plan else None for plan in design.plans.values()], float).repeat(
+            count
+        ),
         "mic": np.tile(np.array(mics, float), len(names)),
-        "probability": means[:, :count].ravel(),
-        "mcse": errors[:, :count].ravel(),
     }
-    described = {"aim": _aim_text(aim, mics)}
-    for number, constraint in enumerate(aim.constraints, 1):
-        columns[f"p_constraint{number}"] = means[:, count + number].repeat(count)
-        columns[f"p_constraint{number}_mcse"] = errors[:, count + number].repeat(count)
-        described[f"constraint{number}"] = constraint.event
+    described = {"aim": _in_words([each.event for each in aims], mics)}
+    if aim.window is None and aim.at in (None, "end"):
+        described["aim"] += " at steady state"
+    for number in range(1 + len(aim.constraints)):
+        own, name = slice(number * count, (number + 1) * count), f"p_constraint{number}"
+        columns[name if number else "probability"] = means[:, own].ravel()
+        columns[f"{name}_mcse" if number else "mcse"] = errors[:, own].ravel()
+        if number:
+            described[name[2:]] = _in_words([each.constraints[number - 1].event for each in aims], mics)
     response = pd.DataFrame(
-        {"regimen": names, "daily_dose": means[:, -1], "cfr": means[:, count], "mcse": errors[:, count]}
+        {"regimen": names, "daily_dose": means[:, -2], "cfr": means[:, -3], "mcse": errors[:, -3]}
     )
     return Attainment(
         aim,
         pd.DataFrame(columns),
         response[:0] if weights is None else response,
         design.model.units.amount,
+        design.model.units.time,
         described | dict(conditions),
         findings,
     )
 
 
-def _read_aim(design: Design, target: Any, mic: Any) -> tuple[Target, list[float | None], np.ndarray | None]:
-    """The target, the MICs that take the place of its own, and their weights if they have any."""
-    if isinstance(target, str) and mic is not None:
-        target = _BARE_MIC.sub("MIC 1", _ABOVE_MIC.sub("above 1", target))
-    aim = as_target(target, design.model)
+def _read_aims(
+    design: Design, target: Any, mic: Any
+) -> tuple[list[Target], list[float | None], np.ndarray | None]:
+    """The target at each MIC, those MICs, and their weights if they have any."""
+    bare = isinstance(target, str) and _BARE_MIC.search(target)
+    if bare and mic is None:
+        raise PkpredError(
+            "target: MIC has no value; write it, as in 'AUC24/MIC 1 >= 400', or give " + hint("mic")
+        )
+    aim, other = (as_target(_with_mic(target, x) if bare else target, design.model) for x in (1, 2))
     threshold = _threshold(aim) if mic is None else read_threshold(mic, "mic")
     if threshold is None:
-        return aim, [None], None
+        return [aim], [None], None
     if aim.measure == "measured":
         raise PkpredError("target: a measured level takes no " + hint("mic"))
-    values, weights = np.array(sorted(_pairs(threshold))).T
-    weighted = isinstance(threshold, tuple) if mic is None else isinstance(mic, Mapping)
-    return aim, values.tolist(), weights / weights.sum() if weighted else None
+    given, counts = np.array(_pairs(threshold)).T
+    values, which = np.unique(given, return_inverse=True)
+    weighted = isinstance(threshold, tuple) and (mic is None or counts.min() != 1 or counts.max() != 1)
+    weighted = (
+        weighted or isinstance(mic, Mapping) or len(values) < len(given)
+    )  # the last is a list of isolates
+    aims = [as_target(_with_mic(target, x), design.model) if bare else aim for x in values.tolist()]
+    if _threshold(aim) == _threshold(other):
+        aims = [_at_mic(each, x) for each, x in zip(aims, values.tolist(), strict=True)]
+    return aims, values.tolist(), np.bincount(which, counts) / counts.sum() if weighted else None
+
+
+def _with_mic(text: str, mic: float) -> str:
+    """With a value wherever MIC has none."""
+
+    def valued(match: re.Match[str]) -> str:
+        value = repr(mic * float(match["times"] or 1))
+        return f"MIC {value}" if text[: match.start()].rstrip().endswith("/") else value
+
+    return _BARE_MIC.sub(valued, text)
 
 
 def _threshold(target: Target) -> Threshold | None:
@@ -134,29 +166,38 @@ def _at_mic(target: Target, mic: float | None) -> Target:
     return dataclasses.replace(target, **changes)
 
 
-def _aim_text(aim: Target, mics: Sequence[float | None]) -> str:
-    text = aim.event if mics[0] is None else _at_mic(aim, 1.0).event
-    text = re.sub(r"(?<=/)MIC 1\b|(?<=time above )1\b", "MIC", text)
-    return text + (" at steady state" if aim.window is None and aim.at in (None, "end") else "")
+def _in_words(events: list[str], mics: Sequence[float | None]) -> str:
+    """One event at each MIC, as a single one."""
+
+    def named(match: re.Match[str]) -> str:
+        assert mics[0] is not None
+        times = float(match[1]) / mics[0]
+        return "MIC" if math.isclose(times, 1) else f"{times:g} × MIC"
+
+    if len(set(events)) == 1:
+        return events[0]
+    return re.sub(r"(?:(?<=/)MIC |(?<=time above ))([\d.e+-]+)", named, events[0])
 
 
-def _sums(design: Design, aim: Target, mics: list[float | None], weights: np.ndarray | None) -> pd.DataFrame:
+def _sums(design: Design, aims: list[Target], weights: np.ndarray | None) -> pd.DataFrame:
     """Over a batch of patients: the sum in each replicate, the sum of squares, and that of the patients' means.
 
-    For each plan there are columns for the MICs, the cumulative response, the constraints and the daily dose.
+    For each plan there are the columns of `_chances`, the cumulative response, the daily dose and the amount.
     """
     virtual, parts = design.virtual(), []
     for plan in design.plans.values():
         until, steady = np.inf, True
         if not design.patients.recorded:
             start = min(map(Planner(virtual.cohort).start, plan))
-            spans = [each.span for each in place(aim, virtual.cohort.records, start, design.output)]
+            spans = [each.span for each in place(aims[0], virtual.cohort.records, start, design.output)]
             until, steady = max(span[1] if span else start for span in spans), None in spans
-        found = virtual.ask(plan, partial(_chances, aim=aim, mics=mics), until, steady=steady)["chances"]
-        by_mic, constraints = found[..., : len(mics)], found[..., len(mics) :]
-        response = (by_mic * (0 if weights is None else weights)).sum(axis=2)
-        doses = np.broadcast_to(_daily_doses(virtual.cohort, plan)[:, None], response.shape)
-        parts.append(np.dstack([by_mic, response, constraints, doses]))
+        found = virtual.ask(plan, partial(_chances, aims=aims), until, steady=steady)["chances"]
+        response = (found[..., : len(aims)] * (0 if weights is None else weights)).sum(axis=2)
+        amounts = amounts_of(virtual.cohort, plan[-1]) if plan else np.full(len(response), np.nan)
+        doses = (_daily_doses(virtual.cohort, plan), np.where(amounts < np.inf, amounts, np.nan))
+        parts.append(
+            np.dstack([found, response, *(np.broadcast_to(x[:, None], response.shape) for x in doses)])
+        )
     values = np.dstack(parts)
     squares = (values**2).sum(axis=(0, 1)), (values.mean(axis=1) ** 2).sum(axis=0)
     return pd.DataFrame(np.vstack([values.sum(axis=0), *squares]))
@@ -191,9 +232,9 @@ def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
     return np.sum(rates, axis=0) * day_length(cohort.model.units.time)
 
 
-def _chances(group: Group, aim: Target, mics: list[float | None]) -> Arrays:
-    """(patients, replicates, columns) whether the aim is met at each MIC, and then each constraint's range."""
-    scenario, records = group.scenario, group.scenario.batch.records
+def _chances(group: Group, aims: list[Target]) -> Arrays:
+    """(patients, replicates, columns) whether the aim is met at each MIC, and then each constraint's range at each."""
+    aim, scenario, records = aims[0], group.scenario, group.scenario.batch.records
     output = group.branch.cohort.model.outputs[group.branch.output].name
     starts = np.where(scenario.starts < np.inf, scenario.starts, records.time[records.offsets[:-1]]).tolist()
     keys = range(len(starts)) if records.clock or aim.counts_from_doses else starts
@@ -204,12 +245,10 @@ def _chances(group: Group, aim: Target, mics: list[float | None]) -> Arrays:
         key = (criterion.span, criterion.output)
         if key not in runs:
             runs[key] = _run(group, [own[number] for own in placed], wanted_for([aim, *aim.constraints]))
-        if number == 0:
-            columns += [_met(runs[key], _at_mic(aim, mic)) for mic in mics]
-            continue
-        pairs = _pairs(_threshold(criterion.target))
-        met = [_met(runs[key], _at_mic(criterion.target, mic)) for mic, _ in pairs]
-        columns.append(np.average(met, axis=0, weights=[weight for _, weight in pairs]))
+        for target in ((each, *each.constraints)[number] for each in aims):
+            pairs = _pairs(_threshold(target))
+            met = [_met(runs[key], _at_mic(target, mic)) for mic, _ in pairs]
+            columns.append(np.average(met, axis=0, weights=[weight for _, weight in pairs]))
     return {"chances": group.by_patient(np.stack(columns, axis=1))}
 
 

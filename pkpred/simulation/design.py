@@ -15,11 +15,12 @@ from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
 from pkpred.engine.cohort import join
 from pkpred.engine.memory import contiguous
 from pkpred.engine.planner import Plan
-from pkpred.errors import PkpredError, hint, suggest
+from pkpred.errors import PkpredError, RecordsError, hint, suggest
 from pkpred.forecasting.amounts import amounts_of
+from pkpred.forecasting.event_tables import read_doses
 from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
-from pkpred.records import Regimen, regimen_list
+from pkpred.records import Records, Regimen, regimen_list
 from pkpred.simulation.patients import Patients
 from pkpred.simulation.profiles import profiles
 from pkpred.simulation.virtual import Arrays, Group, Virtual
@@ -55,11 +56,13 @@ class Design:
     ) -> "Design":
         model, plans = patients.model, _read_plans(doses, patients)
         model.output_index(output)
+        if doses is not None or times is not None:
+            _check_one_clock(patients)
         first = patients.select(0, 1).records
         check_plans(model, first, list(plans.values()))
         if times is not None and not len(first.elapsed(times)):
             raise PkpredError("times is empty; give at least one")
-        included = {name: _reporting(model, name) for name in map(str, arguments.listed(include))}
+        included = {name: _reporting(model, name, first) for name in map(str, arguments.listed(include))}
         design = cls(patients, plans, times, arguments.whole(replicates, "replicates"), output, included)
         limits.check_values(design.replicates * len(plans) * design.width, "replicates × regimens × times")
         return design
@@ -85,7 +88,7 @@ class Design:
         """(patients,) how many times each has."""
         if self.samples is not None:
             return np.add.reduceat(self.samples, self.patients.records.offsets[:-1], dtype=int)
-        return np.full(len(self.patients), 0 if self.times is None else np.size(self.times))
+        return np.broadcast_to(0 if self.times is None else np.size(self.times), len(self.patients))
 
     @property
     def width(self) -> int:
@@ -175,6 +178,7 @@ class Design:
         return self.labelled(self.values())
 
     def exposures(self, start: Any, end: Any) -> pd.DataFrame:
+        _check_one_clock(self.patients)
         found = self._under_each_plan(self.virtual(), partial(_exposure, start=start, end=end), end)
         labels = self.labels(np.ones(len(self.patients), int))
         return pd.DataFrame(labels | {name: values.ravel() for name, values in found.items()})
@@ -196,6 +200,14 @@ class Design:
         return pd.DataFrame(columns)
 
 
+def _check_one_clock(patients: Patients) -> None:
+    if patients.recorded and (records := patients.records).period.any():
+        raise RecordsError(
+            f"{records.place(int(records.period.argmax()))}: the time starts again, so doses and times could be of "
+            "either period; give each period an ID of its own, or simulate the recorded doses and samples"
+        )
+
+
 def _exposure(group: Group, start: Any, end: Any) -> Arrays:
     first, last = group.elapsed(start), group.elapsed(end)
     if first.shape[1] != 1 or last.shape[1] != 1:
@@ -209,18 +221,25 @@ def _exposure(group: Group, start: Any, end: Any) -> Arrays:
 def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
     """By name, from one plan, a dict of plans, or a list of plans that are each a list."""
     units = patients.model.units
+
+    def plan_of(given: Any) -> Plan:
+        regimens, covariates = read_doses(given, None, [patients.model])
+        if covariates is not None:
+            raise RecordsError("doses: the event table has covariates; those belong to the subjects")
+        return regimen_list(regimens)
+
     if isinstance(doses, Mapping):
-        plans = {str(name): regimen_list(plan) for name, plan in doses.items()}
+        plans = {str(name): plan_of(plan) for name, plan in doses.items()}
     else:
         several = isinstance(doses, list | tuple) and any(isinstance(plan, list | tuple) for plan in doses)
-        given = [regimen_list(plan) for plan in (doses if several else [doses])]
-        if not several:
+        given = [plan_of(plan) for plan in (doses if several else [doses])]
+        if not several and not isinstance(doses, pd.DataFrame):
             _check_one_plan(given[0])
         names = ["; ".join(regimen.describe(units.amount, units.time) for regimen in plan) for plan in given]
         plans = {name or "as recorded": plan for name, plan in zip(names, given, strict=True)}
     if not plans or not (patients.recorded or all(plans.values())):
         raise PkpredError(
-            "these patients have no doses of their own; give "
+            "patients from a population or a table of covariates have no doses of their own; give "
             + hint("doses")
             + ", with an amount of 0 for none"
         )
@@ -239,14 +258,16 @@ def _check_one_plan(plan: tuple[Regimen, ...]) -> None:
         )
 
 
-def _reporting(model: Model, name: str) -> Model:
+def _reporting(model: Model, name: str, records: Records) -> Model:
     """The model with a state, parameter, covariate, effect or output as its only output."""
     outputs = {output.name: output.value for output in model.outputs}
     known = [*outputs, *model.state_names, *model.parameters, *model.covariates, *prior_names(model)]
-    known += [*model.occasion.names, "dose", "tad"]
-    if name not in known:
-        raise PkpredError(f"include: the model has no {name!r}; {suggest(name, known)}")
+    known += [*model.occasion.names, "dose", "tad", *(["C"] if model.structure else [])]
+    if name not in known and not (name.isidentifier() and records.sources([name])):
+        raise PkpredError(f"include: the model has no {name!r}; {suggest(name, [*known, *records.others])}")
     if name in _COLUMNS:
         raise PkpredError(f"include: the table has a column {name} of its own; rename the model's")
     spec = {key: value for key, value in model.to_dict().items() if key not in ("outputs", "error")}
+    if name not in known:  # a column of the patients that the model does not read
+        spec["covariates"] = {**spec.get("covariates", {}), name: {}}
     return Model.from_dict(spec | {"concentration": outputs.get(name, name)})

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from pkpred.studies.store import digest, records_digest
 from pkpred.tables import read_table
 
 _NO_EVENTS = dict.fromkeys(("AMT", "DRUG", "TEST"))  # a column such as DOSE describes the patient
+_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _POPULATION_KEYS = {"table", "keep", "covariates", "correlation"}
 
 
@@ -46,6 +48,7 @@ class Patients:
     def of(cls, model: Model, subjects: Any, patients: Any, seed: int) -> "Patients":
         if patients is not None:
             population = Population.from_dict(_population(subjects), covariate_units([model]))
+            _check_unbound(model, population.covariates)
             return cls(model, population, np.arange(1, patient_count(patients) + 1), seed)
         if subjects is None or (isinstance(subjects, Mapping) and _describes_population(subjects)):
             raise PkpredError("a population needs a size; give " + hint("patients", 1000))
@@ -53,6 +56,8 @@ class Patients:
         recorded = records is None
         if records is None:
             records = as_records(subjects, model.columns, levels_matter=False)
+        else:
+            _check_unbound(model, records.others)
         if not len(records):
             raise RecordsError("the subjects have no rows")
         records = in_model_units(model, records, levels_matter=False)
@@ -86,7 +91,8 @@ class Patients:
         """(patients,) what each one's random numbers hang on: its ID, or a fingerprint of one that is text."""
         if self.ids.dtype != object:
             return self.ids.astype(np.uint64)
-        numbers = [id % 2**64 if isinstance(id, int) else random.key(0, "ID", id) for id in self.records.ids]
+        texts = map(str, self.records.ids)  # 3 is read as "3" beside IDs that are not numbers
+        numbers = [int(id) % 2**64 if _WHOLE.fullmatch(id) else random.key(0, "ID", id) for id in texts]
         return np.array(numbers, np.uint64)
 
     def fingerprint(self) -> str:
@@ -95,6 +101,17 @@ class Patients:
             return digest([repr(self.source.to_dict())])
         columns = (repr((name, values.tolist())) for name, values in self.source.others.items())
         return digest([records_digest(self.source, [self.model]), *columns])
+
+
+def _check_unbound(model: Model, columns: Collection[str]) -> None:
+    """Other programs take a patient's parameters from such columns, and here they would do nothing."""
+    covariates = set(map(str.upper, model.columns))
+    for name in (*model.parameters, *model.random.names):
+        if name.upper() in columns and name.upper() not in covariates:
+            raise RecordsError(
+                f"the subjects have a column {name}, but the model draws or computes its own; leave the column "
+                "out, or make it one of the model's [covariates]"
+            )
 
 
 def _describes_population(subjects: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred import limits
+from pkpred import arguments, limits
 from pkpred.arguments import Time, Times
 from pkpred.display import Display, Displayed, counted
 from pkpred.dosing.target import TargetLike
@@ -18,6 +18,7 @@ from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.engine.memory import allocate
 from pkpred.errors import Finding, LimitError, PkpredError, hint
 from pkpred.forecasting.event_tables import Doses
+from pkpred.inference.posterior import QUANTILES, quantile_name
 from pkpred.library import ModelLike, as_model
 from pkpred.model.effects import UNCERTAINTY
 from pkpred.records import RecordsLike
@@ -62,6 +63,18 @@ class Simulation(Displayed):
         if self.source is None:
             raise PkpredError("the simulation has no profiles; give it " + hint("times"))
         return self._described(self.source.copy(deep=not _COPIES_ON_WRITE))
+
+    def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """Over the patients and replicates: a row for each regimen, time and kind, with the mean, SD and quantiles."""
+        levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
+        table = self.table().melt(["regimen", "time"], ["latent", "measured"], "kind").dropna(subset="value")
+        groups = table.groupby(["regimen", "time", "kind"], observed=True)["value"]
+        figures = {
+            "mean": groups.mean(),
+            "sd": groups.std(),
+            **{quantile_name(q): groups.quantile(q) for q in levels},
+        }
+        return self._described(pd.DataFrame(figures).reset_index())
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """The profiles, or some columns of them, a batch of patients at a time: for a folder too large to hold."""
@@ -206,13 +219,16 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
         ) as store:
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
-    ends = np.append(0, design.counts.cumsum()) * design.replicates * len(design.plans)
+    each = design.replicates * len(design.plans)
     try:
-        limits.check_values(ends[-1] * (6 + len(design.included)), "rows × columns")
+        limits.check_values(
+            (rows := design.counts.sum() * each) * (6 + len(design.included)), "rows × columns"
+        )
     except LimitError:
         raise LimitError(
-            f"{ends[-1]:,} rows are too many to hold in memory; stream them with " + hint("folder")
+            f"{rows:,} rows are too many to hold in memory; stream them with " + hint("folder")
         ) from None
+    ends = np.append(0, design.counts.cumsum()) * each
     job = design.job(Design.values, design.width)
     if execution.workers == 1 and job.subjects <= (
         execution.batch_size or job.size

@@ -115,6 +115,8 @@ def vpc(
         raise PkpredError(
             f"bins: no level lies between these edges; the times run from {times.min():g} to {times.max():g}"
         )
+    shown_levels = sum(map(len, points))
+    left_out = len(times) - shown_levels
     shown = model.outputs[model.output_index(output)]
     labels = {
         "title": "Prediction-corrected visual predictive check" if corrected else "Visual predictive check",
@@ -127,7 +129,10 @@ def vpc(
         pd.DataFrame(censored)[: None if limited else 0],
         pd.concat(points, ignore_index=True),
         labels,
-        levels.conditions,
+        {
+            **levels.conditions,
+            "levels": f"{shown_levels:,}" + (f"; {left_out:,} more are outside the bins" if left_out else ""),
+        },
         levels.findings,
     )
 
@@ -142,6 +147,8 @@ def _strata(levels: Levels, stratify: Any) -> dict[str, np.ndarray]:
                 f"stratify: the records have no column {name!r}; {suggest(name, records.others)}"
             )
         codes, values = pd.factorize(pd.Series(records.others[column]).replace("", None))
+        if not (present := records.any_row(codes >= 0)).all():
+            raise RecordsError(f"stratify: subject {records.ids[present.argmin()]} has no value of {name}")
         carried = Carrier(records).carry(np.where(codes < 0, np.nan, codes), name, "forward")
         columns[column] = np.asarray(values)[carried[levels.rows].astype(int)]
     if not columns:

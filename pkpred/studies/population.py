@@ -317,6 +317,13 @@ def _as_records(source: Any, wanted: Mapping[str, str], longitudinal: bool) -> R
         if not {"ID", "TIME"} <= set(names.values()):
             raise PkpredError("a longitudinal table needs the columns ID and TIME")
         about = {name: x for name, x in columns.items() if names[name] in ("ID", "TIME")}
+    elif {"ID", "TIME"} <= set(names.values()):
+        ids = pd.Series(next(x for name, x in columns.items() if names[name] == "ID"))
+        if ids.duplicated().any():
+            raise PkpredError(
+                f"ID {ids[ids.duplicated()].iloc[0]} has several rows; keep one for each patient, or in a trial "
+                "follow them over TIME with longitudinal = true"
+            )
     frame = {**about, "EVID": np.full(count, 2), **kept}
     records = read_records(frame, columns=_NO_EVENTS, decimal=table.decimal if table else None)
     if table is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments
+from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.recommendation import recommend_each
 from pkpred.errors import FitError, PkpredError, SolverError
 from pkpred.inference.batch import Batch
@@ -131,7 +132,9 @@ def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: l
 
 def _answered(chart: Chart, course: Course, answer: Any, place: str) -> Course:
     if not isinstance(answer, Mapping):
-        answer = {"regimen" if isinstance(answer, Regimen | list | tuple) else "amount": answer}
+        answer = {"regimen" if isinstance(answer, Regimen | Comparison | list | tuple) else "amount": answer}
+    if isinstance(answer.get("regimen"), Comparison):
+        answer = {**answer, "regimen": answer["regimen"].regimen}
     answer = {key: x for key, x in arguments.table(answer, place, _ANSWERS).items() if x is not None}
     if "regimen" in answer:
         if answer.keys() & {"amount", "every"}:

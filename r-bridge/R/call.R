@@ -41,6 +41,8 @@ invoke <- function(name, arguments = list()) {
 prepare <- function(x, key) {
   if (key %in% c("model", "spec") && is_foreign_model(x)) {
     foreign_model(x)
+  } else if (key %in% c("level", "mic") && is_weighted(x)) {
+    structure(as.list(as.vector(x)), names = names(x))
   } else if (is.object(x)) {
     x
   } else if (identical(x, NA)) { # which Python would take as true
@@ -53,7 +55,7 @@ prepare <- function(x, key) {
     prepare_choices(x, key)
   } else if (is.list(x)) {
     if (key %in% c("model", "spec")) lapply(x, model_part) else x
-  } else if (key %in% tabled_arguments || (key %in% c("level", "mic") && length(x) > 1)) {
+  } else if (key %in% tabled_arguments) {
     tabled(x)
   } else if (is.character(x) && key %in% path_arguments) {
     path.expand(x)
@@ -81,6 +83,11 @@ prepare_choices <- function(x, key) {
     codes = lapply(x, tabled),
     sheet = several(lapply(x, whole))
   )
+}
+
+# Weights named by their values, as table() gives them. One number may have a name for another reason.
+is_weighted <- function(x) {
+  is.numeric(x) && !is.null(names(x)) && (length(x) > 1 || !is.na(suppressWarnings(as.double(names(x)))))
 }
 
 tabled <- function(x) if (is.atomic(x) && !is.null(names(x))) as.list(x) else x

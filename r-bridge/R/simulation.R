@@ -1,7 +1,8 @@
 #' Simulate a population
 #'
 #' `pk_simulate()` draws patients from a model's population. A patient's values hang only on the seed and its ID.
-#' `as.data.frame()` gives the profiles, `pk_simulated_exposure()` the exposures between two times, and
+#' `as.data.frame()` gives the profiles, `summary()` their quantiles,
+#' `pk_simulated_exposure()` the exposures between two times, and
 #' `pk_patients()` the covariates, random effects and amounts.
 #'
 #' @inheritParams pk_forecast_many
@@ -134,12 +135,18 @@ pk_plot_vpc <- function(check, log = FALSE, points = TRUE) {
   points <- frames$points[!frames$points$censored, ]
   bands <- frames$bands
   figures <- c("observed", "lower", "upper")
-  if (log) { # the share that is censored keeps a linear axis, so the values are transformed and not the scale
+  transformed <- log && nrow(frames$censored) > 0
+  if (transformed) { # the share that is censored keeps a linear axis, so the scale cannot be logarithmic
     logarithm <- function(x) log10(pmax(x, 0)) # a band that reaches 0 runs to the panel's edge
     bands[figures] <- lapply(bands[figures], logarithm)
     points$observed <- logarithm(points$observed)
+  } else if (log) {
+    points <- points[points$observed > 0, ]
+    foot <- min(points$observed, unlist(bands[figures])[unlist(bands[figures]) > 0], na.rm = TRUE) / 2
+    bands[figures] <- lapply(bands[figures], pmax, foot)
   }
-  panels <- c(paste0(if (log) "log10 of\n", frames$labels$y), "Share censored")
+  title <- strwrap(paste(if (transformed) "log10 of", frames$labels$y), if (nrow(frames$censored)) 22 else 50)
+  panels <- c(paste(title, collapse = "\n"), "Share censored")
   bands$panel <- factor(panels[1], panels)
   points$panel <- factor(rep(panels[1], nrow(points)), panels)
   if (nrow(frames$censored)) {
@@ -163,6 +170,7 @@ pk_plot_vpc <- function(check, log = FALSE, points = TRUE) {
     ggplot2::geom_point(place, bands, size = 1, na.rm = TRUE),
     ggplot2::geom_point(place, bands[bands$outside, ], colour = hue$vermilion, shape = 18, size = 3.5),
     manual("fill", looks(hue$orange, hue$blue, hue$green)), manual("linetype", looks("solid", "dashed", "dotted")),
+    if (log && !transformed) ggplot2::scale_y_log10(),
     ggplot2::facet_grid(if (stratified) panel ~ stratum else panel ~ ., scales = "free_y", switch = "y")
   ) +
     ggplot2::labs(y = NULL, caption = caption) +

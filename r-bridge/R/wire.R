@@ -205,7 +205,7 @@ encode_function <- function(f) {
   guarded <- function(argument) {
     failed <- function(error) list(failed = conditionMessage(error))
     tryCatch(
-      list(value = encode(f(decode(argument)))),
+      list(value = encode(as_answer(f(decode(argument))))),
       pkpred_fit_error = failed,
       pkpred_solver_error = failed,
       error = function(error) {
@@ -216,6 +216,9 @@ encode_function <- function(f) {
   }
   list(.r = "function", call = guarded, source = paste(deparse(f), collapse = "\n"))
 }
+
+# Without its name, a rule's c(every = 8) would be the amount 8.
+as_answer <- function(x) if (any(names(x) %in% c("every", "loading", "samples", "next_review"))) tabled(x) else x
 
 decode <- function(node) {
   if (!is.list(node)) {

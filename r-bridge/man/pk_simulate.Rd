@@ -70,7 +70,8 @@ of a Dask scheduler uses its cluster. Results are the same.}
 }
 \description{
 \code{pk_simulate()} draws patients from a model's population. A patient's values hang only on the seed and its ID.
-\code{as.data.frame()} gives the profiles, \code{pk_simulated_exposure()} the exposures between two times, and
+\code{as.data.frame()} gives the profiles, \code{summary()} their quantiles,
+\code{pk_simulated_exposure()} the exposures between two times, and
 \code{pk_patients()} the covariates, random effects and amounts.
 }
 \examples{

@@ -11,6 +11,7 @@ from pkpred.dosing.comparison import Comparison
 from pkpred.engine.planner import Planner
 from pkpred.errors import PkpredError
 from pkpred.report.data.frames import Frames, labels
+from pkpred.simulation.attainment import Attainment
 from pkpred.units import day_length
 
 _MOST_SERIES = 6
@@ -18,7 +19,10 @@ _MOST_SERIES = 6
 
 def check_comparison(comparison: Any) -> Comparison:
     if not isinstance(comparison, Comparison):
-        raise PkpredError(f"comparison is {type(comparison).__name__}; make one with compare or recommend")
+        raise PkpredError(
+            f"comparison is {type(comparison).__name__}; make one with compare or recommend"
+            + (". A simulation's has plot_target_attainment" if isinstance(comparison, Attainment) else "")
+        )
     return comparison
 
 

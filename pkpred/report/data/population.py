@@ -38,14 +38,12 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
     if against == "mic":
         x, series, title = table["mic"], table["regimen"], "MIC"
     else:
-        series = pd.Series(["all patients" if np.isnan(mic) else f"MIC {mic:g}" for mic in table["mic"]])
         x, title = table["daily_dose"], f"Mean daily dose ({attainment.dose_unit})"
+        if x.isna().all():
+            x, title = table["amount"], f"Mean dose ({attainment.dose_unit})"
+        series = _dose_series(attainment, x)
     if x.isna().any():
-        lacks = (
-            "the target has no MIC"
-            if against == "mic"
-            else "a regimen does not repeat, so it has no daily dose"
-        )
+        lacks = "the target has no MIC" if against == "mic" else "only some of the regimens have a daily dose"
         raise PkpredError(f"there is nothing to plot against: {lacks}")
     points = {
         "series": series,
@@ -59,6 +57,20 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
         "points": pd.DataFrame(points).take(order).reset_index(drop=True),
         "labels": labels(title=attainment.conditions["aim"], x=title, y="Share of patients", against=against),
     }
+
+
+def _dose_series(attainment: Attainment, doses: pd.Series) -> pd.Series:
+    """A line for each MIC and interval; or for each regimen, where two of those would have one dose."""
+    table = attainment.table
+    paces = [f"every {x:g} {attainment.time_unit}" if x > 0 else "continuous" for x in table["every"]]
+    for names in ([""] * len(table) if len(set(paces)) == 1 else paces, table["regimen"]):
+        mics = ["" if np.isnan(mic) else f"MIC {mic:g}" for mic in table["mic"]]
+        series = pd.Series(
+            [", ".join(filter(None, x)) or "all patients" for x in zip(mics, names, strict=True)]
+        )
+        if not pd.DataFrame({"series": series, "dose": doses}).duplicated().any():
+            break
+    return series
 
 
 def vpc_data(check: PredictiveCheck, *, points: bool = True) -> Frames:

@@ -11,6 +11,7 @@ elsewhere <- c(
   Records.to_frame = "as.data.frame.pkpred_records", Results.table = "as.data.frame.pkpred_results",
   Results.scores = "pk_score", Results.differences = "pk_score_differences", Forecast.plot = "plot.pkpred",
   Forecast.summary = "summary.pkpred_forecast", Posterior.summary = "summary.pkpred_posterior",
+  Simulation.summary = "summary.pkpred_simulation",
   Exposure.summary = "summary.pkpred_exposure", ModelAverage.summary = "summary.pkpred_model_average"
 )
 # Arguments with another name in R, or that count from 1 there.

@@ -82,3 +82,25 @@ test_that("predictive checks pass the true model, and are drawn", {
   expect_equal(sort(boxes$ymax), sort(c(check$table$upper, check$censored$upper)))
   expect_equal(ggplot2::layer_data(pk_plot_npde(errors, "normal"), 3)$y, sort(errors$npde))
 })
+
+test_that("tables of isolates, event tables and summaries are read as in R", {
+  simulation <- pk_simulate(by_occasion, data.frame(WT = 51:100), by_weight, c(2, 8), seed = 1)
+  counted <- pk_attainment(simulation, "AUC/MIC >= 150 over 0-24", table(c(2, 1, 1, 1)))
+  expect_equal(counted$table$mic, 1:2)
+  expect_equal(counted$response$cfr, sum(c(0.75, 0.25) * counted$table$probability))
+  expect_equal(pk_attainment(simulation, "AUC/MIC >= 150 over 0-24", c("2" = 10))$table$mic, 2)
+  profiles <- as.data.frame(simulation)
+  expect_equal(summary(simulation)$mean[1], mean(profiles$latent[profiles$time == 2]))
+  given <- pk_simulate(by_occasion, data.frame(WT = 70), data.frame(time = 0, amt = 700), 2, seed = 1)
+  same <- pk_simulate(by_occasion, data.frame(WT = 70), pk_regimen(700, start = 0), 2, seed = 1)
+  expect_equal(as.data.frame(given)$latent, as.data.frame(same)$latent)
+})
+
+test_that("a rule's named number keeps its name", {
+  study <- list(
+    patients = 1, model = by_occasion, target = "AUC24 in 400-600", start = list(amount = 700, every = 12),
+    reviews = 24, population = list(covariates = list(WT = 70)), arms = list(own = list(rule = "shorten"))
+  )
+  rows <- as.data.frame(pk_run_study(study, rules = list(shorten = \(patient) c(every = 8))))
+  expect_equal(c(rows$amount, rows$every), c(700, 700, 12, 8))
+})
