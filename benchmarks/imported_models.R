@@ -34,7 +34,7 @@ against_rxode2 <- function(path, model, tables, case) {
   defined <- new.env()
   sys.source(path, defined)
   ui <- suppressMessages(rxode2::rxode2(Filter(is.function, as.list(defined))[[1]]))
-  stopifnot(isTRUE(all.equal(unname(ui$omega), case$omega)) || !length(case$eta))
+  stopifnot(isTRUE(all.equal(ui$omega, case$omega, check.attributes = FALSE)) || !length(case$eta))
   errors <- if (is.null(tables$outputs)) list(tables$error) else lapply(tables$outputs, `[[`, "error")
   stated <- ui$iniDf[!is.na(ui$iniDf$err), ]
   sizes <- lapply(unlist(errors), function(name) tables$parameters[[name]])
@@ -50,8 +50,10 @@ against_rxode2 <- function(path, model, tables, case) {
 
 against_mrgsolve <- function(path, model, tables, case) {
   compiled <- suppressMessages(mrgsolve::mread(path, rtol = 1e-11, atol = 1e-14, maxsteps = 1e6))
-  stopifnot(identical(as.list(pk_model(compiled))$parameters, tables$parameters))
-  stopifnot(isTRUE(all.equal(unname(mrgsolve::as.matrix(mrgsolve::omat(compiled))), case$omega)) || !length(case$eta))
+  # $NMXML has more digits than the .ext file, which is read in its place.
+  stopifnot(isTRUE(all.equal(as.list(pk_model(compiled))$parameters, tables$parameters, tolerance = 1e-5)))
+  omega <- unname(mrgsolve::as.matrix(mrgsolve::omat(compiled)))
+  stopifnot(isTRUE(all.equal(omega, case$omega, tolerance = 1e-5)) || !length(case$eta))
   outputs <- names(tables$outputs)
   rows <- case$rows
   for (i in seq_along(case$eta)) rows[[paste0("ETA", i)]] <- case$eta[[i]]
@@ -62,7 +64,7 @@ against_mrgsolve <- function(path, model, tables, case) {
   }
   if (is.null(outputs)) {
     theirs <- simulate(rows)
-    return(gap(ours(model, case), theirs[[intersect(c("DV", "IPRED", "CP", "Cvenous"), names(theirs))[1]]]))
+    return(gap(ours(model, case), theirs[[intersect(c("DV", "Y", "IPRED", "CP", "Cp"), names(theirs))[1]]]))
   }
   max(vapply(outputs, function(output) {
     observed <- match(output, model$state_names)

@@ -7,6 +7,7 @@ repository's files, with any archive unpacked into a folder of its name. The run
 """
 
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def check_run(run: pd.Series, folder: Path, counts: Counter[str]) -> str:
 
 
 def main(listing: str, folder: str, *rows: str) -> None:
+    warnings.simplefilter("ignore", pk.FindingWarning)
     runs = pd.read_csv(listing, keep_default_na=False)
     counts: Counter[str] = Counter()
     for number, run in (runs.iloc[list(map(int, rows))] if rows else runs).iterrows():

@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
 
 
 def _check_run(args: Namespace) -> None:
-    if not args.name:
+    if not args.name or Path(args.name).suffix.lower() in (".cpp", ".r", ".toml"):
         raise PkpredError("--check needs a NONMEM control stream")
     check_outputs(args, [args.name])
     table = read_nonmem_run(args.name).check()

@@ -108,7 +108,7 @@ def add_records(parser: Parser) -> None:
     )
     parser.add_argument(
         "-m", "--model", action="append", default=[],
-        help="a library name (see pkpred models) or a TOML file; repeat it to average models",
+        help="a library name (see pkpred models) or a model's file; repeat it to average models",
     )  # fmt: skip
     add = parser.add_argument_group("reading the records").add_argument
     add("--subject", metavar="ID", help="take only this subject")

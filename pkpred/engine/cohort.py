@@ -246,11 +246,15 @@ def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
 def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, steady: int) -> int:
     """The state that a dose goes into. Raises ValueError with the cause if the model cannot take it."""
     names = model.state_names
-    state = _position(label, names) if label else 0
+    state = _position(label, names) if label else model.default_state
     if state is None and label in (INTRAVENOUS, EXTRAVASCULAR):
         state = _state_of_route(model, compiled, label)
     if state is None:
         raise ValueError(f"CMT is {label!r}; the model has {_numbered(names)}")
+    if model.doses_into and names[state] not in model.doses_into:
+        raise ValueError(
+            f"the dose goes into {names[state]}; the model takes doses only into {', '.join(model.doses_into)}"
+        )
     if compiled.closed and names[state].startswith("peripheral"):
         raise ValueError(
             f'CMT is {label!r}, a peripheral compartment; to dose it set [solver] method = "ode"'
@@ -263,7 +267,9 @@ def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, stead
 
 
 def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.ndarray) -> None:
-    unusual = (records.compartment != "") | (records.rate < 0) | (records.steady == 2)
+    unusual = (
+        (records.compartment != "") | (records.rate < 0) | (records.steady == 2) | bool(model.doses_into)
+    )
     if not np.count_nonzero(unusual):
         return
     index = np.flatnonzero(unusual & ((records.evid == 1) | (records.evid == 4)))

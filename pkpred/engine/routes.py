@@ -35,7 +35,8 @@ def read_routes(
     model: Model, dosing: frozenset[str], records: Records, rows: np.ndarray
 ) -> list[Routes] | None:
     """Each subject's; None if all take the defaults. ``dosing`` names the model's dosing parameters."""
-    if not (rows["state"].any() or (rows["rate"] < 0).any()):
+    default = model.default_state
+    if not (default or rows["state"].any() or (rows["rate"] < 0).any()):
         return None
     dosed = (records.amount > 0) & records.is_current
     timed = (records.rate > 0) | (records.duration > 0)
@@ -43,7 +44,7 @@ def read_routes(
     for subject, (infused, given) in enumerate(
         zip(records.last_row(dosed & timed), records.last_row(dosed & ~timed), strict=True)
     ):
-        routes = Routes(int(rows["state"][infused]) if infused >= 0 else 0)
+        routes = Routes(int(rows["state"][infused]) if infused >= 0 else default, (Part(default),))
         if given >= 0:
             own = slice(*records.offsets[subject : subject + 2])
             together = own.start + np.flatnonzero(dosed[own] & (records.time[own] == records.time[given]))

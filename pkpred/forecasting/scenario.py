@@ -315,7 +315,7 @@ class Scenario:
             "covariates": latest and f"carried {model.covariate_carry}; last {latest}",
             "supposed": supposed,
             "error": "; ".join([*errors, f"{', '.join(bound)} from the draws"] if bound else errors),
-            "units": f"time {units.time}, amount {units.amount}, concentration {self.unit}",
+            "units": units.describe(self.unit),
             "seed": str(self.seed),
             "version": f"pkpred {VERSION}",
         }

@@ -22,8 +22,13 @@ from pkpred.model import Model
 from pkpred.records import Records
 
 
-def _climb(likelihood: Likelihood, fitter: kernels.Fitter, subject: int) -> tuple[np.ndarray, np.ndarray]:
-    found = fitter.find_mode(subject, starts(fitter.dimensions))
+def _climb(
+    likelihood: Likelihood, fitter: kernels.Fitter, subject: int, near: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    points = starts(fitter.dimensions)
+    found = fitter.find_mode(
+        subject, points if near is None else near[subject, :, None] + 1e-3 * points[: near.shape[1]]
+    )
     if found is None:
         raise FitError(
             f"subject {likelihood.cohort.records.ids[subject]}: the levels have no likelihood at any start of "
@@ -60,16 +65,22 @@ def find_mode(model: Model, records: Any) -> pd.DataFrame:
     return pd.DataFrame(values, pd.Index(modes.cohort.records.ids, name="ID"), [*model.random.names, *names])
 
 
-def find_modes(model: Model, records: Records) -> Draws:
-    """One draw of each subject, at its posterior mode."""
+def find_modes(model: Model, records: Records, near: np.ndarray | None = None) -> Draws:
+    """One draw of each subject, at its posterior mode.
+
+    With ``near`` (subjects, effects + occasions * kinds) it is the mode that lies uphill from those values.
+    """
     likelihood = Likelihood.of(join(model, records, prior_names(model)))
     _check_smooth(likelihood)
     fitter, layout, count = likelihood.fitter(), likelihood.schedule.layout, len(records.ids)
     rank, later = model.random.rank, OccasionPrior.of(likelihood.cohort).whole_factor(layout)
     z = np.zeros((count, rank + later.shape[1]))
+    if near is not None:
+        parts = zip(np.hsplit(near, [len(model.random.names)]), (model.random.factor, later), strict=True)
+        near = np.hstack([part @ np.linalg.pinv(factor).T for part, factor in parts])
     for subject, own in enumerate(likelihood.schedule.extents["occasions"]):
         size = rank + own * model.occasion.rank
-        z[subject, :size] = _climb(likelihood, fitter, subject)[0][:size]
+        z[subject, :size] = _climb(likelihood, fitter, subject, near)[0][:size]
     occasions = (z[:, rank:] @ later.T).reshape(count, layout.occasions, layout.kinds, 1)
     known = likelihood.schedule.in_use()
     values = z[:, :rank] @ model.random.factor.T

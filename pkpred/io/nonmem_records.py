@@ -22,7 +22,7 @@ def run_records(data: Data, translation: Translation) -> Records:
     evid, is_dose = columns["EVID"], np.isin(columns["EVID"], (1, 4))
     _check_rows(data, translation)
     level, censor, output = _levels(data, translation)
-    default = model.state_names.index(translation.compartments.names[translation.compartments.dosed - 1]) + 1
+    default = model.default_state + 1
     events = {
         "ID": _ids(data),
         "TIME": columns["TIME"],

@@ -1,7 +1,5 @@
 """A whole NONMEM run: its model, its records, and a check against its own results."""
 
-import dataclasses
-import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from pkpred.engine.predict import predict
-from pkpred.errors import FindingWarning, FitError, PkpredError, hint, plain_text
-from pkpred.inference.mode import find_mode
+from pkpred.errors import FindingWarning, PkpredError, hint, plain_text
+from pkpred.io.nonmem_etas import eta_errors
 from pkpred.io.nonmem_records import run_records
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.tables.nonmem import read_nonmem
-from pkpred.tables.results import File, as_path, need
+from pkpred.tables.results import File, as_path
 from pkpred.translate.nonmem.data import Data, read_data
-from pkpred.translate.nonmem.model import MIXNUM, Translation, translate
+from pkpred.translate.nonmem.model import Translation, translate
 from pkpred.translate.nonmem.stream import Stream, first_file
 from pkpred.translate.source import about
 
@@ -83,6 +81,7 @@ class NonmemRun:
         A row for each ``quantity`` that the run has results for, with their ``file``; how many levels or subjects
         were ``compared``; the ``largest`` difference, which is relative for predictions; the ``tolerance``; the
         share ``within`` it; and whether the model ``agrees``, which takes every level, or 95% of the subjects.
+        A subject's ETAs are compared with the mode that lies uphill from them, since NONMEM's search is local.
         """
         with warnings.catch_warnings(action="ignore", category=FindingWarning):
             rows = [*self._check_predictions(table), *self._check_etas(phi)]
@@ -113,8 +112,9 @@ class NonmemRun:
                 continue
             names = [name for name in wanted if name in theirs]
             if names and len(theirs) == len(self._data.lines) and not model.support.names:
-                rows = (records.evid == 0) & (records.censor == 0)
-                rows &= records.is_level if records.is_level.any() else True
+                rows = records.is_level & (records.censor == 0)
+                if not records.is_level.any():  # a simulation, whose times may be marked by EVID 2
+                    rows = np.isin(records.evid, (0, 2) if len(model.outputs) == 1 else 0)
                 values = theirs[names[0]].to_numpy()[np.searchsorted(self._data.lines, records.row[rows])]
                 errors = self._errors(predict(model, records)["latent"].to_numpy()[rows], values, rows)
                 yield _row(names[0], path, errors, _PREDICTIONS_WITHIN, 1)
@@ -136,71 +136,8 @@ class NonmemRun:
     def _check_etas(self, phi: File | None) -> Iterator[dict[str, Any]]:
         results = self._translation.results or self._stream.path
         path = as_path(phi) if phi else self._find(f"{results.stem}.phi")
-        if path is None:
-            return
-        theirs = read_nonmem(path)
-        # Sampling methods write PHI, or posterior means, and the first-order method may write zeros.
-        steps = self._stream.all("ESTIMATION")
-        sampled = steps and re.search(r"METH\w*\s*=\s*(IMP|SAEM|ITS|BAYES|NUTS|DIR)", steps[-1].text.upper())
-        if sampled or not theirs.filter(regex=r"^ETA\d+$").any(axis=None):
-            return
-        if len(theirs) != len(self.records.ids):
-            counts = f"{len(theirs)} subjects, and the data {len(self.records.ids)}"
-            raise PkpredError(f"{path} has {counts}; are they of one run?")
-        # What subjects share is taken from the file. Of a mixture it has the best subpopulation, without saying which.
-        shared = [name for name in self._stream.shared_effects if name in self.model.random.names]
-        given = {
-            name: theirs[name].to_numpy()[self.records.subject_index] for name in need(theirs, shared, path)
-        }
-        records = dataclasses.replace(self.records, others=self.records.others | given)
-        errors = [
-            self._eta_errors(model, records, theirs) for model in _conditional_models(self.model, shared)
-        ]
-        yield _row("ETA", path, np.min(errors, axis=0), _ETAS_WITHIN, _SHARE_OF_SUBJECTS)
-
-    def _eta_errors(self, model: Model, records: Records, theirs: pd.DataFrame) -> np.ndarray:
-        """Each subject's largest difference, which is infinite if it has no mode."""
-        count = len(records.ids)
-        try:
-            modes = find_mode(model, records)
-        except FitError:
-            if count == 1:
-                return np.array([np.inf])
-            halves = ((0, count // 2), (count // 2, count))
-            return np.concatenate(
-                [self._eta_errors(model, records.select(a, b), theirs[a:b]) for a, b in halves]
-            )
-        errors = []
-        for own, ours, given in zip(
-            records.subjects(), modes.to_dict("records"), theirs.to_dict("records"), strict=True
-        ):
-            names = {name: name for name in model.random.names}
-            if isinstance(model.occasion_every, str):
-                for occasion, code in enumerate(pd.unique(own.numbers(model.occasion_every)), 1):
-                    copies = self._translation.copies[code]
-                    names |= {f"{first.name}[{occasion}]": copy.name for first, copy in copies.items()}
-            errors.append(
-                max((abs(ours.get(a, 0) - given.get(b, np.inf)) for a, b in names.items()), default=0)
-            )
-        return np.array(errors)
-
-
-def _conditional_models(model: Model, shared: list[str]) -> list[Model]:
-    """A model for each subpopulation, with the ``shared`` effects as covariates."""
-    spec = model.to_dict()
-    if shared:
-        own = [i for i, name in enumerate(model.random.names) if name not in shared]
-        spec["random"] = {
-            "names": [model.random.names[i] for i in own],
-            "omega": model.random.omega[np.ix_(own, own)],
-        }
-        spec["covariates"] = spec.get("covariates", {}) | {name: {} for name in shared}
-    if support := spec.pop("support", None):
-        return [
-            Model.from_dict({**spec, "parameters": {MIXNUM: n, **spec["parameters"]}})
-            for n in support["points"]
-        ]
-    return [Model.from_dict(spec)]
+        if path and (errors := eta_errors(path, self._stream, self._translation, self.records)) is not None:
+            yield _row("ETA", path, errors, _ETAS_WITHIN, _SHARE_OF_SUBJECTS)
 
 
 def _row(quantity: str, path: Path, errors: np.ndarray, tolerance: float, share: float) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class Model:
     about : the description, citation, population and statement of checks, as far as they are given.
     structure : the built-in compartments, or None if all equations are the user's.
     derived : the ranges of parameters that follow from covariates alone, such as a creatinine clearance.
+    doses_into : the only states that can take a dose, the default first; empty if all can.
     states, equations : the user's states with their initial values, and their rates of change.
     occasion : the effects of occasions, and after them one day's steps of the ``drift``.
     occasion_every : "dose", a length of time, a column's name, or None without occasion effects.
@@ -75,6 +76,7 @@ class Model:
     drift: Drift
     support: Support
     parameters: Mapping[str, Expression]
+    doses_into: tuple[str, ...]
     states: Mapping[str, Expression]
     equations: Mapping[str, Expression]
     outputs: tuple[Output, ...]
@@ -88,7 +90,7 @@ class Model:
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
         """A model from a dict shaped like the model file."""
-        keys = ("format", *_TEXTS, "concentration", "covariate_carry", *_TABLES)
+        keys = ("format", *_TEXTS, "concentration", "covariate_carry", "doses_into", *_TABLES)
         spec = _plain(_table(spec, "model", keys), 0)
         if spec.get("format", FORMAT) != FORMAT:
             raise ModelError(f"the model has format {spec['format']!r}; this pkpred reads format {FORMAT}")
@@ -116,6 +118,7 @@ class Model:
             occasion_every=_occasion_every(tables["occasion"]),
             support=Support.from_dict(tables["support"]),
             parameters=_expressions(tables, "parameters"),
+            doses_into=tuple(_text(x, "doses_into") for x in arguments.listed(spec.get("doses_into", []))),
             states=_expressions(tables, "states"),
             equations=_expressions(tables, "equations"),
             outputs=_outputs(spec, tables, units),
@@ -149,6 +152,11 @@ class Model:
     def state_names(self) -> tuple[str, ...]:
         """Every state, in the order that CMT numbers them."""
         return (*(self.structure.states if self.structure else ()), *self.states)
+
+    @property
+    def default_state(self) -> int:
+        """The position of the state that takes a dose which names none."""
+        return self.state_names.index(self.doses_into[0]) if self.doses_into else 0
 
     @cached_property
     def advancing(self) -> dict[str, float]:
@@ -186,11 +194,12 @@ class Model:
         lines = {
             "structure": "; ".join(structure),
             "method": choose_method(self, equations).describe(),
-            "units": f"{self.units.time}, {self.units.amount}",
+            "units": f"{self.units.time}, {self.units.amount or 'amounts and levels as in the source'}",
+            "doses": f"only into {', '.join(self.doses_into)}" if self.doses_into else "",
             "covariates": f"{', '.join(covariates)}; carried {self.covariate_carry}" if covariates else "",
             "random": ", ".join((*self.support.names, *self.random.names, *self.occasion.names)),
             "drift": self.drift.describe() if self.drift.names else "",
-            **{o.name: f"{o.value} in {o.unit}; error: {o.error.describe()}" for o in self.outputs},
+            **{output.name: output.describe() for output in self.outputs},
             **self.about,
         }
         shown = [f"  {key}: {text}".replace("\n", " ") for key, text in lines.items() if text]
@@ -342,6 +351,9 @@ def _check_names(model: Model) -> None:
             if name in taken:
                 raise ModelError(f"{place}: {name} is already {taken[name]}")
             taken[name] = f"in {place}"
+    for name in model.doses_into:
+        if name not in model.state_names:
+            raise ModelError(f"doses_into: {name} is not a state; {suggest(name, model.state_names)}")
     for name in model.states:
         if name not in model.equations:
             raise ModelError(f"[equations] has no rate of change for the state {name}")

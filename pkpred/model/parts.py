@@ -30,6 +30,10 @@ class Units:
     amount: str = "mg"
     concentration: str = "mg/L"
 
+    def describe(self, of_output: str) -> str:
+        units = {"time": self.time, "amount": self.amount, "concentration": of_output}
+        return ", ".join(f"{kind} {unit or 'as in the source'}" for kind, unit in units.items())
+
 
 @dataclass(frozen=True)
 class Output:
@@ -39,6 +43,10 @@ class Output:
     value: Expression
     unit: str
     error: ErrorModel
+
+    def describe(self) -> str:
+        value = f"{self.value} in {self.unit}" if self.unit else self.value
+        return f"{value}; error: {self.error.describe()}"
 
 
 @dataclass(frozen=True)

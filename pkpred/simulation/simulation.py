@@ -118,7 +118,7 @@ class Simulation(Displayed):
         return {
             "model": design.model.name,
             "patients": f"{len(design.patients):,}, in {counted(design.replicates, 'replicate')}",
-            "units": f"time {units.time}, amount {units.amount}, concentration {unit}",
+            "units": units.describe(unit),
             "seed": str(self.seed),
             "version": f"pkpred {VERSION}",
         }

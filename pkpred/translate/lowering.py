@@ -150,6 +150,9 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
         raise ModelError("a model needs compartments, and something that is measured")
     for stray in (*draft.reads("special"), *draft.reads("error")):
         raise refusal(stray.line, f"{stray.name} cannot be used for this")
+    for role, term in draft.roles.items():
+        for state in term.reads("state"):
+            raise refusal(state.line, f"{role} depends on the amount in {state.name}, which is not supported")
     draft, allowed, conditions = _without_unset(draft)
     taken = {*_BUILT_IN, *draft.states.values()}
     taken |= {f"{role}_{state}" for role in DOSING for state in draft.states.values()}

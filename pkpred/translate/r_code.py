@@ -15,6 +15,7 @@ class RScope(Scope):
     functions = FUNCTIONS | {
         "ifelse": lambda test, yes, no: apply("if", test, yes, no),
         "ceiling": FUNCTIONS["ceil"],
+        "sign": lambda x: apply(">", x, 0) - apply("<", x, 0),
         "fabs": FUNCTIONS["abs"],
         "lgammafn": FUNCTIONS["lgamma"],
         "lgamma1p": lambda x: apply("lgamma", x + 1),

@@ -1,6 +1,7 @@
 """Follows statements that assign, reassign and branch, until each variable is one term."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
@@ -37,6 +38,8 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "log1p": lambda x: apply("log", ONE + x),
     "expm1": lambda x: apply("exp", x) - 1,
     "log2": lambda x: apply("log", x) / apply("log", 2),
+    "erf": lambda x: apply("normal_cdf", x * math.sqrt(2)) * 2 - 1,
+    "round": lambda x: truncated(x + apply("if", apply("<", x, 0), -0.5, 0.5)),  # as in C
     "phi": _of_one("normal_cdf"),
 }
 

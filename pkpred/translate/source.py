@@ -16,6 +16,8 @@ def source_text(path: Path) -> str:
             return read_text(path)
         except UnicodeError:
             return read_text(path, "latin_1")
+    except UnicodeError:
+        raise ModelError("cannot read it: it is not text") from None
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
 
@@ -23,7 +25,7 @@ def source_text(path: Path) -> str:
 def model_text(path: Path) -> str:
     text = source_text(path)
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
-    return text
+    return text.replace("\xa0", " ")  # as in code pasted from a page
 
 
 @contextmanager

@@ -45,14 +45,20 @@ foreign_model <- function(x) {
     )))
   }
   name <- "model"
-  if (inherits(x, "nlmixr2FitCore")) x <- x$finalUi %||% x$ui
+  combined <- "combined2"
+  if (inherits(x, "nlmixr2FitCore")) {
+    # The methods of a fit are nlmixr2est's, which a session that has only read the fit has yet to load.
+    if (nzchar(system.file(package = "nlmixr2est"))) getNamespace("nlmixr2est")
+    combined <- x$control$addProp %||% combined
+    x <- x$finalUi %||% x$ui
+  }
   if (inherits(x, "rxUi")) {
     x <- rxode2::rxUiDecompress(x)
     name <- as.character(x$modelName %||% name)[1]
     x <- x$fun
   }
   text <- if (is.function(x)) deparse(x, control = c("niceNames", "digits17")) else rxode2::rxNorm(x)
-  invoke("model_from_rxode2", list(text = paste(text, collapse = "\n"), name = name))
+  invoke("model_from_rxode2", list(text = paste(text, collapse = "\n"), name = name, combined = combined))
 }
 
 mrgsolve_values <- function(x) {

@@ -79,7 +79,7 @@ SOURCES = {
         $PLUGIN nm-like
         $MAIN A_0(2) = 1
         $TABLE Y = A(1) / V1 * EXP(ERR(1))
-        $SIGMA 1""",
+        $NMEXT path = "run.ext", tname = "TH", olabels = c("P", "R", "S"), theta = TRUE""",
 }
 ODD = [
     "",

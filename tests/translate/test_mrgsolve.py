@@ -36,6 +36,9 @@ def latent(model, values=None, **columns):
         ("if (WT > 50) CL = 0; else if (!(WT < 9) && WT != 1) { CL /= 4; } else CL = 1;", "", 0.25),
         ("CL = WT < 40 ? CL * 3 : CL;", "", 3),
         ("CL = CL * HALVES;", "$GLOBAL\n#define HALF 0.5\n#define HALVES HALF + 2", 1),
+        ("double A = 2 * B; double B = TVCL / 16; CL *= A;", "", 0.5),  # B is left from the run before
+        ("CL *= R::fmax2(WT / 70, 0.1) * exp(ETA(7));", "", 0.5),
+        ("", "$GLOBAL typedef double real;\ndouble unused(double x) { if (x) { return 1; } return x; }", 1),
         ("if (NEWIND <= 1) { double K = TVCL / 2; } CL *= K;", "", 2),
     ],
 )
@@ -119,10 +122,30 @@ def test_pkmodel_is_a_structure_with_dose_parameters(load):
             "line 9: the residual EPS1 cannot pass",
         ),
         ({"more": "$EVENT evt::bolus(self, 1, 1);"}, r"line 10: \$EVENT is not supported"),
-        ({"more": "$NMXML run = 1"}, r"line 10: \$NMXML reads other files"),
+        ({"more": "$NMXML run = 1"}, r"line 10: \$NMXML needs the run"),
         ({"more": "$OMEGA @as_object\ndiag(2)"}, "line 10: the option @as_object"),
     ],
 )
 def test_what_cannot_be_expressed_is_refused_with_its_line(load, changes, message):
     with pytest.raises(pk.ModelError, match=message):
         load(source(**changes), ".cpp")
+
+
+@pytest.mark.parametrize(
+    "block",
+    ['[ nmxml ] path = "runs/model/model.xml"', '$NMEXT run = "@cppstem", project = file.path(".", "runs")'],
+)
+def test_estimates_come_from_a_nonmem_run(load, tmp_path, block):
+    (tmp_path / "runs/model").mkdir(parents=True)
+    (tmp_path / "runs/model/model.ext").write_text(
+        "TABLE NO. 1\nITERATION THETA1 THETA2 SIGMA(1,1) OMEGA(1,1) OMEGA(2,1) OMEGA(2,2) OBJ\n"
+        "0 1 1 1 1 0 1 9\n-1000000000 4 50 0.04 0.09 0.01 0.16 1\n"
+    )
+    code = f"""$PKMODEL cmt = "CENT"
+        {block}, olabels = c("ECL", "EV")
+        $MAIN double CL = THETA1 * exp(ECL); double V = THETA(2) * exp(ETA(2));
+        $TABLE capture DV = CENT / V * (1 + EPS(1));"""
+    model = load(code, ".mod")
+    np.testing.assert_allclose(latent(model), ONE)
+    np.testing.assert_allclose(model.random.omega, [[0.09, 0.01], [0.01, 0.16]])
+    assert model.parameters["SIGMA1_1"] == 0.04

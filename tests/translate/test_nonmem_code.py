@@ -78,6 +78,19 @@ def test_initial_amounts_in_a_built_in_advan(stream):
     np.testing.assert_allclose(latent(path), [(expm(matrix * t) @ [100, 0, 40, 0])[1] for t in TIMES], 1e-5)
 
 
+def test_a_dose_that_names_no_compartment_goes_into_the_default_one(stream):
+    compartments = "COMP=(BLOOD DEFOBS) COMP=(GUT, DEFDOSE)"
+    changes = {"INPUT": "ID TIME AMT DV CMT", "SUBROUTINES": "ADVAN5", "MODEL": compartments}
+    model = pk.load_model(stream(**changes, PK=code(K21=1.5, K10=0.2)))
+    expected = 100 * expm(rates(2, K21=1.5, K10=0.2) * 2)[0, 1]
+    assert pk.predict(model, {"TIME": [0, 2], "AMT": [100, 0]})["latent"][1] == pytest.approx(expected)
+    undosed = pk.fit(model, {"TIME": [0], "AMT": [0]}, seed=1)
+    planned = pk.forecast(undosed, 3, pk.Regimen(100, start=1), seed=1)
+    assert planned.summary()["mean"][0] == pytest.approx(expected)
+    simulated = pk.simulate(model, {"ID": [1]}, pk.Regimen(100, start=1), [3], seed=1)
+    assert simulated.table()["latent"][0] == pytest.approx(expected)
+
+
 def test_general_linear_and_written_equations(stream):
     model = "COMP=(BLOOD DEFOBS) COMP=(GUT, DEFDOSE) COMP=TISSUE"
     flows = {"K21": 1.5, "K13": 0.5, "K31": 0.3, "K10": 0.2}
@@ -318,7 +331,10 @@ M3 = "\nSD = 0.2\nIF (DV.GE.0.5) THEN\nY = F + SD*EPS(1)\nELSE\nF_FLAG = 1\nY = 
         ({"PK": PK + "IF (NEWIND.NE.2) W0 = WT\nCL = CL * W0"}, "line 9: this use of NEWIND"),
         ({"PK": PK + "CL = CL * (1 + AMT)"}, "line 9: this use of AMT"),
         ({"PK": PK + "CL = CL * A(1)"}, r"line 9: an amount in \$PK"),
-        ({"ERROR": "\nY = F + EPS(1)\nIF (F.GT.9) EXIT 1 1"}, r"line 11: this statement \(EXIT\)"),
+        (
+            {"ERROR": "\nY = F + EPS(1)\nIF (F.GT.9) EXIT 1 1"},
+            "line 11: an EXIT that depends on a prediction",
+        ),
         (
             {"ERROR": "\nY = F + EPS(1)\nIF (WT.GT.9) Y = LOG(F) + EPS(1)"},
             "line 11: levels that are logs on some rows",
@@ -365,7 +381,9 @@ def test_the_time_and_amount_of_the_last_dose(stream):
     np.testing.assert_allclose(latent(path), ONE / 2)
 
 
-def test_exit_rules_values_out(stream):
-    model = pk.load_model(stream(PK=PK + "IF (ETA(1).GT.0.3) EXIT 1 1"))
+@pytest.mark.parametrize("record", ["PK", "ERROR"])
+def test_exit_rules_values_out(stream, record):
+    code = {"PK": PK, "ERROR": "\nY = F * (1 + EPS(1))\n"}[record]
+    model = pk.load_model(stream(**{record: code + "IF (ETA(1).GT.0.3) EXIT 1 1"}))
     posterior = pk.fit(model, {"TIME": [0, 24], "AMT": [100, 0], "DV": [None, 0.2]}, seed=1)
     assert 0.28 < -np.log(pk.forecast(posterior, 24).latent.draws().min() / 2) / 1.92 - 1 < np.expm1(0.3)

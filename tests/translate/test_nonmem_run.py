@@ -5,6 +5,7 @@ import tomllib
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 
 import pkpred as pk
 from pkpred.cli import main
@@ -35,6 +36,41 @@ def test_the_check_passes_a_right_model_and_fails_wrong_ones(pheno):
     assert check["agrees"].all() and check["largest"].max() < 1e-4
     assert pk.read_nonmem_run(pheno(ERROR="\nY = F + EPS(1)")).check()["agrees"].tolist() == [True, False]
     assert not pk.read_nonmem_run(pheno(PK=PHENOBARBITAL["PK"] + " * 1.01")).check()["agrees"][0]
+
+
+def write_phi(path, title, eta):
+    path.with_suffix(".phi").write_text(f"TABLE NO. 1: {title}\nSUBJECT_NO ID ETA(1)\n1 1 {eta}\n")
+
+
+def test_etas_without_interaction_have_the_typical_residual_sd(stream):
+    path = stream("1,0,1000,0,70 / 1,24,0,7,70")
+    sd = 0.2 * 20 * np.exp(-0.08 * 24)
+    eta = minimize_scalar(lambda x: ((7 - 20 * np.exp(-1.92 * np.exp(x))) / sd) ** 2 + x**2 / 0.09, (-1, 0)).x
+    for title, agrees in (("First Order Conditional", True), ("Conditional with Interaction", False)):
+        write_phi(path, title, eta)
+        assert pk.read_nonmem_run(path).check()["agrees"].tolist() == [agrees]
+
+
+def test_etas_at_a_lesser_mode_agree(stream):
+    code = "\nCL = 0\nV = THETA(2) / (1 + ETA(1)**2 + 0.2 * ETA(1))\nS1 = V"
+    path = stream("1,0,50,0,70 / 1,1,0,1.5,70", PK=code, ERROR="\nY = F + 0.1 * EPS(1)")
+    eta = minimize_scalar(lambda x: ((0.5 - x**2 - 0.2 * x) / 0.02) ** 2 + x**2 / 0.09, bounds=(-2, -0.3)).x
+    for given, agrees in ((eta, True), (eta - 0.02, False)):
+        write_phi(path, "Conditional with Interaction", given)
+        run = pk.read_nonmem_run(path)
+        assert run.check()["agrees"].tolist() == [agrees]
+    assert pk.find_mode(run.model, run.records)["ETA1"].item() > 0
+
+
+def test_a_later_problem_may_simulate_but_not_have_its_own_estimates(stream):
+    path = stream()
+    first = path.read_text()
+    expected = pk.load_model(path).to_dict()
+    path.write_text(first + "$PROBLEM\n$INPUT ID TIME AMT DV\n$THETA 1 2\n$SIM (1) ONLYSIM\n")
+    assert pk.load_model(path).to_dict() == expected
+    path.write_text(first + "$PROBLEM\n$THETA 1 2\n$EST METHOD=1\n")
+    with pytest.raises(pk.PkpredError, match=r"a second \$PROBLEM with estimates of its own"):
+        pk.load_model(path)
 
 
 def test_the_command_line(pheno, capsys):

@@ -76,3 +76,24 @@ def test_without_stated_units_nothing_is_converted(load):
 def test_what_cannot_be_expressed_is_refused_with_its_line(load, changes, message):
     with pytest.raises(pk.ModelError, match=message):
         load(function(**changes), ".R")
+
+
+def test_the_compartment_whose_last_dose_is_read_takes_every_dose(load):
+    code = "d/dt(gut) <- -tad(gut) * gut\nd/dt(blood) <- tad(gut) * gut\ncp <- blood\ncp ~ add(add.sd)"
+    model = load(function(code), ".R")
+    found = pk.predict(model, BOLUS)["latent"][1:]
+    np.testing.assert_allclose(found, 100 * (1 - np.exp(-(TIMES**2) / 2)), 1e-5)
+    with pytest.raises(pk.PkpredError, match="goes into blood; the model takes doses only into gut"):
+        pk.predict(model, BOLUS | {"CMT": [2, 0, 0, 0, 0]})
+    posterior = pk.fit(model, BOLUS, seed=1)
+    with pytest.raises(pk.PkpredError, match="only into gut"):
+        pk.forecast(posterior, 40, pk.Regimen(100, start=30, compartment="blood"))
+    with pytest.raises(pk.PkpredError, match="doses_into: liver is not a state"):
+        pk.Model.from_dict(model.to_dict() | {"doses_into": ["liver"]})
+
+
+def test_a_script_around_the_function_is_passed_over(load):
+    head = 'description <- paste("One", "compartment", sep = " ")'
+    model = load(function(head=head) + "\nfor (i in 1:3) table[, x := i]", ".R")
+    assert model.about["description"] == "One compartment"
+    assert "concentration: cp; error" in repr(model) and "as in the source" in repr(model)

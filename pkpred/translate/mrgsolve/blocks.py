@@ -17,7 +17,7 @@ _KNOWN = (
     "PROB PARAM INPUT THETA FIXED CMT INIT OMEGA SIGMA PKMODEL GLOBAL PREAMBLE MAIN ODE TABLE CAPTURE SET PLUGIN ENV "
     "INCLUDE NMXML NMEXT"
 )
-_OPTIONS = "annotated block correlation labels name covariates input tag number prefix unlinked"
+_OPTIONS = "annotated block diagonal correlation labels name covariates input tag number prefix unlinked"
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,8 @@ class Matrix:
         options, lines = block.options()
         labels = options.get("labels", [])
         if "annotated" in options:
-            rows = _annotated(lines)
-            labels, lines = (
-                [label for _, label, _ in rows],
-                [(line, values) for line, _, values in rows],
-            )
+            rows = _annotated([(line, text if text.count(":") > 1 else f":{text}") for line, text in lines])
+            labels, lines = [label for _, label, _ in rows], [(line, values) for line, _, values in rows]
         numbers = [number for line, text in lines for number in _numbers(text, line)]
         full = "block" in options or "correlation" in options
         size = int((2 * len(numbers)) ** 0.5) if full else len(numbers)
@@ -117,7 +114,7 @@ class Matrix:
         scales = {"CORRELATION"} if "correlation" in options else set()
         self.blocks.append(covariance_of(numbers, size, scales) if full else np.diag(numbers))
         prefix = "".join(options.get("prefix", []))
-        self.labels += [prefix + label for label in labels] or [""] * size
+        self.labels += [label and prefix + label for label in labels] or [""] * size
 
 
 @dataclass

@@ -10,13 +10,28 @@ from pkpred.translate.r_code import CONSTANTS
 from pkpred.translate.rows import NEWIND
 from pkpred.translate.scope import FUNCTIONS, Scope, truncated
 from pkpred.translate.syntax import C, Syntax, parse
-from pkpred.translate.terms import ONE, SINCE_DOSE, TIME, ZERO, Term, apply, leaf, number, refusal, refused
+from pkpred.translate.terms import (
+    ONE,
+    SINCE_DOSE,
+    TIME,
+    ZERO,
+    Term,
+    apply,
+    fixed_value,
+    leaf,
+    number,
+    refusal,
+    refused,
+)
 
 ROW_ITEMS = ("TIME", "AMT", "EVID", "CMT")
 _DECLARATION = re.compile(
     r"\b(?:(?:static|const)\s+)*(?:local)?(double|float|capture|int|bool)\s+(?=[A-Za-z_])"
 )
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(.*)", re.MULTILINE)
+_FUNCTION = re.compile(
+    r"\b(?:(?:inline|static)\s+){0,2}(?:double|int|bool)\s+\w+\s*\([^()&*]*\)\s*\{(?:[^{}]|\{[^{}]*\})*\}"
+)
 _PREFIXES = {"dxdt_": "d/dt", "F_": "F", "ALAG_": "LAG", "D_": "DUR", "R_": "RATE"}
 _NUMBERED = {"DADT": "d/dt", "A_0": "0", "F": "F", "ALAG": "LAG", "D": "DUR", "R": "RATE"}
 _DEEPEST_MACRO = 10
@@ -30,6 +45,7 @@ class Code(Scope):
 
     functions = FUNCTIONS | {name.upper(): FUNCTIONS[name] for name in ("exp", "log", "log10", "sqrt")}
     functions |= {"fabs": FUNCTIONS["abs"], "fmin": FUNCTIONS["min"], "fmax": FUNCTIONS["max"]}
+    functions |= {"R.fmin2": FUNCTIONS["min"], "R.fmax2": FUNCTIONS["max"]}
 
     def __init__(self, blocks: Sequence[Block], states: Sequence[str], given: Mapping[str, Term]) -> None:
         super().__init__()
@@ -58,8 +74,11 @@ class Code(Scope):
 
     def _parse(self, block: Block) -> Syntax:
         text = re.sub(
-            r"(?m)^[ \t]*(#[ \t]*include|using |@).*|\bnamespace\s+\w+\s*\{[^{}]*\}", _blank, block.text
+            r"(?m)^[ \t]*(#[ \t]*include|using |typedef |@).*|\bnamespace\s+\w+\s*\{[^{}]*\}",
+            _blank,
+            block.text,
         )
+        text = _FUNCTION.sub(_blank, text)  # a call to it is refused if a result depends on that
         text = self.expanded(_DEFINITION.sub("", text), block.line).replace("std::", "").replace("::", ".")
         text = re.sub(r"\b(or|and|not)\b", lambda word: {"or": "||", "and": "&&", "not": "!"}[word[0]], text)
         for found in _DECLARATION.finditer(text):
@@ -86,6 +105,13 @@ class Code(Scope):
                 if node.is_sign("=", "+=", "-=", "*=", "/="):
                     self.variables.pop(node.parts[0].text, None)
 
+    def follow_main(self) -> dict[str, Term]:
+        """$MAIN may read a variable above its assignment. If that never changes, the last run left it right."""
+        before = dict(self.variables)
+        fixed = {name: x for name, x in self.follow("MAIN").items() if fixed_value(x) is not None}
+        self.variables = before | fixed
+        return self.follow("MAIN")
+
     def free(self, name: str, line: int) -> Term:
         if name in self.states:
             if self.block == "MAIN":
@@ -93,6 +119,8 @@ class Code(Scope):
             return leaf("state", name, line=line)
         if name in self.given:
             return self.given[name]
+        if re.fullmatch(r"(ETA|EPS)\([1-9]\d?\)", name):  # past the end of its matrix
+            return ZERO
         if name.endswith("_0") and f"0({name[:-2]})" in self.variables:
             return self.variables[f"0({name[:-2]})"]
         if (item := name.removeprefix("self.").upper() if name.startswith("self.") else name) in ROW_ITEMS:

@@ -15,6 +15,7 @@ from pkpred.records.dialects import are_one_covariate
 from pkpred.translate.lowering import Draft, Normal, in_dvid_order, likely_outputs, lower, state_names
 from pkpred.translate.mrgsolve.blocks import Block, Declared, Matrix, read_blocks
 from pkpred.translate.mrgsolve.code import ROW_ITEMS, Code
+from pkpred.translate.mrgsolve.results import add_results
 from pkpred.translate.r_code import RScope
 from pkpred.translate.residuals import Measured, measured
 from pkpred.translate.rows import between_rows, carried, of_dose, without_rows
@@ -32,21 +33,26 @@ _FROM_NONMEM = ("NMXML", "NMEXT")
 
 def read_mrgsolve(path: Path) -> Model:
     with about(path):
-        return from_mrgsolve(model_text(path), path.stem)
+        return from_mrgsolve(model_text(path), path.stem, path=path)
 
 
-def from_mrgsolve(text: str, name: str, current: Mapping[str, Any] | None = None) -> Model:
-    """``current`` has the values of a compiled model: parameters, initial, omega, sigma and the labels of both."""
+def from_mrgsolve(
+    text: str, name: str, current: Mapping[str, Any] | None = None, *, path: Path = Path()
+) -> Model:
+    """``current`` has the values of a compiled model: parameters, initial, omega, sigma and the labels of both.
+
+    Otherwise the results of NONMEM that the text names are looked for from its ``path``.
+    """
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
     blocks = read_blocks(text)
-    declared = _declared(blocks, current)
+    declared = _declared(blocks, current, path)
     structure = _structure(blocks, declared)
     states = list(declared.initial)
     given, random, sigma = _given(declared)
     code = Code(blocks, states, given)
     code.follow("GLOBAL", "PREAMBLE")
     code.forget_what_is_assigned_in("MAIN", "ODE", "TABLE")
-    main = code.follow("MAIN")
+    main = code.follow_main()
     code.forget_what_is_assigned_in("ODE")
     ode, table = code.follow("ODE"), code.follow("TABLE")
     earlier = carried(main, table)
@@ -89,13 +95,11 @@ def from_mrgsolve(text: str, name: str, current: Mapping[str, Any] | None = None
     return lower(without_rows(draft, (*ROW_ITEMS, "DVID")), tables)
 
 
-def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None) -> Declared:
+def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: Path) -> Declared:
     declared = Declared()
     for block in blocks:
         if block.name in _FROM_NONMEM and current is None:
-            raise refusal(
-                block.line, f"${block.name} reads other files; in R, pass the compiled model to pk_model"
-            )
+            add_results(declared, block, path)
         if current is None or block.name not in ("OMEGA", "SIGMA", "THETA"):
             declared.add(block)
     if current is not None:
@@ -134,8 +138,6 @@ def _given(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
         given |= dict.fromkeys(
             filter(None, (f"EPS({index})", label)), leaf("error", label or f"EPS{index}", index)
         )
-    if not declared.sigma.labels:  # mrgsolve then takes a residual as 0
-        given |= {"EPS(1)": ZERO, "EPS(2)": ZERO}
     sigma = Normal.of_blocks([ZERO] * len(declared.sigma.labels), declared.sigma.blocks).omega
     if (np.diag(sigma) < 0).any():
         raise ModelError("$SIGMA has a negative variance")

@@ -11,7 +11,9 @@ from pkpred.translate.scope import FUNCTIONS, Scope
 from pkpred.translate.syntax import FORTRAN, Syntax, parse
 from pkpred.translate.terms import ONE, TIME, ZERO, Term, apply, leaf, number, refusal, refused
 
-EXITS = "exits"  # the variable that is 1 where $PK reaches an EXIT; the names of the code are in upper case
+EXITS = (
+    "exits"  # the variable that is 1 where the code reaches an EXIT; the names of the code are in upper case
+)
 _RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "EQN": "==", "NEN": "!="}
 _RELATIONS |= {"AND": "&&", "OR": "||", "NOT": "!", "TRUE": "1", "FALSE": "0"}
 _FUNCTIONS = {
@@ -28,7 +30,7 @@ _FUNCTIONS |= {
 # What these are while the likelihood is worked out.
 _WHILE_FITTING = {"ICALL": number(2), "COMACT": ZERO, "NPDE_MODE": ZERO, "IREP": ONE}
 _SPECIAL = ("NEWIND", "A_0FLG", "MIXNUM")
-_UNSUPPORTED = re.compile(r"YLO|YUP|CTLO|CTUP|CORRL2|I_SS|[TX]SCALE|A_U(FLG)?|MTDIFF|RPTO|RPTON|AD_\d+_\d+")
+_UNSUPPORTED = re.compile(r"YLO|YUP|CTLO|CTUP|CORRL2|I_SS|[TX]SCALE|A_U(FLG)?|RPTO|RPTON|AD_\d+_\d+")
 _DECLARATION = re.compile(
     r"(FIRST|MAIN|LAST|COMMON|INTEGER|REAL|DOUBLE|USE|WRITE|PRINT|OPEN|CLOSE|REWIND)\b(?!\s*=)"
 )
@@ -172,7 +174,7 @@ class Code(Scope):
         )
 
     def other(self, node: Syntax) -> None:
-        if node.is_call("EXIT") and self.block == "PK":
+        if node.is_call("EXIT") and self.block in ("PK", "ERROR"):
             self.assign(EXITS, ONE, node.line)
         else:
             super().other(node)

@@ -179,10 +179,6 @@ class _Reader:
         numbers = list(range(1, len(names) + 1))
         if "CMT" not in self.code.items.names:  # nothing numbers the states, so the dosed one can be first
             numbers.sort(key=lambda n: n != compartments.dosed)
-        elif compartments.dosed != 1:
-            self.notes.append(
-                f"A dose must name its compartment; NONMEM's default is {names[compartments.dosed - 1]}."
-            )
         at_start = {leaf("special", "A_0FLG"): ONE}
         initial = {names[n - 1]: substitute(self.pk.get(f"A_0({n})", ZERO), at_start) for n in numbers}
         structure = compartments.structure if set(initial.values()) == {ZERO} else None
@@ -204,10 +200,13 @@ class _Reader:
                 if f"{prefix}{n}" in self.pk and (role in ("F", "LAG") or "RATE" in self.code.items.names):
                     value, self.unassigned[role, n] = of_dose(self.pk[f"{prefix}{n}"], role, n)
                     roles[f"{role}_{names[n - 1]}"] = value
-        if self.pk[EXITS] != ZERO:  # NONMEM rules such values out, as pkpred does those that are impossible
+        exits = self.error[EXITS]
+        if exits.reads("state") or leaf("special", "F") in exits.leaves:
+            raise refusal(self.code.lines[EXITS], "an EXIT that depends on a prediction is not supported")
+        if exits != ZERO:  # NONMEM rules such values out, as pkpred does those that are impossible
             share = f"F_{names[compartments.dosed - 1]}"
-            roles[share] = apply("if", self.pk[EXITS], -1, roles.get(share, ONE))
-            self.notes.append(f"Where $PK would EXIT, {share} is -1, which rules those values out.")
+            roles[share] = apply("if", exits, -1, roles.get(share, ONE))
+            self.notes.append(f"Where the code would EXIT, {share} is -1, which rules those values out.")
         measured = {name: output.measured for name, output in outputs.items()}
         states = {amount(n): names[n - 1] for n in numbers}
         draft = Draft(states, structure, roles, {} if structure else initial, derivatives, measured)
@@ -272,6 +271,9 @@ class _Reader:
         if {DOSE, SINCE_DOSE} & set(draft.reads("builtin")):
             notes.append("The last dose is the last one given, even if it has no row of its own.")
         tables: dict[str, object] = {"name": stream.path.stem, "description": " ".join(notes)}
+        default = self.compartments.names[self.compartments.dosed - 1]
+        if default != next(iter(draft.states.values())):
+            tables["doses_into"] = list(dict.fromkeys([default, *draft.states.values()]))
         if self.data and draft.structure:
             dosed = self.data.columns["CMT"][np.isin(self.data.columns["EVID"], (1, 4))]
             if (dosed > self.compartments.observed).any():

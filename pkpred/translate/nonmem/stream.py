@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from pkpred import limits
@@ -12,10 +13,16 @@ from pkpred.translate.terms import refusal
 _READ = "PROBLEM INPUT DATA SUBROUTINES MODEL ABBREVIATED PK DES ERROR MIX THETA OMEGA SIGMA ESTIMATION TABLE LEVEL"
 # These bear on how estimates are found or shown, and not on the model that they belong to.
 _PASSED = (
-    "COVARIANCE COVR SIMULATION SIML SCATTERPLOT SIZES PRIOR THETAP THETAPV OMEGAP OMEGAPD SIGMAP SIGMAPD MSFI TOL "
+    "COVARIANCE COVR SIMULATION SCATTERPLOT SIZES PRIOR THETAP THETAPV OMEGAP OMEGAPD SIGMAP SIGMAPD MSFI TOL "
     "NONPARAMETRIC ETAS PHIS CHAIN ANNEAL WARNINGS DESIGN DEFAULT TTDF OLKJDF SLKJDF OVARF SVARF RCOV RCOVI"
 )
-_SYNONYMS = {"INFILE": "DATA", "ESTM": "ESTIMATION", "SUBS": "SUBROUTINES", "THTA": "THETA"}
+_SYNONYMS = {
+    "INFILE": "DATA",
+    "ESTM": "ESTIMATION",
+    "SUBS": "SUBROUTINES",
+    "SIML": "SIMULATION",
+    "THTA": "THETA",
+}
 _CAUSES = {
     "PRED": "$PRED has no doses or compartments; only models with $PK are supported",
 }
@@ -51,10 +58,9 @@ class Stream:
                 found.append((_full_name(start[1].upper(), line), [code[start.end() :]], line))
             elif found:
                 found[-1][1].append(code)
-        stream = cls(path, tuple(Record(name, "\n".join(lines), line) for name, lines, line in found))
-        for record in stream.all("PROBLEM")[1:]:
-            raise refusal(record.line, "a second $PROBLEM is not supported; keep the one that is wanted")
-        return stream
+        return cls(
+            path, _first_problem([Record(name, "\n".join(lines), line) for name, lines, line in found])
+        )
 
     def all(self, name: str) -> list[Record]:
         return [record for record in self.records if record.name == name]
@@ -82,6 +88,21 @@ class Stream:
         """A file of the run: beside the control stream, or in a folder of the same name."""
         folder = self.path.parent
         return first_file(folder / name, folder / self.path.stem / name)
+
+
+def _first_problem(records: list[Record]) -> tuple[Record, ...]:
+    """Only it has code. A later one may simulate, or go on with the estimation from its $MSFI file."""
+    starts = [i for i, record in enumerate(records) if record.name == "PROBLEM"][1:]
+    kept = records[: starts[0]] if starts else records
+    for start, end in pairwise([*starts, len(records)]):
+        names = {record.name for record in records[start:end]}
+        if names & {"ESTIMATION", "DESIGN"} and "MSFI" not in names:
+            cause = (
+                "a second $PROBLEM with estimates of its own is not supported; keep the one that is wanted"
+            )
+            raise refusal(records[start].line, cause)
+        kept += [record for record in records[start:end] if record.name == "ESTIMATION"]
+    return tuple(kept)
 
 
 def first_file(*paths: Path) -> Path | None:

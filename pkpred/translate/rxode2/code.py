@@ -1,12 +1,27 @@
 """The model block."""
 
 from collections.abc import Mapping
+from functools import partial, reduce
 
 from pkpred.model.parts import Structure
 from pkpred.translate.r_code import CONSTANTS, RScope
 from pkpred.translate.rxode2.solved import solved_structure
 from pkpred.translate.syntax import Syntax
-from pkpred.translate.terms import DOSE, ONE, SINCE_DOSE, TIME, ZERO, Term, apply, leaf, refusal, refused
+from pkpred.translate.terms import (
+    DOSE,
+    ONE,
+    SINCE_DOSE,
+    TIME,
+    ZERO,
+    Term,
+    apply,
+    leaf,
+    number,
+    ordered,
+    refusal,
+    refused,
+    substitute,
+)
 
 DERIVATIVE = "d.dt"  # what d/dt is rewritten to, so that it parses as one name
 _PROPERTIES = {
@@ -19,6 +34,7 @@ _PROPERTIES = {
     DERIVATIVE: "d/dt",
 }
 _OF_LAST_DOSE = {"tad": SINCE_DOSE, "podo": DOSE, "dose": DOSE, "tlast": TIME - SINCE_DOSE}
+_UNDOSED = apply("==", DOSE, 0)
 _OF_ROWS = "amt evid cmt dvid ii ss addl rate dur mdv dv newind tlast podo na na_real_ nan inf null"
 _SOLVED_STATES = {
     "depot": "depot",
@@ -113,9 +129,35 @@ class Code(RScope):
             return apply("transit", n, mtt) * leaf("special", "transit()", line=node.line) * (*share, ONE)[0]
         if (name := node.text.removesuffix("0")) in _OF_LAST_DOSE and len(node.parts) < 2:
             self.last_dose["".join(part.text for part in node.parts)] = node.line
-            return _OF_LAST_DOSE[name]
+            value = _OF_LAST_DOSE[name]
+            return value if name == node.text else apply("if", _UNDOSED, 0, value)
+        if node.text == "is.na" and len(node.parts) == 1:
+            return _is_missing(self.value(node.parts[0]))
         return super().call(node)
+
+    def value(self, node: Syntax) -> Term:
+        if not node.is_sign("<", ">", "<=", ">=", "==", "!="):
+            return super().value(node)
+        left, right = map(self.value, node.parts)
+        # C compares with NaN in this way.
+        return apply("if", _is_missing(left - right), node.text == "!=", apply(node.text, left, right))
 
     def other(self, node: Syntax) -> None:
         if not node.is_call("cmt", "param", "params", "print", "printf"):
             super().other(node)
+
+
+def _is_missing(root: Term) -> Term:
+    """The condition under which rxode2 has NA for it, as it has for the last dose until there is one."""
+    if not {DOSE, SINCE_DOSE} & root.leaves:
+        return ZERO
+    found: dict[Term, Term] = {}
+    for term in ordered([root]):
+        parts = [found[operand] for operand in term.operands]
+        if term.kind == "if":
+            found[term] = apply("if", term.operands[0], *parts[1:])
+        elif term.kind in ("<", "==", "and", "or", "not"):
+            found[term] = ZERO
+        else:
+            found[term] = reduce(partial(apply, "or"), parts, number(term in (DOSE, SINCE_DOSE)))
+    return apply("and", _UNDOSED, substitute(found[root], {_UNDOSED: ONE}))

@@ -36,13 +36,14 @@ def read_rxode2(path: Path) -> Model:
         return from_rxode2(model_text(path), path.stem)
 
 
-def from_rxode2(text: str, name: str) -> Model:
+def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
+    """``combined`` is how add() and prop() join where the model does not say, which a fit's control can choose."""
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
     tree = parse(re.sub(r"\bd */ *dt *\(", f"{DERIVATIVE}(", text), R)
     ini_block, block = _only(tree, "ini"), _only(tree, "model") or _only(tree, "rxode2", "RxODE") or tree
     ini = Ini.of(ini_block) if ini_block else Ini()
     code = Code(block, ini.values)
-    endpoints = _follow(block, code)
+    endpoints = _follow(block, code, combined)
     structure, roles, changes = _kinetics(code)
     names = dict(zip(changes, structure.states if structure else state_names(list(changes)), strict=True))
     variables = code.variables
@@ -71,8 +72,9 @@ def from_rxode2(text: str, name: str) -> Model:
     for read in draft.reads("state"):
         if read not in draft.states:
             raise refusal(read.line, f"linCmt() has no compartment {read.name}")
-    tables = _tables(facts, name, _last_dose_note(draft, code), len(draft.outputs))
-    return lower(draft, {**tables, "covariate_carry": _carry(code)})
+    dosed = [names.get(code.state(state) or "", state) for state in _only_dosed(draft, code)]
+    tables = _tables(facts, name, len(draft.outputs))
+    return lower(draft, {**tables, "covariate_carry": _carry(code), "doses_into": dosed or None})
 
 
 def _carry(code: Code) -> str:
@@ -128,7 +130,7 @@ def _is_endpoint(node: Syntax) -> bool:
     return left.kind == "name" and any(x.kind == "call" and x.text not in known for x in summands(right))
 
 
-def _follow(block: Syntax, code: Code) -> dict[str, Measured]:
+def _follow(block: Syntax, code: Code, combined: str) -> dict[str, Measured]:
     """Run the statements, and give the endpoints in the order that DVID numbers them."""
     endpoints = [node for node in block.parts if _is_endpoint(node)]
     for node in block.parts:
@@ -144,19 +146,21 @@ def _follow(block: Syntax, code: Code) -> dict[str, Measured]:
             right, name = right.parts[0], right.parts[1].text
         if left.is_call("ll"):
             raise refusal(node.line, "a likelihood of your own is not supported")
-        outputs[unused_name(name, set(outputs))] = Measured(code.value(left), _error(right, code))
+        outputs[unused_name(name, set(outputs))] = Measured(code.value(left), _error(right, code, combined))
     return outputs
 
 
-def _error(node: Syntax, code: Code) -> dict[str, Term | str]:
+def _error(node: Syntax, code: Code, combined: str) -> dict[str, Term | str]:
     table: dict[str, Term | str] = {}
     for part in summands(node):
         terms = _ERROR_TERMS.get(part.text) if part.kind == "call" else None
         if terms is None or len(terms) != len(part.parts) or table.keys() & terms:
             raise refusal(part.line, f"{part.text[:40]} is not supported in this error model")
         table |= dict(zip(terms, map(code.value, part.parts), strict=True))
-        if part.text == "combined1":
-            table["combine"] = "sd"
+        if part.text.startswith("combined"):
+            combined = part.text
+    if combined == "combined1" and table.keys() >= {"additive", "proportional"}:
+        table["combine"] = "sd"
     if "log" in table and table.keys() - {"log", "df"}:
         raise refusal(node.line, "lnorm() together with other errors is not supported")
     return table
@@ -174,16 +178,16 @@ def _derivative(code: Code, state: str) -> Term:
     return substitute(change, {_TRANSIT: ONE})
 
 
-def _last_dose_note(draft: Draft, code: Code) -> str:
-    """pkpred knows the last dose into any compartment, from before its lag."""
+def _only_dosed(draft: Draft, code: Code) -> list[str]:
+    """pkpred knows the last dose into any compartment, so one whose last dose is read must take them all."""
     if not {DOSE, SINCE_DOSE} & set(draft.reads("builtin")):
-        return ""
+        return []
     line = max(code.last_dose.values())
     if len(code.last_dose.keys() - {""}) > 1:
         raise refusal(line, "the last doses of several compartments are not supported")
     if any(role.startswith("LAG_") and lag != ZERO for role, lag in draft.roles.items()):
         raise refusal(line, "the last dose is not supported together with a lag")
-    return "".join(f" Every dose must go into {state}." for state in code.last_dose if state)
+    return [state for state in code.last_dose if state]
 
 
 def _facts(tree: Syntax) -> dict[str, Syntax]:
@@ -197,7 +201,13 @@ def _entries(node: Syntax | None) -> dict[str, Syntax]:
 
 
 def _texts(nodes: Mapping[str, Syntax]) -> dict[str, str]:
-    return {key: node.text for key, node in nodes.items() if node.kind == "text"}
+    """Those that are a text, or texts that paste() joins."""
+    texts = {}
+    for key, node in nodes.items():
+        parts = node.parts if node.is_call("paste", "paste0") else [node]
+        if words := [part.text for part in parts if part.kind == "text"]:
+            texts[key] = ("" if node.is_call("paste0") else " ").join(words)
+    return texts
 
 
 def _covariate_units(facts: Mapping[str, Syntax]) -> dict[str, str]:
@@ -205,7 +215,7 @@ def _covariate_units(facts: Mapping[str, Syntax]) -> dict[str, str]:
     return {name: _texts(_entries(entry)).get("units", "") for name, entry in entries.items()}
 
 
-def _tables(facts: Mapping[str, Syntax], name: str, note: str, outputs: int) -> dict[str, object]:
+def _tables(facts: Mapping[str, Syntax], name: str, outputs: int) -> dict[str, object]:
     texts, stated = _texts(facts), _texts(_entries(facts.get("units")))
     units = dict(UNSTATED_UNITS)
     if "time" in stated:
@@ -214,5 +224,5 @@ def _tables(facts: Mapping[str, Syntax], name: str, note: str, outputs: int) -> 
         units["amount"] = stated["dosing"]
     if outputs == 1 and is_unit(unit := stated.get("concentration", "")):
         units["concentration"] = unit
-    description = texts.get("description", "From rxode2.") + note
+    description = texts.get("description", "From rxode2.")
     return {"name": name, "description": description, "citation": texts.get("reference"), "units": units}

@@ -123,6 +123,42 @@ test_that("transit and the last dose agree with rxode2", {
   })
 })
 
+test_that("the last dose is missing until there is one, as in rxode2", {
+  expect_as_rxode2(rows = transform(events, amt = amt * (time > 0), evid = evid * (time > 0)), function() {
+    ini({
+      a ~ 0.1
+      s <- 0.1
+      k <- 0.1
+    })
+    model({
+      since <- tad(central)
+      if (is.na(since)) since <- 7
+      d / dt(central) <- 1 + 3 * (tad(central) < 5) + (since > 6) + (tad0(central) < 2) - k * exp(a) * central
+      cp <- central + 1 + erf(0.4) + round(WT / 24) + sign(WT - 70)
+      cp ~ add(s)
+    })
+  })
+})
+
+test_that("a fit gives its final estimates, and the way that its control joins the errors", {
+  skip_if(nzchar(system.file(package = "nlmixr2est")), "its methods do not take this stand-in for a fit")
+  ui <- suppressMessages(rxode2::rxode2(function() {
+    ini({
+      k <- 0.25
+      s <- 0.5
+      p <- 0.1
+    })
+    model({
+      d / dt(central) <- -k * central
+      central ~ add(s) + prop(p)
+    })
+  }))
+  fit <- structure(list(finalUi = ui, control = list(addProp = "combined1")), class = "nlmixr2FitCore")
+  expect_equal(as.list(pk_model(fit))$parameters$k, 0.25)
+  expect_identical(as.list(pk_model(fit))$error$combine, "sd")
+  expect_null(as.list(pk_model(ui))$error$combine)
+})
+
 test_that("effects between occasions, and updated values, are kept", {
   ui <- suppressMessages(rxode2::rxode2(function() {
     ini({
