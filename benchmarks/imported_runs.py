@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import pkpred as pk
+from pkpred.errors import FindingWarning
 
 
 def check_run(run: pd.Series, folder: Path, counts: Counter[str]) -> str:
@@ -40,7 +41,7 @@ def check_run(run: pd.Series, folder: Path, counts: Counter[str]) -> str:
 
 
 def main(listing: str, folder: str, *rows: str) -> None:
-    warnings.simplefilter("ignore", pk.FindingWarning)
+    warnings.simplefilter("ignore", FindingWarning)
     runs = pd.read_csv(listing, keep_default_na=False)
     counts: Counter[str] = Counter()
     for number, run in (runs.iloc[list(map(int, rows))] if rows else runs).iterrows():

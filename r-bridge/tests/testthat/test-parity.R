@@ -45,7 +45,7 @@ not_needed <- list(
       "only", "account", "converted", "sources", "take", "insert", "row_name", "input_order", "subject_index",
       "is_dose", "is_level", "is_current", "pick", "rows_of", "without_levels", "any_row", "last_row", "time_text"
     )),
-    "Model.advancing", "Model.carry_of",
+    "Model.advancing", "Model.carry_of", "Model.default_state", "Model.doses_into",
     "Model.columns", "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
 )
