@@ -199,7 +199,7 @@ class Planner(NamedTuple):
                 text += (
                     ", into "
                     + " and ".join(_part_text(part, model.state_names) for part in course.parts)
-                    + " as recorded"
+                    + (" as recorded" if self.cohort.records.is_dose.any() else "")
                 )
             elif regimen.compartment is None and any(course.parts[0][2:]) and not pumped_states(model)[0]:
                 text += f", into {model.state_names[0]}"
