@@ -32,7 +32,6 @@ import pkpred as pk
 from pkpred._kernels import BUILD
 
 HERE = Path(__file__).parent
-REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", HERE.parents[1] / "shared" / "reference"))
 TIMES: dict[str, float] = {}  # ms, by job, for the comparisons that come later
 
 
@@ -59,10 +58,7 @@ def against_numpy() -> Iterator[Figure]:
         TIMES[name] = ours / count
         yield faster(f"{name}, against W1 in NumPy", TIMES[name], theirs, least)
 
-    if not REFERENCE.is_dir():
-        print(f"No reference cases at {REFERENCE}: single fits were NOT timed.", file=sys.stderr)
-        return
-    cases = json.loads((REFERENCE / "posterior_cases/cases.json").read_text())
+    cases = json.loads((HERE.parent / "tests/invented/posterior_cases.json").read_text())
     quick = {case["name"]: fit_case(case) for case in cases}
     *batches, theirs = best(
         *(lambda f=f: [f() for _ in range(10)] for f in quick.values()), lambda: baseline(workload)
@@ -92,10 +88,7 @@ def against_rxode2() -> Iterator[Figure]:
         figure = faster(f"{label}, against rxode2", TIMES[label], theirs[name], least)
         detail = f"{figure.detail}; worst true error {errors[0]:.1e} against {errors[1]:.1e}"
         yield Figure(figure.name, figure.ratio, detail, figure.target)
-    if "trough_only" in TIMES:
-        yield faster(
-            "a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"]
-        )
+    yield faster("a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"])
 
 
 def from_r() -> Iterator[Figure]:
@@ -106,7 +99,13 @@ def from_r() -> Iterator[Figure]:
     yield faster("W1 from R, against rxode2", ms["w1_pkpred"], ms["w1_rxode2"], 40)
     for name, job in (("small", "forecast"), ("fit", "fit")):
         ours, python = ms[f"{name}_r"], ms[f"{name}_python"]
-        yield Figure(f"what R adds to a small {job}", ours - python, f"{ours:.3g} ms against {python:.3g}", ("<=", 2), " ms")
+        yield Figure(
+            f"what R adds to a small {job}",
+            ours - python,
+            f"{ours:.3g} ms against {python:.3g}",
+            ("<=", 2),
+            " ms",
+        )
 
 
 def scaling() -> Iterator[Figure]:

@@ -18,7 +18,7 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 default_role = "literal"
 
-autodoc_default_options = {"members": True, "undoc-members": True, "inherited-members": "BaseException"}
+autodoc_default_options = {"members": True, "inherited-members": "BaseException"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "signature"
 autosummary_generate = False

@@ -36,6 +36,24 @@ TOPICS = {
     "errors": "Errors and findings",
 }
 
+# Members that only pkpred's own modules call. Records has so many that its members for users are listed instead.
+INTERNAL = {
+    *("advancing", "carry_of", "columns", "default_state", "output_index"),
+    *("cautions", "figures", "name", "scenario", "pooled", "sample", "describe_dosing", "goes_on"),
+    *("from_plain", "to_plain", "is_random", "is_steady"),
+}
+OF_RECORDS = {
+    "clock_times",
+    "elapsed",
+    "findings",
+    "keep",
+    "numbers",
+    "select",
+    "subject",
+    "subjects",
+    "to_frame",
+}
+
 
 def menu(root: Path) -> str:
     """Every page, in the order in which the README names them, and then the rest."""
@@ -100,6 +118,11 @@ def hide_constructor(app: Sphinx, kind: str, name: str, member: type, *_: object
     return "", None
 
 
+def is_internal(app: Sphinx, kind: str, name: str, *_: object) -> bool | None:
+    owner = app.env.temp_data.get("autodoc:class")
+    return True if name in INTERNAL or (owner == "Records" and name not in OF_RECORDS) else None
+
+
 def write_mathml(translator: HTML5Translator, node: nodes.Element) -> None:
     """Browsers draw MathML themselves, so formulas need no script and no network."""
     if isinstance(node, nodes.math_block):
@@ -113,5 +136,6 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", add_generated_text)
     app.connect("autodoc-process-docstring", to_numpy_style, priority=400)  # before napoleon
     app.connect("autodoc-process-signature", hide_constructor)
+    app.connect("autodoc-skip-member", is_internal)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.add_lexer("csv", TextLexer)

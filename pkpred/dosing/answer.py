@@ -14,8 +14,10 @@ class Answer(Displayed):
 
     @property
     def conditions(self) -> Mapping[str, str]:
+        """What the result holds under, in words."""
         return self.scenario.describe()
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """What is doubtful about it, the worst first."""
         return worst_first(self.scenario.findings()[0])

@@ -45,6 +45,7 @@ class Comparison(Displayed):
     probability : that the best one is within the aim's range.
     statement : the outcome in words, after any doubt about the data.
     present : the row that the regimen at the end of the records would have; empty if there is none.
+    conditions, findings : what the result holds under, and what is doubtful about it.
     """
 
     choice: Choice

@@ -30,13 +30,14 @@ def clock_time(scenario: Scenario, time: float | None) -> pd.Timestamp | None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TimeBelow(Answer):
-    """Made by `time_below`.
+    """When a level will have fallen far enough. Made by `time_below`.
 
     Attributes
     ----------
     time, mcse : the time and its Monte Carlo error; None if the probability is not reached by ``until``.
     clock : that time on the clock, if the records have dates.
     start, until : the times that were searched.
+    statement : the answer in words.
     """
 
     scenario: Scenario

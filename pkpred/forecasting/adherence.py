@@ -57,6 +57,7 @@ class Adherence:
         return np.stack([(missed >= self.missed) * size, delay], axis=1)
 
     def describe(self, time_unit: str = "") -> str:
+        """In words."""
         delay = " to ".join(f"{time:g}" for time in dict.fromkeys(self.delay))
         parts = {
             f"{100 * self.missed:g}% missed": self.missed,

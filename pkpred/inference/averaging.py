@@ -19,7 +19,9 @@ from pkpred.records import Records
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelAverage(Displayed):
-    """Made by `average`. It goes wherever a posterior goes, and mixes the models' whole distributions.
+    """The weighted posteriors of one subject under several models. Made by `average`, or by `fit`.
+
+    It goes wherever a posterior goes, and mixes the models' whole distributions.
 
     ``members`` holds each model's weight and posterior. ``model`` and ``records`` are the first's.
     """

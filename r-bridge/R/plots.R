@@ -24,17 +24,17 @@ canvas <- function(frames, ...) {
     ggplot2::theme(
       legend.position = "bottom", legend.box = "vertical", legend.title = ggplot2::element_blank(),
       legend.margin = ggplot2::margin(), legend.spacing.y = ggplot2::unit(0, "pt"),
-      panel.grid.minor = ggplot2::element_blank()
+      panel.grid.minor = ggplot2::element_blank(), plot.margin = ggplot2::margin(6, 14, 6, 6)
     )
 }
 
 manual <- function(aesthetics, values, ...) ggplot2::scale_discrete_manual(aesthetics, values = values, ...)
 
-series_scales <- function(series) {
+series_scales <- function(series, hues = series_hues) {
   count <- length(unique(series))
   legend <- ggplot2::guide_legend(ncol = min(count, 2))
   list(
-    manual(c("colour", "fill"), rep_len(series_hues, count), name = "series", guide = legend),
+    manual(c("colour", "fill"), rep_len(hues, count), name = "series", guide = legend),
     manual("shape", rep_len(c(16, 15, 18, 17, 8, 3), count), name = "series", guide = legend)
   )
 }
@@ -88,7 +88,7 @@ pk_plot_forecast <- function(forecast, level = 0.9, target = NULL, start = NULL,
   )
   canvas(
     frames, band_layers(frames), mark_layers(frames), dose_layers(frames$doses, top * if (log) 1.5 else 1.06),
-    manual("shape", shapes, breaks = names(shapes), guide = ggplot2::guide_legend(nrow = 1)),
+    manual("shape", shapes, breaks = names(shapes), guide = ggplot2::guide_legend(ncol = 4)),
     if (log) ggplot2::scale_y_log10()
   )
 }
@@ -277,7 +277,8 @@ pk_plot_attainment <- function(comparison) {
     ggplot2::geom_point(by_column(x = "dose", y = "p_within", colour = "series", shape = "series"), lines, size = 2),
     ggplot2::geom_point(place, points[!points$allowed, ], shape = 4, size = 4),
     ggplot2::geom_point(place, points[points$best, ], shape = 1, size = 6),
-    series_scales(lines$series), ggplot2::coord_cartesian(ylim = c(0, 1)),
+    series_scales(lines$series, if (nlevels(points$series) == 1) c(hue$blue, hue$grey, hue$vermilion) else series_hues),
+    ggplot2::coord_cartesian(ylim = c(0, 1)),
     ggplot2::labs(caption = paste0("circled: best", if (!all(points$allowed)) "; crossed: not allowed"))
   )
 }
