@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 import populations
 import ranking
+import survey
 import throughput
 import trials
 from timing import Figure, best, faster, in_a_new_process
@@ -31,7 +32,6 @@ import pkpred as pk
 from pkpred._kernels import BUILD
 
 HERE = Path(__file__).parent
-REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", HERE.parents[1] / "shared" / "reference"))
 TIMES: dict[str, float] = {}  # ms, by job, for the comparisons that come later
 
 
@@ -58,10 +58,7 @@ def against_numpy() -> Iterator[Figure]:
         TIMES[name] = ours / count
         yield faster(f"{name}, against W1 in NumPy", TIMES[name], theirs, least)
 
-    if not REFERENCE.is_dir():
-        print(f"No reference cases at {REFERENCE}: single fits were NOT timed.", file=sys.stderr)
-        return
-    cases = json.loads((REFERENCE / "posterior_cases/cases.json").read_text())
+    cases = json.loads((HERE.parent / "tests/invented/posterior_cases.json").read_text())
     quick = {case["name"]: fit_case(case) for case in cases}
     *batches, theirs = best(
         *(lambda f=f: [f() for _ in range(10)] for f in quick.values()), lambda: baseline(workload)
@@ -91,10 +88,7 @@ def against_rxode2() -> Iterator[Figure]:
         figure = faster(f"{label}, against rxode2", TIMES[label], theirs[name], least)
         detail = f"{figure.detail}; worst true error {errors[0]:.1e} against {errors[1]:.1e}"
         yield Figure(figure.name, figure.ratio, detail, figure.target)
-    if "trough_only" in TIMES:
-        yield faster(
-            "a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"]
-        )
+    yield faster("a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"])
 
 
 def from_r() -> Iterator[Figure]:
@@ -103,10 +97,15 @@ def from_r() -> Iterator[Figure]:
     )
     ms = json.loads(done.stdout.splitlines()[-1])
     yield faster("W1 from R, against rxode2", ms["w1_pkpred"], ms["w1_rxode2"], 40)
-    detail = f"{ms['small_r']:.3g} ms against {ms['small_python']:.3g}"
-    yield Figure(
-        "what R adds to a small forecast", ms["small_r"] - ms["small_python"], detail, ("<=", 3), " ms"
-    )
+    for name, job in (("small", "forecast"), ("fit", "fit")):
+        ours, python = ms[f"{name}_r"], ms[f"{name}_python"]
+        yield Figure(
+            f"what R adds to a small {job}",
+            ours - python,
+            f"{ours:.3g} ms against {python:.3g}",
+            ("<=", 2),
+            " ms",
+        )
 
 
 def scaling() -> Iterator[Figure]:
@@ -215,12 +214,13 @@ def main() -> int:
     print("| figure | measured | target | from |\n|---|---|---|---|")
     figures = []
     with_r = (against_rxode2, from_r, populations.from_r) if has_r else ()
-    tables = (fits.figures, equations.figures, trials.figures, populations.figures)
+    tables = (fits.figures, equations.figures, trials.figures, populations.figures, survey.figures)
     for section in (against_numpy, *with_r, *tables, scaling, in_new_processes):
         for figure in section():
             print(figure.row(), flush=True)
             figures.append(figure)
     print_floors()
+    survey.main()
     if chart:
         draw(figures, chart)
     return not all(figure.met for figure in figures)

@@ -59,6 +59,8 @@ def number_or_model(text: str) -> float | str:
 
 def amount(text: str) -> float | str:
     """A number, or an expression of covariates."""
+    if "/kg" in text.lower():
+        raise argparse.ArgumentTypeError(f"write {text} as an expression, such as '15 * WT'")
     return text if "*" in text or "(" in text else number(text)
 
 
@@ -108,7 +110,7 @@ def add_records(parser: Parser) -> None:
     )
     parser.add_argument(
         "-m", "--model", action="append", default=[],
-        help="a library name (see pkpred models) or a TOML file; repeat it to average models",
+        help="a library name (see pkpred models) or a model's file; repeat it to average models",
     )  # fmt: skip
     add = parser.add_argument_group("reading the records").add_argument
     add("--subject", metavar="ID", help="take only this subject")
