@@ -86,7 +86,7 @@ cdef bint has_settled(const Likelihood* lik, const Sample* sample, int chains) n
 
 cdef bint sample_by_chains(Likelihood* lik, Chains* c, Sample* sample, double least_ess) except -1 nogil:
     """From a filled pool. The chains grow longer until they pass their checks, or would take too long."""
-    cdef double wanted = max(sample.draws / 6.0, 1000), steps, growth
+    cdef double wanted = max(sample.draws / 8.0, 1000), steps, growth
     cdef Py_ssize_t length = sample.draws // (c.blocks * BLOCK), kept = 0
     cdef bint passed = False, settled
     if not temper(lik, c, 6, 2000):
