@@ -3,7 +3,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 KERNELS := $(wildcard src/*.* src/*/*) setup.py
 
-.PHONY: demo test lint site tutorial bench validate sanitize oldest packaging clean
+.PHONY: demo test lint site tutorial bench bench-avx2 validate sanitize oldest packaging clean
 
 demo: .venv/installed
 	$(BIN)/pkpred demo
@@ -32,7 +32,11 @@ tutorial: .venv/installed
 
 # Speed and memory, as ratios from one run. The comparisons with rxode2 need it on Rscript's library path.
 bench: .venv/installed
-	RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" $(BIN)/python benchmarks/run.py
+	RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" $(BIN)/python benchmarks/run.py $(ARGS)
+
+# The same as on a laptop, where the processor also has AVX-512. The names of NumPy's features are those of 2.4.
+bench-avx2:
+	PKPRED_KERNELS=avx2 NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" $(MAKE) bench
 
 # The figures of docs/validation.md.
 validate: .venv/installed

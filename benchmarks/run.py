@@ -182,16 +182,11 @@ def print_floors() -> None:
 def draw(figures: list[Figure], path: str) -> None:
     from matplotlib.figure import Figure as Canvas
 
-    shown = [
-        figure
-        for figure in figures
-        if figure.target and figure.target[0] == ">=" and "threads" not in figure.name
-    ]
-    axes = Canvas(figsize=(8, 4.2), layout="constrained").subplots()
+    shown = [figure for figure in figures if ", against " in figure.name and "fit of" not in figure.name]
+    axes = Canvas(figsize=(8.5, 5), layout="constrained").subplots()
     names = [figure.name.replace("`", "") for figure in shown]
-    bars = axes.barh(names, [figure.ratio for figure in shown], color="#56B4E9", label="measured")
+    bars = axes.barh(names, [figure.ratio for figure in shown], color="#56B4E9")
     axes.bar_label(bars, fmt="{:.3g}×", padding=8)
-    axes.plot([figure.target[1] for figure in shown], names, "k|", markersize=14, label="target")
     axes.set(
         xscale="log",
         xlim=(0.8, 4 * max(figure.ratio for figure in shown)),
@@ -199,7 +194,6 @@ def draw(figures: list[Figure], path: str) -> None:
     )
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
     axes.figure.savefig(path, dpi=110)
 
 

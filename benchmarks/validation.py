@@ -11,7 +11,7 @@ import numpy as np
 
 TESTS = Path(__file__).parents[1] / "tests"
 REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", TESTS.parents[1] / "shared" / "reference"))
-sys.path[:0] = [str(TESTS / folder) for folder in ("", "engine", "forecasting", "inference")]
+sys.path[:0] = [str(TESTS / folder) for folder in ("", "engine", "forecasting", "inference", "library")]
 
 import test_calibration as calibration  # noqa: E402
 import test_diagnostics as diagnostics  # noqa: E402
@@ -19,6 +19,7 @@ import test_long_courses as courses  # noqa: E402
 import test_monte_carlo_error as monte_carlo  # noqa: E402
 import test_reference_fits as fits  # noqa: E402
 import test_reference_predictions as predictions  # noqa: E402
+import test_usual as library  # noqa: E402
 
 
 def table(header: str, rows: list[tuple]) -> None:
@@ -86,6 +87,11 @@ def main() -> None:
     print(
         f"\n{sum(map(bool, alarms))} of 2,000 raise a finding: {Counter(code for codes in alarms for code in codes)}"
     )
+    rows = [
+        (f"`{name}`", *(dict(library.false_alarms(name, design, 400)) for design in library.DESIGNS))
+        for name in sorted(library.TYPICAL)
+    ]
+    table("400 patients | two levels | six levels", rows)
     drift.main()
 
 
