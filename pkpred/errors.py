@@ -154,7 +154,7 @@ class Finding:
 # Findings that put the data or the fit in doubt, and then those about the result; each list is worst first.
 DOUBTS = (
     *("failed_checks", "other_patient", "units", "implausible_dose", "changed", "implausible_level"),
-    *("unexplained_level", "overlap", "far_from_prior"),
+    *("high_last_level", "unexplained_level", "overlap", "far_from_prior"),
 )
 _SEVERITY = (
     *DOUBTS,

@@ -16,7 +16,7 @@ from pkpred.dosing.outlook import MEASURES
 from pkpred.dosing.recommendation import recommend
 from pkpred.dosing.search import Search
 from pkpred.dosing.target import as_target
-from pkpred.errors import DOUBTS, PkpredError, worst_first
+from pkpred.errors import PkpredError, worst_first
 from pkpred.forecasting.forecast import Forecast, forecast
 from pkpred.records import Regimen, regimen_list
 from pkpred.report import write_report
@@ -107,8 +107,10 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
         shown[name] = [interval_text(*x) for x in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
     if "rank" in table:
         return shown.assign(note=remarks(table))
-    doubted = [bool(set(codes.split(", ")) & set(DOUBTS)) for codes in table["findings"]]
-    shown.insert(1, "note", np.select([doubted, table["wait"] > 0], ["CHECK THE DATA", "wait"], ""))
+    marks = [table["statement"].str.startswith(f"Check the {what}") for what in ("patient", "data")]
+    shown.insert(
+        1, "note", np.select([*marks, table["wait"] > 0], ["CHECK THE PATIENT", "CHECK THE DATA", "wait"], "")
+    )
     return shown
 
 

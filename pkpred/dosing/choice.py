@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Candidates, earliest
+from pkpred.dosing.last_level import LastLevel, last_levels
 from pkpred.dosing.present import Present, present_of
 from pkpred.dosing.scoring import WITHIN, Scores, alike, score, score_each
 from pkpred.dosing.steady_state import reads_time
@@ -187,5 +188,12 @@ class Choice:
         return {subject: p[0] for subject, p in score_each(self.scenario, [own or None for own in asked])}
 
     @cached_property
+    def last_levels(self) -> dict[int, LastLevel]:
+        return last_levels(self.scenario)
+
+    @cached_property
     def scenario_findings(self) -> list[list[Finding]]:
-        return self.scenario.findings(screen=self.screen)
+        found = self.scenario.findings(screen=self.screen)
+        for subject, last in self.last_levels.items():
+            found[subject] += last.findings()
+        return found

@@ -220,6 +220,8 @@ class Comparison(Displayed):
         conditions["exposures"] = (
             f"latent medians and 90% intervals where the aim is judged; the AUC is per {length:g} {unit}"
         )
+        if last := self.choice.last_levels.get(self.subject):
+            conditions["last level"] = last.describe()
         planned = (
             "" if self.best is None else self.candidates.planner.describe(self.candidates.plan(self.best))
         )

@@ -9,8 +9,10 @@ from pkpred.errors import DOUBTS, Finding, Mend, PkpredError
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import fit_subject
+from pkpred.progress import progress
 from pkpred.records import Records
 
+OF_THE_PATIENT = ("changed", "high_last_level")  # the other doubts are of the data
 _AS_IT_STANDS = "What follows takes the model and the records as they stand."
 
 
@@ -20,13 +22,13 @@ def doubt_sentences(findings: Sequence[Finding], batch: Batch, advise: Callable[
     if not doubts:
         return []
     doubt = doubts[0]
-    changed, message = doubt.code == "changed", str(doubt.message).partition(". To allow for that")[0]
+    changed, message = doubt.code in OF_THE_PATIENT, str(doubt.message).partition(". To allow for that")[0]
     sentences = [
         ("Check the patient first: " if changed else "Check the data first: ")
         + message
         + ("" if message.endswith("?") else ".")
     ]
-    if changed and not batch.model.drift.names:
+    if changed and not any(model.drift.names for model in batch.models):
         supposing, drift = "Allowing for drift", "auto"
     elif doubt.mend:
         supposing, drift = (
@@ -38,7 +40,10 @@ def doubt_sentences(findings: Sequence[Finding], batch: Batch, advise: Callable[
     if all(draws.qualities[0].fitted for draws in batch.members):
         try:
             records = _mended(batch.records, doubt.mend) if doubt.mend else batch.records
-            refitted = fit_subject(*with_drift(batch.models, drift), records, batch.members[0].seed, None)
+            with progress(None, " evaluations") as watch:
+                refitted = fit_subject(
+                    *with_drift(batch.models, drift), records, batch.members[0].seed, None, watch=watch
+                )
             sentences.append(f"{supposing}, {advise(refitted)}.")
         except PkpredError as error:
             sentences.append(f"{supposing}, there is no advice: {error}.")

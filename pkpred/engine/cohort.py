@@ -35,7 +35,7 @@ class Cohort:
     contexts : (contexts, values): what the program reads. Neighbouring rows with equal covariates share one.
     ageing : how ages move on from there, if the model has any.
     ages_held : whether they stop where the planned doses are put at steady state.
-    drift_held : whether drift stops at each subject's last row.
+    drift_held : whether drift stops at the end of each subject's records.
     """
 
     model: Model

@@ -82,14 +82,15 @@ class Batch:
             ):
                 for finding in own:
                     found[subject].setdefault(finding, []).append(draws.cohort.model.name)
-        drifts = any(model.drift.names for model in self.models)  # then a change is allowed for
+        # A change is allowed for if most of the weight is on models that drift.
+        drifting = np.array([bool(model.drift.names) for model in self.models]) @ self.shares > 0.5
         return [
             [
                 dataclasses.replace(x, message=f"{', '.join(names)}: " + x.message)
                 for x, names in own.items()
                 if not (drifts and x.code == "changed")
             ]
-            for own in found
+            for own, drifts in zip(found, drifting, strict=True)
         ]
 
 

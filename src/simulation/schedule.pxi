@@ -56,7 +56,7 @@ cdef struct ScheduleBuilder:
     int question, output, occasion_rule
     double occasion_length
     double day_length  # between the steps of drift, or 0
-    bint drift_held  # whether it stops at the last row
+    bint drift_held  # whether it stops at the end of the records
     double start  # when the states take their initial values
     bint backward
     Event* events
@@ -150,6 +150,19 @@ cdef double list_doses(ScheduleBuilder* b, const RecordRow* row, int index, int 
     return count
 
 
+cdef double end_of_records(const ScheduleBuilder* b, int period) noexcept nogil:
+    """The last row, or the last repeat of a recorded dose before the plan, since that could be a row too."""
+    cdef double end = b.rows[b.n_rows - 1].time, start = b.regimen[0].time if b.n_regimen else end, repeats
+    cdef const RecordRow* row
+    cdef int i
+    for i in range(b.n_rows):
+        row = b.rows + i
+        if row.period == period and row.count > 1:
+            repeats = min(row.count, ceil((start - tie(start) - row.time) / row.interval)) - 1
+            end = max(end, row.time + repeats * row.interval)
+    return end
+
+
 cdef double list_days(ScheduleBuilder* b, int first_row, double last, double replaced, bint write) noexcept nogil:
     """The steps of drift in one period: a day apart from its first dose, up to `last` and one more."""
     cdef int period = b.rows[first_row].period, i, k
@@ -159,7 +172,7 @@ cdef double list_days(ScheduleBuilder* b, int first_row, double last, double rep
             first = min(first, b.rows[i].time)
     count = floor((last + tie(last) - first) / b.day_length) + 1 if last >= first else 0
     if b.drift_held:
-        last = b.rows[b.n_rows - 1].time
+        last = end_of_records(b, period)
         count = min(count, max(floor((last + tie(last) - first) / b.day_length), 0.0))
     if write:
         for k in range(<int>count):

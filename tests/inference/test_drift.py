@@ -161,3 +161,24 @@ def test_a_stored_posterior_keeps_its_drift(tmp_path):
 def test_mistakes(drift, message):
     with pytest.raises(pk.PkpredError, match=message):
         pk.fit(wandering(), BOLUS, drift=drift)
+
+
+def test_advice_leads_with_a_last_level_that_the_fit_discounts():
+    usual = pk.recommend(pk.fit(GOTI, troughs([*STEADY, 13, 13, 16], DAYS), seed=1), "auc", seed=1)
+    high = pk.recommend(pk.fit(GOTI, troughs([*STEADY, 13, 13, 29], DAYS), seed=1), "auc", seed=1)
+    assert "high_last_level" not in codes(usual) and high.findings[0].code == "high_last_level"
+    assert high.statement.startswith("Check the patient first") and "Allowing for drift" in high.statement
+
+
+def test_repeats_of_a_dose_move_the_present_on_as_rows_do():
+    patient = {"AGE": 60, "WT": 80, "SCR": 1, "FEMALE": 0, "DIAL": 0}
+    level = pd.DataFrame({"TIME": [47.5], "DV": [15]})
+    listed = pd.DataFrame({"TIME": np.arange(60) * 12.0, "AMT": 1000, "DUR": 1})
+    means = []
+    for doses in (listed, listed[:1].assign(II=12, ADDL=80)):
+        records = pd.concat([doses, level]).sort_values("TIME").assign(**patient)
+        found = pk.compare(
+            pk.fit(GOTI, records, seed=1, drift=0.12), pk.Regimen(1000, start=720, every=12), "auc", seed=1
+        )
+        means.append(found.table.loc[0, ["auc_lower", "auc_upper"]].to_numpy(float))
+    np.testing.assert_allclose(*means, rtol=1e-6)

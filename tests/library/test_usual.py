@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pkpred as pk
+from pkpred.errors import DOUBTS
 
 ADULT = {"AGE": 50, "WT": 75, "SCR": 0.9, "FEMALE": 0, "DIAL": 0, "GA": 40}
 PRETERM = {"AGE": 10 / 365.25, "GA": 28, "PMA": 29.4, "WT": 1.1, "SCR": 0.6}
@@ -210,9 +211,13 @@ def false_alarms(name, design, patients):
     table = pd.DataFrame([{"ID": id, **patient, **row} for id in range(1, patients + 1) for row in rows])
     table.loc[table.EVID == 0, "DV"] = pk.simulate(name, table, seed=len(design)).table().measured.to_numpy()
     found = pk.forecast_many(name, table, doses * every - 0.1, seed=1, check=True).drop_duplicates("ID")
-    assert (found.failure == "").all()
-    codes = (", ".join(code for code in text.split(", ") if code != "negative") for text in found.findings)
-    return Counter(filter(None, codes))
+    advised = pk.recommend_many(name, table, target, amounts=regimen.amount, intervals=every, seed=1)
+    assert (found.failure == "").all() and (advised.failure == "").all()
+    codes = (
+        {*own.split(", ")} - {"negative"} | {*more.split(", ")} & {*DOUBTS}
+        for own, more in zip(found.findings, advised.findings, strict=True)
+    )
+    return Counter(filter(None, (", ".join(sorted(own - {""})) for own in codes)))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,70 @@
+"""The last level, beside what the fit makes of it.
+
+A fit treats one high level mostly as error, and so may advise carrying on. It may be the first sign of a change.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pkpred.errors import Finding
+from pkpred.forecasting.predictions import Predictions
+from pkpred.forecasting.scenario import Scenario
+from pkpred.inference.likelihood import is_correlated
+from pkpred.records import Records
+
+_CHANCE = 0.01
+_FEW_LEVELS = (
+    10  # a fit follows so few that a level is seldom this far off; with more, the chance must be less
+)
+
+
+class LastLevel(NamedTuple):
+    """On a ``row`` of some records, with the mean latent value then, and the ``chance`` of a level so high."""
+
+    records: Records
+    row: int
+    expected: float
+    chance: float
+    levels: int
+
+    def describe(self) -> str:
+        level, when = self.records.level[self.row], self.records.row_time(self.row)
+        return f"{level:g} at {when}, where the fit has a latent {self.expected:.3g}"
+
+    def findings(self) -> list[Finding]:
+        if self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):
+            return []
+        message = (
+            f"{self.records.place(self.row)}: the last level is {self.describe()} (p = {self.chance:.1g}). "
+            "If the level is right, the advice is too high; repeat it"
+        )
+        return [Finding("high_last_level", message)]
+
+
+def last_levels(scenario: Scenario) -> dict[int, LastLevel]:
+    """By subject, of those whose last level of the output is not censored."""
+    batch, output = scenario.batch, scenario.branches[0].output
+    records, cohorts = batch.records, [draws.cohort for draws in batch.members]
+    levels = records.is_level & records.is_current & (cohorts[0].rows["output"] == output)
+    rows = records.last_row(levels)
+    subjects = np.flatnonzero((rows >= 0) & (records.censor[rows] == 0))
+    measurable = all(each.cohort.compiled.outputs[each.output].measurable for each in scenario.branches)
+    if not len(subjects) or not measurable or any(map(is_correlated, cohorts)):
+        return {}
+    rows, counts = rows[subjects], np.add.reduceat(levels, records.offsets[:-1], dtype=int)[subjects]
+    dosed = records.is_dose[rows - 1] & (records.time[rows - 1] == records.time[rows])
+    dosed &= rows > records.offsets[subjects]
+    times = records.time[rows] + dosed * 1e-12 * np.maximum(1, np.abs(records.time[rows]))
+    name = batch.model.outputs[output].name
+    past = Scenario.of(batch.pick(subjects), [()] * len(rows), seed=scenario.seed, output=name)
+    source = Predictions.of(past, times[:, None])
+    figures = (
+        rows,
+        source.latent.mean().value,
+        source.measured.prob(above=records.level[rows]).value,
+        counts,
+    )
+    return {
+        subject: LastLevel(records, *own) for subject, *own in zip(subjects.tolist(), *figures, strict=True)
+    }
