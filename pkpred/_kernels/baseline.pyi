@@ -1,3 +1,4 @@
+import threading
 from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any
@@ -10,6 +11,7 @@ BATCH_DRAWS: int
 INDEPENDENT_BATCHES: int
 SEARCH_STARTS: int
 OPERATIONS: tuple[str, ...]
+THREAD: threading.local
 LOWER_LIMITS: tuple[float, ...]  # by Bound
 SUITED_DIMENSIONS: tuple[tuple[float, float], ...]  # by Sampler: the least and the most
 ROW_TYPE: np.dtype[np.void]

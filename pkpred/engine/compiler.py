@@ -246,7 +246,7 @@ def _program(
     checks = _checks(model, equations, initial, values, sds)
     horizons = [horizon(graph, nodes, named["t"]) for nodes in (derivatives, values)]
     roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
-    roots[Stage.DERIVATIVE] += [*derivatives, zero]
+    roots[Stage.DERIVATIVE] += [zero, *(node for last in solver.instructions for node in last.operands)]
     roots[Stage.HORIZON] += [node for node in horizons if node]
     switches = gaps(graph, derivatives)
     branches = [branch_and_margin(graph, value) for value in values]
@@ -270,23 +270,25 @@ def _program(
             "transits": [chain[0] for chain in chains],
         },
         roots,
+        solver.instructions,
     )
     register = tape.register
 
     def varies(node: Node | None) -> bool:
         return node is not None and tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT
 
-    read = leaves([*values, *sds])
+    read = leaves([*roots[Stage.OUTPUT], *roots[Stage.NOISE]])
     tables: dict[str, list[Any]] = {
         "states": [
             [
-                *map(register, (x, d, *dose)),
+                *map(register, (x, *dose)),
                 x.constant == 0,
                 vanishes_with(d, state),
                 bool(dose[-1] and not dose[-1].dynamic),
                 affects,
                 register(production),
                 state in read,
+                bool(d.sources & DOSE_HISTORY),
                 outlet,
             ]
             for state, x, d, dose, affects, production, outlet in zip(

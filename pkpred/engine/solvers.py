@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pkpred.engine.fusion import fused
 from pkpred.engine.tape import Stage, Tape
 from pkpred.model.equations import Equations
 from pkpred.model.flows import terms_of
@@ -22,6 +23,7 @@ class SolverParts:
     Attributes
     ----------
     derivatives : what the integrator evaluates; zero for a state that it does not solve.
+    instructions : the same, as the tape runs them; none if nothing is integrated.
     productions : the constant term of each linear equation, or None.
     outlets : the position of the state that each one ends up in.
     """
@@ -30,14 +32,11 @@ class SolverParts:
         graph, zero = equations.graph, equations.graph.constant(0)
         self._closed, self._has_matrix = method.compartments, bool(method.matrix)
         self._position = position = {state: number for number, state in enumerate(states)}
-        # The integrator writes trial states into the states' registers, so a derivative cannot be one of them.
-        moving = [
-            graph.apply("add", d, 0) if d.dynamic and not d.operands else d for d in equations.derivatives
-        ]
         self.derivatives = [
             zero if method.exact or state in method.idle else d
-            for state, d in zip(states, moving, strict=True)
+            for state, d in zip(states, equations.derivatives, strict=True)
         ]
+        self.instructions = [] if method.exact else fused(graph, self.derivatives)
         rows = [(method.matrix or {}).get(state, {}) for state in states]
         self.productions = [terms.get(None) for terms in rows]
         self.outlets = [position[method.outlets.get(state, state)] for state in states]

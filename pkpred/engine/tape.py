@@ -14,16 +14,24 @@ Stage = kernels.Stage
 _OPERATIONS = {name: code for code, name in enumerate(kernels.OPERATIONS)}
 _GROUPS = ("times", "states", "context_values", "inputs", "occasion_effects", "transits")
 _TIMES = 4  # the time, that of the covariates, dose and tad
+_MOST_OPERANDS = 5
 
 
 class Tape:
     """The instructions for ``roots``, by the stage that needs them.
 
     ``given`` lists the nodes that the kernel fills in, by group. A node that does not move with time or
-    the states runs in the draw or context stage, whichever stage asked for it.
+    the states runs in the draw or context stage, whichever stage asked for it. The last instruction of each
+    of the ``derivatives`` writes straight to the integrator's rows; ``roots`` must hold its operands.
     """
 
-    def __init__(self, given: Mapping[str, Sequence[Node]], roots: Mapping[Stage, Iterable[Node]]) -> None:
+    def __init__(
+        self,
+        given: Mapping[str, Sequence[Node]],
+        roots: Mapping[Stage, Iterable[Node]],
+        derivatives: Sequence[Node] = (),
+    ) -> None:
+        self._derivatives = derivatives
         self._sizes = {group: len(given.get(group, ())) for group in _GROUPS[1:]}
         fixed = [node for group in _GROUPS for node in given.get(group, ())]
         first = 0 if "times" in given else _TIMES
@@ -57,13 +65,17 @@ class Tape:
     def register(self, node: Node | None) -> int:
         return -1 if node is None else self._registers[node]
 
+    def _instruction(self, node: Node, result: int) -> list[int]:
+        unused = [0] * (_MOST_OPERANDS - len(node.operands))
+        return [_OPERATIONS[node.operation], result, *map(self.register, node.operands), *unused]
+
     def program(self, tables: Mapping[str, Sequence[Any]], **layout: Any) -> kernels.Program:
         """``tables`` and ``layout`` hold the integers of the structs of the same names."""
-        code = [
-            [_OPERATIONS[node.operation], *map(self.register, (node, *node.operands)), 0, 0][:5]
-            for nodes in self._stages.values()
-            for node in nodes
-        ]
+        stages = {
+            stage: [self._instruction(node, self.register(node)) for node in nodes]
+            for stage, nodes in self._stages.items()
+        }
+        stages[Stage.DERIVATIVE] += [self._instruction(node, ~i) for i, node in enumerate(self._derivatives)]
         defaults = {
             "compartments": 0,
             "depot": False,
@@ -94,10 +106,10 @@ class Tape:
         sizes = {
             "registers": self._count,
             "constants": len(self._constants),
-            "stages": np.cumsum([0, *map(len, self._stages.values())]).tolist(),
+            "stages": np.cumsum([0, *map(len, stages.values())]).tolist(),
         }
         rows = [
-            code,
+            [instruction for code in stages.values() for instruction in code],
             *(
                 tables.get(name, ())
                 for name in ("states", "outputs", "checks", "transits", "entries", "results")

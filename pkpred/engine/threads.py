@@ -6,9 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeVar
 
 from pkpred import arguments
+from pkpred._kernels import kernels
 
 Result = TypeVar("Result")
 
@@ -55,6 +57,11 @@ def _quota_of(group: Path) -> float:
     return math.inf
 
 
+def stop_when(abandoned: Event) -> None:
+    """Make the kernels give up their walks on this thread once the event is set."""
+    kernels.THREAD.abandoned = abandoned
+
+
 def run_chunks(
     function: Callable[[int, int], Result], count: int, cost: float, threads: int | None, *, unit: int = 1
 ) -> list[Result]:
@@ -71,8 +78,10 @@ def run_chunks(
     lasts = [min(first + size, count) for first in firsts]
     if workers == 1 or len(firsts) == 1:
         return list(map(function, firsts, lasts))
-    pool = ThreadPoolExecutor(workers)
+    abandoned = Event()
+    pool = ThreadPoolExecutor(workers, initializer=stop_when, initargs=(abandoned,))
     try:
         return list(pool.map(function, firsts, lasts))
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)

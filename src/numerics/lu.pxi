@@ -1,4 +1,25 @@
-# Linear systems, a vector of them at a time. Each draw has its own pivots.
+# Linear systems, one for each draw, which has its own pivots.
+#
+# Each step of an elimination waits for the one before, so a group of vectors goes through it side by side. Their
+# matrix is a[(row * n + column) * GROUP + vector], and their right-hand side x[row * ROW + vector].
+
+cdef enum:
+    GROUP = 4  # divides ROW
+
+
+cdef inline int lu_size(int n) noexcept nogil:
+    """The entries of a factored matrix: its own, a row of pivots, and whether any rows were exchanged."""
+    return n * n + n + 1
+
+
+cdef inline int groups_for(int vectors) noexcept nogil:
+    return (vectors + GROUP - 1) // GROUP
+
+
+cdef inline vec* matrix_of(vec* matrices, int n, int v) noexcept nogil:
+    """The first entry for vector v, in `lu_size(n)` rows that hold a matrix for each group."""
+    return matrices + <Py_ssize_t>(v // GROUP) * GROUP * lu_size(n) + v % GROUP
+
 
 cdef inline void swap_where(mask chosen, vec* a, vec* b) noexcept nogil:
     cdef vec kept = a[0]
@@ -6,46 +27,79 @@ cdef inline void swap_where(mask chosen, vec* a, vec* b) noexcept nogil:
     b[0] = pick(chosen, kept, b[0])
 
 
-cdef inline void factor_lu(vec* a, int n) noexcept nogil:
-    """In place, for a[row * n + column]. The diagonal becomes its reciprocal, and one more row takes the pivots."""
-    cdef vec* pivots = a + n * n
-    cdef vec largest, factor
+cdef inline bint choose_pivot(vec* a, int n, int k) noexcept nogil:
+    """For one vector, and whether that exchanged rows. A pivot stays if it is a sixteenth of the largest."""
+    cdef vec largest = 16.0 * vabs(a[(k * n + k) * GROUP]), pivot = splat(k), size
     cdef mask chosen
-    cdef int i, j, k
-    for k in range(n):
-        largest = vabs(a[k * n + k])
-        pivots[k] = splat(k)
-        for i in range(k + 1, n):
-            pivots[k] = pick(lt(largest, vabs(a[i * n + k])), splat(i), pivots[k])
-            largest = vmax(vabs(a[i * n + k]), largest)
-        for i in range(k + 1, n):
-            chosen = eq(pivots[k], splat(i))
-            if some(chosen):
-                for j in range(n):
-                    swap_where(chosen, a + k * n + j, a + i * n + j)
-        a[k * n + k] = splat(1) / a[k * n + k]
-        for i in range(k + 1, n):
-            factor = a[i * n + k] * a[k * n + k]
-            a[i * n + k] = factor
-            for j in range(k + 1, n):
-                a[i * n + j] -= factor * a[k * n + j]
-
-
-cdef inline void solve_lu(const vec* a, int n, vec* x) noexcept nogil:
-    """In place, for a right-hand side x[row * ROW]."""
-    cdef const vec* pivots = a + n * n
-    cdef vec found
     cdef int i, j
-    for i in range(n):
-        if some(lt(splat(i), pivots[i])):
-            for j in range(i + 1, n):
-                swap_where(eq(pivots[i], splat(j)), x + i * ROW, x + j * ROW)
-        found = x[i * ROW]
+    for i in range(k + 1, n):
+        size = vabs(a[(i * n + k) * GROUP])
+        pivot = pick(lt(largest, size), splat(i), pivot)
+        largest = vmax(size, largest)
+    a[(n * n + k) * GROUP] = pivot
+    if not some(lt(splat(k), pivot)):
+        return False
+    for i in range(k + 1, n):
+        chosen = eq(pivot, splat(i))
+        if some(chosen):
+            for j in range(n):
+                swap_where(chosen, a + (k * n + j) * GROUP, a + (i * n + j) * GROUP)
+    return True
+
+
+cdef void factor_lu(vec* a, int n) noexcept nogil:
+    """In place, for one group. The diagonal becomes its reciprocal."""
+    cdef vec factor[GROUP]
+    cdef vec* pivot_row
+    cdef vec* row
+    cdef mask coupled
+    cdef bint exchanged = False
+    cdef int i, j, k, g
+    for k in range(n):
+        pivot_row = a + k * n * GROUP
+        for g in range(GROUP):
+            exchanged |= choose_pivot(a + g, n, k)
+            pivot_row[k * GROUP + g] = splat(1) / pivot_row[k * GROUP + g]
+        for i in range(k + 1, n):
+            row, coupled = a + i * n * GROUP, lt(splat(0), splat(0))
+            for g in range(GROUP):
+                coupled |= ~eq(row[k * GROUP + g], splat(0))
+                factor[g] = row[k * GROUP + g] * pivot_row[k * GROUP + g]
+            if some(coupled):  # in a large model, most states are not
+                copy(row + k * GROUP, factor, GROUP)
+                for j in range(k + 1, n):
+                    for g in range(GROUP):
+                        row[j * GROUP + g] -= factor[g] * pivot_row[j * GROUP + g]
+    a[(n * n + n) * GROUP] = splat(exchanged)
+
+
+cdef void solve_lu(const vec* a, int n, vec* x) noexcept nogil:
+    """In place, for one group."""
+    cdef const vec* pivots = a + n * n * GROUP
+    cdef const vec* row
+    cdef vec found[GROUP]
+    cdef int i, j, g
+    if lane_of(pivots[n * GROUP], 0):
+        for i in range(n):
+            for g in range(GROUP):
+                if some(lt(splat(i), pivots[i * GROUP + g])):
+                    for j in range(i + 1, n):
+                        swap_where(eq(pivots[i * GROUP + g], splat(j)), x + i * ROW + g, x + j * ROW + g)
+    for i in range(1, n):
+        row = a + i * n * GROUP
+        for g in range(GROUP):
+            found[g] = x[i * ROW + g]
         for j in range(i):
-            found -= a[i * n + j] * x[j * ROW]
-        x[i * ROW] = found
+            for g in range(GROUP):
+                found[g] -= row[j * GROUP + g] * x[j * ROW + g]
+        for g in range(GROUP):
+            x[i * ROW + g] = found[g]
     for i in range(n - 1, -1, -1):
-        found = x[i * ROW]
+        row = a + i * n * GROUP
+        for g in range(GROUP):
+            found[g] = x[i * ROW + g]
         for j in range(n - 1, i, -1):
-            found -= a[i * n + j] * x[j * ROW]
-        x[i * ROW] = found * a[i * n + i]
+            for g in range(GROUP):
+                found[g] -= row[j * GROUP + g] * x[j * ROW + g]
+        for g in range(GROUP):
+            x[i * ROW + g] = found[g] * row[i * GROUP + g]

@@ -40,6 +40,7 @@ cdef extern from "numerics/vmath.h" nogil:
     vec vlog(vec x)
     vec log_positive(vec x)
     vec rough_power(vec x, double power)
+    vec rough_reciprocal(vec x)
     vec cos_turns(vec turns, vec* sine)
     vec scaled_normal_tail(vec z)
     vec quantile_root(vec u)

@@ -96,6 +96,9 @@ INLINE vec rough_power(vec x, double power) {
     return from_bits(to_bits(log2 * power + (4503599627370496. + 1023 * 0x1p40)) << 12);
 }
 
+/* 1 / x for positive x, within 5%, by the same means. An infinite x gives a vast number. */
+INLINE vec rough_reciprocal(vec x) { return vabs(from_bits(splat_bits(0x7FDE623822FC16E6u) - to_bits(x))); }
+
 INLINE vec vround(vec x) { return pick(lt(vabs(x), splat(2e15)), (x + ROUNDER) - ROUNDER, x); }
 INLINE vec vfloor(vec x) { vec near = vround(x); return near - only(lt(x, near), splat(1)); }
 

@@ -7,8 +7,8 @@ cdef inline void note_dose(Walker* w, int v, mask taken, vec amount, vec time) n
     """Make this the last dose of the draws that have `taken` it."""
     w.history.amount[v] = pick(taken, amount, w.history.amount[v])
     w.history.time[v] = pick(taken, time, w.history.time[v])
-    if w.engine.adaptive:  # the scale of states that have yet to receive any of it
-        w.ode.largest[v] = vmax(only(taken, amount), w.ode.largest[v])
+    if w.engine.adaptive:
+        count_dose(w, v, taken, amount)
 
 
 cdef void forget_doses(Walker* w) noexcept nogil:

@@ -1,5 +1,13 @@
 # The working state of one block of draws, shared by the walker and the solvers that move it on.
 
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport monotonic
+
+import threading
+
+# Only the main thread hears Ctrl-C. Another stops its walk once the event that it keeps here as `abandoned` is set.
+THREAD = threading.local()
+
 cdef enum:
     CACHED_STEPS = 5
     PASSAGE_ROWS = 5  # of a Passage, from `start` on
@@ -102,16 +110,24 @@ cdef struct Integrator:
     vec* last_error  # zero until a step has passed since the last jump
     vec* last_start
     vec* last_length
-    vec* stages  # 7 per state; the first is the derivative at `clock`
-    vec* dense  # 5 per state: the interpolant of the last step
-    vec* sixth  # the state at the sixth stage
-    vec* matrix  # for implicit steps
+    vec* doses  # so far; this and the next three are kept only if equations read the doses
+    vec* least_fed  # of the states that read them, since the last dose
+    vec* most_fed
+    vec* crowding  # how much more an error in those states counts for
+    vec* rtol  # of one step
+    vec* weights  # 1 per state: the reciprocal of the error that the trial step may make
+    vec* spare  # 1 per state
+    vec* dense  # 5 per state: the interpolant of the last step, for those that outputs read
+    vec* stages  # 9 per state; the first is the derivative at `clock`
+    int* infused  # the states that an infusion runs into, in some draw
+    int n_infused
+    vec* matrix  # this and the next are for implicit steps, as lu.pxi lays them out
+    vec* fading
     vec* shooting  # for steady states
     vec* midway  # the states half-way through the trial step, and room for those at its end
     vec* gaps  # of the switches, at its start, middle and end, and at a start that is a little off
     vec* switch_at  # how far through it the first switch lies
     mask plain_switch[ROW]  # whether it holds one that the states' errors could not explain
-    double rtol
     bint stale  # the derivative at `clock` must be computed afresh
 
 cdef struct Window:
@@ -127,10 +143,10 @@ cdef struct Engine:
     void (*prepare)(Walker* w, bint carry) noexcept nogil  # for new parameters; `carry` keeps the amounts
     void (*reset)(Walker* w) noexcept nogil  # to the initial state
     void (*add)(Walker* w, int state, int v, vec amount) noexcept nogil  # a bolus
-    void (*move)(Walker* w, const vec* barrier) noexcept nogil  # from w.now to w.goal, looking no further than this
+    int (*move)(Walker* w, const vec* barrier) except -1 nogil  # from w.now to w.goal, looking no further than this
     void (*read)(Walker* w) noexcept nogil  # put the states that outputs read in their registers
     vec (*output_at)(const Piece* piece, vec part, vec* slope) noexcept nogil  # inside a window
-    void (*settle)(Walker* w, const Cycle* cycle) noexcept nogil  # from the initial state to the steady one
+    int (*settle)(Walker* w, const Cycle* cycle) except -1 nogil  # from the initial state to the steady one
     # Short cuts, or NULL:
     void (*step_all)(Walker* w, double length) noexcept nogil  # one length for every draw
     bint (*write_row)(Walker* w, int output, vec* dest) noexcept nogil  # of a proportional output
@@ -166,6 +182,8 @@ cdef struct Walker:
     vec* scale  # of an output to the central amount
     int32_t asked  # a bit for each output that the schedule reads
     int scaled_output  # which output that is of in this context, or -1
+    int64_t work  # since the clock was last read; see `count_work`
+    double listened  # when Ctrl-C was last looked for
     History history
     Eigenmodes modes
     Propagator propagator
@@ -204,6 +222,27 @@ cdef int start_walker(Walker* w, const Tape* tape, const double* contexts) excep
     w.window.threshold = w.window.sums + EXPOSURES * ROW
     w.scale, w.window.saved = w.window.threshold + ROW, w.window.threshold + 2 * ROW
     return start_engines(w)
+
+
+cdef inline int count_work(Walker* w, int64_t work) except -1 nogil:
+    """In units of about a microsecond, such as one state through one step. Now and then this answers Ctrl-C."""
+    w.work += work
+    return listen(w) if w.work > 2000 else 0
+
+
+cdef int listen(Walker* w) except -1 nogil:
+    """Ten times a second, since other threads may keep this one waiting for the GIL."""
+    cdef double now = monotonic()
+    w.work = 0
+    if w.listened == 0:
+        w.listened = now
+    elif now > w.listened + 0.1:
+        w.listened = now
+        with gil:
+            PyErr_CheckSignals()
+            if hasattr(THREAD, "abandoned") and THREAD.abandoned.is_set():
+                raise KeyboardInterrupt
+    return 0
 
 
 cdef inline void set_time(Walker* w, int v, vec time) noexcept nogil:

@@ -37,7 +37,7 @@ cdef int add_steady_passages(Walker* w, const Event* dose, const vec* lag, const
     return 0
 
 
-cdef void run_cycle(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
     """Move the state through one interval; the walker's time stays."""
     cdef vec* inflow = w.inflow + cycle.state * ROW
     cdef vec end, stop, whole = splat(cycle.interval)
@@ -62,15 +62,17 @@ cdef void run_cycle(Walker* w, const Cycle* cycle) noexcept nogil:
             inflow[v] = cycle.base[v] + (piece % 2 == 0) * cycle.rate[v]
         w.infusing = w.ode.stale = True
         move(w, w.goal)
+    return 0
 
 
-cdef void run_cycle_of_amounts(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int run_cycle_of_amounts(Walker* w, const Cycle* cycle) except -1 nogil:
     """As `run_cycle`. A state that nothing asked for depends on need not settle, and keeps its initial value."""
     cdef int i
     run_cycle(w, cycle)
     for i in range(w.tape.layout.states):
         if not w.tape.states[i].affects & w.asked:
             copy(w.state + i * ROW, register_row(w, w.tape.states[i].initial), w.vectors)
+    return 0
 
 
 cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:

@@ -3,11 +3,13 @@
 
 cdef enum Operation:
     ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, SATURATE, POWER, MINIMUM, MAXIMUM, LESS, LESS_EQUAL, EQUAL,
-    CHOOSE, EXP, LOG, SQRT, ABS, FLOOR, SIN, COS, NORMAL_CDF
+    CHOOSE, EXP, LOG, SQRT, ABS, FLOOR, SIN, COS, NORMAL_CDF, COPY, ADD_PRODUCTS, SCALE_DIFFERENCE,
+    TRIPLE_PRODUCT, RATIO
 
 OPERATIONS = (
     "add", "subtract", "multiply", "divide", "multiply_add", "saturate", "power", "min", "max", "less",
     "less_equal", "equal", "choose", "exp", "log", "sqrt", "abs", "floor", "sin", "cos", "normal_cdf",
+    "copy", "add_products", "scale_difference", "triple_product", "ratio",
 )
 
 cdef enum:
@@ -32,16 +34,19 @@ Bound = python_enum("Bound", FINITE=FINITE, NOT_NEGATIVE=NOT_NEGATIVE, POSITIVE=
 LOWER_LIMITS = tuple(LOWER_LIMIT)
 
 cdef struct Instruction:
-    int32_t operation, result, a, b, c
+    int32_t operation
+    int32_t result  # a register; or ~i for the derivative of state i, which goes where the integrator asks
+    int32_t a, b, c, d, e
 
 cdef struct State:
     # Registers, or -1 where the model gives none.
-    int32_t initial, derivative, bioavailability, lag, duration, rate
+    int32_t initial, bioavailability, lag, duration, rate
     int32_t starts_empty, multiplies  # flags; the second: whether it is a factor of its whole derivative
     int32_t rate_follows  # whether an infusion at the modelled rate follows it from one context to the next
     int32_t affects  # a bit for each output that it can change; see `output_bit`
     int32_t production  # the register of the constant term of a linear equation, or -1
     int32_t is_read  # whether an output reads it directly
+    int32_t is_fed  # whether its equation reads dose, tad or transit
     int32_t outlet  # the state in which all of it ends up, if it matters in no other way; or else itself
 
 cdef struct Entry:
@@ -173,20 +178,27 @@ cdef inline vec power(vec base, vec exponent) noexcept nogil:
     return pick(lt(base, splat(0)), sign * size, size)
 
 
-cdef void run_stage(const Tape* tape, int stage, vec* registers, int vectors) noexcept nogil:
+cdef inline void run_stage(const Tape* tape, int stage, vec* registers, int vectors) noexcept nogil:
+    run_instructions(tape, stage, registers, vectors, NULL)
+
+
+cdef void run_instructions(const Tape* tape, int stage, vec* registers, int vectors, vec* derivatives) noexcept nogil:
     cdef const Instruction* step
     cdef vec* y
     cdef const vec* a
     cdef const vec* b
     cdef const vec* c
+    cdef const vec* d
+    cdef const vec* e
     cdef vec spare
     cdef int i, v
     for i in range(tape.layout.stages[stage], tape.layout.stages[stage + 1]):
         step = tape.code + i
-        y = registers + step.result * ROW
+        y = registers + step.result * ROW if step.result >= 0 else derivatives + ~step.result * ROW
         a = registers + step.a * ROW
         b = registers + step.b * ROW
         c = registers + step.c * ROW
+        d = registers + step.d * ROW
         if step.operation == ADD:
             for v in range(vectors):
                 y[v] = a[v] + b[v]
@@ -202,6 +214,21 @@ cdef void run_stage(const Tape* tape, int stage, vec* registers, int vectors) no
         elif step.operation == MULTIPLY_ADD:
             for v in range(vectors):
                 y[v] = a[v] * b[v] + c[v]
+        elif step.operation == ADD_PRODUCTS:
+            for v in range(vectors):
+                y[v] = a[v] * b[v] + c[v] * d[v]
+        elif step.operation == SCALE_DIFFERENCE:
+            for v in range(vectors):
+                y[v] = a[v] * (b[v] - c[v]) + d[v]
+        elif step.operation == TRIPLE_PRODUCT:
+            for v in range(vectors):
+                y[v] = a[v] * (b[v] * c[v]) + d[v]
+        elif step.operation == RATIO:
+            e = registers + step.e * ROW
+            for v in range(vectors):
+                y[v] = a[v] * b[v] / (c[v] * d[v] + e[v])
+        elif step.operation == COPY:
+            copy(y, a, vectors)
         elif step.operation == SATURATE:
             for v in range(vectors):
                 y[v] = a[v] / (b[v] + vabs(a[v]))

@@ -7,13 +7,14 @@ cdef struct Sink:
     Py_ssize_t stride
 
 
-cdef void move(Walker* w, const vec* barrier) noexcept nogil:
+cdef int move(Walker* w, const vec* barrier) except -1 nogil:
     """Take each draw from w.now to w.goal at constant infusion rates."""
     w.engine.move(w, barrier)
     copy(w.now, w.goal, w.vectors)
+    return 0
 
 
-cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
+cdef int advance(Walker* w, double stop, double next_jump) except -1 nogil:
     """Take all draws to `stop`. Doses due exactly then wait, since the covariates may change first."""
     cdef vec barrier[ROW]
     cdef vec due
@@ -22,7 +23,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
     cdef bint arrived = False
     cdef int v
     if nearly <= w.time:
-        return
+        return 0
     if w.outdated:
         w.engine.prepare(w, True)
     while together and (w.doses_alike or w.earliest >= nearly):
@@ -34,7 +35,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
             w.engine.step_all(w, end - w.time)
         w.time = max(end, w.time)
         if end == stop:
-            return
+            return 0
     fill(w.now, w.time, w.vectors)
     if w.earliest <= w.time + tie(w.time):
         start_and_end_doses(w, stop)
@@ -50,6 +51,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
             break
         start_and_end_doses(w, stop)
     w.time = stop
+    return 0
 
 
 cdef void reset_states(Walker* w) noexcept nogil:
@@ -154,6 +156,7 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         if jump < end:
             next_jump = jump.time if jump.time >= event.time else event.time
         advance(w, event.time, next_jump)
+        count_work(w, 1 + w.n_pending)
         if event.kind == OUTPUT:
             write_output(w, event, sink)
             wanted -= 1

@@ -235,15 +235,16 @@ cdef void step_modes(Walker* w, double length) noexcept nogil:
     take_step(w, step_of(w, length), w.state, 0, w.vectors)
 
 
-cdef void move_modes(Walker* w, const vec* barrier) noexcept nogil:
+cdef int move_modes(Walker* w, const vec* barrier) except -1 nogil:
     cdef vec length[ROW]
     cdef int v
     if w.window.open:
         exact_exposure(w, span_by_modes)
-        return
+        return 0
     for v in range(w.vectors):
         length[v] = w.goal[v] - w.now[v]
     take_step(w, step_of_each(w, length), w.state, 0, w.vectors)
+    return 0
 
 
 cdef void empty_modes(Walker* w) noexcept nogil:
@@ -309,7 +310,7 @@ cdef void add_to_modes(Walker* w, int state, int v, vec amount) noexcept nogil:
             w.state[i * ROW + v] += w.modes.vector[i][v] * amount
 
 
-cdef void repeat_for_ever(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int repeat_for_ever(Walker* w, const Cycle* cycle) except -1 nogil:
     """From the state that one interval builds from nothing, the state that endless intervals build."""
     cdef double interval = cycle.interval
     cdef Eigenmodes* modes = &w.modes
@@ -331,3 +332,4 @@ cdef void repeat_for_ever(Walker* w, const Cycle* cycle) noexcept nogil:
             if w.tape.layout.depot:
                 w.state[i * ROW + v] += modes.vector[i][v] * carried * step.absorbed[i][v]
             w.state[i * ROW + v] *= modes.lifetime[i][v] / step.infused[i][v]
+    return 0

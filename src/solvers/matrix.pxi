@@ -249,19 +249,20 @@ cdef void put_down(Walker* w, int v) noexcept nogil:
             flag_fault(w, v, ~is_finite(w.state[i * ROW + v]), SOLVER_FAILED, w.now[v])
 
 
-cdef void move_by_matrix(Walker* w, const vec* barrier) noexcept nogil:
+cdef int move_by_matrix(Walker* w, const vec* barrier) except -1 nogil:
     cdef int v
     if w.window.open:
         exact_exposure(w, span_by_matrix)
-        return
+        return count_work(w, 100 * w.propagator.stored)
     for v in range(w.vectors):
         if some(lt(w.now[v], w.goal[v])):
             take_up(w, v)
             propagate(w, v, w.propagator.amounts, w.goal[v] - w.now[v])
             put_down(w, v)
+    return count_work(w, w.propagator.stored)
 
 
-cdef void settle_by_doubling(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int settle_by_doubling(Walker* w, const Cycle* cycle) except -1 nogil:
     """The steady state, as the limit of 1, 2, 4, 8 ... intervals from the initial state.
 
     With E the matrix of m intervals, x(2m) = x(m) + E (x(m) - x(0)). Unlike a linear solve, this keeps a
@@ -308,3 +309,4 @@ cdef void settle_by_doubling(Walker* w, const Cycle* cycle) noexcept nogil:
             matrix, squared = squared, matrix
         flag_fault(w, v, moving, NO_STEADY_STATE, restless)
         put_down(w, v)
+    return 0

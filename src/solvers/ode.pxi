@@ -31,19 +31,24 @@ cdef double[7] DENSE_WEIGHTS = [
 cdef int start_integrator(Walker* w) except -1 nogil:
     cdef Integrator* ode = &w.ode
     cdef int n = w.tape.layout.states
-    cdef vec* rows = reserve_rows(&w.arena, 10 + 13 * n)
-    memset(rows, 0, (10 + 13 * n) * BLOCK * sizeof(double))
+    cdef vec* rows = reserve_rows(&w.arena, 15 + 16 * n)
+    memset(rows, 0, (15 + 16 * n) * BLOCK * sizeof(double))
     ode.clock, ode.step, ode.opening_step, ode.attempts = rows, rows + ROW, rows + 2 * ROW, rows + 3 * ROW
     ode.stiffness, ode.largest, ode.trial_length = rows + 4 * ROW, rows + 5 * ROW, rows + 6 * ROW
     ode.last_error, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
-    ode.stages, ode.dense = rows + 10 * ROW, rows + (10 + 7 * n) * ROW
-    ode.sixth = ode.dense + 5 * n * ROW
-    ode.matrix = reserve_rows(&w.arena, n * (2 * n + 4))
+    ode.doses, ode.least_fed, ode.most_fed = rows + 10 * ROW, rows + 11 * ROW, rows + 12 * ROW
+    ode.crowding, ode.rtol, ode.weights = rows + 13 * ROW, rows + 14 * ROW, rows + 15 * ROW
+    ode.spare = ode.weights + n * ROW
+    ode.dense = ode.spare + n * ROW
+    ode.stages = ode.dense + 5 * n * ROW
+    ode.infused = <int*>reserve(&w.arena, n * sizeof(int))
+    ode.matrix = reserve_rows(&w.arena, 2 * lu_size(n))
+    ode.fading = ode.matrix + lu_size(n) * ROW
     ode.shooting = reserve_rows(&w.arena, shooting_rows(n))
     ode.switch_at = reserve_rows(&w.arena, 1 + 2 * n + 4 * w.tape.n_results)
     ode.midway = ode.switch_at + ROW
     ode.gaps = ode.midway + 2 * n * ROW
-    ode.rtol = w.tape.layout.rtol
+    fill(ode.rtol, w.tape.layout.rtol, ROW)
     return 0
 
 
@@ -56,6 +61,10 @@ cdef void restart_integrator(Walker* w) noexcept nogil:
     fill(w.ode.stiffness, 0, w.vectors)
     fill(w.ode.last_error, 0, w.vectors)
     fill(w.ode.largest, 0, w.vectors)
+    fill(w.ode.doses, 0, w.vectors)
+    fill(w.ode.least_fed, INFINITY, w.vectors)
+    fill(w.ode.most_fed, 0, w.vectors)
+    fill(w.ode.crowding, 1, w.vectors)
     w.ode.stale = True
 
 
@@ -64,28 +73,41 @@ cdef inline vec* trial_state(const Walker* w) noexcept nogil:
 
 
 cdef void derivative(Walker* w, double node, vec* out) noexcept nogil:
-    """The right-hand side at the trial state, a fraction `node` of the way through the trial step.
-
-    With no `out` it stays in its registers, without the infusions.
-    """
-    cdef const vec* value
-    cdef vec* dest
+    """The right-hand side at the trial state, a fraction `node` of the way through the trial step."""
     cdef vec time
-    cdef int i, v, vectors = w.vectors
+    cdef int i, v, at, vectors = w.vectors
     if w.tape.layout.timed:
         for v in range(vectors):
             # Just inside the step, so that a condition on t has one value throughout it.
             time = w.ode.clock[v] + w.ode.trial_length[v] * node
             set_time(w, v, time + (-1e-14 if node == 1 else 1e-12) * vmax(vabs(time), splat(1)))
-    run(w, DERIVATIVE_STAGE)
-    if out != NULL:
-        for i in range(w.tape.layout.states):
-            value, dest = register_row(w, w.tape.states[i].derivative), out + i * ROW
-            if w.infusing:
-                for v in range(vectors):
-                    dest[v] = value[v] + w.inflow[i * ROW + v]
-            else:
-                copy(dest, value, vectors)
+    run_instructions(w.tape, DERIVATIVE_STAGE, w.registers, vectors, out)
+    for i in range(w.ode.n_infused):
+        at = w.ode.infused[i] * ROW
+        for v in range(vectors):
+            out[at + v] += w.inflow[at + v]
+
+
+cdef void refresh_derivative(Walker* w) noexcept nogil:
+    """After a jump: find the states that infusions run into, and the derivative at each draw's clock."""
+    cdef Integrator* ode = &w.ode
+    cdef int i
+    ode.n_infused = 0
+    for i in range(w.tape.layout.states):
+        if w.infusing and any_nonzero(w, w.inflow + i * ROW):
+            ode.infused[ode.n_infused] = i
+            ode.n_infused += 1
+    copy_states(w, trial_state(w), w.state)
+    derivative(w, 0, ode.stages)
+    ode.stale = False
+
+
+cdef bint any_nonzero(const Walker* w, const vec* row) noexcept nogil:
+    cdef int v
+    for v in range(w.vectors):
+        if some(~eq(row[v], splat(0))):
+            return True
+    return False
 
 
 cdef inline vec least_size(const Walker* w, int i, int v) noexcept nogil:
@@ -104,15 +126,58 @@ cdef inline vec size_that_matters(const Walker* w, const vec* states, int i, int
     return vmax(vabs(states[i * ROW + v]), vabs(states[w.tape.states[i].outlet * ROW + v]))
 
 
-cdef inline vec tolerance(Walker* w, int i, int v, mask active) noexcept nogil:
-    """The error allowed in one step."""
-    cdef vec start = vabs(w.state[i * ROW + v])
-    cdef vec size = vmax(size_that_matters(w, w.state, i, v), vabs(trial_state(w)[i * ROW + v]))
-    if w.tape.states[i].starts_empty:
-        w.ode.largest[v] = vmax(only(active, start), w.ode.largest[v])
-    # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
-    return pick(eq(start, splat(0)) & lt(w.ode.trial_length[v], 1e-8 * vmax(vabs(w.ode.clock[v]), splat(1))),
-                splat(1e100), w.ode.rtol * (size + least_size(w, i, v)) + (w.tape.layout.atol + TINY))
+cdef void weigh_states(Walker* w, const mask* active) noexcept nogil:
+    """Fill ode.weights for the trial step, with the reciprocal of the error allowed in each state."""
+    cdef Integrator* ode = &w.ode
+    cdef double atol = w.tape.layout.atol + TINY
+    cdef mask brief[ROW]
+    cdef const vec* x
+    cdef const vec* trial
+    cdef vec size
+    cdef int i, v, vectors = w.vectors
+    for v in range(vectors):
+        brief[v] = lt(ode.trial_length[v], 1e-8 * vmax(vabs(ode.clock[v]), splat(1)))
+    for i in range(w.tape.layout.states):
+        x, trial = w.state + i * ROW, trial_state(w) + i * ROW
+        for v in range(vectors):
+            if w.tape.states[i].starts_empty:
+                ode.largest[v] = vmax(only(active[v], vabs(x[v])), ode.largest[v])
+            size = vmax(size_that_matters(w, w.state, i, v), vabs(trial[v])) + least_size(w, i, v)
+            # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
+            ode.weights[i * ROW + v] = pick(
+                brief[v] & eq(x[v], splat(0)), splat(1e-100), rough_reciprocal(ode.rtol[v] * size + atol))
+    if w.tape.layout.reads_doses:
+        weigh_fed_states(w, active)
+
+
+cdef void weigh_fed_states(Walker* w, const mask* active) noexcept nogil:
+    """An error in an input such as `transit` makes or destroys drug, and so adds to those of earlier doses."""
+    cdef Integrator* ode = &w.ode
+    cdef vec fed
+    cdef int i, v
+    for v in range(w.vectors):
+        fed = splat(0)
+        for i in range(w.tape.layout.states):
+            if w.tape.states[i].is_fed:
+                ode.weights[i * ROW + v] *= ode.crowding[v]
+                fed += size_that_matters(w, w.state, i, v)
+        ode.least_fed[v] = pick(active[v], vmin(fed, ode.least_fed[v]), ode.least_fed[v])
+        ode.most_fed[v] = pick(active[v], vmax(fed, ode.most_fed[v]), ode.most_fed[v])
+
+
+cdef void count_dose(Walker* w, int v, mask taken, vec amount) noexcept nogil:
+    """Judge how many doses' errors lie in the states that inputs feed, from how little the last dose moved them.
+
+    That many doses have accumulated. Where elimination saturates, an error outlasts about its square.
+    """
+    cdef Integrator* ode = &w.ode
+    cdef vec accumulated = ode.most_fed[v] / (vabs(ode.most_fed[v] - ode.least_fed[v]) + TINY)
+    cdef vec crowding = vmin(vmin(accumulated * accumulated, ode.doses[v]), splat(1000))
+    ode.crowding[v] = pick(taken, vmax(8.0 * crowding - 7.0, splat(1)), ode.crowding[v])
+    ode.doses[v] += only(taken, splat(1))
+    ode.least_fed[v] = pick(taken, splat(INFINITY), ode.least_fed[v])
+    ode.most_fed[v] = only(~taken, ode.most_fed[v])
+    ode.largest[v] = vmax(only(taken, amount), ode.largest[v])  # the scale of states that have yet to receive any
 
 
 cdef inline vec build_up(const Walker* w, int v) noexcept nogil:
@@ -120,7 +185,7 @@ cdef inline vec build_up(const Walker* w, int v) noexcept nogil:
     return vmin(vmax(0.0016 * w.ode.attempts[v] * w.ode.attempts[v], splat(1)), splat(16))
 
 
-cdef inline mask accept(Walker* w, int v, mask active, vec error, double order) noexcept nogil:
+cdef inline mask accept(Walker* w, int v, mask active, vec error) noexcept nogil:
     """Judge a trial step by its error over the tolerance, and choose the next. Returns those that pass."""
     cdef Integrator* ode = &w.ode
     cdef vec attempts = ode.attempts[v], length = ode.trial_length[v], clock = ode.clock[v]
@@ -129,7 +194,7 @@ cdef inline mask accept(Walker* w, int v, mask active, vec error, double order) 
     cdef mask opening = passed & eq(ode.last_error[v], splat(0)) & ~arrived
     # An estimate that happens to pass through zero must not lengthen the step, so the last one is remembered.
     error = vmax(vmin(error, splat(1e6)), 0.5 * ode.last_error[v] + 1e-6)
-    cdef vec step = length * vmin(0.87 * rough_power(error, -1 / order), splat(8))
+    cdef vec step = length * vmin(0.87 * rough_power(error, -0.2), splat(8))
     ode.step[v] = pick(arrived, ode.opening_step[v], pick(active, step, ode.step[v]))
     # The step after a jump has no estimate before it to temper its own, so it is kept short.
     ode.opening_step[v] = pick(opening, vmin(0.65 * step, 2.0 * length), ode.opening_step[v])
@@ -143,122 +208,136 @@ cdef inline mask accept(Walker* w, int v, mask active, vec error, double order) 
     return passed
 
 
-cdef inline void combine_stages(Walker* w, int stage) noexcept nogil:
+cdef inline void explicit_stage(Walker* w, int stage) noexcept nogil:
+    """Set the trial state from the stages so far, and find the derivative there."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef const vec* length = w.ode.trial_length
-    cdef vec* k
+    cdef const vec* k
     cdef const vec* x
     cdef vec* trial
-    cdef const vec* latest
     cdef double weights[6]
-    cdef vec slope, newest
+    cdef vec slope
     cdef int i, j, v, vectors = w.vectors
     for j in range(stage):
         weights[j] = WEIGHTS[stage][j]
     for i in range(w.tape.layout.states):
         k, x, trial = w.ode.stages + i * ROW, w.state + i * ROW, trial_state(w) + i * ROW
-        latest = register_row(w, w.tape.states[i].derivative) if stage > 1 else k
         for v in range(vectors):
-            newest = latest[v]
-            if stage > 1:  # still in its register: filing it here spares a pass
-                if w.infusing:
-                    newest += w.inflow[i * ROW + v]
-                k[(stage - 1) * stride + v] = newest
-            slope = weights[stage - 1] * newest
-            for j in range(stage - 1):
+            slope = weights[0] * k[v]
+            for j in range(1, stage):
                 slope += weights[j] * k[j * stride + v]
-            if stage == 6:
-                w.ode.sixth[i * ROW + v] = trial[v]
             trial[v] = x[v] + length[v] * slope
-    derivative(w, NODES[stage], w.ode.stages + 6 * stride if stage == 6 else NULL)
+    derivative(w, NODES[stage], w.ode.stages + stage * stride)
+
+
+cdef inline vec weighted_stages(const vec* k, Py_ssize_t stride, const double* weights) noexcept nogil:
+    cdef vec slope = weights[0] * k[0]
+    cdef int j
+    for j in range(1, 7):
+        slope += weights[j] * k[j * stride]
+    return slope
 
 
 cdef void note_stiffness(Walker* w, int v, mask watched) noexcept nogil:
     """The last two stages share a time, so their difference estimates the fastest rate."""
     cdef Integrator* ode = &w.ode
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW, at
-    cdef vec turn = splat(0), moved = splat(0), scale, count
-    cdef int i
+    cdef Py_ssize_t stride = w.tape.layout.states * ROW
+    cdef const vec* k
+    cdef vec turn = splat(0), moved = splat(0), apart, count
+    cdef int i, j
     for i in range(w.tape.layout.states):
-        at = i * ROW + v
-        scale = splat(1) / tolerance(w, i, v, watched)
-        turn += vabs(ode.stages[6 * stride + at] - ode.stages[5 * stride + at]) * scale
-        moved += vabs(trial_state(w)[at] - ode.sixth[at]) * scale
-    count = pick(lt(2.5 * moved, turn * ode.trial_length[v]), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
+        k, apart = ode.stages + i * ROW + v, splat(0)
+        for j in range(6):
+            apart += (WEIGHTS[6][j] - WEIGHTS[5][j]) * k[j * stride]
+        turn += vabs(k[6 * stride] - k[5 * stride]) * ode.weights[i * ROW + v]
+        moved += vabs(apart) * ode.weights[i * ROW + v]
+    count = pick(lt(2.5 * moved, turn), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
     # An implicit step costs several explicit ones: it pays early only with many still to go.
     count = pick(lt(splat(STIFF / 4), count) & lt(100.0 * ode.step[v], w.limit[v] - ode.clock[v]),
                  splat(<int>STIFF), count)
     ode.stiffness[v] = pick(watched, count, ode.stiffness[v])
 
 
-cdef inline vec beyond_rounding(Walker* w, int i, int v, mask active, vec error) noexcept nogil:
+cdef void take_scale_from_input(Walker* w, const mask* active) noexcept nogil:
+    """While every state is still empty, an input that follows the time must itself give their scale."""
+    cdef Integrator* ode = &w.ode
+    cdef Py_ssize_t stride = w.tape.layout.states * ROW
+    cdef const vec* k
+    cdef mask first
+    cdef int i, v
+    for i in range(w.tape.layout.states):
+        if w.tape.states[i].starts_empty:
+            k = ode.stages + i * ROW
+            for v in range(w.vectors):
+                first = active[v] & eq(ode.largest[v], splat(0)) & eq(k[v], splat(0)) & is_finite(k[stride + v])
+                ode.largest[v] = pick(first, ode.trial_length[v] * vabs(k[stride + v]), ode.largest[v])
+
+
+cdef inline vec beyond_rounding(const Walker* w, const vec* k, int v, vec error) noexcept nogil:
     """What is left of an error in a state's mean slope, after that which the rounding of the time explains.
 
     An input that starts as a power of time changes many times over within that rounding.
     """
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW
-    cdef const vec* k = w.ode.stages + i * ROW + v
-    cdef vec length = w.ode.trial_length[v], rounding = 2e-12 * vmax(vabs(w.ode.clock[v]), splat(1))
-    if w.tape.states[i].starts_empty:  # with every state still empty, the input itself must give the scale
-        w.ode.largest[v] = pick(active & eq(w.ode.largest[v], splat(0)) & eq(k[0], splat(0)) & is_finite(k[stride]),
-                                length * vabs(k[stride]), w.ode.largest[v])
-    return error - vmin(error, vmin(vmax(vabs(k[0]), vabs(k[6 * stride])), splat(1e300)) * rounding / length)
+    cdef vec rounding = 2e-12 * vmax(vabs(w.ode.clock[v]), splat(1))
+    cdef vec slope = vmin(vmax(vabs(k[v]), vabs(k[6 * w.tape.layout.states * ROW + v])), splat(1e300))
+    return error - vmin(error, slope * rounding / w.ode.trial_length[v])
 
 
-cdef inline void guard_estimate(Walker* w, const mask* active, vec* error) noexcept nogil:
-    """Raise the estimate of a step's error to what the fourth derivative of the outputs' states implies.
+cdef void explicit_error(Walker* w, vec* error) noexcept nogil:
+    """Over the tolerance. The fourth terms of the interpolants, for the states that outputs read, go in ode.spare.
 
-    The pair's own estimate all but vanishes on some curves, such as the 1 / t of second-order elimination.
-    For an exponential the two would agree at a factor of 0.03; at less, this one matters only on such curves.
+    The pair's own estimate says little of the interpolant, and all but vanishes on some curves, such as the 1 / t
+    of second-order elimination. So it is never taken to be less than what those terms imply of the fifth.
     """
+    cdef Integrator* ode = &w.ode
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
+    cdef bint timed = w.tape.layout.timed
     cdef vec fourth[ROW]
     cdef const vec* k
-    cdef vec slope
-    cdef int i, j, v
-    fill(fourth, TINY, w.vectors)
-    for i in range(w.tape.layout.states):
-        if not w.tape.states[i].is_read:
-            continue
-        k = w.ode.stages + i * ROW
-        for v in range(w.vectors):
-            slope = DENSE_WEIGHTS[0] * k[v]
-            for j in range(1, 7):
-                slope += DENSE_WEIGHTS[j] * k[j * stride + v]
-            fourth[v] += w.ode.trial_length[v] * vabs(slope) / tolerance(w, i, v, active[v])
-    for v in range(w.vectors):
-        error[v] = vmax(0.02 * fourth[v] * rough_power(w.ode.rtol * fourth[v], 0.25), error[v])
+    cdef const vec* weight
+    cdef vec slope, term, lasting
+    cdef int i, v, vectors = w.vectors
+    for v in range(vectors):
+        error[v] = splat(0)
+        fourth[v] = splat(TINY)
+    for i in range(w.tape.layout.states):  # short loops with no branches keep many vectors in flight
+        k, weight = ode.stages + i * ROW, ode.weights + i * ROW
+        for v in range(vectors):
+            slope = vabs(weighted_stages(k + v, stride, ERROR_WEIGHTS))
+            if timed:
+                slope = beyond_rounding(w, k, v, slope)
+            error[v] += slope * weight[v]
+        if w.tape.states[i].is_read:
+            for v in range(vectors):
+                term = ode.trial_length[v] * weighted_stages(k + v, stride, DENSE_WEIGHTS)
+                ode.spare[i * ROW + v] = term
+                fourth[v] += vabs(term) * weight[v]
+    for v in range(vectors):
+        lasting = build_up(w, v)
+        term = vmax(0.02 * lasting, splat(0.053)) * fourth[v] * rough_power(ode.rtol[v] * fourth[v], 0.25)
+        error[v] = vmax(term, error[v] * ode.trial_length[v] * lasting)
 
 
 cdef void explicit_step(Walker* w, const mask* active) noexcept nogil:
     cdef Integrator* ode = &w.ode
-    cdef int n = w.tape.layout.states, vectors = w.vectors, i, j, v
+    cdef int n = w.tape.layout.states, vectors = w.vectors, i, v
     cdef Py_ssize_t stride = n * ROW
     cdef vec error[ROW]
     cdef vec* k
-    cdef vec length, slope, change, bent
+    cdef vec* x
+    cdef const vec* trial
+    cdef vec change, bent
     cdef mask watched
-    cdef bint timed = w.tape.layout.timed
-    combine_stages(w, 1)  # constants let the compiler unroll
-    combine_stages(w, 2)
-    combine_stages(w, 3)
-    combine_stages(w, 4)
-    combine_stages(w, 5)
-    combine_stages(w, 6)
-    fill(error, 0, vectors)
-    for i in range(n):  # short loops with no branches keep many vectors in flight
-        k = ode.stages + i * ROW
-        for v in range(vectors):
-            slope = ERROR_WEIGHTS[0] * k[v]
-            for j in range(1, 7):
-                slope += ERROR_WEIGHTS[j] * k[j * stride + v]
-            slope = vabs(slope)
-            if timed:
-                slope = beyond_rounding(w, i, v, active[v], slope)
-            error[v] += slope / tolerance(w, i, v, active[v])
-    for v in range(vectors):
-        error[v] *= ode.trial_length[v]
-    guard_estimate(w, active, error)
+    explicit_stage(w, 1)  # constants let the compiler unroll
+    explicit_stage(w, 2)
+    explicit_stage(w, 3)
+    explicit_stage(w, 4)
+    explicit_stage(w, 5)
+    explicit_stage(w, 6)
+    if w.tape.layout.timed:
+        take_scale_from_input(w, active)
+    weigh_states(w, active)
+    explicit_error(w, error)
     if w.tape.n_results:
         for i in range(n):
             k = ode.stages + i * ROW
@@ -267,37 +346,35 @@ cdef void explicit_step(Walker* w, const mask* active) noexcept nogil:
                     0.125 * ode.trial_length[v] * (k[v] - k[6 * stride + v]))
         find_switches(w)
     for v in range(vectors):
-        accept_up_to_switch(w, v, active[v], error[v] * build_up(w, v), 5)
+        accept_up_to_switch(w, v, active[v], error[v])
     for v in range(vectors):
-        watched = ode.passed[v] & lt(splat(<int>STIFF), ode.attempts[v])
+        watched = ode.passed[v] & lt(splat(<int>STIFF), ode.attempts[v]) & lt(
+            <int>STIFF * ode.step[v], w.limit[v] - ode.clock[v])
         if some(watched):
             note_stiffness(w, v, watched)
-        if w.window.open or some(ode.passed[v] & lt(w.goal[v], ode.clock[v])):  # a value inside will be read
-            length = ode.trial_length[v]
-            for i in range(n):
-                k = ode.stages + i * ROW + v
-                slope = DENSE_WEIGHTS[0] * k[0]
-                for j in range(1, 7):
-                    slope += DENSE_WEIGHTS[j] * k[j * stride]
-                change = trial_state(w)[i * ROW + v] - w.state[i * ROW + v]
-                bent = length * k[0] - change
-                keep_interpolant(w, i, v, ode.passed[v], bent, change - length * k[6 * stride] - bent, length * slope)
     for i in range(n):
-        k = ode.stages + i * ROW
-        for v in range(vectors):
-            commit(w, i, v, ode.passed[v])
-            k[v] = pick(ode.passed[v], k[6 * stride + v], k[v])
+        k, x, trial = ode.stages + i * ROW, w.state + i * ROW, trial_state(w) + i * ROW
+        if w.tape.states[i].is_read:
+            for v in range(vectors):
+                change = trial[v] - x[v]
+                bent = ode.trial_length[v] * k[v] - change
+                keep_interpolant(
+                    w, i, v, bent, change - ode.trial_length[v] * k[6 * stride + v] - bent, ode.spare[i * ROW + v])
+        keep_where_passed(w, x, trial)
+        keep_where_passed(w, k, k + 6 * stride)
 
 
-cdef inline void commit(Walker* w, int i, int v, mask passed) noexcept nogil:
-    w.state[i * ROW + v] = pick(passed, trial_state(w)[i * ROW + v], w.state[i * ROW + v])
+cdef inline void keep_where_passed(const Walker* w, vec* kept, const vec* trial) noexcept nogil:
+    cdef int v
+    for v in range(w.vectors):
+        kept[v] = pick(w.ode.passed[v], trial[v], kept[v])
 
 
-cdef inline void keep_interpolant(Walker* w, int i, int v, mask passed, vec second, vec third,
-                                  vec fourth) noexcept nogil:
-    """Of a state over the trial step, given its higher terms."""
+cdef inline void keep_interpolant(Walker* w, int i, int v, vec second, vec third, vec fourth) noexcept nogil:
+    """Of a state over the trial step, where that has passed, given its higher terms."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW, at = i * ROW + v
     cdef vec* dense = w.ode.dense + at
+    cdef mask passed = w.ode.passed[v]
     dense[0] = pick(passed, w.state[at], dense[0])
     dense[stride] = pick(passed, trial_state(w)[at] - w.state[at], dense[stride])
     dense[2 * stride] = pick(passed, second, dense[2 * stride])
@@ -314,7 +391,7 @@ cdef inline vec interpolate(const Walker* w, int i, int v, vec part) noexcept no
 
 
 cdef void read_states(Walker* w) noexcept nogil:
-    """Put the states at the walker's time in their registers."""
+    """Put the states that outputs read in their registers, as they are at the walker's time."""
     cdef Integrator* ode = &w.ode
     cdef vec part
     cdef mask ahead
@@ -323,10 +400,11 @@ cdef void read_states(Walker* w) noexcept nogil:
         ahead = lt(splat(w.time + tie(w.time)), ode.clock[v])
         part = (w.time - ode.last_start[v]) / ode.last_length[v]
         for i in range(w.tape.layout.states):
-            trial_state(w)[i * ROW + v] = pick(ahead, interpolate(w, i, v, part), w.state[i * ROW + v])
+            if w.tape.states[i].is_read:
+                trial_state(w)[i * ROW + v] = pick(ahead, interpolate(w, i, v, part), w.state[i * ROW + v])
 
 
-cdef void integrate(Walker* w, const vec* barrier) noexcept nogil:
+cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
     """Step each draw until it has reached w.goal, never crossing its barrier."""
     cdef Integrator* ode = &w.ode
     cdef bint switches = w.tape.layout.transits > 0 or w.tape.layout.horizons[0] >= 0 or (
@@ -335,7 +413,7 @@ cdef void integrate(Walker* w, const vec* barrier) noexcept nogil:
     cdef mask implicit[ROW]
     cdef mask active, stuck, any_explicit, any_implicit
     cdef vec near, room, step
-    cdef int v
+    cdef int n = w.tape.layout.states, v
     copy(w.limit, barrier, w.vectors)
     while True:
         if switches:
@@ -358,17 +436,16 @@ cdef void integrate(Walker* w, const vec* barrier) noexcept nogil:
             any_explicit |= explicit[v]
             any_implicit |= implicit[v]
         if not some(any_explicit | any_implicit):
-            return
+            return 0
         if ode.stale:
-            copy_states(w, trial_state(w), w.state)
-            derivative(w, 0, ode.stages)
-            ode.stale = False
-        if some(any_explicit):
+            refresh_derivative(w)
+        if some(any_explicit):  # stiff draws wait for those that will join them, and then all go together
             explicit_step(w, explicit)
-            finish_step(w, barrier)
-        if some(any_implicit):
+            count_work(w, n)
+        else:
             implicit_step(w, implicit)
-            finish_step(w, barrier)
+            count_work(w, n * n)
+        finish_step(w, barrier)
 
 
 cdef void finish_step(Walker* w, const vec* barrier) noexcept nogil:

@@ -1,10 +1,14 @@
 # The steady state of integrated equations, by Newton's method on one interval.
 #
-# A draw keeps its Jacobian for as long as that converges fast. Draws that are still searching are moved to the
-# front of the block, so that the few hard ones do not carry all the others through their intervals.
+# The first shots are integrated roughly, which is enough to come close. A draw keeps its Jacobian for as long as
+# that converges fast. Draws that need an interval run are moved to the front of the block, so that the few hard
+# ones do not carry all the others through it.
 
 cdef enum:
     MOST_SHOTS = 60
+
+cdef double ROUGH = 3e-4  # the relative error that a guess may have while it is far off
+cdef double MOST_INTERVALS = 1e5  # that a state may take to settle
 
 cdef struct Shots:
     # Rows of ode.shooting, with a value for each draw.
@@ -12,9 +16,11 @@ cdef struct Shots:
     vec* guess
     vec* image  # of the guess, after one interval
     vec* step
+    vec* magnified  # what an error of each state's own size, made in every interval, would come to
     vec* ceiling  # beyond which a state has run away
     vec* restless  # the number of a state that has not settled
     vec* last_move  # relative to the states
+    vec* rising  # shots in a row at which nothing held the states back
     vec* searching  # this and the next two are 1 or 0
     vec* renewing  # the Jacobian, at the next shot
     vec* growing  # away from the fixed point in sight
@@ -22,7 +28,7 @@ cdef struct Shots:
 
 
 cdef inline int shooting_rows(int n) noexcept nogil:
-    return n * (n + 3) + 7
+    return n * (n + 4) + 8
 
 
 cdef inline mask is_set(vec flag) noexcept nogil:
@@ -50,23 +56,25 @@ cdef void swap_draws(Walker* w, Cycle* cycle, int a, int b) noexcept nogil:
     swap_in_rows(w.registers, w.tape.layout.registers, a, b)
     swap_in_rows(w.ode.shooting, shooting_rows(w.tape.layout.states), a, b)
     swap_in_rows(w.fault, 3, a, b)
+    swap_in_rows(w.ode.rtol, 1, a, b)
+    swap_in_rows(w.ode.largest, 1, a, b)
     swap_in_rows(cycle.phase, CYCLE_ROWS, a, b)
     for i in range(w.history.first, w.history.count):
         swap_in_rows(w.history.passages[i].start, PASSAGE_ROWS, a, b)
 
 
-cdef int gather_searching(Walker* w, Cycle* cycle, const Shots* shots) noexcept nogil:
-    """Move the draws that are still searching to the front, and count them."""
-    cdef const double* searching = <const double*>shots.searching
+cdef void narrow_to(Walker* w, Cycle* cycle, const vec* flags) noexcept nogil:
+    """Move the flagged draws to the front, and lower w.vectors to those that hold them."""
+    cdef const double* flagged = <const double*>flags
     cdef int count = w.vectors * LANES, front = 0
     while front < count:
-        if searching[front]:
+        if flagged[front]:
             front += 1
         else:
             count -= 1
-            if searching[count]:
+            if flagged[count]:
                 swap_draws(w, cycle, front, count)
-    return count
+    w.vectors = vectors_for(count)
 
 
 cdef mask is_unstable(const vec* matrix, vec* work, int n) noexcept nogil:
@@ -91,7 +99,7 @@ cdef mask is_unstable(const vec* matrix, vec* work, int n) noexcept nogil:
     return ~le(vabs(entry), splat(n + 1))
 
 
-cdef void renew_jacobian(Walker* w, const Cycle* cycle, Shots* shots) noexcept nogil:
+cdef int renew_jacobian(Walker* w, const Cycle* cycle, Shots* shots) except -1 nogil:
     """By differences, for the draws that ask for it."""
     cdef int n = w.tape.layout.states, i, j, v
     cdef vec nudge[ROW]
@@ -102,7 +110,8 @@ cdef void renew_jacobian(Walker* w, const Cycle* cycle, Shots* shots) noexcept n
         if w.tape.states[j].affects & w.asked:
             copy_states(w, w.state, shots.guess)
             for v in range(w.vectors):
-                nudge[v] = 1e-4 * (size_that_matters(w, shots.guess, j, v) + 1e6 * least_size(w, j, v)) + TINY
+                nudge[v] = vsqrt(w.ode.rtol[v]) * (
+                    size_that_matters(w, shots.guess, j, v) + 1e6 * least_size(w, j, v)) + TINY
                 w.state[j * ROW + v] += nudge[v]
             run_cycle_of_amounts(w, cycle)
         for i in range(n):
@@ -110,35 +119,71 @@ cdef void renew_jacobian(Walker* w, const Cycle* cycle, Shots* shots) noexcept n
             for v in range(w.vectors):  # a little over 1, since a conserved sum would make it singular
                 entry[v] = pick(
                     is_set(shots.renewing[v]),
-                    (1 + 1e-5) * (i == j) - (w.state[i * ROW + v] - shots.image[i * ROW + v]) / nudge[v], entry[v])
+                    (1 + 1 / MOST_INTERVALS) * (i == j) - (w.state[i * ROW + v] - shots.image[i * ROW + v]) / nudge[v],
+                    entry[v])
     for v in range(w.vectors):
         shots.growing[v] = only(
             is_set(shots.renewing[v]) & is_unstable(shots.matrix + v, w.ode.matrix, n), splat(1))
+    return 0
+
+
+cdef int let_grow(Walker* w, const Cycle* cycle, Shots* shots) except -1 nogil:
+    """Newton's method would settle on a fixed point that real dosing leaves, such as no cells at all.
+
+    So growing draws run on for some intervals, and keep the state that they reach in shots.step.
+    """
+    cdef int _, v
+    copy_states(w, w.state, shots.image)
+    for _ in range(20):
+        run_cycle_of_amounts(w, cycle)
+    copy_states(w, shots.step, w.state)
+    for v in range(w.vectors):
+        shots.ceiling[v] = pick(
+            is_set(shots.growing[v]), vmax(MOST_INTERVALS * largest_state(w, v), shots.ceiling[v]), shots.ceiling[v])
+    return 0
+
+
+cdef inline vec settled_size(const Walker* w, const vec* states, int i, int v) noexcept nogil:
+    return size_that_matters(w, states, i, v) + 1e3 * least_size(w, i, v) + TINY
+
+
+cdef void find_steps(Walker* w, Shots* shots) noexcept nogil:
+    """Fill shots.step by Newton's method, and shots.magnified. What growing draws reached moves to w.state."""
+    cdef int n = w.tape.layout.states, i, v
+    cdef vec* matrix
+    copy_states(w, w.state, shots.step)
+    for v in range(w.vectors):
+        matrix = matrix_of(w.ode.matrix, n, v)
+        for i in range(n * n):
+            matrix[i * GROUP] = shots.matrix[i * ROW + v]
+        for i in range(n):
+            shots.step[i * ROW + v] = shots.image[i * ROW + v] - shots.guess[i * ROW + v]
+            shots.magnified[i * ROW + v] = settled_size(w, shots.image, i, v)
+    factor_each(w, w.ode.matrix)
+    solve_each(w, w.ode.matrix, shots.step)
+    solve_each(w, w.ode.matrix, shots.magnified)
 
 
 cdef void improve_guess(Walker* w, Shots* shots, int v) noexcept nogil:
-    """One Newton step; a growing draw takes the present state instead."""
-    cdef int n = w.tape.layout.states, i
-    cdef Py_ssize_t at
-    cdef vec rtol = splat(w.tape.layout.rtol), move = splat(0), size, image, gap, step, better
+    """Take Newton's step, or the state that a growing draw has reached, and decide how to take the next shot."""
+    cdef vec rtol = splat(w.tape.layout.rtol), move = splat(0), widest_gap = splat(0), magnifier = splat(1)
+    cdef vec size, image, gap, step, better, fine, outward = splat(0)
     cdef mask searching = is_set(shots.searching[v]) & eq(w.fault[v], splat(0))
-    cdef mask growing = is_set(shots.growing[v]), close = searching, still, converging
-    shots.ceiling[v] = pick(growing, vmax(1e5 * largest_state(w, v), shots.ceiling[v]), shots.ceiling[v])
-    for i in range(n * n):
-        w.ode.matrix[i] = shots.matrix[i * ROW + v]
-    for i in range(n):
-        shots.step[i * ROW + v] = shots.image[i * ROW + v] - shots.guess[i * ROW + v]
-    factor_lu(w.ode.matrix, n)
-    solve_lu(w.ode.matrix, n, shots.step + v)
-    for i in range(n):
+    cdef mask growing = is_set(shots.growing[v]), close = searching, rising, still, converging
+    cdef Py_ssize_t at
+    cdef int i
+    for i in range(w.tape.layout.states):
         at = i * ROW + v
         image = shots.image[at]
         gap = vabs(image - shots.guess[at])
         step = vabs(shots.step[at])
-        size = size_that_matters(w, shots.image, i, v) + 1e3 * least_size(w, i, v) + TINY
-        move = vmax(step / size, move)
-        still = le(step, 3.0 * rtol * size) | (le(gap, 0.03 * rtol * size) & le(step, 1e-4 * size))
+        size = settled_size(w, shots.image, i, v)
         better = shots.guess[at] + shots.step[at]
+        outward = pick(lt(move * size, step), vabs(better) - vabs(image), outward)  # of the state that moves most
+        move = vmax(step / size, move)
+        widest_gap = vmax(gap / size, widest_gap)
+        magnifier = vmax(vabs(shots.magnified[at]) / size, magnifier)
+        still = le(step, 3.0 * rtol * size) | (le(gap, 0.03 * rtol * size) & le(step, 1e-4 * size))
         better = pick(le(splat(0), image), vmax(better, 0.1 * image), better)
         better = pick(growing, w.state[at], better)
         still &= ~growing | eq(image, splat(0)) | le(vabs(better - image), rtol * vabs(image))
@@ -146,48 +191,49 @@ cdef void improve_guess(Walker* w, Shots* shots, int v) noexcept nogil:
         close &= still
         shots.guess[at] = pick(searching, better, shots.guess[at])
         flag_fault(w, v, searching & ~le(vabs(better), shots.ceiling[v]), NO_STEADY_STATE, splat(i))
-    searching &= ~close & eq(w.fault[v], splat(0))
+    rising = searching & lt(splat(0), outward) & ~close & ~growing & lt(0.9 * MOST_INTERVALS * widest_gap, move)
+    shots.rising[v] = only(rising, shots.rising[v] + 1.0)
+    flag_fault(w, v, le(splat(3), shots.rising[v]), NO_STEADY_STATE, shots.restless[v])
+
+    fine = vmax(vmax(0.5 * rtol / magnifier, 0.01 * rtol), splat(1e-14))
+    searching &= ~(close & le(w.ode.rtol[v], 1.5 * fine)) & eq(w.fault[v], splat(0))
     shots.searching[v] = only(searching, splat(1))
-    converging = ~growing & lt(move, vmin(0.05 * shots.last_move[v], splat(0.01)))
+    converging = ~growing & (close | lt(move, vmin(0.1 * shots.last_move[v], splat(0.03))))
     shots.renewing[v] = only(searching & ~converging, splat(1))
     shots.last_move[v] = move
+    w.ode.rtol[v] = pick(lt(move, splat(0.003)) | close, fine, vmax(splat(ROUGH) / magnifier, fine))
 
 
-cdef bint any_set(const Walker* w, const vec* flags) noexcept nogil:
-    cdef int v
-    for v in range(w.vectors):
-        if some(is_set(flags[v])):
-            return True
-    return False
-
-
-cdef void take_shots(Walker* w, Cycle* cycle, Shots* shots) noexcept nogil:
+cdef int take_shots(Walker* w, Cycle* cycle, Shots* shots) except -1 nogil:
     cdef const double* place = <const double*>shots.place
-    cdef int vectors = w.vectors, _, i, v
+    cdef int vectors = w.vectors, searching, _, i, v
     for _ in range(<int>MOST_SHOTS):
+        searching = w.vectors
         copy_states(w, w.state, shots.guess)
         run_cycle_of_amounts(w, cycle)
         copy_states(w, shots.image, w.state)
-        if any_set(w, shots.renewing):
+        fill(shots.growing, 0, w.vectors)
+        narrow_to(w, cycle, shots.renewing)
+        if w.vectors:
             renew_jacobian(w, cycle, shots)
-        # Newton's method would settle on a fixed point that real dosing leaves, such as no cells at all.
-        copy_states(w, w.state, shots.image)
-        if any_set(w, shots.growing):
-            for i in range(20):
-                run_cycle_of_amounts(w, cycle)
+        narrow_to(w, cycle, shots.growing)
+        if w.vectors:
+            let_grow(w, cycle, shots)
+        w.vectors = searching
+        find_steps(w, shots)
         for v in range(w.vectors):
             improve_guess(w, shots, v)
-        fill(shots.growing, 0, w.vectors)
-        w.vectors = vectors_for(gather_searching(w, cycle, shots))
+        narrow_to(w, cycle, shots.searching)
         if w.vectors == 0:
             break
     w.vectors = vectors
     for i in range(vectors * LANES):
         while place[i] != i:
             swap_draws(w, cycle, i, <int>place[i])
+    return 0
 
 
-cdef void check_periodic(Walker* w, const Cycle* cycle, const vec* found) noexcept nogil:
+cdef int check_periodic(Walker* w, const Cycle* cycle, const vec* found) except -1 nogil:
     """With equations that read the time, it is a steady state only if the next interval is like this one."""
     cdef double start = w.time
     cdef vec size, change
@@ -198,38 +244,39 @@ cdef void check_periodic(Walker* w, const Cycle* cycle, const vec* found) noexce
     w.time = start
     for v in range(w.vectors):
         for i in range(w.tape.layout.states):
-            size = size_that_matters(w, found, i, v) + 1e3 * least_size(w, i, v)
+            size = settled_size(w, found, i, v)
             change = vabs(w.state[i * ROW + v] - found[i * ROW + v])
             flag_fault(w, v, lt((1e-3 + 10.0 * w.tape.layout.rtol) * size, change), NOT_PERIODIC, found[i * ROW + v])
+    return 0
 
 
-cdef void shoot(Walker* w, const Cycle* given) noexcept nogil:
+cdef int shoot(Walker* w, const Cycle* given) except -1 nogil:
     """From the present state. A draw that runs away has no steady state."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef vec* guess = w.ode.shooting + w.tape.layout.states * stride
-    cdef vec* rest = guess + 3 * stride
+    cdef vec* rest = guess + 4 * stride
     cdef Shots shots = Shots(
-        w.ode.shooting, guess, guess + stride, guess + 2 * stride,
-        rest, rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW)
+        w.ode.shooting, guess, guess + stride, guess + 2 * stride, guess + 3 * stride, rest,
+        rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW, rest + 7 * ROW)
     cdef Cycle cycle = given[0]
     cdef int _, v
+    fill(w.ode.rtol, max(ROUGH, w.tape.layout.rtol), w.vectors)
     for _ in range(3):
         run_cycle_of_amounts(w, &cycle)
     copy_states(w, guess, w.state)
     for v in range(w.vectors):
-        shots.ceiling[v] = 1e5 * largest_state(w, v) + TINY
-        shots.restless[v] = splat(0)
+        shots.ceiling[v] = MOST_INTERVALS * largest_state(w, v) + TINY
+        shots.restless[v] = shots.rising[v] = splat(0)
         shots.last_move[v] = splat(INFINITY)
         shots.searching[v] = only(eq(w.fault[v], splat(0)), splat(1))
         shots.renewing[v] = shots.searching[v]
-        shots.growing[v] = splat(0)
         shots.place[v] = lane_numbers() + <double>(v * LANES)
-    w.ode.rtol = max(0.01 * w.tape.layout.rtol, 1e-14)  # slow accumulation magnifies each interval's error
     take_shots(w, &cycle, &shots)
     for v in range(w.vectors):
         flag_fault(w, v, is_set(shots.searching[v]), NO_STEADY_STATE, shots.restless[v])
+    fill(w.ode.rtol, w.tape.layout.rtol, w.vectors)
     if w.tape.layout.timed:
         check_periodic(w, &cycle, guess)
     copy_states(w, w.state, guess)
-    w.ode.rtol = w.tape.layout.rtol
     restart_integrator(w)
+    return 0

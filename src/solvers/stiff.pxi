@@ -1,173 +1,245 @@
-# The implicit step for stiff draws: the Rosenbrock method RODAS of order 4(3), with a Jacobian by
-# differences. Coefficients from Hairer and Wanner, Solving Ordinary Differential Equations II, VI.4.
+# The implicit step for stiff draws: the Rosenbrock method Rodas5P of order 5(4) (Steinebach 2023), with a
+# Jacobian by differences. Each of the last three stages adds to the state before it, and the last is the error.
 
-cdef double[6] STIFF_NODES = [0, 0.386, 0.21, 0.63, 1, 1]
-cdef double[6] STIFF_DRIFT = [0.25, -0.1043, 0.1035, -0.0362, 0, 0]
-cdef double[6][6] STIFF_WEIGHTS = [
-    [1.544, 0, 0, 0, 0, 0],
-    [0.9466785280815826, 0.2557011698983284, 0, 0, 0, 0],
-    [3.314825187068521, 2.896124015972201, 0.9986419139977817, 0, 0, 0],
-    [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 0, 0],
-    [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 1, 0],
-    [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 1, 1],
+cdef enum:
+    STIFF_STAGES = 8
+
+cdef double STIFF_DIAGONAL = 0.21193756319429014
+cdef double[8] STIFF_NODES = [
+    0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1,
 ]
-cdef double[6][5] STIFF_COUPLING = [
-    [0, 0, 0, 0, 0],
-    [-5.6688, 0, 0, 0, 0],
-    [-2.430093356833875, -0.2063599157091915, 0, 0, 0],
-    [-0.1073529058151375, -9.594562251023355, -20.47028614809616, 0, 0],
-    [7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616, 0],
-    [8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054],
+cdef double[8] STIFF_DRIFT = [
+    0.21193756319429014, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069, 0, 0, 0,
 ]
-cdef double[2][5] STIFF_DENSE = [
-    [10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568723, 1.025137723295662],
-    [-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386, -6.594389125716872],
+cdef double[5][5] STIFF_WEIGHTS = [
+    [3, 0, 0, 0, 0],
+    [2.849394379747939, 0.45842242204463923, 0, 0, 0],
+    [-6.954028509809101, 2.489845061869568, -10.358996098473584, 0, 0],
+    [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641, 0],
+    [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256, 0.030198172008377946],
+]
+cdef double[8][7] STIFF_COUPLING = [
+    [0, 0, 0, 0, 0, 0, 0],
+    [-14.155112264123755, 0, 0, 0, 0, 0, 0],
+    [-17.97296035885952, -2.859693295451294, 0, 0, 0, 0, 0],
+    [147.12150275711716, -1.41221402718213, 71.68940251302358, 0, 0, 0, 0],
+    [165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306, 0, 0, 0],
+    [24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125, -0.6610691825249471, 0, 0],
+    [30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783, -19.097331116725623,
+     -28.087943162872662, 0],
+    [37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047, -40.06618937091002,
+     -54.66780262877968, -9.48861652309627],
+]
+cdef double[3][8] STIFF_DENSE = [
+    [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204, 0.524948541321073,
+     1.1241088310450404, 0.4272876194431874, -0.17202221070155493],
+    [-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796, 20.176138334709044,
+     15.98066361424651, -6.789040303419874, -6.710236069923372],
+    [11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643, -52.072871366152654,
+     -59.78993625266729, -0.15582684282751913, 4.883087185713722],
 ]
 
 
-cdef inline vec* step_matrix(const Walker* w, int v) noexcept nogil:
-    return w.ode.matrix + 2 * v * w.tape.layout.states * (w.tape.layout.states + 1)
+cdef inline vec* implicit_stages(const Walker* w) noexcept nogil:
+    """They come after the derivative that explicit draws keep from step to step."""
+    return w.ode.stages + w.tape.layout.states * ROW
 
 
-cdef inline vec* fading_matrix(const Walker* w, int v) noexcept nogil:
-    return step_matrix(w, v) + w.tape.layout.states * (w.tape.layout.states + 1)
+cdef void factor_matrices(Walker* w, const vec* per_length) noexcept nogil:
+    """Each is a rate less the Jacobian, which comes from the derivative in the first stage.
 
-
-cdef void factor_matrices(Walker* w, const mask* active, const vec* slope, const vec* per_length) noexcept nogil:
-    """Each is a rate less the Jacobian, which comes from the `slope` at the present state.
-
-    The step's has 4 / length; the fading one has 1 / the time over which errors build up.
+    The step's rate is the method's own; the fading one's is 1 / the time over which errors build up.
     """
+    cdef Integrator* ode = &w.ode
     cdef int n = w.tape.layout.states, i, j, v
     cdef vec* trial = trial_state(w)
-    cdef vec* nudged = w.ode.stages + n * ROW
+    cdef const vec* slope = implicit_stages(w)
+    cdef vec* nudged = implicit_stages(w) + n * ROW
     cdef vec* matrix
     cdef vec* fading
-    cdef vec per_nudge
+    cdef vec per_nudge, entry
     for j in range(n):
         for v in range(w.vectors):
             trial[j * ROW + v] += 1.5e-8 * (vabs(trial[j * ROW + v]) + 1e3 * least_size(w, j, v)) + 1e-100
         derivative(w, 0, nudged)
         for v in range(w.vectors):
-            matrix, fading = step_matrix(w, v), fading_matrix(w, v)
+            matrix, fading = matrix_of(ode.matrix, n, v) + j * GROUP, matrix_of(ode.fading, n, v) + j * GROUP
             per_nudge = splat(1) / (trial[j * ROW + v] - w.state[j * ROW + v])
             trial[j * ROW + v] = w.state[j * ROW + v]
             for i in range(n):
-                matrix[i * n + j] = (slope[i * ROW + v] - nudged[i * ROW + v]) * per_nudge
-                fading[i * n + j] = matrix[i * n + j]
-            fading[j * n + j] += per_length[v] / build_up(w, v)
-            matrix[j * n + j] += 4.0 * per_length[v]
-    for v in range(w.vectors):
-        if some(active[v]):
-            factor_lu(step_matrix(w, v), n)
-            factor_lu(fading_matrix(w, v), n)
+                entry = (slope[i * ROW + v] - nudged[i * ROW + v]) * per_nudge
+                matrix[i * n * GROUP] = entry
+                fading[i * n * GROUP] = entry
+            fading[j * n * GROUP] += per_length[v] * rough_reciprocal(build_up(w, v))
+            matrix[j * n * GROUP] += per_length[v] * (1 / STIFF_DIAGONAL)
+    factor_each(w, ode.matrix)
+    factor_each(w, ode.fading)
 
 
-cdef inline void implicit_stage(Walker* w, int stage, const mask* active, const vec* slope, const vec* drift,
-                                const vec* per_length) noexcept nogil:
+cdef inline void factor_each(const Walker* w, vec* matrices) noexcept nogil:
+    cdef int n = w.tape.layout.states, group
+    for group in range(groups_for(w.vectors)):
+        factor_lu(matrix_of(matrices, n, group * GROUP), n)
+
+
+cdef inline void solve_each(const Walker* w, vec* matrices, vec* x) noexcept nogil:
+    cdef int n = w.tape.layout.states, group
+    for group in range(groups_for(w.vectors)):
+        solve_lu(matrix_of(matrices, n, group * GROUP), n, x + group * GROUP)
+
+
+cdef inline void implicit_stage(Walker* w, int stage, const vec* per_length) noexcept nogil:
     """Solve for one stage, and set the trial state of the next; after the last, that is the step's end."""
-    cdef int n = w.tape.layout.states, i, j, v
-    cdef Py_ssize_t stride = n * ROW, at
-    cdef vec* k = w.ode.stages + stride
-    cdef vec* trial = trial_state(w)
+    cdef int n = w.tape.layout.states, vectors = w.vectors, i, j, v
+    cdef Py_ssize_t stride = n * ROW
+    cdef vec* own = implicit_stages(w) + stage * stride
+    cdef const vec* k
+    cdef const vec* x
+    cdef vec* trial
+    cdef double weights[STIFF_STAGES]
     cdef vec found
+    if stage:
+        derivative(w, STIFF_NODES[stage], own)
+        for j in range(stage):
+            weights[j] = STIFF_COUPLING[stage][j]
+        for i in range(n):
+            k = implicit_stages(w) + i * ROW
+            for v in range(vectors):
+                found = weights[0] * k[v]
+                for j in range(1, stage):
+                    found += weights[j] * k[j * stride + v]
+                own[i * ROW + v] += per_length[v] * found
+    if w.tape.layout.timed:
+        for i in range(n):
+            for v in range(vectors):
+                own[i * ROW + v] += STIFF_DRIFT[stage] * w.ode.spare[i * ROW + v]
+    solve_each(w, w.ode.matrix, own)
+    if stage >= 5:
+        for i in range(n):
+            trial = trial_state(w) + i * ROW
+            for v in range(vectors):
+                trial[v] += own[i * ROW + v]
+        return
+    for j in range(stage + 1):
+        weights[j] = STIFF_WEIGHTS[stage][j]
     for i in range(n):
-        for v in range(w.vectors):
-            at = i * ROW + v
-            found = splat(0)
-            for j in range(stage):
-                found += STIFF_COUPLING[stage][j] * k[j * stride + at]
-            k[stage * stride + at] = slope[at] + STIFF_DRIFT[stage] * drift[at] + per_length[v] * found
-    for v in range(w.vectors):
-        if some(active[v]):
-            solve_lu(step_matrix(w, v), n, k + stage * stride + v)
-    for i in range(n):
-        for v in range(w.vectors):
-            at = i * ROW + v
-            found = w.state[at]
+        k, x, trial = implicit_stages(w) + i * ROW, w.state + i * ROW, trial_state(w) + i * ROW
+        for v in range(vectors):
+            found = x[v]
             for j in range(stage + 1):
-                found += STIFF_WEIGHTS[stage][j] * k[j * stride + at]
-            trial[at] = found
+                found += weights[j] * k[j * stride + v]
+            trial[v] = found
 
 
-cdef inline vec implicit_error(Walker* w, int v, mask active, vec* estimate, vec* defect,
-                               vec per_length) noexcept nogil:
-    """Over the tolerance, from the step's own `estimate` and the `defect` of its interpolant.
+cdef void find_interpolant(Walker* w) noexcept nogil:
+    """Put its second, third and fourth terms in place of the first three stages."""
+    cdef int n = w.tape.layout.states, i, j, v
+    cdef Py_ssize_t stride = n * ROW
+    cdef vec* k
+    cdef vec second, third, fourth
+    for i in range(n):
+        k = implicit_stages(w) + i * ROW
+        for v in range(w.vectors):
+            second = third = fourth = splat(0)
+            for j in range(STIFF_STAGES):
+                second += STIFF_DENSE[0][j] * k[j * stride + v]
+                third += STIFF_DENSE[1][j] * k[j * stride + v]
+                fourth -= STIFF_DENSE[2][j] * k[j * stride + v]
+            k[v] = second
+            k[stride + v] = third - fourth
+            k[2 * stride + v] = fourth
+
+
+cdef void find_defect(Walker* w, const vec* per_length, vec* defect) noexcept nogil:
+    """The interpolant's distance from the solution, 0.4 of the way through the step.
+
+    A stiff state can end a long step right and be wrong inside it. The distance is the difference between the
+    equations' slope and the interpolant's, put through the step's matrix.
+    """
+    cdef int n = w.tape.layout.states, i, v
+    cdef Py_ssize_t stride = n * ROW, at
+    cdef const vec* k = implicit_stages(w)
+    cdef vec* trial = trial_state(w)
+    cdef vec* end = w.ode.spare
+    for i in range(n):
+        for v in range(w.vectors):
+            at = i * ROW + v
+            end[at] = trial[at]
+            trial[at] = w.state[at] + 0.4 * (
+                end[at] - w.state[at] + 0.6 * (k[at] + 0.4 * (k[stride + at] + 0.6 * k[2 * stride + at])))
+    derivative(w, 0.4, defect)
+    for i in range(n):
+        for v in range(w.vectors):
+            at = i * ROW + v
+            trial[at] = end[at]
+            defect[at] -= per_length[v] * (
+                end[at] - w.state[at] + 0.2 * k[at] + 0.32 * k[stride + at] + 0.096 * k[2 * stride + at])
+    solve_each(w, w.ode.matrix, defect)
+
+
+cdef void implicit_error(Walker* w, const vec* per_length, vec* error) noexcept nogil:
+    """Over the tolerance, from the step's own estimate and the defect of its interpolant.
 
     An error counts once for each step that it outlasts: hardly at all in a state that is pulled straight back,
     but for what it leaves in the slower ones. A state that an output reads must also be right inside the step.
     """
-    cdef int n = w.tape.layout.states, i
-    cdef vec lasting = splat(0), passing = splat(0), per_tolerance
-    solve_lu(step_matrix(w, v), n, defect)
+    cdef int n = w.tape.layout.states, i, v
+    cdef vec* estimate = implicit_stages(w) + (STIFF_STAGES - 1) * n * ROW
+    cdef vec* defect = estimate - n * ROW
+    cdef const vec* weight = w.ode.weights
+    find_defect(w, per_length, defect)
+    fill(error, 0, w.vectors)
     for i in range(n):
-        defect[i * ROW] = vabs(defect[i * ROW]) + vabs(estimate[i * ROW])
-    solve_lu(fading_matrix(w, v), n, estimate)
-    for i in range(n):
-        per_tolerance = splat(1) / tolerance(w, i, v, active)
-        lasting += vabs(estimate[i * ROW]) * per_tolerance
         if w.tape.states[i].is_read or w.tape.n_results:
-            passing += defect[i * ROW] * per_tolerance
-    return per_length * lasting + passing
+            for v in range(w.vectors):
+                error[v] += (vabs(defect[i * ROW + v]) + vabs(estimate[i * ROW + v])) * weight[i * ROW + v]
+    solve_each(w, w.ode.fading, estimate)
+    for i in range(n):
+        for v in range(w.vectors):
+            error[v] += per_length[v] * vabs(estimate[i * ROW + v]) * weight[i * ROW + v]
 
 
 cdef void implicit_step(Walker* w, const mask* active) noexcept nogil:
     cdef Integrator* ode = &w.ode
-    cdef int n = w.tape.layout.states, stage, i, j, v
+    cdef int n = w.tape.layout.states, i, v
     cdef Py_ssize_t stride = n * ROW, at
     cdef vec* trial = trial_state(w)
-    cdef vec* k = ode.stages + stride  # the first stage belongs to the explicit method
-    cdef vec* slope = ode.matrix + 2 * (n + 1) * stride
-    cdef vec* drift = slope + stride
+    cdef vec* k = implicit_stages(w)
     cdef vec per_length[ROW]
-    cdef vec error, second, third
-    cdef mask passed
-
+    cdef vec error[ROW]
     copy_states(w, trial, w.state)
-    derivative(w, 0, slope)
-    if w.tape.layout.timed:
-        derivative(w, 1e-6, drift)
+    derivative(w, 0, k)
+    if w.tape.layout.timed:  # what the time alone would change over the step
+        derivative(w, 1e-6, ode.spare)
+        for i in range(n):
+            for v in range(w.vectors):
+                ode.spare[i * ROW + v] = (ode.spare[i * ROW + v] - k[i * ROW + v]) * 1e6
     for v in range(w.vectors):
         per_length[v] = splat(1) / vmax(ode.trial_length[v], splat(1e-100))
-        for i in range(n):
-            at = i * ROW + v
-            drift[at] = (drift[at] - slope[at]) * 1e6 if w.tape.layout.timed else splat(0)
-    factor_matrices(w, active, slope, per_length)
-    for stage in range(6):
-        if stage:
-            derivative(w, STIFF_NODES[stage], slope)
-        implicit_stage(w, stage, active, slope, drift, per_length)
-
-    # A stiff state can end a long step right and be wrong inside it, so the interpolant is checked too:
-    # its defect, put through the same matrix, is its distance from the solution.
-    for i in range(n):
-        for v in range(w.vectors):
-            at = i * ROW + v
-            drift[at] = trial[at]
-            second = third = splat(0)
-            for j in range(5):
-                second += STIFF_DENSE[0][j] * k[j * stride + at]
-                third += STIFF_DENSE[1][j] * k[j * stride + at]
-            k[at] = second
-            k[stride + at] = third
-            trial[at] = w.state[at] + 0.4 * (drift[at] - w.state[at] + 0.6 * (second + 0.4 * third))
-    derivative(w, 0.4, slope)
-    copy_states(w, trial, drift)
+    factor_matrices(w, per_length)
+    implicit_stage(w, 0, per_length)  # constants let the compiler unroll
+    implicit_stage(w, 1, per_length)
+    implicit_stage(w, 2, per_length)
+    implicit_stage(w, 3, per_length)
+    implicit_stage(w, 4, per_length)
+    implicit_stage(w, 5, per_length)
+    implicit_stage(w, 6, per_length)
+    implicit_stage(w, 7, per_length)
+    find_interpolant(w)
+    weigh_states(w, active)
+    implicit_error(w, per_length, error)
     if w.tape.n_results:
         for i in range(n):
             for v in range(w.vectors):
                 at = i * ROW + v
-                ode.midway[at] = 0.5 * (w.state[at] + trial[at]) + 0.25 * k[at] + 0.125 * k[stride + at]
+                ode.midway[at] = 0.5 * (w.state[at] + trial[at]) + 0.25 * (
+                    k[at] + 0.5 * k[stride + at] + 0.25 * k[2 * stride + at])
         find_switches(w)
     for v in range(w.vectors):
-        ode.passed[v] = ode.arrived[v] = active[v]
-        if not some(active[v]):
-            continue
-        for i in range(n):
-            at = i * ROW + v
-            slope[at] -= (trial[at] - w.state[at] + 0.2 * k[at] + 0.32 * k[stride + at]) * per_length[v]
-        error = implicit_error(w, v, active[v], k + 5 * stride + v, slope + v, per_length[v])
-        passed = accept_up_to_switch(w, v, active[v], error, 4)
-        for i in range(n):
-            keep_interpolant(w, i, v, passed, k[i * ROW + v], k[stride + i * ROW + v], splat(0))
-            commit(w, i, v, passed)
+        accept_up_to_switch(w, v, active[v], error[v])
+    for i in range(n):
+        if w.tape.states[i].is_read:
+            for v in range(w.vectors):
+                at = i * ROW + v
+                keep_interpolant(w, i, v, k[at], k[stride + at], k[2 * stride + at])
+        keep_where_passed(w, w.state + i * ROW, trial + i * ROW)

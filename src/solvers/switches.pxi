@@ -58,18 +58,18 @@ cdef void find_switches(Walker* w) noexcept nogil:
             ode.plain_switch[v] |= is_finite(part) & lt(vabs(gap[3 * stride] - gap[0]), size)
 
 
-cdef inline mask accept_up_to_switch(Walker* w, int v, mask active, vec error, double order) noexcept nogil:
+cdef inline mask accept_up_to_switch(Walker* w, int v, mask active, vec error) noexcept nogil:
     """As `accept`, but of the steps that hold a switch only the shortest pass."""
     cdef Integrator* ode = &w.ode
     if w.tape.n_results == 0:
-        return accept(w, v, active, error, order)
+        return accept(w, v, active, error)
     cdef vec length = ode.trial_length[v], shortest = crossing_length(ode.clock[v])
     cdef vec opening = ode.opening_step[v], last_error = ode.last_error[v]
     cdef mask switching = active & le(ode.switch_at[v], splat(1)) & is_finite(error)
     # A state that rests on a threshold crosses it at every step by error alone, which is left to the error's control.
     switching &= ode.plain_switch[v] | lt(0.05 * build_up(w, v), error)
     cdef mask across = switching & le(length, 1.2 * shortest)
-    cdef mask passed = accept(w, v, active, pick(switching, only(~across, splat(2)), error), order)
+    cdef mask passed = accept(w, v, active, pick(switching, only(~across, splat(2)), error))
     cdef vec shorter = vmax(length * vmin(0.99 * ode.switch_at[v], splat(0.9)), shortest)
     ode.step[v] = pick(across, opening, pick(switching, shorter, ode.step[v]))
     ode.opening_step[v] = pick(across, opening, ode.opening_step[v])
