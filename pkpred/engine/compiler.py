@@ -247,6 +247,7 @@ def _program(
     horizons = [horizon(graph, nodes, named["t"]) for nodes in (derivatives, values)]
     roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
     roots[Stage.DERIVATIVE] += [zero, *(node for last in solver.instructions for node in last.operands)]
+    roots[Stage.JACOBIAN] += solver.slopes
     roots[Stage.HORIZON] += [node for node in horizons if node]
     switches = gaps(graph, derivatives)
     branches = [branch_and_margin(graph, value) for value in values]

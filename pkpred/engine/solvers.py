@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pkpred import limits
 from pkpred.engine.fusion import fused
 from pkpred.engine.tape import Stage, Tape
+from pkpred.model.calculus import jacobian
 from pkpred.model.equations import Equations
 from pkpred.model.flows import terms_of
-from pkpred.model.graph import TIMED, Node
+from pkpred.model.graph import TIMED, Graph, Node
 from pkpred.model.method import Method
 from pkpred.model.parts import KINETICS
+
+_MOST_DERIVED = 20 * limits.OPERATIONS  # for the integrator; they do not count towards the model's own limit
 
 
 def is_proportional(value: Node) -> bool:
@@ -36,7 +40,13 @@ class SolverParts:
             zero if method.exact or state in method.idle else d
             for state, d in zip(states, equations.derivatives, strict=True)
         ]
-        self.instructions = [] if method.exact else fused(graph, self.derivatives)
+        derived = Graph(_MOST_DERIVED)
+        self.instructions = [] if method.exact else fused(derived, self.derivatives)
+        self._jacobian = [
+            (row, position[state], slope)
+            for row, slopes in enumerate(jacobian(derived, self.derivatives))
+            for state, slope in slopes.items()
+        ]
         rows = [(method.matrix or {}).get(state, {}) for state in states]
         self.productions = [terms.get(None) for terms in rows]
         self.outlets = [position[method.outlets.get(state, state)] for state in states]
@@ -55,8 +65,13 @@ class SolverParts:
         found = [*self._kinetics, *self.productions, *(c for _, _, c in self._entries)]
         return [node for node in (*found, self._closed.holds if self._closed else None) if node]
 
+    @property
+    def slopes(self) -> list[Node]:
+        """The entries of the Jacobian, which the integrator reads in stiff draws."""
+        return [slope for _, _, slope in self._jacobian]
+
     def entries(self, tape: Tape) -> list[list[int]]:
-        return [[row, column, tape.register(c)] for row, column, c in self._entries]
+        return [[row, column, tape.register(c)] for row, column, c in self._entries or self._jacobian]
 
     def layout(self, tape: Tape) -> dict[str, Any]:
         """Its fields of the kernels' Layout."""

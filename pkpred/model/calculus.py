@@ -1,4 +1,4 @@
-"""What the form of an expression tells the integrator: when it switches, and what it depends on."""
+"""What the form of an expression tells the integrator: when it switches, what it depends on, and how steeply."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -45,26 +45,53 @@ def horizon(graph: Graph, roots: Iterable[Node], time: Node) -> Node | None:
     return distances[0] if distances else None
 
 
+def jacobian(graph: Graph, roots: Sequence[Node]) -> list[dict[Node, Node]]:
+    """Each root's derivatives by the states, leaving out those that are always zero."""
+    zero, found = graph.constant(0), dict[Node, dict[Node, Node]]()
+    for node in ordered(roots, lambda node: not node.sources & Source.STATE):
+        if not node.sources & Source.STATE:
+            found[node] = {}
+        elif not node.operands:
+            found[node] = {node: graph.constant(1)}
+        else:
+            parts = [found[operand] for operand in node.operands]
+            states = dict.fromkeys(state for part in parts for state in part)
+            rates = {x: _rate(graph, node, [part.get(x, zero) for part in parts]) for x in states}
+            found[node] = {state: rate for state, rate in rates.items() if rate.constant != 0}
+    return [found[root] for root in roots]
+
+
 def _rate(graph: Graph, node: Node, slopes: list[Node]) -> Node:
     """The derivative of a node, from those of its operands."""
     apply, (a, *rest), da = graph.apply, node.operands, slopes[0]
 
-    def times(x: Node | float, y: Node) -> Node:
-        return graph.constant(0) if y.constant == 0 else apply("multiply", x, y)
+    def times(x: Node | float, slope: Node) -> Node:
+        return slope if slope.constant == 0 else apply("multiply", slope, x)
+
+    def total(*terms: Node) -> Node:
+        return reduce(partial(apply, "add"), [term for term in terms if term.constant != 0] or terms[:1])
+
+    def off_zero(slope: Node) -> Node:
+        """A root rises from zero without limit, which is of no use to a step."""
+        return apply("choose", a, slope, 0)
 
     match node.operation:
-        case "add" | "subtract":
-            return apply(node.operation, *slopes)
+        case "add":
+            return total(*slopes)
+        case "subtract":
+            return total(da, times(-1, slopes[1]))
         case "multiply" | "multiply_add":
-            product = apply("add", times(rest[0], da), times(a, slopes[1]))
-            return apply("add", product, slopes[2]) if rest[1:] else product
+            return total(times(rest[0], da), times(a, slopes[1]), *slopes[2:])
         case "divide":
-            return apply("divide", apply("subtract", da, times(node, slopes[1])), rest[0])
+            return apply("divide", total(da, times(-1, times(node, slopes[1]))), rest[0])
+        case "saturate":
+            below = apply("add", rest[0], apply("abs", a))
+            above = total(times(apply("divide", rest[0], below), da), times(-1, times(node, slopes[1])))
+            return apply("divide", above, below)
         case "power":
-            through_base = times(
-                apply("multiply", rest[0], apply("power", a, apply("subtract", rest[0], 1))), da
-            )
-            return apply("add", through_base, times(apply("multiply", node, apply("log", a)), slopes[1]))
+            by_base = apply("multiply", rest[0], apply("power", a, apply("subtract", rest[0], 1)))
+            by_exponent = apply("multiply", node, apply("log", a))
+            return total(times(off_zero(by_base), da), times(off_zero(by_exponent), slopes[1]))
         case "min" | "max":
             return apply("choose", apply("equal", node, a), *slopes)
         case "choose":
@@ -72,7 +99,7 @@ def _rate(graph: Graph, node: Node, slopes: list[Node]) -> Node:
     factors = {
         "exp": lambda: node,
         "log": lambda: apply("divide", 1, a),
-        "sqrt": lambda: apply("divide", 0.5, node),
+        "sqrt": lambda: off_zero(apply("divide", 0.5, node)),
         "abs": lambda: apply("choose", apply("less", a, 0), -1, 1),
         "sin": lambda: apply("cos", a),
         "cos": lambda: apply("multiply", -1, apply("sin", a)),

@@ -65,13 +65,14 @@ class Node:
 class Graph:
     """Makes nodes, moving work out of the parts that run at every step."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = limits.OPERATIONS) -> None:
+        self._limit = limit
         self._nodes: dict[tuple[object, ...], Node] = {}
 
     def _node(self, operation: str, operands: tuple[Node, ...], label: float | str, own: Source) -> Node:
         key = (operation, label, own, *operands)
         if key not in self._nodes:
-            limits.check(len(self._nodes) + 1, limits.OPERATIONS, "operations in the model")
+            limits.check(len(self._nodes) + 1, self._limit, "operations in the model")
             sources = own
             for operand in operands:
                 sources |= operand.sources

@@ -14,11 +14,12 @@ OPERATIONS = (
 
 cdef enum:
     DRAW_STAGE, CONTEXT_STAGE, DOSE_STAGE, DERIVATIVE_STAGE, OUTPUT_STAGE, NOISE_STAGE, HORIZON_STAGE,
-    INITIAL_STAGE, SWITCH_STAGE, STAGES
+    INITIAL_STAGE, SWITCH_STAGE, JACOBIAN_STAGE, STAGES
 
 Stage = python_enum(
     "Stage", DRAW=DRAW_STAGE, CONTEXT=CONTEXT_STAGE, DOSE=DOSE_STAGE, DERIVATIVE=DERIVATIVE_STAGE,
     OUTPUT=OUTPUT_STAGE, NOISE=NOISE_STAGE, HORIZON=HORIZON_STAGE, INITIAL=INITIAL_STAGE, SWITCH=SWITCH_STAGE,
+    JACOBIAN=JACOBIAN_STAGE,
 )
 
 cdef enum:
@@ -50,7 +51,8 @@ cdef struct State:
     int32_t outlet  # the state in which all of it ends up, if it matters in no other way; or else itself
 
 cdef struct Entry:
-    int32_t row, column, value  # of the matrix of linear equations, by rows; the last is a register
+    # Of the matrix of linear equations, or else of the Jacobian, by rows.
+    int32_t row, column, value  # the last is a register
 
 cdef struct Output:
     int32_t value, sd, df, decay  # registers; the last two may be -1

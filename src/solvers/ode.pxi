@@ -172,8 +172,8 @@ cdef void count_dose(Walker* w, int v, mask taken, vec amount) noexcept nogil:
     """
     cdef Integrator* ode = &w.ode
     cdef vec accumulated = ode.most_fed[v] / (vabs(ode.most_fed[v] - ode.least_fed[v]) + TINY)
-    cdef vec crowding = vmin(vmin(accumulated * accumulated, ode.doses[v]), splat(1000))
-    ode.crowding[v] = pick(taken, vmax(8.0 * crowding - 7.0, splat(1)), ode.crowding[v])
+    cdef vec crowding = vmin(accumulated * accumulated, ode.doses[v])
+    ode.crowding[v] = pick(taken, vmin(vmax(8.0 * crowding - 7.0, splat(1)), splat(500)), ode.crowding[v])
     ode.doses[v] += only(taken, splat(1))
     ode.least_fed[v] = pick(taken, splat(INFINITY), ode.least_fed[v])
     ode.most_fed[v] = only(~taken, ode.most_fed[v])
@@ -243,7 +243,7 @@ cdef void note_stiffness(Walker* w, int v, mask watched) noexcept nogil:
     cdef Integrator* ode = &w.ode
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef const vec* k
-    cdef vec turn = splat(0), moved = splat(0), apart, count
+    cdef vec turn = splat(0), moved = splat(0), apart, reach, count
     cdef int i, j
     for i in range(w.tape.layout.states):
         k, apart = ode.stages + i * ROW + v, splat(0)
@@ -251,7 +251,9 @@ cdef void note_stiffness(Walker* w, int v, mask watched) noexcept nogil:
             apart += (WEIGHTS[6][j] - WEIGHTS[5][j]) * k[j * stride]
         turn += vabs(k[6 * stride] - k[5 * stride]) * ode.weights[i * ROW + v]
         moved += vabs(apart) * ode.weights[i * ROW + v]
-    count = pick(lt(2.5 * moved, turn), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
+    # Under a tight tolerance a fast rate holds steps back well short of the limit of stability, which is near 3.
+    reach = vmin(vmax(splat(250) / ode.attempts[v], splat(0.5)), splat(2.5))
+    count = pick(lt(reach * moved, turn), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
     # An implicit step costs several explicit ones: it pays early only with many still to go.
     count = pick(lt(splat(STIFF / 4), count) & lt(100.0 * ode.step[v], w.limit[v] - ode.clock[v]),
                  splat(<int>STIFF), count)

@@ -1,5 +1,5 @@
-# The implicit step for stiff draws: the Rosenbrock method Rodas5P of order 5(4) (Steinebach 2023), with a
-# Jacobian by differences. Each of the last three stages adds to the state before it, and the last is the error.
+# The implicit step for stiff draws: the Rosenbrock method Rodas5P of order 5(4) (Steinebach 2023).
+# Each of the last three stages adds to the state before it, and the last is the error.
 
 cdef enum:
     STIFF_STAGES = 8
@@ -46,32 +46,31 @@ cdef inline vec* implicit_stages(const Walker* w) noexcept nogil:
 
 
 cdef void factor_matrices(Walker* w, const vec* per_length) noexcept nogil:
-    """Each is a rate less the Jacobian, which comes from the derivative in the first stage.
+    """Each is a rate less the Jacobian at the trial state.
 
     The step's rate is the method's own; the fading one's is 1 / the time over which errors build up.
     """
     cdef Integrator* ode = &w.ode
-    cdef int n = w.tape.layout.states, i, j, v
-    cdef vec* trial = trial_state(w)
-    cdef const vec* slope = implicit_stages(w)
-    cdef vec* nudged = implicit_stages(w) + n * ROW
+    cdef int n = w.tape.layout.states, i, v
+    cdef const Entry* entry
     cdef vec* matrix
     cdef vec* fading
-    cdef vec per_nudge, entry
-    for j in range(n):
-        for v in range(w.vectors):
-            trial[j * ROW + v] += 1.5e-8 * (vabs(trial[j * ROW + v]) + 1e3 * least_size(w, j, v)) + 1e-100
-        derivative(w, 0, nudged)
-        for v in range(w.vectors):
-            matrix, fading = matrix_of(ode.matrix, n, v) + j * GROUP, matrix_of(ode.fading, n, v) + j * GROUP
-            per_nudge = splat(1) / (trial[j * ROW + v] - w.state[j * ROW + v])
-            trial[j * ROW + v] = w.state[j * ROW + v]
-            for i in range(n):
-                entry = (slope[i * ROW + v] - nudged[i * ROW + v]) * per_nudge
-                matrix[i * n * GROUP] = entry
-                fading[i * n * GROUP] = entry
-            fading[j * n * GROUP] += per_length[v] * rough_reciprocal(build_up(w, v))
-            matrix[j * n * GROUP] += per_length[v] * (1 / STIFF_DIAGONAL)
+    cdef vec slope, fading_rate
+    run(w, JACOBIAN_STAGE)
+    memset(ode.matrix, 0, groups_for(w.vectors) * GROUP * lu_size(n) * sizeof(vec))
+    memset(ode.fading, 0, groups_for(w.vectors) * GROUP * lu_size(n) * sizeof(vec))
+    for v in range(w.vectors):
+        matrix, fading = matrix_of(ode.matrix, n, v), matrix_of(ode.fading, n, v)
+        for i in range(w.tape.n_entries):
+            entry = w.tape.entries + i
+            slope = register_row(w, entry.value)[v]
+            slope = only(is_finite(slope), -slope)
+            matrix[(entry.row * n + entry.column) * GROUP] = slope
+            fading[(entry.row * n + entry.column) * GROUP] = slope
+        fading_rate = per_length[v] / build_up(w, v)
+        for i in range(n):
+            matrix[i * (n + 1) * GROUP] += per_length[v] * (1 / STIFF_DIAGONAL)
+            fading[i * (n + 1) * GROUP] += fading_rate
     factor_each(w, ode.matrix)
     factor_each(w, ode.fading)
 
@@ -209,14 +208,14 @@ cdef void implicit_step(Walker* w, const mask* active) noexcept nogil:
     cdef vec error[ROW]
     copy_states(w, trial, w.state)
     derivative(w, 0, k)
+    for v in range(w.vectors):
+        per_length[v] = splat(1) / vmax(ode.trial_length[v], splat(1e-100))
+    factor_matrices(w, per_length)
     if w.tape.layout.timed:  # what the time alone would change over the step
         derivative(w, 1e-6, ode.spare)
         for i in range(n):
             for v in range(w.vectors):
                 ode.spare[i * ROW + v] = (ode.spare[i * ROW + v] - k[i * ROW + v]) * 1e6
-    for v in range(w.vectors):
-        per_length[v] = splat(1) / vmax(ode.trial_length[v], splat(1e-100))
-    factor_matrices(w, per_length)
     implicit_stage(w, 0, per_length)  # constants let the compiler unroll
     implicit_stage(w, 1, per_length)
     implicit_stage(w, 2, per_length)
