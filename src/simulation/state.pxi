@@ -118,6 +118,8 @@ cdef struct Integrator:
     vec* weights  # 1 per state: the reciprocal of the error that the trial step may make
     vec* spare  # 1 per state
     vec* dense  # 5 per state: the interpolant of the last step, for those that outputs read
+    vec* held  # 1 per state: what outputs will read of draws that have gone on past the goal
+    vec* held_time
     vec* stages  # 9 per state; the first is the derivative at `clock`
     int* infused  # the states that an infusion runs into, in some draw
     int n_infused
@@ -162,6 +164,7 @@ cdef struct Walker:
     Py_ssize_t input_stride, first_slot, draws
     int vectors, context, occasion, day
     double time
+    double next_time  # of the event after the one in hand, if anything is asked after that one
     double covariate_time  # where interpolated covariates are held; NaN while they run
     vec* registers
     vec* state  # amounts; for closed forms, the modes and then the depot in row 3

@@ -45,6 +45,8 @@ cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
     fill(w.now, w.time, w.vectors)
     if w.engine.adaptive:
         restart_integrator(w)
+        for v in range(w.vectors):  # nothing may be learnt from the last interval, so this is a guess
+            w.ode.step[v] = w.ode.opening_step[v] = 0.1 * cycle.interval * rough_power(w.ode.rtol[v], 0.2)
     note_steady_dose(w, cycle, w.time)
     for piece in range(4):
         for v in range(w.vectors):

@@ -155,6 +155,7 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         next_jump = INFINITY
         if jump < end:
             next_jump = jump.time if jump.time >= event.time else event.time
+        w.next_time = event[1].time if wanted > 1 and event + 1 < end else event.time
         advance(w, event.time, next_jump)
         count_work(w, 1 + w.n_pending)
         if event.kind == OUTPUT:
@@ -185,19 +186,22 @@ def simulate(
     """Walk draws first to last of every subject, and return their faults.
 
     inputs is (subjects, rows, draws); values and sds (which may be None) are (columns, draws). `threshold`
-    (subjects, draws) is for the time above, or None. `effort`, unless None, receives about how many
-    steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
+    (subjects, draws) is for the time above, or None. `effort`, unless None, makes this a rough trial, and
+    receives about how many steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
     """
     cdef const Event* events = <const Event*>address(schedule, EVENT_TYPE)
     cdef const Extent* extent = <const Extent*>address(extents, EXTENT_TYPE)
     cdef Py_ssize_t subject, draw, i
     cdef bint noisy = sds is not None, has_threshold = threshold is not None
     cdef const double* fault
+    cdef Tape tape = program.tape
     cdef Walker w
     cdef Sink sink = Sink(NULL, NULL, values.shape[1])
     faults = []
+    if effort is not None:
+        tape.layout.rtol = max(tape.layout.rtol, min(100 * tape.layout.rtol, 1e-3))
     try:
-        start_walker(&w, &program.tape, &contexts[0, 0])
+        start_walker(&w, &tape, &contexts[0, 0])
         w.input_stride, w.first_slot, fault = inputs.shape[2], first_slot, <const double*>w.fault
         fill(w.window.threshold, INFINITY, ROW)
         with nogil:
@@ -211,7 +215,7 @@ def simulate(
                     if has_threshold:
                         load_row(w.window.threshold, &threshold[subject, draw], w.draws)
                     if draw + 2 * BLOCK <= last:
-                        for i in range(program.tape.layout.inputs):
+                        for i in range(tape.layout.inputs):
                             prefetch_row(w.inputs + i * w.input_stride + BLOCK)
                     walk(&w, events, extent + subject, &sink)
                     if effort is not None:

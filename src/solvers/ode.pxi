@@ -31,13 +31,15 @@ cdef double[7] DENSE_WEIGHTS = [
 cdef int start_integrator(Walker* w) except -1 nogil:
     cdef Integrator* ode = &w.ode
     cdef int n = w.tape.layout.states
-    cdef vec* rows = reserve_rows(&w.arena, 15 + 16 * n)
-    memset(rows, 0, (15 + 16 * n) * BLOCK * sizeof(double))
+    cdef vec* rows = reserve_rows(&w.arena, 16 + 17 * n)
+    memset(rows, 0, (16 + 17 * n) * BLOCK * sizeof(double))
     ode.clock, ode.step, ode.opening_step, ode.attempts = rows, rows + ROW, rows + 2 * ROW, rows + 3 * ROW
     ode.stiffness, ode.largest, ode.trial_length = rows + 4 * ROW, rows + 5 * ROW, rows + 6 * ROW
     ode.last_error, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
     ode.doses, ode.least_fed, ode.most_fed = rows + 10 * ROW, rows + 11 * ROW, rows + 12 * ROW
-    ode.crowding, ode.rtol, ode.weights = rows + 13 * ROW, rows + 14 * ROW, rows + 15 * ROW
+    ode.crowding, ode.rtol, ode.held_time = rows + 13 * ROW, rows + 14 * ROW, rows + 15 * ROW
+    ode.held = rows + 16 * ROW
+    ode.weights = ode.held + n * ROW
     ode.spare = ode.weights + n * ROW
     ode.dense = ode.spare + n * ROW
     ode.stages = ode.dense + 5 * n * ROW
@@ -61,6 +63,7 @@ cdef void restart_integrator(Walker* w) noexcept nogil:
     fill(w.ode.stiffness, 0, w.vectors)
     fill(w.ode.last_error, 0, w.vectors)
     fill(w.ode.largest, 0, w.vectors)
+    fill(w.ode.held_time, NAN, w.vectors)
     fill(w.ode.doses, 0, w.vectors)
     fill(w.ode.least_fed, INFINITY, w.vectors)
     fill(w.ode.most_fed, 0, w.vectors)
@@ -110,15 +113,20 @@ cdef bint any_nonzero(const Walker* w, const vec* row) noexcept nogil:
     return False
 
 
-cdef inline vec least_size(const Walker* w, int i, int v) noexcept nogil:
-    """Below this a state's error is no longer held relative: 1e-9 of its initial value, or else of the largest.
+cdef inline const vec* scale_of(const Walker* w, int i, double* share) noexcept nogil:
+    """Below a share of this a state's error is no longer held relative: of its initial value, or else of the largest.
 
     A state that starts above zero and multiplies, such as a count of cells, can grow back from any size.
     """
     cdef const State* state = w.tape.states + i
-    if state.starts_empty:
-        return 1e-9 * w.ode.largest[v]
-    return vabs(register_row(w, state.initial)[v]) * (1e-60 if state.multiplies else 1e-9)
+    share[0] = 1e-60 if state.multiplies and not state.starts_empty else 1e-9
+    return w.ode.largest if state.starts_empty else register_row(w, state.initial)
+
+
+cdef inline vec least_size(const Walker* w, int i, int v) noexcept nogil:
+    cdef double share
+    cdef const vec* scale = scale_of(w, i, &share)
+    return share * vabs(scale[v])
 
 
 cdef inline vec size_that_matters(const Walker* w, const vec* states, int i, int v) noexcept nogil:
@@ -129,23 +137,35 @@ cdef inline vec size_that_matters(const Walker* w, const vec* states, int i, int
 cdef void weigh_states(Walker* w, const mask* active) noexcept nogil:
     """Fill ode.weights for the trial step, with the reciprocal of the error allowed in each state."""
     cdef Integrator* ode = &w.ode
-    cdef double atol = w.tape.layout.atol + TINY
-    cdef mask brief[ROW]
+    cdef double atol = w.tape.layout.atol + TINY, share
+    cdef const vec* rtol = ode.rtol
     cdef const vec* x
+    cdef const vec* outlet
     cdef const vec* trial
+    cdef const vec* scale
+    cdef vec* weight
     cdef vec size
-    cdef int i, v, vectors = w.vectors
+    cdef mask brief
+    cdef int n = w.tape.layout.states, i, v, vectors = w.vectors
     for v in range(vectors):
-        brief[v] = lt(ode.trial_length[v], 1e-8 * vmax(vabs(ode.clock[v]), splat(1)))
-    for i in range(w.tape.layout.states):
-        x, trial = w.state + i * ROW, trial_state(w) + i * ROW
-        for v in range(vectors):
+        size = splat(0)
+        for i in range(n):
             if w.tape.states[i].starts_empty:
-                ode.largest[v] = vmax(only(active[v], vabs(x[v])), ode.largest[v])
-            size = vmax(size_that_matters(w, w.state, i, v), vabs(trial[v])) + least_size(w, i, v)
-            # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
-            ode.weights[i * ROW + v] = pick(
-                brief[v] & eq(x[v], splat(0)), splat(1e-100), rough_reciprocal(ode.rtol[v] * size + atol))
+                size = vmax(vabs(w.state[i * ROW + v]), size)
+        ode.largest[v] = vmax(only(active[v], size), ode.largest[v])
+    for i in range(n):
+        x, trial, weight = w.state + i * ROW, trial_state(w) + i * ROW, ode.weights + i * ROW
+        outlet, scale = w.state + w.tape.states[i].outlet * ROW, scale_of(w, i, &share)
+        for v in range(vectors):
+            size = vmax(vmax(vabs(x[v]), vabs(outlet[v])), vabs(trial[v])) + share * vabs(scale[v])
+            weight[v] = rough_reciprocal(rtol[v] * size + atol)
+    # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
+    for v in range(vectors):
+        brief = active[v] & lt(ode.trial_length[v], 1e-8 * vmax(vabs(ode.clock[v]), splat(1)))
+        if some(brief):
+            for i in range(n):
+                weight = ode.weights + i * ROW + v
+                weight[0] = pick(brief & eq(w.state[i * ROW + v], splat(0)), splat(1e-100), weight[0])
     if w.tape.layout.reads_doses:
         weigh_fed_states(w, active)
 
@@ -316,7 +336,7 @@ cdef void explicit_error(Walker* w, vec* error) noexcept nogil:
                 fourth[v] += vabs(term) * weight[v]
     for v in range(vectors):
         lasting = build_up(w, v)
-        term = vmax(0.02 * lasting, splat(0.053)) * fourth[v] * rough_power(ode.rtol[v] * fourth[v], 0.25)
+        term = vmax(0.02 * lasting, splat(0.1)) * fourth[v] * rough_power(ode.rtol[v] * fourth[v], 0.25)
         error[v] = vmax(term, error[v] * ode.trial_length[v] * lasting)
 
 
@@ -392,18 +412,59 @@ cdef inline vec interpolate(const Walker* w, int i, int v, vec part) noexcept no
         dense[2 * stride] + part * (dense[3 * stride] + rest * dense[4 * stride])))
 
 
-cdef void read_states(Walker* w) noexcept nogil:
-    """Put the states that outputs read in their registers, as they are at the walker's time."""
+cdef void read_states_at(Walker* w, int v, vec time, vec* dest) noexcept nogil:
+    """The states that outputs read, at a time that the draws have reached."""
     cdef Integrator* ode = &w.ode
-    cdef vec part
-    cdef mask ahead
-    cdef int i, v
+    cdef vec part = (time - ode.last_start[v]) / ode.last_length[v], value
+    cdef mask ahead = lt(time + 1.5e-14 * vmax(vabs(time), splat(1)), ode.clock[v])
+    cdef mask held = eq(time, ode.held_time[v])
+    cdef int i
+    for i in range(w.tape.layout.states):
+        if w.tape.states[i].is_read:
+            value = pick(held, ode.held[i * ROW + v], interpolate(w, i, v, part))
+            dest[i * ROW + v] = pick(ahead, value, w.state[i * ROW + v])
+
+
+cdef void read_states(Walker* w) noexcept nogil:
+    cdef int v
     for v in range(w.vectors):
-        ahead = lt(splat(w.time + tie(w.time)), ode.clock[v])
-        part = (w.time - ode.last_start[v]) / ode.last_length[v]
-        for i in range(w.tape.layout.states):
-            if w.tape.states[i].is_read:
-                trial_state(w)[i * ROW + v] = pick(ahead, interpolate(w, i, v, part), w.state[i * ROW + v])
+        read_states_at(w, v, splat(w.time), trial_state(w))
+
+
+cdef inline bint choose_steps(Walker* w, const vec* barrier, mask* active) noexcept nogil:
+    """Fill `active` and ode.trial_length, and tell whether any draw is still short of w.goal.
+
+    While one is, those that have reached it go on towards the next event, since their lanes would else be idle.
+    """
+    cdef Integrator* ode = &w.ode
+    cdef mask any_short = lt(splat(0), splat(0)), stuck
+    cdef vec clock, step, near, room, goal
+    cdef int v
+    for v in range(w.vectors):
+        clock, step, goal = ode.clock[v], ode.step[v], w.goal[v]
+        near = 1.5e-14 * vmax(vabs(clock), splat(1))
+        active[v] = lt(clock + near, vmin(vmax(goal, splat(w.next_time)), barrier[v]))
+        if w.faulty:
+            active[v] &= eq(w.fault[v], splat(0))
+        stuck = active[v] & ~(lt(near, step) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS)))
+        if some(stuck):
+            flag_fault(w, v, stuck, SOLVER_FAILED, clock)
+        room = w.limit[v] - clock
+        ode.trial_length[v] = only(active[v], pick(le(room, 1.1 * step), room, step))
+        any_short |= active[v] & lt(clock + near, goal)
+    return some(any_short)
+
+
+cdef void hold_passed_values(Walker* w, const mask* active) noexcept nogil:
+    """Keep the values at w.goal of the draws that are about to step on from it."""
+    cdef Integrator* ode = &w.ode
+    cdef mask leaving
+    cdef int v
+    for v in range(w.vectors):
+        leaving = active[v] & le(w.goal[v], ode.clock[v] + 1.5e-14 * vmax(vabs(ode.clock[v]), splat(1)))
+        if some(leaving & ~eq(w.goal[v], ode.held_time[v])):
+            read_states_at(w, v, w.goal[v], ode.held)
+            ode.held_time[v] = pick(leaving, w.goal[v], ode.held_time[v])
 
 
 cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
@@ -411,41 +472,30 @@ cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
     cdef Integrator* ode = &w.ode
     cdef bint switches = w.tape.layout.transits > 0 or w.tape.layout.horizons[0] >= 0 or (
         w.window.open and w.tape.layout.horizons[1] >= 0)
+    cdef mask active[ROW]
     cdef mask explicit[ROW]
-    cdef mask implicit[ROW]
-    cdef mask active, stuck, any_explicit, any_implicit
-    cdef vec near, room, step
+    cdef mask any_explicit
     cdef int n = w.tape.layout.states, v
     copy(w.limit, barrier, w.vectors)
     while True:
         if switches:
             copy(w.limit, barrier, w.vectors)
             look_ahead(w, ode.clock, w.window.open, w.limit)
-        any_explicit = any_implicit = lt(splat(0), splat(0))
-        for v in range(w.vectors):
-            step = ode.step[v]
-            near = 1.5e-14 * vmax(vabs(ode.clock[v]), splat(1))
-            active = lt(ode.clock[v] + near, vmin(w.goal[v], barrier[v]))
-            if w.faulty:
-                active &= eq(w.fault[v], splat(0))
-            stuck = active & ~(lt(near, step) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS)))
-            if some(stuck):
-                flag_fault(w, v, stuck, SOLVER_FAILED, ode.clock[v])
-            room = w.limit[v] - ode.clock[v]
-            ode.trial_length[v] = only(active, pick(le(room, 1.1 * step), room, step))
-            implicit[v] = active & le(splat(<int>STIFF), ode.stiffness[v])
-            explicit[v] = active & ~implicit[v]
-            any_explicit |= explicit[v]
-            any_implicit |= implicit[v]
-        if not some(any_explicit | any_implicit):
+        if not choose_steps(w, barrier, active):
             return 0
+        if barrier != w.goal:
+            hold_passed_values(w, active)
         if ode.stale:
             refresh_derivative(w)
+        any_explicit = lt(splat(0), splat(0))
+        for v in range(w.vectors):
+            explicit[v] = active[v] & lt(ode.stiffness[v], splat(<int>STIFF))
+            any_explicit |= explicit[v]
         if some(any_explicit):  # stiff draws wait for those that will join them, and then all go together
             explicit_step(w, explicit)
             count_work(w, n)
         else:
-            implicit_step(w, implicit)
+            implicit_step(w, active)
             count_work(w, n * n)
         finish_step(w, barrier)
 

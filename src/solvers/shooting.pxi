@@ -7,7 +7,7 @@
 cdef enum:
     MOST_SHOTS = 60
 
-cdef double ROUGH = 3e-4  # the relative error that a guess may have while it is far off
+cdef double ROUGH = 1e-5  # the relative error that a guess may have while it is far off
 cdef double MOST_INTERVALS = 1e5  # that a state may take to settle
 
 cdef struct Shots:
@@ -17,18 +17,20 @@ cdef struct Shots:
     vec* image  # of the guess, after one interval
     vec* step
     vec* magnified  # what an error of each state's own size, made in every interval, would come to
+    vec* lingers  # 1, or 0 for a depot that has been seen to empty within an interval or so
     vec* ceiling  # beyond which a state has run away
     vec* restless  # the number of a state that has not settled
     vec* last_move  # relative to the states
     vec* rising  # shots in a row at which nothing held the states back
-    vec* searching  # this and the next two are 1 or 0
+    vec* searching  # this and the next three are 1 or 0
     vec* renewing  # the Jacobian, at the next shot
+    vec* nudging  # the state in hand, for its column of the Jacobian
     vec* growing  # away from the fixed point in sight
     vec* place  # in the block, before any were moved
 
 
 cdef inline int shooting_rows(int n) noexcept nogil:
-    return n * (n + 4) + 8
+    return n * (n + 5) + 9
 
 
 cdef inline mask is_set(vec flag) noexcept nogil:
@@ -99,28 +101,52 @@ cdef mask is_unstable(const vec* matrix, vec* work, int n) noexcept nogil:
     return ~le(vabs(entry), splat(n + 1))
 
 
-cdef int renew_jacobian(Walker* w, const Cycle* cycle, Shots* shots) except -1 nogil:
-    """By differences, for the draws that ask for it."""
-    cdef int n = w.tape.layout.states, i, j, v
+cdef void find_lingering(Walker* w, Shots* shots) noexcept nogil:
+    """At the first shot. A depot that has settled by then carries next to nothing from one interval to the next."""
+    cdef const State* state
+    cdef mask settled
+    cdef int i, v
+    for i in range(w.tape.layout.states):
+        state = w.tape.states + i
+        fill(shots.lingers + i * ROW, (state.affects & w.asked) != 0, w.vectors)
+        if state.outlet != i:
+            for v in range(w.vectors):
+                settled = lt(vabs(shots.image[i * ROW + v] - shots.guess[i * ROW + v]),
+                             1e-3 * size_that_matters(w, shots.image, i, v))
+                shots.lingers[i * ROW + v] = only(~settled, shots.lingers[i * ROW + v])
+
+
+cdef int renew_column(Walker* w, Cycle* cycle, Shots* shots, int j) except -1 nogil:
+    """By differences. That of a state which does not linger is the identity's, and needs no interval run."""
+    cdef int n = w.tape.layout.states, renewing = w.vectors, i, v
     cdef vec nudge[ROW]
     cdef vec* entry
-    for j in range(n):
-        copy_states(w, w.state, shots.image)
-        fill(nudge, 1, w.vectors)
-        if w.tape.states[j].affects & w.asked:
-            copy_states(w, w.state, shots.guess)
-            for v in range(w.vectors):
-                nudge[v] = vsqrt(w.ode.rtol[v]) * (
-                    size_that_matters(w, shots.guess, j, v) + 1e6 * least_size(w, j, v)) + TINY
-                w.state[j * ROW + v] += nudge[v]
-            run_cycle_of_amounts(w, cycle)
+    for v in range(w.vectors):
+        shots.nudging[v] = shots.renewing[v] * shots.lingers[j * ROW + v]
+        for i in range(n):  # a little over 1, since a conserved sum would make it singular
+            entry = shots.matrix + (i * n + j) * ROW + v
+            entry[0] = pick(is_set(shots.renewing[v]), splat((1 + 1 / MOST_INTERVALS) * (i == j)), entry[0])
+    narrow_to(w, cycle, shots.nudging)
+    if w.vectors:
+        copy_states(w, w.state, shots.guess)
+        for v in range(w.vectors):
+            nudge[v] = vsqrt(w.ode.rtol[v]) * (
+                size_that_matters(w, shots.guess, j, v) + 1e6 * least_size(w, j, v)) + TINY
+            w.state[j * ROW + v] += nudge[v]
+        run_cycle_of_amounts(w, cycle)
+    for v in range(w.vectors):
         for i in range(n):
-            entry = shots.matrix + (i * n + j) * ROW
-            for v in range(w.vectors):  # a little over 1, since a conserved sum would make it singular
-                entry[v] = pick(
-                    is_set(shots.renewing[v]),
-                    (1 + 1 / MOST_INTERVALS) * (i == j) - (w.state[i * ROW + v] - shots.image[i * ROW + v]) / nudge[v],
-                    entry[v])
+            shots.matrix[(i * n + j) * ROW + v] -= only(
+                is_set(shots.nudging[v]), (w.state[i * ROW + v] - shots.image[i * ROW + v]) / nudge[v])
+    w.vectors = renewing
+    return 0
+
+
+cdef int renew_jacobian(Walker* w, Cycle* cycle, Shots* shots) except -1 nogil:
+    """For the draws that ask for it."""
+    cdef int n = w.tape.layout.states, j, v
+    for j in range(n):
+        renew_column(w, cycle, shots, j)
     for v in range(w.vectors):
         shots.growing[v] = only(
             is_set(shots.renewing[v]) & is_unstable(shots.matrix + v, w.ode.matrix, n), splat(1))
@@ -198,20 +224,22 @@ cdef void improve_guess(Walker* w, Shots* shots, int v) noexcept nogil:
     fine = vmax(vmax(0.5 * rtol / magnifier, 0.01 * rtol), splat(1e-14))
     searching &= ~(close & le(w.ode.rtol[v], 1.5 * fine)) & eq(w.fault[v], splat(0))
     shots.searching[v] = only(searching, splat(1))
-    converging = ~growing & (close | lt(move, vmin(0.1 * shots.last_move[v], splat(0.03))))
+    converging = ~growing & (close | lt(move, vmin(0.2 * shots.last_move[v], splat(0.05))))
     shots.renewing[v] = only(searching & ~converging, splat(1))
     shots.last_move[v] = move
-    w.ode.rtol[v] = pick(lt(move, splat(0.003)) | close, fine, vmax(splat(ROUGH) / magnifier, fine))
+    w.ode.rtol[v] = pick(lt(move, splat(0.03)) | close, fine, vmax(splat(ROUGH) / magnifier, fine))
 
 
 cdef int take_shots(Walker* w, Cycle* cycle, Shots* shots) except -1 nogil:
     cdef const double* place = <const double*>shots.place
-    cdef int vectors = w.vectors, searching, _, i, v
-    for _ in range(<int>MOST_SHOTS):
+    cdef int vectors = w.vectors, searching, shot, i, v
+    for shot in range(<int>MOST_SHOTS):
         searching = w.vectors
         copy_states(w, w.state, shots.guess)
         run_cycle_of_amounts(w, cycle)
         copy_states(w, shots.image, w.state)
+        if shot == 0:
+            find_lingering(w, shots)
         fill(shots.growing, 0, w.vectors)
         narrow_to(w, cycle, shots.renewing)
         if w.vectors:
@@ -254,14 +282,15 @@ cdef int shoot(Walker* w, const Cycle* given) except -1 nogil:
     """From the present state. A draw that runs away has no steady state."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef vec* guess = w.ode.shooting + w.tape.layout.states * stride
-    cdef vec* rest = guess + 4 * stride
+    cdef vec* rest = guess + 5 * stride
     cdef Shots shots = Shots(
-        w.ode.shooting, guess, guess + stride, guess + 2 * stride, guess + 3 * stride, rest,
-        rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW, rest + 7 * ROW)
+        w.ode.shooting, guess, guess + stride, guess + 2 * stride, guess + 3 * stride, guess + 4 * stride,
+        rest, rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW,
+        rest + 7 * ROW, rest + 8 * ROW)
     cdef Cycle cycle = given[0]
     cdef int _, v
     fill(w.ode.rtol, max(ROUGH, w.tape.layout.rtol), w.vectors)
-    for _ in range(3):
+    for _ in range(2):
         run_cycle_of_amounts(w, &cycle)
     copy_states(w, guess, w.state)
     for v in range(w.vectors):

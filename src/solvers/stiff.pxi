@@ -181,6 +181,7 @@ cdef void implicit_error(Walker* w, const vec* per_length, vec* error) noexcept 
 
     An error counts once for each step that it outlasts: hardly at all in a state that is pulled straight back,
     but for what it leaves in the slower ones. A state that an output reads must also be right inside the step.
+    Both fall short of the true error where elimination comes out of saturation, hence their factors.
     """
     cdef int n = w.tape.layout.states, i, v
     cdef vec* estimate = implicit_stages(w) + (STIFF_STAGES - 1) * n * ROW
@@ -191,11 +192,11 @@ cdef void implicit_error(Walker* w, const vec* per_length, vec* error) noexcept 
     for i in range(n):
         if w.tape.states[i].is_read or w.tape.n_results:
             for v in range(w.vectors):
-                error[v] += (vabs(defect[i * ROW + v]) + vabs(estimate[i * ROW + v])) * weight[i * ROW + v]
+                error[v] += (6.0 * vabs(defect[i * ROW + v]) + vabs(estimate[i * ROW + v])) * weight[i * ROW + v]
     solve_each(w, w.ode.fading, estimate)
     for i in range(n):
         for v in range(w.vectors):
-            error[v] += per_length[v] * vabs(estimate[i * ROW + v]) * weight[i * ROW + v]
+            error[v] += 4.0 * per_length[v] * vabs(estimate[i * ROW + v]) * weight[i * ROW + v]
 
 
 cdef void implicit_step(Walker* w, const mask* active) noexcept nogil:
