@@ -164,7 +164,7 @@ cdef struct Walker:
     Py_ssize_t input_stride, first_slot, draws
     int vectors, context, occasion, day
     double time
-    double next_time  # of the event after the one in hand, if anything is asked after that one
+    double next_time  # of the event after the one in hand; minus infinity if there is no more to ask
     double covariate_time  # where interpolated covariates are held; NaN while they run
     vec* registers
     vec* state  # amounts; for closed forms, the modes and then the depot in row 3

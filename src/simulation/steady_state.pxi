@@ -42,6 +42,7 @@ cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
     cdef vec* inflow = w.inflow + cycle.state * ROW
     cdef vec end, stop, whole = splat(cycle.interval)
     cdef int piece, v
+    w.next_time = -INFINITY
     fill(w.now, w.time, w.vectors)
     if w.engine.adaptive:
         restart_integrator(w)
@@ -81,7 +82,7 @@ cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
     """The state that all earlier doses of the run leave; this row's own dose is a later event."""
     cdef bint watching = w.window.open
     cdef bint by_transit = goes_by_transit(w, dose)
-    cdef int rows = max(4, w.tape.layout.states), earlier = 0, i, v
+    cdef int rows = max(4, w.tape.layout.states), earlier = 0, were_pending = w.n_pending, i, v
     cdef Cycle cycle
     cdef vec lag[ROW]
     cdef vec duration[ROW]
@@ -121,7 +122,6 @@ cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
         w.engine.prepare(w, True)
     for i in range(rows):
         copy(w.set_aside + i * ROW, w.state + i * ROW, w.vectors)
-    i = w.n_pending
     if dose.slot == 2:
         w.history.first = w.history.count
     reset_states(w)
@@ -137,7 +137,7 @@ cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
         add_steady_passages(w, dose, lag, amount, 1, earlier)
     w.history.first = 0
     if dose.slot == 2:
-        w.n_pending, w.earliest = i, -INFINITY
+        w.n_pending, w.earliest = were_pending, -INFINITY
         for i in range(rows):
             for v in range(w.vectors):
                 w.state[i * ROW + v] += w.set_aside[i * ROW + v]

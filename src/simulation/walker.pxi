@@ -155,7 +155,7 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         next_jump = INFINITY
         if jump < end:
             next_jump = jump.time if jump.time >= event.time else event.time
-        w.next_time = event[1].time if wanted > 1 and event + 1 < end else event.time
+        w.next_time = event[1].time if wanted > 1 and event + 1 < end else -INFINITY
         advance(w, event.time, next_jump)
         count_work(w, 1 + w.n_pending)
         if event.kind == OUTPUT:

@@ -229,7 +229,11 @@ cdef inline mask accept(Walker* w, int v, mask active, vec error) noexcept nogil
 
 
 cdef inline void explicit_stage(Walker* w, int stage) noexcept nogil:
-    """Set the trial state from the stages so far, and find the derivative there."""
+    """Set the trial state from the stages so far, and find the derivative there.
+
+    The rows overflow the first cache. So the inner stages go onward from the last trial state, which spares a row,
+    and each pass starts with the states on which the last one ended.
+    """
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef const vec* length = w.ode.trial_length
     cdef const vec* k
@@ -237,11 +241,14 @@ cdef inline void explicit_stage(Walker* w, int stage) noexcept nogil:
     cdef vec* trial
     cdef double weights[6]
     cdef vec slope
-    cdef int i, j, v, vectors = w.vectors
+    cdef bint onward = 1 < stage < 6
+    cdef int n = w.tape.layout.states, turn, i, j, v, vectors = w.vectors
     for j in range(stage):
-        weights[j] = WEIGHTS[stage][j]
-    for i in range(w.tape.layout.states):
-        k, x, trial = w.ode.stages + i * ROW, w.state + i * ROW, trial_state(w) + i * ROW
+        weights[j] = WEIGHTS[stage][j] - (WEIGHTS[stage - 1][j] if onward else 0)
+    for turn in range(n):
+        i = turn if stage % 2 else n - 1 - turn
+        k, trial = w.ode.stages + i * ROW, trial_state(w) + i * ROW
+        x = trial if onward else w.state + i * ROW
         for v in range(vectors):
             slope = weights[0] * k[v]
             for j in range(1, stage):
@@ -483,7 +490,7 @@ cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
             look_ahead(w, ode.clock, w.window.open, w.limit)
         if not choose_steps(w, barrier, active):
             return 0
-        if barrier != w.goal:
+        if w.next_time > -INFINITY:
             hold_passed_values(w, active)
         if ode.stale:
             refresh_derivative(w)

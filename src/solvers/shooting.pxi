@@ -17,7 +17,6 @@ cdef struct Shots:
     vec* image  # of the guess, after one interval
     vec* step
     vec* magnified  # what an error of each state's own size, made in every interval, would come to
-    vec* lingers  # 1, or 0 for a depot that has been seen to empty within an interval or so
     vec* ceiling  # beyond which a state has run away
     vec* restless  # the number of a state that has not settled
     vec* last_move  # relative to the states
@@ -30,7 +29,7 @@ cdef struct Shots:
 
 
 cdef inline int shooting_rows(int n) noexcept nogil:
-    return n * (n + 5) + 9
+    return n * (n + 4) + 9
 
 
 cdef inline mask is_set(vec flag) noexcept nogil:
@@ -101,19 +100,20 @@ cdef mask is_unstable(const vec* matrix, vec* work, int n) noexcept nogil:
     return ~le(vabs(entry), splat(n + 1))
 
 
-cdef void find_lingering(Walker* w, Shots* shots) noexcept nogil:
-    """At the first shot. A depot that has settled by then carries next to nothing from one interval to the next."""
-    cdef const State* state
-    cdef mask settled
-    cdef int i, v
-    for i in range(w.tape.layout.states):
-        state = w.tape.states + i
-        fill(shots.lingers + i * ROW, (state.affects & w.asked) != 0, w.vectors)
-        if state.outlet != i:
-            for v in range(w.vectors):
-                settled = lt(vabs(shots.image[i * ROW + v] - shots.guess[i * ROW + v]),
-                             1e-3 * size_that_matters(w, shots.image, i, v))
-                shots.lingers[i * ROW + v] = only(~settled, shots.lingers[i * ROW + v])
+cdef mask lingers(const Walker* w, const Cycle* cycle, int state, int v) noexcept nogil:
+    """Whether a change in a state may outlast an interval. Depots that are passed within a third of one do not."""
+    cdef const Entry* entry
+    cdef vec passage = splat(0)
+    cdef int i
+    if not w.tape.states[state].affects & w.asked:
+        return lt(passage, passage)
+    if w.tape.states[state].outlet == state:
+        return eq(passage, passage)
+    for i in range(w.tape.n_entries):
+        entry = w.tape.entries + i
+        if entry.row == entry.column and w.tape.states[entry.row].outlet != entry.row:
+            passage += splat(1) / vmax(-register_row(w, entry.value)[v], splat(TINY))
+    return lt(splat(cycle.interval / 3), passage)
 
 
 cdef int renew_column(Walker* w, Cycle* cycle, Shots* shots, int j) except -1 nogil:
@@ -122,7 +122,7 @@ cdef int renew_column(Walker* w, Cycle* cycle, Shots* shots, int j) except -1 no
     cdef vec nudge[ROW]
     cdef vec* entry
     for v in range(w.vectors):
-        shots.nudging[v] = shots.renewing[v] * shots.lingers[j * ROW + v]
+        shots.nudging[v] = only(lingers(w, cycle, j, v), shots.renewing[v])
         for i in range(n):  # a little over 1, since a conserved sum would make it singular
             entry = shots.matrix + (i * n + j) * ROW + v
             entry[0] = pick(is_set(shots.renewing[v]), splat((1 + 1 / MOST_INTERVALS) * (i == j)), entry[0])
@@ -232,14 +232,12 @@ cdef void improve_guess(Walker* w, Shots* shots, int v) noexcept nogil:
 
 cdef int take_shots(Walker* w, Cycle* cycle, Shots* shots) except -1 nogil:
     cdef const double* place = <const double*>shots.place
-    cdef int vectors = w.vectors, searching, shot, i, v
-    for shot in range(<int>MOST_SHOTS):
+    cdef int vectors = w.vectors, searching, _, i, v
+    for _ in range(<int>MOST_SHOTS):
         searching = w.vectors
         copy_states(w, w.state, shots.guess)
         run_cycle_of_amounts(w, cycle)
         copy_states(w, shots.image, w.state)
-        if shot == 0:
-            find_lingering(w, shots)
         fill(shots.growing, 0, w.vectors)
         narrow_to(w, cycle, shots.renewing)
         if w.vectors:
@@ -282,10 +280,10 @@ cdef int shoot(Walker* w, const Cycle* given) except -1 nogil:
     """From the present state. A draw that runs away has no steady state."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW
     cdef vec* guess = w.ode.shooting + w.tape.layout.states * stride
-    cdef vec* rest = guess + 5 * stride
+    cdef vec* rest = guess + 4 * stride
     cdef Shots shots = Shots(
-        w.ode.shooting, guess, guess + stride, guess + 2 * stride, guess + 3 * stride, guess + 4 * stride,
-        rest, rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW,
+        w.ode.shooting, guess, guess + stride, guess + 2 * stride, guess + 3 * stride, rest,
+        rest + ROW, rest + 2 * ROW, rest + 3 * ROW, rest + 4 * ROW, rest + 5 * ROW, rest + 6 * ROW,
         rest + 7 * ROW, rest + 8 * ROW)
     cdef Cycle cycle = given[0]
     cdef int _, v
