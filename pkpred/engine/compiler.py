@@ -247,7 +247,7 @@ def _program(
     horizons = [horizon(graph, nodes, named["t"]) for nodes in (derivatives, values)]
     roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
     roots[Stage.DERIVATIVE] += [zero, *(node for last in solver.instructions for node in last.operands)]
-    roots[Stage.JACOBIAN] += solver.slopes
+    roots[Stage.JACOBIAN] += [*solver.slopes, *filter(None, solver.decays)]
     roots[Stage.HORIZON] += [node for node in horizons if node]
     switches = gaps(graph, derivatives)
     branches = [branch_and_margin(graph, value) for value in values]
@@ -290,15 +290,17 @@ def _program(
                 register(production),
                 state in read,
                 bool(d.sources & DOSE_HISTORY),
+                register(decay),
                 outlet,
             ]
-            for state, x, d, dose, affects, production, outlet in zip(
+            for state, x, d, dose, affects, production, decay, outlet in zip(
                 states,
                 initial,
                 derivatives,
                 dosing,
                 _affected_outputs(equations, states),
                 solver.productions,
+                solver.decays,
                 solver.outlets,
                 strict=True,
             )

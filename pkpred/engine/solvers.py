@@ -28,6 +28,7 @@ class SolverParts:
     ----------
     derivatives : what the integrator evaluates; zero for a state that it does not solve.
     instructions : the same, as the tape runs them; none if nothing is integrated.
+    decays : the coefficient of each state that only decays, or None.
     productions : the constant term of each linear equation, or None.
     outlets : the position of the state that each one ends up in.
     """
@@ -47,6 +48,7 @@ class SolverParts:
             for row, slopes in enumerate(jacobian(derived, self.derivatives))
             for state, slope in slopes.items()
         ]
+        self.decays = [method.decays.get(state) for state in states]
         rows = [(method.matrix or {}).get(state, {}) for state in states]
         self.productions = [terms.get(None) for terms in rows]
         self.outlets = [position[method.outlets.get(state, state)] for state in states]

@@ -81,12 +81,22 @@ def _same(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-14)
 
 
+def _tangled(flows: Flows) -> list[Node]:
+    """All that is read by the terms that are not linear."""
+    return leaves(term for terms in flows.values() for term in terms if term and term not in flows)
+
+
+def decays(flows: Flows) -> dict[Node, Node]:
+    """The coefficient c of each state whose equation is x' = c x, and in which all the others are linear."""
+    tangled = _tangled(flows)
+    return {x: terms[x] for x, terms in flows.items() if terms.keys() == {x} and x not in tangled}
+
+
 def drains(flows: Flows, read: Collection[Node]) -> dict[Node, Node]:
     """The states that act in no way but to empty into one other, with that other. ``read`` ones act on an output."""
     sample = _Sample(flows)
-    tangled = leaves(term for terms in flows.values() for term in terms if term and term not in flows)
     found = {}
-    for state in flows.keys() - {*read, *tangled}:
+    for state in flows.keys() - {*read, *_tangled(flows)}:
         fed = [other for other, terms in flows.items() if state in terms and other is not state]
         own = flows[state].get(state)
         if own and len(fed) == 1 and _same(sample(flows[fed[0]][state]), -sample(own)):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pkpred.model.calculus import states_behind
 from pkpred.model.equations import Equations
-from pkpred.model.flows import Compartments, Flows, compartments_of, drains, outlet, terms_of
+from pkpred.model.flows import Compartments, Flows, compartments_of, decays, drains, outlet, terms_of
 from pkpred.model.graph import Node, Source, leaves
 from pkpred.model.parts import KINETICS, SATURATION, Structure
 
@@ -26,12 +26,14 @@ class Method:
     ----------
     idle : the states that no output depends on, which are not solved.
     outlets : for the integrator, where each state that only feeds another ends up.
+    decays : for the integrator, the coefficient of each state that only decays, which it follows exactly.
     """
 
     compartments: Compartments | None = None
     matrix: Flows | None = None
     idle: tuple[Node, ...] = ()
     outlets: dict[Node, Node] = field(default_factory=dict)
+    decays: dict[Node, Node] = field(default_factory=dict)
 
     @property
     def exact(self) -> bool:
@@ -75,7 +77,9 @@ def choose_method(model: "Model", equations: Equations) -> Method:
         for state, fed in drains(flows, read).items()
         if fed not in states_behind([state], states, equations.derivatives)
     }
-    return Method(idle=idle, outlets={state: outlet(state, drained) for state in drained})
+    return Method(
+        idle=idle, outlets={state: outlet(state, drained) for state in drained}, decays=decays(flows)
+    )
 
 
 def _built_in(model: "Model", equations: Equations) -> Compartments | None:

@@ -48,6 +48,7 @@ cdef struct State:
     int32_t production  # the register of the constant term of a linear equation, or -1
     int32_t is_read  # whether an output reads it directly
     int32_t is_fed  # whether its equation reads dose, tad or transit
+    int32_t decay  # the register of c if its equation is x' = c x, and all others are linear in it; or -1
     int32_t outlet  # the state in which all of it ends up, if it matters in no other way; or else itself
 
 cdef struct Entry:

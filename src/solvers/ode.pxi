@@ -67,7 +67,7 @@ cdef void restart_integrator(Walker* w) noexcept nogil:
     fill(w.ode.doses, 0, w.vectors)
     fill(w.ode.least_fed, INFINITY, w.vectors)
     fill(w.ode.most_fed, 0, w.vectors)
-    fill(w.ode.crowding, 1, w.vectors)
+    fill(w.ode.crowding, 4, w.vectors)
     w.ode.stale = True
 
 
@@ -193,7 +193,7 @@ cdef void count_dose(Walker* w, int v, mask taken, vec amount) noexcept nogil:
     cdef Integrator* ode = &w.ode
     cdef vec accumulated = ode.most_fed[v] / (vabs(ode.most_fed[v] - ode.least_fed[v]) + TINY)
     cdef vec crowding = vmin(accumulated * accumulated, ode.doses[v])
-    ode.crowding[v] = pick(taken, vmin(vmax(8.0 * crowding - 7.0, splat(1)), splat(500)), ode.crowding[v])
+    ode.crowding[v] = pick(taken, vmin(vmax(8.0 * crowding, splat(4)), splat(500)), ode.crowding[v])
     ode.doses[v] += only(taken, splat(1))
     ode.least_fed[v] = pick(taken, splat(INFINITY), ode.least_fed[v])
     ode.most_fed[v] = only(~taken, ode.most_fed[v])
@@ -254,7 +254,39 @@ cdef inline void explicit_stage(Walker* w, int stage) noexcept nogil:
             for j in range(1, stage):
                 slope += weights[j] * k[j * stride + v]
             trial[v] = x[v] + length[v] * slope
+    if stage == 6:
+        for i in range(n):
+            if w.tape.states[i].decay >= 0:
+                decay_exactly(w, i)
     derivative(w, NODES[stage], w.ode.stages + stage * stride)
+
+
+cdef void decay_exactly(Walker* w, int state) noexcept nogil:
+    """End the trial step with the exact value of a state that only decays, and pass the difference to those it feeds.
+
+    Left to the method, a depot would never empty: it would linger at the tolerance, and hold steps to its own pace.
+    """
+    cdef const vec* coefficient = register_row(w, w.tape.states[state].decay)
+    cdef const Entry* entry
+    cdef const vec* slope
+    cdef vec* trial = trial_state(w) + state * ROW
+    cdef vec missed[ROW]  # of the state's integral over the step
+    cdef vec exponent, kept, lost, exact, lifetime
+    cdef mask inexact
+    cdef int i, v, vectors = w.vectors
+    for v in range(vectors):
+        exponent, lifetime = -coefficient[v] * w.ode.trial_length[v], splat(-1) / coefficient[v]
+        kept = decay(vmax(exponent, splat(-700)), &lost)
+        exact = w.state[state * ROW + v] * kept + w.inflow[state * ROW + v] * lost * lifetime
+        inexact = lt(splat(0.02), vabs(exponent))  # else the difference is mere rounding error
+        missed[v] = only(inexact, (trial[v] - exact) * lifetime)
+        trial[v] = pick(inexact, only(~lt(vabs(exact), splat(TINY)), exact), trial[v])
+    for i in range(w.tape.n_entries):
+        entry = w.tape.entries + i
+        if entry.column == state and entry.row != state:
+            slope, trial = register_row(w, entry.value), trial_state(w) + entry.row * ROW
+            for v in range(vectors):
+                trial[v] += slope[v] * missed[v]
 
 
 cdef inline vec weighted_stages(const vec* k, Py_ssize_t stride, const double* weights) noexcept nogil:
@@ -331,6 +363,8 @@ cdef void explicit_error(Walker* w, vec* error) noexcept nogil:
         fourth[v] = splat(TINY)
     for i in range(w.tape.layout.states):  # short loops with no branches keep many vectors in flight
         k, weight = ode.stages + i * ROW, ode.weights + i * ROW
+        if w.tape.states[i].decay >= 0 and not w.tape.states[i].is_read:  # its end is exact
+            continue
         for v in range(vectors):
             slope = vabs(weighted_stages(k + v, stride, ERROR_WEIGHTS))
             if timed:

@@ -7,7 +7,7 @@
 cdef enum:
     MOST_SHOTS = 60
 
-cdef double ROUGH = 1e-5  # the relative error that a guess may have while it is far off
+cdef double ROUGH = 5e-5  # the relative error that a guess may have while it is far off
 cdef double MOST_INTERVALS = 1e5  # that a state may take to settle
 
 cdef struct Shots:
