@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Numbers
 from pkpred.engine import random
 from pkpred.errors import PkpredError
 from pkpred.forecasting.scenario import Scenario
@@ -14,11 +16,19 @@ from pkpred.inference.draws import Draws
 from pkpred.model.effects import normalised_weights
 
 Threshold = float | tuple[tuple[float, float], ...]  # one number, or pairs of a value and its weight
+ThresholdLike: TypeAlias = Numbers | Mapping[Any, Any]
+"""A number; equally likely values; or ``{value: weight}``."""
 
 
 def read_threshold(given: Any, name: str, *, positive: bool = True) -> Threshold:
     """From a number, equally likely values, ``{value: weight}`` or ``{"values": ..., "weights": ...}``."""
     weights = None
+    if isinstance(given, pd.Series) and (
+        given.name in ("count", "proportion") or given.index.dtype.kind == "f"
+    ):
+        given = given.to_dict()  # as value_counts gives them
+    elif isinstance(given, pd.DataFrame) or (isinstance(given, np.ndarray) and given.squeeze().ndim > 1):
+        raise PkpredError(f"{name} is a table; give its values alone, or their weights by value")
     if isinstance(given, Mapping) and "values" in given:
         weights, given = arguments.table(given, name, ("values", "weights")).get("weights"), given["values"]
     elif isinstance(given, Mapping):

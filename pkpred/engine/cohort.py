@@ -13,7 +13,7 @@ from pkpred.engine.ageing import Ageing
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
 from pkpred.engine.routes import Routes, pumped_states, read_routes
-from pkpred.errors import Finding, ModelError, RecordsError, hint
+from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records, as_records
 from pkpred.records.doses import EXTRAVASCULAR, INTRAVENOUS
@@ -113,6 +113,11 @@ class Cohort:
             extents,
         )
 
+    def run_by(self, compiled: Compiled) -> "Cohort":
+        """With another program of the same model and inputs."""
+        contexts = np.ascontiguousarray(compiled.context(self.covariates, len(self.contexts)).T)
+        return dataclasses.replace(self, compiled=compiled, contexts=contexts)
+
     def with_uncertain(self, rows: Any) -> "Cohort":
         """With the doses of these rows, and no others, taking their size and delay from the draws."""
         marked = self.rows.copy()
@@ -165,14 +170,8 @@ def one_subject(model: Model, records: Any) -> Records:
     return records
 
 
-def require_model(model: Any) -> None:
-    if not isinstance(model, Model):
-        raise ModelError(f"model is {type(model).__name__}; make one with load_model or Model.from_dict")
-
-
 def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) -> Records:
     """Records, a path or a DataFrame, as records in the model's units."""
-    require_model(model)
     records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
     if levels_matter:
         records.check_levels_were_read(model.columns, model.name)
@@ -246,11 +245,15 @@ def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
 def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, steady: int) -> int:
     """The state that a dose goes into. Raises ValueError with the cause if the model cannot take it."""
     names = model.state_names
-    state = _position(label, names) if label else 0
+    state = _position(label, names) if label else model.default_state
     if state is None and label in (INTRAVENOUS, EXTRAVASCULAR):
         state = _state_of_route(model, compiled, label)
     if state is None:
         raise ValueError(f"CMT is {label!r}; the model has {_numbered(names)}")
+    if model.doses_into and names[state] not in model.doses_into:
+        raise ValueError(
+            f"the dose goes into {names[state]}; the model takes doses only into {', '.join(model.doses_into)}"
+        )
     if compiled.closed and names[state].startswith("peripheral"):
         raise ValueError(
             f'CMT is {label!r}, a peripheral compartment; to dose it set [solver] method = "ode"'
@@ -263,7 +266,9 @@ def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, stead
 
 
 def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.ndarray) -> None:
-    unusual = (records.compartment != "") | (records.rate < 0) | (records.steady == 2)
+    unusual = (
+        (records.compartment != "") | (records.rate < 0) | (records.steady == 2) | bool(model.doses_into)
+    )
     if not np.count_nonzero(unusual):
         return
     index = np.flatnonzero(unusual & ((records.evid == 1) | (records.evid == 4)))

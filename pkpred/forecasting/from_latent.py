@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class GivenLatent:
         seed: int,
         threads: int | None,
     ) -> "GivenLatent":
-        limits.check(getattr(values, "size", 0), limits.VALUES, "draws × times")
+        limits.check_values(getattr(values, "size", 0), "draws × times")
         given = arguments.floats(values, "values")
         if given.ndim > 2 or not given.size:
             raise PkpredError(f"values has shape {given.shape}; it must be (draws,) or (draws, times)")
@@ -75,15 +76,14 @@ class GivenLatent:
         shape = {term: terms[term][None] for term in terms.keys() & {"df", "correlation_time"}}
         centre, noise = make_noise(
             latent[None], scale, model, shape, logarithmic="log" in terms, times=times[None],
-            keys=random.keys(seed, "residuals", [""]),
+            keys=partial(random.keys, seed, "residuals", [""]),
         )  # fmt: skip
-        key = random.key(seed, "resample")
         return cls(
             times,
             model,
             seed,
-            Distribution("latent", unit, latent, weighting, key=key, threads=threads),
-            Distribution("measured", unit, centre[0], weighting, noise=noise, key=key, threads=threads),
+            Distribution("latent", unit, latent, weighting, (seed, ""), None, threads),
+            Distribution("measured", unit, centre[0], weighting, (seed, ""), noise, threads),
         )
 
     @property

@@ -1,7 +1,7 @@
 """Posteriors under stated future conditions, ready to be asked about times or windows."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import read_doses
+from pkpred.forecasting.noise import Noise
 from pkpred.forecasting.what_if import Changes, Supposed, with_changes
 from pkpred.inference.averaging import AnyPosterior, batch_of, posterior_of
 from pkpred.inference.batch import NOTABLE, Batch
@@ -223,7 +224,7 @@ class Scenario:
             subjects, events = subjects[future], events[future]
             streams = random.time_streams(events["time"])[0]
         lapses = self.adherence.sample(
-            self.keys(f"adherence {replicate.dosing}")[subjects], streams, inputs.shape[2]
+            self.keys(f"adherence {replicate.dosing}")[subjects], streams, branch.draws.numbers
         )
         doses = schedule.layout.dose_part(inputs)
         doses[subjects, events["slot"], 0] *= lapses[:, 0]
@@ -245,17 +246,23 @@ class Scenario:
         A draw with no steady state is an error, unless there is ``unbounded`` (subjects, draws) to mark it in.
         Its values are then infinite.
         """
-        inputs = self.inputs(branch, schedule, replicate)
-        values, scales, faults = simulate_with_faults(
-            schedule, inputs, sds=sds, threshold=threshold, threads=self.threads
-        )
-        values = values.reshape(len(inputs), -1, inputs.shape[2])
+        draws, parts, faults = branch.draws, list[Any](), list[Any]()
+        for some in draws.slices(schedule.layout):
+            own = branch if some is draws else dataclasses.replace(branch, draws=some)
+            cut = None if threshold is None else np.ascontiguousarray(threshold[:, some.numbers])
+            *part, met = simulate_with_faults(
+                schedule, self.inputs(own, schedule, replicate), sds=sds, threshold=cut, threads=self.threads
+            )
+            parts.append(part)
+            faults += [(subject, draw + some.skipped, *rest) for subject, draw, *rest in met]
+        values, scales = parts[0] if len(parts) == 1 else (_joined(x) for x in zip(*parts, strict=True))
+        values = values.reshape(len(draws.values), -1, draws.weighting.draws)
         errors = faults if unbounded is None else [x for x in faults if x[2] != FaultCode.NO_STEADY_STATE]
         if errors:
-            raise fault_error(schedule, inputs, errors, branch.draws.weighting.weights)
+            raise fault_error(schedule, draws.values, errors, draws.weighting.weights)
         if faults and unbounded is not None:
-            subjects, draws = np.array([fault[:2] for fault in faults]).T
-            unbounded[subjects, draws], values[subjects, :, draws] = True, np.inf
+            subjects, which = np.array([fault[:2] for fault in faults]).T
+            unbounded[subjects, which], values[subjects, :, which] = True, np.inf
         return values, None if scales is None else scales.reshape(values.shape)
 
     def distributions(self, kind: str, unit: str, values: list[np.ndarray]) -> list[Distribution]:
@@ -266,13 +273,10 @@ class Scenario:
         ]
 
     def distribution(
-        self, branch: Branch, kind: str, unit: str, values: np.ndarray, **noise: Any
+        self, branch: Branch, kind: str, unit: str, values: np.ndarray, noise: Noise | None = None
     ) -> Distribution:
-        key, rows = (
-            random.key(self.seed, "resample", self.batch.records.ids[0]),
-            values.reshape(-1, values.shape[2]),
-        )
-        return Distribution(kind, unit, rows, branch.draws.weighting, key=key, threads=self.threads, **noise)
+        rows, whose = values.reshape(-1, values.shape[2]), (self.seed, self.batch.records.ids[0])
+        return Distribution(kind, unit, rows, branch.draws.weighting, whose, noise, self.threads)
 
     def pooled(self, parts: list[Distribution]) -> Distribution:
         return Distribution.pooled(parts, self.batch.shares)
@@ -315,11 +319,15 @@ class Scenario:
             "covariates": latest and f"carried {model.covariate_carry}; last {latest}",
             "supposed": supposed,
             "error": "; ".join([*errors, f"{', '.join(bound)} from the draws"] if bound else errors),
-            "units": f"time {units.time}, amount {units.amount}, concentration {self.unit}",
+            "units": units.describe(self.unit),
             "seed": str(self.seed),
             "version": f"pkpred {VERSION}",
         }
         return {name: text for name, text in conditions.items() if text}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return None if parts[0] is None else np.hstack(parts)
 
 
 def check_adherence(adherence: Any, plans: Plans) -> None:

@@ -10,17 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred import limits
+from pkpred import arguments, limits
+from pkpred.arguments import Time, Times
 from pkpred.display import Display, Displayed, counted
-from pkpred.engine.cohort import require_model
+from pkpred.dosing.target import TargetLike
+from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.engine.memory import allocate
 from pkpred.errors import Finding, LimitError, PkpredError, hint
-from pkpred.model import Model
+from pkpred.forecasting.event_tables import Doses
+from pkpred.inference.posterior import QUANTILES, quantile_name
+from pkpred.library import ModelLike, as_model
 from pkpred.model.effects import UNCERTAINTY
+from pkpred.records import RecordsLike
 from pkpred.simulation.attainment import Attainment, attainment
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
-from pkpred.studies.execution import Execution
+from pkpred.studies.execution import Execution, ExecutorLike
 from pkpred.studies.results import Results
 from pkpred.studies.store import Folder, Store, folder_seed, make_manifest
 from pkpred.version import VERSION
@@ -54,29 +59,43 @@ class Simulation(Displayed):
         ``censored`` marks measured values below the model's limit of quantification, if it has one.
         """
         if isinstance(self.source, Results):
-            return self._with_seed(self.source.table())
+            return self._described(self.source.table())
         if self.source is None:
             raise PkpredError("the simulation has no profiles; give it " + hint("times"))
-        return self._with_seed(self.source.copy(deep=not _COPIES_ON_WRITE))
+        return self._described(self.source.copy(deep=not _COPIES_ON_WRITE))
+
+    def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
+        """Over the patients and replicates: a row for each regimen, time and kind, with the mean, SD and quantiles."""
+        levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
+        table = self.table().melt(["regimen", "time"], ["latent", "measured"], "kind").dropna(subset="value")
+        groups = table.groupby(["regimen", "time", "kind"], observed=True)["value"]
+        figures = {
+            "mean": groups.mean(),
+            "sd": groups.std(),
+            **{quantile_name(q): groups.quantile(q) for q in levels},
+        }
+        return self._described(pd.DataFrame(figures).reset_index())
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """The profiles, or some columns of them, a batch of patients at a time: for a folder too large to hold."""
         source = self.source if isinstance(self.source, Results) else Results({}, self.table())
         return source.parts(columns)
 
-    def exposure(self, start: Any, end: Any, *, executor: Any = None) -> pd.DataFrame:
+    def exposure(self, start: Time, end: Time, *, executor: ExecutorLike | None = None) -> pd.DataFrame:
         """The latent ``auc``, ``peak`` and ``trough`` between two times, for each patient, replicate and regimen.
 
         They are those of the whole curve, whichever times were simulated.
         """
         job = self.design.job(partial(Design.exposures, start=start, end=end), 8)
-        return self._with_seed(self._on(executor).collect(job))
+        return self._described(self._on(executor).collect(job))
 
     def patients(self) -> pd.DataFrame:
         """The first covariates, the random effects and the amounts of each patient, replicate and regimen."""
-        return self._with_seed(self.execution.collect(self.design.job(Design.individuals, 8)))
+        return self._described(self.execution.collect(self.design.job(Design.individuals, 8)))
 
-    def attainment(self, target: Any, mic: Any = None, *, executor: Any = None) -> Attainment:
+    def attainment(
+        self, target: TargetLike, mic: ThresholdLike | None = None, *, executor: ExecutorLike | None = None
+    ) -> Attainment:
         """The share of the patients who attain a target, under each regimen.
 
         Parameters
@@ -94,8 +113,8 @@ class Simulation(Displayed):
             return self.execution
         return Execution.of(None, executor, self.execution.batch_size, self.execution.progress)
 
-    def _with_seed(self, table: pd.DataFrame) -> pd.DataFrame:
-        table.attrs["seed"] = self.seed
+    def _described(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs.update(seed=self.seed, conditions=self.conditions)
         return table
 
     @cached_property
@@ -118,7 +137,7 @@ class Simulation(Displayed):
         return {
             "model": design.model.name,
             "patients": f"{len(design.patients):,}, in {counted(design.replicates, 'replicate')}",
-            "units": f"time {units.time}, amount {units.amount}, concentration {unit}",
+            "units": units.describe(unit),
             "seed": str(self.seed),
             "version": f"pkpred {VERSION}",
         }
@@ -136,10 +155,10 @@ class Simulation(Displayed):
 
 
 def simulate(
-    model: Model,
-    subjects: Any,
-    doses: Any = None,
-    times: Any = None,
+    model: ModelLike,
+    subjects: RecordsLike | None,
+    doses: Doses | Sequence[Doses] | Mapping[str, Doses] | None = None,
+    times: Times | None = None,
     *,
     patients: int | None = None,
     replicates: int = 1,
@@ -148,7 +167,7 @@ def simulate(
     output: str | None = None,
     include: Sequence[str] = (),
     folder: Folder | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Simulation:
@@ -177,9 +196,8 @@ def simulate(
     threads, executor, batch_size, progress
         As in `forecast_many`.
     """
-    require_model(model)
     execution = Execution.of(threads, executor, batch_size, progress)
-    chosen = Patients.of(model, subjects, patients, folder_seed(folder, seed))
+    chosen = Patients.of(as_model(model), subjects, patients, folder_seed(folder, seed))
     design = Design.of(chosen, doses, times, replicates, output, include)
     source = _profiles(design, execution, folder)
     if executor is not None:  # it may be gone by the time that a question is asked
@@ -201,11 +219,16 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
         ) as store:
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
-    ends = np.append(0, design.counts.cumsum()) * design.replicates * len(design.plans)
-    if ends[-1] * (6 + len(design.included)) > limits.VALUES:
-        raise LimitError(
-            f"{ends[-1]:,} rows are too many to hold in memory; stream them with " + hint("folder")
+    each = design.replicates * len(design.plans)
+    try:
+        limits.check_values(
+            (rows := design.counts.sum() * each) * (6 + len(design.included)), "rows × columns"
         )
+    except LimitError:
+        raise LimitError(
+            f"{rows:,} rows are too many to hold in memory; stream them with " + hint("folder")
+        ) from None
+    ends = np.append(0, design.counts.cumsum()) * each
     job = design.job(Design.values, design.width)
     if execution.workers == 1 and job.subjects <= (
         execution.batch_size or job.size

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Names, Numbers
 from pkpred.display import Display, Displayed
 from pkpred.engine.covariates import Carrier
 from pkpred.errors import Finding, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import QUANTILES
-from pkpred.model import Model
+from pkpred.library import ModelLike, as_model
+from pkpred.records import RecordsLike
 from pkpred.simulation.levels import Levels
 from pkpred.tables.cells import id_text
 
@@ -55,14 +57,14 @@ class PredictiveCheck(Displayed):
 
 
 def vpc(
-    model: Model,
-    records: Any,
+    model: ModelLike,
+    records: RecordsLike,
     seed: int | None = None,
     *,
     replicates: int = 1000,
-    bins: Any = None,
+    bins: Numbers | None = None,
     against: str = "time",
-    stratify: Any = None,
+    stratify: Names | None = None,
     corrected: bool = False,
     quantiles: Sequence[float] = QUANTILES,
     level: float = 0.95,
@@ -84,6 +86,7 @@ def vpc(
     level
         The probability inside each band.
     """
+    model = as_model(model)
     arguments.choice(against, "against", ("time", "tad"))
     shares = [
         arguments.between(x, "quantiles", 0, 1) for x in arguments.floats(quantiles, "quantiles").ravel()
@@ -112,6 +115,8 @@ def vpc(
         raise PkpredError(
             f"bins: no level lies between these edges; the times run from {times.min():g} to {times.max():g}"
         )
+    shown_levels = sum(map(len, points))
+    left_out = len(times) - shown_levels
     shown = model.outputs[model.output_index(output)]
     labels = {
         "title": "Prediction-corrected visual predictive check" if corrected else "Visual predictive check",
@@ -124,7 +129,10 @@ def vpc(
         pd.DataFrame(censored)[: None if limited else 0],
         pd.concat(points, ignore_index=True),
         labels,
-        levels.conditions,
+        {
+            **levels.conditions,
+            "levels": f"{shown_levels:,}" + (f"; {left_out:,} more are outside the bins" if left_out else ""),
+        },
         levels.findings,
     )
 
@@ -139,6 +147,8 @@ def _strata(levels: Levels, stratify: Any) -> dict[str, np.ndarray]:
                 f"stratify: the records have no column {name!r}; {suggest(name, records.others)}"
             )
         codes, values = pd.factorize(pd.Series(records.others[column]).replace("", None))
+        if not (present := records.any_row(codes >= 0)).all():
+            raise RecordsError(f"stratify: subject {records.ids[present.argmin()]} has no value of {name}")
         carried = Carrier(records).carry(np.where(codes < 0, np.nan, codes), name, "forward")
         columns[column] = np.asarray(values)[carried[levels.rows].astype(int)]
     if not columns:

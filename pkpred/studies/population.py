@@ -16,6 +16,7 @@ from pkpred.engine import random
 from pkpred.engine.tape import Formula
 from pkpred.errors import PkpredError, RecordsError, suggest
 from pkpred.inference.likelihood import prior_names
+from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY, covariance_factor, covariance_matrix, normalised_weights
 from pkpred.model.expressions import Reader
@@ -316,6 +317,13 @@ def _as_records(source: Any, wanted: Mapping[str, str], longitudinal: bool) -> R
         if not {"ID", "TIME"} <= set(names.values()):
             raise PkpredError("a longitudinal table needs the columns ID and TIME")
         about = {name: x for name, x in columns.items() if names[name] in ("ID", "TIME")}
+    elif {"ID", "TIME"} <= set(names.values()):
+        ids = pd.Series(next(x for name, x in columns.items() if names[name] == "ID"))
+        if ids.duplicated().any():
+            raise PkpredError(
+                f"ID {ids[ids.duplicated()].iloc[0]} has several rows; keep one for each patient, or in a trial "
+                "follow them over TIME with longitudinal = true"
+            )
     frame = {**about, "EVID": np.full(count, 2), **kept}
     records = read_records(frame, columns=_NO_EVENTS, decimal=table.decimal if table else None)
     if table is not None:
@@ -390,19 +398,18 @@ def patient_count(patients: Any) -> int:
 
 
 def virtual_patients(
-    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: Model | None = None
+    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: ModelLike | None = None
 ) -> pd.DataFrame:
     """A row for each virtual patient: ``ID``, covariates and, with a true ``model``, its random effects.
 
     ``population`` is shaped like a study's [population] table. A study with the same population, seed and
     true model has these same patients. Covariates that change have their values at time 0.
     """
-    if model is not None and not isinstance(model, Model):
-        raise PkpredError(f"model is {type(model).__name__}; make one with load_model or Model.from_dict")
+    model = None if model is None else as_model(model)
     seed, count = random.resolve_seed(seed), patient_count(patients)
     units, time_unit = covariate_units([model] if model else []), model.units.time if model else "h"
     source = Population.from_dict(population, units, time_unit=time_unit)
-    limits.check(count * (len(source.names) + 10), limits.VALUES, "patients × columns")
+    limits.check_values(count * (len(source.names) + 10), "patients × columns", copies=2)
     ids = np.arange(1, count + 1)
     effects = dict(zip(prior_names(model), true_effects(model, ids, seed).T, strict=True)) if model else {}
     table = pd.DataFrame({"ID": ids, **source.draw(ids, seed), **effects})

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Names
 from pkpred.errors import PkpredError, suggest
 from pkpred.forecasting.distribution import Distribution, far_log_chance, ranked_probability_scores
 
@@ -41,17 +42,14 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
 def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
     """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
     values, true = values.clip(max=_UNBOUNDED), true.clip(max=_UNBOUNDED)
-    order = np.argsort(values, axis=1)
-    gaps, weights = (
-        np.take_along_axis(values, order, 1) - true[:, None],
-        np.take_along_axis(weights, order, 1),
-    )
-    middle = weights.cumsum(axis=1) - weights / 2
-    below, tied = (weights * (gaps < 0)).sum(axis=1), (weights * (gaps == 0)).sum(axis=1)
-    crps = 2 * (weights * gaps * ((gaps > 0) - middle)).sum(axis=1)
-    unbounded = (values == _UNBOUNDED).any(axis=1) | (true == _UNBOUNDED)
+    order = np.argsort(values, axis=1) + values.shape[1] * np.arange(len(values))[:, None]
+    gaps, weights = values.take(order) - true[:, None], weights.take(order)
+    below, tied = weights.sum(axis=1, where=gaps < 0), weights.sum(axis=1, where=gaps == 0)
+    moments = weights * gaps
+    crps = 2 * moments.sum(axis=1, where=gaps > 0) - np.vecdot(moments, 2 * weights.cumsum(axis=1) - weights)
+    unbounded = (values.take(order[:, -1]) == _UNBOUNDED) | (true == _UNBOUNDED)
     return {
-        "mean": np.where(unbounded, np.nan, true + (weights * gaps).sum(axis=1)),
+        "mean": np.where(unbounded, np.nan, true + moments.sum(axis=1)),
         "pit": (below + uniform * tied).clip(0, 1),
         "crps": np.where(unbounded, np.nan, crps),
     }
@@ -164,7 +162,9 @@ def _levels(levels: Any) -> list[float]:
     return [arguments.between(level, "a coverage level", 0, 1) for level in arguments.listed(levels)]
 
 
-def score(table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
+def score(
+    table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] = COVERAGES
+) -> pd.DataFrame:
     """A row for each group and score, from the table of a study or an evaluation.
 
     ``by`` names the columns to group by: by default those of arm, model, output, kind and period that the
@@ -182,7 +182,11 @@ def score(table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] = COVE
 
 
 def score_differences(
-    table: pd.DataFrame, reference: str | None = None, by: Any = None, *, levels: Sequence[float] = COVERAGES
+    table: pd.DataFrame,
+    reference: str | None = None,
+    by: Names | None = None,
+    *,
+    levels: Sequence[float] = COVERAGES,
 ) -> pd.DataFrame:
     """Each arm's or model's scores minus those of ``reference``, by default the first.
 
@@ -218,7 +222,7 @@ def score_differences(
 
 
 def calibration(
-    table: pd.DataFrame, by: Any = None, *, levels: Sequence[float] | None = None
+    table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] | None = None
 ) -> pd.DataFrame:
     """The ``observed`` coverage of central intervals, with its ``mcse``, at each ``nominal`` level.
 

@@ -11,6 +11,7 @@ elsewhere <- c(
   Records.to_frame = "as.data.frame.pkpred_records", Results.table = "as.data.frame.pkpred_results",
   Results.scores = "pk_score", Results.differences = "pk_score_differences", Forecast.plot = "plot.pkpred",
   Forecast.summary = "summary.pkpred_forecast", Posterior.summary = "summary.pkpred_posterior",
+  Simulation.summary = "summary.pkpred_simulation",
   Exposure.summary = "summary.pkpred_exposure", ModelAverage.summary = "summary.pkpred_model_average"
 )
 # Arguments with another name in R, or that count from 1 there.
@@ -45,7 +46,7 @@ not_needed <- list(
       "only", "account", "converted", "sources", "take", "insert", "row_name", "input_order", "subject_index",
       "is_dose", "is_level", "is_current", "pick", "rows_of", "without_levels", "any_row", "last_row", "time_text"
     )),
-    "Model.advancing", "Model.carry_of",
+    "Model.advancing", "Model.carry_of", "Model.default_state", "Model.doses_into",
     "Model.columns", "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
 )
