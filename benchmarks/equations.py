@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -156,7 +156,9 @@ def jobs() -> Iterator[tuple[str, list[Work], float, float]]:
         ("saturable elimination, `recommend`", saturable, "trough in 3-8", 25, 20),
         ("tacrolimus, `recommend` on the true trough", tacrolimus, "trough in 4-12", 1, 5),
     ):
-        yield name, course.advice(target, step * np.arange(1, 9)), most, course.true_error()
+        steady = replace(course, dose=course.dose | {"AMT": 3 * step, "SS": 1})
+        error = max(course.true_error(), steady.true_error())
+        yield name, course.advice(target, step * np.arange(1, 9)), most, error
 
 
 def figures() -> Iterator[Figure]:

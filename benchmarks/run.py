@@ -6,7 +6,6 @@ With --chart PATH it also draws them. The exit status is 1 if a target is missed
 import argparse
 import compileall
 import json
-import os
 import shutil
 import statistics
 import subprocess
@@ -84,11 +83,14 @@ def against_rxode2() -> Iterator[Figure]:
         truth, workload = make(1e-11).latent().ravel(), make()
         errors = [np.abs(found / truth - 1).max() for found in (workload.latent().ravel(), values[name])]
         assert max(errors) < 1e-3, f"{label}: pkpred and rxode2 disagree"
+        assert errors[0] < 1e-6, f"{label}: the true error, {errors[0]:.1e}, is above rtol"
         TIMES[label] = best(workload.latent)[0]
         figure = faster(f"{label}, against rxode2", TIMES[label], theirs[name], least)
         detail = f"{figure.detail}; worst true error {errors[0]:.1e} against {errors[1]:.1e}"
         yield Figure(figure.name, figure.ratio, detail, figure.target)
-    yield faster("a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"])
+    yield faster(
+        "a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"]
+    )
 
 
 def from_r() -> Iterator[Figure]:

@@ -154,7 +154,7 @@ cdef void start_and_end_doses(Walker* w, double before) noexcept nogil:
     cdef mask starting, ending, infusion, alive, running
     cdef int i = 0, v, served, vectors = dose_vectors(w)
     for v in range(vectors):
-        until[v] = pick(lt(w.now[v], splat(before)), w.now[v] + 1.5e-14 * vmax(vabs(w.now[v]), splat(1)), -never)
+        until[v] = pick(lt(w.now[v], splat(before)), w.now[v] + ties(w.now[v]), -never)
         w.due[v] = never
     for v in range(w.n_pending):
         fill(w.inflow + w.pending[v].dose.state * ROW, 0, vectors)

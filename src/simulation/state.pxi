@@ -102,7 +102,7 @@ cdef struct Integrator:
     vec* step
     vec* opening_step  # what worked after the last jump
     vec* attempts  # since the last jump
-    vec* stiffness  # steps in a row that stability held back
+    vec* stiffness  # steps in a row that a fast rate held back
     vec* largest  # the largest that any state which starts at zero has been
     vec* trial_length
     mask passed[ROW]  # the trial step
@@ -256,6 +256,11 @@ cdef inline void set_time(Walker* w, int v, vec time) noexcept nogil:
     if w.covariate_time == w.covariate_time:
         time = splat(w.covariate_time)
     register_row(w, COVARIATE_TIME_REGISTER)[v] = time
+
+
+cdef inline vec ties(vec time) noexcept nogil:
+    """`tie` for each draw."""
+    return tie(1) * vmax(vabs(time), splat(1))
 
 
 cdef inline vec time_inside(vec start, vec length, vec part) noexcept nogil:
