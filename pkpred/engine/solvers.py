@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pkpred import limits
+from pkpred.engine.fusion import fused
 from pkpred.engine.tape import Stage, Tape
+from pkpred.model.calculus import jacobian
 from pkpred.model.equations import Equations
 from pkpred.model.flows import terms_of
-from pkpred.model.graph import TIMED, Node
+from pkpred.model.graph import TIMED, Graph, Node
 from pkpred.model.method import Method
 from pkpred.model.parts import KINETICS
+
+_MOST_DERIVED = 20 * limits.OPERATIONS  # for the integrator; they do not count towards the model's own limit
 
 
 def is_proportional(value: Node) -> bool:
@@ -22,6 +27,8 @@ class SolverParts:
     Attributes
     ----------
     derivatives : what the integrator evaluates; zero for a state that it does not solve.
+    instructions : the same, as the tape runs them; none if nothing is integrated.
+    decays : the coefficient of each state that only decays, or None.
     productions : the constant term of each linear equation, or None.
     outlets : the position of the state that each one ends up in.
     """
@@ -30,14 +37,18 @@ class SolverParts:
         graph, zero = equations.graph, equations.graph.constant(0)
         self._closed, self._has_matrix = method.compartments, bool(method.matrix)
         self._position = position = {state: number for number, state in enumerate(states)}
-        # The integrator writes trial states into the states' registers, so a derivative cannot be one of them.
-        moving = [
-            graph.apply("add", d, 0) if d.dynamic and not d.operands else d for d in equations.derivatives
-        ]
         self.derivatives = [
             zero if method.exact or state in method.idle else d
-            for state, d in zip(states, moving, strict=True)
+            for state, d in zip(states, equations.derivatives, strict=True)
         ]
+        derived = Graph(_MOST_DERIVED)
+        self.instructions = [] if method.exact else fused(derived, self.derivatives)
+        self._jacobian = [
+            (row, position[state], slope)
+            for row, slopes in enumerate(jacobian(derived, self.derivatives))
+            for state, slope in slopes.items()
+        ]
+        self.decays = [method.decays.get(state) for state in states]
         rows = [(method.matrix or {}).get(state, {}) for state in states]
         self.productions = [terms.get(None) for terms in rows]
         self.outlets = [position[method.outlets.get(state, state)] for state in states]
@@ -56,8 +67,13 @@ class SolverParts:
         found = [*self._kinetics, *self.productions, *(c for _, _, c in self._entries)]
         return [node for node in (*found, self._closed.holds if self._closed else None) if node]
 
+    @property
+    def slopes(self) -> list[Node]:
+        """The entries of the Jacobian, which the integrator reads in stiff draws."""
+        return [slope for _, _, slope in self._jacobian]
+
     def entries(self, tape: Tape) -> list[list[int]]:
-        return [[row, column, tape.register(c)] for row, column, c in self._entries]
+        return [[row, column, tape.register(c)] for row, column, c in self._entries or self._jacobian]
 
     def layout(self, tape: Tape) -> dict[str, Any]:
         """Its fields of the kernels' Layout."""

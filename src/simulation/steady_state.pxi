@@ -37,14 +37,17 @@ cdef int add_steady_passages(Walker* w, const Event* dose, const vec* lag, const
     return 0
 
 
-cdef void run_cycle(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
     """Move the state through one interval; the walker's time stays."""
     cdef vec* inflow = w.inflow + cycle.state * ROW
     cdef vec end, stop, whole = splat(cycle.interval)
     cdef int piece, v
+    w.next_time = -INFINITY
     fill(w.now, w.time, w.vectors)
     if w.engine.adaptive:
         restart_integrator(w)
+        for v in range(w.vectors):  # nothing may be learnt from the last interval, so this is a guess
+            w.ode.step[v] = w.ode.opening_step[v] = 0.1 * cycle.interval * rough_power(w.ode.rtol[v], 0.2)
     note_steady_dose(w, cycle, w.time)
     for piece in range(4):
         for v in range(w.vectors):
@@ -62,22 +65,24 @@ cdef void run_cycle(Walker* w, const Cycle* cycle) noexcept nogil:
             inflow[v] = cycle.base[v] + (piece % 2 == 0) * cycle.rate[v]
         w.infusing = w.ode.stale = True
         move(w, w.goal)
+    return 0
 
 
-cdef void run_cycle_of_amounts(Walker* w, const Cycle* cycle) noexcept nogil:
+cdef int run_cycle_of_amounts(Walker* w, const Cycle* cycle) except -1 nogil:
     """As `run_cycle`. A state that nothing asked for depends on need not settle, and keeps its initial value."""
     cdef int i
     run_cycle(w, cycle)
     for i in range(w.tape.layout.states):
         if not w.tape.states[i].affects & w.asked:
             copy(w.state + i * ROW, register_row(w, w.tape.states[i].initial), w.vectors)
+    return 0
 
 
 cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
     """The state that all earlier doses of the run leave; this row's own dose is a later event."""
     cdef bint watching = w.window.open
     cdef bint by_transit = goes_by_transit(w, dose)
-    cdef int rows = max(4, w.tape.layout.states), earlier = 0, i, v
+    cdef int rows = max(4, w.tape.layout.states), earlier = 0, were_pending = w.n_pending, i, v
     cdef Cycle cycle
     cdef vec lag[ROW]
     cdef vec duration[ROW]
@@ -117,7 +122,6 @@ cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
         w.engine.prepare(w, True)
     for i in range(rows):
         copy(w.set_aside + i * ROW, w.state + i * ROW, w.vectors)
-    i = w.n_pending
     if dose.slot == 2:
         w.history.first = w.history.count
     reset_states(w)
@@ -133,7 +137,7 @@ cdef int set_steady_state(Walker* w, const Event* dose) except -1 nogil:
         add_steady_passages(w, dose, lag, amount, 1, earlier)
     w.history.first = 0
     if dose.slot == 2:
-        w.n_pending, w.earliest = i, -INFINITY
+        w.n_pending, w.earliest = were_pending, -INFINITY
         for i in range(rows):
             for v in range(w.vectors):
                 w.state[i * ROW + v] += w.set_aside[i * ROW + v]

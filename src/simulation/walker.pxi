@@ -7,13 +7,14 @@ cdef struct Sink:
     Py_ssize_t stride
 
 
-cdef void move(Walker* w, const vec* barrier) noexcept nogil:
+cdef int move(Walker* w, const vec* barrier) except -1 nogil:
     """Take each draw from w.now to w.goal at constant infusion rates."""
     w.engine.move(w, barrier)
     copy(w.now, w.goal, w.vectors)
+    return 0
 
 
-cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
+cdef int advance(Walker* w, double stop, double next_jump) except -1 nogil:
     """Take all draws to `stop`. Doses due exactly then wait, since the covariates may change first."""
     cdef vec barrier[ROW]
     cdef vec due
@@ -22,7 +23,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
     cdef bint arrived = False
     cdef int v
     if nearly <= w.time:
-        return
+        return 0
     if w.outdated:
         w.engine.prepare(w, True)
     while together and (w.doses_alike or w.earliest >= nearly):
@@ -34,7 +35,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
             w.engine.step_all(w, end - w.time)
         w.time = max(end, w.time)
         if end == stop:
-            return
+            return 0
     fill(w.now, w.time, w.vectors)
     if w.earliest <= w.time + tie(w.time):
         start_and_end_doses(w, stop)
@@ -50,6 +51,7 @@ cdef void advance(Walker* w, double stop, double next_jump) noexcept nogil:
             break
         start_and_end_doses(w, stop)
     w.time = stop
+    return 0
 
 
 cdef void reset_states(Walker* w) noexcept nogil:
@@ -153,7 +155,9 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         next_jump = INFINITY
         if jump < end:
             next_jump = jump.time if jump.time >= event.time else event.time
+        w.next_time = event[1].time if wanted > 1 and event + 1 < end else -INFINITY
         advance(w, event.time, next_jump)
+        count_work(w, 1 + w.n_pending)
         if event.kind == OUTPUT:
             write_output(w, event, sink)
             wanted -= 1
@@ -182,19 +186,22 @@ def simulate(
     """Walk draws first to last of every subject, and return their faults.
 
     inputs is (subjects, rows, draws); values and sds (which may be None) are (columns, draws). `threshold`
-    (subjects, draws) is for the time above, or None. `effort`, unless None, receives about how many
-    steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
+    (subjects, draws) is for the time above, or None. `effort`, unless None, makes this a rough trial, and
+    receives about how many steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
     """
     cdef const Event* events = <const Event*>address(schedule, EVENT_TYPE)
     cdef const Extent* extent = <const Extent*>address(extents, EXTENT_TYPE)
     cdef Py_ssize_t subject, draw, i
     cdef bint noisy = sds is not None, has_threshold = threshold is not None
     cdef const double* fault
+    cdef Tape tape = program.tape
     cdef Walker w
     cdef Sink sink = Sink(NULL, NULL, values.shape[1])
     faults = []
+    if effort is not None:
+        tape.layout.rtol = max(tape.layout.rtol, min(100 * tape.layout.rtol, 1e-3))
     try:
-        start_walker(&w, &program.tape, &contexts[0, 0])
+        start_walker(&w, &tape, &contexts[0, 0])
         w.input_stride, w.first_slot, fault = inputs.shape[2], first_slot, <const double*>w.fault
         fill(w.window.threshold, INFINITY, ROW)
         with nogil:
@@ -208,7 +215,7 @@ def simulate(
                     if has_threshold:
                         load_row(w.window.threshold, &threshold[subject, draw], w.draws)
                     if draw + 2 * BLOCK <= last:
-                        for i in range(program.tape.layout.inputs):
+                        for i in range(tape.layout.inputs):
                             prefetch_row(w.inputs + i * w.input_stride + BLOCK)
                     walk(&w, events, extent + subject, &sink)
                     if effort is not None:

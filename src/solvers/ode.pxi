@@ -1,49 +1,37 @@
-# The solver for any equations: an explicit Runge-Kutta pair of order 5(4), with a step size for each draw.
+# The solver for any equations, with a step size for each draw.
 #
 # Steps stop only where the equations jump, and values in between come from the interpolant, so a value
-# depends neither on the other times asked for nor on the other draws. A draw whose steps are held back
-# by stability goes over to the implicit method of stiff.pxi until the next jump.
+# depends neither on the other times asked for nor on the other draws. A draw starts with the steps of explicit.pxi.
+# If a fast rate holds them back, it goes over to those of stiff.pxi until the next jump.
 
 cdef enum:
     MOST_ATTEMPTS = 200000  # between two jumps
-    STIFF = 25  # steps in a row at the stability limit
-
-# The pair of Tsitouras (2011), with the term of its interpolant beyond Hermite's cubic.
-cdef double[7] NODES = [0, 0.161, 0.327, 0.9, 0.9800255409045097, 1, 1]
-cdef double[7][6] WEIGHTS = [
-    [0, 0, 0, 0, 0, 0],
-    [0.161, 0, 0, 0, 0, 0],
-    [-0.008480655492356989, 0.335480655492357, 0, 0, 0, 0],
-    [2.8971530571054935, -6.359448489975075, 4.3622954328695815, 0, 0, 0],
-    [5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525, 0, 0],
-    [5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401, -0.028269050394068383, 0],
-    [0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081, 2.324710524099774],
-]
-cdef double[7] ERROR_WEIGHTS = [
-    -0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995, -0.1447110071732629,
-    0.5823571654525552, -0.45808210592918697, 0.015151515151515152,
-]
-cdef double[7] DENSE_WEIGHTS = [
-    -1.0530884977290216, 0.1017, 2.490627285651253, -16.548102889244902, 47.37952196281928, -34.87065786149661, 2.5,
-]
+    STIFF = 25  # steps in a row that a fast rate holds back
 
 
 cdef int start_integrator(Walker* w) except -1 nogil:
     cdef Integrator* ode = &w.ode
     cdef int n = w.tape.layout.states
-    cdef vec* rows = reserve_rows(&w.arena, 10 + 13 * n)
-    memset(rows, 0, (10 + 13 * n) * BLOCK * sizeof(double))
+    cdef vec* rows = reserve_rows(&w.arena, 16 + 17 * n)
+    memset(rows, 0, (16 + 17 * n) * BLOCK * sizeof(double))
     ode.clock, ode.step, ode.opening_step, ode.attempts = rows, rows + ROW, rows + 2 * ROW, rows + 3 * ROW
     ode.stiffness, ode.largest, ode.trial_length = rows + 4 * ROW, rows + 5 * ROW, rows + 6 * ROW
     ode.last_error, ode.last_start, ode.last_length = rows + 7 * ROW, rows + 8 * ROW, rows + 9 * ROW
-    ode.stages, ode.dense = rows + 10 * ROW, rows + (10 + 7 * n) * ROW
-    ode.sixth = ode.dense + 5 * n * ROW
-    ode.matrix = reserve_rows(&w.arena, n * (2 * n + 4))
+    ode.doses, ode.least_fed, ode.most_fed = rows + 10 * ROW, rows + 11 * ROW, rows + 12 * ROW
+    ode.crowding, ode.rtol, ode.held_time = rows + 13 * ROW, rows + 14 * ROW, rows + 15 * ROW
+    ode.held = rows + 16 * ROW
+    ode.weights = ode.held + n * ROW
+    ode.spare = ode.weights + n * ROW
+    ode.dense = ode.spare + n * ROW
+    ode.stages = ode.dense + 5 * n * ROW
+    ode.infused = <int*>reserve(&w.arena, n * sizeof(int))
+    ode.matrix = reserve_rows(&w.arena, 2 * lu_size(n))
+    ode.fading = ode.matrix + lu_size(n) * ROW
     ode.shooting = reserve_rows(&w.arena, shooting_rows(n))
     ode.switch_at = reserve_rows(&w.arena, 1 + 2 * n + 4 * w.tape.n_results)
     ode.midway = ode.switch_at + ROW
     ode.gaps = ode.midway + 2 * n * ROW
-    ode.rtol = w.tape.layout.rtol
+    fill(ode.rtol, w.tape.layout.rtol, ROW)
     return 0
 
 
@@ -56,6 +44,11 @@ cdef void restart_integrator(Walker* w) noexcept nogil:
     fill(w.ode.stiffness, 0, w.vectors)
     fill(w.ode.last_error, 0, w.vectors)
     fill(w.ode.largest, 0, w.vectors)
+    fill(w.ode.held_time, NAN, w.vectors)
+    fill(w.ode.doses, 0, w.vectors)
+    fill(w.ode.least_fed, INFINITY, w.vectors)
+    fill(w.ode.most_fed, 0, w.vectors)
+    fill(w.ode.crowding, 4, w.vectors)
     w.ode.stale = True
 
 
@@ -64,240 +57,54 @@ cdef inline vec* trial_state(const Walker* w) noexcept nogil:
 
 
 cdef void derivative(Walker* w, double node, vec* out) noexcept nogil:
-    """The right-hand side at the trial state, a fraction `node` of the way through the trial step.
-
-    With no `out` it stays in its registers, without the infusions.
-    """
-    cdef const vec* value
-    cdef vec* dest
+    """The right-hand side at the trial state, a fraction `node` of the way through the trial step."""
     cdef vec time
-    cdef int i, v, vectors = w.vectors
+    cdef int i, v, at, vectors = w.vectors
     if w.tape.layout.timed:
         for v in range(vectors):
             # Just inside the step, so that a condition on t has one value throughout it.
             time = w.ode.clock[v] + w.ode.trial_length[v] * node
             set_time(w, v, time + (-1e-14 if node == 1 else 1e-12) * vmax(vabs(time), splat(1)))
-    run(w, DERIVATIVE_STAGE)
-    if out != NULL:
-        for i in range(w.tape.layout.states):
-            value, dest = register_row(w, w.tape.states[i].derivative), out + i * ROW
-            if w.infusing:
-                for v in range(vectors):
-                    dest[v] = value[v] + w.inflow[i * ROW + v]
-            else:
-                copy(dest, value, vectors)
-
-
-cdef inline vec least_size(const Walker* w, int i, int v) noexcept nogil:
-    """Below this a state's error is no longer held relative: 1e-9 of its initial value, or else of the largest.
-
-    A state that starts above zero and multiplies, such as a count of cells, can grow back from any size.
-    """
-    cdef const State* state = w.tape.states + i
-    if state.starts_empty:
-        return 1e-9 * w.ode.largest[v]
-    return vabs(register_row(w, state.initial)[v]) * (1e-60 if state.multiplies else 1e-9)
-
-
-cdef inline vec size_that_matters(const Walker* w, const vec* states, int i, int v) noexcept nogil:
-    """An error in a depot or a transit compartment matters as it does to the amount that it ends up in."""
-    return vmax(vabs(states[i * ROW + v]), vabs(states[w.tape.states[i].outlet * ROW + v]))
-
-
-cdef inline vec tolerance(Walker* w, int i, int v, mask active) noexcept nogil:
-    """The error allowed in one step."""
-    cdef vec start = vabs(w.state[i * ROW + v])
-    cdef vec size = vmax(size_that_matters(w, w.state, i, v), vabs(trial_state(w)[i * ROW + v]))
-    if w.tape.states[i].starts_empty:
-        w.ode.largest[v] = vmax(only(active, start), w.ode.largest[v])
-    # A state that leaves zero as a high or fractional power of time has the same relative error at any step.
-    return pick(eq(start, splat(0)) & lt(w.ode.trial_length[v], 1e-8 * vmax(vabs(w.ode.clock[v]), splat(1))),
-                splat(1e100), w.ode.rtol * (size + least_size(w, i, v)) + (w.tape.layout.atol + TINY))
-
-
-cdef inline vec build_up(const Walker* w, int v) noexcept nogil:
-    """How much more a step's error counts for, since errors add up over a long run of steps."""
-    return vmin(vmax(0.0016 * w.ode.attempts[v] * w.ode.attempts[v], splat(1)), splat(16))
-
-
-cdef inline mask accept(Walker* w, int v, mask active, vec error, double order) noexcept nogil:
-    """Judge a trial step by its error over the tolerance, and choose the next. Returns those that pass."""
-    cdef Integrator* ode = &w.ode
-    cdef vec attempts = ode.attempts[v], length = ode.trial_length[v], clock = ode.clock[v]
-    cdef mask passed = active & le(error, splat(1))
-    cdef mask arrived = passed & le(w.limit[v] - clock, length)
-    cdef mask opening = passed & eq(ode.last_error[v], splat(0)) & ~arrived
-    # An estimate that happens to pass through zero must not lengthen the step, so the last one is remembered.
-    error = vmax(vmin(error, splat(1e6)), 0.5 * ode.last_error[v] + 1e-6)
-    cdef vec step = length * vmin(0.87 * rough_power(error, -1 / order), splat(8))
-    ode.step[v] = pick(arrived, ode.opening_step[v], pick(active, step, ode.step[v]))
-    # The step after a jump has no estimate before it to temper its own, so it is kept short.
-    ode.opening_step[v] = pick(opening, vmin(0.65 * step, 2.0 * length), ode.opening_step[v])
-    ode.last_error[v] = only(~arrived, pick(passed, error, ode.last_error[v]))
-    ode.last_start[v] = pick(passed, clock, ode.last_start[v])
-    ode.last_length[v] = pick(passed, length, ode.last_length[v])
-    ode.clock[v] = pick(arrived, w.limit[v], clock + only(passed, length))
-    ode.attempts[v] = attempts + only(active, splat(1))
-    ode.passed[v] = passed
-    ode.arrived[v] = arrived
-    return passed
-
-
-cdef inline void combine_stages(Walker* w, int stage) noexcept nogil:
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW
-    cdef const vec* length = w.ode.trial_length
-    cdef vec* k
-    cdef const vec* x
-    cdef vec* trial
-    cdef const vec* latest
-    cdef double weights[6]
-    cdef vec slope, newest
-    cdef int i, j, v, vectors = w.vectors
-    for j in range(stage):
-        weights[j] = WEIGHTS[stage][j]
-    for i in range(w.tape.layout.states):
-        k, x, trial = w.ode.stages + i * ROW, w.state + i * ROW, trial_state(w) + i * ROW
-        latest = register_row(w, w.tape.states[i].derivative) if stage > 1 else k
+    run_instructions(w.tape, DERIVATIVE_STAGE, w.registers, vectors, out)
+    for i in range(w.ode.n_infused):
+        at = w.ode.infused[i] * ROW
         for v in range(vectors):
-            newest = latest[v]
-            if stage > 1:  # still in its register: filing it here spares a pass
-                if w.infusing:
-                    newest += w.inflow[i * ROW + v]
-                k[(stage - 1) * stride + v] = newest
-            slope = weights[stage - 1] * newest
-            for j in range(stage - 1):
-                slope += weights[j] * k[j * stride + v]
-            if stage == 6:
-                w.ode.sixth[i * ROW + v] = trial[v]
-            trial[v] = x[v] + length[v] * slope
-    derivative(w, NODES[stage], w.ode.stages + 6 * stride if stage == 6 else NULL)
+            out[at + v] += w.inflow[at + v]
 
 
-cdef void note_stiffness(Walker* w, int v, mask watched) noexcept nogil:
-    """The last two stages share a time, so their difference estimates the fastest rate."""
+cdef void refresh_derivative(Walker* w) noexcept nogil:
+    """After a jump: find the states that infusions run into, and the derivative at each draw's clock."""
     cdef Integrator* ode = &w.ode
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW, at
-    cdef vec turn = splat(0), moved = splat(0), scale, count
     cdef int i
+    ode.n_infused = 0
     for i in range(w.tape.layout.states):
-        at = i * ROW + v
-        scale = splat(1) / tolerance(w, i, v, watched)
-        turn += vabs(ode.stages[6 * stride + at] - ode.stages[5 * stride + at]) * scale
-        moved += vabs(trial_state(w)[at] - ode.sixth[at]) * scale
-    count = pick(lt(2.5 * moved, turn * ode.trial_length[v]), ode.stiffness[v] + 1.0, 0.9 * ode.stiffness[v])
-    # An implicit step costs several explicit ones: it pays early only with many still to go.
-    count = pick(lt(splat(STIFF / 4), count) & lt(100.0 * ode.step[v], w.limit[v] - ode.clock[v]),
-                 splat(<int>STIFF), count)
-    ode.stiffness[v] = pick(watched, count, ode.stiffness[v])
+        if w.infusing and any_nonzero(w, w.inflow + i * ROW):
+            ode.infused[ode.n_infused] = i
+            ode.n_infused += 1
+    copy_states(w, trial_state(w), w.state)
+    derivative(w, 0, ode.stages)
+    ode.stale = False
 
 
-cdef inline vec beyond_rounding(Walker* w, int i, int v, mask active, vec error) noexcept nogil:
-    """What is left of an error in a state's mean slope, after that which the rounding of the time explains.
-
-    An input that starts as a power of time changes many times over within that rounding.
-    """
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW
-    cdef const vec* k = w.ode.stages + i * ROW + v
-    cdef vec length = w.ode.trial_length[v], rounding = 2e-12 * vmax(vabs(w.ode.clock[v]), splat(1))
-    if w.tape.states[i].starts_empty:  # with every state still empty, the input itself must give the scale
-        w.ode.largest[v] = pick(active & eq(w.ode.largest[v], splat(0)) & eq(k[0], splat(0)) & is_finite(k[stride]),
-                                length * vabs(k[stride]), w.ode.largest[v])
-    return error - vmin(error, vmin(vmax(vabs(k[0]), vabs(k[6 * stride])), splat(1e300)) * rounding / length)
-
-
-cdef inline void guard_estimate(Walker* w, const mask* active, vec* error) noexcept nogil:
-    """Raise the estimate of a step's error to what the fourth derivative of the outputs' states implies.
-
-    The pair's own estimate all but vanishes on some curves, such as the 1 / t of second-order elimination.
-    For an exponential the two would agree at a factor of 0.03; at less, this one matters only on such curves.
-    """
-    cdef Py_ssize_t stride = w.tape.layout.states * ROW
-    cdef vec fourth[ROW]
-    cdef const vec* k
-    cdef vec slope
-    cdef int i, j, v
-    fill(fourth, TINY, w.vectors)
-    for i in range(w.tape.layout.states):
-        if not w.tape.states[i].is_read:
-            continue
-        k = w.ode.stages + i * ROW
-        for v in range(w.vectors):
-            slope = DENSE_WEIGHTS[0] * k[v]
-            for j in range(1, 7):
-                slope += DENSE_WEIGHTS[j] * k[j * stride + v]
-            fourth[v] += w.ode.trial_length[v] * vabs(slope) / tolerance(w, i, v, active[v])
+cdef bint any_nonzero(const Walker* w, const vec* row) noexcept nogil:
+    cdef int v
     for v in range(w.vectors):
-        error[v] = vmax(0.02 * fourth[v] * rough_power(w.ode.rtol * fourth[v], 0.25), error[v])
+        if some(~eq(row[v], splat(0))):
+            return True
+    return False
 
 
-cdef void explicit_step(Walker* w, const mask* active) noexcept nogil:
-    cdef Integrator* ode = &w.ode
-    cdef int n = w.tape.layout.states, vectors = w.vectors, i, j, v
-    cdef Py_ssize_t stride = n * ROW
-    cdef vec error[ROW]
-    cdef vec* k
-    cdef vec length, slope, change, bent
-    cdef mask watched
-    cdef bint timed = w.tape.layout.timed
-    combine_stages(w, 1)  # constants let the compiler unroll
-    combine_stages(w, 2)
-    combine_stages(w, 3)
-    combine_stages(w, 4)
-    combine_stages(w, 5)
-    combine_stages(w, 6)
-    fill(error, 0, vectors)
-    for i in range(n):  # short loops with no branches keep many vectors in flight
-        k = ode.stages + i * ROW
-        for v in range(vectors):
-            slope = ERROR_WEIGHTS[0] * k[v]
-            for j in range(1, 7):
-                slope += ERROR_WEIGHTS[j] * k[j * stride + v]
-            slope = vabs(slope)
-            if timed:
-                slope = beyond_rounding(w, i, v, active[v], slope)
-            error[v] += slope / tolerance(w, i, v, active[v])
-    for v in range(vectors):
-        error[v] *= ode.trial_length[v]
-    guard_estimate(w, active, error)
-    if w.tape.n_results:
-        for i in range(n):
-            k = ode.stages + i * ROW
-            for v in range(vectors):  # Hermite's cubic
-                ode.midway[i * ROW + v] = 0.5 * (w.state[i * ROW + v] + trial_state(w)[i * ROW + v]) + (
-                    0.125 * ode.trial_length[v] * (k[v] - k[6 * stride + v]))
-        find_switches(w)
-    for v in range(vectors):
-        accept_up_to_switch(w, v, active[v], error[v] * build_up(w, v), 5)
-    for v in range(vectors):
-        watched = ode.passed[v] & lt(splat(<int>STIFF), ode.attempts[v])
-        if some(watched):
-            note_stiffness(w, v, watched)
-        if w.window.open or some(ode.passed[v] & lt(w.goal[v], ode.clock[v])):  # a value inside will be read
-            length = ode.trial_length[v]
-            for i in range(n):
-                k = ode.stages + i * ROW + v
-                slope = DENSE_WEIGHTS[0] * k[0]
-                for j in range(1, 7):
-                    slope += DENSE_WEIGHTS[j] * k[j * stride]
-                change = trial_state(w)[i * ROW + v] - w.state[i * ROW + v]
-                bent = length * k[0] - change
-                keep_interpolant(w, i, v, ode.passed[v], bent, change - length * k[6 * stride] - bent, length * slope)
-    for i in range(n):
-        k = ode.stages + i * ROW
-        for v in range(vectors):
-            commit(w, i, v, ode.passed[v])
-            k[v] = pick(ode.passed[v], k[6 * stride + v], k[v])
+cdef inline void keep_where_passed(const Walker* w, vec* kept, const vec* trial) noexcept nogil:
+    cdef int v
+    for v in range(w.vectors):
+        kept[v] = pick(w.ode.passed[v], trial[v], kept[v])
 
 
-cdef inline void commit(Walker* w, int i, int v, mask passed) noexcept nogil:
-    w.state[i * ROW + v] = pick(passed, trial_state(w)[i * ROW + v], w.state[i * ROW + v])
-
-
-cdef inline void keep_interpolant(Walker* w, int i, int v, mask passed, vec second, vec third,
-                                  vec fourth) noexcept nogil:
-    """Of a state over the trial step, given its higher terms."""
+cdef inline void keep_interpolant(Walker* w, int i, int v, vec second, vec third, vec fourth) noexcept nogil:
+    """Of a state over the trial step, where that has passed, given its higher terms."""
     cdef Py_ssize_t stride = w.tape.layout.states * ROW, at = i * ROW + v
     cdef vec* dense = w.ode.dense + at
+    cdef mask passed = w.ode.passed[v]
     dense[0] = pick(passed, w.state[at], dense[0])
     dense[stride] = pick(passed, trial_state(w)[at] - w.state[at], dense[stride])
     dense[2 * stride] = pick(passed, second, dense[2 * stride])
@@ -313,62 +120,92 @@ cdef inline vec interpolate(const Walker* w, int i, int v, vec part) noexcept no
         dense[2 * stride] + part * (dense[3 * stride] + rest * dense[4 * stride])))
 
 
-cdef void read_states(Walker* w) noexcept nogil:
-    """Put the states at the walker's time in their registers."""
+cdef void read_states_at(Walker* w, int v, vec time, vec* dest) noexcept nogil:
+    """The states that outputs read, at a time that the draws have reached."""
     cdef Integrator* ode = &w.ode
-    cdef vec part
-    cdef mask ahead
-    cdef int i, v
+    cdef vec part = (time - ode.last_start[v]) / ode.last_length[v], value
+    cdef mask ahead = lt(time + ties(time), ode.clock[v])
+    cdef mask held = eq(time, ode.held_time[v])
+    cdef int i
+    for i in range(w.tape.layout.states):
+        if w.tape.states[i].is_read:
+            value = pick(held, ode.held[i * ROW + v], interpolate(w, i, v, part))
+            dest[i * ROW + v] = pick(ahead, value, w.state[i * ROW + v])
+
+
+cdef void read_states(Walker* w) noexcept nogil:
+    cdef int v
     for v in range(w.vectors):
-        ahead = lt(splat(w.time + tie(w.time)), ode.clock[v])
-        part = (w.time - ode.last_start[v]) / ode.last_length[v]
-        for i in range(w.tape.layout.states):
-            trial_state(w)[i * ROW + v] = pick(ahead, interpolate(w, i, v, part), w.state[i * ROW + v])
+        read_states_at(w, v, splat(w.time), trial_state(w))
 
 
-cdef void integrate(Walker* w, const vec* barrier) noexcept nogil:
+cdef inline bint choose_steps(Walker* w, const vec* barrier, mask* active) noexcept nogil:
+    """Fill `active` and ode.trial_length, and tell whether any draw is still short of w.goal.
+
+    While one is, those that have reached it go on towards the next event, since their lanes would else be idle.
+    """
+    cdef Integrator* ode = &w.ode
+    cdef mask any_short = lt(splat(0), splat(0)), stuck
+    cdef vec clock, step, near, room, goal
+    cdef int v
+    for v in range(w.vectors):
+        clock, step, goal = ode.clock[v], ode.step[v], w.goal[v]
+        near = ties(clock)
+        active[v] = lt(clock + near, vmin(vmax(goal, splat(w.next_time)), barrier[v]))
+        if w.faulty:
+            active[v] &= eq(w.fault[v], splat(0))
+        stuck = active[v] & ~(lt(near, step) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS)))
+        if some(stuck):
+            flag_fault(w, v, stuck, SOLVER_FAILED, clock)
+        room = w.limit[v] - clock
+        ode.trial_length[v] = only(active[v], pick(le(room, 1.1 * step), room, step))
+        any_short |= active[v] & lt(clock + near, goal)
+    return some(any_short)
+
+
+cdef void hold_passed_values(Walker* w, const mask* active) noexcept nogil:
+    """Keep the values at w.goal of the draws that are about to step on from it."""
+    cdef Integrator* ode = &w.ode
+    cdef mask leaving
+    cdef int v
+    for v in range(w.vectors):
+        leaving = active[v] & le(w.goal[v], ode.clock[v] + ties(ode.clock[v]))
+        if some(leaving & ~eq(w.goal[v], ode.held_time[v])):
+            read_states_at(w, v, w.goal[v], ode.held)
+            ode.held_time[v] = pick(leaving, w.goal[v], ode.held_time[v])
+
+
+cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
     """Step each draw until it has reached w.goal, never crossing its barrier."""
     cdef Integrator* ode = &w.ode
     cdef bint switches = w.tape.layout.transits > 0 or w.tape.layout.horizons[0] >= 0 or (
         w.window.open and w.tape.layout.horizons[1] >= 0)
+    cdef mask active[ROW]
     cdef mask explicit[ROW]
-    cdef mask implicit[ROW]
-    cdef mask active, stuck, any_explicit, any_implicit
-    cdef vec near, room, step
-    cdef int v
+    cdef mask any_explicit
+    cdef int n = w.tape.layout.states, v
     copy(w.limit, barrier, w.vectors)
     while True:
         if switches:
             copy(w.limit, barrier, w.vectors)
             look_ahead(w, ode.clock, w.window.open, w.limit)
-        any_explicit = any_implicit = lt(splat(0), splat(0))
-        for v in range(w.vectors):
-            step = ode.step[v]
-            near = 1.5e-14 * vmax(vabs(ode.clock[v]), splat(1))
-            active = lt(ode.clock[v] + near, vmin(w.goal[v], barrier[v]))
-            if w.faulty:
-                active &= eq(w.fault[v], splat(0))
-            stuck = active & ~(lt(near, step) & lt(ode.attempts[v], splat(<int>MOST_ATTEMPTS)))
-            if some(stuck):
-                flag_fault(w, v, stuck, SOLVER_FAILED, ode.clock[v])
-            room = w.limit[v] - ode.clock[v]
-            ode.trial_length[v] = only(active, pick(le(room, 1.1 * step), room, step))
-            implicit[v] = active & le(splat(<int>STIFF), ode.stiffness[v])
-            explicit[v] = active & ~implicit[v]
-            any_explicit |= explicit[v]
-            any_implicit |= implicit[v]
-        if not some(any_explicit | any_implicit):
-            return
+        if not choose_steps(w, barrier, active):
+            return 0
+        if w.next_time > -INFINITY:
+            hold_passed_values(w, active)
         if ode.stale:
-            copy_states(w, trial_state(w), w.state)
-            derivative(w, 0, ode.stages)
-            ode.stale = False
-        if some(any_explicit):
+            refresh_derivative(w)
+        any_explicit = lt(splat(0), splat(0))
+        for v in range(w.vectors):
+            explicit[v] = active[v] & lt(ode.stiffness[v], splat(<int>STIFF))
+            any_explicit |= explicit[v]
+        if some(any_explicit):  # stiff draws wait for those that will join them, and then all go together
             explicit_step(w, explicit)
-            finish_step(w, barrier)
-        if some(any_implicit):
-            implicit_step(w, implicit)
-            finish_step(w, barrier)
+            count_work(w, n)
+        else:
+            implicit_step(w, active)
+            count_work(w, n * n)
+        finish_step(w, barrier)
 
 
 cdef void finish_step(Walker* w, const vec* barrier) noexcept nogil:
