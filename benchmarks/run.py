@@ -88,7 +88,9 @@ def against_rxode2() -> Iterator[Figure]:
         figure = faster(f"{label}, against rxode2", TIMES[label], theirs[name], least)
         detail = f"{figure.detail}; worst true error {errors[0]:.1e} against {errors[1]:.1e}"
         yield Figure(figure.name, figure.ratio, detail, figure.target)
-    yield faster("a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"])
+    yield faster(
+        "a complete fit, against the mode by rxode2 and `optim`", TIMES["trough_only"], theirs["mode"]
+    )
 
 
 def from_r() -> Iterator[Figure]:

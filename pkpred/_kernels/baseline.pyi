@@ -104,6 +104,8 @@ def build_schedule(
     day_length: float,
     drift_held: bool,
     backward: bool,
+    conventions: Any,
+    sized_by_row: ndarray,
     most_doses: float,
 ) -> tuple[Any, Any]: ...
 def simulate(

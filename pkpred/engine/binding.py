@@ -11,6 +11,7 @@ import pandas as pd
 from pkpred import arguments, limits
 from pkpred.errors import PkpredError
 from pkpred.model import Model
+from pkpred.model.residual import TERMS
 
 _OF_OCCASION = re.compile(r"(\w+)\[(\d{1,9})\]")
 
@@ -30,6 +31,18 @@ def as_columns(table: Any, what: str) -> dict[str, Any]:
     return columns
 
 
+def undotted(columns: Mapping[str, Any], model: Model, what: str) -> Mapping[str, Any]:
+    """With each name as a model has it, where a dot of R's has become an underscore."""
+    if not any("." in name for name in columns):
+        return columns
+    outputs = tuple(f"{output.name}." for output in model.outputs if len(model.outputs) > 1)
+    terms = {output + term for output in outputs for term in TERMS}  # which keep their dot
+    renamed = {name if name in terms else name.replace(".", "_"): x for name, x in columns.items()}
+    if len(renamed) < len(columns):
+        raise PkpredError(f"{what}: two columns have the same name, since a dot becomes an underscore")
+    return renamed
+
+
 @dataclass(frozen=True, eq=False)
 class Bound:
     """``values`` (names, count) hold throughout; ``occasions`` maps (occasion, effect's name) to (count,)."""
@@ -41,6 +54,7 @@ class Bound:
     @classmethod
     def read(cls, model: Model, columns: Mapping[str, Any], what: str) -> "Bound":
         """A single number among the columns stands for every row."""
+        columns = undotted(columns, model, what)
         arrays = {name: arguments.floats(column, f"{what}: {name}") for name, column in columns.items()}
         count = max(map(len, arrays.values()), default=1)
         lasting, occasions = {}, {}

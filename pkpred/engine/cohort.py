@@ -1,7 +1,7 @@
 """Records joined to a compiled model: the rows and covariate contexts that the kernels read."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,12 @@ from pkpred._kernels import kernels
 from pkpred.engine.ageing import Ageing
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
+from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.routes import Routes, pumped_states, read_routes
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records, as_records
 from pkpred.records.doses import EXTRAVASCULAR, INTRAVENOUS
-from pkpred.tables.cells import distinct, objects
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 _MODELLED = {-1: "RATE", -2: "DUR"}
@@ -140,6 +140,12 @@ class Cohort:
         return read_routes(self.model, frozenset(self.compiled.dosing), self.records, self.rows)
 
     @cached_property
+    def sized_by_row(self) -> np.ndarray:
+        """(states,) whether the repeats of a dose into each have the covariates of the dose's own row."""
+        by_row, dosing = self.model.conventions.sizes_lagged_repeats_by_row, self.compiled.dosing
+        return np.array([by_row and f"LAG_{state}" in dosing for state in self.model.state_names], np.uint8)
+
+    @cached_property
     def restarts(self) -> bool:
         """Whether any subject's clock is turned back."""
         return bool(self.records.period.any())
@@ -190,10 +196,9 @@ def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     rows["count"], rows["uncertain"] = records.addl + 1.0, records.taken < 1
     _address_doses(model, compiled, records, rows)
     rows["stop"] = np.where(pumped_states(model)[rows["state"]] & (records.rate >= 0), -np.inf, np.inf)
-    if len(model.outputs) > 1:
-        rows["output"] = _outputs(model, compiled, records)
-    else:
-        _check_one_output(model, records)
+    rows["output"] = read_outputs(model, compiled, records)
+    if model.conventions.columns_replace_constants:
+        _check_constants(model, records, inputs)
     if isinstance(model.occasion_every, str) and model.occasion_every != "dose" and compiled.occasion_effects:
         rows["occasion"] = _occasions(model, records, model.occasion_every)
 
@@ -208,33 +213,22 @@ def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     return Cohort(model, compiled, records, rows, covariates, contexts, Ageing.of(model, covariates))
 
 
-def _position(label: Any, names: Sequence[str]) -> int | None:
-    """The index of what a cell names, by name or by a number from 1."""
-    if isinstance(label, int):
-        return label - 1 if 0 < label <= len(names) else None
-    return next((index for index, name in enumerate(names) if name.lower() == label), None)
-
-
-def _numbered(names: Sequence[str]) -> str:
-    return ", ".join(f"{number} ({name})" for number, name in enumerate(names, 1))
-
-
 def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
     """Blood is the central compartment, or else the one state that the first output reads."""
     names, read = model.state_names, compiled.outputs[0].states
     blood = (
-        _position("central", names)
+        position_of("central", names)
         if "central" in map(str.lower, names)
         else read[0]
         if len(read) == 1
         else None
     )
-    depot = _position("depot", names) if "depot" in map(str.lower, names) else 0 if blood else None
+    depot = position_of("depot", names) if "depot" in map(str.lower, names) else 0 if blood else None
     state = blood if route == INTRAVENOUS else depot
     if state is None:
         raise ValueError(
             f"the dose is {route}, and the model has no {'central compartment' if route == INTRAVENOUS else 'depot'}; "
-            f"it has {_numbered(names)}. Leave such doses out with "
+            f"it has {numbered(names)}. Leave such doses out with "
             + hint("keep", {"ROUTE": "IV" if route == EXTRAVASCULAR else "PO"})
             + ", or say where they go, as in "
             + hint("codes", {"ROUTE": {"PO" if route == EXTRAVASCULAR else "IV": names[0]}})
@@ -245,11 +239,11 @@ def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
 def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, steady: int) -> int:
     """The state that a dose goes into. Raises ValueError with the cause if the model cannot take it."""
     names = model.state_names
-    state = _position(label, names) if label else model.default_state
+    state = position_of(label, names) if label else model.default_state
     if state is None and label in (INTRAVENOUS, EXTRAVASCULAR):
         state = _state_of_route(model, compiled, label)
     if state is None:
-        raise ValueError(f"CMT is {label!r}; the model has {_numbered(names)}")
+        raise ValueError(f"CMT is {label!r}; the model has {numbered(names)}")
     if model.doses_into and names[state] not in model.doses_into:
         raise ValueError(
             f"the dose goes into {names[state]}; the model takes doses only into {', '.join(model.doses_into)}"
@@ -290,52 +284,28 @@ def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.
     rows["state"][index] = found
 
 
-def _check_one_output(model: Model, records: Records) -> None:
-    """Levels of two analytes must not be pooled as one."""
-    measured = ~np.isnan(records.level)
-    for column, labels in (("DVID", records.output), ("CMT", records.compartment)):
-        kinds = set(labels[measured].tolist()) - {""}
-        positions = {_position(kind, model.state_names) for kind in kinds}
-        if len(kinds) > 1 and (column == "DVID" or len(positions) > 1 or None in positions):
+def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) -> None:
+    """A column that would replace a constant in the model's own program must not differ from it."""
+    used = records.sources(model.columns)
+    for name, value in model.parameters.items():
+        if (
+            isinstance(value, str)
+            or name in inputs
+            or name.upper() not in records.others.keys() - used.keys()
+        ):
+            continue
+        column = records.numbers(name)
+        if (differs := ~np.isnan(column) & ~np.isclose(column, value, 1e-4, 0)).any():
             raise RecordsError(
-                f"the levels have several values of {column} ({', '.join(sorted(map(str, kinds)))}), but the "
-                f"model has one output, {model.outputs[0].name}; keep only its rows, "
-                "as with " + hint("keep", {column: sorted(kinds, key=str)[0]}) + ", or give it [outputs]"
+                f"{records.place(differs.argmax())}: {name} is {column[differs][0]:g}, which "
+                f"{model.conventions.program} would use in place of the model's constant {value:g}. To use the column, "
+                f"declare {name} under $PARAM @covariates; to keep the constant, remove the column"
             )
-
-
-def _output_of(model: Model, compiled: Compiled, dvid: Any, compartment: Any) -> int | None:
-    """The output that DVID names; or else the one that CMT names, or that alone reads that state."""
-    names = [output.name for output in model.outputs]
-    if dvid:
-        return _position(dvid, names)
-    named = _position(str(compartment), names)
-    state = _position(compartment, model.state_names)
-    readers = [number for number, output in enumerate(compiled.outputs) if state in output.states]
-    readers = [number for number in readers if len(compiled.outputs[number].states) == 1] or readers
-    return readers[0] if named is None and len(readers) == 1 else named
-
-
-def _outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarray:
-    outputs = np.zeros(len(records), np.int32)
-    rows = np.flatnonzero((records.evid == 0) | (records.output != ""))
-    codes, labels = distinct(objects(zip(records.output[rows], records.compartment[rows], strict=True)))
-    for code, (dvid, compartment) in enumerate(labels):
-        own, position = rows[codes == code], _output_of(model, compiled, dvid, compartment)
-        if position is None and records.is_level[own].any():
-            raise RecordsError(
-                f"{records.place(own[records.is_level[own].argmax()])}: DVID is {dvid or 'empty'}; a level must name "
-                f"one of the outputs {_numbered([output.name for output in model.outputs])}, or its CMT a state that "
-                "just one of them reads. Other codes can be mapped, as in "
-                + hint("codes", {"DVID": {"3": 1, "4": 2}})
-            )
-        outputs[own] = position or 0
-    return outputs
 
 
 def _occasions(model: Model, records: Records, column: str) -> np.ndarray:
     """Each subject's occasions, numbered in order of first appearance."""
-    rule = "backward" if model.covariate_carry == "backward" else "forward"
+    rule = "backward" if model.carry_of(column) == "backward" else "forward"
     labels = Carrier(records).carry(records.numbers(column), column, rule)
     subjects = np.repeat(np.arange(len(records.ids)), np.diff(records.offsets))
     _, first, inverse = np.unique(

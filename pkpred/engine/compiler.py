@@ -351,7 +351,7 @@ def _program(
         random_timing=any(node.sources & RANDOM for _, *timing in dosing for node in timing if node),
         timed=any(node.sources & TIMED for node in every),
         reads_doses=reads_doses,
-        sized_on_entry=model.covariate_carry == "backward" and not chains,
+        sized_on_entry=model.sized_on_entry and not chains,
         transit_state=by_transit[0] if by_transit else -1,
         rtol=model.solver.rtol * share,
         atol=model.solver.atol * share,

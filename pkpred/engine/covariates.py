@@ -94,7 +94,10 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
     ):
         own = model.covariates.get(name)
         if not (own and own.is_within(covariate)):  # or else it was checked before it was carried
-            _refuse(records, covariate.refusal(name, values))
+            refusal = covariate.refusal(name, values)
+            if refusal and name in model.derived and covariate.values and covariate.description:
+                refusal = refusal[0], f"{refusal[1]}: {covariate.description}"
+            _refuse(records, refusal)
     return columns
 
 

@@ -1,4 +1,4 @@
-"""Covariates that hold the size of the dose, which must not keep their old value under a new regimen."""
+"""Covariates that describe the dose, which must not keep their old value under a new regimen."""
 
 import dataclasses
 import re
@@ -11,6 +11,10 @@ from pkpred.engine.ageing import Ageing
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.plans import once_each
 from pkpred.errors import RecordsError, hint
+from pkpred.model import Model
+from pkpred.model.equations import own_equations
+from pkpred.model.graph import leaves
+from pkpred.model.parts import DOSING
 from pkpred.units import day_length
 
 _NAME = re.compile(r"(DAILY_?|TOTAL_?)?DOSE?(_?(MG|KG|MG_?KG|AMT|DAY|DAILY))?|TDD|DD", re.IGNORECASE)
@@ -32,6 +36,8 @@ def who_follows(
     That is so where they equal AMT on every dose row. Any other must be among the ``stated`` changes.
     """
     names, records = _names(tuple(cohort.compiled.covariates)), cohort.records
+    if cohort.model.conventions.imported and cohort.compiled.dosing:
+        _check_fillers(cohort, [more_doses or len(own) > 0 for own in rows], stated)
     if not names:
         return None
     values, follows = cohort.covariates_at(slice(None)), np.zeros(len(rows), bool)
@@ -56,6 +62,36 @@ def who_follows(
             )
         follows[subject] = True
     return follows if follows.any() else None
+
+
+def _check_fillers(
+    cohort: Cohort, dosed: Sequence[bool], stated: Sequence[Sequence[tuple[float, str, float]]]
+) -> None:
+    """A column that only doses read, and that is 0 between them, says nothing of the doses to come."""
+    records, values = cohort.records, cohort.covariates_at(slice(None))
+    last_dose, last = records.last_row(records.is_dose), records.offsets[1:] - 1
+    for name in _read_only_by_doses(cohort.model):
+        if name not in values or _NAME.fullmatch(name):
+            continue
+        column = values[name]
+        is_filler = ~records.any_row(~records.is_dose & (column != 0)) & (column[last_dose] != column[last])
+        for subject in np.flatnonzero(is_filler & (last_dose >= 0) & dosed):
+            if name.upper() not in {change[1].upper() for change in stated[subject]}:
+                value = float(column[last_dose[subject]])
+                raise RecordsError(
+                    f"{records.place(last_dose[subject])}: the covariate {name} describes the dose. It is {value:g} "
+                    "here and 0 on rows without a dose, so its value under the regimen is unknown. State it with "
+                    + hint("covariates", {name: value})
+                )
+
+
+@lru_cache(maxsize=32)
+def _read_only_by_doses(model: Model) -> list[str]:
+    equations = own_equations(model)
+    dosing = [equations.named[name] for name in equations.roles if name.partition("_")[0] in DOSING]
+    outputs = [node for output in equations.outputs for node in (output.value, *output.terms.values())]
+    read = set(leaves(dosing)).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))
+    return [name for name in model.covariates if equations.named[name] in read]
 
 
 def following(

@@ -1,6 +1,7 @@
 """The model's value on every row of some records, at one set of values for each subject."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.errors import Finding, FindingWarning, PkpredError, hint
 from pkpred.library import ModelLike, as_model
+from pkpred.model import Model
 from pkpred.records import Records, RecordsLike
 from pkpred.tables.cells import id_text
 
@@ -26,7 +28,8 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
         Records, a path or a DataFrame, of one subject or many.
     values
         A DataFrame indexed by ID (or with an ID column) whose columns bind names of the model; or a dict
-        of numbers for every subject. Random effects that it leaves out are 0.
+        of numbers for every subject. Random effects that it leaves out are 0, and the subpopulation of a
+        NONMEM mixture is the largest.
 
     Returns
     -------
@@ -36,7 +39,9 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
     model = as_model(model)
     records = in_model_units(model, records, levels_matter=False)
     subjects = len(records.ids)
-    bound = Bound.read(model, {} if values is None else _by_subject(values, records), "values")
+    given = {} if values is None else _by_subject(values, records)
+    typical = _largest_subpopulation(model, given)
+    bound = Bound.read(model, given | typical, "values")
     zeros = tuple(name for name in model.random.names if name not in bound.names)
     cohort = join(model, records, bound.names + zeros)
     if (unsure := records.taken % 1 > 0).any():
@@ -61,10 +66,21 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
         frame["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
     frame = frame.assign(latent=latent[order])
     findings = [*records.findings, *_unbound(cohort, bound)]
+    for name, value in typical.items():
+        message = f"this is the largest subpopulation, where {name} is {value:g}; choose another with "
+        findings.append(Finding("subpopulation", message + hint("values")))
     frame.attrs.update(conditions=cohort.describe(), findings=tuple(findings))
     for finding in findings[:5]:
         warnings.warn(str(finding), FindingWarning, stacklevel=2)
     return frame
+
+
+def _largest_subpopulation(model: Model, given: Mapping[str, Any]) -> dict[str, float]:
+    """That of another program's mixture, unless one is given. A nonparametric prior has no typical point."""
+    support = model.support
+    if not model.conventions.imported or given.keys() & support.names:
+        return {}
+    return dict(zip(support.names, support.points[:, support.weights.argmax()].tolist(), strict=True))
 
 
 def _unbound(cohort: Cohort, bound: Bound) -> list[Finding]:

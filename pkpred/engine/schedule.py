@@ -97,6 +97,8 @@ def build_schedule(
         model.drift.day if drifting else 0.0,
         cohort.drift_held,
         backward,
+        model.conventions,
+        cohort.sized_by_row,
         limits.DOSES,
     )
     if events is None:

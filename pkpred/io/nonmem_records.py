@@ -13,7 +13,7 @@ from pkpred.records.account import Account, Reading
 from pkpred.tables.cells import id_text
 from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, Data
 from pkpred.translate.nonmem.model import Translation
-from pkpred.translate.terms import DOSE, SINCE_DOSE, ZERO, Term, evaluate, substitute
+from pkpred.translate.terms import DOSE, SINCE_DOSE, Term, evaluate
 
 
 def run_records(data: Data, translation: Translation) -> Records:
@@ -30,31 +30,24 @@ def run_records(data: Data, translation: Translation) -> Records:
         **{name: np.where(is_dose, columns[name], 0) for name in DOSE_ITEMS},
         "CMT": np.where(is_dose, np.where(columns["CMT"] == 0, default, columns["CMT"]), 0),
     }
-    # NONMEM's system starts at a subject's first row. A model's starts at time 0, unless there is a reset.
-    late = data.is_first & (columns["TIME"] > 0) & (evid < 3) & _moves_by_itself(translation)
-    source = np.arange(len(evid)).repeat(1 + late)
-    added = np.append(np.diff(source) == 0, False)
-    frame = pd.DataFrame(events).iloc[source].reset_index(drop=True)
-    frame.loc[added, ["EVID", *DOSE_ITEMS]] = [3] + [0] * len(DOSE_ITEMS)
+    frame = pd.DataFrame(events)
     # NONMEM gives both of two equal doses at one time, which read_records would take for a slip.
     twins = frame.groupby(["ID", "TIME", "AMT", "CMT"]).cumcount()
     try:
         records = read_records(frame.assign(AMT=frame["AMT"] * (1 + 1e-9 * twins)))
     except RecordsError as error:
-        message = re.sub(
-            r"\brow (\d+)", lambda found: f"line {data.lines[source[int(found[1]) - 1]]}", str(error)
-        )
+        message = re.sub(r"\brow (\d+)", lambda found: f"line {data.lines[int(found[1]) - 1]}", str(error))
         raise RecordsError(f"{data.path}: {message}") from None
-    source, added = source[records.position], added[records.position]
+    source = records.position
     others = {name: values[source] for name, values in _covariates(data, translation).items()}
     readings = [Reading(name, name, "") for name in ("ID", *EVENT_ITEMS)]
     return dataclasses.replace(
         records,
-        amount=frame["AMT"].to_numpy(float)[records.position],
-        level=np.where(added, np.nan, level[source]),
-        censor=np.where(added, 0, censor[source]).astype(np.int32),
-        output=np.where(added, "", output[source]).astype(object),
-        row=np.where(added, 0, data.lines[source]),
+        amount=frame["AMT"].to_numpy(float)[source],
+        level=level[source],
+        censor=censor[source].astype(np.int32),
+        output=output[source],
+        row=data.lines[source],
         others=others,
         account=Account((*readings, *(Reading(name, "", name) for name in others))),
     )
@@ -71,6 +64,10 @@ def _check_rows(data: Data, translation: Translation) -> None:
         data.refuse(
             columns["ADDL"] > 0, "ADDL", "the code for the last dose would not see the repeats in NONMEM"
         )
+    if translation.dosed is not None:
+        astray = np.isin(columns["EVID"], (1, 4)) & (columns["CMT"] != translation.dosed)
+        cause = f"the code keeps only the doses with CMT {translation.dosed}, and others beside them are not supported"
+        data.refuse(astray, "CMT", cause)
     compartment = np.where(columns["CMT"] == 0, translation.compartments.dosed, columns["CMT"])
     for (role, number), missing in translation.unassigned.items():
         asks = (columns["RATE"] == (-2 if role == "DUR" else -1)) & (compartment == number)
@@ -78,7 +75,7 @@ def _check_rows(data: Data, translation: Translation) -> None:
             asks & (_on_rows(missing, data) != 0), "RATE", f"$PK gives {role[0]}{number} no value there"
         )
     for name in map(str.upper, translation.model.columns):
-        if name in columns:
+        if name in columns and name != translation.model.selector:
             data.refuse(np.isnan(columns[name]), name, "the model needs a number")
 
 
@@ -126,9 +123,3 @@ def _covariates(data: Data, translation: Translation) -> dict[str, np.ndarray]:
         for name, values in data.columns.items()
         if name in wanted or name not in ("ID", *EVENT_ITEMS)
     }
-
-
-def _moves_by_itself(translation: Translation) -> bool:
-    draft = translation.draft
-    start = {state: draft.initial.get(name, ZERO) for state, name in draft.states.items()}
-    return any(substitute(change, start) != ZERO for change in draft.derivatives.values())

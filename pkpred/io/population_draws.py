@@ -9,7 +9,7 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.arguments import TableLike
-from pkpred.engine.binding import as_columns
+from pkpred.engine.binding import as_columns, undotted
 from pkpred.errors import PkpredError, hint, suggest
 from pkpred.io import population
 from pkpred.library import ModelLike, as_model
@@ -38,7 +38,13 @@ def model_from_draws(
         The model's names mapped to those of the draws, as in ``{"TVCL": "b_cl"}``. Other columns are then unused.
     """
     model = as_model(model)
-    table = _table(draws, columns)
+    table = pd.DataFrame(undotted(_table(draws, columns), model, "draws"))
+    for effect in model.occasion.names:
+        for name in {f"omega_{effect}", f"omega2_{effect}"}.intersection(table):
+            raise PkpredError(
+                f"draws: {name} is the spread of an effect between occasions, which stays at its estimate; "
+                "leave it out with " + hint("columns")
+            )
     spec = population.read_template(model)
     spreads = {}
     for effect in model.random.names:
@@ -67,7 +73,7 @@ def model_from_draws(
     return population.fill(spec, estimates, [name for name in table if name in known])
 
 
-def _table(draws: Any, columns: Any) -> pd.DataFrame:
+def _table(draws: Any, columns: Any) -> dict[str, np.ndarray]:
     given = as_columns(draws, "draws")
     if {name.lower().lstrip(".") for name in given} & {"weight", "log_weight"}:
         raise PkpredError("draws: they are weighted; resample them first")
@@ -79,7 +85,7 @@ def _table(draws: Any, columns: Any) -> pd.DataFrame:
     table = chosen(table, columns, "draws")
     if len(table) < 2 or table.empty:
         raise PkpredError("draws: at least two are needed")
-    return pd.DataFrame({name: arguments.floats(table[name], f"draws: {name}") for name in table})
+    return {name: arguments.floats(table[name], f"draws: {name}") for name in table}
 
 
 def _error_terms_as_parameters(model: Model, spec: dict[str, Any], table: pd.DataFrame) -> dict[str, str]:

@@ -21,7 +21,7 @@ from pkpred.model.equations import check_model, own_equations
 from pkpred.model.expressions import Expression
 from pkpred.model.graph import Node
 from pkpred.model.method import choose_method
-from pkpred.model.parts import Output, Solver, Structure, Units
+from pkpred.model.parts import CONVENTIONS, Conventions, Output, Solver, Structure, Units
 from pkpred.model.residual import ErrorModel, expression
 from pkpred.model.usual import Setting, read_conditions, read_search
 from pkpred.text import read_text
@@ -70,6 +70,7 @@ class Model:
     covariates: Mapping[str, Covariate]
     derived: Mapping[str, Covariate]
     covariate_carry: str
+    conventions: Conventions
     random: Effects
     occasion: Effects
     occasion_every: str | float | None
@@ -90,7 +91,7 @@ class Model:
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
         """A model from a dict shaped like the model file."""
-        keys = ("format", *_TEXTS, "concentration", "covariate_carry", "doses_into", *_TABLES)
+        keys = ("format", *_TEXTS, "concentration", "covariate_carry", "conventions", "doses_into", *_TABLES)
         spec = _plain(_table(spec, "model", keys), 0)
         if spec.get("format", FORMAT) != FORMAT:
             raise ModelError(f"the model has format {spec['format']!r}; this pkpred reads format {FORMAT}")
@@ -98,6 +99,7 @@ class Model:
         texts = {key: _text(spec[key], key) for key in _TEXTS if key in spec}
         units = Units(**{key: _text(unit, f"[units] {key}") for key, unit in tables["units"].items()})
         carry = spec.get("covariate_carry", "forward")
+        program = spec.get("conventions", "pkpred")
         drift = Drift.from_dict(tables["drift"], day_length(units.time))
         model = cls(
             name=texts.pop("name", "model"),
@@ -112,6 +114,9 @@ class Model:
             covariate_carry=arguments.choice(
                 carry, "covariate_carry", ("forward", "backward", "linear"), error=ModelError
             ),
+            conventions=CONVENTIONS[
+                arguments.choice(program, "conventions", tuple(CONVENTIONS), error=ModelError)
+            ],
             random=Effects.from_dict(tables["random"], "[random]"),
             occasion=drift.after(Effects.from_dict(tables["occasion"], "[occasion]")),
             drift=drift,
@@ -165,14 +170,31 @@ class Model:
 
     def carry_of(self, covariate: str) -> str:
         """The rule that fills its empty cells. An age goes on from where it was last entered."""
-        return "forward" if covariate in self.advancing else self.covariate_carry
+        if covariate in self.advancing or (
+            self.covariate_carry == "backward" and self.conventions.fills_forward
+        ):
+            return "forward"
+        return self.covariate_carry
+
+    @property
+    def sized_on_entry(self) -> bool:
+        """Whether a lagged dose has the F and duration of the time at which it enters."""
+        return self.covariate_carry == "backward" and self.conventions.sizes_on_entry
+
+    @cached_property
+    def selector(self) -> str:
+        """The column other than CMT whose codes select the outputs, or ""."""
+        return next((column for output in self.outputs for column in output.when if column != "CMT"), "")
 
     @property
     def columns(self) -> list[str]:
         """The names that the model reads from records, beside doses and levels."""
+        names = list(self.covariates)
         if isinstance(self.occasion_every, str) and self.occasion_every != "dose":
-            return [*self.covariates, self.occasion_every]
-        return list(self.covariates)
+            names.append(self.occasion_every)
+        if self.selector not in ("", "DVID"):
+            names.append(self.selector)
+        return names
 
     def output_index(self, name: str | None) -> int:
         """The position of an output. None will do for a model that has only one."""
@@ -308,13 +330,27 @@ def _outputs(spec: Mapping[str, Any], tables: Mapping[str, Any], units: Units) -
     outputs = []
     for name, given in tables["outputs"].items():
         place = f"[outputs.{name}]"
-        entry = _table(given, place, ("value", "unit", "error"))
+        entry = _table(given, place, ("value", "unit", "error", "when"))
         error = ErrorModel.from_dict(entry.get("error", {}), f"{place} error")
         if error.correlation is not None and len(tables["outputs"]) > 1:
             raise ModelError(f"{place} error: with several outputs use correlation_time, not correlation")
         unit = _text(entry.get("unit", units.concentration), f"{place} unit")
-        outputs.append(Output(name, expression(entry.get("value"), f"{place} value"), unit, error))
+        value = expression(entry.get("value"), f"{place} value")
+        outputs.append(Output(name, value, unit, error, _when(entry.get("when", {}), f"{place} when")))
+    if len(columns := {column for output in outputs for column in output.when} - {"CMT"}) > 1:
+        raise ModelError(
+            f"[outputs] when may name CMT and one other column, not {' and '.join(sorted(columns))}"
+        )
     return tuple(outputs)
+
+
+def _when(given: Any, place: str) -> dict[str, tuple[float, ...]]:
+    return {
+        _text(column, place).upper(): tuple(
+            arguments.floats(codes, f"{place} {column}", error=ModelError).ravel().tolist()
+        )
+        for column, codes in _table(given, place).items()
+    }
 
 
 def _solver(spec: Mapping[str, Any], carry: str) -> Solver:

@@ -1,6 +1,7 @@
 """The small tables of a model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pkpred.model.expressions import Expression
 from pkpred.model.residual import Bound, ErrorModel
@@ -37,16 +38,67 @@ class Units:
 
 @dataclass(frozen=True)
 class Output:
-    """Something that can be measured."""
+    """Something that can be measured. ``when`` has the codes, by column, of the levels that measure it."""
 
     name: str
     value: Expression
     unit: str
     error: ErrorModel
+    when: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+    def selection(self) -> str:
+        """``when`` in words."""
+        codes = {column: " or ".join(f"{code:g}" for code in own) for column, own in self.when.items()}
+        return " and ".join(f"{column} {text}" for column, text in codes.items())
 
     def describe(self) -> str:
         value = f"{self.value} in {self.unit}" if self.unit else self.value
+        if self.when:
+            value = f"{value}, at {self.selection()}"
         return f"{value}; error: {self.error.describe()}"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a program makes of the rows, where programs differ.
+
+    Attributes
+    ----------
+    starts_at_first_row : whether the states take their initial values there, even if that is after time 0.
+    resets_to_first_row : whether the initial values after a reset have the covariates of the subject's first row.
+    fills_forward : whether an empty cell, and a repeat of a dose, has the last value entered under backward carry too.
+    sizes_on_entry : whether, under backward carry, a lagged dose takes its F and duration as it enters.
+    sizes_lagged_repeats_by_row : whether those take their F and duration from the row that they repeat.
+    columns_replace_constants : whether the program would take a column in place of a constant of that name.
+    """
+
+    program: str
+    starts_at_first_row: bool = False
+    resets_to_first_row: bool = False
+    fills_forward: bool = False
+    sizes_on_entry: bool = False
+    sizes_lagged_repeats_by_row: bool = False
+    columns_replace_constants: bool = False
+
+    @property
+    def imported(self) -> bool:
+        return self.program != "pkpred"
+
+
+CONVENTIONS = {
+    each.program: each
+    for each in (
+        Conventions("pkpred", sizes_on_entry=True),
+        Conventions("nonmem", starts_at_first_row=True, sizes_on_entry=True),
+        Conventions(
+            "mrgsolve",
+            starts_at_first_row=True,
+            sizes_lagged_repeats_by_row=True,
+            columns_replace_constants=True,
+        ),
+        Conventions("rxode2", resets_to_first_row=True, fills_forward=True),
+    )
+}
 
 
 @dataclass(frozen=True)

@@ -131,9 +131,12 @@ def check_doses(columns: Columns, doses: Doses, dose: np.ndarray, compartment: n
         modelled = ((duration == -1) | (duration == -2)) & ((rate == 0) | (rate == duration))  # as in rxode2
         rate[modelled], duration[modelled] = duration[modelled], 0
         refuse(duration < 0, "DUR", "a duration must be positive")
-        refuse(
-            (rate < 0) & (duration > 0), "DUR", "RATE leaves the infusion to the model; give only one of them"
+        if "DUR" in columns.options.covariates:  # from which the model takes the duration itself
+            duration[rate < 0] = 0
+        cause = (
+            "RATE leaves the infusion to the model; give only one of them, or if the model reads DUR, pass "
         )
+        refuse((rate < 0) & (duration > 0), "DUR", cause + hint("covariates", ["DUR"]))
     _check_repeats(columns, doses, dose)
     if "DUR" in columns or "END" in columns:
         _check_durations(columns, doses, dose, compartment)

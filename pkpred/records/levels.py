@@ -12,6 +12,7 @@ from pkpred.tables.cells import NOT_A_NUMBER, Numbers, parse_cell, per_cell, wor
 from pkpred.units import convert
 
 _BELOW_LIMIT = re.compile(r"<? ?(?:blq|bql|bloq|blloq|lloq|loq)(?: ?\(?<? ?\(?([\d.,]+)\)?)?", re.IGNORECASE)
+WRITTEN_DVID = "DVID_AS_WRITTEN"  # among the other columns, if outputs were counted from 0
 
 
 def read_levels(
@@ -154,3 +155,14 @@ def read_outputs(columns: Columns, measured: np.ndarray) -> np.ndarray:
                 zero, 1, per_cell(outputs, lambda label: label + 1 if isinstance(label, int) else label)
             )
     return outputs
+
+
+def written_outputs(columns: Columns, sampled: np.ndarray) -> dict[str, np.ndarray]:
+    """The codes of DVID as one more column, if a sample's is 0, which `read_outputs` does not keep."""
+    if "DVID" not in columns:
+        return {}
+    zero = per_cell(columns.cells["DVID"], word) == "0"
+    if not (zero & sampled).any():
+        return {}
+    codes = per_cell(columns.labels("DVID"), lambda label: label if isinstance(label, int) else np.nan, float)
+    return {WRITTEN_DVID: np.where(zero, 0.0, codes)}

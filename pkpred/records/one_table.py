@@ -8,6 +8,7 @@ from pkpred.records.account import Account, Reading
 from pkpred.records.columns import Columns
 from pkpred.records.events import read_events
 from pkpred.records.hints import read_as
+from pkpred.records.levels import written_outputs
 from pkpred.records.records import MEASURED, Records
 from pkpred.records.timeline import Timeline, has_times
 
@@ -49,6 +50,8 @@ def read_one(columns: Columns) -> Records:
         )
 
     others = _others(columns)
+    if timed:
+        others |= written_outputs(columns, fields["evid"] == 0)
     offsets = np.concatenate(([0], np.bincount(columns.subject).cumsum()))
     records = Records.of(
         columns.ids,
@@ -87,7 +90,10 @@ def _others(columns: Columns) -> dict[str, np.ndarray]:
         return not dialects.is_role(name) or name not in columns.used
 
     beside = set(columns.beside.values())
-    return {name: columns.other(name) for name in columns.index if is_other(name) and name not in beside}
+    others = {name: columns.other(name) for name in columns.index if is_other(name) and name not in beside}
+    if "DUR" in columns.options.covariates and "DUR" in columns.used:  # a model may take its durations from it
+        others["DUR_ORIGINAL"] = columns.other("DUR")
+    return others
 
 
 def _account(columns: Columns, others: dict[str, np.ndarray]) -> Account:

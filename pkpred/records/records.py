@@ -19,6 +19,7 @@ from pkpred.records.doses import disagree
 from pkpred.records.doubts_of_doses import dose_findings
 from pkpred.records.hints import read_as, set_aside
 from pkpred.records.infusions import LONGEST_REAL
+from pkpred.records.levels import WRITTEN_DVID
 from pkpred.records.rows import ROW_FIELDS, Rows
 from pkpred.tables.cells import objects, shown
 from pkpred.units import convert, is_like, is_unit
@@ -51,7 +52,7 @@ class Records(Rows):
 
     def only(self, names: Iterable[str]) -> "Records":
         """These records without the columns that none of the covariates ``names`` is read from."""
-        wanted = self.sources(names)
+        wanted = {*self.sources(names), WRITTEN_DVID}
         others = {name: values for name, values in self.others.items() if name in wanted}
         units = {name: unit for name, unit in self.units.items() if name in others or name in MEASURED}
         return dataclasses.replace(self, others=others, units=units, account=self.account.only(wanted))

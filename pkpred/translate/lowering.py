@@ -64,6 +64,7 @@ class Draft:
     roles : CL, V, F_depot and the other parameters that pkpred knows by name.
     initial, derivatives : by the name of the state, if there is no ``structure``.
     units : of the covariates, as far as the source states them.
+    finals : the last value of each variable of the source that had several.
     """
 
     states: Mapping[Term, str]
@@ -75,6 +76,7 @@ class Draft:
     random: Normal = field(default_factory=Normal)
     occasion: Normal = field(default_factory=Normal)
     units: Mapping[str, str] = field(default_factory=dict)
+    finals: Mapping[str, Term] = field(default_factory=dict)
 
     @property
     def roots(self) -> list[Term]:
@@ -94,10 +96,12 @@ class Draft:
             }
 
         outputs = {
-            name: Measured(substitute(output.value, replacements), each(output.error), output.log_base)
+            name: dataclasses.replace(
+                output, value=substitute(output.value, replacements), error=each(output.error)
+            )
             for name, output in self.outputs.items()
         }
-        changed = {name: each(getattr(self, name)) for name in ("roles", "initial", "derivatives")}
+        changed = {name: each(getattr(self, name)) for name in ("roles", "initial", "derivatives", "finals")}
         return dataclasses.replace(self, outputs=outputs, **changed)  # type: ignore[arg-type]
 
 
@@ -133,13 +137,6 @@ def likely_outputs(variables: Mapping[str, Term]) -> dict[str, Term]:
     return moving
 
 
-def in_dvid_order(codes: Sequence[float]) -> list[float]:
-    """The codes of outputs, each at the position that it would name as a DVID if there is such a position."""
-    positions = range(1, len(codes) + 1)
-    others = iter(code for code in codes if code not in positions)
-    return [position if position in codes else next(others) for position in positions]
-
-
 def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
     """The model, with these further ``tables`` of its file.
 
@@ -168,14 +165,19 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
     )
     names |= {column: _column_name(column, taken) for column in columns}
     names |= {x: unused_name(x.name, taken) for x in (*draft.random.effects, *draft.occasion.effects)}
-    conditions = {unused_name(name, taken): condition for name, condition in conditions.items()}
-    writer = Writer({**draft.roles, **conditions}, draft.roots, names, taken)
+    checks = {unset: unused_name(f"{unset.name}_has_a_value", taken) for unset in conditions}
+    named = {**draft.roles, **{checks[unset]: condition for unset, condition in conditions.items()}}
+    writer = Writer(named, draft.roots, names, taken, draft.finals)
 
     def written(table: Mapping[str, Any]) -> dict[str, Any]:
         return {key: writer.expression(x) if isinstance(x, Term) else x for key, x in table.items()}
 
     outputs = {
-        name: {"value": writer.expression(output.value), "error": written(output.error)}
+        name: {
+            "value": writer.expression(output.value),
+            "error": written(output.error),
+            "when": output.when or None,
+        }
         for name, output in draft.outputs.items()
     }
     spec = {
@@ -185,19 +187,26 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
         "covariates": {
             names[x]: {"unit": draft.units.get(x.name), "values": allowed.get(x)} for x in columns
         },
-        "derived": {name: {"values": [1]} for name in conditions},
+        "derived": {name: {"values": [1], "description": _lacks_default(x)} for x, name in checks.items()},
         "random": _effects(draft.random, names),
         "occasion": _effects(draft.occasion, names),
         "parameters": writer.parameters,
         "states": written({state: draft.initial.get(state, ZERO) for state in draft.derivatives}),
         "equations": written(draft.derivatives),
     }
-    if len(outputs) == 1:
+    if len(outputs) == 1 and not any(output.when for output in draft.outputs.values()):
         (output,) = outputs.values()
         spec |= {"concentration": output["value"], "error": output["error"]}
     else:
         spec["outputs"] = outputs
     return Model.from_dict({key: table for key, table in spec.items() if table != {}})
+
+
+def _lacks_default(unset: Term) -> str:
+    return (
+        f"line {unset.line} of the source gives {unset.name} a value only under a condition, and a row that does not "
+        f"meet it would keep an earlier row's; give {unset.name} a default above that line"
+    )
 
 
 def _column_name(column: Term, taken: set[str]) -> str:
@@ -219,10 +228,10 @@ def _effects(normal: Normal, names: Mapping[Term, str]) -> dict[str, Any]:
     return {**table, "every": normal.every} if normal.every else table
 
 
-def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]], dict[str, Term]]:
+def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]], dict[Term, Term]]:
     """A variable that no branch assigns would keep an earlier row's value, so such rows become errors.
 
-    Gives the values that some columns may have, and other conditions that each row must meet.
+    Gives the values that some columns may have, and for other variables the condition that each row must meet.
     """
     allowed: dict[Term, list[float]] = {}
     conditions = {}
@@ -241,7 +250,7 @@ def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]], dict[s
         if len(columns) == 1 and others == ONE and allowed.get(columns[0], codes) == codes != []:
             allowed[columns[0]] = codes
         else:
-            conditions[f"{unset.name}_has_a_value"] = apply("not", missing)
+            conditions[unset] = apply("not", missing)
     return draft.substitute(zeros) if zeros else draft, allowed, conditions
 
 

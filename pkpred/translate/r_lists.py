@@ -22,6 +22,8 @@ _SIGNS = {
     "TRUE": "1",
     "FALSE": "0",
 }
+_FUNCTIONS = {"plogis": "expit", "qlogis": "logit", "pnorm": "normal_cdf", "pmin": "min", "pmax": "max"}
+_CALL = re.compile(rf"\b({'|'.join(_FUNCTIONS)})(?=\s*\()")
 _SIGN = re.compile(r"\^|&&?|\|\|?|!(?!=)|\b(?:TRUE|FALSE)\b")
 _NAMING = ("covariates", "derived", "parameters", "states", "equations", "outputs")
 _WORDS = ("unit", "description", "combine")
@@ -76,6 +78,7 @@ class _Choices(ast.NodeTransformer):
 def _expression(text: str) -> str:
     limits.check(len(text), limits.EXPRESSION_CHARACTERS, "characters of an expression")
     text = _SIGN.sub(lambda sign: _SIGNS[sign[0]], _undotted(text))
+    text = _CALL.sub(lambda call: _FUNCTIONS[call[0]], text)
     if "ifelse" not in text or "#" in text:
         return text
     try:

@@ -1,7 +1,7 @@
 """Derives the latent value and the error model from the expression for a measured value."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -27,11 +27,15 @@ _LOG_BASES = {"log": 1.0, "log10": math.log(10)}
 
 @dataclass(frozen=True)
 class Measured:
-    """An output, with its ``error`` table. If the source's levels are logs, ``log_base`` is the log of the base."""
+    """An output, with its ``error`` table. If the source's levels are logs, ``log_base`` is the log of the base.
+
+    ``when`` has the codes, by column, that select it in the source's data.
+    """
 
     value: Term
     error: Mapping[str, Term | str | float] = field(default_factory=dict)
     log_base: float | None = None
+    when: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 def mean_and_variance(y: Term, covariance: Covariance, line: int) -> tuple[Term, Term]:

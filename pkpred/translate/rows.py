@@ -12,9 +12,11 @@ from pkpred.translate.terms import (
     ZERO,
     Term,
     apply,
+    compared_with,
     leaf,
     number,
     ordered,
+    refusal,
     refused,
     substitute,
 )
@@ -40,6 +42,17 @@ def carried(first: Mapping[str, Term], last: Mapping[str, Term]) -> dict[Term, T
     return found
 
 
+def kept_compartment(kept: Mapping[Term, Term], draft: Draft) -> int | None:
+    """The compartment whose doses alone the code keeps, among what `carried` found; it must then take them all."""
+    if not {DOSE, SINCE_DOSE} & set(draft.reads("builtin")):
+        return None
+    terms = [term for term, value in kept.items() if {DOSE, DOSE_TIME} & value.leaves]
+    compartments = compared_with(terms, _CMT)
+    if len(compartments) > 1 or not set(compartments) <= set(range(1, len(draft.states) + 1)):
+        raise refusal(terms[0].line, "the last dose can be kept for just one of the model's compartments")
+    return int(compartments[0]) if compartments else None
+
+
 def _kept_from_start(term: Term, unset: Term) -> Term | None:
     """The value of a variable that a subject's first row sets, from nothing that changes."""
     first, other, later = (substitute(term, {NEWIND: number(code)}) for code in range(3))
@@ -54,6 +67,8 @@ def _kept_from_dose(term: Term, unset: Term) -> Term | None:
     ]
     later = {NEWIND: number(2)}
     on_dose = {test: number(test == apply(">", _AMT, 0)) for test in tests} | {_EVID: ONE}
+    if len(compartments := compared_with([term], _CMT)) == 1:  # see `kept_compartment`
+        on_dose[_CMT] = number(compartments[0])
     value = substitute(term, on_dose)
     others = {substitute(term, later | {_AMT: ZERO, _EVID: number(evid)}) for evid in (0, 2)}
     if others != {unset} or any(x.kind != "constant" and x not in (_TIME, _AMT) for x in value.leaves):
@@ -61,6 +76,13 @@ def _kept_from_dose(term: Term, unset: Term) -> Term | None:
     if not value.reads("column"):
         return None
     return substitute(value, {_TIME: DOSE_TIME, _AMT: DOSE})
+
+
+def provided_codes(y: Term, column: Term) -> list[float]:
+    """The codes that y tests a column for. The first other one from 1, and 0, stand for what no test chooses."""
+    codes = compared_with([y], column)
+    other = float(min(set(range(1, len(codes) + 2)).difference(codes)))
+    return list(dict.fromkeys([*sorted([*codes, other]), 0.0]))
 
 
 def between_rows(term: Term, *, once: bool) -> Term:

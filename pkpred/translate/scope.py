@@ -53,6 +53,15 @@ class Scope:
     def __init__(self) -> None:
         self.variables: dict[str, Term] = {}
         self.lines: dict[str, int] = {}
+        self._values: dict[str, set[Term]] = {}
+
+    def reassigned(self, variables: Mapping[str, Term]) -> dict[str, Term]:
+        """Those of these variables that have held several values."""
+        return {
+            name: x
+            for name, x in variables.items()
+            if len(self._values.get(name, ())) > 1 and "(" not in name
+        }
 
     def free(self, name: str, line: int) -> Term:
         """A name that no statement has assigned yet."""
@@ -84,6 +93,7 @@ class Scope:
 
     def assign(self, name: str, value: Term, line: int) -> None:
         self.variables[name], self.lines[name] = value.labelled("" if "(" in name else name, line), line
+        self._values.setdefault(name, set()).add(value)
         limits.check(len(self.variables), limits.SOURCE_NAMES, "variables")
 
     def run(self, node: Syntax) -> None:

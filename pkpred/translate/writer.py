@@ -57,10 +57,16 @@ class Writer:
     """``parameters`` holds the constants, each of the ``roles``, and the named steps on the way to any root.
 
     ``names`` are those of the leaves other than constants, and no parameter gets one of ``taken``.
+    ``finals`` are the last values of variables that had several; no earlier value gets a variable's plain name.
     """
 
     def __init__(
-        self, roles: Mapping[str, Term], others: Iterable[Term], names: Mapping[Term, str], taken: set[str]
+        self,
+        roles: Mapping[str, Term],
+        others: Iterable[Term],
+        names: Mapping[Term, str],
+        taken: set[str],
+        finals: Mapping[str, Term],
     ) -> None:
         terms = ordered([*roles.values(), *others])
         uses = Counter(operand for term in terms for operand in term.operands)
@@ -73,13 +79,19 @@ class Writer:
         for term in sorted(constants, key=lambda term: (term.line, len(term.name), term.name)):
             name = term.name if roles.get(term.name) == term else unused_name(term.name, taken)
             self.parameters[name], self._texts[term] = term.number, _Text(name)
+        plain: dict[Term, str] = {}
+        for variable, term in finals.items():
+            if (name := unused_name(variable, taken)) == identifier(variable):
+                plain.setdefault(term, name)
+            else:
+                taken.remove(name)
         for term in terms:
             own = roles_of.get(term, [])
             if term not in self._texts:
                 text = self._texts[term] = self._write(term)
                 longest = _LONGEST_REPEATED if uses[term] > 1 else _LONGEST
-                if term.operands and (own or term.label or len(text.text) > longest):
-                    name = own[0] if own else unused_name(term.label or "part", taken)
+                if term.operands and (own or term in plain or term.label or len(text.text) > longest):
+                    name = own[0] if own else plain.get(term) or unused_name(term.label or "part", taken)
                     self.parameters[name], self._texts[term] = text.text, _Text(name)
             for role in own:
                 self.parameters.setdefault(role, self.expression(term))

@@ -59,6 +59,8 @@ cdef struct ScheduleBuilder:
     bint drift_held  # whether it stops at the last row
     double start  # when the states take their initial values
     bint backward
+    bint starts_at_first_row, fills_forward, resets_to_first_row  # see Conventions in pkpred/model/parts.py
+    const unsigned char* sized_by_row  # for each state, whether repeats into it have the covariates of their row
     Event* events
     Py_ssize_t count, capacity
     int context, occasion, day  # as the events so far leave them
@@ -175,7 +177,7 @@ cdef double list_events(ScheduleBuilder* b, bint write) noexcept nogil:
     cdef Event* event
     for i in range(b.n_regimen):
         replaced = min(replaced, b.regimen[i].time)
-    b.start = min(0.0, b.rows[0].time, replaced)
+    b.start = min(INFINITY if b.starts_at_first_row else 0.0, b.rows[0].time, replaced)
     for i in range(b.n_rows):
         row = b.rows + i
         if row.period != period:
@@ -216,6 +218,13 @@ cdef inline void set_context(ScheduleBuilder* b, double time, int context, int o
         event.day = b.day = day
 
 
+cdef inline bint repeat_comes_first(const ScheduleBuilder* b, const Event* event, const Event* end) noexcept nogil:
+    """Whether a repeat of a recorded dose comes before the next row."""
+    while event < end and not 0 <= event.row < b.n_rows:
+        event += 1
+    return event < end and event.repeat > 0
+
+
 cdef void resolve_events(ScheduleBuilder* b, const Event* listed, Py_ssize_t count, Extent* extent) noexcept nogil:
     """Copy sorted events to the schedule, dropping cancelled doses and adding changes of context."""
     cdef int passed = -1  # the last row reached
@@ -246,6 +255,8 @@ cdef void resolve_events(ScheduleBuilder* b, const Event* listed, Py_ssize_t cou
         elif b.backward and passed + 1 < b.n_rows and b.rows[passed + 1].period == period:
             if passed < 0 or event.time > b.rows[passed].time + tie(now) or event.kind == DOSE:
                 governing = passed + 1
+            if b.fills_forward and repeat_comes_first(b, event, listed + count):
+                governing = passed
         if b.occasion_rule == BY_COLUMN and not planned:
             occasion = b.rows[governing].occasion
         if event.period != period:
@@ -279,6 +290,10 @@ cdef void resolve_events(ScheduleBuilder* b, const Event* listed, Py_ssize_t cou
         if b.occasion_rule == NO_OCCASIONS:
             occasion = 0
         extent.occasions = max(extent.occasions, occasion + 1)
+        if event.kind == RESET and b.resets_to_first_row:
+            governing = 0
+        elif recorded and event.repeat > 0 and b.sized_by_row[row.state]:
+            governing = event.row
         set_context(b, now, b.rows[governing].context + shift, occasion, day)
         if event.kind == MARK or event.kind >= NEW_OCCASION:
             continue
@@ -315,7 +330,7 @@ cdef void resolve_events(ScheduleBuilder* b, const Event* listed, Py_ssize_t cou
 def build_schedule(
     recorded, const int64_t[::1] offsets, planned, const double[:, ::1] times,
     int question, int output, int occasion_rule, double occasion_length, double day_length, bint drift_held,
-    bint backward, double most_doses,
+    bint backward, conventions, const unsigned char[::1] sized_by_row, double most_doses,
 ):
     """Return (events, an extent per subject); or (None, count) if a subject has more than most_doses.
 
@@ -332,6 +347,8 @@ def build_schedule(
     b.question, b.output, b.backward = question, output, backward
     b.occasion_rule, b.occasion_length = occasion_rule, occasion_length
     b.day_length, b.drift_held = day_length, drift_held
+    b.starts_at_first_row, b.fills_forward = conventions.starts_at_first_row, conventions.fills_forward
+    b.resets_to_first_row, b.sized_by_row = conventions.resets_to_first_row, &sized_by_row[0]
     for s in range(subjects):
         choose_subject(&b, rows, &offsets[s], &times[s if times.shape[0] > 1 else 0, 0])
         choose_plan(&b, plans, n_planned, s)

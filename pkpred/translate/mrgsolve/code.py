@@ -35,6 +35,12 @@ _FUNCTION = re.compile(
 _PREFIXES = {"dxdt_": "d/dt", "F_": "F", "ALAG_": "LAG", "D_": "DUR", "R_": "RATE"}
 _NUMBERED = {"DADT": "d/dt", "A_0": "0", "F": "F", "ALAG": "LAG", "D": "DUR", "R": "RATE"}
 _DEEPEST_MACRO = 10
+_CAST = re.compile(
+    r"\(\s*(double|float|int)\s*\)|\b(?:static_cast\s*<\s*(\w+)\s*>|(double|float|int))\s*(?=\()"
+)
+_TO_REAL, _TO_WHOLE = "$", "@"  # casts become these prefixes, which C++ has no use for
+_STEP = re.compile(r"(\+\+|--)[ \t]*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)[ \t]*(\+\+|--)")
+_ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=")
 
 
 class Code(Scope):
@@ -52,7 +58,9 @@ class Code(Scope):
         self.states, self.given, self.block = list(states), given, ""
         plugins = " ".join(block.text for block in blocks if block.name == "PLUGIN")
         self.numbered = bool(re.search(r"nm-(vars|like)", plugins))
-        self.grammar = dataclasses.replace(C, lines=bool(re.search(r"nm-like|semicolons", plugins)))
+        prefix = {**C.prefix, **dict.fromkeys((_TO_REAL, _TO_WHOLE), C.prefix["!"])}
+        lines = bool(re.search(r"nm-like|semicolons", plugins))
+        self.grammar = dataclasses.replace(C, prefix=prefix, lines=lines)
         self.types: dict[str, str] = {}
         self.captured: set[str] = set()
         own = [block for block in blocks if block.name in ("GLOBAL", "PREAMBLE", "MAIN", "ODE", "TABLE")]
@@ -81,6 +89,7 @@ class Code(Scope):
         text = _FUNCTION.sub(_blank, text)  # a call to it is refused if a result depends on that
         text = self.expanded(_DEFINITION.sub("", text), block.line).replace("std::", "").replace("::", ".")
         text = re.sub(r"\b(or|and|not)\b", lambda word: {"or": "||", "and": "&&", "not": "!"}[word[0]], text)
+        text = _STEP.sub(_as_assignment, _CAST.sub(_as_prefix, text))
         for found in _DECLARATION.finditer(text):
             statement = text[found.end() : found.end() + 1000].partition(";")[0]
             names = re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)\s*(?==(?!=)|,|$)", statement)
@@ -102,7 +111,7 @@ class Code(Scope):
         """Code that runs again and again starts from what it left the last time, and not from these values."""
         for name, tree in self.trees:
             for node in tree.walk() if name in names else ():
-                if node.is_sign("=", "+=", "-=", "*=", "/="):
+                if node.is_sign(*_ASSIGNMENTS):
                     self.variables.pop(node.parts[0].text, None)
 
     def follow_main(self) -> dict[str, Term]:
@@ -190,6 +199,9 @@ class Code(Scope):
     def value(self, node: Syntax) -> Term:
         if node.is_sign("%"):
             return FUNCTIONS["fmod"](*map(self.value, node.parts))
+        if node.kind == "prefix" and node.text in (_TO_REAL, _TO_WHOLE):
+            value = self.value(node.parts[0])
+            return truncated(value) if node.text == _TO_WHOLE else value
         value = super().value(node)
         return truncated(value) if node.is_sign("/") and self._is_whole(node) else value
 
@@ -197,6 +209,8 @@ class Code(Scope):
         """Whether C++ takes it for an integer, so that 3/4 is 0."""
         if node.kind in ("number", "name"):
             return node.text.isdigit() or node.text in (*self.types, "true", "false", "CMT", "EVID", "NEWIND")
+        if node.kind == "prefix" and node.text in (_TO_REAL, _TO_WHOLE):
+            return node.text == _TO_WHOLE
         if node.is_sign("<", ">", "<=", ">=", "==", "!=", "&&", "||") or node.text == "!":
             return True
         parts = node.parts[1:] if node.is_sign("?") else node.parts
@@ -205,8 +219,34 @@ class Code(Scope):
     def other(self, node: Syntax) -> None:
         if node.is_sign("+=", "-=", "*=", "/="):
             self.run(node._replace(text="=", parts=(node.parts[0], node._replace(text=node.text[0]))))
+        elif node.kind == "function" and node.text == "while" and _draws_residuals_again(node):
+            self._pass_over(node)
         elif node.kind != "name" or node.text in ("return", "break"):  # a bare name is a declaration
             super().other(node)
+
+    def _pass_over(self, loop: Syntax) -> None:
+        """Drawing residuals again bears on no likelihood. A variable that the loop sets anew can no longer be used."""
+        for node in loop.walk():
+            if node.is_sign(*_ASSIGNMENTS):
+                name = self.target(node.parts[0])
+                if node.text != "=" or self.value(node.parts[1]) != self.variables.get(name):
+                    cause = f"the loop gives {name} another expression than it had, which is not supported"
+                    self.assign(name, refused(node.line, cause), node.line)
+
+
+def _draws_residuals_again(loop: Syntax) -> bool:
+    calls = {node.text for node in loop.walk() if node.kind == "call"}
+    return "simeps" in calls and "simeta" not in calls
+
+
+def _as_prefix(cast: re.Match[str]) -> str:
+    kind = cast[1] or cast[2] or cast[3]
+    sign = {"double": _TO_REAL, "float": _TO_REAL, "int": _TO_WHOLE}.get(kind)
+    return cast[0] if sign is None else _blank(cast) + sign
+
+
+def _as_assignment(step: re.Match[str]) -> str:
+    return f"({step[2] or step[3]} {(step[1] or step[4])[0]}= 1)"
 
 
 def _indexed(node: Syntax) -> str | None:

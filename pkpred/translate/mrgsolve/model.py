@@ -1,5 +1,6 @@
 """An mrgsolve model as a model."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,13 +13,20 @@ from pkpred.errors import ModelError
 from pkpred.model import Model
 from pkpred.model.parts import DOSING, Structure
 from pkpred.records.dialects import are_one_covariate
-from pkpred.translate.lowering import Draft, Normal, in_dvid_order, likely_outputs, lower, state_names
+from pkpred.translate.lowering import Draft, Normal, likely_outputs, lower, state_names
 from pkpred.translate.mrgsolve.blocks import Block, Declared, Matrix, read_blocks
 from pkpred.translate.mrgsolve.code import ROW_ITEMS, Code
 from pkpred.translate.mrgsolve.results import add_results
 from pkpred.translate.r_code import RScope
 from pkpred.translate.residuals import Measured, measured
-from pkpred.translate.rows import between_rows, carried, of_dose, without_rows
+from pkpred.translate.rows import (
+    between_rows,
+    carried,
+    kept_compartment,
+    of_dose,
+    provided_codes,
+    without_rows,
+)
 from pkpred.translate.source import about, model_text
 from pkpred.translate.structures import ADVANS, CLEARANCES, equations_of
 from pkpred.translate.syntax import C, parse
@@ -85,14 +93,19 @@ def from_mrgsolve(
         {own: between_rows(change, once=False) for own, change in zip(written, changes, strict=False)},
         _outputs(_measurable(blocks, code, table), declared, names, sigma, code),
         random,
+        finals=code.reassigned(table),
     )
+    draft = without_rows(draft, (*ROW_ITEMS, "DVID"))
+    dosed = kept_compartment(earlier, draft)
     is_forward = any(re.search(r"\bnocb\s*=\s*F", block.text) for block in blocks if block.name == "SET")
     tables = {
         "name": name,
         "description": "From mrgsolve.",
         "covariate_carry": "forward" if is_forward else "backward",
+        "conventions": "mrgsolve",
+        "doses_into": [names[dosed - 1]] if dosed else None,
     }
-    return lower(without_rows(draft, (*ROW_ITEMS, "DVID")), tables)
+    return lower(draft, tables)
 
 
 def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: Path) -> Declared:
@@ -213,12 +226,16 @@ def _outputs(
         codes = compared_with([value], column)
         if column == _CMT and observed:
             codes = observed
-        elif codes:  # one more code stands for the branch that no test chooses
-            codes = sorted([*codes, float(min(set(range(1, len(codes) + 2)).difference(codes)))])
+        elif codes:
+            codes = provided_codes(value, column)
         ys = {x: substitute(value, {column: number(x)}) for x in codes} or {0.0: value}
         ys = {x: y for x, y in ys.items() if y.reads("state", "refused")} or ys
-        for pair, x in enumerate(in_dvid_order(list(ys)) if column == _DVID else ys):
-            y, label = ys[x], name
+        selecting = {x: [x] for x in ys}
+        if same := [x for x in ys if x and ys[x] == ys.get(0.0)]:  # 0 is one more code for that output
+            selecting[same[0]].append(0.0)
+            del ys[0.0]
+        for pair, (x, y) in enumerate(ys.items()):
+            label = name
             if observed and not y.reads("error") and len(sigma) == 2 * len(ys):  # as mapbayr takes $SIGMA
                 proportional, additive = (leaf("error", "EPS", 2 * pair + i) for i in (1, 2))
                 y = y + y * proportional + additive
@@ -230,5 +247,7 @@ def _outputs(
                 )
                 label = names[int(x) - 1] if own else f"{name}_{x:g}"
             found = measured(y, covariance, code.lines.get(name, 0)) if y.reads("error") else Measured(y)
+            if codes and (len(ys) > 1 or column == _DVID):
+                found = dataclasses.replace(found, when={column.name: sorted(selecting[x])})
             outputs[unused_name(label, set(outputs))] = found
     return outputs

@@ -56,6 +56,20 @@ def _statement(text: str, line: int) -> str:
     return re.sub(r"^IF\b", "if", text) + ";"
 
 
+def _check_blocks(statements: list[str], first_line: int) -> None:
+    opened = []
+    for line, statement in enumerate(statements, first_line):
+        if statement.startswith("}"):
+            if not opened:
+                raise refusal(line, "this ELSE or END has no IF ... THEN above it")
+            if statement == "}":
+                opened.pop()
+        elif statement.endswith("{"):
+            opened.append((line, "DO WHILE has no ENDDO" if "DO_WHILE()" in statement else "IF has no ENDIF"))
+    if opened:
+        raise refusal(opened[-1][0], f"this {opened[-1][1]}")
+
+
 def _verbatim(text: str, line: int) -> str:
     """Fortran that only declares, prints or sets a variable. That variable can then no longer be used."""
     if not text or text.startswith("!") or _DECLARATION.match(text):
@@ -107,6 +121,7 @@ class Code(Scope):
             else:
                 lines.append(_statement(held, line))
                 held = ""
+        _check_blocks(lines, record.line)
         return "\n".join(lines) + held
 
     def free(self, name: str, line: int) -> Term:
@@ -119,6 +134,8 @@ class Code(Scope):
             return leaf("special", name, line=line)
         if name == "T" and self.block != "PK":
             return TIME
+        if name in self.items.positions:
+            return refused(line, f"{name} is used here, but $INPUT drops it")
         cause = "has no value here, or only one from an earlier row or from NONMEM itself"
         return _WHILE_FITTING.get(name) or refused(line, f"{name} {cause}")
 

@@ -20,7 +20,15 @@ from pkpred.translate.nonmem.outputs import ErrorBlock, Output
 from pkpred.translate.nonmem.parameters import entry, read_parameters
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.occasions import Copies, with_occasions
-from pkpred.translate.rows import DOSE_TIME, NEWIND, between_rows, carried, of_dose, without_rows
+from pkpred.translate.rows import (
+    DOSE_TIME,
+    NEWIND,
+    between_rows,
+    carried,
+    kept_compartment,
+    of_dose,
+    without_rows,
+)
 from pkpred.translate.source import about
 from pkpred.translate.terms import (
     DOSE,
@@ -52,6 +60,7 @@ class Translation:
     copies : for each value of the column of occasions, NONMEM's ETA for each effect between occasions.
     predictions : the variables that equal Y without its residuals.
     unassigned : for DUR or RATE and a compartment, the condition under which the code gives it no value.
+    dosed : the compartment whose doses alone the code keeps as the last dose, if there is one.
     """
 
     model: Model
@@ -63,6 +72,7 @@ class Translation:
     copies: Copies
     predictions: tuple[str, ...]
     unassigned: Mapping[tuple[str, int], Term]
+    dosed: int | None
 
 
 def read_control_stream(path: Path) -> Model:
@@ -94,7 +104,8 @@ class _Reader:
         self.code.variables = {}
         pk, des, error = (self.code.follow(block) for block in ("PK", "DES", "ERROR"))
         self.once = self.code.once or pk.get("CALLFL") == ONE
-        earlier = carried(pk, error)
+        self.kept = carried(pk, error)
+        earlier = dict(self.kept)
         for name, term in error.items():  # NM-TRAN sets a random variable to 0 where no branch assigns it
             if (
                 term.reads("effect", "error", "state") or leaf("special", "F") in term.leaves
@@ -134,12 +145,13 @@ class _Reader:
             name
             for name, term in self.error.items()
             if term.reads("state", "special")
-            and all(block.on_levels(term, x.codes[0]) == x.mean for x in outputs.values())
+            and all(block.on_levels(term, x.codes[0]) == x.mean for x in outputs.values() if x.observed)
         )
         held = self.code.read_in["PK"] if self.once else set()
         for name in sorted(held & self.code.read_in["ERROR"] - {"ID", *EVENT_ITEMS}):
             raise refusal(block.line, f"$PK reads {name} once for each subject, and $ERROR on each row")
-        model = lower(draft, self._tables(draft))
+        dosed = kept_compartment(self.kept, draft)
+        model = lower(draft, self._tables(draft, dosed))
         return Translation(
             model,
             draft,
@@ -150,6 +162,7 @@ class _Reader:
             copies,
             predictions,
             self.unassigned,
+            dosed,
         )
 
     def _sigma(self, one: Term, other: Term) -> Term:
@@ -168,9 +181,8 @@ class _Reader:
             groups = np.cumsum(self.data.is_first | (np.diff(self.data.columns["L2"], prepend=0) != 0))
             if np.bincount(groups[self.data.is_level], minlength=1).max() <= 1:
                 return
-        pairs = [
-            (a, b) for a in outputs.values() for b in outputs.values() if a is not b or len(outputs) == 1
-        ]
+        observed = [output for output in outputs.values() if output.observed]
+        pairs = [(a, b) for a in observed for b in observed if a is not b or len(observed) == 1]
         if any(self._sigma(x, y) != ZERO for a, b in pairs for x in a.errors for y in b.errors):
             raise refusal(self.stream.first("INPUT").line, cause)
 
@@ -210,6 +222,7 @@ class _Reader:
         measured = {name: output.measured for name, output in outputs.items()}
         states = {amount(n): names[n - 1] for n in numbers}
         draft = Draft(states, structure, roles, {} if structure else initial, derivatives, measured)
+        draft = dataclasses.replace(draft, finals=self.code.reassigned(self.error))
         draft = self._with_mixture(self._with_model_times(draft))
         effects = [int(effect.name[3:]) for effect in draft.reads("effect") if effect.name != MIXNUM]
         etas = range(1, max(effects, default=0) + 1)
@@ -258,7 +271,7 @@ class _Reader:
         columns = self.data.columns if self.data else {}
         return {name: np.unique(values[np.isfinite(values)]).tolist() for name, values in columns.items()}
 
-    def _tables(self, draft: Draft) -> dict[str, object]:
+    def _tables(self, draft: Draft, only_dosed: int | None) -> dict[str, object]:
         stream = self.stream
         origin = f"the final estimates of {self.results.name}" if self.results else "INITIAL estimates only"
         notes = [f"From NONMEM's {stream.path.name}, with {origin}.", *self.notes]
@@ -272,10 +285,12 @@ class _Reader:
             notes.append("The last dose is the last one given, even if it has no row of its own.")
         tables: dict[str, object] = {"name": stream.path.stem, "description": " ".join(notes)}
         default = self.compartments.names[self.compartments.dosed - 1]
-        if default != next(iter(draft.states.values())):
+        if only_dosed:
+            tables["doses_into"] = [self.compartments.names[only_dosed - 1]]
+        elif default != next(iter(draft.states.values())):
             tables["doses_into"] = list(dict.fromkeys([default, *draft.states.values()]))
         if self.data and draft.structure:
             dosed = self.data.columns["CMT"][np.isin(self.data.columns["EVID"], (1, 4))]
             if (dosed > self.compartments.observed).any():
                 tables["solver"] = {"method": "ode"}
-        return {**tables, "support": self.support, "covariate_carry": "backward"}
+        return {**tables, "support": self.support, "covariate_carry": "backward", "conventions": "nonmem"}

@@ -8,10 +8,11 @@ from itertools import product
 import numpy as np
 
 from pkpred import limits
-from pkpred.translate.lowering import in_dvid_order
+from pkpred.errors import ModelError
 from pkpred.translate.nonmem.data import DOSE_ITEMS, Data
 from pkpred.translate.nonmem.kinetics import Compartments, amount
 from pkpred.translate.residuals import Covariance, Measured, mean_and_variance, measured
+from pkpred.translate.rows import provided_codes
 from pkpred.translate.terms import (
     ONE,
     ZERO,
@@ -39,7 +40,8 @@ class Output:
     """The rows that ``codes`` describe: the value of CMT, and perhaps of another column, for each kind of row.
 
     ``censored`` tells from a row's columns whether it is below ``limit``, which is on the scale of DV.
-    ``mean`` is Y without its residuals, and ``errors`` are those.
+    ``mean`` is Y without its residuals, and ``errors`` are those. It is not ``observed`` if the data have other
+    levels, but none of it.
     """
 
     measured: Measured
@@ -47,6 +49,7 @@ class Output:
     errors: frozenset[Term]
     censored: Term
     limit: Term
+    observed: bool
     codes: tuple[Mapping[str, float], ...] = ()
 
 
@@ -75,42 +78,57 @@ class ErrorBlock:
         return substitute(substitute(term, {_F: prediction}), _ON_LEVELS | given)
 
     def outputs(self, data: Data | None, has_compartments: bool) -> dict[str, Output]:
-        compartments = self._compartments(data, has_compartments)
+        """Those that the data have levels of, and the others that the code provides for."""
+        provided = self._provided_compartments() if has_compartments else []
+        seen = np.unique(data.columns["CMT"][data.is_level]).tolist() if data else []
+        compartments = seen or sorted({float(self.compartments.observed), *provided})
         column = self._selector(compartments)
-        kinds = [{"CMT": compartment} for compartment in compartments]
-        if column and data:
-            pairs = np.column_stack([data.columns["CMT"], data.columns[column.name]])[data.is_level]
-            kinds = [{"CMT": a, column.name: b} for a, b in np.unique(pairs, axis=0).tolist()] or kinds
-        elif column:
-            kinds = [{**kind, column.name: code} for kind in kinds for code in self._codes(column)]
-        limits.check(len(kinds), limits.STATES, "kinds of level")
-        found: dict[object, Output] = {}
-        for codes in kinds:
+        observed = self._observed_kinds(data, column) if data and seen else self._kinds(compartments, column)
+        others = self._kinds(compartments, column) + self._kinds(provided, column) if seen else []
+        limits.check(len(observed), limits.STATES, "kinds of level")
+        found: dict[tuple[Term, Term, float | None], Output] = {}
+        tested, is_partial = compared_with([self.y], column) if column else [], False
+        for codes in observed + [codes for codes in others[: limits.STATES] if codes not in observed]:
             y, flag = self.on_levels(self.y, codes), self.on_levels(self.flag, codes)
-            if y.reads("state", "refused") or data:
-                # Each code of the column keeps an output, so that DVID finds it.
-                key = (y, flag, codes.get(column.name) if column else None)
-                output = found.get(key) or self._output(y, flag)
-                found[key] = dataclasses.replace(output, codes=(*output.codes, codes))
+            if not y.reads("state", "refused") and not (data and codes in observed):
+                continue
+            key = (y, flag, codes[column.name] if column else None)
+            if column and not (seen and codes in observed) and codes[column.name] not in tested:
+                # What is left when no test holds is one output, whatever its code.
+                key = next((own for own in found if own[:2] == key[:2]), key)
+            try:
+                output = found.get(key) or self._output(y, flag, codes in observed)
+            except ModelError:
+                if codes in observed:
+                    raise
+                is_partial = True  # a level of this kind is refused, since it selects no output
+                continue
+            found[key] = dataclasses.replace(output, codes=(*output.codes, codes))
         if not found:
             raise refusal(self.line, "Y does not depend on any compartment")
-        return self._named(list(found.values()), column)
+        outputs = sorted(found.values(), key=lambda output: list(output.codes[0].values())[::-1])
+        by_column = {output.codes[0][column.name] for output in outputs} if column else set()
+        selecting = [column.name] if column else []
+        if len(by_column) < len(outputs) and (len(outputs) > 1 or is_partial):
+            selecting.append("CMT")
+        return {self._name(output, selecting): self._selected(output, selecting) for output in outputs}
 
-    def _compartments(self, data: Data | None, has_compartments: bool) -> list[float]:
-        """Where levels are taken: as the data have it, or else wherever the code provides for."""
-        if data and data.is_level.any():
-            return np.unique(data.columns["CMT"][data.is_level]).tolist()
-        default = float(self.compartments.observed)
-        if not has_compartments:
-            return [default]
+    def _provided_compartments(self) -> list[float]:
+        """Those that Y tests for; or else, of a model that lists its own, those that F has a scale for."""
         scaled = [float(n) for n in range(1, len(self.compartments.names) + 1) if self.scale(n) != ONE]
         unnamed = scaled if _F in self.y.leaves and not self.compartments.structure else []
-        return sorted({default, *(compared_with([self.y, self.flag], _CMT) or unnamed)})
+        return compared_with([self.y, self.flag], _CMT) or unnamed
 
-    def _codes(self, column: Term) -> list[float]:
-        """The codes that Y tests for, and the first other one if Y provides for any other."""
-        codes = compared_with([self.y], column)
-        return sorted([*codes, float(min(set(range(1, len(codes) + 2)).difference(codes)))])
+    def _kinds(self, compartments: Sequence[float], column: Term | None) -> list[dict[str, float]]:
+        if column is None:
+            return [{"CMT": compartment} for compartment in compartments]
+        codes = provided_codes(self.y, column)
+        return [{"CMT": compartment, column.name: code} for compartment in compartments for code in codes]
+
+    def _observed_kinds(self, data: Data, column: Term | None) -> list[dict[str, float]]:
+        names = ["CMT", column.name] if column else ["CMT"]
+        rows = np.column_stack([data.columns[name] for name in names])[data.is_level]
+        return [dict(zip(names, row, strict=True)) for row in np.unique(rows, axis=0).tolist()]
 
     def _selector(self, compartments: Sequence[float]) -> Term | None:
         """The column, other than CMT, by which Y chooses what is measured. One that only alters it is a covariate."""
@@ -119,7 +137,8 @@ class ErrorBlock:
                 continue
             for compartment in compartments:
                 ys = [
-                    self.on_levels(self.y, {"CMT": compartment, column.name: x}) for x in self._codes(column)
+                    self.on_levels(self.y, {"CMT": compartment, column.name: x})
+                    for x in provided_codes(self.y, column)
                 ]
                 measuring = [y for y in ys if y.reads("state", "error")]
                 if len({frozenset(y.reads("state")) for y in measuring}) > 1:
@@ -128,17 +147,21 @@ class ErrorBlock:
                     return column
         return None
 
-    def _named(self, outputs: list[Output], column: Term | None) -> dict[str, Output]:
-        if column and len(by_code := {x.codes[0].get(column.name, 0): x for x in outputs}) == len(outputs):
-            return {identifier(f"{column.name}_{x:g}"): by_code[x] for x in in_dvid_order(list(by_code))}
-        if column:
-            return {
-                "_".join(identifier(f"{k}_{x:g}") for k, x in own.codes[0].items()): own for own in outputs
-            }
-        names = dict(enumerate(self.compartments.names, 1))
-        return {names.get(int(x.codes[0]["CMT"]), f"cmt{x.codes[0]['CMT']:g}"): x for x in outputs}
+    def _name(self, output: Output, selecting: Sequence[str]) -> str:
+        codes = output.codes[0]
+        if set(selecting) <= {"CMT"}:
+            number = int(codes["CMT"]) or self.compartments.observed
+            return dict(enumerate(self.compartments.names, 1)).get(number, f"cmt{number}")
+        return "_".join(identifier(f"{name}_{code:g}") for name, code in codes.items() if name in selecting)
 
-    def _output(self, y: Term, flag: Term) -> Output:
+    def _selected(self, output: Output, selecting: Sequence[str]) -> Output:
+        when = {name: {codes[name] for codes in output.codes} for name in selecting}
+        if "CMT" in when:
+            when["CMT"] = {code or self.compartments.observed for code in when["CMT"]}
+        listed = {name: sorted(codes) for name, codes in when.items()}
+        return dataclasses.replace(output, measured=dataclasses.replace(output.measured, when=listed))
+
+    def _output(self, y: Term, flag: Term, observed: bool) -> Output:
         check_expressible(y, flag)
         y, below = self._branches(y, flag)
         mean, variance = mean_and_variance(y, self.covariance, self.line)
@@ -150,7 +173,7 @@ class ErrorBlock:
                 value = float(np.exp(value * result.log_base)) if result.log_base else value
             if value > 0:
                 result = dataclasses.replace(result, error={**result.error, "limit": value})
-        return Output(result, mean, frozenset(y.reads("error")), flag, limit)
+        return Output(result, mean, frozenset(y.reads("error")), flag, limit, observed)
 
     def _branches(self, y: Term, flag: Term) -> tuple[Term, Term | None]:
         """Y where it is a level, and where it is a likelihood."""

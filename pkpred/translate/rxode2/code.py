@@ -1,11 +1,12 @@
 """The model block."""
 
+import sys
 from collections.abc import Mapping
 from functools import partial, reduce
 
 from pkpred.model.parts import Structure
 from pkpred.translate.r_code import CONSTANTS, RScope
-from pkpred.translate.rxode2.solved import solved_structure
+from pkpred.translate.rxode2.solved import shapes_structure, solved_structure
 from pkpred.translate.syntax import Syntax
 from pkpred.translate.terms import (
     DOSE,
@@ -50,6 +51,7 @@ class Code(RScope):
     Attributes
     ----------
     states : those with equations, in the order that they are numbered.
+    compartments : those, and then any others that cmt() declares.
     solved : the structure of linCmt(), with its parameters.
     last_dose : the line on which each compartment's last dose is read; "" stands for any compartment.
     """
@@ -63,6 +65,7 @@ class Code(RScope):
         named = [x.parts[0].text for x in calls if x.text in (DERIVATIVE, "cmt") and len(x.parts) == 1]
         moving = {x.parts[0].text for x in calls if x.text == DERIVATIVE and x.parts}
         self.states = [name for name in dict.fromkeys(named) if name in moving]
+        self.compartments = list(dict.fromkeys([*self.states, *named]))
         self.is_solved = any(node.text == "linCmt" for node in calls)
         self.solved: tuple[Structure, dict[str, Term]] | None = None
         self.last_dose: dict[str, int] = {}
@@ -90,6 +93,11 @@ class Code(RScope):
         defaults = {"F": ONE, "LAG": ZERO, "0": ZERO, "DUR": ZERO}
         return ("(" in name and defaults.get(name.partition("(")[0])) or super().unassigned(name, line)
 
+    def assign(self, name: str, value: Term, line: int) -> None:
+        if self.solved and name not in self.variables and shapes_structure(name):
+            raise refusal(line, f"linCmt() takes {name} for one of its parameters, before it has a value")
+        super().assign(name, value, line)
+
     def target(self, node: Syntax) -> str:
         if node.kind == "call" and len(node.parts) == 1:
             argument = node.parts[0]
@@ -113,8 +121,9 @@ class Code(RScope):
                 node.line, "d/dt is read before it is given"
             )
         if node.text == "linCmt":
+            # Its arguments only add to the names that it looks among.
             own = {part.text: self.value(part) for part in node.parts}
-            solved = solved_structure(own or self.variables, node.line)
+            solved = solved_structure(self.variables | own, node.line)
             if self.solved and self.solved != solved:
                 raise refusal(node.line, "linCmt() is used twice, with different parameters")
             self.solved = solved
@@ -131,6 +140,11 @@ class Code(RScope):
             self.last_dose["".join(part.text for part in node.parts)] = node.line
             value = _OF_LAST_DOSE[name]
             return value if name == node.text else apply("if", _UNDOSED, 0, value)
+        if node.text == "log" and len(node.parts) == 1:
+            x = self.value(node.parts[0])
+            if x.reads("state"):  # rxode2's safeLog, for a compartment that is still empty
+                x = apply("if", apply(">", x, 0), x, sys.float_info.epsilon)
+            return apply("log", x)
         if node.text == "is.na" and len(node.parts) == 1:
             return _is_missing(self.value(node.parts[0]))
         return super().call(node)

@@ -1,5 +1,6 @@
 """A model function of rxode2 or nlmixr2, or the plain code of an rxode2 model, as a model."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,8 +16,8 @@ from pkpred.translate.rxode2.ini import Ini, summands
 from pkpred.translate.source import about, model_text
 from pkpred.translate.structures import equations_of
 from pkpred.translate.syntax import R, Syntax, parse
-from pkpred.translate.terms import DOSE, ONE, SINCE_DOSE, ZERO, Term, leaf, refusal, substitute
-from pkpred.translate.writer import unused_name
+from pkpred.translate.terms import DOSE, ONE, SINCE_DOSE, TIME, ZERO, Term, leaf, refusal, substitute
+from pkpred.translate.writer import identifier, unused_name
 from pkpred.units import is_unit
 
 # The terms of pkpred's error table that each part of an error model gives.
@@ -52,7 +53,7 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
         if state and (state not in names or (state not in code.states and kind not in DOSING)):
             raise refusal(line, f"{key} is not supported with this linCmt()")
         if state and kind in DOSING:
-            roles[f"{kind}_{names[state]}"] = variables[key]
+            roles[f"{kind}_{names[state]}"] = _fraction(code, state) if kind == "F" else variables[key]
     written = {} if structure else names
     levels = [level for level in ini.blocks if level]
     if len(levels) > 1:
@@ -64,17 +65,44 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
         roles,
         {own: variables.get(f"0({state})", ZERO) for state, own in written.items()},
         {own: changes[state] for state, own in written.items()},
-        endpoints or {key: Measured(term) for key, term in likely_outputs(variables).items()},
+        _with_numbers(endpoints, code)
+        or {key: Measured(term) for key, term in likely_outputs(variables).items()},
         ini.normal(""),
         ini.normal(levels[0] if levels else "no column"),
         {key: unit for key, unit in _covariate_units(facts).items() if is_unit(unit)},
+        code.reassigned(variables),
     )
     for read in draft.reads("state"):
         if read not in draft.states:
             raise refusal(read.line, f"linCmt() has no compartment {read.name}")
     dosed = [names.get(code.state(state) or "", state) for state in _only_dosed(draft, code)]
     tables = _tables(facts, name, len(draft.outputs))
-    return lower(draft, {**tables, "covariate_carry": _carry(code), "doses_into": dosed or None})
+    rules = {"covariate_carry": _carry(code), "conventions": "rxode2", "doses_into": dosed or None}
+    return lower(draft, tables | rules)
+
+
+def _fraction(code: Code, state: str) -> Term:
+    """rxode2 works out the F of a lagged bolus with the covariates of its row, but at the time that it enters."""
+    fraction, lag = code.variables[f"F({state})"], code.variables.get(f"LAG({state})", ZERO)
+    if (
+        lag != ZERO
+        and TIME in fraction.leaves
+        and code.variables.keys() & {f"DUR({state})", f"RATE({state})"}
+    ):
+        cause = f"f({state}) reads the time, which rxode2 takes after the lag for a bolus and before it for an infusion"
+        raise refusal(code.lines[f"F({state})"], f"{cause}; that is not supported")
+    return substitute(fraction, {TIME: TIME + lag})
+
+
+def _with_numbers(endpoints: dict[str, Measured], code: Code) -> dict[str, Measured]:
+    """With the CMT of each: that of the state which it is named after, or else the next that is free."""
+    if len(endpoints) < 2 or (code.solved and code.states):  # where rxode2's own numbers are not consistent
+        return endpoints
+    states = code.solved[0].states[: 1 + code.solved[0].absorption] if code.solved else code.compartments
+    names = list(dict.fromkeys([*map(identifier, states), *endpoints]))
+    return {
+        name: dataclasses.replace(x, when={"CMT": [names.index(name) + 1]}) for name, x in endpoints.items()
+    }
 
 
 def _carry(code: Code) -> str:
@@ -168,8 +196,9 @@ def _error(node: Syntax, code: Code, combined: str) -> dict[str, Term | str]:
 
 def _derivative(code: Code, state: str) -> Term:
     change = code.variables.get(f"d/dt({state})", ZERO)
-    if _TRANSIT in change.leaves and code.variables.get(f"F({state})", ZERO) != ZERO:
-        raise refusal(code.lines[f"F({state})"], f"with transit(), f({state}) must be 0 or left out")
+    if _TRANSIT in change.leaves and code.variables.get(f"F({state})") != ZERO:
+        cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
+        raise refusal(code.lines.get(f"F({state})", code.lines[f"d/dt({state})"]), cause)
     if (
         _TRANSIT in change.leaves
         and sum(_TRANSIT in code.variables.get(f"d/dt({x})", ZERO).leaves for x in code.states) > 1

@@ -15,6 +15,11 @@ _ELIMINATION, _EXCHANGES = (
 _ANY = rf"{_VOLUME}|{_FLOW}|{_ELIMINATION}|cl|ka|k[1-4][1-4]"
 
 
+def shapes_structure(name: str) -> bool:
+    """Whether linCmt() has one more compartment if the model has a variable of this name."""
+    return bool(re.fullmatch(r"ka|(q|cld)\d?", name.lower()))
+
+
 def solved_structure(variables: Mapping[str, Term], line: int) -> tuple[Structure, dict[str, Term]]:
     """The structure, and its parameters under pkpred's names."""
     known = [(name.lower(), term) for name, term in variables.items() if re.fullmatch(_ANY, name.lower())]

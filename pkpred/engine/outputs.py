@@ -1,0 +1,131 @@
+"""Which output each row of some records measures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pkpred.engine.compiler import Compiled
+from pkpred.errors import RecordsError, hint
+from pkpred.model import Model
+from pkpred.records import Records
+from pkpred.records.levels import WRITTEN_DVID
+from pkpred.tables.cells import distinct, objects, per_cell
+
+
+def position_of(label: Any, names: Sequence[str]) -> int | None:
+    """The index of what a cell names, by name or by a number from 1."""
+    if isinstance(label, int):
+        return label - 1 if 0 < label <= len(names) else None
+    return next((index for index, name in enumerate(names) if name.lower() == label), None)
+
+
+def numbered(names: Sequence[str]) -> str:
+    return ", ".join(f"{number} ({name})" for number, name in enumerate(names, 1))
+
+
+def read_outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarray:
+    """(rows,) the position of each row's output. Only a level must have one; other rows default to the first."""
+    outputs = np.zeros(len(records), np.int32)
+    if len(model.outputs) == 1 and not model.outputs[0].when:
+        _check_one_output(model, records)
+        return outputs
+    rows = np.flatnonzero((records.evid == 0) | (records.output != ""))
+    cells = (records.output[rows], _codes(model, records)[rows], records.compartment[rows])
+    kinds, labels = distinct(objects(zip(*cells, strict=True)))
+    for kind, label in enumerate(labels):
+        own = rows[kinds == kind]
+        try:
+            outputs[own] = _output_of(model, compiled, *label)
+        except ValueError as error:
+            if (levels := own[records.is_level[own]]).size:
+                raise RecordsError(f"{records.place(levels[0])}: " + error.args[0]) from None
+    return outputs
+
+
+def _check_one_output(model: Model, records: Records) -> None:
+    """Levels of two analytes must not be pooled as one."""
+    measured = ~np.isnan(records.level)
+    for column, labels in (("DVID", records.output), ("CMT", records.compartment)):
+        kinds = set(labels[measured].tolist()) - {""}
+        positions = {position_of(kind, model.state_names) for kind in kinds}
+        if len(kinds) > 1 and (column == "DVID" or len(positions) > 1 or None in positions):
+            raise RecordsError(
+                f"the levels have several values of {column} ({', '.join(sorted(map(str, kinds)))}), but the "
+                f"model has one output, {model.outputs[0].name}; keep only its rows, "
+                "as with " + hint("keep", {column: sorted(kinds, key=str)[0]}) + ", or give it [outputs]"
+            )
+
+
+def _codes(model: Model, records: Records) -> np.ndarray:
+    """(rows,) the numbers in the model's selecting column, or else in DVID as it was written; None where empty."""
+    if not model.selector:
+        return np.full(len(records), None)
+    codes = per_cell(records.output, lambda label: label if isinstance(label, int) else np.nan, float)
+    if WRITTEN_DVID in records.others:
+        codes = records.numbers(WRITTEN_DVID)
+    if model.selector != "DVID" and records.sources([model.selector]):
+        own = records.numbers(model.selector)
+        codes = np.where(np.isnan(own), codes, own)
+    return np.where(np.isnan(codes), np.array(None), codes)
+
+
+def _selected(model: Model, code: float | None, compartment: Any) -> list[int]:
+    """The outputs whose ``when`` a row meets, as far as it has values in those columns."""
+    if isinstance(compartment, str) and (state := position_of(compartment, model.state_names)) is not None:
+        compartment = state + 1
+    row = {model.selector: code, "CMT": compartment if isinstance(compartment, int) else None}
+    found = []
+    for position, output in enumerate(model.outputs):
+        tests = [row[column] in codes for column, codes in output.when.items() if row[column] is not None]
+        if tests and all(tests):
+            found.append(position)
+    return found
+
+
+def _output_of(model: Model, compiled: Compiled, dvid: Any, code: float | None, compartment: Any) -> int:
+    """Raises ValueError with the cause if the row names no output."""
+    names = [output.name for output in model.outputs]
+    selected = _selected(model, code, compartment)
+    if dvid and isinstance(dvid, str):
+        found = position_of(dvid, names)
+    elif code is not None:
+        if len(selected) != 1:
+            raise ValueError(f"{model.selector} is {code:g}; {_choices(model)}")
+        found = selected[0]
+    elif dvid:
+        found = position_of(dvid, names)
+        if found is not None and selected and found not in selected:
+            raise ValueError(
+                f"DVID is {dvid}, which numbers the output {names[found]}, but CMT {compartment} selects "
+                f"{names[selected[0]]}; if CMT is right, pass " + hint("columns", {"DVID": None})
+            )
+    elif len(selected) == 1:
+        found = selected[0]
+    elif len(names) == 1 and not (compartment and "CMT" in model.outputs[0].when):
+        found = 0
+    else:
+        found = _of_compartment(model, compiled, compartment)
+    if found is not None:
+        return found
+    if model.selector and not dvid:
+        raise ValueError(f"{model.selector} is empty or missing; {_choices(model)}")
+    raise ValueError(
+        f"DVID is {dvid or 'empty'}; a level must name one of the outputs {numbered(names)}, or its CMT a state "
+        "that just one of them reads. Other codes can be mapped, as in "
+        + hint("codes", {"DVID": {"3": 1, "4": 2}})
+    )
+
+
+def _of_compartment(model: Model, compiled: Compiled, compartment: Any) -> int | None:
+    """The output that CMT names, or that alone reads that state."""
+    named = position_of(str(compartment), [output.name for output in model.outputs])
+    state = position_of(compartment, model.state_names)
+    readers = [number for number, output in enumerate(compiled.outputs) if state in output.states]
+    readers = [number for number in readers if len(compiled.outputs[number].states) == 1] or readers
+    return readers[0] if named is None and len(readers) == 1 else named
+
+
+def _choices(model: Model) -> str:
+    choices = "; ".join(f"{output.name} has {output.selection()}" for output in model.outputs if output.when)
+    return f"a level must select one output, or name it in DVID ({choices})"
