@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from pkpred.engine.plans import once_each
 from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.model.equations import own_equations
-from pkpred.model.graph import leaves
+from pkpred.model.graph import Node, leaves
 from pkpred.model.parts import DOSING
 from pkpred.units import day_length
 
@@ -37,7 +37,7 @@ def who_follows(
     """
     names, records = _names(tuple(cohort.compiled.covariates)), cohort.records
     if cohort.model.conventions.imported and cohort.compiled.dosing:
-        _check_fillers(cohort, [more_doses or len(own) > 0 for own in rows], stated)
+        _check_fillers(cohort, rows, stated, more_doses)
     if not names:
         return None
     values, follows = cohort.covariates_at(slice(None)), np.zeros(len(rows), bool)
@@ -65,18 +65,22 @@ def who_follows(
 
 
 def _check_fillers(
-    cohort: Cohort, dosed: Sequence[bool], stated: Sequence[Sequence[tuple[float, str, float]]]
+    cohort: Cohort,
+    rows: Sequence[np.ndarray],
+    stated: Sequence[Sequence[tuple[float, str, float]]],
+    more_doses: bool,
 ) -> None:
     """A column that only doses read, and that is 0 between them, says nothing of the doses to come."""
     records, values = cohort.records, cohort.covariates_at(slice(None))
     last_dose, last = records.last_row(records.is_dose), records.offsets[1:] - 1
-    for name in _read_only_by_doses(cohort.model):
+    for name, every_dose in _read_only_by_doses(cohort.model).items():
         if name not in values or _NAME.fullmatch(name):
             continue
         column = values[name]
         is_filler = ~records.any_row(~records.is_dose & (column != 0)) & (column[last_dose] != column[last])
-        for subject in np.flatnonzero(is_filler & (last_dose >= 0) & dosed):
-            if name.upper() not in {change[1].upper() for change in stated[subject]}:
+        for subject in np.flatnonzero(is_filler & (last_dose >= 0)).tolist():
+            is_read = more_doses or (every_dose | (rows[subject]["rate"] < 0)).any()
+            if is_read and name.upper() not in {change[1].upper() for change in stated[subject]}:
                 value = float(column[last_dose[subject]])
                 raise RecordsError(
                     f"{records.place(last_dose[subject])}: the covariate {name} describes the dose. It is {value:g} "
@@ -86,12 +90,17 @@ def _check_fillers(
 
 
 @lru_cache(maxsize=32)
-def _read_only_by_doses(model: Model) -> list[str]:
+def _read_only_by_doses(model: Model) -> dict[str, bool]:
+    """Those covariates, and whether each bears on every dose, or only on those with a modelled duration or rate."""
     equations = own_equations(model)
-    dosing = [equations.named[name] for name in equations.roles if name.partition("_")[0] in DOSING]
+
+    def read_by(kinds: Collection[str]) -> set[Node]:
+        return set(leaves(equations.named[x] for x in equations.roles if x.partition("_")[0] in kinds))
+
     outputs = [node for output in equations.outputs for node in (output.value, *output.terms.values())]
-    read = set(leaves(dosing)).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))
-    return [name for name in model.covariates if equations.named[name] in read]
+    read = read_by(DOSING).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))
+    nodes = {name: equations.named[name] for name in model.covariates}
+    return {name: node in read_by(("F", "LAG")) for name, node in nodes.items() if node in read}
 
 
 def following(

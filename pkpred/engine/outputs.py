@@ -62,11 +62,10 @@ def _codes(model: Model, records: Records) -> np.ndarray:
     if not model.selector:
         return np.full(len(records), None)
     codes = per_cell(records.output, lambda label: label if isinstance(label, int) else np.nan, float)
-    if WRITTEN_DVID in records.others:
-        codes = records.numbers(WRITTEN_DVID)
-    if model.selector != "DVID" and records.sources([model.selector]):
-        own = records.numbers(model.selector)
-        codes = np.where(np.isnan(own), codes, own)
+    for column in [WRITTEN_DVID] if model.selector == "DVID" else [WRITTEN_DVID, model.selector]:
+        if records.sources([column]):
+            own = records.numbers(column)
+            codes = np.where(np.isnan(own), codes, own)
     return np.where(np.isnan(codes), np.array(None), codes)
 
 
@@ -110,6 +109,8 @@ def _output_of(model: Model, compiled: Compiled, dvid: Any, code: float | None, 
         return found
     if model.selector and not dvid:
         raise ValueError(f"{model.selector} is empty or missing; {_choices(model)}")
+    if compartment and not dvid and "CMT" in model.outputs[0].when:
+        raise ValueError(f"CMT is {compartment!r}; {_choices(model)}")
     raise ValueError(
         f"DVID is {dvid or 'empty'}; a level must name one of the outputs {numbered(names)}, or its CMT a state "
         "that just one of them reads. Other codes can be mapped, as in "

@@ -75,7 +75,7 @@ def _check_rows(data: Data, translation: Translation) -> None:
             asks & (_on_rows(missing, data) != 0), "RATE", f"$PK gives {role[0]}{number} no value there"
         )
     for name in map(str.upper, translation.model.columns):
-        if name in columns and name != translation.model.selector:
+        if name in columns and name not in (translation.model.selector, "DVID"):
             data.refuse(np.isnan(columns[name]), name, "the model needs a number")
 
 

@@ -192,8 +192,8 @@ class Model:
         names = list(self.covariates)
         if isinstance(self.occasion_every, str) and self.occasion_every != "dose":
             names.append(self.occasion_every)
-        if self.selector not in ("", "DVID"):
-            names.append(self.selector)
+        if self.selector:
+            names += dict.fromkeys([self.selector, "DVID"])
         return names
 
     def output_index(self, name: str | None) -> int:

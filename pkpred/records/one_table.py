@@ -91,7 +91,9 @@ def _others(columns: Columns) -> dict[str, np.ndarray]:
 
     beside = set(columns.beside.values())
     others = {name: columns.other(name) for name in columns.index if is_other(name) and name not in beside}
-    if "DUR" in columns.options.covariates and "DUR" in columns.used:  # a model may take its durations from it
+    if (
+        "DUR" in columns.options.covariates and "DUR" in columns.used
+    ):  # a model may take its durations from it
         others["DUR_ORIGINAL"] = columns.other("DUR")
     return others
 

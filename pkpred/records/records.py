@@ -52,7 +52,9 @@ class Records(Rows):
 
     def only(self, names: Iterable[str]) -> "Records":
         """These records without the columns that none of the covariates ``names`` is read from."""
-        wanted = {*self.sources(names), WRITTEN_DVID}
+        wanted = self.sources(
+            own for name in names for own in ((name, WRITTEN_DVID) if name == "DVID" else (name,))
+        )
         others = {name: values for name, values in self.others.items() if name in wanted}
         units = {name: unit for name, unit in self.units.items() if name in others or name in MEASURED}
         return dataclasses.replace(self, others=others, units=units, account=self.account.only(wanted))

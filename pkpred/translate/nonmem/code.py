@@ -57,7 +57,7 @@ def _statement(text: str, line: int) -> str:
 
 
 def _check_blocks(statements: list[str], first_line: int) -> None:
-    opened = []
+    opened: list[tuple[int, str]] = []
     for line, statement in enumerate(statements, first_line):
         if statement.startswith("}"):
             if not opened:

@@ -123,6 +123,50 @@ test_that("transit and the last dose agree with rxode2", {
   })
 })
 
+test_that("lagged doses, repeats, empty cells and resets follow rxode2's conventions", {
+  rows <- transform(events, WT = c(50, NA, 60, NA, 90, 70, NA, 80), ii = c(5, rep(0, 7)), addl = c(1, rep(0, 7)))
+  expect_as_rxode2(rows = transform(rows, cmt = evid), function() {
+    ini({
+      a ~ 0.1
+      s <- 0.1
+    })
+    model({
+      cl <- 4 * exp(a) * WT / 70
+      v <- 50
+      ka <- 1.2
+      f(depot) <- WT / 100
+      cp <- linCmt(cl, v)
+      cp ~ add(s)
+    })
+  })
+  rows <- transform(events, evid = c(1, 0, 0, 0, 4, 0, 0, 0))
+  expect_as_rxode2(rows = rows, function() {
+    ini({
+      a ~ 0.1
+      s <- 0.1
+    })
+    model({
+      d / dt(central) <- 1 - 0.1 * exp(a) * central
+      central(0) <- WT
+      cp <- central / 20
+      cp ~ add(s)
+    })
+  })
+  expect_as_rxode2(function() {
+    ini({
+      a ~ 0.1
+      s <- 0.1
+    })
+    model({
+      d / dt(central) <- -0.1 * exp(a) * central
+      f(central) <- WT / 100 + 0.02 * t
+      alag(central) <- 2
+      cp <- log(central)
+      cp ~ add(s)
+    })
+  })
+})
+
 test_that("the last dose is missing until there is one, as in rxode2", {
   expect_as_rxode2(rows = transform(events, amt = amt * (time > 0), evid = evid * (time > 0)), function() {
     ini({
