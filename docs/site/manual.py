@@ -38,7 +38,7 @@ TOPICS = {
 
 # Members that only pkpred's own modules call. Records has so many that its members for users are listed instead.
 INTERNAL = {
-    *("advancing", "carry_of", "columns", "default_state", "output_index"),
+    *("advancing", "carry_of", "columns", "default_state", "output_index", "selector", "sized_on_entry"),
     *("cautions", "figures", "name", "scenario", "pooled", "sample", "describe_dosing", "goes_on"),
     *("from_plain", "to_plain", "is_random", "is_steady"),
 }

@@ -53,6 +53,7 @@ class Model:
     ----------
     about : the description, citation, population and statement of checks, as far as they are given.
     structure : the built-in compartments, or None if all equations are the user's.
+    conventions : the rules for rows of the program that the model was written for.
     derived : the ranges of parameters that follow from covariates alone, such as a creatinine clearance.
     doses_into : the only states that can take a dose, the default first; empty if all can.
     states, equations : the user's states with their initial values, and their rates of change.

@@ -106,7 +106,7 @@ def test_a_column_that_is_zero_between_doses_must_be_stated_for_a_regimen(stream
     at_end = 12.5 * (1 - np.exp(-0.16))
     assert latent(path, rows)[1] == pytest.approx(at_end)
     posterior = pk.Posterior.from_draws(path, rows, {"ETA1": [0.0, 0.0]})
-    with pytest.raises(pk.RecordsError, match="row 1: the covariate DUR describes the dose. It is 2"):
+    with pytest.raises(pk.RecordsError, match=r"row 1: the covariate DUR describes the dose\. It is 2"):
         pk.forecast(posterior, [502], pk.Regimen(100, start=500), seed=1)
     for regimen, stated in (
         (pk.Regimen(100, start=500), {"DUR": 2}),

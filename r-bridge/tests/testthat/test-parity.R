@@ -47,6 +47,7 @@ not_needed <- list(
       "is_dose", "is_level", "is_current", "pick", "rows_of", "without_levels", "any_row", "last_row", "time_text"
     )),
     "Model.advancing", "Model.carry_of", "Model.default_state", "Model.doses_into",
+    "Model.conventions", "Model.selector", "Model.sized_on_entry",
     "Model.columns", "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
 )
