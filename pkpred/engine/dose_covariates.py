@@ -1,8 +1,8 @@
-"""Covariates that hold the size of the dose, which must not keep their old value under a new regimen."""
+"""Covariates that describe the dose, which must not keep their old value under a new regimen."""
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,10 @@ from pkpred.engine.ageing import Ageing
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.plans import once_each
 from pkpred.errors import RecordsError, hint
+from pkpred.model import Model
+from pkpred.model.equations import own_equations
+from pkpred.model.graph import Node, leaves
+from pkpred.model.parts import DOSING
 from pkpred.units import day_length
 
 _NAME = re.compile(r"(DAILY_?|TOTAL_?)?DOSE?(_?(MG|KG|MG_?KG|AMT|DAY|DAILY))?|TDD|DD", re.IGNORECASE)
@@ -32,6 +36,8 @@ def who_follows(
     That is so where they equal AMT on every dose row. Any other must be among the ``stated`` changes.
     """
     names, records = _names(tuple(cohort.compiled.covariates)), cohort.records
+    if cohort.model.conventions.imported and cohort.compiled.dosing:
+        _check_fillers(cohort, rows, stated, more_doses)
     if not names:
         return None
     values, follows = cohort.covariates_at(slice(None)), np.zeros(len(rows), bool)
@@ -56,6 +62,45 @@ def who_follows(
             )
         follows[subject] = True
     return follows if follows.any() else None
+
+
+def _check_fillers(
+    cohort: Cohort,
+    rows: Sequence[np.ndarray],
+    stated: Sequence[Sequence[tuple[float, str, float]]],
+    more_doses: bool,
+) -> None:
+    """A column that only doses read, and that is 0 between them, says nothing of the doses to come."""
+    records, values = cohort.records, cohort.covariates_at(slice(None))
+    last_dose, last = records.last_row(records.is_dose), records.offsets[1:] - 1
+    for name, every_dose in _read_only_by_doses(cohort.model).items():
+        if name not in values or _NAME.fullmatch(name):
+            continue
+        column = values[name]
+        is_filler = ~records.any_row(~records.is_dose & (column != 0)) & (column[last_dose] != column[last])
+        for subject in np.flatnonzero(is_filler & (last_dose >= 0)).tolist():
+            is_read = more_doses or (every_dose | (rows[subject]["rate"] < 0)).any()
+            if is_read and name.upper() not in {change[1].upper() for change in stated[subject]}:
+                value = float(column[last_dose[subject]])
+                raise RecordsError(
+                    f"{records.place(last_dose[subject])}: the covariate {name} describes the dose. It is {value:g} "
+                    "here and 0 on rows without a dose, so its value under the regimen is unknown. State it with "
+                    + hint("covariates", {name: value})
+                )
+
+
+@lru_cache(maxsize=32)
+def _read_only_by_doses(model: Model) -> dict[str, bool]:
+    """Those covariates, and whether each bears on every dose, or only on those with a modelled duration or rate."""
+    equations = own_equations(model)
+
+    def read_by(kinds: Collection[str]) -> set[Node]:
+        return set(leaves(equations.named[x] for x in equations.roles if x.partition("_")[0] in kinds))
+
+    outputs = [node for output in equations.outputs for node in (output.value, *output.terms.values())]
+    read = read_by(DOSING).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))
+    nodes = {name: equations.named[name] for name in model.covariates}
+    return {name: node in read_by(("F", "LAG")) for name, node in nodes.items() if node in read}
 
 
 def following(
