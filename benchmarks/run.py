@@ -217,6 +217,8 @@ def main() -> int:
             figures.append(figure)
     print_floors()
     survey.main()
+    if has_r:
+        survey.print_from_r()
     if chart:
         draw(figures, chart)
     return not all(figure.met for figure in figures)

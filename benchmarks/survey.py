@@ -1,6 +1,6 @@
 """Every feature, small and large, in CPU time on one thread: the place to look for the next gap.
 
-Run alone, it prints the survey of Python and the command line; survey.R is that of R.
+Run alone, it prints the survey of Python and the command line. survey.R is that of R, on the same patients.
 """
 
 import dataclasses
@@ -20,6 +20,7 @@ from workloads import baseline, w1
 
 import pkpred as pk
 
+HERE = Path(__file__).parent
 MODEL = "vancomycin/goti2018"
 COVARIATES = INFECTED | {"DIAL": 0}
 DOSES = pk.Regimen(1000, start=96, every=12, duration=1)
@@ -133,6 +134,15 @@ def command_time(words: list[str]) -> float:
     assert done.stdout, done.stderr
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
+def print_from_r() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        files = {count: Path(name, f"{count}.csv") for count in (1, 50, 500)}
+        for count, path in files.items():
+            ward(count).to_frame().to_csv(path, index=False)
+        sys.stdout.flush()
+        subprocess.run(["Rscript", HERE / "survey.R", *files.values()], cwd=HERE.parent, check=True)
 
 
 def main() -> None:
