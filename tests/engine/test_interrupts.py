@@ -12,6 +12,14 @@ import pkpred as pk
 pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 
 
+@pytest.fixture(autouse=True)
+def as_in_a_terminal():
+    """A shell's background jobs start with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def stiff_chain(loss):
     names = [f"x{i}" for i in range(30)]
     equations = {
