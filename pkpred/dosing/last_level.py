@@ -14,9 +14,8 @@ from pkpred.inference.likelihood import is_correlated
 from pkpred.records import Records
 
 _CHANCE = 0.01
-_FEW_LEVELS = (
-    10  # a fit follows so few that a level is seldom this far off; with more, the chance must be less
-)
+# A fit follows so few levels that one is seldom this far off; with more, the chance must be less.
+_FEW_LEVELS = 6
 
 
 class LastLevel(NamedTuple):
