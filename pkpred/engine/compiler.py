@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from pkpred._kernels import kernels
@@ -14,7 +15,18 @@ from pkpred.model.calculus import branch_and_margin, gaps, horizon, states_behin
 from pkpred.model.covariate import Covariate
 from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
 from pkpred.model.formulas import QUANTITIES
-from pkpred.model.graph import DOSE_HISTORY, RANDOM, TIMED, Graph, Node, Source, leaves, ordered
+from pkpred.model.graph import (
+    COVARIATE_TIME,
+    DOSE_HISTORY,
+    RANDOM,
+    TIMED,
+    Graph,
+    Node,
+    Source,
+    leaves,
+    ordered,
+    timed_by,
+)
 from pkpred.model.method import Method, choose_method
 from pkpred.model.parts import DOSING
 from pkpred.model.residual import TERMS, Bound, ErrorModel
@@ -278,13 +290,15 @@ def _program(
     roots[Stage.OUTPUT] += [node for pair in branches for node in pair if node]
     roots[Stage.DOSE] += [node for chain in chains for node in chain[1:]]
     roots[Stage.CONTEXT] += solver.coefficients
+    sloping = _total_slope(graph, [node for nodes in roots.values() for node in nodes])
+    roots[Stage.CONTEXT] += filter(None, [sloping])
     every = [node for nodes in roots.values() for node in nodes]
     context = [node for node in ordered(every, from_context) if from_context(node)]
     tape = Tape(
         {
             "times": [
                 named["t"],
-                graph.leaf("covariate time", Source.TIME),
+                graph.leaf(COVARIATE_TIME, Source.TIME),
                 *(graph.leaf(name, Source.LAST_DOSE) for name in ("dose", "tad")),
             ],
             "states": states,
@@ -333,6 +347,7 @@ def _program(
                 *map(register, (value, sd, o.terms.get("df"), o.terms.get("correlation_time"))),
                 "log" in o.terms,
                 is_proportional(o.value),
+                o.value.degree == 1 and timed_by([o.value]) <= {COVARIATE_TIME},
                 *map(register, taken),
             ]
             for value, sd, o, taken in zip(values, sds, equations.outputs, branches, strict=True)
@@ -349,6 +364,7 @@ def _program(
         **solver.layout(tape),
         drifting=len(set(occasion_effects) & set(model.drift.names)),
         drift_kept=model.drift.kept,
+        sloping=register(sloping),
         horizons=list(map(register, horizons)),
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
         doses_alike=not reads_doses
@@ -362,6 +378,12 @@ def _program(
         atol=model.solver.atol * share,
     )
     return program, context, tuple((name, bound) for name, _, bound, _ in checks)
+
+
+def _total_slope(graph: Graph, roots: list[Node]) -> Node | None:
+    """Of the interpolated covariates that ``roots`` read, if they read any."""
+    slopes = [graph.apply("abs", leaf) for leaf in leaves(roots) if str(leaf.label).startswith("slope ")]
+    return reduce(partial(graph.apply, "add"), slopes) if slopes else None
 
 
 def _checks(

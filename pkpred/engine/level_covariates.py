@@ -17,6 +17,7 @@ def split_by_slope(schedule: Schedule) -> list[tuple[Cohort, np.ndarray]]:
     held, needs = compile_held(cohort.model, compiled.inputs), np.zeros(len(events), bool)
     for name in compiled.covariates:
         needs |= cohort.covariates[f"slope {name}"][events["context"]] != 0
+    needs &= _that_matter(schedule)
     if held.closed:  # which takes no dose into a peripheral compartment
         last_dosed = cohort.model.state_names.index("central")
         needs |= np.isin(events["kind"], (Kind.DOSE, Kind.STEADY)) & (events["state"] > last_dosed)
@@ -25,3 +26,17 @@ def split_by_slope(schedule: Schedule) -> list[tuple[Cohort, np.ndarray]]:
         return []
     level = cohort.run_by(held)
     return [(level, ~sloping), (cohort, sloping)] if sloping.any() else [(level, ~sloping)]
+
+
+def _that_matter(schedule: Schedule) -> np.ndarray:
+    """A mask of the events. A steady state before anything is asked replaces all that came before its context."""
+    events, subjects = schedule.events, schedule.subject_index
+    kinds, index = events["kind"], np.arange(len(events))
+    asks = np.isin(kinds, (Kind.OUTPUT, Kind.OPEN_WINDOW))
+    first_asked = np.full(len(schedule.extents), len(events))
+    np.minimum.at(first_asked, subjects[asks], index[asks])
+    replaces = (kinds == Kind.STEADY) & (events["slot"] == 1) & (index < first_asked[subjects])
+    governing = np.maximum.accumulate(index * (kinds == Kind.CONTEXT))
+    since = np.zeros_like(first_asked)
+    np.maximum.at(since, subjects[replaces], governing[replaces])
+    return index >= since[subjects]

@@ -36,6 +36,7 @@ class SolverParts:
     def __init__(self, method: Method, equations: Equations, states: Sequence[Node]) -> None:
         graph, zero = equations.graph, equations.graph.constant(0)
         self._closed, self._has_matrix = method.compartments, bool(method.matrix)
+        self._has_series = method.series
         self._position = position = {state: number for number, state in enumerate(states)}
         self.derivatives = [
             zero if method.exact or state in method.idle else d
@@ -81,6 +82,7 @@ class SolverParts:
             "kinetics": list(map(tape.register, self._kinetics)),
             "kinetics_vary": any(tape.stage_of(c, Stage.CONTEXT) == Stage.CONTEXT for c in self.coefficients),
             "has_matrix": self._has_matrix,
+            "has_series": self._has_series,
         }
         if closed := self._closed:
             fields |= {

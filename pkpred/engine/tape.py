@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pkpred._kernels import kernels
-from pkpred.model.graph import Node, Source, leaves, ordered
+from pkpred.model.graph import Node, Source, interpolated, leaves, ordered
 
 Stage = kernels.Stage
 
@@ -23,6 +23,7 @@ class Tape:
     ``given`` lists the nodes that the kernel fills in, by group. A node that does not move with time or
     the states runs in the draw or context stage, whichever stage asked for it. The last instruction of each
     of the ``derivatives`` writes straight to the integrator's rows; ``roots`` must hold its operands.
+    What follows from interpolated covariates alone opens its stage, so that the kernels can pass over it.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Tape:
         self._count = first + len(self._registers)
 
         self._contextual = {*given.get("context_values", ()), *given.get("occasion_effects", ())}
+        self._interpolated = interpolated(nodes)
         self._stages: dict[Stage, list[Node]] = {stage: [] for stage in Stage}
         for node in computed:
             if self._contextual.intersection(node.operands):
@@ -54,7 +56,8 @@ class Tape:
         if "times" in given:
             for stage, stage_nodes in needed.items():
                 done = set(self._stages[Stage.OUTPUT]) if stage == Stage.NOISE else set()
-                self._stages[stage] += [n for n in stage_nodes if n.dynamic and n.operands and n not in done]
+                moving = [n for n in stage_nodes if n.dynamic and n.operands and n not in done]
+                self._stages[stage] += sorted(moving, key=lambda node: node not in self._interpolated)
 
     def stage_of(self, node: Node, asking: Stage) -> Stage:
         """The stage after which a node that ``asking`` needs has its value."""
@@ -82,7 +85,9 @@ class Tape:
             "central_state": 0,
             "depot_state": -1,
             "closed_if": -1,
+            "sloping": -1,
             "has_matrix": False,
+            "has_series": False,
             "drifting": 0,
             "drift_kept": 1,
             "kinetics": [0] * 7,
@@ -103,10 +108,13 @@ class Tape:
             ),
             False,
         )
+        starts = np.cumsum([0, *map(len, stages.values())])
+        opening = [len(self._interpolated.intersection(nodes)) for nodes in self._stages.values()]
         sizes = {
             "registers": self._count,
             "constants": len(self._constants),
-            "stages": np.cumsum([0, *map(len, stages.values())]).tolist(),
+            "stages": starts.tolist(),
+            "moving": (starts[:-1] + opening).tolist(),
         }
         rows = [
             [instruction for code in stages.values() for instruction in code],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from pkpred.model.graph import Graph, Node, Source, leaves, ordered
+from pkpred.model.graph import COVARIATE_TIME, Graph, Node, Source, leaves, ordered
 
 _SWITCHES = ("less", "less_equal", "min", "max")
 _FAINT = -30  # an exponential below this is as good as zero
@@ -19,6 +19,8 @@ def horizon(graph: Graph, roots: Iterable[Node], time: Node) -> Node | None:
     apply, distances = graph.apply, []
     dosed = apply("less", 0, graph.leaf("dose", Source.LAST_DOSE))
     rates = {time: graph.constant(1), graph.leaf("tad", Source.LAST_DOSE): dosed}
+    covariate_time = graph.leaf(COVARIATE_TIME, Source.TIME)
+    rates[covariate_time] = apply("equal", covariate_time, time)
 
     def until(change: Node | float, rate: Node) -> None:
         distance = apply("divide", change, apply("choose", rate, rate, 1e-300))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pkpred.errors import ModelError, PkpredError, suggest
 from pkpred.model.expressions import Argument, Expression, Reader
 from pkpred.model.formulas import QUANTITIES
-from pkpred.model.graph import DOSE_HISTORY, Graph, Node, Source, leaves
+from pkpred.model.graph import COVARIATE_TIME, DOSE_HISTORY, Graph, Node, Source, leaves
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Output
 from pkpred.model.residual import BOUNDS, TERMS, Bound
 from pkpred.units import factor, is_unit
@@ -162,7 +162,7 @@ def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
     if not interpolated:
         return value
     since = graph.apply(
-        "subtract", graph.leaf("covariate time", Source.TIME), graph.leaf("row time", Source.COVARIATE)
+        "subtract", graph.leaf(COVARIATE_TIME, Source.TIME), graph.leaf("row time", Source.COVARIATE)
     )
     slope = graph.leaf(f"slope {name}", Source.COVARIATE)
     return graph.apply("add", value, graph.apply("multiply", slope, graph.apply("max", since, 0)))

@@ -26,6 +26,7 @@ TIMED = Source.TIME | DOSE_HISTORY
 DYNAMIC = TIMED | Source.STATE
 RANDOM = Source.DRAW | Source.OCCASION
 NONLINEAR = 2
+COVARIATE_TIME = "covariate time"  # the leaf that interpolated covariates read; a steady state holds it still
 
 _FOLDED: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,
@@ -174,6 +175,21 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: F
     return list(done)
 
 
+def timed_by(roots: Iterable[Node]) -> set[float | str]:
+    """The names of the clocks and dose histories that ``roots`` read."""
+    return {leaf.label for leaf in leaves(roots) if leaf.sources & TIMED}
+
+
 def leaves(roots: Iterable[Node]) -> list[Node]:
     """The named values that ``roots`` need."""
     return [node for node in ordered(roots) if node.operation == "leaf"]
+
+
+def interpolated(nodes: Iterable[Node]) -> set[Node]:
+    """Those of some `ordered` nodes that move, but only as interpolated covariates do."""
+    found: set[Node] = set()
+    for node in nodes:
+        moving = [operand for operand in node.operands if operand.dynamic]
+        if node.label == COVARIATE_TIME or (moving and found.issuperset(moving)):
+            found.add(node)
+    return found

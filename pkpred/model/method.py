@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pkpred.model.calculus import states_behind
 from pkpred.model.equations import Equations
 from pkpred.model.flows import Compartments, Flows, compartments_of, decays, drains, outlet, terms_of
-from pkpred.model.graph import Node, Source, leaves
+from pkpred.model.graph import COVARIATE_TIME, Node, Source, leaves, timed_by
 from pkpred.model.parts import KINETICS, SATURATION, Structure
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Method:
     idle : the states that no output depends on, which are not solved.
     outlets : for the integrator, where each state that only feeds another ends up.
     decays : for the integrator, the coefficient of each state that only decays, which it follows exactly.
+    series : whether it can step by Taylor's series: the equations are linear, and only covariates move their rates.
     """
 
     compartments: Compartments | None = None
@@ -34,6 +35,7 @@ class Method:
     idle: tuple[Node, ...] = ()
     outlets: dict[Node, Node] = field(default_factory=dict)
     decays: dict[Node, Node] = field(default_factory=dict)
+    series: bool = False
 
     @property
     def exact(self) -> bool:
@@ -43,6 +45,8 @@ class Method:
         if self.compartments:
             structure = Structure(self.compartments.count, self.compartments.depot is not None)
             text = f"closed form of {structure.describe()}"
+        elif self.series:
+            text = "Taylor series"
         else:
             text = "matrix exponential" if self.matrix else "numerical integration"
         if self.idle:
@@ -77,9 +81,19 @@ def choose_method(model: "Model", equations: Equations) -> Method:
         for state, fed in drains(flows, read).items()
         if fed not in states_behind([state], states, equations.derivatives)
     }
+    solved = [d for state, d in zip(states, equations.derivatives, strict=True) if state in needed]
     return Method(
-        idle=idle, outlets={state: outlet(state, drained) for state in drained}, decays=decays(flows)
+        idle=idle,
+        outlets={state: outlet(state, drained) for state in drained},
+        decays=decays(flows),
+        series=may_be_exact and _only_covariates_move(solved),
     )
+
+
+def _only_covariates_move(derivatives: list[Node]) -> bool:
+    """Whether equations are linear in the states, with rates that follow interpolated covariates alone."""
+    linear = all(d.degree == 1 or d.constant == 0 for d in derivatives)
+    return linear and timed_by(derivatives) == {COVARIATE_TIME}
 
 
 def _built_in(model: "Model", equations: Equations) -> Compartments | None:

@@ -29,7 +29,7 @@ cdef inline bint seeks_extremes(const Walker* w) noexcept nogil:
 cdef inline vec output_of(Walker* w, int v, vec time) noexcept nogil:
     """The window's output, from the states in their registers."""
     set_time(w, v, time)
-    run_stage(w.tape, OUTPUT_STAGE, w.registers + v, 1)
+    run_part(w, OUTPUT_STAGE, v, 1, NULL)
     return register_row(w, w.tape.outputs[w.window.output].value)[v]
 
 
@@ -399,6 +399,7 @@ cdef void span_by_matrix(Walker* w, const vec* whole) noexcept nogil:
 
 cdef void step_exposure(Walker* w) noexcept nogil:
     """Account for the step that the integrator has just taken inside the window."""
+    cdef const Output* output = w.tape.outputs + w.window.output
     cdef vec values[5 * ROW]
     cdef vec area
     cdef Reading first, last
@@ -406,6 +407,7 @@ cdef void step_exposure(Walker* w) noexcept nogil:
     cdef Piece piece
     cdef int node, i, v
     piece.walker = w
+    w.window.proportional = output.proportional or (w.flat and output.proportional_if_flat)
     if not w.window.proportional:
         for v in range(w.vectors):
             piece.v = v
@@ -418,7 +420,7 @@ cdef void step_exposure(Walker* w) noexcept nogil:
             for i in range(w.tape.layout.states):
                 trial_state(w)[i * ROW + v] = interpolate(w, i, v, splat(LOBATTO_NODES[node]))
         run(w, OUTPUT_STAGE)
-        copy(values + node * ROW, register_row(w, w.tape.outputs[w.window.output].value), w.vectors)
+        copy(values + node * ROW, register_row(w, output.value), w.vectors)
     for v in range(w.vectors):
         passed = w.ode.passed[v]
         piece.v = v

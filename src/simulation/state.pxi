@@ -132,6 +132,19 @@ cdef struct Integrator:
     mask plain_switch[ROW]  # whether it holds one that the states' errors could not explain
     bint stale  # the derivative at `clock` must be computed afresh
 
+cdef struct Series:
+    vec* middle  # of the span of each draw's curves
+    vec* per_half  # the reciprocal of half its length; zero if it is too short for anything to change
+    vec* end
+    vec* norm  # a bound on that of A over it
+    vec* curves  # for each vector of draws and each entry of A: divided differences
+    vec* samples  # the same, on trial
+    # For the step of the vector in hand:
+    vec* rates  # for each entry: its terms
+    int* lengths  # how many of them
+    vec* terms  # for each order: one for each state
+    vec* sums
+
 cdef struct Window:
     bint open, proportional
     bint area, peak, trough  # which are wanted; a time above needs both extremes
@@ -166,6 +179,8 @@ cdef struct Walker:
     int vectors, context, occasion, day
     double time
     double next_time  # of the event after the one in hand; minus infinity if there is no more to ask
+    double context_end  # the time of the last event in this context
+    bint flat  # covariates are interpolated, but have no slope in this context: their formulas have been run for good
     double covariate_time  # where interpolated covariates are held; NaN while they run
     vec* registers
     vec* state  # amounts; for closed forms, the modes and then the depot in row 3
@@ -192,6 +207,7 @@ cdef struct Walker:
     Eigenmodes modes
     Propagator propagator
     Integrator ode
+    Series series
     Window window
 
 
@@ -199,8 +215,14 @@ cdef inline vec* register_row(const Walker* w, int number) noexcept nogil:
     return w.registers + number * ROW
 
 
+cdef inline void run_part(Walker* w, int stage, int first_vector, int vectors, vec* derivatives) noexcept nogil:
+    cdef const Layout* layout = &w.tape.layout
+    cdef int first = layout.moving[stage] if w.flat else layout.stages[stage]
+    run_instructions(w.tape, first, layout.stages[stage + 1], w.registers + first_vector, vectors, derivatives)
+
+
 cdef inline void run(Walker* w, int stage) noexcept nogil:
-    run_stage(w.tape, stage, w.registers, w.vectors)
+    run_part(w, stage, 0, w.vectors, NULL)
 
 
 cdef inline bint has_stage(const Walker* w, int stage) noexcept nogil:
@@ -330,3 +352,8 @@ cdef void load_context(Walker* w, int context, int occasion) noexcept nogil:
         load_row(register_row(w, w.tape.first_occasion_effect + i),
                  w.inputs + (layout.inputs + occasion * layout.occasion_effects + i) * w.input_stride, w.draws)
     run_checked(w, CONTEXT_STAGE)
+    w.flat = layout.sloping >= 0 and lane_of(register_row(w, layout.sloping)[0], 0) == 0
+    if w.flat:
+        fill(register_row(w, COVARIATE_TIME_REGISTER), w.time, w.vectors)
+        for i in range(<int>STAGES):
+            run_instructions(w.tape, layout.stages[i], layout.moving[i], w.registers, w.vectors, NULL)

@@ -58,6 +58,7 @@ cdef struct Entry:
 cdef struct Output:
     int32_t value, sd, df, decay  # registers; the last two may be -1
     int32_t logarithmic, proportional  # the second: to the states
+    int32_t proportional_if_flat  # in a context where no covariate has a slope
     # Registers, or -1 if it has no condition on the states: which of them hold, and how near one is to switching.
     int32_t branch, margin
 
@@ -72,6 +73,8 @@ cdef struct Layout:
     # and the rest.
     int registers, states, context_values, inputs, occasion_effects, transits, constants
     int stages[STAGES + 1]  # where each stage starts on the tape
+    int moving[STAGES]  # and where it goes on after what follows from interpolated covariates alone
+    int sloping  # a register that is 0 in the contexts where none of those has a slope; -1 if there are none
     int drifting  # how many of the occasion effects, at their end, go by the day and not by the occasion
     double drift_kept  # the share of such an effect that lasts to the next day
     int compartments  # 0 when there is no closed form
@@ -79,6 +82,7 @@ cdef struct Layout:
     int central_state, depot_state  # of the closed form; the second is -1 without a depot
     int closed_if  # a register that is 1 in the draws that the closed form can take; -1 if it takes all
     bint has_matrix  # whether matrix.pxi can solve the equations
+    bint has_series  # whether series.pxi can step them
     int kinetics[7]  # CL, V, Q, VP, Q2, VP2, KA
     bint kinetics_vary, lags_vary  # with the context
     bint doses_alike  # whether a dose enters in the same way in every draw
@@ -182,10 +186,11 @@ cdef inline vec power(vec base, vec exponent) noexcept nogil:
 
 
 cdef inline void run_stage(const Tape* tape, int stage, vec* registers, int vectors) noexcept nogil:
-    run_instructions(tape, stage, registers, vectors, NULL)
+    run_instructions(tape, tape.layout.stages[stage], tape.layout.stages[stage + 1], registers, vectors, NULL)
 
 
-cdef void run_instructions(const Tape* tape, int stage, vec* registers, int vectors, vec* derivatives) noexcept nogil:
+cdef void run_instructions(const Tape* tape, int first, int last, vec* registers, int vectors,
+                           vec* derivatives) noexcept nogil:
     cdef const Instruction* step
     cdef vec* y
     cdef const vec* a
@@ -195,7 +200,7 @@ cdef void run_instructions(const Tape* tape, int stage, vec* registers, int vect
     cdef const vec* e
     cdef vec spare
     cdef int i, v
-    for i in range(tape.layout.stages[stage], tape.layout.stages[stage + 1]):
+    for i in range(first, last):
         step = tape.code + i
         y = registers + step.result * ROW if step.result >= 0 else derivatives + ~step.result * ROW
         a = registers + step.a * ROW

@@ -62,8 +62,18 @@ cdef void reset_states(Walker* w) noexcept nogil:
     w.engine.reset(w)
 
 
-cdef void change_context(Walker* w, const Event* event) noexcept nogil:
+cdef double end_of_context(const Event* event, const Event* end) noexcept nogil:
+    """The time of the next change of context, or of the last event before the clock restarts."""
+    while event + 1 < end and event[1].kind != CONTEXT:
+        event += 1
+    return max(event.time, event[1].time) if event + 1 < end else event.time
+
+
+cdef void change_context(Walker* w, const Event* event, const Event* end) noexcept nogil:
     cdef bint starting = event.slot == 1
+    if w.tape.layout.has_series:
+        w.context_end = end_of_context(event, end)
+        forget_curves(w)
     w.context, w.occasion, w.ode.stale, w.scaled_output = event.context, event.occasion, True, -1
     w.day = event.day
     load_context(w, w.context, w.occasion)
@@ -164,7 +174,7 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
         elif event.kind == DOSE:
             give_dose(w, event)
         elif event.kind == CONTEXT:
-            change_context(w, event)
+            change_context(w, event, end)
         elif event.kind == STEADY:
             set_steady_state(w, event)
         elif event.kind == RESET:

@@ -32,7 +32,7 @@ cdef int start_integrator(Walker* w) except -1 nogil:
     ode.midway = ode.switch_at + ROW
     ode.gaps = ode.midway + 2 * n * ROW
     fill(ode.rtol, w.tape.layout.rtol, ROW)
-    return 0
+    return start_series(w) if w.tape.layout.has_series else 0
 
 
 cdef void restart_integrator(Walker* w) noexcept nogil:
@@ -49,6 +49,7 @@ cdef void restart_integrator(Walker* w) noexcept nogil:
     fill(w.ode.least_fed, INFINITY, w.vectors)
     fill(w.ode.most_fed, 0, w.vectors)
     fill(w.ode.crowding, 4, w.vectors)
+    forget_curves(w)
     w.ode.stale = True
 
 
@@ -65,7 +66,7 @@ cdef void derivative(Walker* w, double node, vec* out) noexcept nogil:
             # Just inside the step, so that a condition on t has one value throughout it.
             time = w.ode.clock[v] + w.ode.trial_length[v] * node
             set_time(w, v, time + (-1e-14 if node == 1 else 1e-12) * vmax(vabs(time), splat(1)))
-    run_instructions(w.tape, DERIVATIVE_STAGE, w.registers, vectors, out)
+    run_part(w, DERIVATIVE_STAGE, 0, vectors, out)
     for i in range(w.ode.n_infused):
         at = w.ode.infused[i] * ROW
         for v in range(vectors):
@@ -184,6 +185,8 @@ cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
     cdef mask explicit[ROW]
     cdef mask any_explicit
     cdef int n = w.tape.layout.states, v
+    if w.tape.layout.has_series and not w.window.open:
+        move_by_series(w, barrier)
     copy(w.limit, barrier, w.vectors)
     while True:
         if switches:
