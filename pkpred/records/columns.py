@@ -201,10 +201,11 @@ class Columns:
         cells = np.asarray(self.cells["ID"])
         codes, ids = distinct(cells)
         if cells.dtype.kind not in "iu":
-            for code, cell in enumerate(ids):
-                if is_empty(cell) or FORMULA_ERROR.match(str(cell)):
+            read = subject_ids(ids)
+            for code, (cell, id) in enumerate(zip(ids, read, strict=True)):
+                if isinstance(id, str) and (is_empty(cell) or FORMULA_ERROR.match(str(cell))):
                     self.refuse(codes == code, "ID", "every row needs its subject's ID")
-            merged, ids = distinct(objects(subject_ids(ids)))
+            merged, ids = distinct(objects(read))
             codes = merged[codes]
         self.ids, self.subject = tuple(ids), codes
         spellings: dict[str, str] = {}

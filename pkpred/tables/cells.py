@@ -3,9 +3,11 @@
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -134,17 +136,21 @@ def objects(items: Iterable[Any]) -> np.ndarray:
 
 def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Codes, and the distinct cells in order of first appearance, so that each is parsed only once."""
-    seen: dict[Any, int] = {}
     try:
         if len(cells) > 200:
             codes, uniques = pd.factorize(cells)
             if codes.min() < 0:  # keeping missing values doubles the cost, and text has none
                 codes, uniques = pd.factorize(cells, use_na_sentinel=False)
             return codes, uniques.tolist()
-        found = [seen.setdefault(cell, len(seen)) for cell in cells.tolist()]
+        return coded(cells.tolist())
     except TypeError:  # a cell holds a list or the like, which no parser will accept
         return np.arange(len(cells)), [str(cell) for cell in cells]
-    return np.array(found, dtype=np.intp), list(seen)
+
+
+def coded(items: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Each item's code, and the distinct items in order of first appearance. No others are kept in memory."""
+    seen: defaultdict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(seen.__getitem__, items), np.intp), list(seen)
 
 
 def decimal_mark(columns: Iterable[np.ndarray], *, default: str | None = ".") -> str | None:

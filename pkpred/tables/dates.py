@@ -4,15 +4,14 @@ import datetime as dt
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
-from operator import methodcaller
+from itertools import chain, repeat
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from pkpred.errors import hint
-from pkpred.tables.cells import distinct, is_empty, is_number, objects, parse_cell
+from pkpred.tables.cells import coded, distinct, is_empty, is_number, parse_cell
 
 HOUR = 3_600_000_000  # microseconds
 DAY = 24 * HOUR
@@ -177,16 +176,15 @@ def _distinct_parts(cells: Any) -> tuple[np.ndarray, Any, Any]:
     each date is read once, at midnight.
     """
     first = cells[0] if len(cells) else None
-    if isinstance(first, str) and (match := _DATED.fullmatch(first)):
-        texts, mark = np.asarray(cells).tolist(), match["mark"]
-        if set(map(type, texts)) == {str}:
-            parts = objects(chain.from_iterable(map(methodcaller("rpartition", mark), texts)))
-            (codes, dates), (places, times) = distinct(parts[::3]), distinct(parts[2::3])
-            if all(_DATED.fullmatch(f"{date}{mark}0:00") for date in dates) and all(
-                map(_OF_DAY.fullmatch, times)
-            ):
-                since = np.array([_read_text(time, None).time for time in times], np.float64)
-                return codes, [f"{date}{mark}00:00" for date in dates], since[places]
+    match = isinstance(first, str) and _DATED.fullmatch(first)
+    if match and pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        mark = match["mark"]
+        found, parts = coded(chain.from_iterable(map(str.rpartition, cells.tolist(), repeat(mark))))
+        (codes, days), (places, hours) = distinct(found[::3]), distinct(found[2::3])
+        dates, times = [f"{parts[i]}{mark}00:00" for i in days], [parts[i] for i in hours]
+        if all(map(_DATED.fullmatch, dates)) and all(map(_OF_DAY.fullmatch, times)):
+            since = np.array([_read_text(time, None).time for time in times], np.float64)
+            return codes, dates, since[places]
     return *distinct(cells), 0
 
 

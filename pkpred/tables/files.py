@@ -48,7 +48,10 @@ def read_sheets(
         if file.suffix.lower() in workbook.SUFFIXES:
             tables = workbook.sheet_tables(file, sheets, known, marked)
         else:
-            table, separator = text_table(read_text(file, encoding), file.name, known, marked)
+            text = read_text(file, encoding)
+            table, separator = text_table(text, file.name, known, marked)
+            if separator != ";" and ('"' if separator == "," else ",") not in text:  # no cell has a comma
+                decimal = decimal or "."
             tables = {"": table}
     except OSError as error:
         raise RecordsError(f"cannot read {file}: {error.strerror or error}") from error

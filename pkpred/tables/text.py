@@ -35,7 +35,7 @@ def _numbered(lines: Sequence[str], separator: str) -> Iterator[Row]:
 
 def text_table(text: str, name: str, known: Known | None, marked: bool) -> tuple[Table, str]:
     """The table and its separator."""
-    lines = text.split("\n")
+    lines = text.split("\n", HEADER_LINES)  # the last holds all the rest
     top = "".join(lines[:HEADER_LINES])
     headers = {
         separator: find_header(_numbered(lines, separator), known, separator == " ")
@@ -49,7 +49,7 @@ def text_table(text: str, name: str, known: Known | None, marked: bool) -> tuple
             f"{name} has no header line of column names" if top.strip() else f"{name} is empty"
         )
     table = _regular_table(lines, start, separator) or grid_table(
-        _text_rows(lines, start, separator, name), aligned=separator == " ", marked=marked
+        _text_rows(text.split("\n"), start, separator, name), aligned=separator == " ", marked=marked
     )
     return table, separator
 
@@ -62,7 +62,7 @@ def _has_many_numbers(line: str) -> bool:
 def _regular_table(lines: list[str], start: int, separator: str) -> Table | None:
     """What `grid_table` gives, but quickly, for a long file whose every line is a row of data; otherwise None."""
     text = "\n".join(["", *lines[start:]]).rstrip("\n")
-    if len(lines) < _MANY_LINES or re.search(r'\n(?! *"?(?:\d|\.[,;\t]))', text):
+    if len(lines) < _MANY_LINES or re.search(r'\n(?![0-9])(?! *"?(?:\d|\.[,;\t]))', text):
         return None
     header, *after = _split([lines[start - 1], ""], separator)
     if not after:  # a quotation mark is open
@@ -70,7 +70,7 @@ def _regular_table(lines: list[str], start: int, separator: str) -> Table | None
     names = header_names(header)
     try:
         frame = pd.read_csv(
-            io.StringIO(text),
+            io.BytesIO(text.encode()),
             sep=r"\s+" if separator == " " else separator,
             header=None,
             dtype=object,
