@@ -3,12 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from pkpred.dosing.comparison import Comparison, compare
-from pkpred.dosing.exposure import Exposure, exposure
-from pkpred.dosing.recommendation import Recommendation, recommend
-from pkpred.dosing.sampling_time import SamplingTimes, best_sampling_time
-from pkpred.dosing.target import Target
-from pkpred.dosing.timing import TimeBelow, time_below
 from pkpred.engine.covariates import covariate_formula
 from pkpred.engine.predict import predict
 from pkpred.errors import Finding, FitError, LimitError, ModelError, PkpredError, RecordsError, SolverError
@@ -25,17 +19,15 @@ from pkpred.inference.storage import load, save
 from pkpred.library import list_models, load_model
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, read_records
-from pkpred.studies.advice import recommend_many
-from pkpred.studies.evaluation import evaluate
-from pkpred.studies.many import forecast_many, stream_forecasts
-from pkpred.studies.population import virtual_patients
-from pkpred.studies.results import Results, read_study
-from pkpred.studies.scores import calibration, score, score_differences
-from pkpred.studies.study import Study, load_study
-from pkpred.studies.trial import run_study
 from pkpred.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from pkpred.dosing.comparison import Comparison, compare
+    from pkpred.dosing.exposure import Exposure, exposure
+    from pkpred.dosing.recommendation import Recommendation, recommend
+    from pkpred.dosing.sampling_time import SamplingTimes, best_sampling_time
+    from pkpred.dosing.target import Target
+    from pkpred.dosing.timing import TimeBelow, time_below
     from pkpred.io import (
         NonmemRun,
         from_arviz,
@@ -68,6 +60,14 @@ if TYPE_CHECKING:
     from pkpred.simulation.npde import npde
     from pkpred.simulation.simulation import Simulation, simulate
     from pkpred.simulation.vpc import PredictiveCheck, vpc
+    from pkpred.studies.advice import recommend_many
+    from pkpred.studies.evaluation import evaluate
+    from pkpred.studies.many import forecast_many, stream_forecasts
+    from pkpred.studies.population import virtual_patients
+    from pkpred.studies.results import Results, read_study
+    from pkpred.studies.scores import calibration, score, score_differences
+    from pkpred.studies.study import Study, load_study
+    from pkpred.studies.trial import run_study
 
 __all__ = [
     "Adherence",
@@ -155,8 +155,22 @@ __all__ = [
     "write_report",
 ]
 
-# A forecast needs none of these, so they are imported on first use.
+# A forecast needs none of these, so they are imported on first use. A name comes from the first that has it.
 _LATER = (
+    "studies.scores",  # before dosing, which has a `score` of its own
+    "dosing.target",
+    "dosing.exposure",
+    "dosing.comparison",
+    "dosing.recommendation",
+    "dosing.sampling_time",
+    "dosing.timing",
+    "studies.many",
+    "studies.advice",
+    "studies.evaluation",
+    "studies.population",
+    "studies.results",
+    "studies.study",
+    "studies.trial",
     "io",
     "simulation.vpc",
     "simulation.npde",
