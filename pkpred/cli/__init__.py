@@ -1,5 +1,7 @@
 """The ``pkpred`` command. Each subcommand is a module with ``add``, which declares it, and ``run``."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -51,6 +53,7 @@ def _run(argv: Sequence[str] | None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    atexit.register(gc.freeze)  # or Python spends a tenth of a second taking apart pandas and SciPy
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

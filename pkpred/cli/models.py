@@ -8,7 +8,6 @@ from typing import Any
 from pkpred.cli import options
 from pkpred.cli.output import Result, check_outputs, emit
 from pkpred.errors import PkpredError
-from pkpred.io import read_nonmem_run
 from pkpred.library import list_models, load_model
 from pkpred.report.source import toml_text
 
@@ -52,6 +51,8 @@ def run(args: Namespace) -> None:
 
 
 def _check_run(args: Namespace) -> None:
+    from pkpred.io import read_nonmem_run  # with every translator, which other commands do without
+
     if not args.name or Path(args.name).suffix.lower() in (".cpp", ".r", ".toml"):
         raise PkpredError("--check needs a NONMEM control stream")
     check_outputs(args, [args.name])
