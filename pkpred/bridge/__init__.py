@@ -83,7 +83,10 @@ class _Call:
                     records = as_records(records, model.columns if model else (), levels_matter=False)
                     if records.clock:
                         zones.match_clock(key, times, records.clock)
-            value = self.read(node, None if key == "records" else "h" if key == "x" else unit)
+            if key == "records" and _is_table(node):
+                value: Any = wire.read_columns(node)
+            else:
+                value = self.read(node, None if key == "records" else "h" if key == "x" else unit)
             if key == "model":
                 value = list(map(from_r_syntax, value)) if isinstance(value, list) else from_r_syntax(value)
             if key == "model" and not name.startswith("model_from_"):
@@ -187,10 +190,12 @@ class _RFunction:
         return _Call().read(answer["value"], None)
 
 
-def _has_table(node: Any) -> bool:
-    if isinstance(node, list):
-        return any(map(_has_table, node))
+def _is_table(node: Any) -> bool:
     return isinstance(node, dict) and node.get(TAG) == "frame"
+
+
+def _has_table(node: Any) -> bool:
+    return any(map(_has_table, node)) if isinstance(node, list) else _is_table(node)
 
 
 def _states(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 import pkpred as pk
+from pkpred.bridge.hints import spelled
 from pkpred.bridge.objects import chains, findings_frame
 from pkpred.display import Displayed
 from pkpred.engine.threads import processors, resolve_threads
@@ -81,11 +82,15 @@ def show(x: Any) -> dict[str, Any]:
     return {"title": f"Target: {x}" if isinstance(x, pk.Target) else repr(x)}
 
 
-def new_findings(x: Any) -> Any:
+def new_findings(x: Any) -> list[dict[str, str]]:
     """The findings of a result, less those that its posterior has already raised."""
     scenario = getattr(x, "scenario", None)
     known = scenario.posterior.findings if scenario else ()
-    return findings_frame([finding for finding in x.findings if finding not in known])
+    return [
+        {"code": finding.code, "message": spelled(finding.message)}
+        for finding in x.findings
+        if finding not in known
+    ]
 
 
 def chained_draws(x: pk.Forecast | pk.Distribution) -> dict[str, Any]:

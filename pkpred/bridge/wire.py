@@ -63,6 +63,14 @@ def read_frame(node: Node, unit: str | None) -> pd.DataFrame:
     return frame
 
 
+def read_columns(node: Node) -> dict[str, Any] | pd.DataFrame:
+    """A frame of records as the dict that the reader takes, unless two columns have one name."""
+    names = listed(node["names"])
+    if len(set(names)) < len(names):
+        return read_frame(node, None)
+    return {name: read_vector(column, None) for name, column in zip(names, node["columns"], strict=True)}
+
+
 def write_vector(values: Any) -> Any:
     """An array, Series or Index as an R vector."""
     if isinstance(values.dtype, pd.DatetimeTZDtype) or values.dtype.kind == "M":

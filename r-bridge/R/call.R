@@ -112,8 +112,7 @@ signal_finding <- function(code, message) {
 checked <- function(x) {
   force(x)
   if (isTRUE(getOption("pkpred.findings", TRUE))) {
-    findings <- invoke("new_findings", list(x = x))
-    Map(signal_finding, findings$code, findings$message)
+    for (finding in invoke("new_findings", list(x = x))) signal_finding(finding$code, finding$message)
   }
   x
 }

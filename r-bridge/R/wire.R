@@ -105,6 +105,7 @@ zone_of <- function(x) {
 }
 
 encode_frame <- function(x) {
+  x <- unclass(x) # a data frame's methods cost more than the rest of this
   for (i in seq_along(x)) {
     column <- x[[i]]
     if (NCOL(column) > 1 || (is.list(column) && !inherits(column, "POSIXlt"))) {
