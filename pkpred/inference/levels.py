@@ -54,8 +54,10 @@ class AtLevels:
     def tails(self, level: int, value: float | None = None) -> tuple[float, float]:
         """The probabilities that a new measurement falls below, and above, that level or value."""
         residual, weights = self.residual(level, value), self.sample.weighting.weights[0]
-        below, above = (float((weights * self._below(level, r)).sum()) for r in (residual, -residual))
-        return below, above
+        beyond = self._below(level, -np.abs(residual))  # the smaller tail, which keeps its digits
+        low = residual < 0
+        below, above = np.where(low, beyond, 1 - beyond), np.where(low, 1 - beyond, beyond)
+        return float((weights * below).sum()), float((weights * above).sum())
 
     def surprise(self, level: int, value: float | None = None) -> float:
         """A two-sided p-value; for a censored level, twice the probability of being beyond its limit."""
