@@ -2,44 +2,45 @@
 # draw's measure is the least of a few straight lines in the size of the dose.
 
 cdef enum:
-    TALLY_LANES = 32  # partial sums; they are also the batches of draws that are all independent
-    TALLY_BLOCK = 256
+    DEALT_BATCHES = 32  # of draws that are all independent; a multiple of LANES
     TALLIES = 4  # the weight below, within and above; and the weighted sum of the finite values
 
-INDEPENDENT_BATCHES = TALLY_LANES
+INDEPENDENT_BATCHES = DEALT_BATCHES
 
-cdef double[TALLY_BLOCK] no_terms
-
-
-cdef inline void least_of_lines(const double* fixed, const double* slopes, Py_ssize_t lines, Py_ssize_t stride,
-                                double size, Py_ssize_t count, double* values) noexcept nogil:
-    """`fixed` or `slopes` may be NULL, for zeros."""
-    cdef Py_ssize_t line, i
-    cdef const double* a
-    cdef const double* b
-    cdef double value
-    for i in range(count):
-        values[i] = INFINITY
-    for line in range(lines):
-        a = fixed + line * stride if fixed else no_terms
-        b = slopes + line * stride if slopes else no_terms
-        for i in range(count):
-            value = a[i] + size * b[i]
-            values[i] = value if value < values[i] else values[i]
+cdef struct Lines:
+    # One subject's, each (count, draws); either part may be NULL, for zeros.
+    const double* fixed
+    const double* slopes
+    Py_ssize_t count, draws
 
 
-cdef inline void tally_lanes(const double* values, const double* weights, Py_ssize_t count, double low, double high,
-                             double* sums) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double value, weight, below, above
-    for i in range(count):
-        value, weight = values[i], weights[i]
-        below = weight if value < low else 0.0
-        above = weight if value > high else 0.0
-        sums[i] += below
-        sums[TALLY_LANES + i] += weight - below - above
-        sums[2 * TALLY_LANES + i] += above
-        sums[3 * TALLY_LANES + i] += weight * (value if value < INFINITY else 0.0)
+cdef inline vec least_of_lines(const Lines* lines, double size, Py_ssize_t first, Py_ssize_t left) noexcept nogil:
+    cdef vec least = splat(INFINITY), value
+    cdef Py_ssize_t line, at
+    for line in range(lines.count):
+        at = line * lines.draws + first
+        value = load(lines.fixed + at, left) if lines.fixed else splat(0)
+        if lines.slopes:
+            value += size * load(lines.slopes + at, left)
+        least = pick(lt(value, least), value, least)
+    return least
+
+
+cdef inline void tally_lanes(const Lines* lines, double size, const double* weights, Py_ssize_t first, Py_ssize_t last,
+                             Py_ssize_t stride, double low, double high, vec* sums) noexcept nogil:
+    """Fill `sums` (TALLIES) from a vector of draws at every `stride` from `first`."""
+    cdef vec value, weight, below, above
+    fill(sums, 0, TALLIES)
+    while first < last:
+        value = least_of_lines(lines, size, first, last - first)
+        weight = load_padded(weights + first, last - first)
+        below = only(lt(value, splat(low)), weight)
+        above = only(lt(splat(high), value), weight)
+        sums[0] += below
+        sums[1] += weight - below - above
+        sums[2] += above
+        sums[3] += weight * only(lt(value, splat(INFINITY)), value)
+        first += stride
 
 
 def tally(const double[:, :, ::1] fixed, const double[:, :, ::1] slopes, const double[::1] sizes,
@@ -49,29 +50,23 @@ def tally(const double[:, :, ::1] fixed, const double[:, :, ::1] slopes, const d
 
     `bounds` and `labels` are those of a weighting. Without labels, draws are dealt to the batches in turn.
     """
-    cdef Py_ssize_t draws = weights.shape[1], lines = (slopes if fixed is None else fixed).shape[1]
-    cdef Py_ssize_t runs = labels.shape[0], s, member, run, first, last, count, i, k
-    cdef bint has_fixed = fixed is not None, has_slopes = slopes is not None
-    cdef double[TALLY_BLOCK] values
-    cdef double[TALLIES * TALLY_LANES] sums
+    cdef Lines lines = Lines(NULL, NULL, (slopes if fixed is None else fixed).shape[1], weights.shape[1])
+    cdef bint has_fixed = fixed is not None, has_slopes = slopes is not None, dealt = labels.shape[0] == 0
+    cdef Py_ssize_t s, member, run, lane, k
+    cdef vec sums[TALLIES]
     with nogil:
         for s in range(weights.shape[0]):
+            lines.fixed = &fixed[s, 0, 0] if has_fixed else NULL
+            lines.slopes = &slopes[s, 0, 0] if has_slopes else NULL
             for member in range(sizes.shape[0]):
-                for run in range(max(runs, 1)):
-                    first = bounds[run] if runs else 0
-                    last = bounds[run + 1] if runs else draws
-                    memset(sums, 0, sizeof(sums))
-                    while first < last:
-                        count = min(<Py_ssize_t>TALLY_BLOCK, last - first)
-                        least_of_lines(&fixed[s, 0, first] if has_fixed else NULL,
-                                       &slopes[s, 0, first] if has_slopes else NULL,
-                                       lines, draws, sizes[member], count, values)
-                        i = 0
-                        while i + TALLY_LANES <= count:
-                            tally_lanes(values + i, &weights[s, first + i], TALLY_LANES, low, high, sums)
-                            i += TALLY_LANES
-                        tally_lanes(values + i, &weights[s, first] + i, count - i, low, high, sums)
-                        first += count
+                for run in range(labels.shape[0]):
+                    tally_lanes(&lines, sizes[member], &weights[s, 0], bounds[run], bounds[run + 1], LANES,
+                                low, high, sums)
                     for k in range(TALLIES):
-                        for i in range(min(<Py_ssize_t>TALLY_LANES, draws)):
-                            out[s, member, k, labels[run] if runs else i % out.shape[3]] += sums[k * TALLY_LANES + i]
+                        out[s, member, k, labels[run]] += total(sums[k])
+                for run in range(vectors_for(min(<Py_ssize_t>DEALT_BATCHES, lines.draws)) if dealt else 0):
+                    tally_lanes(&lines, sizes[member], &weights[s, 0], run * LANES, lines.draws, DEALT_BATCHES,
+                                low, high, sums)
+                    for k in range(TALLIES):
+                        for lane in range(LANES):
+                            out[s, member, k, (run * LANES + lane) % out.shape[3]] += lane_of(sums[k], lane)
