@@ -329,24 +329,52 @@ cdef int pieces_needed(const Walker* w, const vec* whole) noexcept nogil:
     return pieces
 
 
+cdef void double_step(const Walker* w, const Step* step, Step* doubled) noexcept nogil:
+    """The step of twice the length, which needs no exponentials. The two may be the same."""
+    cdef int n = w.tape.layout.compartments, i, mode, v
+    cdef vec kept, infused
+    for i in range(n if w.tape.layout.depot else 0):
+        for v in range(w.vectors):
+            doubled.absorbed[i][v] = step.absorbed[i][v] * (step.kept[i][v] + step.kept[DEPOT][v])
+    for i in range(n + w.tape.layout.depot):
+        mode = i if i < n else DEPOT
+        for v in range(w.vectors):
+            kept = only(lt(splat(TINY), step.kept[mode][v]), step.kept[mode][v])
+            infused = step.infused[mode][v] * (1.0 + kept)
+            doubled.infused[mode][v] = infused
+            # Near 1, squaring would double the rounding error each time.
+            doubled.kept[mode][v] = pick(lt(splat(0.75), kept), 1.0 - w.modes.rate[mode][v] * infused, kept * kept)
+
+
 cdef void span_by_modes(Walker* w, const vec* whole) noexcept nogil:
     cdef int pieces = pieces_needed(w, whole), p, i, v
     cdef vec length[ROW]
+    cdef vec rows[11 * ROW]
     cdef Reading first, last
     cdef const Step* step
+    cdef Step doubled
     cdef Piece piece
     piece.walker, first.part, last.part = w, 0, 1
+    for i in range(4):
+        doubled.kept[i], doubled.infused[i] = rows + i * ROW, rows + (4 + i) * ROW
+    for i in range(3):
+        doubled.absorbed[i] = rows + (8 + i) * ROW
     find_scale(w, w.window.output)
+    for v in range(w.vectors):
+        length[v] = whole[v] * (1.0 / (1 << (pieces - 1)))
     for p in range(pieces):
-        for v in range(w.vectors):
-            length[v] = whole[v] * (1.0 / (1 << (pieces - max(p, 1))))
-        step = step_of_each(w, length)
+        step = step_of_each(w, length) if p < 2 else &doubled
+        if p > 1:
+            for v in range(w.vectors):
+                length[v] *= 2.0
         if w.window.proportional and w.window.area:
             for v in range(w.vectors):
                 w.window.sums[AREA * ROW + v] += closed_area(w, step, length[v], v)
         for i in range(4):
             copy(w.window.saved + i * ROW, w.state + i * ROW, w.vectors)
         take_step(w, step, w.state, 0, w.vectors)
+        if 0 < p < pieces - 1:
+            double_step(w, step, &doubled)
         if w.window.proportional and not seeks_extremes(w):
             continue
         for v in range(w.vectors):
@@ -453,10 +481,13 @@ cdef void open_window(Walker* w, int output, int left_out) noexcept nogil:
 
 
 cdef void close_window(Walker* w, double* values, Py_ssize_t stride) noexcept nogil:
+    """Only the wanted exposures are stored."""
     cdef const vec* sums = w.window.sums
+    cdef bint[EXPOSURES] wanted = [w.window.area, w.window.peak, w.window.trough, w.window.peak and w.window.trough]
     cdef int i
     w.window.open = False
     for i in range(w.vectors):
         flag_fault(w, i, ~is_finite(sums[AREA * ROW + i] + sums[PEAK * ROW + i]), NO_EXPOSURE, sums[AREA * ROW + i])
     for i in range(EXPOSURES):
-        store_row(values + i * stride, sums + i * ROW, w.draws)
+        if wanted[i]:
+            store_row(values + i * stride, sums + i * ROW, w.draws)
