@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred._kernels import kernels
 from pkpred.arguments import Names
 from pkpred.errors import PkpredError, suggest
 from pkpred.forecasting.distribution import Distribution, far_log_chance, ranked_probability_scores
@@ -42,14 +43,12 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
 def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
     """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
     values, true = values.clip(max=_UNBOUNDED), true.clip(max=_UNBOUNDED)
-    order = np.argsort(values, axis=1) + values.shape[1] * np.arange(len(values))[:, None]
-    gaps, weights = values.take(order) - true[:, None], weights.take(order)
-    below, tied = weights.sum(axis=1, where=gaps < 0), weights.sum(axis=1, where=gaps == 0)
-    moments = weights * gaps
-    crps = 2 * moments.sum(axis=1, where=gaps > 0) - np.vecdot(moments, 2 * weights.cumsum(axis=1) - weights)
-    unbounded = (values.take(order[:, -1]) == _UNBOUNDED) | (true == _UNBOUNDED)
+    order, sums = np.argsort(values, axis=1), np.empty((len(values), 4))
+    kernels.latent_scores(values, np.ascontiguousarray(weights), order, true, sums)
+    excess, below, tied, crps = sums.T
+    unbounded = (values[np.arange(len(values)), order[:, -1]] == _UNBOUNDED) | (true == _UNBOUNDED)
     return {
-        "mean": np.where(unbounded, np.nan, true + moments.sum(axis=1)),
+        "mean": np.where(unbounded, np.nan, true + excess),
         "pit": (below + uniform * tied).clip(0, 1),
         "crps": np.where(unbounded, np.nan, crps),
     }

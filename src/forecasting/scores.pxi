@@ -55,3 +55,26 @@ def crps(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1] labels, 
                     mixture_cdf(&s, &c, edges[panel] + nodes[k] * width, -1 if edges[panel] >= seen[r] else 1, at)
                     out[r] += weights[k] * width * at[0] * at[0]
     free_arena(&s.arena)
+
+
+def latent_scores(const double[:, ::1] values, const double[:, ::1] weights, const Py_ssize_t[:, ::1] order,
+                  const double[::1] true, double[:, ::1] out):
+    """Fill rows of out with: the mean's excess over the true value, the weight below that and equal to it, the CRPS.
+
+    `order` sorts each row of values. The CRPS is twice the mean, over the draws, of each one's quantile loss.
+    """
+    cdef double gap, weight, passed, excess, below, tied, score
+    cdef Py_ssize_t r, i
+    with nogil:
+        for r in range(values.shape[0]):
+            passed = excess = below = tied = score = 0
+            for i in range(values.shape[1]):
+                gap, weight = values[r, order[r, i]] - true[r], weights[r, order[r, i]]
+                excess += weight * gap
+                score += weight * gap * ((2 if gap > 0 else 0) - 2 * passed - weight)
+                passed += weight
+                if gap < 0:
+                    below = passed
+                elif gap == 0:
+                    tied += weight
+            out[r, 0], out[r, 1], out[r, 2], out[r, 3] = excess, below, tied, score
