@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -47,8 +46,7 @@ def simulate_with_faults(
             schedule.layout.effects,
             threshold,
         )
-        events = int(extents["events"][0]) if effort is not None else len(schedule.events)
-        cost = (10 + events) * _cost_of_an_event(cohort)
+        cost = (10 + int(extents["events"].sum())) * _cost_of_an_event(cohort)
         work = partial(kernels.simulate, *given, values, scales, effort)
         return [
             fault
@@ -69,18 +67,16 @@ def simulate_with_faults(
         return values, scales, walk(cohort, schedule.extents)
     # A block takes as many steps as its hardest draw, so draws of like effort go together. A draw's values
     # do not depend on its neighbours.
-    effort = np.empty(draws)
+    effort = np.zeros((len(pilot), draws))
     walk(cohort, pilot, effort)
-    order = np.argsort(effort, kind="stable")
-    inputs, threshold = (
-        inputs.take(order, axis=2),
-        None if threshold is None else threshold.take(order, axis=1),
-    )
-    faults = [(subject, int(order[draw]), *rest) for subject, draw, *rest in walk(cohort, schedule.extents)]
-    back = order.argsort()
-    for row in (*values, *(() if scales is None else scales)):
-        row[:] = row.take(back)
-    return values, scales, cast(list[Fault], faults)
+    order = np.argsort(effort.clip(max=2**16 - 1).astype(np.uint16), kind="stable")  # a radix sort
+    inputs = np.array([own.take(index, axis=1) for own, index in zip(inputs, order, strict=True)])
+    threshold = None if threshold is None else np.take_along_axis(threshold, order, 1)
+    met = walk(cohort, schedule.extents)
+    for column, subject in enumerate(np.arange(len(order)).repeat(schedule.extents["columns"])):
+        for rows in (values,) if scales is None else (values, scales):
+            rows[column, order[subject]] = rows[column].copy()
+    return values, scales, [(fault[0], int(order[fault[:2]]), *fault[2:]) for fault in met]
 
 
 def _cost_of_an_event(cohort: Cohort) -> float:
@@ -91,13 +87,15 @@ def _cost_of_an_event(cohort: Cohort) -> float:
 
 
 def _pilot(schedule: Schedule) -> np.ndarray | None:
-    """The extent of one subject's events up to the second dose, if that is a small part of them all."""
-    doses = np.flatnonzero(schedule.events["kind"] == Kind.DOSE)
-    if len(schedule.extents) > 1 or len(doses) < 8 or doses[1] > len(schedule.events) / 4:
-        return None
+    """The extents of each subject's events up to the second dose, where that is a small part of the work."""
     extents = schedule.extents.copy()
-    extents["events"] = doses[1] + 1
-    return extents
+    for subject in range(len(extents)):
+        kinds = schedule.of_subject(subject)["kind"]
+        doses, steady = np.flatnonzero(kinds == Kind.DOSE), np.flatnonzero(kinds == Kind.STEADY)
+        long = len(doses) >= 8 and doses[1] <= len(kinds) / 4
+        settles = len(doses) > 1 and len(steady) > 0 and doses[1] < steady[0]  # which takes many intervals
+        extents["events"][subject] = doses[1] + 1 if long or settles else 0
+    return extents if extents["events"].any() else None
 
 
 def simulate(

@@ -191,13 +191,13 @@ cdef int follow_events(Walker* w, const Event* events, const Extent* extent, con
 def simulate(
     Program program, schedule, extents, const double[:, ::1] contexts, const double[:, :, ::1] inputs,
     Py_ssize_t first_slot, const double[:, ::1] threshold, double[:, ::1] values, double[:, ::1] sds,
-    double[::1] effort, Py_ssize_t first, Py_ssize_t last,
+    double[:, ::1] effort, Py_ssize_t first, Py_ssize_t last,
 ):
     """Walk draws first to last of every subject, and return their faults.
 
     inputs is (subjects, rows, draws); values and sds (which may be None) are (columns, draws). `threshold`
-    (subjects, draws) is for the time above, or None. `effort`, unless None, makes this a rough trial, and
-    receives about how many steps the integrator took for each draw. A fault is (subject, draw, code, value, time).
+    (subjects, draws) is for the time above, or None. `effort`, of that shape unless None, makes this a rough trial,
+    and receives about how many steps the integrator took. A fault is (subject, draw, code, value, time).
     """
     cdef const Event* events = <const Event*>address(schedule, EVENT_TYPE)
     cdef const Extent* extent = <const Extent*>address(extents, EXTENT_TYPE)
@@ -229,7 +229,7 @@ def simulate(
                             prefetch_row(w.inputs + i * w.input_stride + BLOCK)
                     walk(&w, events, extent + subject, &sink)
                     if effort is not None:
-                        store_row(&effort[draw], w.effort, w.draws)
+                        store_row(&effort[subject, draw], w.effort, w.draws)
                     if w.faulty:
                         with gil:
                             for i in range(w.draws):
