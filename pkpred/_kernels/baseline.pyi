@@ -129,6 +129,9 @@ def philox_words(key: int, index: int, stream: int, repeat: int) -> tuple[int, i
 def deviates(
     keys: ndarray, streams: ndarray, repeats: ndarray, normal: bool, out: ndarray, skipped: int = 0
 ) -> None: ...
+def joint_normals(
+    keys: ndarray, streams: ndarray, factor: ndarray, places: ndarray, out: ndarray, skipped: int
+) -> None: ...
 def tally(
     fixed: ndarray | None,
     slopes: ndarray | None,

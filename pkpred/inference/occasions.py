@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pkpred.engine import random
+from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.inputs import Layout
 
@@ -47,14 +47,16 @@ class OccasionPrior:
         ``skipped`` draws come before these.
         """
         if keys is not None:
-            effects, rank = layout.occasion_part(inputs), self.factor.shape[1]
-            subjects, occasions = np.nonzero(wanted.any(axis=2))
+            (subjects, occasions), rank = np.nonzero(wanted.any(axis=2)), self.factor.shape[1]
             of_drift = self.factor[layout.kinds - layout.drifting :].any(axis=0).astype(int)
-            streams = occasions[:, None] * rank + np.arange(rank)
-            normals = random.normals(
-                keys[subjects][:, of_drift], streams, range(skipped, skipped + effects.shape[3])
+            streams = (occasions[:, None] * rank + np.arange(rank)).astype(np.uint64)
+            rows = layout.occasion_part(np.arange(inputs[..., 0].size).reshape(*inputs.shape[:2], 1))
+            kernels.joint_normals(
+                keys[subjects].take(of_drift, axis=1),
+                streams,
+                np.ascontiguousarray(self.factor),
+                np.where(wanted, rows[..., 0], -1)[subjects, occasions],
+                inputs.reshape(-1, inputs.shape[2]),
+                skipped,
             )
-            for kind, row in enumerate(self.factor):
-                own, fresh = wanted[subjects, occasions, kind], np.einsum("r,nrd->nd", row, normals)
-                effects[subjects[own], occasions[own], kind] = fresh if own.all() else fresh[own]
         layout.add_up_drift(inputs, wanted, self.kept)

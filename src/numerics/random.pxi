@@ -70,6 +70,36 @@ def deviates(const uint64_t[::1] keys, const uint64_t[::1] streams, const uint32
                 first += count
 
 
+def joint_normals(const uint64_t[:, ::1] keys, const uint64_t[:, ::1] streams, const double[:, ::1] factor,
+                  const int64_t[:, ::1] places, double[:, ::1] out, Py_ssize_t skipped):
+    """For each set of keys and streams (sets, rank), draw `factor` (kinds, rank) times their standard normals.
+
+    Each kind goes to the row of out at its place (sets, kinds), unless that is negative. `skipped` is as above.
+    """
+    cdef Arena arena = Arena(NULL)
+    cdef vec* normals = reserve_rows(&arena, factor.shape[1])
+    cdef vec row[ROW]
+    cdef Stream stream
+    cdef Py_ssize_t n, block, first, count, kind, r
+    cdef int v
+    with nogil:
+        for n in range(keys.shape[0]):
+            for block in range((out.shape[1] + BLOCK - 1) // BLOCK):
+                first = block * BLOCK
+                count = min(<Py_ssize_t>BLOCK, out.shape[1] - first)
+                for r in range(factor.shape[1]):
+                    stream = Stream(keys[n, r], streams[n, r], 0)
+                    normal_row(&stream, skipped + first, normals + r * ROW)
+                for kind in range(factor.shape[0]):
+                    if places[n, kind] >= 0:
+                        fill(row, 0, vectors_for(count))
+                        for r in range(factor.shape[1]):
+                            for v in range(vectors_for(count) if factor[kind, r] else 0):
+                                row[v] += factor[kind, r] * normals[r * ROW + v]
+                        store_row(&out[places[n, kind], first], row, count)
+    free_arena(&arena)
+
+
 def student_scales(uint64_t key, const double[::1] df, double[::1] out):
     """sqrt(df / chi-square) for each draw, by Marsaglia and Tsang's (2000) gamma method; df is above 1."""
     cdef Stream stream = Stream(key, 0, 0)
