@@ -40,6 +40,12 @@ class Criterion:
                 )
         return target.event
 
+    def after(self, wait: float) -> "Criterion":
+        """For doses that wait so long: a window from the start follows them."""
+        if not (wait and self.span and self.from_start):
+            return self
+        return dataclasses.replace(self, span=(self.span[0] + wait, self.span[1] + wait))
+
     @property
     def movable(self) -> bool:
         """Whether its range means the same over any other window."""

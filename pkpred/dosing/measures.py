@@ -37,9 +37,7 @@ def measure_under(
     scenario: Scenario, branch: Branch, criterion: Criterion, waits: Sequence[float] | None = None
 ) -> np.ndarray:
     """As `measure`, under the scenario's own plans. A window from the start follows each subject's ``waits``."""
-    spans = [criterion.span] * len(scenario.plans)
-    if criterion.span and criterion.from_start and waits is not None:
-        spans = [(criterion.span[0] + wait, criterion.span[1] + wait) for wait in waits]
+    spans = [criterion.after(wait).span for wait in waits or [0] * len(scenario.plans)]
     asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
     return measure(
         Run.of(scenario, asked, scenario.plans, spans, wanted_for([criterion.target])), criterion.target

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from pkpred.dosing.criteria import Criterion, place
 from pkpred.dosing.measures import limits_of, measure_under
+from pkpred.dosing.recommendation import Recommendation
 from pkpred.dosing.scoring import WITHIN, tally_values
 from pkpred.engine import random
 from pkpred.forecasting.distribution import Distribution, conditional_means
@@ -59,6 +61,25 @@ def _alike(courses: Sequence[Course]) -> Iterator[tuple[np.ndarray, list[Course]
     return ((np.array(own), [courses[i] for i in own]) for own in groups.values())
 
 
+def _measure(
+    scenario: Scenario, criterion: Criterion, courses: Sequence[Course], advice: Sequence[Recommendation] = ()
+) -> Distribution:
+    """Under the courses' plans. What the ``advice`` that led to them has worked out is not simulated again."""
+    values = []
+    for number in range(len(scenario.branches)):
+        rows: list[Any] = [None] * len(courses)
+        for i, (course, own) in enumerate(zip(courses, advice, strict=False)):
+            rows[i] = own.choice.known_measure(own.subject, course.plan, criterion.after(course.wait), number)
+        if unknown := [i for i, row in enumerate(rows) if row is None]:
+            part, waits = scenario.pick(unknown), [courses[i].wait for i in unknown]
+            for i, row in zip(
+                unknown, measure_under(part, part.branches[number], criterion, waits), strict=True
+            ):
+                rows[i] = row
+        values.append(np.array(rows)[:, None])
+    return scenario.pooled(scenario.distributions("latent", "", values))
+
+
 @dataclass(frozen=True, eq=False)
 class Period:
     """From one review to the next, for those ``patients`` of a chart whose period begins at ``start``.
@@ -102,16 +123,16 @@ class Period:
                 untrue[some[group]] = fill(columns, isolating(outcomes, some[group]), count)[some[group]]
 
         def work(batch: Batch, some: np.ndarray) -> Columns:
-            chosen = [courses[i] for i in some]
+            chosen, advice = [courses[i] for i in some], []
             if rule == "probability":
-                chosen = rules.recommended(arm, batch, chosen, self.seed)
+                advice = rules.advise(arm, batch, chosen, self.seed)
+                chosen = list(map(rules.as_advised, chosen, advice))
                 happen(some, chosen)
             found = {name: np.full((len(some), width), np.nan) for name in ("p_target", *FORECAST_COLUMNS)}
             for group, own in _alike(chosen):
                 rows = (some[group], slice(first_level + len(own[0].samples)))
-                scores = self._scores(
-                    batch.pick(group), own, columns["observed"][rows], columns["censored"][rows]
-                )
+                seen = (columns["observed"][rows], columns["censored"][rows])
+                scores = self._scores(batch.pick(group), own, advice and [advice[i] for i in group], *seen)
                 fill(found, [(group, scores)], len(some))
             for i, course in zip(some, chosen, strict=True):  # only now that nothing has failed
                 courses[i] = course
@@ -140,11 +161,6 @@ class Period:
         )
         return period_rows(self.chart, self.patients, courses, columns, failures)
 
-    def _measure(self, scenario: Scenario, criterion: Criterion, courses: Sequence[Course]) -> Distribution:
-        waits = [course.wait for course in courses]
-        values = [measure_under(scenario, branch, criterion, waits)[:, None] for branch in scenario.branches]
-        return scenario.pooled(scenario.distributions("latent", "", values))
-
     def _outcomes(self, by_position: dict[int, Course], some: np.ndarray) -> Columns:
         """The true measures and the levels, and their censoring. A steady state is that of the patient as
         the period finds them."""
@@ -156,7 +172,7 @@ class Period:
         )
         if self.chart.people.changing and not all(criterion.span for criterion in self.criteria):
             present = truth_until([self.start] * len(some))
-        measures = (self._measure(truth if each.span else present, each, courses) for each in self.criteria)
+        measures = (_measure(truth if each.span else present, each, courses) for each in self.criteria)
         observed = np.hstack([conditional_means(measure) for measure in measures])
         censored = np.full(observed.shape, np.nan)
         if courses[0].samples:
@@ -165,7 +181,12 @@ class Period:
         return {"observed": observed, "censored": censored}
 
     def _scores(
-        self, batch: Batch, courses: list[Course], observed: np.ndarray, censored: np.ndarray
+        self,
+        batch: Batch,
+        courses: list[Course],
+        advice: Sequence[Recommendation],
+        observed: np.ndarray,
+        censored: np.ndarray,
     ) -> Columns:
         """What the posteriors forecast under the plans, scored against what then happens, where that is known."""
         arm, first_level, unknown = self.chart.arm, len(self.criteria), np.isnan(observed[:, 0])
@@ -179,7 +200,7 @@ class Period:
             random.key(self.seed, f"pit {self.start}"), np.array(batch.records.ids), observed.shape[1]
         )
         for k, criterion in enumerate(self.criteria):
-            measure = self._measure(scenario, criterion, courses)
+            measure = _measure(scenario, criterion, courses, advice)
             values, weighting = conditional_means(measure), measure.weighting
             within = tally_values(weighting, values, *limits_of(criterion.target))[:, WITHIN]
             found["p_target"][:, k] = within.sum(axis=1).clip(0, 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pkpred import arguments
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.recommendation import recommend_each
+from pkpred.dosing.recommendation import Recommendation, recommend_each
 from pkpred.errors import FitError, PkpredError, SolverError
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
@@ -59,18 +59,21 @@ def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
     return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
 
 
-def recommended(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Course]:
-    """With the amount, interval and wait that `recommend` ranks first, even if it meets no constraint.
+def advise(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Recommendation]:
+    """What `recommend` says at each patient's review."""
+    starts = [course.start for course in courses]
+    return recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed, keep=True)
+
+
+def as_advised(course: Course, advice: Recommendation) -> Course:
+    """With the amount, interval and wait that are ranked first, even if they meet no constraint.
 
     No doses keep the interval that the patient had.
     """
-    chosen, starts = [], [course.start for course in courses]
-    found = recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed)
-    for course, advice in zip(courses, found, strict=True):
-        family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
-        every = family.unit.every or course.every
-        chosen.append(replace(course, amount=float(size), every=every, wait=float(advice.wait)))
-    return chosen
+    family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
+    return replace(
+        course, amount=float(size), every=family.unit.every or course.every, wait=float(advice.wait)
+    )
 
 
 def by_mode(arm: Arm, records: Records, courses: list[Course], seed: int) -> np.ndarray:
@@ -78,9 +81,8 @@ def by_mode(arm: Arm, records: Records, courses: list[Course], seed: int) -> np.
     model, failures = with_drift([arm.model], arm.drift)[0][0], np.full(len(courses), "", object)
 
     def attempt(some: np.ndarray) -> list[Course]:
-        return recommended(
-            arm, Batch.of(find_modes(model, records.pick(some))), [courses[i] for i in some], seed
-        )
+        own, modes = [courses[i] for i in some], Batch.of(find_modes(model, records.pick(some)))
+        return list(map(as_advised, own, advise(arm, modes, own, seed)))
 
     for some, found in isolating(attempt, np.arange(len(courses))):
         if isinstance(found, PkpredError):
