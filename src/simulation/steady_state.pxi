@@ -41,6 +41,7 @@ cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
     """Move the state through one interval; the walker's time stays."""
     cdef vec* inflow = w.inflow + cycle.state * ROW
     cdef vec end, stop, whole = splat(cycle.interval)
+    cdef mask moving
     cdef int piece, v
     w.next_time = -INFINITY
     fill(w.now, w.time, w.vectors)
@@ -50,6 +51,7 @@ cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
             w.ode.step[v] = w.ode.opening_step[v] = 0.1 * cycle.interval * rough_power(w.ode.rtol[v], 0.2)
     note_steady_dose(w, cycle, w.time)
     for piece in range(4):
+        moving = lt(whole, whole)
         for v in range(w.vectors):
             end = cycle.phase[v] + cycle.remainder[v]
             if piece == 0:  # the part of the shorter infusion that wraps around
@@ -63,8 +65,10 @@ cdef int run_cycle(Walker* w, const Cycle* cycle) except -1 nogil:
                 stop = whole
             w.goal[v] = w.time + stop
             inflow[v] = cycle.base[v] + (piece % 2 == 0) * cycle.rate[v]
+            moving |= ~eq(w.now[v], w.goal[v])
         w.infusing = w.ode.stale = True
-        move(w, w.goal)
+        if some(moving):
+            move(w, w.goal)
     return 0
 
 
