@@ -124,7 +124,7 @@ class Draws:
     def first(self, count: int) -> "Draws":
         """The first draws of each subject, with weights that no longer sum to 1."""
         weights = self.weighting.weights[:, :count]
-        return self.reweighted(np.arange(count), Weighting.batched(weights, self.weighting.ess, count))
+        return self.reweighted(slice(count), Weighting.batched(weights, self.weighting.ess, count))
 
     @property
     def numbers(self) -> range:
