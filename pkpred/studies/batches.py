@@ -27,8 +27,9 @@ Columns = dict[str, np.ndarray]
 Result = TypeVar("Result")
 
 # Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
-_MOST_TOGETHER = 64
-_MOST_VALUES = 1_000_000
+# A batch may be half as large again.
+_TOGETHER = 64
+_VALUES = 1_000_000
 _MOST_OF_OCCASIONS = 4_000_000  # draws of their effects: 32 MB
 
 
@@ -56,9 +57,13 @@ class Fitting:
         """
         fits = list(zip(self.models, self.draws, strict=True))
         values = sum(n * (model.random.rank + 1 + width) for model, n in fits)
-        size = int(min(max(_MOST_VALUES // values, 1), _MOST_TOGETHER))
-        for start in range(0, len(records.ids), size):
-            some = records.select(start, start + size)
+        count, size = len(records.ids), min(max(_VALUES // values, 1), _TOGETHER)
+        batches = max(
+            round(count / size), min(count, 1)
+        )  # even ones, since a short remainder costs as much Python
+        for number in range(batches):
+            start = count * number // batches
+            some = records.select(start, count * (number + 1) // batches)
             for first, last in _runs(
                 np.sum([n * _occasion_effects(model, some) for model, n in fits], axis=0)
             ):
