@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from cases import latent_at, one_compartment, random_effects
 from oracle import solve
@@ -37,6 +38,21 @@ def test_a_value_depends_neither_on_other_times_nor_on_other_draws():
     one = pk.Posterior.from_draws(model, FOUR_DOSES, {"VMAX": [20], "LAG_depot": [0.5]})
     together = pk.forecast(many, [17.25, *np.arange(100)]).latent.draws()[0, 0]
     assert together == pytest.approx(pk.forecast(one, 17.25).latent.draws()[0, 0], rel=1e-14)
+
+
+def test_sorting_each_subjects_draws_by_effort_changes_no_value(monkeypatch):
+    model = pk.Model.from_dict(
+        {
+            **SATURABLE,
+            "random": {"names": ["eta"], "omega": [0.5]},
+            "parameters": {"KM": 5, "V": 50, "KA": "exp(eta)", "VMAX": 30},
+            "error": {"proportional": 0.1},
+        }
+    )
+    records = {"ID": [1, 2, 3], "TIME": [0] * 3, "AMT": [100, 200, 50], "II": [12] * 3, "ADDL": [9, 1, 12]}
+    by_effort = pk.forecast_many(model, records, [5, 130], seed=1)
+    monkeypatch.setattr("pkpred.engine.simulation._WORTH_SORTING", np.inf)
+    pd.testing.assert_frame_equal(by_effort, pk.forecast_many(model, records, [5, 130], seed=1), rtol=1e-12)
 
 
 @pytest.mark.parametrize("kon", [0.1, 1e3, 1e6])
