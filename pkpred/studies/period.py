@@ -125,7 +125,7 @@ class Period:
         def work(batch: Batch, some: np.ndarray) -> Columns:
             chosen, advice = [courses[i] for i in some], []
             if rule == "probability":
-                advice = rules.advise(arm, batch, chosen, self.seed)
+                advice = rules.advise(arm, batch, chosen, self.seed, keep=True)
                 chosen = list(map(rules.as_advised, chosen, advice))
                 happen(some, chosen)
             found = {name: np.full((len(some), width), np.nan) for name in ("p_target", *FORECAST_COLUMNS)}

@@ -59,10 +59,12 @@ def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
     return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
 
 
-def advise(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Recommendation]:
-    """What `recommend` says at each patient's review."""
+def advise(
+    arm: Arm, batch: Batch, courses: Sequence[Course], seed: int, *, keep: bool = False
+) -> list[Recommendation]:
+    """What `recommend` says at each patient's review. ``keep`` is as in `choose`."""
     starts = [course.start for course in courses]
-    return recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed, keep=True)
+    return recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed, keep=keep)
 
 
 def as_advised(course: Course, advice: Recommendation) -> Course:
