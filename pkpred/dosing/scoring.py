@@ -23,9 +23,8 @@ BELOW, WITHIN, ABOVE, VALUE = range(4)
 NEGLIGIBLE = 1e-6  # a share of draws without a steady state that a mean leaves out
 _ONE_SIZE = np.zeros(1)
 _MOST_KEPT = 32  # families, or simulated candidates, whose measures may stay in memory
-Kept = dict[
-    tuple[int, int], Lines
-]  # one model's measures, by a candidate's position and a criterion's number
+# One model's measures, by a candidate's position and a criterion's number.
+Kept = dict[tuple[int, int], Lines]
 
 
 def batch_count(weighting: Weighting) -> int:

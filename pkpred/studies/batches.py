@@ -58,9 +58,8 @@ class Fitting:
         fits = list(zip(self.models, self.draws, strict=True))
         values = sum(n * (model.random.rank + 1 + width) for model, n in fits)
         count, size = len(records.ids), min(max(_VALUES // values, 1), _TOGETHER)
-        batches = max(
-            round(count / size), min(count, 1)
-        )  # even ones, since a short remainder costs as much Python
+        # Even ones, since a short remainder costs as much Python.
+        batches = max(round(count / size), min(count, 1))
         for number in range(batches):
             start = count * number // batches
             some = records.select(start, count * (number + 1) // batches)
