@@ -35,7 +35,8 @@ TIMES: dict[str, float] = {}  # ms, by job, for the comparisons that come later
 
 
 def against_numpy() -> Iterator[Figure]:
-    for name, workload, least in (("W1", w1(), 6), ("W1, irregular times", w1(irregular=True), 4)):
+    regular = 7 if BUILD == "avx2" else 6
+    for name, workload, least in (("W1", w1(), regular), ("W1, irregular times", w1(irregular=True), 4)):
         (latent, measured), (expected, _) = workload.both(), baseline(workload)
         np.testing.assert_allclose(latent, expected, rtol=1e-10)
         np.testing.assert_allclose(((measured - latent) / np.hypot(1, 0.2 * latent)).std(), 1, rtol=0.005)
