@@ -83,6 +83,11 @@ cdef struct Propagator:
     double shortest[ROW]  # the length of the lowest rung
     int built[ROW]  # how many rungs
     bint swings[ROW]  # whether a loop holds a negative rate, so that it may oscillate for ever
+    vec* usual  # exp(A t) for the usual length
+    bint has_usual[ROW]
+    # For the block:
+    double usual_length  # of a move, as between regular times
+    int votes  # moves of that length, less those of others
     # For the vector in hand, `size` long:
     vec* amounts
     vec* forcing

@@ -44,7 +44,8 @@ cdef int start_propagator(Walker* w) except -1 nogil:
     p.row_starts[size] = p.stored
     p.rates = reserve_rows(&w.arena, w.tape.n_entries + size)
     p.lost = p.rates + w.tape.n_entries * ROW
-    p.rungs = reserve_rows(&w.arena, RUNGS * p.stored)
+    p.usual = reserve_rows(&w.arena, (1 + RUNGS) * p.stored)
+    p.rungs = p.usual + p.stored * ROW
     p.forced = <vec*>reserve(&w.arena, ((RUNGS + 8) * size + 2 * p.stored) * sizeof(vec))
     p.forcing = p.forced + RUNGS * size
     p.amounts, p.piece_start, p.inside = p.forcing + size, p.forcing + 2 * size, p.forcing + 3 * size
@@ -81,7 +82,7 @@ cdef void load_rates(Walker* w, bint carry) noexcept nogil:
             rates[i] = only(usable, rates[i])
         frexp(highest(pick(usable, norm, splat(1e-3))), &exponent)
         p.shortest[v] = ldexp(0.25, -exponent)
-    w.outdated = False
+    w.outdated, p.usual_length, p.votes = False, -1, 0
 
 
 cdef inline vec rate_of_change(const Walker* w, int v, int row, const vec* x) noexcept nogil:
@@ -225,6 +226,45 @@ cdef void propagate(Walker* w, int v, vec* x, vec length) noexcept nogil:
         number += 1
 
 
+cdef void matrix_over(Walker* w, int v, double length, vec* matrix) noexcept nogil:
+    """exp(A length), for a vector that is not forced."""
+    cdef Propagator* p = &w.propagator
+    cdef int i
+    for i in range(p.size):
+        fill(p.inside, 0, p.size)
+        p.inside[i] = splat(1)
+        propagate(w, v, p.inside, splat(length))
+        set_column(p, matrix, i, p.inside)
+
+
+cdef bint is_usual(Walker* w) noexcept nogil:
+    """Whether all draws move by a length that has come so often that it pays to keep its matrix."""
+    cdef Propagator* p = &w.propagator
+    cdef double length = lane_of(w.goal[0] - w.now[0], 0)
+    cdef int enough = 2 + p.size // 4, v
+    for v in range(w.vectors):
+        if some(~eq(w.goal[v] - w.now[v], splat(length))):
+            return False
+    if fabs(length - p.usual_length) <= 4.5e-16 * (fabs(w.time) + length):
+        p.votes = min(p.votes + 1, 2 * enough)
+        return p.votes >= enough
+    p.votes -= 1
+    if p.votes <= 0:
+        p.usual_length, p.votes = length, 1
+        memset(p.has_usual, 0, sizeof(p.has_usual))
+    return False
+
+
+cdef void take_usual_step(Walker* w, int v) noexcept nogil:
+    cdef Propagator* p = &w.propagator
+    cdef vec* matrix = p.usual + v * p.stored
+    if not p.has_usual[v]:
+        matrix_over(w, v, p.usual_length, matrix)
+        p.has_usual[v] = True
+    apply_matrix(p, matrix, p.amounts, p.product)
+    copy(p.amounts, p.product, p.size)
+
+
 cdef void take_up(Walker* w, int v) noexcept nogil:
     """Gather the amounts of one vector of draws, and u: the infusions, and what the equations produce."""
     cdef Propagator* p = &w.propagator
@@ -250,14 +290,19 @@ cdef void put_down(Walker* w, int v) noexcept nogil:
 
 
 cdef int move_by_matrix(Walker* w, const vec* barrier) except -1 nogil:
+    cdef bint usual
     cdef int v
     if w.window.open:
         exact_exposure(w, span_by_matrix)
         return count_work(w, 100 * w.propagator.stored)
+    usual = is_usual(w)
     for v in range(w.vectors):
         if some(lt(w.now[v], w.goal[v])):
             take_up(w, v)
-            propagate(w, v, w.propagator.amounts, w.goal[v] - w.now[v])
+            if usual and not w.propagator.is_forced:
+                take_usual_step(w, v)
+            else:
+                propagate(w, v, w.propagator.amounts, w.goal[v] - w.now[v])
             put_down(w, v)
     return count_work(w, w.propagator.stored)
 
@@ -279,11 +324,7 @@ cdef int settle_by_doubling(Walker* w, const Cycle* cycle) except -1 nogil:
     for v in range(w.vectors):
         take_up(w, v)
         p.is_forced, matrix, squared = False, p.cycle, p.cycle + p.stored
-        for i in range(p.size):
-            fill(p.inside, 0, p.size)
-            p.inside[i] = splat(1)
-            propagate(w, v, p.inside, splat(cycle.interval))
-            set_column(p, matrix, i, p.inside)
+        matrix_over(w, v, cycle.interval, matrix)
         for i in range(p.size):
             p.cycle_lost[i] = matrix[p.place[i * p.size + i]] - 1.0
             initial[i] = register_row(w, w.tape.states[i].initial)[v] if i < n else splat(0)

@@ -202,6 +202,21 @@ def test_rates_that_no_compartments_have_are_still_solved():
         assert pk.forecast(posterior, 9).latent.draws()[1, 0] == pytest.approx(exact, rel=1e-12)
 
 
+def test_regular_times_are_right_across_a_change_of_spacing_rates_and_input():
+    equations = {"a": "-K * a", "b": "K * (a - b)", "c": "K * b - 0.1 * c"}
+    model = written(equations, "c", covariates={"K": {}})
+    assert "matrix exponential" in repr(model)
+    records = {"TIME": [0, 10, 20], "AMT": [100, 0, 50], "DUR": [0, 0, 10], "K": [1, 0.4, 0.4]}
+    times = np.hstack([np.arange(1, 70) * 0.5, 35 + np.arange(20) * 0.7])
+    state, exact = np.array([100, 0, 0, 1.0]), []
+    for start, end in zip([0, *times], times, strict=False):
+        k, rate = 1 if start < 10 else 0.4, 5 * (20 <= start < 30)
+        matrix = np.array([[-k, 0, 0, rate], [k, -k, 0, 0], [0, k, -0.1, 0], [0, 0, 0, 0]])
+        state = expm(matrix * (end - start)) @ state
+        exact.append(state[2])
+    assert latent_at(model, records, times) == pytest.approx(exact, rel=1e-12)
+
+
 def test_a_state_that_no_output_needs_is_not_solved():
     model = written({"x": "-x**2 / 100", "bursts": "bursts**2"}, "x", {"bursts": 1})
     assert "method: numerical integration; no output needs bursts" in repr(model)
