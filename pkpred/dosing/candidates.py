@@ -37,6 +37,12 @@ class Family:
             self._plans[size] = (*self.lead, resized(self.unit, size))
         return self._plans[size]
 
+    @property
+    def schedule(self) -> Hashable:
+        """When and where its doses are given."""
+        unit = self.unit
+        return self.lead, unit.start, unit.every, unit.count, unit.compartment, unit.amount == math.inf
+
     def adds_up(self, planner: Planner, *, steady: bool) -> bool:
         """Whether a linear model's curves differ by a multiple of the unit's, over a window or at steady state."""
         unit, whole = self.unit, (*self.lead, self.unit)
@@ -87,6 +93,10 @@ class Candidates:
     def member(self, position: int) -> tuple[Family, float]:
         number, size = self._members[:, position].tolist()
         return self.families[int(number)], size
+
+    def sizes_like(self, family: Family) -> np.ndarray:
+        """All that are tried on a family's schedule, however long each dose takes to give."""
+        return np.concatenate([other.sizes for other in self.families if other.schedule == family.schedule])
 
     def plan(self, position: int) -> Plan:
         family, size = self.member(position)

@@ -70,14 +70,12 @@ def off_target(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
 
 
 def at_the_edge(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
-    family, size = choice.candidates[subject].member(best)
+    candidates = choice.candidates[subject]
+    family, size = candidates.member(best)
     below, _, above = choice.scores.p[subject, best, 0]
-    edges = (
-        ("largest", family.sizes.max(), "below", below, above),
-        ("smallest", family.sizes.min(), "above", above, below),
-    )
+    edges = (("largest", np.max, "below", below, above), ("smallest", np.min, "above", above, below))
     for word, edge, side, miss, other in edges:
-        if size == edge and miss > max(2 * other, 0.25):
+        if miss > max(2 * other, 0.25) and size == edge(candidates.sizes_like(family)):
             yield Finding(
                 "edge_of_search",
                 f"the best regimen has the {word} dose tried at its interval, and is still {side} the range "

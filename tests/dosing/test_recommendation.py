@@ -183,6 +183,20 @@ def test_findings_about_the_choice(known):
     assert "high_at_first" in {finding.code for finding in found.findings}
 
 
+@pytest.mark.parametrize(
+    ("target", "amount", "at_edge"),
+    [("210-220", 100, False), ("180-190", 100, False), ("900-950", 400, True), ("50-60", 50, True)],
+)
+def test_the_edge_of_a_search_is_not_where_infusions_get_longer(target, amount, at_edge):
+    posterior = pk.fit(one_compartment(), INFUSED)
+    found = pk.recommend(
+        posterior, f"AUC24 in {target}", start=96, amounts=[50, 100, 400], intervals=12, max_rate=50
+    )
+    assert len({plan[-1].duration for plan in map(found.candidates.plan, range(3))}) == 3
+    assert found.regimen.amount == amount
+    assert ("edge_of_search" in {finding.code for finding in found.findings}) == at_edge
+
+
 def test_a_huge_search_is_refused(known):
     with pytest.raises(pk.LimitError):
         pk.recommend(known, "AUC24 > 1", start=12, amounts=range(1, 5000), intervals=range(1, 500))
