@@ -386,6 +386,17 @@ def _total_slope(graph: Graph, roots: list[Node]) -> Node | None:
     return reduce(partial(graph.apply, "add"), slopes) if slopes else None
 
 
+def _at_the_row(graph: Graph, node: Node) -> Node | None:
+    """If a node moves with interpolated covariates alone, its value where they were recorded."""
+    if not node.dynamic or [leaf.label for leaf in leaves([node]) if leaf.dynamic] != [COVARIATE_TIME]:
+        return None
+    held = {graph.leaf(COVARIATE_TIME, Source.TIME): graph.leaf("row time", Source.COVARIATE)}
+    for each in ordered([node]):
+        if each.dynamic and each.operands:
+            held[each] = graph.apply(each.operation, *(held.get(x, x) for x in each.operands))
+    return held[node]
+
+
 def _checks(
     model: Model, equations: Equations, initial: list[Node], values: list[Node], sds: list[Node]
 ) -> list[tuple[str, Node, Bound, Stage]]:
@@ -393,6 +404,11 @@ def _checks(
     checks = [
         (name, equations.named[name], bound, Stage.DOSE if name.partition("_")[0] in DOSING else Stage.OUTPUT)
         for name, bound in equations.roles.items()
+    ]
+    checks += [
+        (name, at_row, bound, Stage.CONTEXT)
+        for name, node, bound, stage in checks
+        if stage == Stage.OUTPUT and (at_row := _at_the_row(equations.graph, node))
     ]
     checks += [
         (f"the initial {s}", node, Bound.FINITE, Stage.INITIAL)

@@ -84,7 +84,8 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         if model.covariates[name].lasting:
             _check_lasting(model, records, name, columns[name])
         if model.covariate_carry == "linear":
-            slopes = np.zeros(len(records)) if name in ages else carrier.slopes(columns[name])
+            sloping = model.carry_of(name) == "linear"
+            slopes = carrier.slopes(columns[name]) if sloping else np.zeros(len(records))
             columns[f"slope {name}"], columns["row time"] = slopes, records.time
     if ages:
         columns |= anchored(records, ages, model.advancing)

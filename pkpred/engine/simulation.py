@@ -181,6 +181,10 @@ def fault_error(
     name, rule = cohort.compiled.checks[code - 1]
     records = cohort.records
     row = max(records.last_row(records.time <= time)[subject], records.offsets[subject])
-    known = ", ".join(f"{name} {cohort.covariates_at(row)[name]:.4g}" for name in cohort.compiled.covariates)
+    values, since = cohort.covariates_at(row), max(0, time - records.time[row])
+    known = ", ".join(
+        f"{name} {values[name] + since * values.get(f'slope {name}', 0):.4g}"
+        for name in cohort.compiled.covariates
+    )
     extent += f" The covariates are {known}." if known else ""
     return ModelError(f"{place}: {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{extent}")

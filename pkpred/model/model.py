@@ -170,7 +170,16 @@ class Model:
         return {name: factor(self.units.time, c.unit) for name, c in self.covariates.items() if c.advances}
 
     def carry_of(self, covariate: str) -> str:
-        """The rule that fills its empty cells. An age goes on from where it was last entered."""
+        """The rule that fills its empty cells.
+
+        An age goes on from where it was last entered, and nothing lies between listed ``values``.
+        """
+        if (
+            self.covariate_carry == "linear"
+            and covariate in self.covariates
+            and self.covariates[covariate].values
+        ):
+            return "forward"
         if covariate in self.advancing or (
             self.covariate_carry == "backward" and self.conventions.fills_forward
         ):

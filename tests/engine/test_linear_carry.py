@@ -116,3 +116,22 @@ def test_slopes_before_a_steady_state_leave_it_exact():
 def test_a_rate_that_stops_being_a_number_is_an_error():
     with pytest.raises(pk.SolverError, match="could not be solved past 5"):
         latent_at(two_compartments("sqrt(105 - WT) if WT < 120 else 1"), ONE_DOSE, 10)
+
+
+def test_a_flag_takes_no_value_between_its_own():
+    flag = {"covariates": {"WT": {}, "ON": {"values": [0, 1]}}}
+    records = {"TIME": [0, 4, 10], "AMT": [100, 0, 0], "WT": [70, None, 70], "ON": [1, None, 0]}
+    stepped = latent_at(two_compartments("1 + ON", **flag, covariate_carry="forward"), records, [3, 7, 12])
+    for shape in ("1 + ON", "2 if ON == 1 else 1", "1 if ON == 0 else 2"):
+        assert latent_at(two_compartments(shape, **flag), records, [3, 7, 12]) == pytest.approx(
+            stepped, rel=1e-8
+        )
+
+
+@pytest.mark.parametrize(
+    ("time", "message"), [(50, "CL is -2 at 24 h.*WT 20"), (21, "CL is -0.75 at 21 h.*WT 26.25")]
+)
+def test_an_impossible_clearance_is_refused_whatever_times_are_asked_for(time, message):
+    records = {"TIME": [0, 24, 48], "AMT": [100, 0, 0], "WT": [70, 20, 70]}
+    with pytest.raises(pk.ModelError, match=message):
+        latent_at(two_compartments("(WT - 30) / 10"), records, [time])
