@@ -16,6 +16,7 @@ from pkpred.inference.likelihood import Likelihood, is_correlated
 from pkpred.inference.linear import Linear
 
 _CHANCE = 0.008  # of a false alarm, at most
+_FOR_RISES = 0.7  # of that chance, since a missed rise does more harm than a missed fall
 _EACH_SIDE = 2  # levels
 _WITHOUT_ONE = 2.3  # standard errors that must remain without any one level, which could be a slip
 _RECENT = 100  # levels
@@ -83,16 +84,15 @@ def _step(
     pulls, surprises = steps @ precision, precision @ residuals
     sums, variances = steps @ surprises, np.vecdot(pulls, steps).clip(min=1e-12)
     portions = 1 / (count - np.array(splits))  # an old step has many levels to show it
-    best = int(np.argmax(0.5 * sums**2 / variances + np.log(portions)))
-    z = sums[best] / math.sqrt(variances[best])
-    chance = math.erfc(abs(z) / math.sqrt(2)) * portions.sum() / portions[best]
-    # Leaving a level out is a step of rank one in the precision.
-    shares = pulls[best] / np.diag(precision)
-    without = (sums[best] - shares * surprises) / np.sqrt(
-        (variances[best] - shares * pulls[best]).clip(min=1e-12)
-    )
-    return (
-        (splits[best], chance, z)
-        if chance < _CHANCE and (without * np.sign(z)).min() > _WITHOUT_ONE
-        else None
-    )
+    portions *= np.where(sums > 0, _FOR_RISES, 1 - _FOR_RISES) / portions.sum()
+    for split in np.argsort(-0.5 * sums**2 / variances - np.log(portions)).tolist():
+        z = sums[split] / math.sqrt(variances[split])
+        chance = 0.5 * math.erfc(abs(z) / math.sqrt(2)) / portions[split]
+        if chance >= _CHANCE:
+            break
+        # Leaving a level out is a step of rank one in the precision.
+        shares = pulls[split] / np.diag(precision)
+        spread = np.sqrt((variances[split] - shares * pulls[split]).clip(min=1e-12))
+        if (np.sign(z) * (sums[split] - shares * surprises) / spread).min() > _WITHOUT_ONE:
+            return splits[split], chance, z
+    return None

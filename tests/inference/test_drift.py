@@ -96,6 +96,12 @@ def test_the_change_is_found_whatever_the_patient_and_the_order_of_the_earlier_l
     assert "changed" in codes(pk.fit(GOTI, troughs([*earlier, 24, 27, 28], DAYS).assign(**patient), seed=1))
 
 
+@pytest.mark.parametrize("last", [[22, 28, 33], [24, 27, 28], [14, 30, 35]])
+def test_a_rise_is_found_whether_gradual_or_sudden(last):
+    records = troughs([12, 13, 12, 14, 13, 15, *last], [2, 5, 9, 13, 17, 21, 25, 28, 30])
+    assert "changed" in codes(pk.fit(GOTI, records, seed=1))
+
+
 def test_a_change_beyond_a_small_drift_asks_for_a_larger_one():
     posterior = pk.fit(GOTI, troughs([*STEADY, 34, 37, 38], DAYS), seed=1, drift=0.005)
     assert posterior.findings[0].message.endswith("give the drift a larger size")
