@@ -107,6 +107,8 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
         shown[name] = [interval_text(*x) for x in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
     if "rank" in table:
         return shown.assign(note=remarks(table))
+    signs = table["last_level_censored"].map({1: "<", -1: ">"}).fillna("")
+    shown["last_level"] = signs + table["last_level"].map("{:.10g}".format, na_action="ignore").fillna("")
     marks = [table["statement"].str.startswith(f"Check the {what}") for what in ("patient", "data")]
     shown.insert(
         1, "note", np.select([*marks, table["wait"] > 0], ["CHECK THE PATIENT", "CHECK THE DATA", "wait"], "")

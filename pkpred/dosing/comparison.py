@@ -30,6 +30,7 @@ from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 
 Candidate = Regimen | list[Regimen]
+_SHORTEST = "the shortest interval that meets the constraints"
 FOREMOST = 8  # candidates whose exposures are worked out, and that are shown
 
 
@@ -169,11 +170,18 @@ class Comparison(Displayed):
         return [*self._doubts(), *(f"{note[0].upper()}{note[1:]}." for note in self._notes())]
 
     def _notes(self) -> list[str]:
-        """What would go wrong before or after the aim is judged."""
-        found = () if self.best is None else off_target(self.choice, self.subject, self.best)
-        return [
-            finding.message for finding in found if finding.code in ("high_at_first", "accumulates", "fades")
-        ]
+        """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
+        if self.best is None:
+            return []
+        found = off_target(self.choice, self.subject, self.best)
+        notes = [x.message for x in found if x.code in ("high_at_first", "accumulates", "fades")]
+        if self.target.shortest_interval and self.target.at_least is None:
+            p = self.choice.scores.p[self.subject, :, 0, WITHIN] * self.choice.allowed[self.subject]
+            if round(p.max(), 2) > round(p[self.best], 2):
+                notes.append(
+                    f"the target keeps to {_SHORTEST}; a longer one reaches probability {p.max():.2f}"
+                )
+        return notes
 
     def _doubts(self) -> list[str]:
         found = self.choice.scenario_findings[self.subject]
@@ -195,12 +203,18 @@ class Comparison(Displayed):
         if self.best is not None:
             return f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."
         nearest = int(self.choice.order[self.subject, 0])
-        k = int(self.choice.slack[self.subject, nearest].argmin())
-        found = self.choice.scores.p[self.subject, nearest, k, WITHIN]
+        unmet = np.flatnonzero(self.choice.slack[self.subject, nearest] < 0).tolist()
+        shortfalls = " and ".join(self._shortfall(nearest, k) for k in unmet)
         return (
-            "No candidate meets the constraints, so none is recommended. The nearest has "
-            f"P({self._event(k)}) = {found:.3g}: {self.name(nearest)}."
+            "No candidate meets the constraints, so none is recommended. "
+            f"The nearest has {shortfalls}: {self.name(nearest)}."
         )
+
+    def _shortfall(self, position: int, criterion: int) -> str:
+        target = (self.target, *self.target.constraints)[criterion]
+        bound = f"at least {target.at_least}" if target.at_most is None else f"at most {target.at_most}"
+        found = self.choice.scores.p[self.subject, position, criterion, WITHIN]
+        return f"P({self._event(criterion)}) = {found:.3g} (must be {bound})"
 
     @property
     def conditions(self) -> Mapping[str, str]:
@@ -211,6 +225,8 @@ class Comparison(Displayed):
                 text = self.target.event
             elif k == 0:
                 text = f"the lowest dose with P({self.target.event}) >= {self.target.at_least:g}"
+            if k == 0 and self.target.shortest_interval:
+                text += f", at {_SHORTEST}"
             when = "at steady state, under the last covariates"
             if span:
                 when = f"{span_text(records, *span, self.scenario.batch.model.units.time)}, after the recorded doses"

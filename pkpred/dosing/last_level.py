@@ -29,10 +29,11 @@ class LastLevel(NamedTuple):
 
     def describe(self) -> str:
         level, when = self.records.level[self.row], self.records.row_time(self.row)
-        return f"{level:g} at {when}, where the fit has a latent {self.expected:.3g}"
+        side = ("", "below ", "above ")[self.records.censor[self.row]]
+        return f"{side}{level:g} at {when}, where the fit has a latent {self.expected:.3g}"
 
     def findings(self) -> list[Finding]:
-        if self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):
+        if self.records.censor[self.row] == 1 or self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):
             return []
         message = (
             f"{self.records.place(self.row)}: the last level is {self.describe()} (p = {self.chance:.1g}). "
@@ -42,12 +43,12 @@ class LastLevel(NamedTuple):
 
 
 def last_levels(scenario: Scenario) -> dict[int, LastLevel]:
-    """By subject, of those whose last level of the output is not censored."""
+    """By subject, of those who have a level of the output."""
     batch, output = scenario.batch, scenario.branches[0].output
     records, cohorts = batch.records, [draws.cohort for draws in batch.members]
     levels = records.is_level & records.is_current & (cohorts[0].rows["output"] == output)
     rows = records.last_row(levels)
-    subjects = np.flatnonzero((rows >= 0) & (records.censor[rows] == 0))
+    subjects = np.flatnonzero(rows >= 0)
     measurable = all(each.cohort.compiled.outputs[each.output].measurable for each in scenario.branches)
     if not len(subjects) or not measurable or any(map(is_correlated, cohorts)):
         return {}

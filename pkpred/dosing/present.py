@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Planner
-from pkpred.records import Regimen
+from pkpred.records import Records, Regimen
 from pkpred.records.infusions import LONGEST_REAL
 from pkpred.units import day_length
 
@@ -79,7 +79,12 @@ def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
         return None
     time, end = doses[-1].time, doses[-1].time + doses[-1].length
     interval = float(records.interval[doses[-1].row])
-    dose, every, due = (doses[-1], interval, time + interval) if interval else _schedule(doses, hour)
+    every: float | None
+    due: float | None
+    if interval:
+        dose, every, due = doses[-1], interval, time + interval
+    else:
+        dose, every, due = _schedule(_with_held(doses, records), hour)
     state, compartment = int(cohort.rows["state"][dose.row]), records.compartment[dose.row] or None
     parts = {part.state: part.share for part in Planner(cohort, subject).routes.given}
     if len(parts) > 1 and state in parts:  # one dose, recorded as several rows
@@ -129,6 +134,35 @@ def _is_near(gap: float, other: float) -> bool:
     return abs(gap - other) <= _OFF_SCHEDULE * other
 
 
+def _with_held(doses: list[_Dose], records: Records) -> list[_Dose]:
+    """With those between them that were not given, where they divide a gap evenly. Others were only put off."""
+    rows = slice(doses[0].row, doses[-1].row)
+    held = sorted(set(records.time[rows][records.held[rows]].tolist()))
+    if not held:
+        return doses
+    ordered = doses[:1]
+    for earlier, later in pairwise(doses):
+        times = [earlier.time, *(time for time in held if earlier.time < time < later.time), later.time]
+        even = (later.time - earlier.time) / (len(times) - 1)
+        if all(_is_near(end - start, even) for start, end in pairwise(times)):
+            ordered += [later._replace(time=time) for time in times[1:-1]]
+        ordered.append(later)
+    return ordered
+
+
+def _usual_near(gap: float, hour: float) -> float:
+    return hour * min(_USUAL_HOURS, key=lambda hours: abs(math.log(hour * hours / gap)))
+
+
+def _typical_gap(gaps: list[float], hour: float) -> float:
+    """The median of the last three. Of two the last, unless it is best explained by a dose that was left out."""
+    if len(gaps) > 2:
+        return sorted(gaps[-3:])[1]
+    last, twice = gaps[-1], 2 * _usual_near(gaps[0], hour)
+    left_out = _is_near(last, twice) and abs(last - twice) < abs(last - _usual_near(last, hour))
+    return gaps[0] if left_out else last
+
+
 def _schedule(doses: list[_Dose], hour: float) -> tuple[_Dose, float | None, float | None]:
     """The last dose of a schedule, its interval and when its next is due. In doubt, the later."""
     last, day = doses[-1], 24 * hour
@@ -151,8 +185,8 @@ def _schedule(doses: list[_Dose], hour: float) -> tuple[_Dose, float | None, flo
         and last.amount != doses[-2].amount
     ):
         return _schedule(doses[:-1], hour)  # a top-up
-    gap = gaps[-1] if len(gaps) < 3 else sorted(gaps[-3:])[1]
-    usual = hour * min(_USUAL_HOURS, key=lambda hours: abs(math.log(hour * hours / gap)))
+    gap = _typical_gap(gaps, hour)
+    usual = _usual_near(gap, hour)
     every = usual if _is_near(gap, usual) else gap
     return last, every, last.time + every
 

@@ -208,15 +208,13 @@ def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:
     )
     shift = round(np.log10(expected / value)) if value > 0 and expected > 0 else 0
     meant = value * 10.0**shift
-    if 0 < abs(shift) <= 3 and refit.surprise(level, meant) > 0.05:
-        return Finding(
-            "implausible_level",
-            f"{message}. The likely slip is a misplaced decimal point or unit: was it {meant:g}?",
-            Mend(int(row)),
-        )
-    return Finding(
-        "implausible_level", f"{message}. Check its value and time, and the doses before it", Mend(int(row))
-    )
+    if value > expected and row == refit.rows[-1]:
+        message += ". If it is right, the drug may be building up, so repeat it before raising the dose"
+    if 0 < abs(shift) <= 3 and 0.5 < meant / expected < 2 and refit.surprise(level, meant) > 0.05:
+        message += f". The likely slip is a misplaced decimal point or unit: was it {meant:g}?"
+    else:
+        message += ". Check its value and time, and the doses before it"
+    return Finding("implausible_level", message, Mend(int(row)))
 
 
 def leave_one_out(sample: Draws) -> pd.DataFrame:

@@ -80,6 +80,7 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         **doses.fields(),
         **level_fields,
         "taken": read_taken(columns, doses, dose),
+        "held": (status.omitted | nothing) & ~dose,
         "compartment": compartment,
         "output": read_outputs(columns, ~np.isnan(level_fields["level"])),
     }

@@ -201,6 +201,8 @@ class Records(Rows):
                 columns[name] = values
         if any(dialects.has_role(name, "BLQ") for name in self.others):  # a flag alone would make a level
             columns["MDV"] = (~self.is_level).astype(np.int32)
+        if self.held.any():
+            columns["STATUS"] = np.select([self.held, self.is_dose], ["held", "given"], "")
         columns.update(self.others)
         if not np.isnan(self.bound).all():
             columns["LIMIT"] = self.bound
@@ -230,7 +232,8 @@ class Records(Rows):
             if plain["version"] != _VERSION:
                 raise ValueError(f"they have version {plain['version']}, and this pkpred reads {_VERSION}")
             text, clock = set(_array(plain["text"], object)), plain["clock"]
-            plain = {"bound": np.full(np.size(plain["time"]), np.nan), **plain}  # format 1 need not have it
+            optional = {name: [ROW_FIELDS[name][1]] * np.size(plain["time"]) for name in ("bound", "held")}
+            plain = {**optional, **plain}
             records = cls(
                 ids=tuple(_array(plain["ids"], object)),
                 offsets=_array(plain["offsets"], np.int64),

@@ -18,6 +18,7 @@ ROW_FIELDS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("time", "amount", "rate", "duration", "interval"), (np.float64, 0)),
     **dict.fromkeys(("level", "bound"), (np.float64, np.nan)),
     "taken": (np.float64, 1),
+    "held": (np.bool_, False),
     "evid": (np.int32, 2),
     **dict.fromkeys(("period", "addl", "steady", "censor"), (np.int32, 0)),
     **dict.fromkeys(("row", "position"), (np.int64, 0)),
@@ -41,6 +42,7 @@ class Rows:
     level : DV on rows that count as levels, NaN on all others.
     censor : 1 if the level is below ``level``, -1 if above.
     taken : the probability that the dose was taken.
+    held : whether a dose was due, and was not given.
     compartment, output : CMT and DVID: "" for the default, an int, or a lower-case name.
     row : the line or sheet row of a file, or the 1-based position in a DataFrame; 0 for a row in no table.
     position : the 0-based index among the data rows of all the tables read.
@@ -75,6 +77,7 @@ class Rows:
     clock: Clock | None
     convert_levels: bool
     bound: np.ndarray
+    held: np.ndarray
     account: Account = field(default_factory=Account)
 
     @classmethod

@@ -13,11 +13,15 @@ from pkpred.units import is_like
 
 
 class Status(NamedTuple):
-    """Rows whose dose or rate was not given; that stop a pump; and that say anything else of one."""
+    """Rows whose dose or rate was not given; that stop a pump; and that say anything else of one.
+
+    ``omitted`` are those where a dose was due and not given, whether or not they state its amount.
+    """
 
     held: np.ndarray
     stops: np.ndarray
     goes_on: np.ndarray
+    omitted: np.ndarray
 
 
 def _varies_within_a_subject(columns: Columns, rows: np.ndarray) -> bool:
@@ -35,7 +39,7 @@ def _coded(columns: Columns, rows: np.ndarray, meaning: str) -> str:
 def read_status(columns: Columns, doses: Doses, evid: np.ndarray) -> Status:
     none = np.zeros(len(columns), bool)
     if "STATUS" not in columns:
-        return Status(none, none, none)
+        return Status(none, none, none, none)
     amount = (doses.amount > 0) | (evid == 1) | (evid == 4)
     dosing = amount | (doses.rate > 0)
     words, mapped = columns.meanings("STATUS"), "STATUS" in columns.options.columns
@@ -45,7 +49,7 @@ def read_status(columns: Columns, doses: Doses, evid: np.ndarray) -> Status:
     known, empty = words.astype(bool), words == ""
     about = ~empty if "RATE" in columns and not amount.any() else dosing
     if not (mapped or known.any() or _varies_within_a_subject(columns, about)):
-        return Status(none, none, none)  # it describes the subject, not the dose
+        return Status(none, none, none, none)  # it describes the subject, not the dose
     columns.used.add("STATUS")
     cause = "it must say whether the dose was given. "
     if (unknown := dosing & ~known & ~empty).any():
@@ -58,7 +62,8 @@ def read_status(columns: Columns, doses: Doses, evid: np.ndarray) -> Status:
     _check_actions(columns, doses, words, np.isnan(evid))
     held = np.isin(words, ("held", "no", "stopped", "planned", "void"))
     stops = np.isin(words, ("held", "no", "stopped")) | ((words == "ended") & ~dosing)
-    return Status(dosing & held, stops & ~amount, ~(empty | held | stops | amount))
+    omitted = (words == "held") | ((words == "no") & dosing)
+    return Status(dosing & held, stops & ~amount, ~(empty | held | stops | amount), omitted)
 
 
 def _check_actions(columns: Columns, doses: Doses, words: np.ndarray, unstated: np.ndarray) -> None:

@@ -180,6 +180,8 @@ def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:
             f"(taken with probability {records.taken[i]:g})": records.taken[i] < 1,
         }
         words.append(" ".join(["dose", *(text for text, present in dose.items() if present)]))
+    if records.held[i]:
+        words.append("dose not given")
     if not np.isnan(records.level[i]):
         words.append(f"level {('', 'below ', 'above ')[records.censor[i]]}{records.level[i]:g} {unit}")
         if not np.isnan(records.bound[i]):

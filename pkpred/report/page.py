@@ -113,7 +113,7 @@ def _conditions(forecast: Forecast, comparison: Comparison | None) -> dict[str, 
     aims = {
         name: theirs.pop(name)
         for name in list(theirs)
-        if name.startswith(("aim", "constraint", "exposures", "best"))
+        if name.startswith(("aim", "constraint", "exposures", "best", "last level"))
     }
     for name in dict.fromkeys([*ours, *theirs]):
         if name not in ("doses", "sampling time") and ours.get(name) != theirs.get(name):

@@ -24,6 +24,7 @@ from pkpred.studies.execution import Execution, ExecutorLike, Job
 from pkpred.studies.subjects import Answers, Subjects
 
 _WORDS = ("present", "regimen", "statement")
+_LAST_LEVEL = ("last_level", "last_level_censored", "last_level_time")
 
 
 def recommend_many(
@@ -112,7 +113,7 @@ class Round:
         chances = [
             name + end for name in ("p_below", "p_within", "p_above", *constraints) for end in ("", "_mcse")
         ]
-        about = ["last_level", "last_level_time", "present", "present_p_within", "start", "wait"]
+        about = [*_LAST_LEVEL, "present", "present_p_within", "start", "wait"]
         names = [
             *about,
             "regimen",
@@ -155,9 +156,8 @@ class Round:
         }
         output = batch.model.output_index(advice[0].criteria[0].output)
         last = records.last_row(records.is_level & (batch.members[0].cohort.rows["output"] == output))
-        columns["last_level"], columns["last_level_time"] = np.where(
-            last < 0, np.nan, [records.level[last], records.time[last]]
-        )
+        for name, values in zip(_LAST_LEVEL, (records.level, records.censor, records.time), strict=True):
+            columns[name] = np.where(last < 0, np.nan, values[last])
         for choice in dict.fromkeys(own.choice for own in advice):
             chosen = [i for i, own in enumerate(advice) if own.choice is choice and own.best is not None]
             expected = outlook(

@@ -50,7 +50,7 @@ def records_digest(records: Records, models: Iterable[Model]) -> str:
 
     fields = {field.name: getattr(records, field.name) for field in dataclasses.fields(records)}
     fields |= {"others": None, "position": None, "clock": None}
-    del fields["account"]
+    del fields["account"], fields["held"]
     if np.isnan(records.bound).all():  # as in the fingerprints of format 1
         del fields["bound"]
     groups = (fields, records.others, vars(records.clock) if records.clock else {})

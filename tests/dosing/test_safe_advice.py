@@ -160,6 +160,8 @@ def test_a_level_far_from_every_draw_has_a_finite_score():
         ([0, 12, 24, 36], [100, 50, 100, 50], "no regular regimen; last 50 mg", 48),
         ([0, 12, 24, 36, 38], [100] * 4 + [50], "100 mg every 12 h", 48),
         ([0, 12, 24, 48, 60.5], [100] * 5, "100 mg every 12 h", 72.5),
+        ([0, 8, 24], [100] * 3, "100 mg every 8 h", 32),
+        ([0, 12, 36], [100] * 3, "100 mg every 24 h", 60),
         ([0, 4], [200, 100], "no regular regimen; last 100 mg", 28),
     ],
 )
@@ -169,6 +171,47 @@ def test_the_schedule_is_read_as_a_pharmacist_would(times, amounts, present, sta
         one_compartment(), records, "AUC24 in 190-210", amounts=200, intervals=[8, 24], hold=0
     ).iloc[0]
     assert (row["present"], row["start"]) == (present, start)
+
+
+@pytest.mark.parametrize("amount", [100, None])
+@pytest.mark.parametrize(
+    ("given", "held", "every"),
+    [([0, 12, 36], [24], 12), ([0, 72], [24, 48], 24), ([0, 12, 36, 60], [24, 48], 12), ([0, 13], [12], 12)],
+)
+def test_doses_that_were_not_given_show_the_schedule(given, held, every, amount):
+    chart = {"TIME": given + held, "AMT": [100] * len(given) + [amount] * len(held)}
+    records = pk.read_records(chart | {"STATUS": ["Given"] * len(given) + ["Refused"] * len(held)})
+    for same in (records, pk.read_records(records.to_frame()), pk.Records.from_plain(records.to_plain())):
+        row = pk.recommend_many(one_compartment(), same, "AUC24 > 1", amounts=1, intervals=8, hold=0).iloc[0]
+        assert (row["present"], row["start"]) == (f"100 mg every {every} h", given[-1] + every)
+
+
+@pytest.mark.parametrize(
+    ("level", "side", "code"), [("<4", "below 4", 1), (">50", "above 50", -1), (9, "9", 0)]
+)
+def test_a_censored_last_level_is_not_shown_as_exact(level, side, code):
+    records = course([12, level])
+    assert advise(records).conditions["last level"].startswith(f"{side} at 71.5")
+    assert pk.recommend_many(GOTI, records, "auc", seed=1)["last_level_censored"].tolist() == [code]
+
+
+def test_a_high_last_level_is_not_put_down_to_a_slip_that_fits_no_better():
+    doses = pd.DataFrame({"TIME": 12.0 * np.arange(20), "AMT": 1000, "DUR": 1})
+    levels = pd.DataFrame({"TIME": 48 * np.arange(1, 6) - 0.5, "DV": [12, 13, 14, 13, 44]})
+    statement = advise(pd.concat([doses, levels]).assign(SCR=1, AGE=65, WT=80, FEMALE=0, DIAL=0)).statement
+    assert "the level 44 is implausible" in statement and "repeat it before raising the dose" in statement
+    assert "was it" not in statement
+
+
+def test_the_statement_says_why_a_candidate_is_not_the_best():
+    posterior = pk.fit(one_compartment(), {"TIME": [0], "AMT": [100]})
+    options = {"start": 96, "amounts": [100, 200], "intervals": [12, 24]}
+    advice = pk.recommend(posterior, "AUC24 in 90-110, shortest interval", **options)
+    assert advice.regimen.every == 12 and "a longer one reaches probability 1.00" in advice.statement
+    assert "shortest interval" in advice.conditions["aim"]
+    assert pk.recommend(posterior, "AUC24 in 190-210, shortest interval", **options).statement[:4] == "Best"
+    none = pk.recommend(posterior, "P(AUC24 > 900) >= 0.9, P(trough > 0.1) <= 0.2", **options).statement
+    assert "= 0 (must be at least 0.9) and P(trough > 0.1) = 1 (must be at most 0.2)" in none
 
 
 def test_a_change_of_route_inherits_nothing_that_does_not_fit():
