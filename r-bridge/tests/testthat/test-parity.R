@@ -27,7 +27,7 @@ not_needed <- list(
   `R subsets the data frame or pk_subjects()` = c("Records.keep", "Records.select"),
   `as.data.frame() has the rows` = paste0("Records.", c(
     "offsets", "time", "period", "evid", "amount", "rate", "duration", "interval", "addl", "steady", "level",
-    "censor", "taken", "compartment", "output", "row", "position", "others", "numbers", "bound"
+    "censor", "taken", "held", "compartment", "output", "row", "position", "others", "numbers", "bound"
   )),
   `as.list() has the tables` = c("Study.population", "Study.arms", paste0("Model.", c(
     "units", "structure", "covariates", "derived", "covariate_carry", "random", "occasion", "occasion_every",

@@ -30,3 +30,8 @@ test_that("codes settle a route, and predict says that a parameter's column is u
   withr::local_options(pkpred.findings = TRUE)
   expect_warning(pk_predict(model, data.frame(TIME = 0, AMT = 100, CL = 5)), "values")
 })
+
+test_that("a dose that was not given shows in the data frame of the records", {
+  records <- pk_read_records(data.frame(TIME = c(0, 12, 24), EVID = 1, AMT = c(1000, 0, 1000)))
+  expect_identical(as.data.frame(records)$STATUS, c("given", "held", "given"))
+})
