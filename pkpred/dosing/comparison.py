@@ -274,7 +274,7 @@ class Comparison(Displayed):
             name: [interval_text(*x) for x in shown[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
             for name in MEASURES
         }
-        ranked = {"rank": shown["rank"].astype("Int64").astype(object).fillna(""), "note": remarks(shown)}
+        ranked = {"rank": shown["rank"].astype("Int64").astype("string").fillna(""), "note": remarks(shown)}
         title = f"Regimens for subject {self.scenario.batch.records.ids[0]}. {self.statement}"
         return Display(
             title, shown[["regimen", *chances]].assign(**intervals, **ranked), self.conditions, self.findings
