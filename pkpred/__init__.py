@@ -155,38 +155,63 @@ __all__ = [
     "write_report",
 ]
 
-# A forecast needs none of these, so they are imported on first use. A name comes from the first that has it.
-_LATER = (
-    "studies.scores",  # before dosing, which has a `score` of its own
-    "dosing.target",
-    "dosing.exposure",
-    "dosing.comparison",
-    "dosing.recommendation",
-    "dosing.sampling_time",
-    "dosing.timing",
-    "studies.many",
-    "studies.advice",
-    "studies.evaluation",
-    "studies.population",
-    "studies.results",
-    "studies.study",
-    "studies.trial",
-    "io",
-    "simulation.vpc",
-    "simulation.npde",
-    "simulation.attainment",
-    "simulation.simulation",
-    "report",
-)
+# A forecast needs none of these, so they are imported on first use.
+_LATER = {
+    "dosing.comparison": ["Comparison", "compare"],
+    "dosing.exposure": ["Exposure", "exposure"],
+    "dosing.recommendation": ["Recommendation", "recommend"],
+    "dosing.sampling_time": ["SamplingTimes", "best_sampling_time"],
+    "dosing.target": ["Target"],
+    "dosing.timing": ["TimeBelow", "time_below"],
+    "io": [
+        "NonmemRun",
+        "from_arviz",
+        "model_from_draws",
+        "model_from_monolix",
+        "model_from_nonmem",
+        "posterior_from_monolix",
+        "posterior_from_nonmem",
+        "read_cmdstan",
+        "read_monolix",
+        "read_nonmem",
+        "read_nonmem_draws",
+        "read_nonmem_run",
+        "to_arviz",
+    ],
+    "report": [
+        "plot_attainment",
+        "plot_calibration",
+        "plot_distribution",
+        "plot_drift",
+        "plot_forecast",
+        "plot_npde",
+        "plot_plug_in",
+        "plot_posterior",
+        "plot_target_attainment",
+        "plot_vpc",
+        "write_report",
+    ],
+    "simulation.attainment": ["Attainment"],
+    "simulation.npde": ["npde"],
+    "simulation.simulation": ["Simulation", "simulate"],
+    "simulation.vpc": ["PredictiveCheck", "vpc"],
+    "studies.advice": ["recommend_many"],
+    "studies.evaluation": ["evaluate"],
+    "studies.many": ["forecast_many", "stream_forecasts"],
+    "studies.population": ["virtual_patients"],
+    "studies.results": ["Results", "read_study"],
+    "studies.scores": ["calibration", "score", "score_differences"],
+    "studies.study": ["Study", "load_study"],
+    "studies.trial": ["run_study"],
+}
 
 
 def __getattr__(name: str) -> object:
     if name in _LATER:
         return importlib.import_module(f"pkpred.{name}")
-    if name in __all__:
-        for home in _LATER:
-            if name in (names := vars(importlib.import_module(f"pkpred.{home}"))):
-                return globals().setdefault(name, names[name])
+    for home, names in _LATER.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(f"pkpred.{home}"), name))
     raise AttributeError(f"module 'pkpred' has no attribute {name!r}")
 
 
