@@ -12,6 +12,7 @@ from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.likelihood import is_correlated
 from pkpred.records import Records
+from pkpred.records.records import level_text
 
 _CHANCE = 0.01
 # A fit follows so few levels that one is seldom this far off; with more, the chance must be less.
@@ -28,9 +29,8 @@ class LastLevel(NamedTuple):
     levels: int
 
     def describe(self) -> str:
-        level, when = self.records.level[self.row], self.records.row_time(self.row)
-        side = ("", "below ", "above ")[self.records.censor[self.row]]
-        return f"{side}{level:g} at {when}, where the fit has a latent {self.expected:.3g}"
+        level, when = level_text(self.records, self.row), self.records.row_time(self.row)
+        return f"{level} at {when}, where the fit has a latent {self.expected:.3g}"
 
     def findings(self) -> list[Finding]:
         if self.records.censor[self.row] == 1 or self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):

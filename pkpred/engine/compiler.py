@@ -23,6 +23,7 @@ from pkpred.model.graph import (
     Graph,
     Node,
     Source,
+    interpolated,
     leaves,
     ordered,
     timed_by,
@@ -388,10 +389,11 @@ def _total_slope(graph: Graph, roots: list[Node]) -> Node | None:
 
 def _at_the_row(graph: Graph, node: Node) -> Node | None:
     """If a node moves with interpolated covariates alone, its value where they were recorded."""
-    if not node.dynamic or [leaf.label for leaf in leaves([node]) if leaf.dynamic] != [COVARIATE_TIME]:
+    nodes = ordered([node])
+    if node not in interpolated(nodes):
         return None
     held = {graph.leaf(COVARIATE_TIME, Source.TIME): graph.leaf("row time", Source.COVARIATE)}
-    for each in ordered([node]):
+    for each in nodes:
         if each.dynamic and each.operands:
             held[each] = graph.apply(each.operation, *(held.get(x, x) for x in each.operands))
     return held[node]

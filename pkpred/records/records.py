@@ -299,6 +299,12 @@ class Records(Rows):
         return f"<div><p>{html.escape(self._title())}</p>{table}{below}</div>"
 
 
+def level_text(records: Records, row: int) -> str:
+    """A row's level, such as "12.5" or "below 4"."""
+    side = ("", "below ", "above ")[records.censor[row]]
+    return f"{side}{records.level[row]:g}"
+
+
 def unread_levels(records: Records, header: str, name: str, row: int) -> RecordsError:
     """The error for a column that may hold the levels."""
     cause = "no column is named as the levels, and this one may hold them. Pass " + read_as("DV", header)

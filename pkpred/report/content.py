@@ -14,6 +14,7 @@ from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Records
 from pkpred.records.infusions import LONGEST_REAL
+from pkpred.records.records import level_text
 from pkpred.report.data.axis import time_text
 from pkpred.report.data.curves import kinds
 from pkpred.report.wording import figure, percent, range_text
@@ -183,7 +184,7 @@ def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:
     if records.held[i]:
         words.append("dose not given")
     if not np.isnan(records.level[i]):
-        words.append(f"level {('', 'below ', 'above ')[records.censor[i]]}{records.level[i]:g} {unit}")
+        words.append(f"level {level_text(records, i)} {unit}")
         if not np.isnan(records.bound[i]):
             words.append(f"but not beyond {records.bound[i]:g}")
     return ", ".join(words) or "no dose or level"
