@@ -18,6 +18,7 @@ def python_enum(name, **members):
 
 include "numerics/simd.pxi"
 include "numerics/lu.pxi"
+include "numerics/polynomials.pxi"
 include "numerics/distributions.pxi"
 include "numerics/random.pxi"
 
@@ -38,6 +39,7 @@ include "simulation/doses.pxi"
 include "simulation/steady_state.pxi"
 include "solvers/shooting.pxi"
 include "simulation/exposure.pxi"
+include "solvers/pieces.pxi"
 include "solvers/engines.pxi"
 include "simulation/walker.pxi"
 

@@ -1,7 +1,7 @@
 # Exposure over a window: area, true peak and trough, and time above a threshold.
 #
-# Each solver hands over smooth pieces that it can evaluate anywhere. A piece is split where its slope
-# changes sign, and each monotone part crosses the threshold at most once. An output that is not
+# Each solver hands over smooth pieces that it can evaluate anywhere (solvers/pieces.pxi). A piece is split where
+# its slope changes sign, and each monotone part crosses the threshold at most once. An output that is not
 # proportional to the states can have any shape, so its pieces are first halved until Simpson's rule fits.
 
 cdef enum:
@@ -18,125 +18,15 @@ cdef struct Reading:
     vec branch, receding  # which conditions hold, and the relative change in their margin over a nudge
     double part  # of the way through its piece
 
-cdef double[5] LOBATTO_NODES = [0, 0.17267316464601143, 0.5, 0.8273268353539885, 1]
-cdef double[5] LOBATTO_WEIGHTS = [1 / 20., 49 / 180., 16 / 45., 49 / 180., 1 / 20.]
-
-
-cdef inline bint seeks_extremes(const Walker* w) noexcept nogil:
-    return w.window.peak or w.window.trough
-
-
-cdef inline vec output_of(Walker* w, int v, vec time) noexcept nogil:
-    """The window's output, from the states in their registers."""
-    set_time(w, v, time)
-    run_part(w, OUTPUT_STAGE, v, 1, NULL)
-    return register_row(w, w.tape.outputs[w.window.output].value)[v]
-
 
 cdef inline vec nudge_at(vec part) noexcept nogil:
     """A small part of a piece, towards its middle, over which to take a slope."""
     return pick(lt(part, splat(0.5)), splat(1e-6), splat(-1e-6))
 
 
-cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec* slope) noexcept nogil:
-    cdef Walker* w = piece.walker
-    cdef bint depot = w.tape.layout.depot
-    cdef int v = piece.v
-    cdef vec change = w.inflow[w.tape.layout.central_state * ROW + v]
-    cdef vec central = central_amount(w, state, v), time, nudge, nudged, value
-    cdef vec* amount = register_row(w, FIRST_STATE_REGISTER + w.tape.layout.central_state) + v
-    cdef int i
-    if depot:
-        change += w.modes.rate[DEPOT][v] * state[DEPOT * ROW + v]
-    for i in range(w.tape.layout.compartments):
-        change -= w.modes.vector[i][v] * w.modes.rate[i][v] * state[i * ROW + v]
-    if w.window.proportional:
-        slope[0] = w.scale[v] * change
-        return w.scale[v] * central
-    time = time_inside(piece.start, piece.length, part)
-    nudge = nudge_at(part) * piece.length
-    if not seeks_extremes(w):
-        amount[0], slope[0] = central, splat(0)
-        return output_of(w, v, time)
-    amount[0] = vmax(central + nudge * change, splat(0))
-    nudged = output_of(w, v, time + nudge)
-    amount[0] = central
-    value = output_of(w, v, time)
-    slope[0] = (nudged - value) * nudge_at(part)
-    return value
-
-
-cdef inline vec integrated_value(const Piece* piece, vec part) noexcept nogil:
-    cdef Walker* w = piece.walker
-    cdef int i
-    for i in range(w.tape.layout.states):
-        trial_state(w)[i * ROW + piece.v] = interpolate(w, i, piece.v, part)
-    return output_of(w, piece.v, time_inside(piece.start, piece.length, part))
-
-
 cdef inline vec output_at(const Piece* piece, vec part, vec* slope) noexcept nogil:
     """The output a fraction `part` of the way through a piece, and a positive multiple of its slope."""
     return piece.walker.engine.output_at(piece, part, slope)
-
-
-cdef vec closed_output_at(const Piece* piece, vec part, vec* slope) noexcept nogil:
-    cdef Walker* w = piece.walker
-    cdef vec state[4 * ROW]
-    cdef vec length[ROW]
-    cdef int i, v = piece.v
-    for i in range(4):
-        state[i * ROW + v] = w.window.saved[i * ROW + v]
-    length[v] = part * piece.length
-    prepare_step(w, w.modes.steps + CACHED_STEPS, length, v, v + 1)
-    take_step(w, w.modes.steps + CACHED_STEPS, state, v, v + 1)
-    return closed_value(piece, state, part, slope)
-
-
-cdef vec matrix_value(const Piece* piece, const vec* x, vec part, vec* slope) noexcept nogil:
-    cdef Walker* w = piece.walker
-    cdef Propagator* p = &w.propagator
-    cdef int n = w.tape.layout.states, v = piece.v, i
-    cdef vec* amounts = register_row(w, FIRST_STATE_REGISTER) + v
-    cdef vec time, nudge, nudged, value
-    for i in range(n):
-        p.change[i] = rate_of_change(w, v, i, x) + p.forcing[i]
-    if w.window.proportional:  # it is the rate of change of its area
-        slope[0] = rate_of_change(w, v, n + w.window.output, p.change)
-        return rate_of_change(w, v, n + w.window.output, x)
-    time = time_inside(piece.start, piece.length, part)
-    nudge = nudge_at(part) * piece.length
-    for i in range(n):
-        amounts[i * ROW] = x[i] + nudge * p.change[i]
-    nudged = output_of(w, v, time + nudge)
-    for i in range(n):
-        amounts[i * ROW] = x[i]
-    value = output_of(w, v, time)
-    slope[0] = (nudged - value) * nudge_at(part)
-    return value
-
-
-cdef vec matrix_output_at(const Piece* piece, vec part, vec* slope) noexcept nogil:
-    cdef Propagator* p = &piece.walker.propagator
-    copy(p.inside, p.piece_start, p.size)
-    propagate(piece.walker, piece.v, p.inside, only(is_finite(part), part * piece.length))
-    return matrix_value(piece, p.inside, part, slope)
-
-
-cdef vec integrated_output_at(const Piece* piece, vec part, vec* slope) noexcept nogil:
-    cdef Walker* w = piece.walker
-    cdef vec value, nudged
-    cdef int i
-    if not w.window.proportional:
-        nudged = integrated_value(piece, part + nudge_at(part))
-        value = integrated_value(piece, part)
-        slope[0] = (nudged - value) * nudge_at(part)
-        return value
-    value = piece.differences[4]
-    slope[0] = splat(0)
-    for i in range(3, -1, -1):
-        slope[0] = slope[0] * (part - LOBATTO_NODES[i]) + value
-        value = value * (part - LOBATTO_NODES[i]) + piece.differences[i]
-    return value
 
 
 cdef inline vec excess(const Piece* piece, vec part, bint of_slope) noexcept nogil:
@@ -208,29 +98,6 @@ cdef inline void scan_part(const Piece* piece, mask active, const Reading* first
         + part_above(piece, turning, turn, high, at_turn, last.value)))
 
 
-cdef inline vec closed_area(const Walker* w, const Step* step, vec length, int v) noexcept nogil:
-    cdef bint depot = w.tape.layout.depot
-    cdef vec area = splat(0), x, ramp, added, arrived, waited
-    cdef int i
-    for i in range(w.tape.layout.compartments):
-        # The integral of `infused`; its series takes over where the difference would lose 3 digits.
-        x = w.modes.rate[i][v] * length
-        ramp = pick(lt(x, splat(1e-3)), length * length * (0.5 - x * (1 / 6. - x * (1 / 24. - x * (1 / 120.)))),
-                    (length - step.infused[i][v]) * w.modes.lifetime[i][v])
-        added = w.inflow[w.tape.layout.central_state * ROW + v] * ramp
-        if depot:
-            arrived = step.infused[i][v] - step.absorbed[i][v]
-            added += w.state[DEPOT * ROW + v] * arrived
-            # The integral of `absorbed`, by dividing by the faster of its two rates.
-            waited = pick(lt(w.modes.rate[DEPOT][v], w.modes.rate[i][v]),
-                          (step.infused[DEPOT][v] - step.absorbed[i][v]) * w.modes.lifetime[i][v],
-                          arrived * w.modes.lifetime[DEPOT][v])
-            added += only(lt(splat(1e-9), w.modes.rate[DEPOT][v] * length),
-                          w.inflow[w.tape.layout.depot_state * ROW + v] * (ramp - waited))
-        area += w.modes.vector[i][v] * (w.state[i * ROW + v] * step.infused[i][v] + w.modes.vector[i][v] * added)
-    return area * w.scale[v]
-
-
 cdef inline void take_reading(const Piece* piece, double part, Reading* reading) noexcept nogil:
     cdef Walker* w = piece.walker
     cdef const Output* output = w.tape.outputs + w.window.output
@@ -290,182 +157,6 @@ cdef void account_for_any_shape(const Piece* piece, mask active) noexcept nogil:
         take_reading(piece, 0.5, &middle)
         take_reading(piece, 1, &last)
         refine(piece, active & eq(piece.walker.fault[piece.v], splat(0)), &first, &middle, &last)
-
-
-cdef void exact_exposure(Walker* w, void (*span)(Walker*, const vec*) noexcept nogil) noexcept nogil:
-    """Take an exact solver from w.now to w.goal inside the window. `span` moves it on by some lengths."""
-    cdef vec length[ROW]
-    cdef bint arrived
-    cdef int _, v
-    for _ in range(<int>MOST_ATTEMPTS):
-        copy(w.limit, w.goal, w.vectors)
-        if w.tape.layout.horizons[1] >= 0:
-            look_ahead(w, w.now, True, w.limit)
-        arrived = True
-        for v in range(w.vectors):
-            length[v] = w.limit[v] - w.now[v]
-            arrived &= not some(lt(w.limit[v], w.goal[v]))
-        span(w, length)
-        if arrived:
-            return
-        copy(w.now, w.limit, w.vectors)
-    for v in range(w.vectors):
-        flag_fault(w, v, lt(w.now[v], w.goal[v]), SOLVER_FAILED, w.now[v])
-
-
-cdef int pieces_needed(const Walker* w, const vec* whole) noexcept nogil:
-    """Two exponentials turn at most once. Otherwise pieces double in length from well below the fastest half-life."""
-    cdef vec fastest, reach = splat(0)
-    cdef int pieces = 9, i, v
-    if w.window.proportional and (w.tape.layout.compartments + w.tape.layout.depot <= 2 or not seeks_extremes(w)):
-        return 1
-    for v in range(w.vectors):
-        fastest = w.modes.rate[DEPOT][v] if w.tape.layout.depot else splat(0)
-        for i in range(w.tape.layout.compartments):
-            fastest = vmax(w.modes.rate[i][v], fastest)
-        reach = vmax(fastest * whole[v], reach)
-    while pieces < 30 and highest(reach) > 0.5 * (1 << (pieces - 1)):
-        pieces += 1
-    return pieces
-
-
-cdef void double_step(const Walker* w, const Step* step, Step* doubled) noexcept nogil:
-    """The step of twice the length, which needs no exponentials. The two may be the same."""
-    cdef int n = w.tape.layout.compartments, i, mode, v
-    cdef vec kept, infused
-    for i in range(n if w.tape.layout.depot else 0):
-        for v in range(w.vectors):
-            doubled.absorbed[i][v] = step.absorbed[i][v] * (step.kept[i][v] + step.kept[DEPOT][v])
-    for i in range(n + w.tape.layout.depot):
-        mode = i if i < n else DEPOT
-        for v in range(w.vectors):
-            kept = only(lt(splat(TINY), step.kept[mode][v]), step.kept[mode][v])
-            infused = step.infused[mode][v] * (1.0 + kept)
-            doubled.infused[mode][v] = infused
-            # Near 1, squaring would double the rounding error each time.
-            doubled.kept[mode][v] = pick(lt(splat(0.75), kept), 1.0 - w.modes.rate[mode][v] * infused, kept * kept)
-
-
-cdef void span_by_modes(Walker* w, const vec* whole) noexcept nogil:
-    cdef int pieces = pieces_needed(w, whole), p, i, v
-    cdef vec length[ROW]
-    cdef vec rows[11 * ROW]
-    cdef Reading first, last
-    cdef const Step* step
-    cdef Step doubled
-    cdef Piece piece
-    piece.walker, first.part, last.part = w, 0, 1
-    for i in range(4):
-        doubled.kept[i], doubled.infused[i] = rows + i * ROW, rows + (4 + i) * ROW
-    for i in range(3):
-        doubled.absorbed[i] = rows + (8 + i) * ROW
-    find_scale(w, w.window.output)
-    for v in range(w.vectors):
-        length[v] = whole[v] * (1.0 / (1 << (pieces - 1)))
-    for p in range(pieces):
-        step = step_of_each(w, length) if p < 2 else &doubled
-        if p > 1:
-            for v in range(w.vectors):
-                length[v] *= 2.0
-        if w.window.proportional and w.window.area:
-            for v in range(w.vectors):
-                w.window.sums[AREA * ROW + v] += closed_area(w, step, length[v], v)
-        for i in range(4):
-            copy(w.window.saved + i * ROW, w.state + i * ROW, w.vectors)
-        take_step(w, step, w.state, 0, w.vectors)
-        if 0 < p < pieces - 1:
-            double_step(w, step, &doubled)
-        if w.window.proportional and not seeks_extremes(w):
-            continue
-        for v in range(w.vectors):
-            piece.v = v
-            piece.length = length[v]
-            piece.start = w.now[v] + length[v] * <double>(p > 0)
-            if w.window.proportional:
-                first.value = closed_value(&piece, w.window.saved, splat(0), &first.slope)
-                last.value = closed_value(&piece, w.state, splat(1), &last.slope)
-                scan_part(&piece, lt(splat(0), length[v]), &first, &last)
-            else:
-                account_for_any_shape(&piece, lt(splat(0), length[v]))
-
-
-cdef void span_by_matrix(Walker* w, const vec* whole) noexcept nogil:
-    """Pieces grow with the time gone by, as the faster modes die out; an oscillation that may last keeps them short."""
-    cdef Propagator* p = &w.propagator
-    cdef int area = w.tape.layout.states + w.window.output, v
-    cdef int per_doubling = 8 if w.window.proportional else 1  # any other output has its pieces halved as needed
-    cdef double gone, length, longest
-    cdef Reading first, last
-    cdef mask active
-    cdef Piece piece
-    piece.walker, first.part, last.part = w, 0, 1
-    for v in range(w.vectors):
-        take_up(w, v)
-        piece.v, gone, length = v, 0, 4 * p.shortest[v]
-        longest = highest(whole[v]) / <int>MOST_ATTEMPTS if p.swings[v] else INFINITY
-        while True:
-            active = lt(splat(gone), whole[v]) & eq(w.fault[v], splat(0))
-            if not some(active):
-                break
-            piece.start = w.now[v] + gone
-            piece.length = only(active, vmin(whole[v] - gone, splat(length)))
-            p.amounts[area] = splat(0)
-            copy(p.piece_start, p.amounts, p.size)
-            propagate(w, v, p.amounts, piece.length)
-            if w.window.proportional:
-                w.window.sums[AREA * ROW + v] += p.amounts[area]
-                first.value = matrix_value(&piece, p.piece_start, splat(0), &first.slope)
-                last.value = matrix_value(&piece, p.amounts, splat(1), &last.slope)
-                scan_part(&piece, active, &first, &last)
-            else:
-                account_for_any_shape(&piece, active)
-            gone += length
-            if gone >= 2 * per_doubling * length and length < longest:
-                length *= 2
-        put_down(w, v)
-
-
-cdef void step_exposure(Walker* w) noexcept nogil:
-    """Account for the step that the integrator has just taken inside the window."""
-    cdef const Output* output = w.tape.outputs + w.window.output
-    cdef vec values[5 * ROW]
-    cdef vec area
-    cdef Reading first, last
-    cdef mask passed
-    cdef Piece piece
-    cdef int node, i, v
-    piece.walker = w
-    w.window.proportional = output.proportional or (w.flat and output.proportional_if_flat)
-    if not w.window.proportional:
-        for v in range(w.vectors):
-            piece.v = v
-            piece.start = w.ode.last_start[v]
-            piece.length = w.ode.last_length[v]
-            account_for_any_shape(&piece, w.ode.passed[v])
-        return
-    for node in range(5):
-        for v in range(w.vectors):
-            for i in range(w.tape.layout.states):
-                trial_state(w)[i * ROW + v] = interpolate(w, i, v, splat(LOBATTO_NODES[node]))
-        run(w, OUTPUT_STAGE)
-        copy(values + node * ROW, register_row(w, output.value), w.vectors)
-    for v in range(w.vectors):
-        passed = w.ode.passed[v]
-        piece.v = v
-        piece.length = w.ode.last_length[v]
-        area = splat(0)
-        for node in range(5):
-            piece.differences[node] = values[node * ROW + v]
-            area += LOBATTO_WEIGHTS[node] * values[node * ROW + v]
-        w.window.sums[AREA * ROW + v] += only(passed, area * piece.length)
-        for i in range(1, 5):
-            for node in range(4, i - 1, -1):
-                piece.differences[node] = (piece.differences[node] - piece.differences[node - 1]) * (
-                    1 / (LOBATTO_NODES[node] - LOBATTO_NODES[node - i]))
-        first.part, last.part = 0, 1
-        first.value = output_at(&piece, splat(0), &first.slope)
-        last.value = output_at(&piece, splat(1), &last.slope)
-        scan_part(&piece, passed, &first, &last)
 
 
 cdef void open_window(Walker* w, int output, int left_out) noexcept nogil:

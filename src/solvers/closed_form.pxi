@@ -168,6 +168,23 @@ cdef void prepare_step(Walker* w, Step* step, const vec* length, int first, int 
                 step.absorbed[i][v] = vmax(step.kept[i][v], step.kept[DEPOT][v]) * lost / gap
 
 
+cdef void double_step(const Walker* w, const Step* step, Step* doubled) noexcept nogil:
+    """The step of twice the length, which needs no exponentials. The two may be the same."""
+    cdef int n = w.tape.layout.compartments, i, mode, v
+    cdef vec kept, infused
+    for i in range(n if w.tape.layout.depot else 0):
+        for v in range(w.vectors):
+            doubled.absorbed[i][v] = step.absorbed[i][v] * (step.kept[i][v] + step.kept[DEPOT][v])
+    for i in range(n + w.tape.layout.depot):
+        mode = i if i < n else DEPOT
+        for v in range(w.vectors):
+            kept = only(lt(splat(TINY), step.kept[mode][v]), step.kept[mode][v])
+            infused = step.infused[mode][v] * (1.0 + kept)
+            doubled.infused[mode][v] = infused
+            # Near 1, squaring would double the rounding error each time.
+            doubled.kept[mode][v] = pick(lt(splat(0.75), kept), 1.0 - w.modes.rate[mode][v] * infused, kept * kept)
+
+
 cdef Step* step_of(Walker* w, double length) noexcept nogil:
     """The step of one length for all draws. Regular times and doses ask for the same few again."""
     cdef Step* steps = w.modes.steps

@@ -62,9 +62,7 @@ cdef mask divide_differences(Walker* w, int v, vec* norm) noexcept nogil:
         curve, size = curve_of(w, w.series.samples, entry, v), splat(0)
         for node in range(<int>CURVE_TERMS):
             size = vmax(vabs(curve[node]), size)
-        for i in range(1, <int>CURVE_TERMS):
-            for node in range(<int>CURVE_TERMS - 1, i - 1, -1):
-                curve[node] = (curve[node] - curve[node - 1]) * (1 / (CURVE_NODES[node] - CURVE_NODES[node - i]))
+        to_newton_form(curve, CURVE_NODES, CURVE_TERMS)
         tail = (vabs(curve[CURVE_TERMS - 1]) + 2.0 * vabs(curve[CURVE_TERMS - 2])) * ldexp(4, -<int>CURVE_TERMS)
         smooth &= le(tail, tolerance * size)
         columns[w.tape.entries[entry].column] += size + tail
