@@ -151,11 +151,10 @@ def in_new_processes() -> Iterator[Figure]:
     yield Figure("peak memory for 100,000 patients", memory / 1e9, "streamed to Parquet", ("<=", 1), " GB")
 
     compileall.compile_dir(Path(pk.__file__).parent, quiet=1)  # as pip did for NumPy and pandas
-    code = "import time; start = time.perf_counter(); import {}; print(1000 * (time.perf_counter() - start))"
-    pairs = [
-        [float(in_a_new_process(code.format(name))) for name in ("pkpred", "numpy, pandas")]
-        for _ in range(15)
-    ]
+    code = "import time; start = time.perf_counter(); {}; print(1000 * (time.perf_counter() - start))"
+    # Names are imported on their first use, so this asks for those of an ordinary session.
+    imports = ("from pkpred import fit, forecast, load, load_model, predict", "import numpy, pandas")
+    pairs = [[float(in_a_new_process(code.format(line))) for line in imports] for _ in range(15)]
     ours, theirs = np.min(pairs, axis=0)
     yield Figure(
         "`import pkpred` over NumPy and pandas",

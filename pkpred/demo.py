@@ -4,7 +4,8 @@ from pkpred.dosing.recommendation import Recommendation, recommend
 from pkpred.forecasting.forecast import Forecast, forecast
 from pkpred.inference.fit import fit
 from pkpred.library import load_model
-from pkpred.records import Records, read_records
+from pkpred.reading import read_records
+from pkpred.records import Records
 
 MODEL = "vancomycin/goti2018"
 TARGET = "AUC24 in 400-600 over 72-96, P(AUC24 > 600) <= 0.2"

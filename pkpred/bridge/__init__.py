@@ -15,8 +15,8 @@ from pkpred.bridge.wire import TAG, Node
 from pkpred.errors import FindingWarning, plain_text
 from pkpred.forecasting.event_tables import read_candidates, read_doses
 from pkpred.library import as_model, as_models
-from pkpred.records import as_records
-from pkpred.studies.store import folder_seed, read_manifest
+from pkpred.reading import as_records
+from pkpred.running.store import folder_seed, read_manifest
 from pkpred.translate.r_lists import from_r_syntax
 from pkpred.version import VERSION
 

@@ -18,7 +18,7 @@ import pkpred as pk
 from pkpred.bridge import hints, wire
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.storage import from_plain, to_plain
-from pkpred.studies.store import Store
+from pkpred.running.store import Store
 
 FORMAT = 1
 

@@ -15,9 +15,9 @@ from pkpred.display import counted
 from pkpred.engine import random
 from pkpred.errors import Finding, FitError, PkpredError, RecordsError
 from pkpred.library import load_model
+from pkpred.many.subjects import Answers, Subjects
 from pkpred.model import Model
 from pkpred.records import Records
-from pkpred.studies.subjects import Answers, Subjects
 
 _EXAMPLES = """\
   pkpred check --model my-model.toml

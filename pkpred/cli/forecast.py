@@ -16,12 +16,12 @@ from pkpred.errors import PkpredError
 from pkpred.forecasting.forecast import Forecast, forecast
 from pkpred.forecasting.summary import in_brief
 from pkpred.inference.posterior import QUANTILES
+from pkpred.many.forecasts import Request
+from pkpred.many.subjects import Subjects
 from pkpred.records import Regimen
 from pkpred.report import write_report
 from pkpred.report.data.curves import forecast_title
-from pkpred.studies.execution import Job
-from pkpred.studies.many import Request
-from pkpred.studies.subjects import Subjects
+from pkpred.running.execution import Job
 
 _EXAMPLES = """\
   pkpred forecast patient.csv --model vancomycin/goti2018 --times 59.5 71.5 \\

@@ -11,10 +11,10 @@ import pandas as pd
 from pkpred.cli.hints import spelled
 from pkpred.cli.subjects import future_options, report_paths
 from pkpred.errors import Finding, PkpredError
+from pkpred.many.subjects import Subjects
 from pkpred.model import Model
 from pkpred.records import Records
-from pkpred.studies.execution import Execution, Job
-from pkpred.studies.subjects import Subjects
+from pkpred.running.execution import Execution, Job
 
 
 def about(finding: Finding, subject: Any) -> Finding:

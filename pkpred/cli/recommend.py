@@ -18,12 +18,12 @@ from pkpred.dosing.search import Search
 from pkpred.dosing.target import as_target
 from pkpred.errors import PkpredError, worst_first
 from pkpred.forecasting.forecast import Forecast, forecast
+from pkpred.many.advice import Round
+from pkpred.many.subjects import Subjects
 from pkpred.records import Regimen, regimen_list
 from pkpred.report import write_report
 from pkpred.report.content import comparison_answer
-from pkpred.studies.advice import Round
-from pkpred.studies.execution import Job
-from pkpred.studies.subjects import Subjects
+from pkpred.running.execution import Job
 from pkpred.units import day_length
 
 _EXAMPLES = """\

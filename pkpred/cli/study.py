@@ -14,10 +14,10 @@ from pkpred.cli.output import Result, check_outputs, emit, write_plot
 from pkpred.errors import PkpredError
 from pkpred.report import plot_calibration
 from pkpred.report.canvas import blank_axes
-from pkpred.studies.results import Results, read_study
-from pkpred.studies.study import load_study
-from pkpred.studies.trial import run_study
+from pkpred.running.results import Results, read_study
 from pkpred.text import read_text
+from pkpred.trials.study import load_study
+from pkpred.trials.trial import run_study
 
 _EXAMPLES = """\
   pkpred study trial.toml --patients 200

@@ -17,7 +17,8 @@ from pkpred.inference.fit import fit
 from pkpred.inference.storage import load, save
 from pkpred.library import load_model
 from pkpred.model import Model
-from pkpred.records import Records, read_records
+from pkpred.reading import read_records
+from pkpred.records import Records
 from pkpred.report import plot_forecast, write_report
 from pkpred.report.canvas import blank_axes
 

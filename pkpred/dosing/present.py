@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Planner
 from pkpred.records import Records, Regimen
-from pkpred.records.infusions import LONGEST_REAL
+from pkpred.records.codes import LONGEST_REAL
 from pkpred.units import day_length
 
 _USUAL_HOURS = (1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 96, 168, 336, 504, 672)

@@ -24,7 +24,7 @@ from pkpred.forecasting.adherence import Adherence
 from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
-from pkpred.records.infusions import ENDLESS
+from pkpred.records.codes import ENDLESS
 from pkpred.units import day_length
 
 _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait

@@ -16,8 +16,9 @@ from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.routes import Routes, pumped_states, read_routes
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
-from pkpred.records import Records, as_records
-from pkpred.records.doses import EXTRAVASCULAR, INTRAVENOUS
+from pkpred.reading import as_records
+from pkpred.records import Records
+from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 _MODELLED = {-1: "RATE", -2: "DUR"}

@@ -9,7 +9,7 @@ from pkpred.engine.compiler import Compiled
 from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records
-from pkpred.records.levels import WRITTEN_DVID
+from pkpred.records.codes import WRITTEN_DVID
 from pkpred.tables.cells import distinct, objects, per_cell
 
 

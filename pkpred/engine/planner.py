@@ -12,7 +12,7 @@ from pkpred.engine.cohort import Cohort, dosed_state
 from pkpred.engine.routes import Part, Routes, pumped_states
 from pkpred.errors import RecordsError, hint
 from pkpred.records import Regimen
-from pkpred.records.infusions import ENDLESS
+from pkpred.records.codes import ENDLESS
 
 Plan = tuple[Regimen, ...]
 ALL = slice(None)

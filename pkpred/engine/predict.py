@@ -15,7 +15,8 @@ from pkpred.engine.simulation import simulate
 from pkpred.errors import Finding, FindingWarning, PkpredError, hint
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, RecordsLike
+from pkpred.reading import RecordsLike
+from pkpred.records import Records
 from pkpred.tables.cells import id_text
 
 

@@ -10,7 +10,7 @@ from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.inputs import Layout
 from pkpred.errors import RecordsError
-from pkpred.records.infusions import LONGEST_REAL
+from pkpred.records.codes import LONGEST_REAL
 
 Kind = kernels.Kind
 Question = kernels.Question

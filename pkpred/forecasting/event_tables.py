@@ -11,7 +11,8 @@ from pkpred.engine.binding import as_columns
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
-from pkpred.records import Records, Regimen, as_records
+from pkpred.reading import as_records
+from pkpred.records import Records, Regimen
 
 Doses: TypeAlias = Regimen | Sequence[Regimen] | pd.DataFrame
 """One course of treatment: a regimen, a list of them or an event table."""

@@ -23,7 +23,8 @@ from pkpred.inference.uncertain_doses import fitted_draws, sample_posterior, to_
 from pkpred.library import ModelLike, as_models
 from pkpred.model import Model
 from pkpred.progress import progress
-from pkpred.records import Records, RecordsLike, as_records
+from pkpred.reading import RecordsLike, as_records
+from pkpred.records import Records
 
 Result = TypeVar("Result")
 Group = tuple[np.ndarray, Result | PkpredError]  # some subjects' positions, and their result; or one's error

@@ -18,7 +18,8 @@ from pkpred.inference.samplers import Attempt
 from pkpred.inference.weighting import Weighting
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, RecordsLike
+from pkpred.reading import RecordsLike
+from pkpred.records import Records
 
 
 def _climb(

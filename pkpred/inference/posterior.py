@@ -19,7 +19,8 @@ from pkpred.inference.draws import Draws
 from pkpred.inference.quality import Quality
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, RecordsLike
+from pkpred.reading import RecordsLike
+from pkpred.records import Records
 
 QUANTILES = (0.05, 0.5, 0.95)
 

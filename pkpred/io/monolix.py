@@ -16,10 +16,9 @@ from pkpred.io import population
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.equations import possible_roles
-from pkpred.records import RecordsLike, as_records
-from pkpred.records.columns import subject_ids
+from pkpred.reading import RecordsLike, as_records
 from pkpred.tables import Table, read_table
-from pkpred.tables.cells import is_empty
+from pkpred.tables.cells import is_empty, subject_ids
 from pkpred.tables.results import File, as_path, chosen, labelled_matrix, need, read_lines, subject_rows
 
 _KEYS = {"id": "ID", "rep": "rep", "parameter": "parameter", "value": "value"}

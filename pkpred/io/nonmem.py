@@ -14,7 +14,8 @@ from pkpred.inference.posterior import Posterior
 from pkpred.io import population
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
-from pkpred.records import Records, RecordsLike, as_records
+from pkpred.reading import RecordsLike, as_records
+from pkpred.records import Records
 from pkpred.tables.nonmem import (
     POPULATION,
     final_row,

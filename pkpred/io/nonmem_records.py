@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from pkpred.errors import RecordsError
-from pkpred.records import Records, read_records
+from pkpred.reading import read_records
+from pkpred.records import Records
 from pkpred.records.account import Account, Reading
 from pkpred.tables.cells import id_text
 from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, Data

@@ -4,18 +4,15 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pkpred.errors import ModelError, PkpredError, suggest
+from pkpred.model.definition import ModelDefinition
 from pkpred.model.expressions import Argument, Expression, Reader
 from pkpred.model.formulas import QUANTITIES
 from pkpred.model.graph import COVARIATE_TIME, DOSE_HISTORY, Graph, Node, Source, leaves
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Output
 from pkpred.model.residual import BOUNDS, TERMS, Bound
 from pkpred.units import factor, is_unit
-
-if TYPE_CHECKING:
-    from pkpred.model.model import Model
 
 # Names that were surely meant to act on doses or kinetics, in pkpred's spelling or another program's.
 _DOSING_WORDS = r"F|F?BIO[A-Z]*|FREL|FABS|FORAL|[AT]?LAG(_?TIME)?|DUR(ATION)?|RATE"
@@ -73,7 +70,7 @@ class Equations:
         return [transit for transit in self.transits if transit.value in read]
 
 
-def possible_roles(model: "Model") -> dict[str, Bound]:
+def possible_roles(model: ModelDefinition) -> dict[str, Bound]:
     """The bound of every parameter that would act on this model's kinetics or doses."""
     roles = (
         {name: KINETICS[name] for name in model.structure.parameters} | SATURATION if model.structure else {}
@@ -81,18 +78,18 @@ def possible_roles(model: "Model") -> dict[str, Bound]:
     return roles | {f"{role}_{state}": bound for state in model.state_names for role, bound in DOSING.items()}
 
 
-def term_name(model: "Model", output: Output, term: str) -> str:
+def term_name(model: ModelDefinition, output: Output, term: str) -> str:
     """The name by which draws bind an error term."""
     return term if len(model.outputs) == 1 else f"{output.name}.{term}"
 
 
-def bindable_names(model: "Model") -> list[str]:
+def bindable_names(model: ModelDefinition) -> list[str]:
     effects = (*model.support.names, *model.random.names, *model.occasion.names)
     terms = [term_name(model, output, term) for output in model.outputs for term in TERMS]
     return [*effects, *model.parameters, *possible_roles(model), *model.covariates, *terms]
 
 
-def build_equations(model: "Model", bound: Collection[str], *, interpolated: bool) -> Equations:
+def build_equations(model: ModelDefinition, bound: Collection[str], *, interpolated: bool) -> Equations:
     """``bound`` names take their values from draws. ``interpolated`` covariates move with time."""
     graph = Graph()
     named = {"t": graph.leaf("t", Source.TIME), "pi": graph.constant(math.pi)}
@@ -168,7 +165,7 @@ def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
     return graph.apply("add", value, graph.apply("multiply", slope, graph.apply("max", since, 0)))
 
 
-def own_equations(model: "Model", *, interpolated: bool = False) -> Equations:
+def own_equations(model: ModelDefinition, *, interpolated: bool = False) -> Equations:
     """With no names bound but the parameters of its structure that the model leaves to draws."""
     required = model.structure.parameters if model.structure else ()
     if model.structure and model.parameters.keys() & SATURATION:
@@ -177,7 +174,7 @@ def own_equations(model: "Model", *, interpolated: bool = False) -> Equations:
     return build_equations(model, [name for name in required if name not in given], interpolated=interpolated)
 
 
-def check_model(model: "Model") -> None:
+def check_model(model: ModelDefinition) -> None:
     """Raise for whatever is wrong with the expressions, however draws may later bind the names."""
     equations = own_equations(model)
     _check_dependence(model, equations)
@@ -202,7 +199,7 @@ def check_model(model: "Model") -> None:
             )
 
 
-def _check_dependence(model: "Model", equations: Equations) -> None:
+def _check_dependence(model: ModelDefinition, equations: Equations) -> None:
     for name in model.derived:
         if name not in model.parameters or equations.named[name].sources & ~Source.COVARIATE:
             raise ModelError(
@@ -222,7 +219,7 @@ def _check_dependence(model: "Model", equations: Equations) -> None:
                 raise ModelError(f"[error] {term} may differ by draw, but not by covariate, occasion or time")
 
 
-def _check_unit(model: "Model", argument: Argument) -> None:
+def _check_unit(model: ModelDefinition, argument: Argument) -> None:
     covariate, wanted = model.covariates.get(argument.text), QUANTITIES[argument.quantity].unit
     if covariate is None or not wanted or not is_unit(covariate.unit):
         return

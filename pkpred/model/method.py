@@ -1,16 +1,13 @@
 """The cheapest exact way to solve a model's equations, chosen from their form."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from pkpred.model.calculus import states_behind
+from pkpred.model.definition import ModelDefinition
 from pkpred.model.equations import Equations
 from pkpred.model.flows import Compartments, Flows, compartments_of, decays, drains, outlet, terms_of
 from pkpred.model.graph import COVARIATE_TIME, Node, Source, leaves, timed_by
 from pkpred.model.parts import KINETICS, SATURATION, Structure
-
-if TYPE_CHECKING:
-    from pkpred.model.model import Model
 
 _MOST_MATRIX_ROWS = 50  # states and outputs; the memory grows as their square, and the work as their cube
 
@@ -54,7 +51,7 @@ class Method:
         return text
 
 
-def choose_method(model: "Model", equations: Equations) -> Method:
+def choose_method(model: ModelDefinition, equations: Equations) -> Method:
     graph, states = equations.graph, [equations.named[name] for name in model.state_names]
     may_be_exact = model.solver.method == "auto" and not equations.transits
     if may_be_exact and (built_in := _built_in(model, equations)):
@@ -96,7 +93,7 @@ def _only_covariates_move(derivatives: list[Node]) -> bool:
     return linear and timed_by(derivatives) == {COVARIATE_TIME}
 
 
-def _built_in(model: "Model", equations: Equations) -> Compartments | None:
+def _built_in(model: ModelDefinition, equations: Equations) -> Compartments | None:
     """The model's [structure], if that is all there is to solve."""
     named, structure = equations.named, model.structure
     if not structure or model.states or SATURATION.keys() & equations.roles:

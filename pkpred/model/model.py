@@ -5,7 +5,7 @@ import keyword
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments, limits
-from pkpred.errors import ModelError, hint, plain_text, suggest
+from pkpred.errors import ModelError, plain_text, suggest
 from pkpred.model.covariate import Covariate
+from pkpred.model.definition import ModelDefinition
 from pkpred.model.drift import Drift
 from pkpred.model.effects import Effects, Support
 from pkpred.model.equations import check_model, own_equations
 from pkpred.model.expressions import Expression
-from pkpred.model.graph import Node
 from pkpred.model.method import choose_method
-from pkpred.model.parts import CONVENTIONS, Conventions, Output, Solver, Structure, Units
+from pkpred.model.parts import CONVENTIONS, Output, Solver, Structure, Units
 from pkpred.model.residual import ErrorModel, expression
 from pkpred.model.usual import Setting, read_conditions, read_search
 from pkpred.text import read_text
-from pkpred.units import day_length, factor, is_like
+from pkpred.units import day_length, is_like
 
 FORMAT = 1
 _TEXTS = ("name", "description", "citation", "population", "checked")
@@ -46,7 +46,7 @@ _table = partial(arguments.table, error=ModelError)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(ModelDefinition):
     """A PK model. Make one with `load_model` or `Model.from_dict`; docs/models.md gives the tables.
 
     Attributes
@@ -64,28 +64,6 @@ class Model:
     searches : the usual grid of doses for each of the targets, and under None for any other.
     """
 
-    name: str
-    about: Mapping[str, str]
-    units: Units
-    structure: Structure | None
-    covariates: Mapping[str, Covariate]
-    derived: Mapping[str, Covariate]
-    covariate_carry: str
-    conventions: Conventions
-    random: Effects
-    occasion: Effects
-    occasion_every: str | float | None
-    drift: Drift
-    support: Support
-    parameters: Mapping[str, Expression]
-    doses_into: tuple[str, ...]
-    states: Mapping[str, Expression]
-    equations: Mapping[str, Expression]
-    outputs: tuple[Output, ...]
-    solver: Solver
-    targets: Mapping[str, Any]
-    possible: Mapping[str, Node]
-    searches: Mapping[str | None, Mapping[str, Setting]]
     _spec: Mapping[str, Any]
     compiled: dict[Any, Any] = field(default_factory=dict)  # the engine's cache
 
@@ -153,69 +131,6 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model.from_dict, (self._spec,)
-
-    @property
-    def state_names(self) -> tuple[str, ...]:
-        """Every state, in the order that CMT numbers them."""
-        return (*(self.structure.states if self.structure else ()), *self.states)
-
-    @property
-    def default_state(self) -> int:
-        """The position of the state that takes a dose which names none."""
-        return self.state_names.index(self.doses_into[0]) if self.doses_into else 0
-
-    @cached_property
-    def advancing(self) -> dict[str, float]:
-        """The covariates that advance with the clock, and what each gains in one unit of time."""
-        return {name: factor(self.units.time, c.unit) for name, c in self.covariates.items() if c.advances}
-
-    def carry_of(self, covariate: str) -> str:
-        """The rule that fills its empty cells.
-
-        An age goes on from where it was last entered, and nothing lies between listed ``values``.
-        """
-        if (
-            self.covariate_carry == "linear"
-            and covariate in self.covariates
-            and self.covariates[covariate].values
-        ):
-            return "forward"
-        if covariate in self.advancing or (
-            self.covariate_carry == "backward" and self.conventions.fills_forward
-        ):
-            return "forward"
-        return self.covariate_carry
-
-    @property
-    def sized_on_entry(self) -> bool:
-        """Whether a lagged dose has the F and duration of the time at which it enters."""
-        return self.covariate_carry == "backward" and self.conventions.sizes_on_entry
-
-    @cached_property
-    def selector(self) -> str:
-        """The column other than CMT whose codes select the outputs, or ""."""
-        return next((column for output in self.outputs for column in output.when if column != "CMT"), "")
-
-    @property
-    def columns(self) -> list[str]:
-        """The names that the model reads from records, beside doses and levels."""
-        names = list(self.covariates)
-        if isinstance(self.occasion_every, str) and self.occasion_every != "dose":
-            names.append(self.occasion_every)
-        if self.selector:
-            names += dict.fromkeys([self.selector, "DVID"])
-        return names
-
-    def output_index(self, name: str | None) -> int:
-        """The position of an output. None will do for a model that has only one."""
-        names = [output.name for output in self.outputs]
-        if name is None and len(names) > 1:
-            raise ModelError(
-                "the model has several outputs; choose " + hint("output") + f" from {', '.join(names)}"
-            )
-        if name is not None and name not in names:
-            raise ModelError(f"the model has no output {name!r}; {suggest(name, names)}")
-        return names.index(name) if name else 0
 
     def __repr__(self) -> str:
         structure = [self.structure.describe()] if self.structure else []

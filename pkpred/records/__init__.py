@@ -1,8 +1,11 @@
-"""Dose records and regimens: what tables mean, checked and held. Nothing here knows of models."""
+"""The data types of dosing: checked records, their clock, and regimens.
+
+What belongs here holds, slices, converts or stores such data, and finds a covariate among its usual names. Working out
+what a table means belongs in `pkpred.reading`. Nothing here knows of models.
+"""
 
 from pkpred.records.clock import Clock
-from pkpred.records.reader import RecordsLike, as_records, read_records
 from pkpred.records.records import Records
 from pkpred.records.regimen import Regimen, regimen_list
 
-__all__ = ["Clock", "Records", "RecordsLike", "Regimen", "as_records", "read_records", "regimen_list"]
+__all__ = ["Clock", "Records", "Regimen", "regimen_list"]

@@ -104,3 +104,9 @@ def _slip(records: Rows, row: int, usual: float) -> Finding:
         message,
         Mend(int(row - records.offsets[records.subject_index[row]]), _mended(amount, usual)),
     )
+
+
+def disagree(amount: np.ndarray, rate: np.ndarray, duration: np.ndarray) -> np.ndarray:
+    """Rows whose RATE and DUR are both given and differ by more than a rounded rate would."""
+    with np.errstate(over="ignore"):
+        return (rate > 0) & (duration > 0) & (np.abs(rate * duration - amount) > 0.01 * amount)

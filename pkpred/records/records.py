@@ -15,11 +15,9 @@ from pkpred.records import covariates, dialects
 from pkpred.records.account import Account
 from pkpred.records.clock import Clock, elapsed_times
 from pkpred.records.clock_changes import clock_change_findings
-from pkpred.records.doses import disagree
-from pkpred.records.doubts_of_doses import dose_findings
+from pkpred.records.codes import LONGEST_REAL, WRITTEN_DVID
+from pkpred.records.doubts_of_doses import disagree, dose_findings
 from pkpred.records.hints import read_as, set_aside
-from pkpred.records.infusions import LONGEST_REAL
-from pkpred.records.levels import WRITTEN_DVID
 from pkpred.records.rows import ROW_FIELDS, Rows
 from pkpred.tables.cells import objects, shown
 from pkpred.units import convert, is_like, is_unit

@@ -12,8 +12,7 @@ import numpy as np
 
 from pkpred import limits
 from pkpred.errors import RecordsError, hint
-from pkpred.records.columns import label
-from pkpred.records.doses import EXTRAVASCULAR, INTRAVENOUS
+from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
 from pkpred.tables.cells import is_empty, is_number
 from pkpred.tables.dates import read_cell
 

@@ -13,7 +13,7 @@ from pkpred.forecasting.estimate import FEW_DRAWS, Estimate
 from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Records
-from pkpred.records.infusions import LONGEST_REAL
+from pkpred.records.codes import LONGEST_REAL
 from pkpred.records.records import level_text
 from pkpred.report.data.axis import time_text
 from pkpred.report.data.curves import kinds

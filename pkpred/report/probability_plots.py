@@ -9,7 +9,7 @@ from pkpred.arguments import Names
 from pkpred.dosing.comparison import Comparison
 from pkpred.report import data
 from pkpred.report.canvas import GREY, INK, SERIES, VERMILION, Legend, axes, finish
-from pkpred.studies.results import Results
+from pkpred.running.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

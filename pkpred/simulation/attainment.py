@@ -24,9 +24,9 @@ from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import once_each
 from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.amounts import amounts_of, of_unit_size
+from pkpred.running.execution import Execution
 from pkpred.simulation.design import Design
 from pkpred.simulation.virtual import Arrays, Group
-from pkpred.studies.execution import Execution
 from pkpred.units import day_length
 
 # MIC with no value after it, or a multiple of that.

@@ -21,12 +21,12 @@ from pkpred.forecasting.event_tables import read_doses
 from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
 from pkpred.records import Records, Regimen, regimen_list
+from pkpred.running.batches import check_plans
+from pkpred.running.execution import Job
+from pkpred.running.store import digest
 from pkpred.simulation.patients import Patients
 from pkpred.simulation.profiles import profiles
 from pkpred.simulation.virtual import Arrays, Group, Virtual
-from pkpred.studies.batches import check_plans
-from pkpred.studies.execution import Job
-from pkpred.studies.store import digest
 
 _BATCH_VALUES = 2**20  # enough to spread Python's cost, and for a batch's arrays to lie on huge pages
 _MOST_TOGETHER = 16_384

@@ -9,7 +9,7 @@ from pkpred import arguments
 from pkpred.engine import random
 from pkpred.errors import PkpredError, hint
 from pkpred.library import ModelLike, as_model
-from pkpred.records import RecordsLike
+from pkpred.reading import RecordsLike
 from pkpred.simulation.levels import Levels
 
 _LEAST_REPLICATES = 5  # for each level of a subject, or its covariance is too rough to decorrelate by

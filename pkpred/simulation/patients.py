@@ -16,11 +16,12 @@ from pkpred.engine import random
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
-from pkpred.records import Records, as_records, read_records
+from pkpred.population.population import Population, covariate_units, patient_count
+from pkpred.reading import as_records, read_records
+from pkpred.records import Records
 from pkpred.records.dialects import has_role, is_known, split_name
-from pkpred.studies.batches import id_column
-from pkpred.studies.population import Population, covariate_units, patient_count
-from pkpred.studies.store import digest, records_digest
+from pkpred.running.batches import id_column
+from pkpred.running.store import digest, records_digest
 from pkpred.tables import read_table
 
 _NO_EVENTS = dict.fromkeys(("AMT", "DRUG", "TEST"))  # a column such as DOSE describes the patient

@@ -21,13 +21,13 @@ from pkpred.forecasting.event_tables import Doses
 from pkpred.inference.posterior import QUANTILES, quantile_name
 from pkpred.library import ModelLike, as_model
 from pkpred.model.effects import UNCERTAINTY
-from pkpred.records import RecordsLike
+from pkpred.reading import RecordsLike
+from pkpred.running.execution import Execution, ExecutorLike
+from pkpred.running.results import Results
+from pkpred.running.store import Folder, Store, folder_seed, make_manifest
 from pkpred.simulation.attainment import Attainment, attainment
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
-from pkpred.studies.execution import Execution, ExecutorLike
-from pkpred.studies.results import Results
-from pkpred.studies.store import Folder, Store, folder_seed, make_manifest
 from pkpred.version import VERSION
 
 _SCREENED = 10_000  # patients whose covariates are held against the model's ranges

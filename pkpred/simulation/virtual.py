@@ -29,8 +29,8 @@ from pkpred.inference.occasions import OccasionPrior
 from pkpred.inference.quality import Quality
 from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
+from pkpred.population.effects import true_effects
 from pkpred.simulation.patients import Patients
-from pkpred.studies.population import true_effects
 
 Arrays = dict[str, np.ndarray]
 _MOST_SUBJECTS = 1024  # in one schedule, where each has events of its own

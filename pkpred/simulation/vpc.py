@@ -15,7 +15,7 @@ from pkpred.engine.covariates import Carrier
 from pkpred.errors import Finding, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import QUANTILES
 from pkpred.library import ModelLike, as_model
-from pkpred.records import RecordsLike
+from pkpred.reading import RecordsLike
 from pkpred.simulation.levels import Levels
 from pkpred.tables.cells import id_text
 

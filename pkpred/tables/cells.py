@@ -21,6 +21,8 @@ NOT_A_NUMBER = "it must be a number"
 FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]{3,12}[!?])")  # as a spreadsheet writes #DIV/0! into a CSV file
 _NUMBERS = (float, int, Real, Decimal, np.bool_)  # the plain types first, which are the quickest to test
 _INFINITE = "it must be finite"
+_WHOLE_ID = re.compile(r"-?(?:0|[1-9]\d{0,30})(?=(?:[.,]0*)?$)")
+_TABLE_ID = re.compile(r"\d\.\d+E\+0\d")  # as NONMEM prints it
 _EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _SIGNS = str.maketrans(
@@ -246,3 +248,16 @@ def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> Numbers:
         objects(units)[codes] if any(units) else None,
         objects(problems)[codes] if any(problems) else None,
     )
+
+
+def subject_ids(cells: list[Any]) -> list[Any]:
+    """IDs as integers if all of them are, otherwise as text."""
+    ids = [unicodedata.normalize("NFC", id_text(cell).strip()) for cell in cells]
+    whole = [_whole_id(text) for text in ids]
+    return ids if None in whole else whole
+
+
+def _whole_id(text: str) -> int | None:
+    if match := _WHOLE_ID.match(text):
+        return int(match[0])
+    return int(float(text)) if _TABLE_ID.fullmatch(text) and float(text).is_integer() else None

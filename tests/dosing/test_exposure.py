@@ -5,8 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from cases import one_compartment
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.integrate import simpson, solve_ivp
 
 import pkpred as pk

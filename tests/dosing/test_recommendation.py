@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from cases import VANCOMYCIN, one_compartment, vancomycin_patient
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import pkpred as pk
 from pkpred.dosing.scoring import score

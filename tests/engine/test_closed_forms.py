@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from cases import latent_at, one_compartment
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from oracle import dose_response, expm, rate_matrix, steady_response
 
 import pkpred as pk

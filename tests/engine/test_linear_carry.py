@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from cases import latent_at
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import integrate
 
 import pkpred as pk

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from cases import latent_at
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from oracle import solve
 from scipy import integrate, optimize
 

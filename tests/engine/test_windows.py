@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from cases import one_compartment
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from oracle import rate_matrix
 from scipy import special
 

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import latent_at, one_compartment, random_effects
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import pkpred as pk
 from pkpred import Regimen

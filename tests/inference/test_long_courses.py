@@ -11,7 +11,7 @@ from scipy import stats
 import pkpred as pk
 from pkpred.inference import checks
 from pkpred.inference.fit import fit_cohort
-from pkpred.studies.batches import Fitting
+from pkpred.running.batches import Fitting
 
 nan = np.nan
 LEVELS = np.array([0.5, 0.9])

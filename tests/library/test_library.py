@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pkpred as pk
-from pkpred.studies.population import evaluate_expression
+from pkpred.population.population import evaluate_expression
 
 P = {"AGE": 60, "WT": 80, "SCR": 1.2, "FEMALE": 0, "DIAL": 0, "GA": 40}
 R = {"AMT": 1000, "DUR": 1, "II": 12, "ADDL": 3}

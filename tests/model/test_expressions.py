@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from cases import one_compartment
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import special
 
 import pkpred as pk

@@ -3,8 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from cases import VANCOMYCIN, vancomycin_patient
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import pkpred as pk
 

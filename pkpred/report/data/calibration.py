@@ -7,8 +7,8 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.errors import PkpredError
 from pkpred.report.data.frames import Frames, labels
-from pkpred.studies.results import Results, columns_among
-from pkpred.studies.scores import calibration
+from pkpred.running.results import Results, columns_among
+from pkpred.running.scores import calibration
 
 _GROUPS = ("arm", "model", "output", "kind")
 

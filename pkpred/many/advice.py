@@ -1,0 +1,192 @@
+"""Fit every subject of a data set, and recommend a regimen for each."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.arguments import Numbers, TableLike, Time, Window
+from pkpred.dosing.outlook import COLUMNS, outlook
+from pkpred.dosing.recommendation import Recommendation, check_search, recommend_each
+from pkpred.dosing.scoring import WITHIN
+from pkpred.dosing.search import Search
+from pkpred.dosing.target import Target, TargetLike, as_target
+from pkpred.engine import random
+from pkpred.forecasting.adherence import Adherence
+from pkpred.inference.batch import Batch
+from pkpred.library import ModelLike, as_models
+from pkpred.many.subjects import Answers, Subjects
+from pkpred.reading import RecordsLike
+from pkpred.records import Regimen
+from pkpred.running.execution import Execution, ExecutorLike, Job
+
+_WORDS = ("present", "regimen", "statement")
+_LAST_LEVEL = ("last_level", "last_level_censored", "last_level_time")
+
+
+def recommend_many(
+    model: ModelLike | Sequence[ModelLike],
+    records: RecordsLike,
+    target: TargetLike,
+    *,
+    start: Time | Mapping[Any, Time] | None = None,
+    amounts: Numbers | None = None,
+    intervals: Numbers | None = None,
+    durations: Numbers | None = None,
+    continuous: Numbers | None = None,
+    loading: Numbers | None = None,
+    hold: int | None = None,
+    max_dose: float | None = None,
+    max_daily: float | None = None,
+    max_rate: float | None = None,
+    count: int | None = None,
+    compartment: str | int | None = None,
+    window: Window | None = None,
+    from_start: bool = False,
+    seed: int | None = None,
+    threads: int | None = None,
+    output: str | None = None,
+    adherence: Adherence | None = None,
+    covariates: TableLike | None = None,
+    draws: int | None = None,
+    drift: float | str | None = None,
+    check: bool = False,
+    executor: ExecutorLike | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """For every subject, the advice that `fit` and `recommend` give it with this seed.
+
+    ``start`` is by default each subject's own next dose; or one time for all, or a dict by ID. The other
+    arguments are those of `recommend` and `forecast_many`.
+
+    Returns
+    -------
+    A row for each subject; docs/studies.md lists the columns. ``attrs`` holds the ``seed`` and the ``conditions``.
+    """
+    execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
+    subjects = Subjects.of(
+        as_models(model), records, seed, draws, drift, output, adherence, covariates, check
+    )
+    aim = as_target(target, subjects.model, window, from_start)
+    search = Search.read(
+        subjects.model, target, aim.is_steady,
+        amounts=amounts, intervals=intervals, durations=durations, continuous=continuous,
+        loading=loading, hold=hold, max_dose=max_dose, max_daily=max_daily, max_rate=max_rate, count=count,
+        compartment=compartment,
+    )  # fmt: skip
+    return subjects.collect(Round.of(subjects, aim, search, start).job(), execution)
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """The checked arguments of `recommend_many`, with a start, or None, for each subject."""
+
+    subjects: Subjects
+    target: Target
+    search: Search
+    starts: list[Any]
+
+    @classmethod
+    def of(cls, subjects: Subjects, target: Target, search: Search, start: Any) -> "Round":
+        check_search(search, target, subjects.adherence)
+        given = subjects.in_order(start, "start") if isinstance(start, Mapping) else [start]
+        starts = [None if own is None else Regimen(0, start=own).start for own in given]
+        return cls(
+            subjects, target, search, starts if isinstance(start, Mapping) else starts * len(subjects.ids)
+        )
+
+    def select(self, first: int, last: int) -> "Round":
+        return dataclasses.replace(
+            self, subjects=self.subjects.select(first, last), starts=self.starts[first:last]
+        )
+
+    def job(self) -> Job:
+        return Job(len(self.starts), 256, lambda first, last: self.select(first, last).table)
+
+    def table(self) -> pd.DataFrame:
+        records, count = self.subjects.records, len(self.starts)
+        constraints = [f"p_constraint{k + 1}" for k in range(len(self.target.constraints))]
+        chances = [
+            name + end for name in ("p_below", "p_within", "p_above", *constraints) for end in ("", "_mcse")
+        ]
+        about = [*_LAST_LEVEL, "present", "present_p_within", "start", "wait"]
+        names = [
+            *about,
+            "regimen",
+            "amount",
+            "every",
+            "duration",
+            "rate",
+            "mean",
+            *chances,
+            *COLUMNS,
+            "statement",
+        ]
+        columns = {
+            name: np.full(count, "", object) if name in _WORDS else np.full(count, np.nan) for name in names
+        }
+        status = self.subjects.ask(
+            partial(self._answers, names), columns, 4 + self.search.size * len(chances) / 100
+        )
+        table = pd.DataFrame({"ID": self.subjects.ids, **columns, **status})
+        for time, name in (
+            (("last_level_time", "last_level_clock"), ("start", "clock")) if records.clock else ()
+        ):
+            assert records.clock
+            clock = records.clock.times(np.nan_to_num(columns[time]), records.clock.origins)
+            table.insert(list(table).index(time) + 1, name, clock.where(~np.isnan(columns[time])))
+        return table
+
+    def _answers(self, names: list[str], batch: Batch, subjects: np.ndarray) -> Answers:
+        starts, screen = [self.starts[i] for i in subjects], not self.subjects.check
+        advice = recommend_each(
+            batch, self.target, self.search, starts, screen=screen, **self.subjects.conditions
+        )
+        rows, records = list(map(_row, advice)), batch.records
+        columns = {
+            name: np.array(
+                [row.get(name, "" if name in _WORDS else None) for row in rows],
+                object if name in _WORDS else float,
+            )
+            for name in names
+        }
+        output = batch.model.output_index(advice[0].criteria[0].output)
+        last = records.last_row(records.is_level & (batch.members[0].cohort.rows["output"] == output))
+        for name, values in zip(_LAST_LEVEL, (records.level, records.censor, records.time), strict=True):
+            columns[name] = np.where(last < 0, np.nan, values[last])
+        for choice in dict.fromkeys(own.choice for own in advice):
+            chosen = [i for i, own in enumerate(advice) if own.choice is choice and own.best is not None]
+            expected = outlook(
+                choice.scenario, choice.first_plans, [own.criteria[0] for own in choice.candidates]
+            )
+            for name, values in zip(COLUMNS, expected.T, strict=True):
+                columns[name][chosen] = values[[advice[i].subject for i in chosen]]
+        return Answers(columns, [own.findings for own in advice], advice.__getitem__)
+
+
+def _row(advice: Recommendation) -> dict[str, Any]:
+    choice, subject, best = advice.choice, advice.subject, advice.best
+    present, units = choice.present[subject], choice.scenario.batch.model.units
+    row = {"start": choice.scenario.starts[subject], "wait": advice.wait, "statement": advice.statement}
+    if present:
+        row["present"] = present.describe(units.amount, units.time)
+    if subject in choice.present_chances:
+        row["present_p_within"] = choice.present_chances[subject][0, WITHIN]
+    if best is None:
+        return row
+    last = advice.candidates.plan(best)[-1]
+    numbers = {
+        name: x
+        for name in ("amount", "every", "duration", "rate")
+        if isinstance(x := getattr(last, name), float) and x < np.inf
+    }
+    return (
+        row
+        | {"regimen": advice.name(best), **numbers}
+        | {name: x[best] for name, x in advice.figures().items()}
+    )

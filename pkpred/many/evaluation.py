@@ -1,0 +1,227 @@
+"""Sequential evaluation on real data: each level is forecast from those before it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments
+from pkpred.engine import random
+from pkpred.engine.cohort import in_model_units, join
+from pkpred.errors import PkpredError, hint
+from pkpred.forecasting.predictions import Predictions
+from pkpred.forecasting.scenario import Scenario
+from pkpred.inference.batch import Batch
+from pkpred.inference.drifting import with_drift
+from pkpred.inference.fit import Group, isolating
+from pkpred.inference.likelihood import prior_names
+from pkpred.inference.mode import find_modes
+from pkpred.library import ModelLike, as_model
+from pkpred.model import Model
+from pkpred.reading import RecordsLike, as_records
+from pkpred.records import Records
+from pkpred.running.batches import Columns, Fitting, check_columns, fill, id_column
+from pkpred.running.execution import Execution, ExecutorLike, Job
+from pkpred.running.results import Results
+from pkpred.running.scores import FORECAST_COLUMNS, score_measured
+from pkpred.running.store import Folder, Store, folder_seed, make_manifest, records_digest
+
+_LEVELS_AT_ONCE = 256  # each takes a copy of its subject's earlier rows
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Stands where a `Fitting` would, and gives each subject its posterior mode as its only draw."""
+
+    models: tuple[Model]
+    seed: int
+
+    @classmethod
+    def of(cls, name: str, model: Model, seed: int, drift: Any) -> "Modes":
+        drifting = with_drift([model], drift)[0]
+        if len(drifting) > 1 or model.support.names:
+            what = "a prior of support points" if model.support.names else "an average over drifts"
+            raise PkpredError(f"model {name}: {what} has no mode; leave out " + hint("mode"))
+        return cls((drifting[0],), seed)
+
+    def each_batch(
+        self, records: Records, work: Callable[[Batch, np.ndarray], Columns]
+    ) -> Iterator[Group[Columns]]:
+        return isolating(
+            lambda some: work(Batch.of(find_modes(self.models[0], records.pick(some))), some),
+            np.arange(len(records.ids)),
+        )
+
+
+def evaluate(
+    models: ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike],
+    records: RecordsLike,
+    seed: int | None = None,
+    threads: int | None = None,
+    executor: ExecutorLike | None = None,
+    *,
+    folder: Folder | None = None,
+    output: str | None = None,
+    draws: int | None = None,
+    drift: float | str | None = None,
+    mode: bool = False,
+    average: bool = False,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Forecast each measured level from the subject's levels at earlier times, and score the forecast.
+
+    ``models`` is one model, a list, or a dict by name; a model may be a library name, a path or a dict.
+    ``mode`` adds for each model the entry "NAME (mode)", which forecasts from the posterior mode alone.
+    ``average`` adds the entry "average": the models weighted, for each level, by their evidence before it.
+    ``folder`` is as in `run_study`, and the other arguments as in `forecast_many`. A row of the results is
+    one level under one model, and its ``earlier`` counts the levels that the forecast had.
+    """
+    execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
+    named = _named(models)
+    records = as_records(records, [name for model in named.values() for name in model.columns])
+    if np.isnan(records.level).all():
+        raise PkpredError("the records have no levels to forecast")
+    fittings = {name: Fitting.of([model], seed, draws, drift) for name, model in named.items()}
+    entries: dict[str, Fitting | Modes] = dict(fittings)
+    if mode:
+        entries |= {f"{name} (mode)": Modes.of(name, model, seed, drift) for name, model in named.items()}
+    if average:
+        if len(named) < 2:
+            raise PkpredError(
+                "an average needs two models or more; give more, or leave out " + hint("average")
+            )
+        entries["average"] = Fitting.of(list(named.values()), seed, draws, drift)
+    if len(entries) < len(named) * (2 if mode else 1) + bool(average):
+        raise PkpredError(
+            "a model has the name of an entry that is added; give it another, in a dict by name"
+        )
+    for model in named.values():
+        check_columns(model, in_model_units(model, records))
+    units = {(m.units.time, m.outputs[m.output_index(output)].unit) for m in named.values()}
+    if len(units) > 1:
+        found = " and ".join(sorted(", ".join(pair) for pair in units))
+        raise PkpredError(f"the models' units differ ({found}), so their scores cannot be compared")
+    ids = id_column(records.ids)
+    job = Job(
+        len(ids), 128, lambda a, b: partial(_evaluate_batch, entries, output, records.select(a, b), ids[a:b])
+    )
+    definition = {
+        "models": {name: model.to_dict() for name, model in named.items()},
+        "seed": str(seed),
+        "draws": [fitting.draws[0] for fitting in fittings.values()],
+        "drift": drift,
+        "output": output,
+        **({"entries": list(entries)} if mode or average else {}),
+        "records": records_digest(records, named.values()),
+    }
+    manifest = make_manifest("evaluation", len(ids), definition)
+    if folder is None:
+        return Results(manifest, execution.collect(job))
+    with Store.claim(folder, manifest) as store:
+        store.fill(job, execution)
+    return Results(manifest, store)
+
+
+def _named(models: Any) -> dict[str, Model]:
+    if isinstance(models, Mapping) and models and "parameters" not in models:
+        return {name: as_model(source) for name, source in arguments.table(models, "models").items()}
+    loaded = [
+        as_model(source)
+        for source in (models if isinstance(models, Sequence) and not isinstance(models, str) else [models])
+    ]
+    named = {model.name: model for model in loaded}
+    if not named or len(named) < len(loaded):
+        raise PkpredError("give one model or more, each with its own name, such as in a dict by name")
+    return named
+
+
+def _pasts(records: Records, rows: np.ndarray) -> tuple[Records, np.ndarray]:
+    """A subject for each of these rows: its records up to that row, less the levels at that time; and the
+    time to ask for, which is just after a dose that the level follows at the same time."""
+    subject = records.subject_index[rows]
+    counts = rows + 1 - records.offsets[subject]
+    offsets = np.append(0, counts.cumsum())
+    own = rows.repeat(counts)
+    index = own + np.arange(offsets[-1]) - (offsets[1:] - 1).repeat(counts)
+    tied = (records.time[index] == records.time[own]) & (records.period[index] == records.period[own])
+    pasts = records.take(index, subject, offsets).without_levels(tied)
+    dosed = pasts.any_row(tied & np.isin(pasts.evid, (1, 3, 4)))
+    return pasts, records.time[rows] + dosed * 1e-12 * np.maximum(1, np.abs(records.time[rows]))
+
+
+def _levels_of_output(model: Model, output: str | None, records: Records) -> np.ndarray:
+    """The rows of the levels to forecast. If a subject's outputs cannot be read, all its levels will fail."""
+    wanted, everybody = records.is_level.copy(), np.arange(len(records.ids))
+    if len(model.outputs) > 1:
+        for subjects, cohort in isolating(
+            lambda some: join(model, records.pick(some), prior_names(model)), everybody
+        ):
+            if not isinstance(cohort, PkpredError):
+                wanted[records.rows_of(subjects)[0]] &= cohort.rows["output"] == model.output_index(output)
+    return np.flatnonzero(wanted)
+
+
+def _forecast_levels(
+    fitting: Fitting | Modes, output: str | None, records: Records, rows: np.ndarray
+) -> Columns:
+    pasts, times = _pasts(records, rows)
+    ties = random.uniforms(random.keys(fitting.seed, "pit", pasts.ids), np.diff(pasts.offsets), 1)[:, 0]
+
+    def work(batch: Batch, which: np.ndarray) -> Columns:
+        source = Predictions.of(
+            Scenario.of(batch, [()] * len(batch), seed=fitting.seed, output=output), times[which, None]
+        )
+        if not source.measurable:
+            raise PkpredError(f"model {batch.model.name} has no error model to score a level by; add [error]")
+        found = score_measured(
+            source.measured, records.level[rows[which]], records.censor[rows[which]], ties[which]
+        )
+        if isinstance(fitting, Modes):  # as published: the curve itself, which log error puts below the mean
+            found["mean"] = source.latent.mean().value
+        return found
+
+    columns = {name: np.full(len(rows), np.nan) for name in FORECAST_COLUMNS}
+    earlier = np.diff(np.append(0, np.cumsum(pasts.is_level))[pasts.offsets])
+    return {
+        "earlier": earlier,
+        **columns,
+        "failure": fill(columns, fitting.each_batch(pasts, work), len(rows)),
+    }
+
+
+def _evaluate_batch(
+    fittings: Mapping[str, Fitting | Modes], output: str | None, given: Records, ids: np.ndarray
+) -> pd.DataFrame:
+    frames, subjects = [], []
+    for name, fitting in fittings.items():
+        records = in_model_units(fitting.models[0], given)
+        rows = _levels_of_output(fitting.models[0], output, records)
+        pieces = [
+            _forecast_levels(fitting, output, records, piece)
+            for piece in np.split(rows, range(_LEVELS_AT_ONCE, len(rows), _LEVELS_AT_ONCE))
+        ]
+        subjects.append(records.subject_index[rows])
+        known = {
+            "row": records.row,
+            "time": records.time,
+            "observed": records.level,
+            "censored": records.censor,
+        }
+        frames.append(
+            {
+                "ID": ids[subjects[-1]],
+                "model": np.full(len(rows), name),
+                **{column: values[rows] for column, values in known.items()},
+                **{column: np.concatenate([piece[column] for piece in pieces]) for column in pieces[0]},
+            }
+        )
+    order = np.argsort(np.concatenate(subjects), kind="stable")
+    table = pd.DataFrame(
+        {name: np.concatenate([frame[name] for frame in frames])[order] for name in frames[0]}
+    )
+    texts = ["model", "failure", "ID"] if ids.dtype == object else ["model", "failure"]
+    return table.astype(dict.fromkeys(texts, str))  # a batch with no levels must have the others' types

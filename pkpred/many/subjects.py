@@ -1,0 +1,177 @@
+"""The subjects of a data set, ready to be asked one question each."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pkpred.engine.cohort import in_model_units
+from pkpred.errors import Finding, PkpredError
+from pkpred.forecasting.adherence import Adherence
+from pkpred.forecasting.scenario import check_adherence
+from pkpred.forecasting.what_if import Supposed
+from pkpred.inference.batch import Batch
+from pkpred.inference.fit import Group
+from pkpred.model import Model
+from pkpred.reading import as_records
+from pkpred.records import Records
+from pkpred.running.batches import Columns, Fitting, check_columns, fill, id_column
+from pkpred.running.execution import Execution, Job
+from pkpred.tables.cells import id_text
+
+# Is told each subject's ID and findings, and either how to make its whole answer or its error.
+Visit = Callable[[Any, Sequence[Finding], Callable[[], Any] | PkpredError], None]
+
+
+class Answers(NamedTuple):
+    """For a batch: columns with a row for each subject, their findings, and the whole answer of any one."""
+
+    columns: Columns
+    findings: Sequence[Sequence[Finding]]
+    whole: Callable[[int], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """Checked records, with how to fit them and the conditions to suppose. ``check`` is as in `forecast_many`."""
+
+    fitting: Fitting
+    records: Records
+    ids: np.ndarray
+    output: str | None
+    adherence: Adherence | None
+    supposed: Supposed | None
+    check: bool
+    visit: Visit | None
+
+    @classmethod
+    def of(
+        cls, models: Sequence[Model], records: Any, seed: int, draws: int | None = None, drift: Any = None,
+        output: str | None = None, adherence: Adherence | None = None, covariates: Any = None, check: bool = False,
+        visit: Visit | None = None,
+    ) -> "Subjects":  # fmt: skip
+        """Raises what is wrong for everybody."""
+        if len(models) > 1:
+            records = as_records(records, [name for each in models for name in each.columns])
+        for each in models:
+            check_columns(each, converted := in_model_units(each, records))
+            each.output_index(output)
+        if not len(converted):
+            raise PkpredError("the records have no rows")
+        check_adherence(adherence, [])
+        supposed = None if covariates is None else Supposed.read(covariates, models)
+        if supposed and supposed.rows:
+            _check_known(converted, supposed.rows, "covariates")
+        fitting = Fitting.of(models, seed, draws, drift)
+        return cls(
+            fitting, converted, id_column(converted.ids), output, adherence, supposed, bool(check), visit
+        )
+
+    @property
+    def model(self) -> Model:
+        return self.fitting.models[0]
+
+    def collect(self, job: Job, execution: Execution) -> pd.DataFrame:
+        """The rows of a job on these subjects, with its seed and conditions as ``attrs``."""
+        table, models = execution.collect(job), self.fitting.models
+        conditions = {
+            "model": ", ".join(model.name for model in models),
+            "checks": "all" if self.check else "all, for subjects whose levels fail a quick screen",
+            "seed": str(self.fitting.seed),
+        }
+        table.attrs.update(seed=self.fitting.seed, conditions=conditions)
+        return table
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Those of a scenario."""
+        return {
+            "seed": self.fitting.seed,
+            "output": self.output,
+            "adherence": self.adherence,
+            "covariates": self.supposed,
+        }
+
+    def select(self, first: int, last: int) -> "Subjects":
+        records = self.records.select(first, last)
+        supposed = self.supposed and self.supposed.of_subjects(records.ids)
+        return dataclasses.replace(self, records=records, ids=self.ids[first:last], supposed=supposed)
+
+    def in_order(self, given: Mapping[Any, Any], what: str) -> list[Any]:
+        """The values of a mapping by ID, in the order of the subjects."""
+        by_id, ids = {id_text(id): value for id, value in given.items()}, list(map(str, self.records.ids))
+        if missing := [id for id in ids if id not in by_id]:
+            raise PkpredError(
+                f"{what} has nothing for subject {missing[0]}; it needs an entry for every subject"
+            )
+        _check_known(self.records, by_id, what)
+        return [by_id[id] for id in ids]
+
+    def ask(
+        self, work: Callable[[Batch, np.ndarray], Answers], results: Columns, width: float = 1
+    ) -> Columns:
+        """Fill ``results`` with each batch's answers. Returns each subject's quality of fit, findings and failure."""
+        count, models = len(self.ids), self.fitting.models
+        weights = [f"weight{number + 1}" for number in range(len(models))] if len(models) > 1 else []
+        status = {
+            "method": np.full(count, "", object),
+            **{name: np.full(count, np.nan) for name in ("ess", "pareto_k", "log_evidence", *weights)},
+            "findings": np.full(count, "", object),
+        }
+
+        def with_status(batch: Batch, subjects: np.ndarray) -> Answers:
+            answers = work(batch, subjects)
+            codes = [", ".join(dict.fromkeys(finding.code for finding in own)) for own in answers.findings]
+            found = {
+                **_quality(batch, self.fitting.priors),
+                **dict(zip(weights, batch.shares, strict=False)),
+                "findings": np.array(codes, object),
+            }
+            return answers._replace(columns=answers.columns | found)
+
+        groups = self._visited(self.fitting.each_batch(self.records, with_status, width))
+        return status | {"failure": fill(results | status, groups, count)}
+
+    def _visited(self, groups: Iterator[Group[Answers]]) -> Iterator[Group[Columns]]:
+        for subjects, found in groups:
+            for position, subject in enumerate(subjects.tolist() if self.visit else ()):
+                assert self.visit
+                if isinstance(found, PkpredError):
+                    self.visit(self.records.ids[subject], [Finding("failed", found.message)], found)
+                else:
+                    self.visit(
+                        self.records.ids[subject], found.findings[position], partial(found.whole, position)
+                    )
+            columns = found if isinstance(found, PkpredError) else found.columns
+            del found  # it holds the draws
+            yield subjects, columns
+
+
+def _check_known(records: Records, ids: Mapping[str, Any], what: str) -> None:
+    if unknown := sorted(ids.keys() - set(map(str, records.ids))):
+        raise PkpredError(f"{what} names subject {unknown[0]}, who is not in the records")
+
+
+def _quality(batch: Batch, priors: Sequence[float]) -> Columns:
+    """Of several models: the pooled ESS, the worst k and the mean evidence by their prior weights."""
+    qualities = [draws.qualities for draws in batch.members]
+    ess, k, evidence = np.array(
+        [[(q.ess, q.pareto_k, q.log_evidence) for q in own] for own in qualities], float
+    ).transpose(2, 0, 1)
+    if not batch.averaged:
+        return {
+            "method": np.array([q.method for q in qualities[0]], object),
+            "ess": ess[0],
+            "pareto_k": k[0],
+            "log_evidence": evidence[0],
+        }
+    return {
+        "method": np.full(len(batch), "average", object),
+        "ess": 1 / (batch.shares**2 / ess).sum(axis=0),
+        "pareto_k": np.fmax.reduce(k),
+        "log_evidence": np.logaddexp.reduce(evidence + np.log(priors)[:, None]) - np.log(sum(priors)),
+    }

@@ -1,0 +1,107 @@
+"""What a model states, as plain fields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pkpred.errors import ModelError, hint, suggest
+from pkpred.model.covariate import Covariate
+from pkpred.model.drift import Drift
+from pkpred.model.effects import Effects, Support
+from pkpred.model.expressions import Expression
+from pkpred.model.graph import Node
+from pkpred.model.parts import Conventions, Output, Solver, Structure, Units
+from pkpred.model.usual import Setting
+from pkpred.units import factor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelDefinition:
+    """The tables of a model, from which its equations are built. `Model` reads, checks and documents them."""
+
+    name: str
+    about: Mapping[str, str]
+    units: Units
+    structure: Structure | None
+    covariates: Mapping[str, Covariate]
+    derived: Mapping[str, Covariate]
+    covariate_carry: str
+    conventions: Conventions
+    random: Effects
+    occasion: Effects
+    occasion_every: str | float | None
+    drift: Drift
+    support: Support
+    parameters: Mapping[str, Expression]
+    doses_into: tuple[str, ...]
+    states: Mapping[str, Expression]
+    equations: Mapping[str, Expression]
+    outputs: tuple[Output, ...]
+    solver: Solver
+    targets: Mapping[str, Any]
+    possible: Mapping[str, Node]
+    searches: Mapping[str | None, Mapping[str, Setting]]
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """Every state, in the order that CMT numbers them."""
+        return (*(self.structure.states if self.structure else ()), *self.states)
+
+    @property
+    def default_state(self) -> int:
+        """The position of the state that takes a dose which names none."""
+        return self.state_names.index(self.doses_into[0]) if self.doses_into else 0
+
+    @cached_property
+    def advancing(self) -> dict[str, float]:
+        """The covariates that advance with the clock, and what each gains in one unit of time."""
+        return {name: factor(self.units.time, c.unit) for name, c in self.covariates.items() if c.advances}
+
+    def carry_of(self, covariate: str) -> str:
+        """The rule that fills its empty cells.
+
+        An age goes on from where it was last entered, and nothing lies between listed ``values``.
+        """
+        if (
+            self.covariate_carry == "linear"
+            and covariate in self.covariates
+            and self.covariates[covariate].values
+        ):
+            return "forward"
+        if covariate in self.advancing or (
+            self.covariate_carry == "backward" and self.conventions.fills_forward
+        ):
+            return "forward"
+        return self.covariate_carry
+
+    @property
+    def sized_on_entry(self) -> bool:
+        """Whether a lagged dose has the F and duration of the time at which it enters."""
+        return self.covariate_carry == "backward" and self.conventions.sizes_on_entry
+
+    @cached_property
+    def selector(self) -> str:
+        """The column other than CMT whose codes select the outputs, or ""."""
+        return next((column for output in self.outputs for column in output.when if column != "CMT"), "")
+
+    @property
+    def columns(self) -> list[str]:
+        """The names that the model reads from records, beside doses and levels."""
+        names = list(self.covariates)
+        if isinstance(self.occasion_every, str) and self.occasion_every != "dose":
+            names.append(self.occasion_every)
+        if self.selector:
+            names += dict.fromkeys([self.selector, "DVID"])
+        return names
+
+    def output_index(self, name: str | None) -> int:
+        """The position of an output. None will do for a model that has only one."""
+        names = [output.name for output in self.outputs]
+        if name is None and len(names) > 1:
+            raise ModelError(
+                "the model has several outputs; choose " + hint("output") + f" from {', '.join(names)}"
+            )
+        if name is not None and name not in names:
+            raise ModelError(f"the model has no output {name!r}; {suggest(name, names)}")
+        return names.index(name) if name else 0

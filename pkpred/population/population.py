@@ -1,0 +1,318 @@
+"""Virtual patients. Each is fixed by the seed and its number, whoever else is drawn."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred import arguments, limits
+from pkpred.engine import random
+from pkpred.engine.tape import Formula
+from pkpred.errors import PkpredError, RecordsError, suggest
+from pkpred.inference.likelihood import prior_names
+from pkpred.library import ModelLike, as_model
+from pkpred.model import Model
+from pkpred.model.effects import covariance_factor, covariance_matrix
+from pkpred.model.expressions import Reader
+from pkpred.model.graph import Graph, Node, Source
+from pkpred.population.distributions import correlate, covariate_values, read_covariate
+from pkpred.population.effects import true_effects
+from pkpred.population.visits import Visits
+from pkpred.reading import read_records
+from pkpred.records import Records
+from pkpred.records.dialects import is_known, roles, split_name, stays
+from pkpred.tables import read_table
+from pkpred.units import day_length
+
+MOST_PATIENTS = 1_000_000_000
+TIME = "T"  # in an expression, unless a covariate has this name
+_NO_EVENTS = dict.fromkeys(("DRUG", "TEST"))  # patients may differ in their drugs
+
+
+def evaluate_expression(text: str, columns: Mapping[str, Any], count: int, place: str) -> np.ndarray:
+    """(count,) an expression, in a model's syntax, of covariates named in upper case."""
+    graph = Graph()
+
+    def leaf(name: str) -> Node:
+        if name.upper() not in columns:
+            raise PkpredError(
+                f"{place}: {name!r} is not a covariate defined so far; {suggest(name, columns)}"
+            )
+        return graph.leaf(name.upper(), Source.DRAW)
+
+    return Formula.of([Reader(graph, leaf, place).read(text)])(columns, count)[0]
+
+
+def _names_in(text: str) -> set[str]:
+    """The covariates, in upper case, that an expression reads."""
+    graph, names = Graph(), set()
+
+    def leaf(name: str) -> Node:
+        names.add(name.upper())
+        return graph.leaf(name.upper(), Source.DRAW)
+
+    Reader(graph, leaf, "[population]").read(text)
+    return names
+
+
+def covariate_units(models: Iterable[Model]) -> dict[str, str]:
+    """Each covariate that some model names, in upper case, with the first unit stated for it."""
+    units: dict[str, str] = {}
+    for model in models:
+        for name, covariate in model.covariates.items():
+            units[name.upper()] = units.get(name.upper()) or covariate.wanted_unit
+    return units
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Rows of ``table`` resampled whole, and further ``covariates`` drawn or computed in order.
+
+    ``correlated`` covariates are joined by a normal copula with the matrix ``correlation``. ``keep`` names
+    columns of the table that a study holds on to although no model or expression reads them.
+
+    Covariates may change. ``table`` then has each subject's values at time 0, and ``visits`` its later ones.
+    ``step`` is how often expressions that read the time are worked out anew; None if none does.
+    """
+
+    table: Mapping[str, np.ndarray]
+    covariates: Mapping[str, Any]
+    correlated: tuple[str, ...]
+    correlation: np.ndarray
+    keep: tuple[str, ...]
+    visits: Visits | None
+    step: float | None
+
+    @classmethod
+    def from_dict(
+        cls, spec: Any, units: Mapping[str, str], base: Path = Path(), *, time_unit: str | None = None
+    ) -> "Population":
+        """``units`` has the covariates wanted, and ``base`` is where a table's path starts. Covariates may
+        change only for a caller that follows them, and so gives a ``time_unit``."""
+        keys = ("table", "keep", "covariates", "correlation", "longitudinal", "step")
+        spec = arguments.table(spec, "[population]", keys)
+        given = arguments.table(spec.get("covariates", {}), "[population.covariates]")
+        covariates = {name.upper(): read_covariate(name, entry) for name, entry in given.items()}
+        if len(covariates) < len(given):
+            raise PkpredError("[population.covariates]: two names differ only in their letter case")
+        longitudinal = spec.get("longitudinal", False)
+        if longitudinal not in (True, False) or (longitudinal and spec.get("table") is None):
+            raise PkpredError("[population] longitudinal must be true or false, and needs a table")
+        table, visits = dict[str, np.ndarray](), None
+        if spec.get("table") is not None:
+            followed = (time_unit or "h") if longitudinal else None
+            table, visits = _read_table(spec["table"], units, covariates, base, followed)
+        step = None
+        if TIME not in {*table, *covariates} and any(
+            isinstance(entry, str) and TIME in _names_in(entry) for entry in covariates.values()
+        ):
+            step = arguments.between(
+                spec.get("step", day_length(time_unit or "h") / 24), "[population] step", 1e-6
+            )
+        if (visits or step) and time_unit is None:
+            raise PkpredError(
+                "[population]: only a trial follows covariates that change; give records instead"
+            )
+        keep = tuple(str(name).upper() for name in arguments.listed(spec.get("keep", [])))
+        for name in keep:
+            if name not in table:
+                raise PkpredError(
+                    f"[population] keep: the table has no column {name} with a number for every patient; "
+                    + suggest(name, table)
+                )
+        joint = arguments.table(spec.get("correlation", {}), "[population.correlation]", ("names", "matrix"))
+        names = tuple(str(name).upper() for name in arguments.listed(joint.get("names", [])))
+        drawn = [name for name, entry in covariates.items() if isinstance(entry, dict)]
+        for name in names:
+            if name not in drawn or names.count(name) > 1:
+                raise PkpredError(
+                    f"[population.correlation] names: {name} must be listed once, and have a distribution"
+                )
+        place, matrix = "[population.correlation] matrix", np.empty((0, 0))
+        if joint:
+            matrix = covariance_matrix(joint.get("matrix"), len(names), place, error=PkpredError)
+            if not np.allclose(np.diag(matrix), 1):
+                raise PkpredError(f"{place} must have 1 on its diagonal")
+        population = cls(table, covariates, names, matrix, keep, visits, step)
+        population.draw(np.ones(1, np.int64), 0)  # checks the expressions and the matrix
+        return population
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `from_dict` takes, with the table's values in place of its path."""
+        joint = {"names": list(self.correlated), "matrix": self.correlation.tolist()}
+        table = self.table
+        if self.visits:
+            subjects = self.visits.subjects
+            steady = {name: x[subjects] for name, x in table.items()}
+            table = {"ID": subjects + 1, "TIME": self.visits.time, **steady, **self.visits.columns}
+        return {
+            **({"table": {name: x.tolist() for name, x in table.items()}} if table else {}),
+            **({"longitudinal": True} if self.visits else {}),
+            **({"step": self.step} if self.step else {}),
+            **({"keep": list(self.keep)} if self.keep else {}),
+            "covariates": dict(self.covariates),
+            **({"correlation": joint} if self.correlated else {}),
+        }
+
+    def only(self, names: Iterable[str], expressions: Iterable[Any]) -> "Population":
+        """Without the table's columns that are neither named, kept, nor read by an expression."""
+        used = {*names, *self.keep}
+        for entry in (*expressions, *self.covariates.values()):
+            if isinstance(entry, str):
+                used |= _names_in(entry)
+        table = {name: x for name, x in self.table.items() if name in used}
+        return dataclasses.replace(self, table=table, visits=self.visits and self.visits.changing(used))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.table, *self.covariates]
+
+    @cached_property
+    def changing(self) -> list[str]:
+        """The covariates that change with time, by themselves or with those that they are computed from."""
+        found, clock = list(self.visits.columns if self.visits else ()), [TIME] if self.step else []
+        for name, entry in self.covariates.items():
+            if isinstance(entry, str) and _names_in(entry) & {*found, *clock}:
+                found.append(name)
+        return found
+
+    def rows(self, ids: np.ndarray, seed: int) -> np.ndarray:
+        """The row of the table that each patient has."""
+        count = max(map(len, self.table.values()), default=1)
+        shares = random.uniforms(random.key(seed, "table row"), ids, 1)[:, 0]
+        return (shares * count).astype(int).clip(max=count - 1)
+
+    def draw(self, ids: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+        """The covariates, each (patients,), of the patients with these numbers, at time 0."""
+        from scipy import special
+
+        def uniform(purpose: str) -> np.ndarray:
+            return random.uniforms(random.key(seed, purpose), ids, 1)[:, 0]
+
+        rows, clock = self.rows(ids, seed), {TIME: np.zeros(len(ids))} if self.step else {}
+        columns = {name: x[rows] for name, x in self.table.items()}
+        shares = {name: uniform(f"covariate {name}") for name in self.covariates}
+        if self.correlated:
+            factor = covariance_factor(self.correlation, "[population.correlation] matrix", error=PkpredError)
+            normals = special.ndtri(np.column_stack([shares[name] for name in self.correlated]))
+            joint = special.ndtr(correlate(factor, normals[:, : factor.shape[1]]))
+            shares |= dict(zip(self.correlated, joint.T, strict=True))
+        for name, entry in self.covariates.items():
+            if isinstance(entry, str):
+                columns[name] = evaluate_expression(
+                    entry, columns | clock, len(ids), f"[population.covariates] {name}"
+                )
+            else:
+                columns[name] = (
+                    covariate_values(entry, shares[name])
+                    if isinstance(entry, dict)
+                    else np.full(len(ids), entry)
+                )
+        return columns
+
+
+def _as_records(source: Any, wanted: Mapping[str, str], longitudinal: bool) -> Records:
+    """Dose records as they are; any other table as records of a row for each patient, or for each visit."""
+    if isinstance(source, Records):
+        return source
+    table = None
+    if isinstance(source, Path):
+        table = read_table(source, known=lambda header: is_known(header) or split_name(header)[0] in wanted)
+        columns = dict(zip(table.names, table.columns, strict=True))
+    elif isinstance(source, pd.DataFrame | Mapping):
+        columns = {str(name): arguments.listed(column) for name, column in source.items()}
+    else:
+        raise PkpredError(f"it is {type(source).__name__}; give a path, a DataFrame or a dict of columns")
+    names = {name: split_name(name)[0] for name in columns}
+    if {"TIME", "AMT"} <= set(names.values()):
+        return read_records(source)
+    for name, cells in columns.items():
+        if len(cells) and str(cells[-1]).strip(" :").lower() in ("total", "sum", "mean", "average", "median"):
+            raise PkpredError(
+                f"its last row has {name} {str(cells[-1])!r}; remove rows that are not patients"
+            )
+    count = max(map(len, columns.values()), default=0)
+    kept = {name: x for name, x in columns.items() if names[name] in wanted or _is_covariate(names[name])}
+    about: dict[str, Any] = {"ID": np.arange(count) + 1, "TIME": np.zeros(count)}
+    if longitudinal:
+        if not {"ID", "TIME"} <= set(names.values()):
+            raise PkpredError("a longitudinal table needs the columns ID and TIME")
+        about = {name: x for name, x in columns.items() if names[name] in ("ID", "TIME")}
+    elif {"ID", "TIME"} <= set(names.values()):
+        ids = pd.Series(next(x for name, x in columns.items() if names[name] == "ID"))
+        if ids.duplicated().any():
+            raise PkpredError(
+                f"ID {ids[ids.duplicated()].iloc[0]} has several rows; keep one for each patient, or in a trial "
+                "follow them over TIME with longitudinal = true"
+            )
+    frame = {**about, "EVID": np.full(count, 2), **kept}
+    records = read_records(frame, columns=_NO_EVENTS, decimal=table.decimal if table else None)
+    if table is not None:
+        records.row[:] = np.asarray(table.rows)[records.position]
+    return records
+
+
+def _is_covariate(name: str) -> bool:
+    return all(stays(role.name) for role in roles(name))
+
+
+def _read_table(
+    source: Any, units: Mapping[str, str], replaced: Mapping[str, Any], base: Path, time_unit: str | None
+) -> tuple[dict[str, np.ndarray], Visits | None]:
+    """Each patient's first value of every wanted covariate, and of other full, numeric columns. With a
+    ``time_unit`` the table is longitudinal, and the values that change come too."""
+    try:
+        source = base / source if isinstance(source, str | os.PathLike) else source
+        records = _as_records(source, units, time_unit is not None)
+        wanted = [name for name in units if records.sources([name])]
+        numeric = [name for name, x in records.others.items() if x.dtype != object and name.isidentifier()]
+        columns, whole, visits = {}, {}, None
+        for name in sorted({*wanted, *numeric} - {*replaced}):
+            values = records.numbers(name, unit=units.get(name))
+            rows = np.where(np.isnan(values), len(values), np.arange(len(values)))
+            first = np.minimum.reduceat(rows, records.offsets[:-1])
+            if (first < len(values)).all():
+                columns[name], whole[name] = values[first], values
+            elif name in wanted:
+                raise RecordsError(f"{records.place(records.offsets[first.argmax()])}: {name} is empty")
+        if time_unit is not None:
+            amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
+            visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
+            columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
+    except PkpredError as error:
+        raise type(error)(f"[population] table: {error}") from None
+    if not columns:
+        raise PkpredError("[population] table: it has no column of numbers to resample")
+    return columns, visits and visits.changing(columns)
+
+
+def patient_count(patients: Any) -> int:
+    count = arguments.whole(patients, "patients")
+    limits.check(count, MOST_PATIENTS, "patients")
+    return count
+
+
+def virtual_patients(
+    population: Mapping[str, Any], patients: int, seed: int | None = None, *, model: ModelLike | None = None
+) -> pd.DataFrame:
+    """A row for each virtual patient: ``ID``, covariates and, with a true ``model``, its random effects.
+
+    ``population`` is shaped like a study's [population] table. A study with the same population, seed and
+    true model has these same patients. Covariates that change have their values at time 0.
+    """
+    model = None if model is None else as_model(model)
+    seed, count = random.resolve_seed(seed), patient_count(patients)
+    units, time_unit = covariate_units([model] if model else []), model.units.time if model else "h"
+    source = Population.from_dict(population, units, time_unit=time_unit)
+    limits.check_values(count * (len(source.names) + 10), "patients × columns", copies=2)
+    ids = np.arange(1, count + 1)
+    effects = dict(zip(prior_names(model), true_effects(model, ids, seed).T, strict=True)) if model else {}
+    table = pd.DataFrame({"ID": ids, **source.draw(ids, seed), **effects})
+    table.attrs["seed"] = seed
+    return table

@@ -1,0 +1,204 @@
+"""The reading of each kind of column, with errors that name the cell."""
+
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pkpred.errors import RecordsError
+from pkpred.reading.options import Options
+from pkpred.records import dialects
+from pkpred.records.codes import label
+from pkpred.records.hints import set_aside
+from pkpred.tables import Table
+from pkpred.tables.cells import (
+    FORMULA_ERROR,
+    Numbers,
+    distinct,
+    empty_cells,
+    is_empty,
+    objects,
+    parse_numbers,
+    per_cell,
+    shown,
+    subject_ids,
+    truth,
+)
+
+
+@dataclass(eq=False)
+class Columns:
+    """The cells of one table by upper-case name, while they are being read. Rows are in input order.
+
+    Attributes
+    ----------
+    joined : whether other tables are read with this one.
+    index : each name's column in the table.
+    beside : for a name, that of the column which holds its units.
+    tests : the tests of a long table, each of which has become a column.
+    readings : by header, what became of the columns and tests that were merged into others.
+    is_pump_log : whether the rates were read as a pump's log.
+    used : the names that were read for a meaning of their own.
+    unusable : why a covariate cannot be read; that matters only if a model asks for it.
+    left_out : by reason, how many rows of each subject say less than they seem to.
+    """
+
+    table: Table
+    options: Options
+    joined: bool
+    cells: dict[str, Any] = field(default_factory=dict)
+    index: dict[str, int] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    beside: dict[str, str] = field(default_factory=dict)
+    tests: tuple[str, ...] = ()
+    readings: dict[str, str] = field(default_factory=dict)
+    is_pump_log: bool = False
+    used: set[str] = field(default_factory=set)
+    unusable: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)
+    ids: tuple[Any, ...] = ()
+    subject: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
+
+    def __post_init__(self) -> None:
+        self.rows, self.decimal = self.table.rows, self.table.decimal
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.cells
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def add(self, name: str, i: int, unit: str) -> None:
+        """Call the table's column ``i`` by this name. A unit in its header's brackets wins over ``unit``."""
+        self.cells[name], self.index[name] = self.table.columns[i], i
+        if unit := dialects.split_name(self.table.names[i])[1] or unit:
+            self.units[name] = unit
+
+    def header(self, name: str) -> str:
+        """The column's name in the table, in upper case and without its unit."""
+        return dialects.split_name(self.table.names[self.index[name]])[0] if name in self.index else name
+
+    def written(self, name: str) -> str:
+        """The column's header as the table has it."""
+        return self.table.names[self.index[name]] if name in self.index else name
+
+    def stated_unit(self, name: str) -> str | None:
+        """The unit that the option ``units`` gives this column, under any of its names."""
+        for key, unit in self.options.units.items():
+            if dialects.are_one_covariate(key, name) or dialects.are_one_covariate(key, self.header(name)):
+                return unit
+        return None
+
+    def empty(self, name: str) -> np.ndarray:
+        """Which cells are empty; all, if there is no such column."""
+        return empty_cells(self.cells[name]) if name in self else np.ones(len(self), bool)
+
+    def put(self, name: str, rows: np.ndarray, value: Any) -> None:
+        """Write into some cells of a column, which is made if need be."""
+        cells = np.asarray(self.cells[name], object) if name in self else np.full(len(self), None)
+        self.cells[name] = np.where(rows, value, cells)
+
+    def repeat(self, counts: np.ndarray) -> None:
+        """Let each row stand so many times."""
+        self.cells = {name: cells.repeat(counts) for name, cells in self.cells.items()}
+        self.rows, self.subject = self.rows.repeat(counts), self.subject.repeat(counts)
+
+    def leave_out(self, rows: np.ndarray, reason: str) -> None:
+        """Count these rows as left out."""
+        if np.count_nonzero(rows):
+            subjects, counts = np.unique(self.subject[rows], return_counts=True)
+            self.left_out[reason] = {
+                str(self.ids[s]): n for s, n in zip(subjects, counts.tolist(), strict=True)
+            }
+
+    def error(self, i: int | np.integer, name: str, cause: str) -> RecordsError:
+        """The error for the cell of column ``name`` in row ``i``."""
+        subject = f"subject {self.ids[self.subject[i]]}, " if self.ids else ""
+        value = shown(self.cells[name][i]) if name in self else "missing"
+        column = name if self.header(name) == name else f"{name} ({self.written(name)})"
+        return RecordsError(f"{subject}row {self.rows[i]}: {column} is {value}; " + cause)
+
+    def fail(self, i: int | np.integer, name: str, cause: str) -> NoReturn:
+        raise self.error(i, name, cause)
+
+    def refuse(self, wrong: np.ndarray, name: str, cause: str) -> None:
+        """Raise the error for the first row where ``wrong`` is true, if there is one."""
+        if np.count_nonzero(wrong):
+            self.fail(int(np.argmax(wrong)), name, cause)
+
+    def parse(self, name: str) -> Numbers:
+        """The column as numbers, with its problems still to be reported."""
+        return parse_numbers(np.asarray(self.cells[name]), self.decimal)
+
+    def meanings(self, name: str) -> np.ndarray:
+        """What each cell's word means: "" if it is empty, None if it is not known."""
+        return per_cell(self.cells[name], lambda cell: dialects.meaning(name, cell))
+
+    def check(self, name: str, parsed: Numbers, used: np.ndarray | bool = True) -> None:
+        """Report the first cell among the ``used`` rows that could not be read."""
+        if parsed.problems is not None and np.count_nonzero(wrong := (parsed.problems != "") & used):
+            i = int(np.argmax(wrong))
+            self.fail(i, name, parsed.problems[i])
+
+    def codes(self, name: str, allowed: tuple[int, ...] | None, cause: str, rows: Any = True) -> np.ndarray:
+        """A column of whole numbers or words for them, as floats. NaN where empty, absent or not in ``rows``."""
+        if name not in self:
+            return np.full(len(self), np.nan)
+        self.used.add(name)
+        if name in ("BLQ", "CENS", "RESET"):  # names that other things have too
+            cause += "; if the column means something else, pass " + set_aside(name)
+        parsed = self.parse(name)
+        values = parsed.values
+        if parsed.problems is not None:
+            words = parsed.problems != ""
+            values[words] = per_cell(self.cells[name][words], lambda cell: _code(name, cell), float)
+            self.refuse(words & np.isnan(values) & rows, name, cause)
+        for marks in (parsed.censor, parsed.units):
+            if marks is not None:
+                self.refuse(marks.astype(bool) & rows, name, cause)
+        values = np.where(rows, values, np.nan)
+        right = values == np.floor(values) if allowed is None else (values[:, None] == allowed).any(axis=1)
+        self.refuse(~right & ~np.isnan(values), name, cause)
+        return values
+
+    def labels(self, name: str) -> np.ndarray:
+        """CMT or DVID: "" for the default, a positive int, or a lower-case name."""
+        if name not in self:
+            return np.full(len(self), "", dtype=object)
+        self.used.add(name)
+        cells = np.asarray(self.cells[name])
+        codes, uniques = distinct(np.where(np.isnan(cells), 0, cells) if cells.dtype.kind == "f" else cells)
+        labels = []
+        for code, cell in enumerate(uniques):
+            try:
+                labels.append(label(cell))
+            except ValueError as error:
+                self.refuse(codes == code, name, str(error))
+        return objects(labels)[codes]
+
+    def read_subjects(self) -> None:
+        """Set ``ids``, and each row's index among them."""
+        if "ID" not in self:
+            self.ids, self.subject = (1,), np.zeros(len(self), dtype=np.intp)
+            return
+        self.used.add("ID")
+        cells = np.asarray(self.cells["ID"])
+        codes, ids = distinct(cells)
+        if cells.dtype.kind not in "iu":
+            read = subject_ids(ids)
+            for code, (cell, id) in enumerate(zip(ids, read, strict=True)):
+                if isinstance(id, str) and (is_empty(cell) or FORMULA_ERROR.match(str(cell))):
+                    self.refuse(codes == code, "ID", "every row needs its subject's ID")
+            merged, ids = distinct(objects(read))
+            codes = merged[codes]
+        self.ids, self.subject = tuple(ids), codes
+        spellings: dict[str, str] = {}
+        for index, id in enumerate(ids):
+            if isinstance(id, str) and (first := spellings.setdefault(id.casefold(), id)) != id:
+                cause = f"the ID {first} differs only in letter case; spell them alike, or tell them apart"
+                self.refuse(codes == index, "ID", cause)
+
+
+def _code(name: str, cell: Any) -> float:
+    found = dialects.meaning(name, cell) or truth(cell)
+    return np.nan if found is None else float(found)

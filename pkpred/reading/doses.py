@@ -1,0 +1,206 @@
+"""The columns that describe a dose, and the rules that they must keep."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pkpred import limits
+from pkpred.errors import hint
+from pkpred.reading.columns import Columns
+from pkpred.reading.quantities import read_quantity
+from pkpred.reading.timeline import read_span
+from pkpred.records import dialects
+from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
+from pkpred.records.doubts_of_doses import disagree
+from pkpred.records.hints import set_aside
+from pkpred.tables.cells import distinct, per_cell, word
+
+
+def _or_zero(values: np.ndarray) -> np.ndarray:
+    values[np.isnan(values)] = 0
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Doses:
+    """AMT, RATE, DUR, II, ADDL and SS of every row, 0 where empty. The arrays are edited in place."""
+
+    amount: np.ndarray
+    rate: np.ndarray
+    duration: np.ndarray
+    interval: np.ndarray
+    addl: np.ndarray
+    steady: np.ndarray
+
+    @classmethod
+    def read(cls, columns: Columns) -> "Doses":
+        amount, rate, duration, interval, addl, steady = np.zeros((6, len(columns)))
+        for name, values in (("AMT", amount), ("RATE", rate)):
+            if name in columns:
+                values[:] = _or_zero(read_quantity(columns, name))
+        for name, values in (("DUR", duration), ("II", interval)):
+            if name in columns:
+                values[:] = _or_zero(read_span(columns, name))
+        if "SS" in columns:
+            steady = _or_zero(columns.codes("SS", (0, 1, 2, 3, 99), "it must be 0, 1, 2 or 3"))
+            columns.refuse(
+                (steady == 99) & (interval > 0), "SS", "it must be 0, 1, 2 or 3 where there is an II"
+            )
+            steady[steady == 99], steady[steady == 3] = 0, 1  # nlmixr2's data fill the column with 99
+        if "ADDL" in columns:
+            further = "it must be a whole number of further doses, or -1 for a steady state"
+            addl = _or_zero(columns.codes("ADDL", None, further))
+            columns.refuse(addl < -1, "ADDL", further)
+            steady[addl == -1], addl[addl == -1] = 1, 0  # Pmetrics
+        return cls(amount, rate, duration, interval, addl, steady)
+
+    def clear(self, rows: np.ndarray) -> None:
+        if np.count_nonzero(rows):
+            for values in vars(self).values():
+                values[rows] = 0
+
+    def are_zero(self, columns: Columns, dose: np.ndarray) -> np.ndarray:
+        """The doses whose amount is written as 0, as for a placebo."""
+        zero = dose & (self.amount == 0)
+        if not zero.any():
+            return zero
+        constant = (self.steady > 0) & ((self.rate != 0) | (self.interval == 0))
+        return zero & ~columns.empty("AMT") & ~constant & (self.rate <= 0)
+
+    def fields(self) -> dict[str, np.ndarray]:
+        return {**vars(self), "addl": self.addl.astype(np.int32), "steady": self.steady.astype(np.int32)}
+
+
+def read_compartments(columns: Columns, doses: Doses, dose: np.ndarray) -> np.ndarray:
+    """CMT, or for a dose that has none, what its route says. A route that the user has coded comes first."""
+    compartment, places = columns.labels("CMT"), np.full(len(columns), "", object)
+    headers, dialect = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}, dialects.dialects()
+    if not headers.isdisjoint(dialect["intravenous_doses"]):
+        places[dose] = INTRAVENOUS
+    elif not headers.isdisjoint(dialect["intravenous_infusions"]):
+        places[doses.duration > 0] = INTRAVENOUS
+    if "ROUTE" not in columns or not dose.any():
+        return np.where(compartment == "", places, compartment) if "CMT" in columns else places
+    columns.used.add("ROUTE")
+    written, routes = per_cell(columns.cells["ROUTE"], word), columns.meanings("ROUTE")
+    header, codes = columns.header("ROUTE"), columns.options.codes
+    stated = {word(value) for key in ("ROUTE", header) for value in codes.get(key, {}).values()} - {""}
+    known, coded = routes.astype(bool), per_cell(written, stated.__contains__, bool)
+    places[known] = np.where(routes[known] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
+    named = (coded & ~known) | (written == "depot") | (written == "central")
+    places[named] = per_cell(written[named], label)
+    against = dose & ~coded & (routes == "intravenous") & (compartment == "depot")
+    columns.refuse(against, "ROUTE", "CMT is the depot; mend one, or pass " + set_aside("ROUTE"))
+    unplaced = dose & (compartment == "") & ~known & ~named
+    compartment = np.where(dose & (coded | (compartment == "")), places, compartment)
+    kinds = np.where(known, routes, written)
+    if len(distinct(kinds[dose])[1]) > 1:
+        _check_routes(columns, kinds, compartment, dose & ~named, unplaced)
+    return compartment
+
+
+def _check_routes(
+    columns: Columns, kinds: np.ndarray, compartment: np.ndarray, rows: np.ndarray, unplaced: np.ndarray
+) -> None:
+    """Doses by different routes must each go to a known place, and not to the same one."""
+    for kind in distinct(kinds[rows & (kinds != "")])[1]:
+        own = rows & (kinds == kind)
+        others = set(compartment[rows & ~own & (kinds != "")])
+        unplaced = unplaced | (own & per_cell(compartment, others.__contains__, bool))
+    if unplaced.any():
+        example = {word(columns.cells["ROUTE"][unplaced.argmax()]) or "its code": "its compartment"}
+        cause = "the doses have several routes. Say where each goes, as in "
+        cause += hint("codes", {columns.header("ROUTE"): example})
+        cause += ", or pass " + set_aside("ROUTE") + " if it makes no difference"
+        columns.refuse(unplaced, "ROUTE", cause)
+
+
+def check_doses(columns: Columns, doses: Doses, dose: np.ndarray, compartment: np.ndarray) -> None:
+    """Check the dose rows, and leave at most one of the rate and the duration set on each."""
+    refuse, amount, rate, duration = columns.refuse, doses.amount, doses.rate, doses.duration
+    if "RATE" in columns:
+        cause = "it must be positive, 0 for a bolus, -1 for the model's rate or -2 for the model's duration"
+        refuse((rate < 0) & (rate != -1) & (rate != -2), "RATE", cause)
+    if "DUR" in columns:
+        modelled = ((duration == -1) | (duration == -2)) & ((rate == 0) | (rate == duration))  # as in rxode2
+        rate[modelled], duration[modelled] = duration[modelled], 0
+        refuse(duration < 0, "DUR", "a duration must be positive")
+        if "DUR" in columns.options.covariates:  # from which the model takes the duration itself
+            duration[rate < 0] = 0
+        cause = (
+            "RATE leaves the infusion to the model; give only one of them, or if the model reads DUR, pass "
+        )
+        refuse((rate < 0) & (duration > 0), "DUR", cause + hint("covariates", ["DUR"]))
+    _check_repeats(columns, doses, dose)
+    if "DUR" in columns or "END" in columns:
+        _check_durations(columns, doses, dose, compartment)
+    # With stated units the two can only be compared in `Records.in_units`.
+    if "RATE" in columns and not columns.units.keys() & {"AMT", "RATE", "DUR"}:
+        refuse(
+            disagree(amount, rate, duration),
+            "DUR",
+            "it does not agree with AMT / RATE; give only one of them",
+        )
+        duration[rate > 0] = 0
+
+
+def _check_repeats(columns: Columns, doses: Doses, dose: np.ndarray) -> None:
+    refuse, interval, addl, steady = columns.refuse, doses.interval, doses.addl, doses.steady
+    refuse(interval < 0, "II", "an interval must be positive")
+    constant = dose & (doses.amount == 0)
+    if np.count_nonzero(constant):
+        cause = (
+            "a dose must have a positive amount; in a pump's log, give each bolus a DUR in place of its RATE"
+        )
+        refuse(constant & (steady == 0) & (doses.rate > 0), "AMT", cause)
+        refuse(constant & (steady == 0), "AMT", "a dose must have a positive amount")
+        cause = "a constant infusion at steady state (AMT 0) needs a RATE, not a duration"
+        refuse(constant & (doses.duration > 0), "DUR", cause)
+        refuse(constant & (doses.rate == -2), "RATE", cause)
+        cause = "a dose must have a positive amount, unless it is a constant infusion with a RATE and II 0"
+        refuse(constant & ((doses.rate == 0) | (interval > 0)), "AMT", cause)
+        refuse(constant & (addl > 0), "ADDL", "a constant infusion at steady state cannot be repeated")
+    if "II" in columns and "ADDL" not in columns and "SS" not in columns:
+        cause = "nothing says how often the dose is repeated. Add ADDL, or pass " + hint("fill", {"SS": 1})
+        cause += (
+            " if the subject is at steady state, or " + set_aside("II") + " if every dose has its own row"
+        )
+        refuse(interval > 0, "II", cause)
+    if not (np.count_nonzero(addl) or np.count_nonzero(steady) or len(columns) > limits.DOSES):
+        return
+    refuse((addl > 0) & (interval == 0), "II", "a dose with ADDL needs a positive interval")
+    refuse((steady > 0) & ~constant & (interval == 0), "II", "a dose with SS needs a positive interval")
+    with np.errstate(over="ignore"):
+        counts = np.bincount(columns.subject, weights=addl + dose)
+    busiest = int(counts.argmax())
+    if counts[busiest] > limits.DOSES:
+        row = columns.rows[np.argmax(np.where(columns.subject == busiest, addl, -1))]
+        limits.check(
+            counts[busiest], limits.DOSES, f"subject {columns.ids[busiest]}, row {row}: doses with ADDL"
+        )
+
+
+def _check_durations(columns: Columns, doses: Doses, dose: np.ndarray, compartment: np.ndarray) -> None:
+    """Among a subject's infusions into one compartment, an empty duration is more likely a gap than a bolus."""
+    bolus = dose & (doses.duration == 0) & (doses.rate == 0)
+    if not bolus.any() or not doses.duration.any():
+        return
+    place = distinct(compartment)[0] * len(columns.ids) + columns.subject
+    unsaid = bolus & columns.empty("DUR") & columns.empty("END") & np.isin(place, place[doses.duration > 0])
+    cause = "other doses are infusions. Write its duration, or 0 for a bolus; for all, pass " + hint(
+        "fill", {"DUR": 0}
+    )
+    columns.refuse(unsaid, "DUR" if "DUR" in columns else "END", cause)
+
+
+def read_taken(columns: Columns, doses: Doses, dose: np.ndarray) -> np.ndarray:
+    if "PTAKEN" not in columns:
+        return np.ones(len(dose))
+    taken = read_quantity(columns, "PTAKEN")
+    taken[np.isnan(taken) | ~dose] = 1
+    columns.refuse((taken < 0) | (taken > 1), "PTAKEN", "a probability lies between 0 and 1")
+    repeated = (doses.addl > 0) | (doses.steady > 0)
+    columns.refuse(
+        (taken < 1) & repeated, "PTAKEN", "an uncertain dose needs its own row, without ADDL or SS"
+    )
+    return taken

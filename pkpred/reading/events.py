@@ -1,0 +1,170 @@
+"""What each row of a table is: a dose, a level, a reset, or none of them."""
+
+import numpy as np
+
+from pkpred.errors import hint
+from pkpred.reading import infusions
+from pkpred.reading.columns import Columns
+from pkpred.reading.doses import Doses, check_doses, read_compartments, read_taken
+from pkpred.reading.levels import read_levels, read_outputs
+from pkpred.reading.status import read_status
+from pkpred.reading.timeline import Timeline, read_times
+from pkpred.records import dialects
+from pkpred.tables.cells import Numbers, distinct, per_cell, word
+
+DOSE_COLUMNS = ("RATE", "DUR", "CMT", "ROUTE", "II", "ADDL", "SS", "STATUS", "PTAKEN")
+_EVID = (
+    "it must be 0 (observation), 1 (dose), 2 (other), 3 (reset), 4 (reset and dose) or one of rxode2's classic "
+    "codes for a dose; events that replace or multiply an amount, and phantom doses, are not supported"
+)
+
+
+def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
+    """The per-row fields of `Records`, checked, in input order."""
+    _fill(columns)
+    _split_shared_rows(columns)
+    evid = columns.codes("EVID", None, _EVID)
+    classic = infusions.ClassicCodes.take_from(evid)
+    columns.refuse((evid < 0) | (evid > 4), "EVID", _EVID)
+    reset = evid >= 3
+    if "RESET" in columns:
+        reset |= columns.codes("RESET", None, "it must be 0, or another whole number for a reset") > 0
+    timeline = read_times(columns, reset)
+
+    doses = Doses.read(columns)
+    levels = columns.parse("DV") if "DV" in columns else Numbers(np.full(len(columns), np.nan))
+    ignored = columns.codes("MDV", (0, 1, 100, 101), "it must be 0 or 1") > 0
+    missing = levels.values < 0
+    if np.count_nonzero(missing):
+        missing = np.isin(levels.values, dialects.dialects()["missing_levels"])
+    written = (levels.values != 0) & ~np.isnan(levels.values) & ~missing
+    if levels.problems is not None:
+        written |= levels.problems != ""
+    measured = written & ~ignored
+    if "RESET" in columns:
+        cause = "the row is also a reset. Give the level a row of its own, before or after, or set MDV to 1"
+        columns.refuse(measured & reset & ~(evid >= 3) & (doses.amount == 0), "DV", cause)
+    status = read_status(columns, doses, evid)
+    held = status.held
+    doses.clear(held)
+    columns.leave_out(held & ~status.stops, "with a dose not given")
+
+    idle = held & ~measured  # rows that were to be doses, and are not
+    if classic:
+        idle |= classic.apply(columns, doses, timeline)
+    elif "RATE" in columns and "EVID" not in columns:
+        idle |= infusions.read_pump(columns, doses, timeline, measured, status)
+    columns.refuse(doses.amount < 0, "AMT", "a dose must be positive")
+    dose = _find_doses(columns, evid, doses, measured) & ~held & ~idle
+    nothing = doses.are_zero(columns, dose)
+    columns.leave_out(nothing, "with a dose of 0")
+    reset |= nothing & (doses.steady == 1)
+    dose, idle = dose & ~nothing, idle | nothing
+    doses.clear(~dose)
+    if "END" in columns:
+        infusions.read_ends(columns, doses, timeline, dose)
+    compartment = read_compartments(columns, doses, dose)
+    if classic:
+        compartment = classic.compartments(columns, compartment)
+    check_doses(columns, doses, dose, compartment)
+
+    other = idle | (evid == 2) | (np.isnan(evid) & ignored)
+    evid = np.where(reset, np.where(dose, 4, 3), np.where(dose, 1, np.where(other, 2, 0))).astype(np.int32)
+    observed = (evid == 0) & ~ignored
+    if "DV" in columns:
+        columns.leave_out((written | (evid == 0)) & ~observed & ~dose, "with a level marked not to count")
+        columns.leave_out(missing & observed, "with a level marked as missing")
+    level_fields = read_levels(columns, levels, observed & ~missing, dose, timeline.time)
+    fields = {
+        "time": timeline.time,
+        "evid": evid,
+        **doses.fields(),
+        **level_fields,
+        "taken": read_taken(columns, doses, dose),
+        "held": (status.omitted | nothing) & ~dose,
+        "compartment": compartment,
+        "output": read_outputs(columns, ~np.isnan(level_fields["level"])),
+    }
+    return fields, timeline
+
+
+def _fill(columns: Columns) -> None:
+    """Put the option ``fill`` into the empty cells of the rows that each column is about."""
+    for name, value in columns.options.fill.items():
+        if name in DOSE_COLUMNS and "AMT" in columns:
+            about = columns.parse("II" if name == "SS" and "II" in columns else "AMT").values > 0
+        elif name in ("LLOQ", "LIMIT", "DVID") and "DV" in columns:
+            about = np.ones(len(columns), bool)
+        else:
+            continue
+        columns.put(name, about & columns.empty(name), value)
+
+
+def _split_shared_rows(columns: Columns) -> None:
+    """Give a dose that shares its row with a level a row of its own, as ``shared_rows`` says."""
+    how = columns.options.shared_rows
+    if how is None or "AMT" not in columns or "DV" not in columns:
+        return
+    amounts = columns.parse("AMT").values
+    shared = (amounts > 0) & ~columns.empty("DV")
+    split = shared.copy()
+    if how == "once":
+        first = np.unique(columns.subject, return_index=True)[1]
+        cause = hint("shared_rows", "once") + " needs the same dose on all the rows of a subject"
+        columns.refuse(amounts != amounts[first][columns.subject], "AMT", cause)
+        shared[:], split[:], split[first] = True, False, True
+    counts = 1 + split
+    columns.repeat(counts)
+    copies = np.zeros(len(columns), bool)
+    copies[np.cumsum(counts)[split] - (2 if how == "once" else 1)] = True
+    levels = shared.repeat(counts) & ~copies
+    for name in ("AMT", "EVID", *DOSE_COLUMNS):
+        if name in columns:
+            columns.put(name, levels | (copies & (name == "EVID")), None)
+    columns.put("DV", copies, None)
+    if how == "once":
+        columns.put("TIME", copies, 0)
+
+
+def _find_doses(columns: Columns, evid: np.ndarray, doses: Doses, measured: np.ndarray) -> np.ndarray:
+    unstated = np.isnan(evid)
+    # A row that only says how to give a dose is taken as one, so that its missing amount is reported.
+    manner = (doses.rate != 0) | (doses.duration != 0) | (doses.addl != 0) | (doses.steady > 0)
+    dose = np.where(unstated, (doses.amount > 0) | (manner & ~measured), (evid == 1) | (evid == 4))
+    if np.count_nonzero(wrong := (doses.amount > 0) & ~dose):
+        columns.refuse(
+            wrong, "AMT", "only a row with EVID 1 or 4 can give a dose" + _way_to_leave_out(columns, wrong)
+        )
+    both = dose & measured
+    if both.any() and not (_is_simulated(columns, dose, both) and not unstated[both].any()):
+        cause = (
+            "the row is also a dose. Give the level a row of its own, or set MDV to 1 to ignore it; or pass "
+        )
+        cause += (
+            hint("shared_rows", "both") + " for a level and then a dose, or " + hint("shared_rows", "once")
+        )
+        cause += " if the amount only repeats the one dose at time 0"
+        columns.refuse(both, "DV", cause)
+    return dose
+
+
+def _way_to_leave_out(columns: Columns, wrong: np.ndarray) -> str:
+    """A hint, if some column of flags marks just these rows."""
+    for name in columns.cells:
+        words = per_cell(columns.cells[name], word)
+        rest = distinct(words[~wrong])[1]
+        if (
+            not dialects.is_known(name)
+            and 0 < len(rest) <= 4
+            and all(rest)
+            and set(rest).isdisjoint(words[wrong])
+        ):
+            return "; mend EVID, or leave such rows out with " + hint("keep", {name: rest})
+    return ""
+
+
+def _is_simulated(columns: Columns, dose: np.ndarray, both: np.ndarray) -> bool:
+    """Whether DV looks like a program's output, which has a value on every row."""
+    if columns.empty("DV").any():
+        return False
+    return "DV" in columns.options.columns or (both.sum() > 1 and np.array_equal(dose, both))

@@ -1,0 +1,180 @@
+"""Infusions that are recorded by when they start and stop, not by an amount and a duration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pkpred.errors import PkpredError, hint
+from pkpred.reading.columns import Columns
+from pkpred.reading.doses import Doses
+from pkpred.reading.status import Status
+from pkpred.reading.timeline import Timeline, time_to_end
+from pkpred.records.codes import ENDLESS
+from pkpred.records.hints import set_aside
+from pkpred.tables.cells import distinct, per_cell, word
+from pkpred.units import factor
+
+
+def _time_unit(columns: Columns, timeline: Timeline) -> str | None:
+    return "h" if timeline.clock else columns.units.get("TIME")
+
+
+def _set_durations(
+    columns: Columns, doses: Doses, timeline: Timeline, rows: np.ndarray, lengths: np.ndarray
+) -> None:
+    """``lengths`` are in the unit of TIME."""
+    unit = _time_unit(columns, timeline)
+    if unit and doses.duration.any():
+        lengths = lengths * factor(unit, columns.units.setdefault("DUR", unit))
+    elif unit:
+        columns.units["DUR"] = unit
+    doses.duration[rows] = lengths
+
+
+def read_ends(columns: Columns, doses: Doses, timeline: Timeline, dose: np.ndarray) -> None:
+    """A dose with no duration or rate lasts until its END."""
+    ended = dose & ~columns.empty("END") & (doses.duration == 0) & (doses.rate == 0)
+    if not ended.any():
+        return
+    lengths, start = time_to_end(columns, timeline, ended), timeline.time[ended]
+    runs = pd.DataFrame(
+        {"subject": columns.subject[ended], "end": (start + lengths).round(9), "start": start}
+    )
+    shared = ended.copy()
+    shared[ended] = runs.duplicated(["subject", "end"]) & ~runs.duplicated() & (lengths > 0)
+    cause = "another dose has the same end, so it may be that of their order; if so, pass " + set_aside("END")
+    columns.refuse(shared, "END", cause)
+    _set_durations(columns, doses, timeline, ended, lengths)
+
+
+def read_pump(
+    columns: Columns, doses: Doses, timeline: Timeline, measured: np.ndarray, status: Status
+) -> np.ndarray:
+    """In a pump's log, rows have a rate and no amount, and each rate holds until the next.
+
+    Turns them into doses, and returns the rows that give none. Where any row has both a rate and an
+    amount the table is no such log, and a rate alone is a dose that has lost its amount.
+    """
+    setting = (~columns.empty("RATE") & ~status.held) | status.stops
+    setting &= (doses.amount == 0) & (doses.steady == 0) & (doses.duration == 0)
+    starts = setting & (doses.rate > 0) & (~measured if "AMT" in columns else True)
+    if not starts.any() or ((doses.rate > 0) & (doses.amount > 0)).any():
+        return np.zeros(len(columns), bool)
+    columns.is_pump_log = True
+    columns.refuse(setting & (doses.rate < 0), "RATE", "a pump's rate cannot be negative")
+    cause = "in a pump's log a row with this status needs its rate, or 0 if the pump stopped"
+    columns.refuse(status.goes_on & columns.empty("RATE") & ~measured, "STATUS", cause)
+    line = distinct(per_cell(columns.cells["CMT"], word))[0] if "CMT" in columns else 0
+    line = line * len(columns.ids) + columns.subject
+    index = np.flatnonzero(setting)
+    index = index[np.lexsort((timeline.time[index], line[index]))]
+    rate, continues = doses.rate[index], np.append(False, np.diff(line[index]) == 0)
+    changed = np.zeros(len(columns), bool)
+    changed[index] = rate != np.where(continues, np.roll(rate, 1), 0)
+    cause = "in a pump's log that changes the rate, but the row is a level; leave it empty, or give it its own row"
+    cause += f". If {columns.written('DV')} is not a level, state the unit of RATE and pass " + hint(
+        "covariates", [columns.written("DV")]
+    )
+    columns.refuse(changed & measured, "RATE", cause)
+
+    index = index[~measured[index]]
+    last = np.append(np.diff(line[index]) != 0, True)
+    lengths = np.where(last, ENDLESS, np.diff(timeline.time[index], append=0))
+    tied = np.zeros(len(columns), bool)
+    tied[index] = (
+        (lengths == 0) & (doses.rate[index] > 0) & (doses.rate[index] != np.roll(doses.rate[index], -1))
+    )
+    tied[index] &= np.roll(doses.rate[index], -1) > 0
+    columns.refuse(tied, "RATE", "the pump has another rate at the same time; keep one")
+    if "END" in columns:
+        ended = np.zeros(len(columns), bool)
+        ended[index] = ~columns.empty("END")[index]
+        until = np.full(len(columns), np.inf)
+        until[ended] = time_to_end(columns, timeline, ended) if ended.any() else []
+        lengths = np.minimum(lengths, until[index])
+    doses.amount[index] = doses.rate[index] * lengths * _amount_per_rate(columns, doses, timeline, index[0])
+    _set_durations(columns, doses, timeline, index, lengths)
+    doses.rate[setting] = 0
+    return setting & ~measured & (doses.amount == 0)
+
+
+def _amount_per_rate(columns: Columns, doses: Doses, timeline: Timeline, row: int) -> float:
+    """The amount that one unit of RATE gives in one unit of TIME. A rate with no unit is per unit of TIME."""
+    unit, time = columns.units.get("RATE"), _time_unit(columns, timeline)
+    if unit is None:
+        return 1.0
+    amount, _, per = unit.replace(" per ", "/").rpartition("/")
+    if time is None:
+        if per.strip().lower() not in ("h", "hr", "hour"):
+            columns.fail(
+                row,
+                "RATE",
+                f"it is in {unit}, so TIME needs a unit too, as in " + hint("units", {"TIME": "h"}),
+            )
+        time = columns.units["TIME"] = "h"
+    if not doses.amount.any():
+        columns.units["AMT"] = amount
+    elif "AMT" not in columns.units:
+        columns.fail(
+            row, "RATE", f"it is in {unit}, so AMT needs a unit too, as in " + hint("units", {"AMT": "mg"})
+        )
+    try:
+        return factor(unit, f"{columns.units['AMT']}/{time}")
+    except PkpredError as error:
+        columns.fail(row, "RATE", str(error))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassicCodes:
+    """rxode2's classic EVID: 10000 × the kind of infusion + 100 × the compartment + a flag. 0 on other rows."""
+
+    kind: np.ndarray
+    compartment: np.ndarray
+    flag: np.ndarray
+
+    @classmethod
+    def take_from(cls, evid: np.ndarray) -> "ClassicCodes | None":
+        """Replaces those that are plain doses with 1."""
+        if not np.count_nonzero(evid > 100):
+            return None
+        code = np.where((evid > 100) & (evid < 100_000), evid, 0).astype(np.int64)
+        kind, compartment, flag = code // 10_000, code // 100 % 100, code % 100
+        plain = np.isin(kind, (0, 1, 2)) & (compartment > 0) & np.isin(flag, (1, 10, 20))
+        evid[plain] = 1
+        return cls(kind * plain, compartment * plain, flag * plain)
+
+    def compartments(self, columns: Columns, written: np.ndarray) -> np.ndarray:
+        numbers = per_cell(written, lambda label: label if isinstance(label, int) else 0, int)
+        against = (self.compartment > 0) & (numbers > 0) & (numbers != self.compartment)
+        columns.refuse(
+            against, "CMT", "EVID names another compartment; mend one, or pass " + set_aside("CMT")
+        )
+        return np.where((self.compartment > 0) & (written == ""), self.compartment.astype(object), written)
+
+    def apply(self, columns: Columns, doses: Doses, timeline: Timeline) -> np.ndarray:
+        """An infusion's AMT is its rate, until a row has minus that rate. Returns those rows."""
+        doses.steady[self.flag == 10], doses.steady[self.flag == 20] = 1, 2
+        stops = (self.kind > 0) & (doses.amount < 0)
+        # Some data sets keep the code, but give an amount and a RATE as NONMEM does.
+        paired = (self.kind > 0) & (stops.any() | ((doses.rate == 0) & (doses.duration == 0)))
+        index = np.flatnonzero(paired)
+        running: dict[tuple[int, int, float], list[int]] = {}
+        lengths = np.zeros(len(columns))
+        for i in index[np.argsort(timeline.time[index], kind="stable")]:
+            begun = running.setdefault((columns.subject[i], self.compartment[i], abs(doses.amount[i])), [])
+            if not stops[i]:
+                begun.append(i)
+            elif begun:
+                start = begun.pop(0)
+                lengths[start] = timeline.time[i] - timeline.time[start]
+            else:
+                columns.fail(i, "AMT", "it stops an infusion at that rate, but none is running")
+        starts = paired & (doses.amount > 0)
+        cause = "under this EVID it is the rate of an infusion, which needs a later row with minus that rate"
+        columns.refuse(starts & (lengths == 0), "AMT", cause)
+        doses.rate[starts] = doses.amount[starts] * (self.kind[starts] == 1)
+        doses.duration[starts] = lengths[starts] * (self.kind[starts] == 2)
+        doses.amount[starts] *= lengths[starts]
+        doses.clear(stops)
+        return stops

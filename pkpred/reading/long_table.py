@@ -1,0 +1,131 @@
+"""A laboratory's long table (test, result, unit), spread into a column for each test."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from pkpred import limits
+from pkpred.errors import RecordsError
+from pkpred.reading.columns import Columns
+from pkpred.reading.names import find_columns, name_columns, role_columns
+from pkpred.reading.options import Options
+from pkpred.records import dialects
+from pkpred.records.dialects import split_name
+from pkpred.records.hints import read_as
+from pkpred.tables import Table
+from pkpred.tables.cells import distinct, empty_cells, is_empty, parse_cell, per_cell, shown, where_else_empty
+
+_UNIT = re.compile(r"(result|value|lab|test|reference)?(units?|uom)|(pc|lb)stresu|avalu")
+
+
+def _is_level(test: str, drug: str | None = None) -> bool:
+    """Whether a test is named like the level of a drug, and nothing more: "Vancomycin, trough"."""
+    words = re.findall(r"[^\W_]+", test.lower())
+    rest = [word for word in words if word != drug and not dialects.drug_in(word)]
+    if not all(re.fullmatch(f"{dialects.dialects()['level_words']}+", word) for word in rest):
+        return False
+    return len(rest) < len(words) or dialects.has_role(" ".join(rest).upper(), "DV")
+
+
+def _level_tests(tests: list[str], drug: str | None, options: Options) -> list[str]:
+    if "DV" in options.unused:
+        return []
+    mapped = [split_name(header)[0] for header in options.columns.get("DV", ())]
+    named = {dialects.drug_in(name) for name in mapped if dialects.drug_in(name) and " " not in name}
+    chosen = [
+        test for test in tests if test in mapped or (_is_level(test) and dialects.drug_in(test) in named)
+    ]
+    if chosen:
+        return chosen
+    levels = [test for test in tests if _is_level(test, drug) and test not in options.covariates]
+    levels = [test for test in levels if not drug or dialects.drug_in(test) in (None, drug)]
+    if len({dialects.drug_in(test) for test in levels} - {None}) > 1:
+        raise RecordsError(
+            f"the tests are levels of several drugs ({', '.join(map(shown, levels[:8]))}); "
+            "choose one with " + read_as("DV", levels[0].split()[0].capitalize())
+        )
+    return levels
+
+
+def _long_columns(table: Table, options: Options) -> tuple[int, int] | None:
+    """The columns of the tests and of their results, if the table is long."""
+    tests = role_columns(table, "TEST", options)
+    outputs = find_columns(table, "DVID", options) if "DVID" in options.columns else []
+    if not tests or tests[0] in outputs:
+        return None
+    results = find_columns(table, "DV", options)
+    names = [str(cell) for cell in distinct(np.asarray(table.columns[tests[0]]))[1] if not is_empty(cell)]
+    if not results or not names or not all(parse_cell(name, ".")[3] for name in names):
+        return None
+    is_result = re.search("RESULT|VALUE", table.names[results[0]].upper()) and len(names) > 1
+    known = any(dialects.covariate(split_name(name)[0]) or dialects.drug_in(name) for name in names)
+    return (tests[0], results[0]) if is_result or known or "TEST" in options.columns else None
+
+
+def _groups(tests: list[str], drug: str | None, options: Options) -> dict[str, list[str]]:
+    """The tests that make up each column."""
+    groups = {"DV": _level_tests(tests, drug, options)}
+    for key, headers in options.columns.items():
+        if not dialects.is_role(key):
+            groups[key] = [split_name(header)[0] for header in headers if split_name(header)[0] in tests]
+    groups = {key: members for key, members in groups.items() if members}
+    grouped, free = {test for members in groups.values() for test in members}, dict[str, list[str]]()
+    for test in tests:
+        if test not in grouped:
+            free.setdefault(
+                next((key for key in free if dialects.are_one_covariate(key, test)), test), []
+            ).append(test)
+    return free | groups
+
+
+def _doubtful(groups: dict[str, list[str]], options: Options) -> dict[str, str]:
+    """Why a usual covariate cannot be read: another test holds its name, as "Creatinine, whole blood" does."""
+    usual = {found.name: key for key in groups if (found := dialects.covariate(key))}
+    doubts = {}
+    for test in groups:
+        name = None if dialects.covariate(test) or test in options.covariates else dialects.covariate_in(test)
+        if name in usual and name not in options.columns:
+            members = groups[usual[name]]
+            cause = f"the test {shown(test)} may be {name} too. Pass " + read_as(name, [*members, test])
+            doubts[usual[name]] = cause + " if so, and " + read_as(name, members) + " if not"
+    return doubts
+
+
+def columns_of(table: Table, drug: str | None, options: Options, joined: bool) -> Columns:
+    """The table's named columns. A long table gets one for each test, and DV for the levels of ``drug``."""
+    found = _long_columns(table, options)
+    if found is None:
+        return name_columns(table, options, joined)
+    test, result = found
+    unit = next((i for i, name in enumerate(table.names) if _UNIT.fullmatch(dialects.letters(name))), None)
+    labels = per_cell(table.columns[test], lambda cell: "" if is_empty(cell) else " ".join(str(cell).split()))
+    cells = np.asarray(table.columns[result], object)
+    nameless = (labels == "") & ~empty_cells(cells)
+    if nameless.any():
+        raise RecordsError(
+            f"row {table.rows[nameless.argmax()]}: {table.names[test]} is empty; a result needs it"
+        )
+    tests = per_cell(labels, lambda label: split_name(label)[0])
+    units = per_cell(labels, lambda label: split_name(label)[1] or split_name(table.names[result])[1])
+    if unit is not None:
+        units = np.where(empty_cells(table.columns[unit]), units, table.columns[unit])
+    names = [name for name in distinct(tests)[1] if name]
+    limits.check(
+        len(names) * len(tests), limits.SPREAD_CELLS, "tests × rows of a long table (keep fewer tests)"
+    )
+    groups = _groups(names, drug, options)
+    wide = [(table.names[i], x) for i, x in enumerate(table.columns) if i not in (test, result, unit)]
+    for name, members in groups.items():
+        own = per_cell(tests, members.__contains__, bool)
+        wide += [(name, where_else_empty(own, cells)), (f"{name}_UNIT", where_else_empty(own, units))]
+    headers, arrays = zip(*wide, strict=True)
+    columns = name_columns(dataclasses.replace(table, names=headers, columns=arrays), options, joined)
+    columns.tests = tuple(names)
+    columns.unusable |= _doubtful(groups, options)
+    columns.readings |= {table.names[test]: "the test", table.names[result]: "its result"}
+    if unit is not None:
+        columns.readings[table.names[unit]] = "its unit"
+    for name, members in groups.items():
+        columns.readings |= {member: name for member in members if member != name}
+    return columns

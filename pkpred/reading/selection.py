@@ -1,0 +1,165 @@
+"""Which rows of a table count, and what the user's codes in it stand for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pkpred.errors import RecordsError, hint
+from pkpred.reading.names import find_columns, role_columns
+from pkpred.reading.options import Options
+from pkpred.records import dialects
+from pkpred.records.hints import read_as, set_aside
+from pkpred.tables import Table
+from pkpred.tables.cells import (
+    distinct,
+    empty_cells,
+    parse_cell,
+    parse_numbers,
+    per_cell,
+    shown,
+    truth,
+    where_else_empty,
+    word,
+)
+from pkpred.tables.layout import COMMENTS
+
+_OF_LEVELS = ("DVID", "CMT", "TEST", "CENS", "BLQ", "LLOQ", "MDV")
+
+
+def select(table: Table, options: Options) -> Table:
+    """Without comments, empty rows and those that ``keep`` rules out; and with ``codes`` put in."""
+    if not table.columns or not len(table.rows):
+        return table
+    table = _without_remarks(table.without_empty_rows()).with_units_in_header()
+    for key, values in options.keep.items():
+        for i in find_columns(table, key, options):
+            table = _kept(table, i, [word(value) for value in values], options)
+    for key, codes in options.codes.items():
+        for i in find_columns(table, key, options):
+            table = _decoded(table, i, codes)
+    for i in role_columns(table, "IGNORE", options):
+        table = _without_marked(table, i, "IGNORE" in options.columns)
+    for i in role_columns(table, "STATUS", options):
+        table = table.keep(
+            per_cell(table.columns[i], lambda cell: dialects.meaning("STATUS", cell)) != "void", "void"
+        )
+    return table
+
+
+def _without_remarks(table: Table) -> Table:
+    """Without the totals and the like at its foot, and the rows that NONMEM's column C marks."""
+    first = table.columns[0]
+    if first.dtype != object:
+        return table
+    end = len(first)
+    while end > 1 and re.fullmatch(dialects.dialects()["footers"], word(first[end - 1])):
+        end -= 1
+    times = (
+        i for i, name in enumerate(table.names) if dialects.has_role(dialects.split_name(name)[0], "TIME")
+    )
+    if all(i == 0 or empty_cells(table.columns[i][end:]).all() for i in times):  # else the word begins a note
+        table = table.keep(np.arange(len(first)) < end, "at the foot, such as totals")
+    if table.names[0].upper() == "C":
+        marked = per_cell(table.columns[0], lambda cell: str(cell).strip()[:1] in ("C", "c"), bool)
+        table = table.keep(~marked, COMMENTS)
+    return table
+
+
+def mark(cell: Any) -> bool | None:
+    """Whether a cell of flags is set, or None if its word is not known."""
+    number = (
+        parse_cell(dialects.meaning("IGNORE", cell) or cell, ".")[0] if truth(cell) is None else truth(cell)
+    )
+    if not word(cell):
+        return False
+    return bool(number) if number == number else None
+
+
+def _without_marked(table: Table, i: int, any_word: bool) -> Table:
+    marks, header = per_cell(table.columns[i], mark), table.names[i]
+    unknown = np.equal(marks, np.array(None))
+    if unknown.any() and not any_word:
+        cell = table.columns[i][unknown.argmax()]
+        cause = "it must say yes or no. If any such word leaves its row out, pass " + read_as(
+            "IGNORE", header
+        )
+        cause += "; if this one does not, " + hint("codes", {header: {word(cell): "no"}})
+        raise RecordsError(f"row {table.rows[unknown.argmax()]}: {header} is {shown(cell)}; " + cause)
+    return table.keep(~(unknown | marks.astype(bool)), f"marked in {header}")
+
+
+def _decoded(table: Table, i: int, codes: Mapping[Any, Any]) -> Table:
+    meanings = {word(code): value for code, value in codes.items()}
+    cells = per_cell(table.columns[i], lambda cell: meanings.get(word(cell), cell))
+    emptied = empty_cells(cells) & ~np.isin(per_cell(table.columns[i], word), ("", "0"))
+    return table.with_column(i, cells).counting(emptied, f"with {table.names[i]} coded as empty")
+
+
+def _has(table: Table, role: str, options: Options) -> np.ndarray:
+    """The rows that have anything but 0 in the column with this meaning."""
+    found = np.zeros(len(table.rows), bool)
+    for i in role_columns(table, role, options):
+        cells = np.asarray(table.columns[i])
+        found |= ~empty_cells(cells) & (parse_numbers(cells).values != 0)
+    return found
+
+
+def _kept(table: Table, column: int, values: list[str], options: Options) -> Table:
+    """Without the rows whose cell has another value. A column that tells levels apart leaves out no dose."""
+    header, words = table.names[column], per_cell(table.columns[column], word)
+    is_drug = column in role_columns(table, "DRUG", options)
+    chosen = per_cell(words, lambda text: _is_drug(text, values) if is_drug else text in values, bool)
+    if not chosen.any():
+        found = ", ".join(shown(cell) for cell in distinct(words[words != ""])[1][:10])
+        raise RecordsError(f"keep: no row has {header} {' or '.join(values)}; it holds {found}")
+    other, doses = ~chosen & (words != ""), _has(table, "AMT", options)
+    events = doses | _has(table, "EVID", options)
+    for i in role_columns(table, "RATE", options):  # a pump's log
+        events |= ~empty_cells(table.columns[i]) & ~_has(table, "DV", options) & ~doses.any()
+    spared = np.zeros(len(words), bool)
+    if any(column in role_columns(table, role, options) for role in _OF_LEVELS):
+        spared = other & events
+    elif not dialects.is_known(header) and not is_drug and not (chosen & doses).any():
+        ids = [distinct(np.asarray(table.columns[i]))[0] for i in role_columns(table, "ID", options)]
+        spared = other & events & (np.isin(ids[0], ids[0][chosen]) if ids else True)
+    for i in role_columns(table, "DV", options):
+        if (levels := spared & _has(table, "DV", options)).any():
+            table = table.with_column(i, where_else_empty(~levels, table.columns[i]))
+    other &= ~spared
+    reason = f"of another {header}"
+    if is_drug:
+        reason += f" ({'; '.join(list(dict.fromkeys(text.split()[0] for text in words[other]))[:5])})"
+    return (
+        table.counting(other & doses, f"with a dose {reason}").counting(other & ~doses, reason).keep(~other)
+    )
+
+
+def _is_drug(text: str, values: list[str]) -> bool:
+    """A drug's name may go on, as with its strength; and a well-known drug has several."""
+    drug = dialects.drug_in(text.partition(" ")[0])
+    return any(
+        re.fullmatch(rf"{re.escape(value)}(\W.*)?", text)
+        or (drug and value.isalpha() and dialects.drug_in(value) == drug)
+        for value in values
+    )
+
+
+def the_drug(tables: Iterable[Table], options: Options) -> str | None:
+    """The one drug that the tables name, if they name any."""
+    drugs: dict[str, str] = {}
+    for table in tables:
+        for i in role_columns(table, "DRUG", options):
+            for cell in distinct(np.asarray(table.columns[i]))[1]:
+                name = re.match(r"[^\W\d]+", word(cell))
+                if name and name[0] != "placebo":
+                    drugs.setdefault(dialects.drug_in(name[0]) or name[0], str(cell).strip())
+            if len(drugs) > 1:
+                first = next(iter(drugs.values()))
+                cause = (
+                    f"{table.names[i]} names several drugs ({', '.join(map(shown, [*drugs.values()][:8]))}); "
+                )
+                cause += "choose one with " + hint("keep", {table.names[i]: first.split()[0]})
+                raise RecordsError(cause + ", or pass " + set_aside("DRUG") + " if all are the model's drug")
+    return next(iter(drugs), None)

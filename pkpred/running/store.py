@@ -1,0 +1,225 @@
+"""A folder of results: manifest.json says whose they are, parts/ has a Parquet file for each batch, and
+checksums/ has the SHA-256 of each part."""
+
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pkpred.engine import random
+from pkpred.errors import PkpredError, require, suggest
+from pkpred.files import write_atomically
+from pkpred.model import Model
+from pkpred.records import Records
+from pkpred.running.execution import Execution, Job, Span
+from pkpred.version import VERSION
+
+FORMAT = 1
+Folder = str | os.PathLike[str]
+_MANIFEST = "manifest.json"
+_LOCK = ".lock"
+_PART = re.compile(r"(\d{10})-(\d{10})\.parquet")
+
+
+def digest(pieces: Any) -> str:
+    """A fingerprint of some pieces of bytes or text."""
+    found = hashlib.sha256()
+    for piece in pieces:
+        found.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
+    return found.hexdigest()
+
+
+def records_digest(records: Records, models: Iterable[Model]) -> str:
+    """A fingerprint of everything in some records that a result of these models can depend on."""
+    records = records.only(name for model in models for name in model.columns)
+
+    def content(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return repr(value)
+        return repr(value.tolist()) if value.dtype == object else np.ascontiguousarray(value)
+
+    fields = {field.name: getattr(records, field.name) for field in dataclasses.fields(records)}
+    fields |= {"others": None, "position": None, "clock": None}
+    del fields["account"], fields["held"]
+    if np.isnan(records.bound).all():  # as in the fingerprints of format 1
+        del fields["bound"]
+    groups = (fields, records.others, vars(records.clock) if records.clock else {})
+    return digest(piece for group in groups for name, x in group.items() for piece in (name, content(x)))
+
+
+def folder_seed(folder: Folder | None, seed: Any) -> int:
+    """The seed as given; or else that of the run that the folder holds; or else a fresh one."""
+    begun = None if folder is None else read_manifest(folder)
+    return random.resolve_seed(begun["definition"].get("seed") if begun and seed is None else seed)
+
+
+def read_manifest(folder: Folder) -> dict[str, Any] | None:
+    """The manifest of a folder, or None if it has none."""
+    if not isinstance(folder, str | os.PathLike):
+        raise PkpredError(f"folder is {type(folder).__name__}; it must be a path")
+    path = Path(folder) / _MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        manifest = json.loads(path.read_text("utf-8"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise PkpredError(f"{path}: cannot read it: {error}") from None
+    if not isinstance(manifest, dict) or not {"format", "pkpred"} <= manifest.keys():
+        raise PkpredError(f"{path}: this is not the manifest of a pkpred study")
+    if manifest["format"] != FORMAT:
+        raise PkpredError(f"{path}: it has format {manifest['format']!r}; this pkpred reads format {FORMAT}")
+    for key, kind in {"kind": str, "subjects": int, "definition": dict}.items():
+        if not isinstance(manifest.get(key), kind):
+            raise PkpredError(f"{path}: it is damaged; {key} is missing or wrong")
+    return manifest
+
+
+@dataclass(frozen=True)
+class Store:
+    """A results folder. A part is there whole or not at all, so the parts say how far a run has come."""
+
+    folder: Path
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: Folder) -> "Store":
+        manifest = read_manifest(folder)
+        if manifest is None:
+            raise PkpredError(f"{folder}: there is no {_MANIFEST}, so this is not a folder of results")
+        return cls(Path(folder), manifest)
+
+    @classmethod
+    @contextmanager
+    def claim(cls, folder: Folder, manifest: Mapping[str, Any]) -> Iterator["Store"]:
+        """Hold a new or empty folder, or one that this same work began. Any other is refused, untouched."""
+        require("pyarrow.parquet", "studies")
+        filelock, store = require("filelock", "studies"), cls(Path(folder), manifest)
+        with ExitStack() as held:
+            try:
+                store._check_folder()
+                store.folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(filelock.FileLock(store.folder / _LOCK, blocking=False))
+                store._check_folder()  # another run may have come and gone before the lock was taken
+                store._prepare()
+            except filelock.Timeout:
+                raise PkpredError(
+                    f"{folder}: another run is writing to it; wait for that to end, or choose another folder"
+                ) from None
+            except OSError as error:
+                raise PkpredError(f"{folder}: cannot use it as a folder: {error.strerror or error}") from None
+            yield store
+
+    def _check_folder(self) -> None:
+        # Listed first, since a run that is starting writes its manifest before anything else.
+        entries = [entry for entry in self.folder.glob("*") if entry.name != _LOCK]
+        found = read_manifest(self.folder)
+        if found is None:
+            if any(not entry.match(f".{_MANIFEST}.*.partial") for entry in entries):
+                raise PkpredError(
+                    f"{self.folder} is not empty, and holds no study; choose a new or empty folder"
+                )
+            return
+        theirs, ours = ({**each, **each["definition"], "definition": None} for each in (found, self.manifest))
+        changed = [
+            key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))
+        ]
+        if changed:
+            raise PkpredError(
+                f"{self.folder} holds the results of a different study "
+                f"(they differ in {', '.join(changed[:6])}); choose another folder"
+            )
+
+    def _prepare(self) -> None:
+        """Lay the folder out, and clear away what an interrupted run left."""
+        if not (self.folder / _MANIFEST).exists():
+            with write_atomically(self.folder / _MANIFEST) as file:
+                file.write(json.dumps(self.manifest, indent=1).encode())
+        for name in ("parts", "checksums"):
+            (self.folder / name).mkdir(exist_ok=True)
+        for pattern in (f".{_MANIFEST}.*", "parts/.*.parquet.*", "checksums/.*.sha256.*"):
+            for left in self.folder.glob(f"{pattern}.partial"):
+                left.unlink()
+        for checksum in set(self.folder.glob("checksums/*.sha256")) - set(
+            map(self._checksum, self.finished())
+        ):
+            checksum.unlink()
+
+    def path(self, span: Span) -> Path:
+        return self.folder / "parts" / f"{span[0]:010}-{span[1]:010}.parquet"
+
+    def _checksum(self, span: Span) -> Path:
+        return self.folder / "checksums" / f"{self.path(span).stem}.sha256"
+
+    def _checksum_line(self, span: Span, content: bytes) -> bytes:
+        """As the program sha256sum writes and checks it."""
+        return f"{hashlib.sha256(content).hexdigest()}  parts/{self.path(span).name}\n".encode()
+
+    def finished(self) -> list[Span]:
+        matches = (_PART.fullmatch(path.name) for path in self.folder.glob("parts/*.parquet"))
+        spans = sorted((int(match[1]), int(match[2])) for match in matches if match)
+        for span, following in zip(spans, [*spans[1:], (self.manifest["subjects"], 0)], strict=False):
+            if not span[0] < span[1] <= following[0]:
+                raise PkpredError(
+                    f"{self.path(span)} overlaps the next part or the study's end, as if two runs wrote here "
+                    "at once; delete it and run again"
+                )
+        return spans
+
+    def missing(self) -> list[Span]:
+        edges = [0, *(edge for span in self.finished() for edge in span), self.manifest["subjects"]]
+        return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if first < last]
+
+    def fill(self, job: Job, execution: Execution) -> None:
+        """Run the subjects that no part holds yet."""
+        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        for span, frame in execution.run(job, self.missing()):
+            part = io.BytesIO()
+            parquet.write_table(arrow.Table.from_pandas(frame, preserve_index=False, nthreads=1), part)
+            with write_atomically(self._checksum(span)) as file:  # first, so that no part is ever without it
+                file.write(self._checksum_line(span, part.getvalue()))
+            with write_atomically(self.path(span)) as file:
+                file.write(part.getvalue())
+
+    def _content(self, span: Span) -> bytes:
+        """The bytes of a part, checked if it has a checksum."""
+        content, checksum = self.path(span).read_bytes(), self._checksum(span)
+        if checksum.exists() and checksum.read_bytes() != self._checksum_line(span, content):
+            raise ValueError("it does not match its checksum")
+        return content
+
+    def columns(self) -> list[str]:
+        return list(self.read(self.finished()[:1]).columns)
+
+    def read(self, spans: Sequence[Span], columns: Sequence[str] | None = None) -> pd.DataFrame:
+        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        if not spans:
+            raise PkpredError(f"{self.folder}: no subject is finished yet; run the study again to resume it")
+        tables = []
+        for span in spans:
+            try:
+                with parquet.ParquetFile(arrow.BufferReader(self._content(span))) as file:
+                    names = file.schema_arrow.names
+                    for name in columns or ():
+                        if name not in names:
+                            raise PkpredError(f"the results have no column {name!r}; {suggest(name, names)}")
+                    tables.append(file.read(columns, use_threads=False))
+            except (OSError, ValueError, arrow.ArrowException) as error:
+                raise PkpredError(
+                    f"{self.path(span)}: cannot read it ({error}); delete it and run again to replace it"
+                ) from None
+        return arrow.concat_tables(tables, promote_options="default").to_pandas()
+
+
+def make_manifest(kind: str, subjects: int, definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Everything that the results depend on, as plain data."""
+    return {"format": FORMAT, "pkpred": VERSION, "kind": kind, "subjects": subjects, "definition": definition}

@@ -1,1 +1,0 @@
-"""Many subjects: batch forecasts, simulated trials, scores, and the running and storing of them."""

@@ -1,0 +1,365 @@
+"""The study file: its tables, read and checked."""
+
+import dataclasses
+import itertools
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments, limits
+from pkpred.dosing.search import Search
+from pkpred.dosing.target import Target, as_target
+from pkpred.engine import random
+from pkpred.engine.compiler import compile_model
+from pkpred.errors import PkpredError, plain_text, suggest
+from pkpred.forecasting.adherence import Adherence
+from pkpred.inference.drifting import with_drift
+from pkpred.inference.likelihood import prior_names
+from pkpred.inference.samplers import resolve_draws
+from pkpred.library import as_model
+from pkpred.model import Model
+from pkpred.population.population import Population, covariate_units, evaluate_expression, patient_count
+from pkpred.records import Regimen
+from pkpred.running.batches import check_plans
+from pkpred.text import read_text
+from pkpred.trials.course import MOST_VALUES, AtDose, Route, When, check_due, plain_times, read_times
+from pkpred.trials.grid import crossed, read_factors
+
+FORMAT = 1
+RULES = ("fixed", "mode", "probability")
+_SHARED = ("format", "name", "description", "patients", "replicates", "seed", "population", "arms", "grid")
+_OF_ARM = (
+    *("rule", "model", "true_model", "output", "draws", "target", "start", "reviews", "samples"),
+    *("amounts", "intervals", "duration", "compartment", "adherence", "time_sd", "drift"),
+    "covariate_samples",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One way of treating the patients. docs/studies.md gives the meaning of each setting.
+
+    ``rule`` is one of RULES, a function, or the name of a function that `run_study` will be given.
+    """
+
+    rule: str | Callable[[dict[str, Any]], Any]
+    model: Model
+    true_model: Model
+    output: str | None
+    draws: int
+    target: Target
+    start: Mapping[str, Any]
+    reviews: list[When]
+    samples: list[When]
+    covariate_samples: Mapping[str, list[When]]
+    amounts: list[float]
+    intervals: list[float]
+    duration: float | str | None
+    compartment: str | int | None
+    adherence: Adherence | None
+    time_sd: float
+    drift: float | str | None
+    factors: Mapping[str, float | str]
+
+    @property
+    def review_times(self) -> list[float]:
+        """Those of the reviews that are not tied to doses."""
+        return [when for when in self.reviews if not isinstance(when, AtDose)]
+
+    @property
+    def route(self) -> Route:
+        return Route(self.duration, None, self.compartment)
+
+    @cached_property
+    def search(self) -> Search:
+        """The candidates of a built-in rule."""
+        route = {} if self.duration is None else {"duration": self.duration}
+        return Search(np.array(self.amounts), self.intervals, [route], self.compartment)
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {
+            **vars(self),
+            "model": self.model.to_dict(),
+            "true_model": self.true_model.to_dict(),
+            "target": self.target.to_dict(),
+            "start": dict(self.start) or None,
+            "reviews": plain_times(self.reviews),
+            "samples": plain_times(self.samples),
+            "covariate_samples": {name: plain_times(x) for name, x in self.covariate_samples.items()} or None,
+            "factors": dict(self.factors) or None,
+            "adherence": self.adherence and dataclasses.asdict(self.adherence),
+        }
+        return {key: value for key, value in plain.items() if value is not None}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """A simulated trial. Made by `load_study` or `Study.from_dict`; docs/studies.md gives the tables."""
+
+    name: str
+    description: str
+    patients: int
+    seed: int
+    population: Population
+    arms: Mapping[str, Arm]
+    replicates: int | None = None
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any], *, base: str | os.PathLike[str] = "") -> "Study":
+        """A study from a dict shaped like the study file. Paths in it start from the folder ``base``."""
+        spec = _given(spec, "study", (*_SHARED, *_OF_ARM))
+        if spec.get("format", FORMAT) != FORMAT:
+            raise PkpredError(f"the study has format {spec['format']!r}; this pkpred reads format {FORMAT}")
+        tables: Mapping[str, Any] = {
+            name: _given(table, f"[arms.{name}]", (*_OF_ARM, "factors"))
+            for name, table in arguments.table(spec.get("arms", {}), "[arms]").items()
+        }
+        if arguments.table(spec.get("grid", {}), "[grid]"):
+            tables = crossed(spec, tables, _OF_ARM)
+        arms, loaded = {}, dict[Any, Model]()
+        if not tables or "patients" not in spec:
+            wanted = (
+                "patients, their number" if tables else 'an arm, such as [arms.usual] with rule = "fixed"'
+            )
+            raise PkpredError(f"a study needs {wanted}")
+        limits.check(len(tables), MOST_VALUES, "arms")
+
+        def model(source: Any) -> Model:
+            key = source if isinstance(source, str) else id(source)
+            if key not in loaded:
+                loaded[key] = as_model(source, Path(base))
+            return loaded[key]
+
+        for name, own in tables.items():
+            try:
+                # An arm that fits another model still treats the study's patients.
+                arms[name] = _arm({"true_model": spec.get("model"), **spec, **own}, model)
+            except PkpredError as error:
+                raise error.within(f"arm {name}") from None
+        if len({tuple(arm.factors) for arm in arms.values()}) > 1:
+            raise PkpredError("every arm must have the same factors")
+        time_units = [arm.true_model.units.time for arm in arms.values()]
+        population = Population.from_dict(
+            spec.get("population", {}), _units(arms), Path(base), time_unit=time_units[0]
+        )
+        if population.changing and len(set(time_units)) > 1:
+            raise PkpredError("covariates change with time, so the models of all arms need one unit of time")
+        for name, arm in arms.items():
+            _check_covariates(name, arm, population)
+        starts = [value for arm in arms.values() for value in arm.start.values()]
+        sampled = [name for arm in arms.values() for name in arm.covariate_samples]
+        texts = (str(spec.get("name", "study")), str(spec.get("description", "")))
+        return cls(
+            *texts,
+            patient_count(spec["patients"]),
+            random.resolve_seed(spec.get("seed", 1)),
+            population.only([*_units(arms), *sampled], starts),
+            arms,
+            arguments.whole(spec["replicates"], "replicates") if "replicates" in spec else None,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The dict that `from_dict` takes, with models and tables written out and every arm in full."""
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "description": self.description,
+            "patients": self.patients,
+            **({"replicates": self.replicates} if self.replicates else {}),
+            "seed": str(self.seed),
+            "population": self.population.to_dict(),
+            "arms": {name: arm.to_dict() for name, arm in self.arms.items()},
+        }
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each covariate: that of the true model, or else of the fitted one."""
+        return _units(self.arms)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {name}: rule {getattr(arm.rule, '__name__', arm.rule)}; fits {arm.model.name}; "
+            f"truth {arm.true_model.name}; target {arm.target}"
+            for name, arm in self.arms.items()
+        ]
+        repeated = f"{self.replicates:,} replicates of " if self.replicates else ""
+        title = f"Study {self.name}: {repeated}{self.patients:,} patients, seed {self.seed}"
+        return "\n".join(map(plain_text, [title, *lines]))
+
+
+def load_study(path: str | os.PathLike[str]) -> Study:
+    """A study from a TOML file. Paths in it start from the file's folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise PkpredError(f"load_study takes a path, not {type(path).__name__}; see Study.from_dict")
+    try:
+        spec = tomllib.loads(read_text(path))
+        return Study.from_dict({"name": Path(path).stem, **spec}, base=Path(path).parent)
+    except PkpredError as error:
+        raise error.within(path) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise PkpredError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _units(arms: Mapping[str, Arm]) -> dict[str, str]:
+    return covariate_units(
+        [*(arm.true_model for arm in arms.values()), *(arm.model for arm in arms.values())]
+    )
+
+
+def _given(table: Any, place: str, keys: tuple[str, ...]) -> dict[str, Any]:
+    """None counts as left out."""
+    return {key: value for key, value in arguments.table(table, place, keys).items() if value is not None}
+
+
+def _numbers(spec: Mapping[str, Any], name: str, *, zero: bool) -> list[float]:
+    values = arguments.floats(spec.get(name, []), name).ravel()
+    limits.check(len(values), MOST_VALUES, name)
+    if (values < 0).any() or not (zero or values.all()):
+        raise PkpredError(f"{name} has {values.min():g}; each must be {'0 or more' if zero else 'positive'}")
+    if len(np.unique(values)) < len(values):
+        raise PkpredError(f"{name} has the same value twice")
+    return sorted(values.tolist())
+
+
+def read_covariate_samples(given: Any, place: str = "covariate_samples") -> dict[str, list[When]]:
+    """When each covariate, in upper case, is measured."""
+    return {
+        name.upper(): read_times(x, f"{place}: {name}") for name, x in arguments.table(given, place).items()
+    }
+
+
+def check_changing(names: Iterable[str], changing: list[str], place: str) -> None:
+    for name in names:
+        if name not in changing:
+            others = suggest(name, changing) if changing else "none does"
+            raise PkpredError(f"{place}: {name} is not a covariate that changes; {others}")
+
+
+def check_measurable(arm: Arm) -> None:
+    for model in (arm.model, arm.true_model):
+        if not compile_model(model, prior_names(model)).outputs[model.output_index(arm.output)].measurable:
+            raise PkpredError(f"samples need an error model; add [error] to {model.name}")
+
+
+def _start(given: Any) -> dict[str, Any]:
+    start = _given(given, "start", ("amount", "every", "loading", "round_to"))
+    if start and not {"amount", "every"} <= start.keys():
+        raise PkpredError("start needs amount and every")
+    for key, value in start.items():
+        if not (isinstance(value, str) and key in ("amount", "loading")):
+            start[key] = arguments.between(
+                value, f"start: {key}", 0 if key in ("amount", "loading") else 1e-9
+            )
+    return dict(sorted(start.items()))
+
+
+def _arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
+    for key in ("rule", "model", "target"):
+        if key not in spec:
+            raise PkpredError(f"it needs a {key}, of its own or of the study's")
+    rule, model, start = spec["rule"], load(spec["model"]), _start(spec.get("start", {}))
+    if not (isinstance(rule, str) or callable(rule)):
+        raise PkpredError(f"rule is {rule!r}; choose from {', '.join(RULES)}, or give a function or its name")
+    adherence = spec.get("adherence")
+    if adherence is not None and not isinstance(adherence, Adherence):
+        fields = _given(adherence, "adherence", ("missed", "late", "delay", "size_sd"))
+        adherence = Adherence(**fields) if fields else None
+    route = Regimen(1, start=0, duration=spec.get("duration"), compartment=spec.get("compartment"))
+    arm = Arm(
+        rule=rule,
+        model=model,
+        true_model=model if spec["true_model"] is None else load(spec["true_model"]),
+        output=spec.get("output"),
+        draws=resolve_draws(model, spec.get("draws")),
+        target=as_target(spec["target"], model),
+        start=start,
+        reviews=read_times(spec.get("reviews", []), "reviews", reviews=True),
+        samples=read_times(spec.get("samples", []), "samples"),
+        covariate_samples=read_covariate_samples(spec.get("covariate_samples", {})),
+        amounts=_numbers(spec, "amounts", zero=True),
+        intervals=_numbers({"intervals": start.get("every", []), **spec}, "intervals", zero=False),
+        duration=route.duration,
+        compartment=route.compartment,
+        adherence=adherence,
+        time_sd=arguments.between(spec.get("time_sd", 0), "time_sd", 0),
+        drift=spec.get("drift"),
+        factors=read_factors(spec.get("factors", {}), _OF_ARM),
+    )
+    with_drift([model], arm.drift)
+    _check_dosing(arm)
+    _check_models(arm)
+    _check_target(arm)
+    return arm
+
+
+def _check_dosing(arm: Arm) -> None:
+    if not arm.start and (arm.rule == "fixed" or 0 not in arm.reviews):
+        otherwise = "" if arm.rule == "fixed" else ", or a review at 0 for the rule to choose it"
+        raise PkpredError(
+            f"it needs a first regimen, such as start = {{ amount = 1000, every = 12 }}{otherwise}"
+        )
+    if not arm.intervals:
+        raise PkpredError("it needs intervals, the times between doses that the rule may choose")
+    if arm.rule != "fixed" and not arm.reviews:
+        raise PkpredError("it needs reviews, the times at which the rule chooses a regimen")
+    if "loading" in arm.start and 0 in arm.reviews:
+        raise PkpredError("a review at 0 chooses the first dose, so start cannot have a loading dose")
+    if any(arm.review_times) and arm.review_times != arm.reviews:
+        raise PkpredError("reviews after time 0 must be all at times, or all at doses")
+    for review in arm.review_times if arm.start else ():
+        check_due(review, arm.start["every"], 0, "start")
+    if arm.rule in ("mode", "probability"):
+        if not any(arm.amounts):
+            raise PkpredError("it needs amounts, the doses that the rule may choose")
+        limits.check(len(arm.amounts) * len(arm.intervals), MOST_VALUES, "amounts × intervals")
+        for every, review in itertools.product(arm.intervals, arm.review_times):
+            check_due(review, every, arm.review_times[0], "intervals")
+
+
+def _check_models(arm: Arm) -> None:
+    units = []
+    for model in (arm.model, arm.true_model):
+        index = model.output_index(arm.output)
+        units.append((model.units.time, model.units.amount, model.outputs[index].unit))
+        check_plans(model, None, [(Regimen(1, start=0.0, **arm.route._asdict()),)])
+    if arm.samples:
+        check_measurable(arm)
+    if units[0] != units[1]:
+        raise PkpredError(f"model is in {', '.join(units[0])}, but true_model in {', '.join(units[1])}")
+    if arm.rule == "mode" and arm.drift == "auto":
+        raise PkpredError(
+            "an average over drifts has no mode; give drift a number, or use the rule probability"
+        )
+    if arm.rule == "mode" and arm.model.support.names:
+        raise PkpredError("a prior of support points has no mode; use the rule probability")
+
+
+def _check_target(arm: Arm) -> None:
+    for each in (arm.target, *arm.target.constraints):
+        window = arm.target.window if each.window is None else each.window
+        if each.measure == "measured":
+            raise PkpredError("target: a trial is judged on true exposure, so write latent for measured")
+        if arm.adherence and not isinstance(window, tuple) and each.at in (None, "end"):
+            raise PkpredError(
+                "target: with imperfect adherence there is no steady state; give a window, as in "
+                "'AUC24 in 400-600 over 24-48 from start'"
+            )
+
+
+def _check_covariates(name: str, arm: Arm, population: Population) -> None:
+    for model in (arm.model, arm.true_model):
+        for needed in compile_model(model, prior_names(model)).covariates:
+            if needed.upper() not in population.names:
+                raise PkpredError(
+                    f"arm {name}: model {model.name} needs {needed}; add it to [population.covariates]"
+                )
+    check_changing(arm.covariate_samples, population.changing, f"arm {name}: covariate_samples")
+    for key, value in arm.start.items():
+        if isinstance(value, str):
+            evaluate_expression(value, dict.fromkeys(population.names, 1.0), 1, f"arm {name}: start: {key}")

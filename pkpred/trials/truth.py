@@ -1,0 +1,64 @@
+"""What truly happens to the patients of a trial, under the true model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pkpred.engine import random
+from pkpred.engine.cohort import join
+from pkpred.engine.schedule import Question
+from pkpred.forecasting.predictions import measured_values
+from pkpred.forecasting.scenario import Scenario
+from pkpred.inference.batch import Batch
+from pkpred.inference.draws import Draws
+from pkpred.inference.likelihood import prior_names
+from pkpred.population.effects import true_effects
+from pkpred.trials.chart import Chart
+from pkpred.trials.course import Course
+from pkpred.trials.study import Arm
+
+
+def true_scenario(
+    chart: Chart, patients: np.ndarray, courses: Sequence[Course], until: Sequence[float], seed: int
+) -> Scenario:
+    """The true model's patients, as one draw each. Chance hangs on the seed, the patient and the sample's time or
+    the dose's number, and never on the arm, so arms differ only by what they do."""
+    arm, people, plans = chart.arm, chart.people, [course.plan for course in courses]
+    cohort = join(arm.true_model, chart.true_records(patients, until), prior_names(arm.true_model))
+    replicates = None if people.replicates is None else people.replicates[patients]
+    effects = true_effects(arm.true_model, people.ids[patients], seed, replicate=replicates)
+    batch = Batch.of(Draws.points(cohort, effects))
+    return Scenario.of(
+        batch,
+        plans,
+        seed=random.key(seed, "truth"),
+        output=arm.output,
+        adherence=arm.adherence,
+        whole_course=True,
+    )
+
+
+def true_levels(arm: Arm, truth: Scenario, courses: Sequence[Course]) -> tuple[np.ndarray, np.ndarray]:
+    """The levels and their censoring, each (patients, samples), of courses with equal numbers of samples.
+
+    A mistimed sample is still drawn by the review that uses it. The residuals of all a patient's samples are
+    made together, since they may be correlated.
+    """
+    branch, planned = truth.branches[0], np.array([course.all_samples for course in courses])
+    samples = len(courses[0].sampled) + np.arange(len(courses[0].samples))
+    times = planned[:, samples]
+    if arm.time_sd:
+        slips = random.normals(truth.keys("timing")[:, None], random.time_streams(times)[0], 1)[..., 0]
+        times = (times + arm.time_sd * slips).clip(0, [[course.end] for course in courses])
+    latent, sds = np.ones((2, *planned.shape, 1))
+    latent[:, samples], sds[:, samples] = truth.simulate(
+        branch, truth.schedule(branch, Question.TIMES, times), sds=True
+    )
+    levels = (
+        measured_values(truth, branch, planned, latent, sds)
+        .weighted_draws()[0]
+        .reshape(planned.shape)[:, samples]
+    )
+    limit = arm.true_model.outputs[branch.output].error.limit
+    censor = levels < (-np.inf if limit is None else limit)
+    return np.where(censor, limit or 0.0, levels), censor
