@@ -19,6 +19,8 @@ Names: TypeAlias = str | Sequence[str]
 """One name or several."""
 TableLike: TypeAlias = pd.DataFrame | Mapping[str, Any]
 """A DataFrame, or a dict of columns."""
+Arrays: TypeAlias = dict[str, np.ndarray]
+"""Arrays by name, such as the columns of a table."""
 Time: TypeAlias = float | str | dt.datetime | dt.timedelta | np.datetime64 | np.timedelta64
 """Elapsed time, as a number in the model's unit or as a length of time; or a clock time."""
 Times: TypeAlias = Time | Sequence[Time] | np.ndarray | pd.Series | pd.Index

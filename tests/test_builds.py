@@ -60,5 +60,6 @@ def test_an_unknown_build_is_refused():
 
 def test_importing_loads_nothing_heavy_and_keeps_subnormals():
     heavy = {"scipy", "matplotlib", "jinja2", "tqdm", "distributed"}
-    code = f"import sys; from pkpred import fit, forecast; print(sorted({heavy} & set(sys.modules)), sys.float_info.min / 2 > 0)"
+    code = "import sys; from pkpred import fit, forecast; "
+    code += f"print(sorted({heavy} & set(sys.modules)), sys.float_info.min / 2 > 0)"
     assert run(BUILD, "-c", code).stdout == "[] True\n"

@@ -11,7 +11,7 @@ import pandas as pd
 
 import pkpred as pk
 from pkpred.bridge import adapters, hints, objects, wire, zones
-from pkpred.bridge.wire import TAG, Node
+from pkpred.bridge.wire import TAG, WireValue
 from pkpred.errors import FindingWarning, plain_text
 from pkpred.forecasting.event_tables import read_candidates, read_doses
 from pkpred.library import as_model, as_models
@@ -32,7 +32,7 @@ class _StoppedInR(BaseException):
     """An R function failed. R has kept its condition, and no handler of errors here may swallow it."""
 
 
-def call(name: str, given: Any) -> Node:
+def call(name: str, given: Any) -> WireValue:
     """Run one operation on arguments from R.
 
     Parameters
@@ -75,7 +75,7 @@ class _Call:
         self.kept: dict[str, Any] = {}
         self._calls_r = False
 
-    def perform(self, name: str, given: Node, unit: str | None) -> Any:
+    def perform(self, name: str, given: WireValue, unit: str | None) -> Any:
         options, model, records = {}, None, None
         for key, node in given.items():  # the arguments that have the model and the records come first
             if records is not None:
@@ -115,7 +115,7 @@ class _Call:
         with adapters.open_executor(options.pop("executor"), options.get("threads")) as executor:
             return function(**options, executor=executor)
 
-    def _read_event_tables(self, options: dict[str, Any], given: Node) -> None:
+    def _read_event_tables(self, options: dict[str, Any], given: WireValue) -> None:
         """An event table may have columns that nothing reads, so a result holds only its regimens and covariates."""
         for key, read in (("doses", read_doses), ("regimens", read_candidates)):
             if _has_table(given.get(key)):
@@ -150,7 +150,7 @@ class _Call:
             return values.tolist()[0]
         return values.tolist() if values.dtype == object else values
 
-    def _revive(self, state: Node, unit: str | None) -> Any:
+    def _revive(self, state: WireValue, unit: str | None) -> Any:
         if state["format"] != objects.FORMAT:
             raise pk.PkpredError(
                 f"this object has format {state['format']}, from pkpred {state['version']}; "
@@ -210,7 +210,7 @@ def _member(x: Any, name: str, options: Mapping[str, Any]) -> Any:
     return list(found) if name == "subjects" else found
 
 
-def _write(value: Any, made_by: tuple[str, Node] | None = None) -> Any:
+def _write(value: Any, made_by: tuple[str, WireValue] | None = None) -> Any:
     """R's form of a Python value. ``made_by`` is the call whose result it is."""
     if type(value) in objects.FIELDS:
         return _write_object(value, made_by)
@@ -237,7 +237,7 @@ def _write(value: Any, made_by: tuple[str, Node] | None = None) -> Any:
     return value
 
 
-def _write_object(value: Any, made_by: tuple[str, Node] | None) -> Node:
+def _write_object(value: Any, made_by: tuple[str, WireValue] | None) -> WireValue:
     """Without a stored form, R adds the call to the state. Without a key, it is never cached."""
     state = {TAG: "object", "class": type(value).__name__, "format": objects.FORMAT, "version": VERSION}
     unbound = made_by is not None and made_by[0] in _UNBOUND

@@ -94,7 +94,7 @@ def _conditions(value: Any) -> Mapping[str, str]:
     return conditions
 
 
-def findings_frame(findings: Any) -> wire.Node:
+def findings_frame(findings: Any) -> wire.WireValue:
     names = ["code", "message"]
     texts = [[hints.spelled(getattr(finding, name)) for finding in findings] for name in names]
     columns = [wire.write_vector(np.array(text, object)) for text in texts]
@@ -126,7 +126,7 @@ def _storable(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def restore(state: wire.Node) -> Any:
+def restore(state: wire.WireValue) -> Any:
     """The object that `store` took apart."""
     kind = getattr(pk, state["class"])
     if kind in (pk.Posterior, pk.ModelAverage):

@@ -19,7 +19,7 @@ from pkpred.records.clock import zone_info, zone_name
 from pkpred.units import convert
 
 TAG = ".r"
-Node = Mapping[str, Any]
+WireValue = Mapping[str, Any]
 
 R_INTEGER = 2**31 - 1
 _EXACT = 2**53  # the largest whole number that a double is sure to hold
@@ -55,7 +55,7 @@ def read_zone(name: str) -> dt.tzinfo:
     return zone_info(f"{fixed[1]}:{fixed[2]}" if fixed else name)
 
 
-def read_frame(node: Node, unit: str | None) -> pd.DataFrame:
+def read_frame(node: WireValue, unit: str | None) -> pd.DataFrame:
     frame = pd.DataFrame(dict(enumerate(read_vector(column, unit) for column in node["columns"])))
     frame.columns = listed(node["names"])
     if "rows" in node:
@@ -63,7 +63,7 @@ def read_frame(node: Node, unit: str | None) -> pd.DataFrame:
     return frame
 
 
-def read_columns(node: Node) -> dict[str, Any] | pd.DataFrame:
+def read_columns(node: WireValue) -> dict[str, Any] | pd.DataFrame:
     """A frame of records as the dict that the reader takes, unless two columns have one name."""
     names = listed(node["names"])
     if len(set(names)) < len(names):
@@ -104,7 +104,7 @@ def write_vector(values: Any) -> Any:
     return {TAG: "text", "levels": [str(level) for level in levels], "codes": (codes + 1).astype(np.int32)}
 
 
-def _write_times(times: pd.DatetimeIndex) -> Node:
+def _write_times(times: pd.DatetimeIndex) -> WireValue:
     """Times without a zone go as UTC, which shows the same wall clock and never changes."""
     zone = "UTC" if times.tz is None else zone_name(times.tz)
     if zone is None:  # a fixed offset, in POSIX's spelling, where the sign is turned round
@@ -114,7 +114,7 @@ def _write_times(times: pd.DatetimeIndex) -> Node:
     return {TAG: "time", "seconds": seconds, "zone": zone}
 
 
-def write_frame(frame: pd.DataFrame) -> Node:
+def write_frame(frame: pd.DataFrame) -> WireValue:
     """An index that says something becomes the first column. The seed, findings and conditions go too."""
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)

@@ -9,13 +9,13 @@ import pandas as pd
 
 from pkpred.cli import options
 from pkpred.cli.many import about
-from pkpred.cli.output import Result, check_outputs, emit
+from pkpred.cli.output import CommandResult, check_outputs, emit
 from pkpred.cli.subjects import records_of
 from pkpred.display import counted
 from pkpred.engine import random
 from pkpred.errors import Finding, FitError, PkpredError, RecordsError
 from pkpred.library import load_model
-from pkpred.many.subjects import Answers, Subjects
+from pkpred.many.subjects import BatchResults, Subjects
 from pkpred.model import Model
 from pkpred.records import Records
 
@@ -69,7 +69,9 @@ def _findings(models: list[Model], records: Records, seed: int) -> dict[Any, lis
         found[id] = [about(finding, id) for finding in (*findings, *best)]
 
     subjects = Subjects.of(models, records, seed, visit=visit)
-    subjects.ask(lambda batch, _: Answers({}, batch.findings(), lambda subject: batch.pick([subject])), {})
+    subjects.ask(
+        lambda batch, _: BatchResults({}, batch.findings(), lambda subject: batch.pick([subject])), {}
+    )
     return found
 
 
@@ -87,7 +89,7 @@ def run(args: Namespace) -> int:
             }
             for m in models
         ]
-        emit(Result("No mistake found in the model", pd.DataFrame(rows)), args)
+        emit(CommandResult("No mistake found in the model", pd.DataFrame(rows)), args)
         return 0
     records, seed = records_of(args, models), random.resolve_seed(args.seed)
     rows, findings = [], list[Finding]()
@@ -105,7 +107,7 @@ def run(args: Namespace) -> int:
         conditions |= {"model": ", ".join(model.name for model in models), "seed": str(seed)}
     verdict = counted(len(findings), "finding") if findings else "no findings" if models else "no broken rows"
     emit(
-        Result(
+        CommandResult(
             f"{', '.join(args.records)}: {verdict}",
             pd.DataFrame(rows),
             findings=findings,

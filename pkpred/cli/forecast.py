@@ -10,13 +10,13 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.cli import options
 from pkpred.cli.many import run_many
-from pkpred.cli.output import Result, emit
+from pkpred.cli.output import CommandResult, emit
 from pkpred.cli.subjects import fit_models, future_options, prepare, write_files
 from pkpred.errors import PkpredError
 from pkpred.forecasting.forecast import Forecast, forecast
 from pkpred.forecasting.summary import in_brief
 from pkpred.inference.posterior import QUANTILES
-from pkpred.many.forecasts import Request
+from pkpred.many.forecasts import ForecastRequest
 from pkpred.many.subjects import Subjects
 from pkpred.records import Regimen
 from pkpred.report import write_report
@@ -106,12 +106,14 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     return in_brief(table).drop(columns=of_the_fit, errors="ignore")
 
 
-def result_of(found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None) -> Result:
+def result_of(
+    found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None
+) -> CommandResult:
     assert found.scenario is not None
     table = found.summary(quantiles, above=above, below=below)
     whole = table.assign(ID=found.scenario.posterior.records.ids[0])[["ID", *table]]
     conditions = _cuts(above, below) | dict(found.conditions)
-    return Result(forecast_title(found), whole, _shown(table), (), found.findings, conditions)
+    return CommandResult(forecast_title(found), whole, _shown(table), (), found.findings, conditions)
 
 
 def _cuts(above: float | None, below: float | None) -> dict[str, str]:
@@ -138,7 +140,9 @@ def run(args: Namespace) -> int:
         return 0
 
     def job(subjects: Subjects) -> Job:
-        return Request.of(subjects, times, doses, args.time_sd, quantiles, args.above, args.below).job()
+        return ForecastRequest.of(
+            subjects, times, doses, args.time_sd, quantiles, args.above, args.below
+        ).job()
 
     report = partial(write_report, level=level, target=target, start=args.plot_from, log=args.log)
     table, findings, shared = run_many(args, models, records, job, report)
@@ -146,7 +150,9 @@ def run(args: Namespace) -> int:
     planned = "".join(f", then {regimen.describe(units.amount, units.time)}" for regimen in doses)
     conditions = _cuts(args.above, args.below) | {"doses": f"as recorded{planned}"} | shared
     emit(
-        Result(f"Forecasts for {len(records.ids)} subjects", table, _shown(table), (), findings, conditions),
+        CommandResult(
+            f"Forecasts for {len(records.ids)} subjects", table, _shown(table), (), findings, conditions
+        ),
         args,
     )
     return int(table["failure"].ne("").any())

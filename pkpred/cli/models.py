@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pkpred.cli import options
-from pkpred.cli.output import Result, check_outputs, emit
+from pkpred.cli.output import CommandResult, check_outputs, emit
 from pkpred.errors import PkpredError
 from pkpred.library import list_models, load_model
 from pkpred.report.source import toml_text
@@ -57,7 +57,7 @@ def _check_run(args: Namespace) -> None:
         raise PkpredError("--check needs a NONMEM control stream")
     check_outputs(args, [args.name])
     table = read_nonmem_run(args.name).check()
-    emit(Result(f"{args.name} against its own results", table, table), args)
+    emit(CommandResult(f"{args.name} against its own results", table, table), args)
     if not table["agrees"].all():
         raise PkpredError(
             f"the model does not reproduce the run's {' and '.join(table['quantity'][~table['agrees']])}"
@@ -77,4 +77,4 @@ def _list(args: Namespace) -> None:
         return
     shown = table[["name", "description", "targets"]]
     hint = {"covariates, citation and source": "pkpred models NAME"}
-    emit(Result("Library models", table, shown, conditions=hint if args.format is None else {}), args)
+    emit(CommandResult("Library models", table, shown, conditions=hint if args.format is None else {}), args)

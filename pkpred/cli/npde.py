@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from pkpred.cli import options
-from pkpred.cli.output import Result, emit, write_plot
+from pkpred.cli.output import CommandResult, emit, write_plot
 from pkpred.cli.vpc import add_check, check_arguments
 from pkpred.report import plot_npde
 from pkpred.report.canvas import blank_axes
@@ -33,4 +33,4 @@ def run(args: Namespace) -> None:
     if args.plot:
         write_plot(args.plot, plot_npde(table, against=args.against, ax=blank_axes((6.4, 4.4))))
     title = f"NPDE: mean {table['npde'].mean():.2f}, SD {table['npde'].std():.2f}"
-    emit(Result(title, table, None, (), table.attrs["findings"], table.attrs["conditions"]), args)
+    emit(CommandResult(title, table, None, (), table.attrs["findings"], table.attrs["conditions"]), args)

@@ -43,7 +43,7 @@ _EXACT = (
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandResult:
     """What a command found. ``shown`` is the shorter table for the terminal, and ``extra`` is for JSON."""
 
     title: str
@@ -95,7 +95,7 @@ def _aligned(table: pd.DataFrame) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def as_table(result: Result) -> str:
+def as_table(result: CommandResult) -> str:
     shown = result.table if result.shown is None else result.shown
     if "failure" in result.table and "failure" not in shown:  # the findings give the reasons
         shown = shown.assign(
@@ -112,7 +112,7 @@ def as_table(result: Result) -> str:
     return "\n\n".join("\n".join(map(plain_text, block)) for block in blocks if block) + "\n"
 
 
-def as_csv(result: Result) -> str:
+def as_csv(result: CommandResult) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: Any) -> Any:
@@ -136,7 +136,7 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else value
 
 
-def as_json(result: Result) -> str:
+def as_json(result: CommandResult) -> str:
     """A number that is missing or infinite is null."""
     whole = {
         "format": JSON_FORMAT,
@@ -163,7 +163,7 @@ def _format(args: Namespace) -> str:
     return _SUFFIXES[suffix]
 
 
-def emit(result: Result, args: Namespace) -> None:
+def emit(result: CommandResult, args: Namespace) -> None:
     """Write the result where, and in the form that, the options ask."""
     form = _format(args)
     result = replace(

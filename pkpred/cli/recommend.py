@@ -9,16 +9,16 @@ import pandas as pd
 
 from pkpred.cli import options
 from pkpred.cli.many import run_many
-from pkpred.cli.output import Result, emit
+from pkpred.cli.output import CommandResult, emit
 from pkpred.cli.subjects import fit_models, future_options, prepare, write_files
 from pkpred.dosing.comparison import FOREMOST, Comparison, interval_text, remarks
-from pkpred.dosing.outlook import MEASURES
+from pkpred.dosing.expected import EXPOSURES
 from pkpred.dosing.recommendation import recommend
 from pkpred.dosing.search import Search
 from pkpred.dosing.target import as_target
 from pkpred.errors import PkpredError, worst_first
 from pkpred.forecasting.forecast import Forecast, forecast
-from pkpred.many.advice import Round
+from pkpred.many.advice import AdviceRequest
 from pkpred.many.subjects import Subjects
 from pkpred.records import Regimen, regimen_list
 from pkpred.report import write_report
@@ -103,7 +103,7 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     shown = table[[*(name for name in kept if name in table), *constraints]].rename(
         columns={"p_within_mcse": "mcse"}
     )
-    for name in MEASURES:
+    for name in EXPOSURES:
         shown[name] = [interval_text(*x) for x in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
     if "rank" in table:
         return shown.assign(note=remarks(table))
@@ -116,11 +116,11 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def result_of(comparison: Comparison) -> Result:
+def result_of(comparison: Comparison) -> CommandResult:
     """Every candidate, best first; the terminal shows the first few."""
     table, subject = comparison.table.sort_values("rank"), comparison.scenario.posterior.records.ids[0]
     best = [regimen.to_plain() for regimen in regimen_list(comparison.regimen)] or None
-    return Result(
+    return CommandResult(
         f"Regimens for subject {subject}",
         table.assign(ID=subject)[["ID", *table]],
         _shown(table[:FOREMOST]),
@@ -150,7 +150,7 @@ def run(args: Namespace) -> int:
 
     def job(subjects: Subjects) -> Job:
         aim = as_target(args.target, models[0])
-        return Round.of(
+        return AdviceRequest.of(
             subjects, aim, Search.read(models[0], args.target, aim.is_steady, **search), args.start
         ).job()
 
@@ -168,7 +168,9 @@ def run(args: Namespace) -> int:
         if text.startswith("Check the")
     ]
     emit(
-        Result(title, table, _shown(table), doubts, worst_first(findings), {"target": args.target, **shared}),
+        CommandResult(
+            title, table, _shown(table), doubts, worst_first(findings), {"target": args.target, **shared}
+        ),
         args,
     )
     return int(table["failure"].ne("").any())

@@ -8,7 +8,7 @@ from typing import Any
 
 from pkpred import arguments
 from pkpred.cli import options
-from pkpred.cli.output import Result, check_outputs, emit, write_plot
+from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
 from pkpred.errors import PkpredError
 from pkpred.library import as_model
 from pkpred.records import Regimen
@@ -131,4 +131,4 @@ def run(args: Namespace) -> None:
     else:
         table = display.table if args.folder and not args.output else found.table()
     shown = None if args.target else table[:_ROWS_SHOWN]
-    emit(Result(display.title, table, shown, (), display.findings, display.conditions, extra), args)
+    emit(CommandResult(display.title, table, shown, (), display.findings, display.conditions, extra), args)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from pkpred.cli import options
-from pkpred.cli.output import Result, check_outputs, emit, write_plot
+from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
 from pkpred.errors import PkpredError
 from pkpred.report import plot_calibration
 from pkpred.report.canvas import blank_axes
@@ -108,4 +108,6 @@ def run(args: Namespace) -> None:
     table = display.table if show == "summary" else _table(results, show, args)
     if args.plot:
         write_plot(args.plot, plot_calibration(results, by=args.by, ax=blank_axes((6.4, 6.4))))
-    emit(Result(f"{display.title}: {show}", table, None, (), display.findings, display.conditions), args)
+    emit(
+        CommandResult(f"{display.title}: {show}", table, None, (), display.findings, display.conditions), args
+    )

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from pkpred.cli import options
-from pkpred.cli.output import Result, check_outputs, emit, write_plot
+from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
 from pkpred.cli.subjects import records_of
 from pkpred.errors import PkpredError
 from pkpred.library import load_model
@@ -64,4 +64,4 @@ def run(args: Namespace) -> None:
         size = (6.4, 5) if args.stratify is None else (10, 7)
         write_plot(args.plot, plot_vpc(found, log=args.log, ax=blank_axes(size)))
     display = found.display()
-    emit(Result(display.title, found.table, None, (), display.findings, display.conditions), args)
+    emit(CommandResult(display.title, found.table, None, (), display.findings, display.conditions), args)

@@ -14,8 +14,8 @@ from pkpred.dosing.candidates import Candidates, Family, earliest, group, read_p
 from pkpred.dosing.choice import Choice, choose
 from pkpred.dosing.criteria import Criterion, check_ahead, place, span_text
 from pkpred.dosing.doubts import doubt_sentences
+from pkpred.dosing.expected import EXPOSURE_COLUMNS, EXPOSURES, auc_length, expected_exposures
 from pkpred.dosing.findings import off_target, within_error, without_steady_state
-from pkpred.dosing.outlook import COLUMNS, MEASURES, auc_length, outlook
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.engine.planner import Planner
@@ -144,24 +144,33 @@ class Comparison(Displayed):
             columns["p_no_steady_state"] = choice.scores.unbounded[subject]
         columns["allowed"], columns["best"] = choice.allowed[subject], np.arange(len(self)) == self.best
         columns |= zip(("difference", "difference_mcse", "too_close"), self._differences, strict=True)
-        expected = np.full((len(self), len(COLUMNS)), np.nan)
+        expected = np.full((len(self), len(EXPOSURE_COLUMNS)), np.nan)
         for position in choice.order[subject, :FOREMOST]:
-            expected[position] = outlook(self.scenario, [self.candidates.plan(position)], self.criteria[:1])[
-                0
-            ]
-        return pd.DataFrame(columns | dict(zip(COLUMNS, expected.T, strict=True)))
+            expected[position] = expected_exposures(
+                self.scenario, [self.candidates.plan(position)], self.criteria[:1]
+            )[0]
+        return pd.DataFrame(columns | dict(zip(EXPOSURE_COLUMNS, expected.T, strict=True)))
 
     @cached_property
     def present(self) -> pd.DataFrame:
         plan, units = self.choice.present_plans[self.subject], self.scenario.batch.model.units
         if plan is None:
-            return pd.DataFrame(columns=["regimen", "p_below", "p_within", "p_above", *COLUMNS])
+            return pd.DataFrame(columns=["regimen", "p_below", "p_within", "p_above", *EXPOSURE_COLUMNS])
         p = self.choice.present_chances[self.subject]
         row = {"regimen": plan[0].describe_dosing(units.amount, units.time)}
         row |= zip(("p_below", "p_within", "p_above"), p[0], strict=True)
         row |= {f"p_constraint{k}": p[k, WITHIN] for k in range(1, len(p))}
         return pd.DataFrame(
-            [row | dict(zip(COLUMNS, outlook(self.scenario, [plan], self.criteria[:1])[0], strict=True))]
+            [
+                row
+                | dict(
+                    zip(
+                        EXPOSURE_COLUMNS,
+                        expected_exposures(self.scenario, [plan], self.criteria[:1])[0],
+                        strict=True,
+                    )
+                )
+            ]
         )
 
     @cached_property
@@ -272,7 +281,7 @@ class Comparison(Displayed):
         chances = [name for name in rows if name.startswith("p_") and not name.endswith("_mcse")]
         intervals = {
             name: [interval_text(*x) for x in shown[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
-            for name in MEASURES
+            for name in EXPOSURES
         }
         ranked = {"rank": shown["rank"].astype("Int64").astype("string").fillna(""), "note": remarks(shown)}
         title = f"Regimens for subject {self.scenario.batch.records.ids[0]}. {self.statement}"

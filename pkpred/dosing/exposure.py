@@ -11,10 +11,10 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.arguments import TableLike, Time
 from pkpred.display import Display
-from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import check_numbers, check_window, span_text
-from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
+from pkpred.dosing.scenario_result import ScenarioResult
 from pkpred.dosing.thresholds import ThresholdLike, read_threshold
+from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import Doses
@@ -35,7 +35,7 @@ def _with_many_draws(branch: Branch) -> Branch:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Exposure(Answer):
+class Exposure(ScenarioResult):
     """Latent exposure from ``start`` to ``end``. Made by `exposure`.
 
     Attributes
@@ -48,7 +48,7 @@ class Exposure(Answer):
     scenario: Scenario
     start: float
     end: float
-    _values: list[np.ndarray]  # of each branch, as `Run.window` gives them
+    _values: list[np.ndarray]  # of each branch, as `WindowedBranch.window` gives them
 
     def _measure(self, kind: str, unit: str, rows: list[np.ndarray]) -> Distribution:
         return self.scenario.pooled(
@@ -92,8 +92,8 @@ class Exposure(Answer):
         level = read_threshold(level, "level", positive=False)
         if isinstance(level, tuple):
             scenario = dataclasses.replace(scenario, branches=tuple(map(_with_many_draws, scenario.branches)))
-        for run in _runs(scenario, self.start, self.end):
-            rows.append(run.share_above(level, free)[:, None] * (1 if fraction else length))
+        for windowed in _windowed_branches(scenario, self.start, self.end):
+            rows.append(windowed.share_above(level, free)[:, None] * (1 if fraction else length))
         unit = "" if fraction else scenario.posterior.model.units.time
         return scenario.pooled(scenario.distributions("time_above", unit, rows))
 
@@ -147,8 +147,16 @@ def exposure(
     if is_number(start) or is_number(end):
         check_numbers(posterior.records, float(scenario.starts[0]), 0, "in the window", "give clock times")
     check_window(posterior.records, first, last)
-    return Exposure(scenario, first, last, [run.window()[0] for run in _runs(scenario, first, last)])
+    return Exposure(
+        scenario,
+        first,
+        last,
+        [windowed.window()[0] for windowed in _windowed_branches(scenario, first, last)],
+    )
 
 
-def _runs(scenario: Scenario, first: float, last: float) -> list[Run]:
-    return [Run(scenario, branch, np.array([[first]]), np.array([[last]])) for branch in scenario.branches]
+def _windowed_branches(scenario: Scenario, first: float, last: float) -> list[WindowedBranch]:
+    return [
+        WindowedBranch(scenario, branch, np.array([[first]]), np.array([[last]]))
+        for branch in scenario.branches
+    ]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run, Wanted
 from pkpred.dosing.target import LEVELS, Target
+from pkpred.dosing.windows import AUC, PEAK, TROUGH, Wanted, WindowedBranch
 from pkpred.engine.schedule import Question
 from pkpred.forecasting.distribution import chances
 from pkpred.forecasting.predictions import measured_values
@@ -22,15 +22,15 @@ def wanted_for(targets: Iterable[Target]) -> Wanted:
     return frozenset(_EXPOSURES[target.measure] for target in targets if target.measure in _EXPOSURES)
 
 
-def measure(run: Run, target: Target) -> np.ndarray:
+def measure(windowed: WindowedBranch, target: Target) -> np.ndarray:
     """(subjects, draws). For a measured level it is the latent one."""
     if target.measure == "time_above":
-        return run.share_above(target.level, target.free)
+        return windowed.share_above(target.level, target.free)
     if target.measure in LEVELS:
-        raw = run.at(_time_of(run, target))[:, 0]
+        raw = windowed.at(_time_of(windowed, target))[:, 0]
     else:
-        raw = run.window()[:, _EXPOSURES[target.measure]]
-    return raw * multiplier(run, target)
+        raw = windowed.window()[:, _EXPOSURES[target.measure]]
+    return raw * multiplier(windowed, target)
 
 
 def measure_under(
@@ -40,15 +40,16 @@ def measure_under(
     spans = [criterion.after(wait).span for wait in waits or [0] * len(scenario.plans)]
     asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
     return measure(
-        Run.of(scenario, asked, scenario.plans, spans, wanted_for([criterion.target])), criterion.target
+        WindowedBranch.of(scenario, asked, scenario.plans, spans, wanted_for([criterion.target])),
+        criterion.target,
     )
 
 
-def multiplier(run: Run, target: Target) -> Any:
+def multiplier(windowed: WindowedBranch, target: Target) -> Any:
     """What turns an area or a concentration into the measure; it broadcasts to (subjects, draws)."""
     per = 1.0 if target.measure == "average" else target.per
-    scale = per / (run.last - run.first) if per else 1.0
-    return scale * target.free / (1.0 if target.mic is None else run.thresholds(target.mic))
+    scale = per / (windowed.last - windowed.first) if per else 1.0
+    return scale * target.free / (1.0 if target.mic is None else windowed.thresholds(target.mic))
 
 
 def limits_of(target: Target) -> tuple[float, float]:
@@ -57,18 +58,18 @@ def limits_of(target: Target) -> tuple[float, float]:
     return low, np.inf if target.below is None else target.below * (1 + 1e-12)
 
 
-def _time_of(run: Run, target: Target) -> np.ndarray:
-    return run.last if target.after is None else run.first + target.after
+def _time_of(windowed: WindowedBranch, target: Target) -> np.ndarray:
+    return windowed.last if target.after is None else windowed.first + target.after
 
 
-def measured_chances(run: Run, target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def measured_chances(windowed: WindowedBranch, target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The latent value, and the chances of a measured one below and above the range; each (subjects, draws)."""
-    branch, times = run.branch, _time_of(run, target)
-    schedule = run.scenario.schedule(branch, Question.TIMES, times)
-    latent, sds = run.simulate(schedule, sds=branch.cohort.compiled.outputs[branch.output].measurable)
+    branch, times = windowed.branch, _time_of(windowed, target)
+    schedule = windowed.scenario.schedule(branch, Question.TIMES, times)
+    latent, sds = windowed.simulate(schedule, sds=branch.cohort.compiled.outputs[branch.output].measurable)
     unbounded = np.isinf(latent)
     finite = (None if part is None else np.where(unbounded, 1.0, part) for part in (latent, sds))
-    measured = measured_values(run.scenario, branch, times, *finite)  # type: ignore[arg-type]
+    measured = measured_values(windowed.scenario, branch, times, *finite)  # type: ignore[arg-type]
     below, above = np.zeros((2, *latent[:, 0].shape))
     if target.above is not None:
         below = np.where(unbounded[:, 0], 0.0, chances(measured, below=target.above / target.free))

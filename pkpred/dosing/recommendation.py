@@ -138,7 +138,7 @@ def _way_in(planner: Planner, present: Present | None, wanted: Any) -> tuple[dic
     """The route and compartment to try, and whether a dose there can be slowed. Tablets inherit no infusion time."""
     compartment = present.compartment if wanted is None and present else wanted
     state = (
-        planner.courses((Regimen(1, start=0, compartment=compartment),))[0].parts[0].state
+        planner.placed_regimens((Regimen(1, start=0, compartment=compartment),))[0].parts[0].state
         if compartment
         else 0
     )

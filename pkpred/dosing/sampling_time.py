@@ -11,9 +11,9 @@ import pandas as pd
 from pkpred import limits
 from pkpred.arguments import TableLike, Times, Window
 from pkpred.display import Display
-from pkpred.dosing.answer import Answer
 from pkpred.dosing.criteria import place
 from pkpred.dosing.measures import measure_under
+from pkpred.dosing.scenario_result import ScenarioResult
 from pkpred.dosing.scoring import (
     NEGLIGIBLE,
     VALUE,
@@ -40,7 +40,7 @@ _KNOTS = _SCORES[::13]  # where the edges are exact quantiles
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SamplingTimes(Answer):
+class SamplingTimes(ScenarioResult):
     """What a level at each of some times is expected to tell about a target. Made by `best_sampling_time`.
 
     Attributes

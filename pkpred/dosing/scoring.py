@@ -11,9 +11,9 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.dosing.candidates import Candidates, Family
 from pkpred.dosing.measures import limits_of, measure, measured_chances, wanted_for
-from pkpred.dosing.runs import Run
 from pkpred.dosing.superposition import Lines, Superposition
 from pkpred.dosing.target import Target
+from pkpred.dosing.windows import WindowedBranch
 from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Branch, Scenario
@@ -172,16 +172,20 @@ def _tallies(
                 )
             for member in np.flatnonzero(np.any(list(left.values()), axis=(0, 1))).tolist():
                 plans = once_each(families, partial(_plan_of, families, member))
-                run, position = Run.of(scenario, chosen, plans, spans, wanted), family.positions[member]
+                windowed, position = (
+                    WindowedBranch.of(scenario, chosen, plans, spans, wanted),
+                    family.positions[member],
+                )
                 for k in sorted(
                     targets, key=lambda k: targets[k].level is None
                 ):  # a time above gives the rest too
                     if (subjects := left[k][:, member]).any():
-                        values, found = _simulated(run, targets[k])
+                        values, found = _simulated(windowed, targets[k])
                         sums[subjects, position, k] = found[subjects]
                         if kept is not None and len(first) <= _MOST_KEPT:
                             kept[position, k] = Lines(values[:, None], None)
-                        runaway[:, position, k] = np.where(run.unbounded, weighting.weights, 0).sum(axis=1)  # type: ignore[arg-type]
+                        assert windowed.unbounded is not None
+                        runaway[:, position, k] = (windowed.unbounded * weighting.weights).sum(axis=1)
     return sums, runaway
 
 
@@ -189,13 +193,13 @@ def _plan_of(families: Sequence[Family], member: int, subject: int) -> Plan:
     return families[subject].plan(float(families[subject].sizes[member]))
 
 
-def _simulated(run: Run, target: Target) -> tuple[np.ndarray, np.ndarray]:
+def _simulated(windowed: WindowedBranch, target: Target) -> tuple[np.ndarray, np.ndarray]:
     """The measure (subjects, draws), and its sums (subjects, 4, batches)."""
-    weighting = run.branch.draws.weighting
+    weighting = windowed.branch.draws.weighting
     if target.measure != "measured":
-        values = measure(run, target)
+        values = measure(windowed, target)
         return values, tally_values(weighting, values, *limits_of(target))
-    latent, below, above = measured_chances(run, target)
+    latent, below, above = measured_chances(windowed, target)
     return latent, np.stack(
         [tally_values(weighting, x)[:, VALUE] for x in (below, 1 - below - above, above, latent)], axis=1
     )

@@ -19,7 +19,7 @@ from pkpred.model import Model
 from pkpred.records import Records, Regimen
 from pkpred.units import day_length
 
-Route = dict[str, Any]  # a duration or a rate, as arguments of `Regimen`
+InfusionOptions = dict[str, Any]  # a duration or a rate, as arguments of `Regimen`
 Shapes = Iterator[tuple[Plan, Regimen, np.ndarray]]  # the lead, unit and sizes of families
 _USUAL_SIZE = 100  # about as many candidates as a model's own grid has
 _SLACK = 1 + 1e-9  # a limit that is met exactly is met, whatever the rounding
@@ -55,7 +55,7 @@ class Search:
 
     amounts: np.ndarray
     intervals: list[float]
-    routes: list[Route]
+    routes: list[InfusionOptions]
     compartment: Any = None
     rates: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     loading: tuple[float, ...] = ()
@@ -128,7 +128,9 @@ class Search:
         shapes = max(shapes, _USUAL_SIZE) if self.unfilled else shapes
         return shapes * (1 + len(self.loading) + (self.hold or 0))
 
-    def families(self, start: Start, last_route: Route, compartment: Any, infusible: bool) -> list[Family]:
+    def families(
+        self, start: Start, last_route: InfusionOptions, compartment: Any, infusible: bool
+    ) -> list[Family]:
         """One subject's candidates. An amount of 0 is one of them, whatever the interval."""
         most = self.max_rate if infusible or last_route or self.routes else math.inf
         search = dataclasses.replace(self, compartment=compartment, max_rate=most)
@@ -153,7 +155,7 @@ class Search:
             first += len(sizes)
         return families
 
-    def _shapes(self, start: Start, routes: list[Route]) -> Shapes:
+    def _shapes(self, start: Start, routes: list[InfusionOptions]) -> Shapes:
         if len(self.rates):
             yield from self._continuous(start, routes[0])
         for every in self.intervals:
@@ -177,7 +179,7 @@ class Search:
         step = 0.5 if hours > 0.5 else 1 / 12
         return math.ceil(hours / step / _SLACK) * step * start.hour
 
-    def _loads(self, start: Start, route: Route) -> Iterator[Regimen]:
+    def _loads(self, start: Start, route: InfusionOptions) -> Iterator[Regimen]:
         """Loading doses, infused for longer where the highest rate demands it."""
         for amount in self.loading:
             if amount <= self.max_dose * _SLACK:
@@ -187,7 +189,9 @@ class Search:
                     way = {"duration": length} if length else route
                 yield Regimen(amount, start=start.after(), compartment=self.compartment, **way)
 
-    def _intermittent(self, start: Start, amounts: np.ndarray, every: float, route: Route) -> Shapes:
+    def _intermittent(
+        self, start: Start, amounts: np.ndarray, every: float, route: InfusionOptions
+    ) -> Shapes:
         duration, rate = route.get("duration"), route.get("rate")
         if isinstance(duration, float) and duration > every:
             return
@@ -212,7 +216,7 @@ class Search:
                 sizes,
             )
 
-    def _continuous(self, start: Start, route: Route) -> Shapes:
+    def _continuous(self, start: Start, route: InfusionOptions) -> Shapes:
         sizes = self.rates[self.rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
         yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), sizes
         for load in self._loads(start, route):

@@ -17,8 +17,8 @@ import numpy as np
 from pkpred.dosing.candidates import Family
 from pkpred.dosing.measures import measure, multiplier, wanted_for
 from pkpred.dosing.monotone import Monotone
-from pkpred.dosing.runs import AUC, TROUGH, Run, Spans, Wanted, without_doses
 from pkpred.dosing.target import Target
+from pkpred.dosing.windows import AUC, TROUGH, Spans, Wanted, WindowedBranch, without_doses
 from pkpred.engine.planner import Planner
 from pkpred.engine.plans import once_each
 from pkpred.engine.schedule import Kind, dose_lengths
@@ -55,9 +55,9 @@ class Lines(NamedTuple):
         return self.then(least) if self.then else least
 
 
-def _instant(run: Run) -> np.ndarray:
+def _instant(windowed: WindowedBranch) -> np.ndarray:
     """A step that the clock just resolves. It keeps a level clear of what happens at a window's ends."""
-    return 2e-13 * np.maximum(1.0, np.maximum(np.abs(run.first), np.abs(run.last)))
+    return 2e-13 * np.maximum(1.0, np.maximum(np.abs(windowed.first), np.abs(windowed.last)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Superposition:
     spans: Spans
     wanted: Wanted
     _shared: dict[Any, Any] = field(default_factory=dict)
-    _latest: dict[Family, Run] = field(default_factory=dict)
+    _latest: dict[Family, WindowedBranch] = field(default_factory=dict)
 
     def lines(self, families: Families, target: Target) -> Lines | None:
         """For families that add up; None if the measure has to be simulated for each size."""
@@ -113,21 +113,21 @@ class Superposition:
             self._shared[key] = make()
         return self._shared[key]
 
-    def _run(self, branch: Branch, families: Families, only: slice) -> Run:
+    def _windowed(self, branch: Branch, families: Families, only: slice) -> WindowedBranch:
         wanted = (
             self.wanted if self.spans[0] is None else self.wanted & {AUC}
         )  # extremes add at steady state alone
         plans = once_each(families, lambda i: (*families[i].lead, families[i].unit))
-        return Run.of(self.scenario, branch, plans, self.spans, wanted, only)
+        return WindowedBranch.of(self.scenario, branch, plans, self.spans, wanted, only)
 
-    def _history(self, families: Families) -> Run:
-        run = self._run(self.branch, families, slice(-1))
-        return self._kept(run.branch.planned.tobytes(), lambda: run)
+    def _history(self, families: Families) -> WindowedBranch:
+        windowed = self._windowed(self.branch, families, slice(-1))
+        return self._kept(windowed.branch.planned.tobytes(), lambda: windowed)
 
-    def _unit(self, families: Families) -> Run:
+    def _unit(self, families: Families) -> WindowedBranch:
         if families[0] not in self._latest:
             self._latest.clear()
-            self._latest[families[0]] = self._run(self._undosed, families, slice(-1, None))
+            self._latest[families[0]] = self._windowed(self._undosed, families, slice(-1, None))
         return self._latest[families[0]]
 
     def _trough(self, families: Families, target: Target) -> Lines | None:
@@ -185,7 +185,7 @@ class Superposition:
             )
         return np.array(found).T[..., None]
 
-    def _slowest_safe_rate(self, history: Run, start: np.ndarray) -> np.ndarray:
+    def _slowest_safe_rate(self, history: WindowedBranch, start: np.ndarray) -> np.ndarray:
         """The rate from which no infusion after ``start`` can dip and recover; infinite if that cannot be told.
 
         With two compartments and nothing changing, a curve has two modes, each moving towards what the
@@ -207,7 +207,7 @@ class Superposition:
             plans = once_each(
                 start[:, 0].tolist(), lambda i: (Regimen.continuous(1, start=float(start[i, 0])),)
             )
-            step = Run.of(self.scenario, self._undosed, plans, self.spans)
+            step = WindowedBranch.of(self.scenario, self._undosed, plans, self.spans)
             with np.errstate(all="ignore"):
                 early, later = (
                     -np.diff(history.at(times), axis=1) / np.diff(step.at(times), axis=1)

@@ -9,7 +9,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.arguments import TableLike, Time
 from pkpred.display import Display
-from pkpred.dosing.answer import Answer
+from pkpred.dosing.scenario_result import ScenarioResult
 from pkpred.dosing.target import LEVELS
 from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.adherence import Adherence
@@ -29,7 +29,7 @@ def clock_time(scenario: Scenario, time: float | None) -> pd.Timestamp | None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TimeBelow(Answer):
+class TimeBelow(ScenarioResult):
     """When a level will have fallen far enough. Made by `time_below`.
 
     Attributes

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.runs import without_doses
 from pkpred.dosing.scoring import ABOVE, WITHIN, score_each
+from pkpred.dosing.windows import without_doses
 from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Scenario

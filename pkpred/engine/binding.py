@@ -44,7 +44,7 @@ def undotted(columns: Mapping[str, Any], model: Model, what: str) -> Mapping[str
 
 
 @dataclass(frozen=True, eq=False)
-class Bound:
+class BoundValues:
     """``values`` (names, count) hold throughout; ``occasions`` maps (occasion, effect's name) to (count,)."""
 
     names: tuple[str, ...]
@@ -52,7 +52,7 @@ class Bound:
     occasions: Mapping[tuple[int, str], np.ndarray]
 
     @classmethod
-    def read(cls, model: Model, columns: Mapping[str, Any], what: str) -> "Bound":
+    def read(cls, model: Model, columns: Mapping[str, Any], what: str) -> "BoundValues":
         """A single number among the columns stands for every row."""
         columns = undotted(columns, model, what)
         arrays = {name: arguments.floats(column, f"{what}: {name}") for name, column in columns.items()}

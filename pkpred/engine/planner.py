@@ -9,7 +9,7 @@ import numpy as np
 
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort, dosed_state
-from pkpred.engine.routes import Part, Routes, pumped_states
+from pkpred.engine.routes import DosePart, Routes, pumped_states
 from pkpred.errors import RecordsError, hint
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
@@ -43,13 +43,13 @@ class PlannedRow(NamedTuple):
 
 
 @dataclass(slots=True)
-class Course:
+class PlacedRegimen:
     """The regimen at position ``number`` of a plan. ``end`` is when a later one ends it."""
 
     number: int
     regimen: Regimen
     start: float
-    parts: tuple[Part, ...]
+    parts: tuple[DosePart, ...]
     end: float = math.inf
 
 
@@ -75,26 +75,27 @@ class Planner(NamedTuple):
             return regimen.start
         return float(self.cohort.records.elapsed(regimen.start, self.subject)[0])
 
-    def courses(self, plan: Plan) -> list[Course]:
+    def placed_regimens(self, plan: Plan) -> list[PlacedRegimen]:
         """By start."""
-        courses = [
-            Course(number, each, self.start(each), self._parts(each)) for number, each in enumerate(plan)
+        placed_regimens = [
+            PlacedRegimen(number, each, self.start(each), self._parts(each))
+            for number, each in enumerate(plan)
         ]
-        if len(courses) > 1:
-            courses.sort(key=lambda course: (course.start, not course.regimen.steady_state))
-            running: list[Course] = []
-            for later in courses:
+        if len(placed_regimens) > 1:
+            placed_regimens.sort(key=lambda placed: (placed.start, not placed.regimen.steady_state))
+            running: list[PlacedRegimen] = []
+            for later in placed_regimens:
                 for earlier in running:
                     if self._ends(later, earlier):
                         earlier.end = later.start
                 running = [
-                    course
-                    for course in (*running, later)
-                    if min(course.end, _counted_end(course)) > later.start
+                    placed
+                    for placed in (*running, later)
+                    if min(placed.end, _counted_end(placed)) > later.start
                 ]
-        return courses
+        return placed_regimens
 
-    def _ends(self, later: Course, earlier: Course) -> bool:
+    def _ends(self, later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
         """A hold ends everything before it. A regimen that goes on ends one with no count into the same state,
         unless the two interleave."""
         first, second, gap = earlier.regimen, later.regimen, later.start - earlier.start
@@ -114,16 +115,16 @@ class Planner(NamedTuple):
             )
         return False
 
-    def _parts(self, regimen: Regimen) -> tuple[Part, ...]:
+    def _parts(self, regimen: Regimen) -> tuple[DosePart, ...]:
         rate, duration = _as_written(regimen)
         label, routes = regimen.compartment, self.routes
         if label is None and (rate > 0 or duration):
-            return (Part(routes.infused, 1.0, rate, duration),)
+            return (DosePart(routes.infused, 1.0, rate, duration),)
         if label is None and (not rate or any(part.rate == rate for part in routes.given)):
             return routes.given
         try:
             return (
-                Part(
+                DosePart(
                     dosed_state(self.cohort.model, self.cohort.compiled, label, rate, 0), 1.0, rate, duration
                 ),
             )
@@ -136,24 +137,26 @@ class Planner(NamedTuple):
         if len(repeating) < 2:
             return repeating
         latest = max(map(self.start, repeating))
-        courses = [course for course in self.courses(plan) if course.regimen in repeating]
+        placed_regimens = [placed for placed in self.placed_regimens(plan) if placed.regimen in repeating]
         return tuple(
-            course.regimen for course in courses if min(course.end, _counted_end(course)) > latest + 1e-9
+            placed.regimen
+            for placed in placed_regimens
+            if min(placed.end, _counted_end(placed)) > latest + 1e-9
         )
 
     def rows(self, plan: Plan, *, uncertain: bool = False, only: slice = ALL) -> np.ndarray:
         """In the kernels' form, by start. Regimens outside ``only`` give no doses, but still end the others."""
         rows: list[PlannedRow] = []
         steady_since, dosing = None, range(len(plan))[only]
-        for course in self.courses(plan):
-            regimen, start = course.regimen, course.start
-            if course.number not in dosing:
+        for placed in self.placed_regimens(plan):
+            regimen, start = placed.regimen, placed.start
+            if placed.number not in dosing:
                 rows.append(PlannedRow(start))
                 continue
             count = regimen.count or math.inf if regimen.every and regimen.amount else 1
-            if regimen.every and course.end < math.inf:
-                count = min(count, math.ceil((course.end - start) / regimen.every * (1 - 1e-12)))
-            for state, share, rate, duration in course.parts:
+            if regimen.every and placed.end < math.inf:
+                count = min(count, math.ceil((placed.end - start) / regimen.every * (1 - 1e-12)))
+            for state, share, rate, duration in placed.parts:
                 steady = 0 if not regimen.steady_state else 2 if start == steady_since else 1
                 if steady:
                     steady_since = start
@@ -164,16 +167,16 @@ class Planner(NamedTuple):
                     rows.append(PlannedRow(start, rate=rate, state=state, steady=steady))
                     steady = 0
                 pumped = (
-                    course.end < math.inf
+                    placed.end < math.inf
                     and rate >= 0
                     and (regimen.pumped or pumped_states(self.cohort.model)[state])
                 )
                 amount = (
                     share * regimen.amount
                     if regimen.amount < math.inf
-                    else rate * min(course.end - start, ENDLESS)
+                    else rate * min(placed.end - start, ENDLESS)
                 )
-                stop = course.end if pumped else math.inf
+                stop = placed.end if pumped else math.inf
                 row = PlannedRow(
                     start, amount, rate, duration, regimen.every or 0,
                     doses=count, stop=stop, state=state, steady=steady, uncertain=uncertain,
@@ -187,25 +190,25 @@ class Planner(NamedTuple):
 
     def describe(self, plan: Plan) -> str:
         """In words, with what was taken from the records and what ends each regimen."""
-        model, words, courses = self.cohort.model, [], self.courses(plan)
-        for course in sorted(courses, key=lambda course: course.number):
-            regimen = course.regimen
+        model, words, placed_regimens = self.cohort.model, [], self.placed_regimens(plan)
+        for placed in sorted(placed_regimens, key=lambda placed: placed.number):
+            regimen = placed.regimen
             text = regimen.describe(model.units.amount, model.units.time)
             if (
                 regimen.amount
                 and regimen.compartment is None
-                and course.parts != (Part(0, 1.0, *_as_written(regimen)),)
+                and placed.parts != (DosePart(0, 1.0, *_as_written(regimen)),)
             ):
                 text += (
                     ", into "
-                    + " and ".join(_part_text(part, model.state_names) for part in course.parts)
+                    + " and ".join(_part_text(part, model.state_names) for part in placed.parts)
                     + (" as recorded" if self.cohort.records.is_dose.any() else "")
                 )
-            elif regimen.compartment is None and any(course.parts[0][2:]) and not pumped_states(model)[0]:
+            elif regimen.compartment is None and any(placed.parts[0][2:]) and not pumped_states(model)[0]:
                 text += f", into {model.state_names[0]}"
-            if regimen.amount and course.end < _counted_end(course):
-                text += f", until {self.cohort.records.time_text(course.end, model.units.time, self.subject)}"
-            if regimen.goes_on and any(_runs_on_beside(earlier, course) for earlier in courses):
+            if regimen.amount and placed.end < _counted_end(placed):
+                text += f", until {self.cohort.records.time_text(placed.end, model.units.time, self.subject)}"
+            if regimen.goes_on and any(_runs_on_beside(earlier, placed) for earlier in placed_regimens):
                 text += ", as well as the earlier doses"
             words.append(text)
         return "; ".join(words)
@@ -219,20 +222,20 @@ def _as_written(regimen: Regimen) -> tuple[float, float]:
     return rate, regimen.duration if isinstance(regimen.duration, float) else 0.0
 
 
-def _part_text(part: Part, names: tuple[str, ...]) -> str:
+def _part_text(part: DosePart, names: tuple[str, ...]) -> str:
     notes = [f"{100 * part.share:.3g}%"] if part.share < 1 else []
     if part.rate < 0:
         notes.append("at the model's rate" if part.rate == -1 else "over the model's duration")
     return f"{names[part.state]} ({', '.join(notes)})" if notes else names[part.state]
 
 
-def _runs_on_beside(earlier: Course, later: Course) -> bool:
+def _runs_on_beside(earlier: PlacedRegimen, later: PlacedRegimen) -> bool:
     return earlier.regimen.goes_on and earlier.start < later.start < min(earlier.end, _counted_end(earlier))
 
 
-def _counted_end(course: Course) -> float:
+def _counted_end(placed: PlacedRegimen) -> float:
     """When a regimen would be over if nothing ended it."""
-    regimen, part = course.regimen, course.parts[0]
+    regimen, part = placed.regimen, placed.parts[0]
     if regimen.every:
-        return course.start + (regimen.count or math.inf) * regimen.every
-    return course.start + (regimen.amount / part.rate if part.rate > 0 else part.duration)
+        return placed.start + (regimen.count or math.inf) * regimen.every
+    return placed.start + (regimen.amount / part.rate if part.rate > 0 else part.duration)

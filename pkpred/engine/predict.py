@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.arguments import TableLike
-from pkpred.engine.binding import Bound, as_columns
+from pkpred.engine.binding import BoundValues, as_columns
 from pkpred.engine.cohort import Cohort, in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
@@ -42,7 +42,7 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
     subjects = len(records.ids)
     given = {} if values is None else _by_subject(values, records)
     typical = _largest_subpopulation(model, given)
-    bound = Bound.read(model, given | typical, "values")
+    bound = BoundValues.read(model, given | typical, "values")
     zeros = tuple(name for name in model.random.names if name not in bound.names)
     cohort = join(model, records, bound.names + zeros)
     if (unsure := records.taken % 1 > 0).any():
@@ -84,7 +84,7 @@ def _largest_subpopulation(model: Model, given: Mapping[str, Any]) -> dict[str, 
     return dict(zip(support.names, support.points[:, support.weights.argmax()].tolist(), strict=True))
 
 
-def _unbound(cohort: Cohort, bound: Bound) -> list[Finding]:
+def _unbound(cohort: Cohort, bound: BoundValues) -> list[Finding]:
     names = ", ".join(name for name in cohort.echoed() if name not in bound.names)
     message = (
         f"the records' columns {names} are not used; to predict with those values, pass them as "

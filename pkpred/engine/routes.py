@@ -9,7 +9,7 @@ from pkpred.model import Model
 from pkpred.records import Records
 
 
-class Part(NamedTuple):
+class DosePart(NamedTuple):
     """One row of a dose: its state, its share of the amount, and its RATE and DUR."""
 
     state: int
@@ -22,7 +22,7 @@ class Routes(NamedTuple):
     """The state of the last infusion of stated length, and the parts of the last other dose."""
 
     infused: int = 0
-    given: tuple[Part, ...] = (Part(0),)
+    given: tuple[DosePart, ...] = (DosePart(0),)
 
 
 @lru_cache(maxsize=32)
@@ -44,7 +44,7 @@ def read_routes(
     for subject, (infused, given) in enumerate(
         zip(records.last_row(dosed & timed), records.last_row(dosed & ~timed), strict=True)
     ):
-        routes = Routes(int(rows["state"][infused]) if infused >= 0 else default, (Part(default),))
+        routes = Routes(int(rows["state"][infused]) if infused >= 0 else default, (DosePart(default),))
         if given >= 0:
             own = slice(*records.offsets[subject : subject + 2])
             together = own.start + np.flatnonzero(dosed[own] & (records.time[own] == records.time[given]))
@@ -53,7 +53,7 @@ def read_routes(
     return found
 
 
-def _parts(model: Model, dosing: frozenset[str], rows: np.ndarray, timed: np.ndarray) -> tuple[Part, ...]:
+def _parts(model: Model, dosing: frozenset[str], rows: np.ndarray, timed: np.ndarray) -> tuple[DosePart, ...]:
     """Rows at one time into several states are one dose. Equal ones each hold all of it if F divides it.
 
     Otherwise they share it; and an infusion of stated length among them is then a dose of its own.
@@ -61,9 +61,13 @@ def _parts(model: Model, dosing: frozenset[str], rows: np.ndarray, timed: np.nda
     states, amounts = rows["state"].tolist(), rows["amount"]
     scaled = any(f"F_{model.state_names[state]}" in dosing for state in states)
     if len(set(states)) == len(states) and scaled and amounts.min() == amounts.max():
-        return tuple(Part(int(row["state"]), 1.0, float(row["rate"]), float(row["duration"])) for row in rows)
+        return tuple(
+            DosePart(int(row["state"]), 1.0, float(row["rate"]), float(row["duration"])) for row in rows
+        )
     totals: dict[tuple[int, float], float] = {}
     for row in rows[~timed]:
         key = (int(row["state"]), float(row["rate"]))
         totals[key] = totals.get(key, 0.0) + float(row["amount"])
-    return tuple(Part(state, total / sum(totals.values()), rate) for (state, rate), total in totals.items())
+    return tuple(
+        DosePart(state, total / sum(totals.values()), rate) for (state, rate), total in totals.items()
+    )

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Arrays
 from pkpred.display import Display, Displayed
 from pkpred.errors import Finding
 from pkpred.forecasting.distribution import Distribution, conditional_means, normal_scores
-from pkpred.forecasting.findings import Source, at_times, draws_needed, forecast_findings
+from pkpred.forecasting.findings import LatentSource, at_times, draws_needed, forecast_findings
 from pkpred.forecasting.plug_in import plug_in
 from pkpred.forecasting.predictions import Predictions, measured_values
 from pkpred.forecasting.scenario import Replicate
 
 _RESIDUAL_ALARM = 5.5  # standard errors: under 1 in 10,000 over a thousand times
-Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +32,7 @@ class Diagnostics(Displayed):
         )
 
 
-def diagnose(source: Source, precision: float | None) -> tuple[Columns, tuple[Finding, ...]]:
+def diagnose(source: LatentSource, precision: float | None) -> tuple[Arrays, tuple[Finding, ...]]:
     """Of a lone subject. Beside the findings of any forecast, there are those about the columns themselves."""
     mean, findings = source.latent.mean(), forecast_findings(source, precision)[0]
     # Given latent values have no parameters behind them: the mean is their only point estimate.
@@ -53,7 +53,7 @@ def diagnose(source: Source, precision: float | None) -> tuple[Columns, tuple[Fi
     return columns, tuple(findings)
 
 
-def _variances(source: Source) -> Columns:
+def _variances(source: LatentSource) -> Arrays:
     """The variance, split by its sources."""
     whole = source.measured if source.measurable else source.latent
     between, within = whole.variance_split()
@@ -65,7 +65,7 @@ def _variances(source: Source) -> Columns:
     return {"var_parameter": (between - others).clip(min=0), **columns, "var_residual": within}
 
 
-def _by_conditions(source: Predictions, whole: Distribution) -> Columns:
+def _by_conditions(source: Predictions, whole: Distribution) -> Arrays:
     """The variances that come of the choice of model, of the sampling time, of adherence and of future drift."""
     scenario, columns = source.scenario, {}
     parts, shares = (
@@ -100,7 +100,7 @@ def _by_conditions(source: Predictions, whole: Distribution) -> Columns:
     return columns
 
 
-def _residuals(measured: Distribution) -> tuple[Columns, np.ndarray]:
+def _residuals(measured: Distribution) -> tuple[Arrays, np.ndarray]:
     """The mean and SD of the simulated residuals as normal scores, and where either is too far from 0 and 1."""
     scores = normal_scores(measured)
     count = (~np.isnan(scores)).sum(axis=1)

@@ -12,7 +12,7 @@ from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.shape import measure_shape, unexplained_jumps
 
 _NEGATIVE = 0.025  # then the 95% interval holds negative values
-Source = Predictions | GivenLatent
+LatentSource = Predictions | GivenLatent
 
 
 def draws_needed(latent: Distribution, precision: float | None) -> np.ndarray:
@@ -23,7 +23,7 @@ def draws_needed(latent: Distribution, precision: float | None) -> np.ndarray:
     return np.ceil(latent.weighting.draws * shortfall**2).clip(1, 1e18).astype(np.int64)
 
 
-def at_times(source: Source, subject: int, code: str, where: np.ndarray, message: str) -> Finding:
+def at_times(source: LatentSource, subject: int, code: str, where: np.ndarray, message: str) -> Finding:
     """A finding about those of a subject's times that are marked."""
     times = list(dict.fromkeys(np.atleast_2d(source.times)[subject][where].tolist()))
     records = source.scenario.batch.records if isinstance(source, Predictions) else None
@@ -36,7 +36,7 @@ def at_times(source: Source, subject: int, code: str, where: np.ndarray, message
 
 
 def forecast_findings(
-    source: Source, precision: float | None = None, *, screen: bool = False
+    source: LatentSource, precision: float | None = None, *, screen: bool = False
 ) -> list[list[Finding]]:
     """For each subject: those of the forecast itself, and then those of its scenario."""
     latent, shape = source.latent, np.atleast_2d(source.times).shape
@@ -97,7 +97,7 @@ def forecast_findings(
     return [list(worst_first(own)) for own in found]
 
 
-def _jumps(source: Source, median: np.ndarray) -> np.ndarray:
+def _jumps(source: LatentSource, median: np.ndarray) -> np.ndarray:
     if not isinstance(source, Predictions):
         return unexplained_jumps(source.times, median[0], [], True)
     scenario, jumps = source.scenario, np.zeros(median.shape, bool)
@@ -111,7 +111,7 @@ def _jumps(source: Source, median: np.ndarray) -> np.ndarray:
     return jumps
 
 
-def _undosed(source: Source, empty: np.ndarray) -> np.ndarray:
+def _undosed(source: LatentSource, empty: np.ndarray) -> np.ndarray:
     """Where zero is a surprise. It is none at the very time of the first dose, or inside a lag after it."""
     undosed = np.zeros(empty.shape, bool)
     if not isinstance(source, Predictions):

@@ -27,7 +27,9 @@ from pkpred.reading import RecordsLike, as_records
 from pkpred.records import Records
 
 Result = TypeVar("Result")
-Group = tuple[np.ndarray, Result | PkpredError]  # some subjects' positions, and their result; or one's error
+GroupResult = tuple[
+    np.ndarray, Result | PkpredError
+]  # some subjects' positions, and their result; or one's error
 
 
 def fit(
@@ -96,7 +98,7 @@ def fit_subject(
     return Batch.by_evidence(members, priors) if len(members) > 1 else Batch.of(members[0])
 
 
-def isolating(attempt: Callable[[np.ndarray], Result], subjects: np.ndarray) -> Iterator[Group[Result]]:
+def isolating(attempt: Callable[[np.ndarray], Result], subjects: np.ndarray) -> Iterator[GroupResult[Result]]:
     """``attempt`` on these subjects at once; or where that fails on halves, until each error is one subject's."""
     try:
         found: Result | PkpredError = attempt(subjects)
@@ -111,10 +113,10 @@ def isolating(attempt: Callable[[np.ndarray], Result], subjects: np.ndarray) -> 
 
 def fit_cohort(
     model: Model, records: Records, seed: int, draws: int, watch: Watch = None
-) -> Iterator[Group[Draws]]:
+) -> Iterator[GroupResult[Draws]]:
     """Every subject's posterior, in a group for each sampler. One whose draws have a shape of their own is alone."""
 
-    def attempt(subjects: np.ndarray) -> list[Group[Draws]]:
+    def attempt(subjects: np.ndarray) -> list[GroupResult[Draws]]:
         own = records if len(subjects) == len(records.ids) else records.pick(subjects)
         return list(_fit_together(Likelihood.of(join(model, own, prior_names(model)), watch), seed, draws))
 
@@ -125,7 +127,7 @@ def fit_cohort(
             yield from ((subjects[positions], found) for positions, found in groups)
 
 
-def _fit_together(likelihood: Likelihood, seed: int, draws: int) -> Iterator[Group[Draws]]:
+def _fit_together(likelihood: Likelihood, seed: int, draws: int) -> Iterator[GroupResult[Draws]]:
     cohort, records = likelihood.cohort, likelihood.cohort.records
     everyone = range(len(records.ids))
     apart = {
@@ -135,7 +137,7 @@ def _fit_together(likelihood: Likelihood, seed: int, draws: int) -> Iterator[Gro
     if cohort.model.support.names or not cohort.model.random.rank:
         apart = set(everyone)
 
-    def alone(made: samplers.Round | None, subjects: np.ndarray) -> Draws:
+    def alone(made: samplers.SamplerOutput | None, subjects: np.ndarray) -> Draws:
         own = likelihood if len(everyone) == 1 else Likelihood.of(cohort.pick(subjects))
         first = made.attempt(int(made.subjects.searchsorted(subjects[0])), own) if made else None
         return _fit_alone(own, seed, draws, first)

@@ -9,7 +9,7 @@ import pandas as pd
 from pkpred import arguments, limits
 from pkpred._kernels import kernels
 from pkpred.engine import random
-from pkpred.engine.binding import Bound, as_columns
+from pkpred.engine.binding import BoundValues, as_columns
 from pkpred.engine.cohort import Cohort, join, one_subject
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
@@ -54,7 +54,7 @@ def read_draws(model: Model, records: Any, draws: Any, weights: Any, chains: Any
     if not columns:
         raise PkpredError("draws: no column binds a name of the model")
     taken = {name: columns.pop(name) for name in list(columns) if name.startswith("taken[row ")}
-    bound = Bound.read(model, columns | taken, "draws")
+    bound = BoundValues.read(model, columns | taken, "draws")
     count = bound.values.shape[1]
     if (weights is not None) + ("weight" in about) + ("log_weight" in about) > 1:
         raise PkpredError("draws: weights are given twice; use the argument or one column")

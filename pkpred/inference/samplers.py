@@ -51,7 +51,7 @@ def resolve_draws(model: Model, draws: int | None) -> int:
     return max(8, -(-draws // kernels.BATCH_DRAWS)) * kernels.BATCH_DRAWS
 
 
-class Round(NamedTuple):
+class SamplerOutput(NamedTuple):
     """What one sampler made of the ``subjects`` at some positions: ``effects`` (subjects, rows, draws) and the
     kernels' ``reports``. ``passed`` and ``stuck`` index them; the stuck have no sampler left to try."""
 
@@ -74,7 +74,7 @@ class Round(NamedTuple):
         return Attempt(effects, weighting, quality, index in self.passed, float(report["impossible"]))
 
 
-def rounds(likelihood: Likelihood, subjects: Sequence[int], seed: int, draws: int) -> Iterator[Round]:
+def rounds(likelihood: Likelihood, subjects: Sequence[int], seed: int, draws: int) -> Iterator[SamplerOutput]:
     """Each sampler in turn, on all of these subjects whom it suits and who have not yet finished."""
     fitter, ids = likelihood.fitter(), likelihood.cohort.records.ids
     sizes, levels = fitter.sizes, likelihood.schedule.extents["columns"].tolist()
@@ -106,7 +106,7 @@ def rounds(likelihood: Likelihood, subjects: Sequence[int], seed: int, draws: in
                 stuck.append(index)
         spent = dict(sorted(spent.items()))
         weighting = Weighting.batched(weights, reports["ess"], kernels.BATCH_DRAWS)
-        yield Round(positions, effects, weighting, qualities, reports, passed, stuck)
+        yield SamplerOutput(positions, effects, weighting, qualities, reports, passed, stuck)
 
 
 def _suits(sampler: kernels.Sampler, dimensions: int) -> bool:

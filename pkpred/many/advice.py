@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.arguments import Numbers, TableLike, Time, Window
-from pkpred.dosing.outlook import COLUMNS, outlook
+from pkpred.dosing.expected import EXPOSURE_COLUMNS, expected_exposures
 from pkpred.dosing.recommendation import Recommendation, check_search, recommend_each
 from pkpred.dosing.scoring import WITHIN
 from pkpred.dosing.search import Search
@@ -19,7 +19,7 @@ from pkpred.engine import random
 from pkpred.forecasting.adherence import Adherence
 from pkpred.inference.batch import Batch
 from pkpred.library import ModelLike, as_models
-from pkpred.many.subjects import Answers, Subjects
+from pkpred.many.subjects import BatchResults, Subjects
 from pkpred.reading import RecordsLike
 from pkpred.records import Regimen
 from pkpred.running.execution import Execution, ExecutorLike, Job
@@ -79,11 +79,11 @@ def recommend_many(
         loading=loading, hold=hold, max_dose=max_dose, max_daily=max_daily, max_rate=max_rate, count=count,
         compartment=compartment,
     )  # fmt: skip
-    return subjects.collect(Round.of(subjects, aim, search, start).job(), execution)
+    return subjects.collect(AdviceRequest.of(subjects, aim, search, start).job(), execution)
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class AdviceRequest:
     """The checked arguments of `recommend_many`, with a start, or None, for each subject."""
 
     subjects: Subjects
@@ -92,7 +92,7 @@ class Round:
     starts: list[Any]
 
     @classmethod
-    def of(cls, subjects: Subjects, target: Target, search: Search, start: Any) -> "Round":
+    def of(cls, subjects: Subjects, target: Target, search: Search, start: Any) -> "AdviceRequest":
         check_search(search, target, subjects.adherence)
         given = subjects.in_order(start, "start") if isinstance(start, Mapping) else [start]
         starts = [None if own is None else Regimen(0, start=own).start for own in given]
@@ -100,7 +100,7 @@ class Round:
             subjects, target, search, starts if isinstance(start, Mapping) else starts * len(subjects.ids)
         )
 
-    def select(self, first: int, last: int) -> "Round":
+    def select(self, first: int, last: int) -> "AdviceRequest":
         return dataclasses.replace(
             self, subjects=self.subjects.select(first, last), starts=self.starts[first:last]
         )
@@ -124,14 +124,14 @@ class Round:
             "rate",
             "mean",
             *chances,
-            *COLUMNS,
+            *EXPOSURE_COLUMNS,
             "statement",
         ]
         columns = {
             name: np.full(count, "", object) if name in _WORDS else np.full(count, np.nan) for name in names
         }
         status = self.subjects.ask(
-            partial(self._answers, names), columns, 4 + self.search.size * len(chances) / 100
+            partial(self._batch_results, names), columns, 4 + self.search.size * len(chances) / 100
         )
         table = pd.DataFrame({"ID": self.subjects.ids, **columns, **status})
         for time, name in (
@@ -142,7 +142,7 @@ class Round:
             table.insert(list(table).index(time) + 1, name, clock.where(~np.isnan(columns[time])))
         return table
 
-    def _answers(self, names: list[str], batch: Batch, subjects: np.ndarray) -> Answers:
+    def _batch_results(self, names: list[str], batch: Batch, subjects: np.ndarray) -> BatchResults:
         starts, screen = [self.starts[i] for i in subjects], not self.subjects.check
         advice = recommend_each(
             batch, self.target, self.search, starts, screen=screen, **self.subjects.conditions
@@ -161,12 +161,12 @@ class Round:
             columns[name] = np.where(last < 0, np.nan, values[last])
         for choice in dict.fromkeys(own.choice for own in advice):
             chosen = [i for i, own in enumerate(advice) if own.choice is choice and own.best is not None]
-            expected = outlook(
+            expected = expected_exposures(
                 choice.scenario, choice.first_plans, [own.criteria[0] for own in choice.candidates]
             )
-            for name, values in zip(COLUMNS, expected.T, strict=True):
+            for name, values in zip(EXPOSURE_COLUMNS, expected.T, strict=True):
                 columns[name][chosen] = values[[advice[i].subject for i in chosen]]
-        return Answers(columns, [own.findings for own in advice], advice.__getitem__)
+        return BatchResults(columns, [own.findings for own in advice], advice.__getitem__)
 
 
 def _row(advice: Recommendation) -> dict[str, Any]:

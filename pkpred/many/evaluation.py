@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Arrays
 from pkpred.engine import random
 from pkpred.engine.cohort import in_model_units, join
 from pkpred.errors import PkpredError, hint
@@ -16,14 +17,14 @@ from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
-from pkpred.inference.fit import Group, isolating
+from pkpred.inference.fit import GroupResult, isolating
 from pkpred.inference.likelihood import prior_names
 from pkpred.inference.mode import find_modes
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.reading import RecordsLike, as_records
 from pkpred.records import Records
-from pkpred.running.batches import Columns, Fitting, check_columns, fill, id_column
+from pkpred.running.batches import Fitting, check_columns, fill, id_column
 from pkpred.running.execution import Execution, ExecutorLike, Job
 from pkpred.running.results import Results
 from pkpred.running.scores import FORECAST_COLUMNS, score_measured
@@ -48,8 +49,8 @@ class Modes:
         return cls((drifting[0],), seed)
 
     def each_batch(
-        self, records: Records, work: Callable[[Batch, np.ndarray], Columns]
-    ) -> Iterator[Group[Columns]]:
+        self, records: Records, work: Callable[[Batch, np.ndarray], Arrays]
+    ) -> Iterator[GroupResult[Arrays]]:
         return isolating(
             lambda some: work(Batch.of(find_modes(self.models[0], records.pick(some))), some),
             np.arange(len(records.ids)),
@@ -167,11 +168,11 @@ def _levels_of_output(model: Model, output: str | None, records: Records) -> np.
 
 def _forecast_levels(
     fitting: Fitting | Modes, output: str | None, records: Records, rows: np.ndarray
-) -> Columns:
+) -> Arrays:
     pasts, times = _pasts(records, rows)
     ties = random.uniforms(random.keys(fitting.seed, "pit", pasts.ids), np.diff(pasts.offsets), 1)[:, 0]
 
-    def work(batch: Batch, which: np.ndarray) -> Columns:
+    def work(batch: Batch, which: np.ndarray) -> Arrays:
         source = Predictions.of(
             Scenario.of(batch, [()] * len(batch), seed=fitting.seed, output=output), times[which, None]
         )

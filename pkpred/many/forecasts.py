@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
-from pkpred.arguments import Numbers, TableLike, Times
+from pkpred.arguments import Arrays, Numbers, TableLike, Times
 from pkpred.engine import random
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.plans import Plans
@@ -27,10 +27,10 @@ from pkpred.inference.likelihood import prior_names
 from pkpred.inference.posterior import QUANTILES
 from pkpred.inference.weighting import Weighting
 from pkpred.library import ModelLike, as_models
-from pkpred.many.subjects import Answers, Subjects
+from pkpred.many.subjects import BatchResults, Subjects
 from pkpred.reading import RecordsLike
 from pkpred.records import regimen_list
-from pkpred.running.batches import Columns, check_plans
+from pkpred.running.batches import check_plans
 from pkpred.running.execution import Execution, ExecutorLike, Job
 from pkpred.running.results import Results
 from pkpred.running.store import Folder, Store, digest, folder_seed, make_manifest, records_digest
@@ -96,7 +96,7 @@ def forecast_many(
     doses, covariates = read_doses(doses, covariates, models, by_subject=True)
     subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
     return subjects.collect(
-        Request.of(subjects, times, doses, time_sd, quantiles, above, below).job(), execution
+        ForecastRequest.of(subjects, times, doses, time_sd, quantiles, above, below).job(), execution
     )
 
 
@@ -131,14 +131,14 @@ def stream_forecasts(
     models = as_models(model)
     doses, covariates = read_doses(doses, covariates, models, by_subject=True)
     subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
-    request = Request.of(subjects, times, doses, time_sd, quantiles, above, below)
+    request = ForecastRequest.of(subjects, times, doses, time_sd, quantiles, above, below)
     with Store.claim(folder, make_manifest("forecasts", len(subjects.ids), request.definition())) as store:
         store.fill(request.job(), execution)
     return Results(store.manifest, store)
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ForecastRequest:
     """The checked arguments of `forecast_many`, with times and plans for each subject.
 
     ``blank`` has each summary column of one time of a subject that failed.
@@ -151,7 +151,7 @@ class Request:
     quantiles: list[float]
     above: Any
     below: Any
-    blank: Columns
+    blank: Arrays
 
     @classmethod
     def of(
@@ -163,7 +163,7 @@ class Request:
         quantiles: Any,
         above: Any,
         below: Any,
-    ) -> "Request":
+    ) -> "ForecastRequest":
         own_times, plans = _read_times(subjects, times), _read_plans(subjects, doses)
         counts = {len(each) for each in own_times}
         limits.check_values(max(counts) * max(subjects.fitting.draws), "draws × times", copies=3)
@@ -181,7 +181,7 @@ class Request:
             subjects, own_times, plans, arguments.between(time_sd, "time_sd", 0), levels, above, below, blank
         )
 
-    def select(self, first: int, last: int) -> "Request":
+    def select(self, first: int, last: int) -> "ForecastRequest":
         subjects = self.subjects.select(first, last)
         return dataclasses.replace(
             self, subjects=subjects, times=self.times[first:last], plans=self.plans[first:last]
@@ -216,7 +216,7 @@ class Request:
         counts, records = np.array([len(own) for own in self.times]), self.subjects.records
         width, kinds = int(counts.max()), len(self.blank["kind"])
         figures = {name: np.tile(blank, (len(counts), width, 1)) for name, blank in self.blank.items()}
-        status = self.subjects.ask(self._answers, figures, width)
+        status = self.subjects.ask(self._batch_results, figures, width)
         asked = np.arange(width) < counts[:, None]
         subject, time = (
             np.arange(len(counts)).repeat(counts * kinds),
@@ -233,7 +233,7 @@ class Request:
             }
         )
 
-    def _answers(self, batch: Batch, subjects: np.ndarray) -> Answers:
+    def _batch_results(self, batch: Batch, subjects: np.ndarray) -> BatchResults:
         """Columns (subjects, times, kinds). A subject with fewer times than others repeats its last one."""
         own, plans = [self.times[i] for i in subjects], [self.plans[i] for i in subjects]
         width = max(map(len, own))
@@ -250,7 +250,7 @@ class Request:
             )
 
         shaped = {name: values.reshape(*times.shape, len(parts)) for name, values in columns.items()}
-        return Answers(shaped, forecast_findings(source, screen=not self.subjects.check), whole)
+        return BatchResults(shaped, forecast_findings(source, screen=not self.subjects.check), whole)
 
 
 def _read_times(subjects: Subjects, times: Any) -> list[np.ndarray]:
@@ -287,7 +287,7 @@ def _read_plans(subjects: Subjects, doses: Any) -> Plans:
     return given if by_id else given * len(subjects.ids)
 
 
-def _blank(subjects: Subjects, times: int, levels: list[float], above: Any, below: Any) -> Columns:
+def _blank(subjects: Subjects, times: int, levels: list[float], above: Any, below: Any) -> Arrays:
     """Summarising a stand-in checks the options, and gives the columns before any subject has succeeded."""
     models, name = subjects.fitting.models, subjects.output
     output = models[0].outputs[models[0].output_index(name)]

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Arrays
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.scenario import check_adherence
 from pkpred.forecasting.what_if import Supposed
 from pkpred.inference.batch import Batch
-from pkpred.inference.fit import Group
+from pkpred.inference.fit import GroupResult
 from pkpred.model import Model
 from pkpred.reading import as_records
 from pkpred.records import Records
-from pkpred.running.batches import Columns, Fitting, check_columns, fill, id_column
+from pkpred.running.batches import Fitting, check_columns, fill, id_column
 from pkpred.running.execution import Execution, Job
 from pkpred.tables.cells import id_text
 
@@ -27,10 +28,10 @@ from pkpred.tables.cells import id_text
 Visit = Callable[[Any, Sequence[Finding], Callable[[], Any] | PkpredError], None]
 
 
-class Answers(NamedTuple):
+class BatchResults(NamedTuple):
     """For a batch: columns with a row for each subject, their findings, and the whole answer of any one."""
 
-    columns: Columns
+    columns: Arrays
     findings: Sequence[Sequence[Finding]]
     whole: Callable[[int], Any]
 
@@ -112,8 +113,8 @@ class Subjects:
         return [by_id[id] for id in ids]
 
     def ask(
-        self, work: Callable[[Batch, np.ndarray], Answers], results: Columns, width: float = 1
-    ) -> Columns:
+        self, work: Callable[[Batch, np.ndarray], BatchResults], results: Arrays, width: float = 1
+    ) -> Arrays:
         """Fill ``results`` with each batch's answers. Returns each subject's quality of fit, findings and failure."""
         count, models = len(self.ids), self.fitting.models
         weights = [f"weight{number + 1}" for number in range(len(models))] if len(models) > 1 else []
@@ -123,20 +124,22 @@ class Subjects:
             "findings": np.full(count, "", object),
         }
 
-        def with_status(batch: Batch, subjects: np.ndarray) -> Answers:
-            answers = work(batch, subjects)
-            codes = [", ".join(dict.fromkeys(finding.code for finding in own)) for own in answers.findings]
+        def with_status(batch: Batch, subjects: np.ndarray) -> BatchResults:
+            batch_results = work(batch, subjects)
+            codes = [
+                ", ".join(dict.fromkeys(finding.code for finding in own)) for own in batch_results.findings
+            ]
             found = {
                 **_quality(batch, self.fitting.priors),
                 **dict(zip(weights, batch.shares, strict=False)),
                 "findings": np.array(codes, object),
             }
-            return answers._replace(columns=answers.columns | found)
+            return batch_results._replace(columns=batch_results.columns | found)
 
         groups = self._visited(self.fitting.each_batch(self.records, with_status, width))
         return status | {"failure": fill(results | status, groups, count)}
 
-    def _visited(self, groups: Iterator[Group[Answers]]) -> Iterator[Group[Columns]]:
+    def _visited(self, groups: Iterator[GroupResult[BatchResults]]) -> Iterator[GroupResult[Arrays]]:
         for subjects, found in groups:
             for position, subject in enumerate(subjects.tolist() if self.visit else ()):
                 assert self.visit
@@ -156,7 +159,7 @@ def _check_known(records: Records, ids: Mapping[str, Any], what: str) -> None:
         raise PkpredError(f"{what} names subject {unknown[0]}, who is not in the records")
 
 
-def _quality(batch: Batch, priors: Sequence[float]) -> Columns:
+def _quality(batch: Batch, priors: Sequence[float]) -> Arrays:
     """Of several models: the pooled ESS, the worst k and the mean evidence by their prior weights."""
     qualities = [draws.qualities for draws in batch.members]
     ess, k, evidence = np.array(

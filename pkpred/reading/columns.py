@@ -13,7 +13,7 @@ from pkpred.records.hints import set_aside
 from pkpred.tables import Table
 from pkpred.tables.cells import (
     FORMULA_ERROR,
-    Numbers,
+    ParsedNumbers,
     distinct,
     empty_cells,
     is_empty,
@@ -126,7 +126,7 @@ class Columns:
         if np.count_nonzero(wrong):
             self.fail(int(np.argmax(wrong)), name, cause)
 
-    def parse(self, name: str) -> Numbers:
+    def parse(self, name: str) -> ParsedNumbers:
         """The column as numbers, with its problems still to be reported."""
         return parse_numbers(np.asarray(self.cells[name]), self.decimal)
 
@@ -134,7 +134,7 @@ class Columns:
         """What each cell's word means: "" if it is empty, None if it is not known."""
         return per_cell(self.cells[name], lambda cell: dialects.meaning(name, cell))
 
-    def check(self, name: str, parsed: Numbers, used: np.ndarray | bool = True) -> None:
+    def check(self, name: str, parsed: ParsedNumbers, used: np.ndarray | bool = True) -> None:
         """Report the first cell among the ``used`` rows that could not be read."""
         if parsed.problems is not None and np.count_nonzero(wrong := (parsed.problems != "") & used):
             i = int(np.argmax(wrong))

@@ -22,7 +22,7 @@ def _or_zero(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Doses:
+class DoseColumns:
     """AMT, RATE, DUR, II, ADDL and SS of every row, 0 where empty. The arrays are edited in place."""
 
     amount: np.ndarray
@@ -33,7 +33,7 @@ class Doses:
     steady: np.ndarray
 
     @classmethod
-    def read(cls, columns: Columns) -> "Doses":
+    def read(cls, columns: Columns) -> "DoseColumns":
         amount, rate, duration, interval, addl, steady = np.zeros((6, len(columns)))
         for name, values in (("AMT", amount), ("RATE", rate)):
             if name in columns:
@@ -71,7 +71,7 @@ class Doses:
         return {**vars(self), "addl": self.addl.astype(np.int32), "steady": self.steady.astype(np.int32)}
 
 
-def read_compartments(columns: Columns, doses: Doses, dose: np.ndarray) -> np.ndarray:
+def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
     """CMT, or for a dose that has none, what its route says. A route that the user has coded comes first."""
     compartment, places = columns.labels("CMT"), np.full(len(columns), "", object)
     headers, dialect = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}, dialects.dialects()
@@ -115,7 +115,7 @@ def _check_routes(
         columns.refuse(unplaced, "ROUTE", cause)
 
 
-def check_doses(columns: Columns, doses: Doses, dose: np.ndarray, compartment: np.ndarray) -> None:
+def check_doses(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:
     """Check the dose rows, and leave at most one of the rate and the duration set on each."""
     refuse, amount, rate, duration = columns.refuse, doses.amount, doses.rate, doses.duration
     if "RATE" in columns:
@@ -144,7 +144,7 @@ def check_doses(columns: Columns, doses: Doses, dose: np.ndarray, compartment: n
         duration[rate > 0] = 0
 
 
-def _check_repeats(columns: Columns, doses: Doses, dose: np.ndarray) -> None:
+def _check_repeats(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> None:
     refuse, interval, addl, steady = columns.refuse, doses.interval, doses.addl, doses.steady
     refuse(interval < 0, "II", "an interval must be positive")
     constant = dose & (doses.amount == 0)
@@ -180,7 +180,7 @@ def _check_repeats(columns: Columns, doses: Doses, dose: np.ndarray) -> None:
         )
 
 
-def _check_durations(columns: Columns, doses: Doses, dose: np.ndarray, compartment: np.ndarray) -> None:
+def _check_durations(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:
     """Among a subject's infusions into one compartment, an empty duration is more likely a gap than a bolus."""
     bolus = dose & (doses.duration == 0) & (doses.rate == 0)
     if not bolus.any() or not doses.duration.any():
@@ -193,7 +193,7 @@ def _check_durations(columns: Columns, doses: Doses, dose: np.ndarray, compartme
     columns.refuse(unsaid, "DUR" if "DUR" in columns else "END", cause)
 
 
-def read_taken(columns: Columns, doses: Doses, dose: np.ndarray) -> np.ndarray:
+def read_taken(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
     if "PTAKEN" not in columns:
         return np.ones(len(dose))
     taken = read_quantity(columns, "PTAKEN")

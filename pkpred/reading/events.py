@@ -5,12 +5,12 @@ import numpy as np
 from pkpred.errors import hint
 from pkpred.reading import infusions
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import Doses, check_doses, read_compartments, read_taken
+from pkpred.reading.doses import DoseColumns, check_doses, read_compartments, read_taken
 from pkpred.reading.levels import read_levels, read_outputs
 from pkpred.reading.status import read_status
 from pkpred.reading.timeline import Timeline, read_times
 from pkpred.records import dialects
-from pkpred.tables.cells import Numbers, distinct, per_cell, word
+from pkpred.tables.cells import ParsedNumbers, distinct, per_cell, word
 
 DOSE_COLUMNS = ("RATE", "DUR", "CMT", "ROUTE", "II", "ADDL", "SS", "STATUS", "PTAKEN")
 _EVID = (
@@ -31,8 +31,8 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         reset |= columns.codes("RESET", None, "it must be 0, or another whole number for a reset") > 0
     timeline = read_times(columns, reset)
 
-    doses = Doses.read(columns)
-    levels = columns.parse("DV") if "DV" in columns else Numbers(np.full(len(columns), np.nan))
+    doses = DoseColumns.read(columns)
+    levels = columns.parse("DV") if "DV" in columns else ParsedNumbers(np.full(len(columns), np.nan))
     ignored = columns.codes("MDV", (0, 1, 100, 101), "it must be 0 or 1") > 0
     missing = levels.values < 0
     if np.count_nonzero(missing):
@@ -126,7 +126,7 @@ def _split_shared_rows(columns: Columns) -> None:
         columns.put("TIME", copies, 0)
 
 
-def _find_doses(columns: Columns, evid: np.ndarray, doses: Doses, measured: np.ndarray) -> np.ndarray:
+def _find_doses(columns: Columns, evid: np.ndarray, doses: DoseColumns, measured: np.ndarray) -> np.ndarray:
     unstated = np.isnan(evid)
     # A row that only says how to give a dose is taken as one, so that its missing amount is reported.
     manner = (doses.rate != 0) | (doses.duration != 0) | (doses.addl != 0) | (doses.steady > 0)

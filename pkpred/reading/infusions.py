@@ -7,7 +7,7 @@ import pandas as pd
 
 from pkpred.errors import PkpredError, hint
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import Doses
+from pkpred.reading.doses import DoseColumns
 from pkpred.reading.status import Status
 from pkpred.reading.timeline import Timeline, time_to_end
 from pkpred.records.codes import ENDLESS
@@ -21,7 +21,7 @@ def _time_unit(columns: Columns, timeline: Timeline) -> str | None:
 
 
 def _set_durations(
-    columns: Columns, doses: Doses, timeline: Timeline, rows: np.ndarray, lengths: np.ndarray
+    columns: Columns, doses: DoseColumns, timeline: Timeline, rows: np.ndarray, lengths: np.ndarray
 ) -> None:
     """``lengths`` are in the unit of TIME."""
     unit = _time_unit(columns, timeline)
@@ -32,7 +32,7 @@ def _set_durations(
     doses.duration[rows] = lengths
 
 
-def read_ends(columns: Columns, doses: Doses, timeline: Timeline, dose: np.ndarray) -> None:
+def read_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, dose: np.ndarray) -> None:
     """A dose with no duration or rate lasts until its END."""
     ended = dose & ~columns.empty("END") & (doses.duration == 0) & (doses.rate == 0)
     if not ended.any():
@@ -49,7 +49,7 @@ def read_ends(columns: Columns, doses: Doses, timeline: Timeline, dose: np.ndarr
 
 
 def read_pump(
-    columns: Columns, doses: Doses, timeline: Timeline, measured: np.ndarray, status: Status
+    columns: Columns, doses: DoseColumns, timeline: Timeline, measured: np.ndarray, status: Status
 ) -> np.ndarray:
     """In a pump's log, rows have a rate and no amount, and each rate holds until the next.
 
@@ -99,7 +99,7 @@ def read_pump(
     return setting & ~measured & (doses.amount == 0)
 
 
-def _amount_per_rate(columns: Columns, doses: Doses, timeline: Timeline, row: int) -> float:
+def _amount_per_rate(columns: Columns, doses: DoseColumns, timeline: Timeline, row: int) -> float:
     """The amount that one unit of RATE gives in one unit of TIME. A rate with no unit is per unit of TIME."""
     unit, time = columns.units.get("RATE"), _time_unit(columns, timeline)
     if unit is None:
@@ -152,7 +152,7 @@ class ClassicCodes:
         )
         return np.where((self.compartment > 0) & (written == ""), self.compartment.astype(object), written)
 
-    def apply(self, columns: Columns, doses: Doses, timeline: Timeline) -> np.ndarray:
+    def apply(self, columns: Columns, doses: DoseColumns, timeline: Timeline) -> np.ndarray:
         """An infusion's AMT is its rate, until a row has minus that rate. Returns those rows."""
         doses.steady[self.flag == 10], doses.steady[self.flag == 20] = 1, 2
         stops = (self.kind > 0) & (doses.amount < 0)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pkpred.errors import RecordsError
 from pkpred.reading.ordering import arrange, check_repeats, refuse_restart
-from pkpred.reading.parts import Part, in_common_units, with_common_names
+from pkpred.reading.parts import TableRecords, in_common_units, with_common_names
 from pkpred.reading.sources import about
 from pkpred.records.account import Account, tally
 from pkpred.records.clock import Clock
@@ -21,7 +21,7 @@ from pkpred.tables.cells import empty_cells, per_cell, subject_ids, where_else_e
 from pkpred.tables.dates import HOUR
 
 
-def join(parts: Sequence[Part]) -> Records:
+def join(parts: Sequence[TableRecords]) -> Records:
     """The subjects are those with a dose or a level. At one time, a table without doses comes first."""
     _check_times([part for part in parts if part.timed])
     ids, subjects = _subjects(parts)
@@ -63,7 +63,7 @@ def table_index(records: Records) -> np.ndarray:
     return np.searchsorted([first for _, first in records.account.tables], records.position, "right") - 1
 
 
-def _arranged(part: Part, alone: bool) -> Records:
+def _arranged(part: TableRecords, alone: bool) -> Records:
     """Whether occasions start the clock again shows only once the tables are joined, unless there are resets."""
     records = part.records
     if part.occasions and not alone and records.clock is None and not (records.evid >= 3).any():
@@ -106,7 +106,7 @@ def _check_overlaps(records: Records, table: np.ndarray) -> None:
         refuse_restart(records, first[1:][overlaps][0], first[:-1][overlaps][0])
 
 
-def _subjects(parts: Sequence[Part]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
+def _subjects(parts: Sequence[TableRecords]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
     """The IDs, and for the subjects of each table their index among them: -1 for one with no dose or level."""
     named = [part for part in parts if part.has_ids]
     whole = [part for part in parts if part.records.is_dose.any() and part.records.is_level.any()]
@@ -136,9 +136,9 @@ def _subjects(parts: Sequence[Part]) -> tuple[tuple[Any, ...], list[np.ndarray]]
     return tuple(subject_ids(ids)), [np.array([index.get(id, -1) for id in own]) for own in texts]
 
 
-def _check_spellings(parts: Sequence[Part], texts: list[list[str]]) -> None:
+def _check_spellings(parts: Sequence[TableRecords], texts: list[list[str]]) -> None:
     """A spreadsheet drops the zeros in front of an ID; and a table that shares no subject has other IDs."""
-    spellings: dict[str, tuple[str, Part]] = {}
+    spellings: dict[str, tuple[str, TableRecords]] = {}
     for part, own in zip(parts, texts, strict=True):
         for id in own:
             other, where = spellings.setdefault(id.lstrip("0").casefold(), (id, part))
@@ -155,8 +155,8 @@ def _check_spellings(parts: Sequence[Part], texts: list[list[str]]) -> None:
             )
 
 
-def _check_times(timed: Sequence[Part]) -> None:
-    def kind(part: Part) -> str:
+def _check_times(timed: Sequence[TableRecords]) -> None:
+    def kind(part: TableRecords) -> str:
         clock = part.records.clock
         if clock is None:
             return "elapsed times"
@@ -204,7 +204,7 @@ def _stacked(tables: list[Records], name: str) -> np.ndarray:
     return np.concatenate(columns)
 
 
-def _with_facts(records: Records, part: Part, subject: np.ndarray) -> Records:
+def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Records:
     """A value with no time holds on every row; or at first, if the subject has values with times too."""
     others, unusable = dict(records.others), dict(records.account.unusable)
     for name, values in part.records.others.items():
@@ -228,7 +228,7 @@ def _with_facts(records: Records, part: Part, subject: np.ndarray) -> Records:
     )
 
 
-def _joint_account(parts: Sequence[Part], subjects: list[np.ndarray], starts: np.ndarray) -> Account:
+def _joint_account(parts: Sequence[TableRecords], subjects: list[np.ndarray], starts: np.ndarray) -> Account:
     accounts = [part.records.account for part in parts]
     strangers = sum(
         int(np.diff(part.records.offsets)[own < 0].sum()) for part, own in zip(parts, subjects, strict=True)

@@ -9,14 +9,14 @@ from pkpred.reading.columns import Columns
 from pkpred.reading.quantities import in_one_unit
 from pkpred.records.codes import WRITTEN_DVID
 from pkpred.records.hints import read_as, set_aside
-from pkpred.tables.cells import NOT_A_NUMBER, Numbers, parse_cell, per_cell, word
+from pkpred.tables.cells import NOT_A_NUMBER, ParsedNumbers, parse_cell, per_cell, word
 from pkpred.units import convert
 
 _BELOW_LIMIT = re.compile(r"<? ?(?:blq|bql|bloq|blloq|lloq|loq)(?: ?\(?<? ?\(?([\d.,]+)\)?)?", re.IGNORECASE)
 
 
 def read_levels(
-    columns: Columns, parsed: Numbers, observed: np.ndarray, dose: np.ndarray, time: np.ndarray
+    columns: Columns, parsed: ParsedNumbers, observed: np.ndarray, dose: np.ndarray, time: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The fields ``level``, ``censor`` and ``bound``. Only ``observed`` rows can be levels."""
     level, bound = parsed.values, np.full(len(columns), np.nan)
@@ -62,7 +62,9 @@ def read_levels(
     return {"level": level, "censor": censor, "bound": bound}
 
 
-def _read_words(columns: Columns, parsed: Numbers, censor: np.ndarray, observed: np.ndarray) -> np.ndarray:
+def _read_words(
+    columns: Columns, parsed: ParsedNumbers, censor: np.ndarray, observed: np.ndarray
+) -> np.ndarray:
     """Reads such cells as "BQL<0.05" in place, and returns the rows that say BLQ and give no limit."""
     below = np.zeros(len(columns), bool)
     if parsed.problems is None:

@@ -14,7 +14,7 @@ from pkpred.tables.cells import empty_cells, per_cell
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class TableRecords:
     """One table's records. A table that is not ``timed`` describes its subjects, and gives no rows."""
 
     name: str
@@ -24,7 +24,7 @@ class Part:
     occasions: str | None
 
 
-def with_common_names(parts: Sequence[Part]) -> list[Part]:
+def with_common_names(parts: Sequence[TableRecords]) -> list[TableRecords]:
     """A covariate keeps the name that it has in the first table, such as Weight for a later WT."""
     seen: list[str] = []
     renamed = []
@@ -52,14 +52,14 @@ def with_common_names(parts: Sequence[Part]) -> list[Part]:
     return renamed
 
 
-def _has_values(part: Part, name: str) -> bool:
+def _has_values(part: TableRecords, name: str) -> bool:
     records = part.records
     if name in records.others:
         return not empty_cells(records.others[name]).all()
     return name in MEASURED and part.timed and bool((getattr(records, MEASURED[name]) > 0).any())
 
 
-def in_common_units(parts: list[Part]) -> list[Part]:
+def in_common_units(parts: list[TableRecords]) -> list[TableRecords]:
     """Each column in the unit of the first table that has values of it."""
     for name in dict.fromkeys(name for part in parts for name in part.records.units):
         holders = [i for i, part in enumerate(parts) if _has_values(part, name)]

@@ -10,11 +10,11 @@ from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.reading.columns import Columns
 from pkpred.records import dialects
 from pkpred.records.hints import set_aside
-from pkpred.tables.cells import Numbers, distinct, is_empty, objects, per_cell, word
+from pkpred.tables.cells import ParsedNumbers, distinct, is_empty, objects, per_cell, word
 from pkpred.units import factor, is_like, is_unit
 
 
-def read_quantity(columns: Columns, name: str, parsed: Numbers | None = None) -> np.ndarray:
+def read_quantity(columns: Columns, name: str, parsed: ParsedNumbers | None = None) -> np.ndarray:
     """A column of numbers that may have units, NaN where empty."""
     parsed = parsed or columns.parse(name)
     columns.used.add(name)
@@ -76,7 +76,7 @@ def _listed_unit(cell: Any, name: str, column: str) -> str:
     return "" if _is_shared(column) and any(is_like(unit, other) for other in foreign) else unit
 
 
-def in_one_unit(columns: Columns, name: str, parsed: Numbers, used: np.ndarray | bool) -> np.ndarray:
+def in_one_unit(columns: Columns, name: str, parsed: ParsedNumbers, used: np.ndarray | bool) -> np.ndarray:
     """The values in the single unit that is then noted for the column, if any is stated anywhere."""
     values, typed, stated = parsed.values, parsed.units, columns.stated_unit(name)
     if beside := columns.beside.get(name):

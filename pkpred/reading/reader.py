@@ -16,9 +16,9 @@ from pkpred.reading.names import find_columns, headed
 from pkpred.reading.one_table import headers_of, missing_column, occasions_of, read_one
 from pkpred.reading.options import Options
 from pkpred.reading.ordering import arrange
-from pkpred.reading.parts import Part
+from pkpred.reading.parts import TableRecords
 from pkpred.reading.selection import select, the_drug
-from pkpred.reading.sources import Source, about, read_tables
+from pkpred.reading.sources import TableSources, about, read_tables
 from pkpred.reading.timeline import has_times
 from pkpred.reading.unread import check_unread
 from pkpred.records import dialects
@@ -28,12 +28,12 @@ from pkpred.records.records import Records
 from pkpred.tables import Table
 from pkpred.tables.dates import AMBIGUOUS, DAY
 
-RecordsLike: TypeAlias = Records | Source
+RecordsLike: TypeAlias = Records | TableSources
 """Records, or whatever `read_records` takes."""
 
 
 def read_records(
-    source: Source,
+    source: TableSources,
     *,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     units: Mapping[str, str] | None = None,
@@ -101,7 +101,7 @@ def read_records(
 
 
 def as_records(
-    source: Records | Source, covariates: Iterable[str] = (), *, levels_matter: bool = True
+    source: Records | TableSources, covariates: Iterable[str] = (), *, levels_matter: bool = True
 ) -> Records:
     """``source`` itself if it is already `Records`, otherwise read for a model with these covariates."""
     if isinstance(source, Records):
@@ -155,7 +155,7 @@ def _check_drug(columns: Columns, drug: str | None) -> None:
         raise RecordsError(cause + set_aside("DV") + "; if it is the same drug, " + read_as("DV", header))
 
 
-def _parts(named: dict[str, Columns], tables: Mapping[str, Table], drug: str | None) -> list[Part]:
+def _parts(named: dict[str, Columns], tables: Mapping[str, Table], drug: str | None) -> list[TableRecords]:
     """A table whose dates leave their order open takes another's, if its times then lie among that table's."""
     found: dict[str, Records] = {}
     waiting: dict[str, RecordsError] = {}
@@ -180,7 +180,9 @@ def _parts(named: dict[str, Columns], tables: Mapping[str, Table], drug: str | N
         (first, last), (start, end) = _span(found[name]), _span(proof)
         if first > end + 3 * DAY or last < start - 3 * DAY:
             raise ambiguity
-    return [Part(name, found[name], has_times(x), "ID" in x, occasions_of(x)) for name, x in named.items()]
+    return [
+        TableRecords(name, found[name], has_times(x), "ID" in x, occasions_of(x)) for name, x in named.items()
+    ]
 
 
 def _span(records: Records) -> tuple[float, float]:

@@ -16,11 +16,11 @@ from pkpred.tables import Table, frame_table, read_sheets
 from pkpred.tables.cells import distinct, is_remark, parse_cell, per_cell, shown, word
 from pkpred.tables.layout import COMMENTS
 
-OneSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
-Source: TypeAlias = OneSource | Sequence[OneSource]
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
+TableSources: TypeAlias = TableSource | Sequence[TableSource]
 
 
-def read_tables(source: Source, options: Options, **reading: Any) -> dict[str, Table | None]:
+def read_tables(source: TableSources, options: Options, **reading: Any) -> dict[str, Table | None]:
     """Each table by a name of its own. A sheet that holds something else has None."""
     if isinstance(source, Mapping) and source and all(isinstance(x, pd.DataFrame) for x in source.values()):
         sources = dict(source)

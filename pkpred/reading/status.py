@@ -6,7 +6,7 @@ import numpy as np
 
 from pkpred.errors import hint
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import Doses
+from pkpred.reading.doses import DoseColumns
 from pkpred.records.hints import set_aside
 from pkpred.tables.cells import distinct, per_cell, word
 from pkpred.units import is_like
@@ -36,7 +36,7 @@ def _coded(columns: Columns, rows: np.ndarray, meaning: str) -> str:
     return hint("codes", {columns.written("STATUS"): dict.fromkeys(words, meaning)})
 
 
-def read_status(columns: Columns, doses: Doses, evid: np.ndarray) -> Status:
+def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray) -> Status:
     none = np.zeros(len(columns), bool)
     if "STATUS" not in columns:
         return Status(none, none, none, none)
@@ -66,7 +66,7 @@ def read_status(columns: Columns, doses: Doses, evid: np.ndarray) -> Status:
     return Status(dosing & held, stops & ~amount, ~(empty | held | stops | amount), omitted)
 
 
-def _check_actions(columns: Columns, doses: Doses, words: np.ndarray, unstated: np.ndarray) -> None:
+def _check_actions(columns: Columns, doses: DoseColumns, words: np.ndarray, unstated: np.ndarray) -> None:
     """A chart may repeat a bag's amount or rate beside each thing that is done to it."""
     amount, stopped, bounded = doses.amount > 0, words == "stopped", ~columns.empty("END")
     again = amount & stopped

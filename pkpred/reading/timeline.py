@@ -14,7 +14,7 @@ from pkpred.records import dialects
 from pkpred.records.clock import Clock, instants, offset_name, zone_name
 from pkpred.records.dialects import DATE_COLUMNS
 from pkpred.records.hints import A_ZONE, set_aside
-from pkpred.tables.cells import NOT_A_NUMBER, Numbers, distinct, parse_cell, parse_numbers, per_cell
+from pkpred.tables.cells import NOT_A_NUMBER, ParsedNumbers, distinct, parse_cell, parse_numbers, per_cell
 from pkpred.tables.dates import DAY, HOUR, ORDERS, Fail, Stamps, crosses_february, read_stamps
 
 
@@ -29,7 +29,7 @@ def _order(columns: Columns, name: str) -> str | None:
     return columns.options.date_order or DATE_COLUMNS.get(name) or (heading if heading in ORDERS else None)
 
 
-def holds_clock_times(parsed: Numbers, cells: Any) -> bool:
+def holds_clock_times(parsed: ParsedNumbers, cells: Any) -> bool:
     """Whether a column holds more than numbers and slips of the keyboard."""
     if parsed.problems is None:
         return False

@@ -17,7 +17,7 @@ from pkpred.tables.cells import is_empty, is_number
 from pkpred.tables.dates import read_cell
 
 _VERSION = 1
-Time = float | str | dt.date | np.datetime64
+StartTime = float | str | dt.date | np.datetime64
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +50,7 @@ class Regimen:
 
     amount: Any  # a float; or text, which forecasting/amounts.py works out before any dose is planned
     _: dataclasses.KW_ONLY
-    start: Time
+    start: StartTime
     every: float | None = None
     count: int | None = None
     duration: float | str | None = None
@@ -108,7 +108,7 @@ class Regimen:
         cls,
         rate: float,
         *,
-        start: Time,
+        start: StartTime,
         duration: float | None = None,
         compartment: str | int | None = None,
         steady_state: bool = False,

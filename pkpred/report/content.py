@@ -25,7 +25,7 @@ _EXPOSURES = {"auc": "AUC", "peak": "peak", "trough": "trough"}
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """The first ``words`` columns are text and the rest numbers. ``chosen`` is a row to highlight."""
 
     header: Sequence[str]
@@ -64,7 +64,7 @@ def forecast_answer(forecast: Forecast, level: float, bounds: Bounds) -> list[st
     return lines + ([f"Doses: {forecast.conditions['doses']}."] if forecast.scenario else [])
 
 
-def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> Table:
+def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> PageTable:
     order = np.argsort(forecast.times, kind="stable")
     shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_TIMES)).round().astype(int)]
     parts = kinds(forecast)
@@ -92,7 +92,7 @@ def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> Table:
         (f"{len(shown)} of {len(order)} times are shown." if len(shown) < len(order) else ""),
     ]
     header = ["Time", "Kind", "Median", f"{100 * level:g}% interval", *map(str.capitalize, chances[0])]
-    return Table(header, rows, 2, " ".join(filter(None, notes)))
+    return PageTable(header, rows, 2, " ".join(filter(None, notes)))
 
 
 def comparison_answer(comparison: Comparison) -> list[str]:
@@ -132,7 +132,7 @@ def _interval(row: Any, name: str) -> str:
     return interval_text(row[name], row[f"{name}_lower"], row[f"{name}_upper"])
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def comparison_table(comparison: Comparison) -> PageTable:
     table = comparison.table.sort_values("rank")[:FOREMOST]
     target = comparison.target
     columns = {"Below": "p_below"} if target.above is not None else {}
@@ -158,7 +158,7 @@ def comparison_table(comparison: Comparison) -> Table:
         (f"The best {len(table)} of {len(comparison)} are shown." if len(table) < len(comparison) else ""),
     ]
     chosen = None if comparison.best is None else 0
-    return Table(
+    return PageTable(
         ["Regimen", *columns, "AUC", "Peak", "Trough"], rows, 1, " ".join(filter(None, notes)), chosen
     )
 
@@ -190,7 +190,7 @@ def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:
     return ", ".join(words) or "no dose or level"
 
 
-def records_table(scenario: Scenario) -> Table:
+def records_table(scenario: Scenario) -> PageTable:
     """Doses, levels and the covariates that the model read; no other column, since it may be private."""
     branch = scenario.branches[0]
     cohort, records, model = branch.cohort, branch.cohort.records, branch.cohort.model
@@ -216,4 +216,4 @@ def records_table(scenario: Scenario) -> Table:
         event += " (replaced by the regimen)" if replaced else ""
         rows.append([time_text(scenario, records.time[i]), event, ", ".join(changed)])
     note = f"The last {len(rows)} of {len(records)} rows are shown." if first > 0 else ""
-    return Table(["Time", "Event", ("Covariates" if covariates else "")], rows, 3, note)
+    return PageTable(["Time", "Event", ("Covariates" if covariates else "")], rows, 3, note)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pkpred.arguments import Arrays
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.planner import Planner
@@ -17,13 +18,12 @@ from pkpred.forecasting.amounts import of_unit_size
 from pkpred.inference.batch import Batch, check_alike
 from pkpred.inference.draws import Draws
 from pkpred.inference.drifting import with_drift
-from pkpred.inference.fit import Group, fit_cohort, isolating
+from pkpred.inference.fit import GroupResult, fit_cohort, isolating
 from pkpred.inference.likelihood import prior_names
 from pkpred.inference.samplers import resolve_draws
 from pkpred.model import Model
 from pkpred.records import Records
 
-Columns = dict[str, np.ndarray]
 Result = TypeVar("Result")
 
 # Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
@@ -50,7 +50,7 @@ class Fitting:
 
     def each_batch(
         self, records: Records, work: Callable[[Batch, np.ndarray], Result], width: float = 1
-    ) -> Iterator[Group[Result]]:
+    ) -> Iterator[GroupResult[Result]]:
         """What ``work`` makes of each batch and its subjects' positions; or one subject's error, in fit or work.
 
         ``width`` is about how many values the work needs for each draw.
@@ -70,7 +70,7 @@ class Fitting:
 
     def _work_on(
         self, records: Records, first: int, work: Callable[[Batch, np.ndarray], Result]
-    ) -> Iterator[Group[Result]]:
+    ) -> Iterator[GroupResult[Result]]:
         """Its draws are freed before the next are made, which then reuse the memory."""
         for subjects, batch in self._fit(records):
             if isinstance(batch, PkpredError):
@@ -78,7 +78,7 @@ class Fitting:
             else:
                 yield from _isolated(work, batch, first + subjects)
 
-    def _fit(self, records: Records) -> Iterator[Group[Batch]]:
+    def _fit(self, records: Records) -> Iterator[GroupResult[Batch]]:
         """Subjects stay together if they do under every model."""
         fits = [
             list(fit_cohort(model, records, self.seed, n))
@@ -125,7 +125,7 @@ def _runs(values: np.ndarray) -> Iterator[tuple[int, int]]:
         first = last
 
 
-def _averaged(groups: list[Group[Draws]], priors: Sequence[float], subjects: np.ndarray) -> Batch:
+def _averaged(groups: list[GroupResult[Draws]], priors: Sequence[float], subjects: np.ndarray) -> Batch:
     members = []
     for positions, found in groups:
         if isinstance(found, PkpredError):
@@ -136,11 +136,11 @@ def _averaged(groups: list[Group[Draws]], priors: Sequence[float], subjects: np.
 
 def _isolated(
     work: Callable[[Batch, np.ndarray], Result], batch: Batch, subjects: np.ndarray
-) -> Iterator[Group[Result]]:
+) -> Iterator[GroupResult[Result]]:
     return isolating(lambda some: work(batch.pick(np.searchsorted(subjects, some)), some), subjects)
 
 
-def fill(results: Mapping[str, np.ndarray], groups: Iterable[Group[Columns]], count: int) -> np.ndarray:
+def fill(results: Mapping[str, np.ndarray], groups: Iterable[GroupResult[Arrays]], count: int) -> np.ndarray:
     """Put each group's columns in its subjects' rows. Returns why each of the ``count`` subjects failed, or "".
 
     A column may be shorter than that of ``results`` on its later axes.

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.arguments import Arrays
 from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import size_of
 from pkpred.dosing.criteria import Criterion, place
 from pkpred.dosing.measures import limits_of, measure, measured_chances, wanted_for
-from pkpred.dosing.runs import Run, Wanted
 from pkpred.dosing.target import Target, as_target
 from pkpred.dosing.thresholds import Threshold, read_threshold
+from pkpred.dosing.windows import Wanted, WindowedBranch
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import once_each
@@ -26,7 +27,7 @@ from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.amounts import amounts_of, of_unit_size
 from pkpred.running.execution import Execution
 from pkpred.simulation.design import Design
-from pkpred.simulation.virtual import Arrays, Group
+from pkpred.simulation.virtual import PatientGroup
 from pkpred.units import day_length
 
 # MIC with no value after it, or a multiple of that.
@@ -232,40 +233,42 @@ def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
     return np.sum(rates, axis=0) * day_length(cohort.model.units.time)
 
 
-def _chances(group: Group, aims: list[Target]) -> Arrays:
+def _chances(group: PatientGroup, aims: list[Target]) -> Arrays:
     """(patients, replicates, columns) whether the aim is met at each MIC, and then each constraint's range at each."""
     aim, scenario, records = aims[0], group.scenario, group.scenario.batch.records
     output = group.branch.cohort.model.outputs[group.branch.output].name
     starts = np.where(scenario.starts < np.inf, scenario.starts, records.time[records.offsets[:-1]]).tolist()
     keys = range(len(starts)) if records.clock or aim.counts_from_doses else starts
     placed = once_each(keys, lambda subject: place(aim, records, starts[subject], output, subject))
-    runs: dict[Any, Run] = {}
+    by_window: dict[Any, WindowedBranch] = {}
     columns = []
     for number, criterion in enumerate(placed[0]):
         key = (criterion.span, criterion.output)
-        if key not in runs:
-            runs[key] = _run(group, [own[number] for own in placed], wanted_for([aim, *aim.constraints]))
+        if key not in by_window:
+            by_window[key] = _windowed(
+                group, [own[number] for own in placed], wanted_for([aim, *aim.constraints])
+            )
         for target in ((each, *each.constraints)[number] for each in aims):
             pairs = _pairs(_threshold(target))
-            met = [_met(runs[key], _at_mic(target, mic)) for mic, _ in pairs]
+            met = [_met(by_window[key], _at_mic(target, mic)) for mic, _ in pairs]
             columns.append(np.average(met, axis=0, weights=[weight for _, weight in pairs]))
     return {"chances": group.by_patient(np.stack(columns, axis=1))}
 
 
-def _run(group: Group, criteria: list[Criterion], wanted: Wanted) -> Run:
+def _windowed(group: PatientGroup, criteria: list[Criterion], wanted: Wanted) -> WindowedBranch:
     """For each subject's form of one criterion."""
     scenario, spans = group.scenario, [criterion.span for criterion in criteria]
     branch = dataclasses.replace(group.branch, output=group.cohort.model.output_index(criteria[0].output))
     if spans[0] is None:
-        return Run.of(scenario, branch, scenario.plans, spans, wanted)
+        return WindowedBranch.of(scenario, branch, scenario.plans, spans, wanted)
     ends = np.array(spans)
-    return Run(scenario, branch, ends[:, :1], ends[:, 1:], None, wanted)
+    return WindowedBranch(scenario, branch, ends[:, :1], ends[:, 1:], None, wanted)
 
 
-def _met(run: Run, target: Target) -> np.ndarray:
+def _met(windowed: WindowedBranch, target: Target) -> np.ndarray:
     """(subjects, draws) 1 or 0; for a measured level, its probability."""
     if target.measure == "measured":
-        _, below, above = measured_chances(run, target)
+        _, below, above = measured_chances(windowed, target)
         return 1 - below - above
-    values, (low, high) = measure(run, target), limits_of(target)
+    values, (low, high) = measure(windowed, target), limits_of(target)
     return ((values >= low) & (values <= high)).astype(float)

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
+from pkpred.arguments import Arrays
 from pkpred.dosing.criteria import check_window
-from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
+from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
 from pkpred.engine.cohort import join
 from pkpred.engine.memory import contiguous
 from pkpred.engine.planner import Plan
@@ -26,7 +27,7 @@ from pkpred.running.execution import Job
 from pkpred.running.store import digest
 from pkpred.simulation.patients import Patients
 from pkpred.simulation.profiles import profiles
-from pkpred.simulation.virtual import Arrays, Group, Virtual
+from pkpred.simulation.virtual import PatientGroup, Virtual
 
 _BATCH_VALUES = 2**20  # enough to spread Python's cost, and for a batch's arrays to lie on huge pages
 _MOST_TOGETHER = 16_384
@@ -118,7 +119,9 @@ class Design:
     def virtual(self) -> Virtual:
         return Virtual(self.model, self.patients, self.replicates, self.output, self.samples)
 
-    def _under_each_plan(self, virtual: Virtual, question: Callable[[Group], Arrays], times: Any) -> Arrays:
+    def _under_each_plan(
+        self, virtual: Virtual, question: Callable[[PatientGroup], Arrays], times: Any
+    ) -> Arrays:
         """The answers (patients, replicates, plans, columns) to a question about some times."""
         until = np.inf if self.patients.recorded else float(self.patients.records.elapsed(times).max())
         found = [virtual.ask(plan, question, until) for plan in self.plans.values()]
@@ -208,13 +211,13 @@ def _check_one_clock(patients: Patients) -> None:
         )
 
 
-def _exposure(group: Group, start: Any, end: Any) -> Arrays:
+def _exposure(group: PatientGroup, start: Any, end: Any) -> Arrays:
     first, last = group.elapsed(start), group.elapsed(end)
     if first.shape[1] != 1 or last.shape[1] != 1:
         raise PkpredError("start and end must each be one time")
     shortest = int((last - first).argmin())
     check_window(group.scenario.batch.records, first[shortest, 0], last[shortest, 0], shortest)
-    window = group.by_patient(Run(group.scenario, group.branch, first, last).window())
+    window = group.by_patient(WindowedBranch(group.scenario, group.branch, first, last).window())
     return {"auc": window[..., AUC], "peak": window[..., PEAK], "trough": window[..., TROUGH]}
 
 

@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from pkpred.arguments import Arrays
 from pkpred.engine.memory import contiguous
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.forecasting.noise import make_noise
 from pkpred.inference.levels import shape_terms
-from pkpred.simulation.virtual import Arrays, Group
+from pkpred.simulation.virtual import PatientGroup
 
 _APART = 1e9  # a time that no correlation of residuals outlasts
 
 
-def profiles(group: Group, times: object, width: int) -> Arrays:
+def profiles(group: PatientGroup, times: object, width: int) -> Arrays:
     """At ``times``; or with None at each patient's own samples, which are padded to ``width``."""
     scenario, branch = group.scenario, group.branch
     output = branch.cohort.compiled.outputs[branch.output]
@@ -41,7 +42,7 @@ def profiles(group: Group, times: object, width: int) -> Arrays:
 
 
 def _at_samples(
-    group: Group, sds: bool, width: int
+    group: PatientGroup, sds: bool, width: int
 ) -> tuple[tuple[np.ndarray, np.ndarray | None], np.ndarray, np.ndarray]:
     """Values and SDs (subjects, samples, draws), the times (subjects, samples), and each subject's count."""
     branch, records = group.branch, group.branch.cohort.records
@@ -60,7 +61,7 @@ def _at_samples(
 
 
 def _measured(
-    group: Group,
+    group: PatientGroup,
     latent: np.ndarray,
     sds: np.ndarray | None,
     shape: Arrays,
@@ -84,11 +85,13 @@ def _measured(
     return noise.sample(centre.reshape(-1, latent.shape[2]), None, 1)
 
 
-def _keys(group: Group) -> np.ndarray:
+def _keys(group: PatientGroup) -> np.ndarray:
     return group.draws.keys(f"residuals {group.branch.output}")
 
 
-def _independent(group: Group, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays) -> np.ndarray:
+def _independent(
+    group: PatientGroup, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays
+) -> np.ndarray:
     """Each replicate of a patient has one stream of residuals, whose draws are its samples in turn."""
     keys, width = _keys(group).ravel(), latent.shape[2]
     shape = {name: values.reshape(-1, 1).repeat(width, axis=1) for name, values in shape.items()}
@@ -97,7 +100,7 @@ def _independent(group: Group, latent: np.ndarray, sds: np.ndarray | None, shape
 
 
 def _correlated(
-    group: Group, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays, times: list[np.ndarray]
+    group: PatientGroup, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays, times: list[np.ndarray]
 ) -> np.ndarray:
     """Each patient has a correlation of its own, and its replicates are the draws."""
     measured, keys = np.ones(latent.shape), _keys(group)[:, 0]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pkpred.arguments import Arrays
 from pkpred.engine import random
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.dose_covariates import who_follows
@@ -32,7 +33,6 @@ from pkpred.model import Model
 from pkpred.population.effects import true_effects
 from pkpred.simulation.patients import Patients
 
-Arrays = dict[str, np.ndarray]
 _MOST_SUBJECTS = 1024  # in one schedule, where each has events of its own
 _REPLICATE_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: its multiples lie far apart
 
@@ -77,7 +77,7 @@ class VirtualDraws(Draws):
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class PatientGroup:
     """The patients of ``cohort`` under one plan, all abreast or all subjects."""
 
     cohort: Cohort
@@ -133,7 +133,7 @@ class Virtual:
         return effects.reshape(len(patients), self.replicates, effects.shape[1])
 
     def ask(
-        self, plan: Plan, question: Callable[[Group], Arrays], until: float, *, steady: bool = False
+        self, plan: Plan, question: Callable[[PatientGroup], Arrays], until: float, *, steady: bool = False
     ) -> Arrays:
         """The answers (patients, ...) to a question about times up to ``until``, or about a ``steady`` state."""
         abreast, found = self._can_go_abreast(plan, until, steady), []
@@ -151,7 +151,7 @@ class Virtual:
         return {name: np.concatenate([part[name] for part in found])[order] for name in found[0]}
 
     def _ask_as_subjects(
-        self, positions: np.ndarray, plan: Plan, question: Callable[[Group], Arrays]
+        self, positions: np.ndarray, plan: Plan, question: Callable[[PatientGroup], Arrays]
     ) -> list[Arrays]:
         firsts = range(0, len(positions), _MOST_SUBJECTS)
         return [question(self._as_subjects(positions[first:][:_MOST_SUBJECTS], plan)) for first in firsts]
@@ -170,12 +170,12 @@ class Virtual:
         last = max([until, *map(Planner(first).start, plan)])
         return cohort.ageing.steps(cohort.rows["context"], np.full(count, last)) == 0
 
-    def _as_subjects(self, positions: np.ndarray, plan: Plan) -> Group:
+    def _as_subjects(self, positions: np.ndarray, plan: Plan) -> PatientGroup:
         cohort = self.cohort.pick(positions)
         draws = self._draws(cohort, self.effects[positions].transpose(0, 2, 1), positions)
-        return Group(cohort, self._scenario(draws, [plan] * len(positions)), draws)
+        return PatientGroup(cohort, self._scenario(draws, [plan] * len(positions)), draws)
 
-    def _abreast(self, positions: np.ndarray, plan: Plan) -> Group:
+    def _abreast(self, positions: np.ndarray, plan: Plan) -> PatientGroup:
         cohort = self.cohort.pick(positions)
         names, covariates = cohort.compiled.covariates, cohort.covariates_at(slice(None))
         one = join(self.model, cohort.records.select(0, 1), (*cohort.compiled.inputs, *names))
@@ -191,12 +191,12 @@ class Virtual:
                 amounts_of(cohort, regimen) if isinstance(regimen.amount, str) else np.ones(len(positions))
                 for regimen in plan
             ]
-            by_row = [factors[course.number] for course in Planner(one).courses(unit)]
+            by_row = [factors[placed.number] for placed in Planner(one).placed_regimens(unit)]
             sizes = np.repeat(by_row, self.replicates, axis=1)
         draws = self._draws(one, values[None], positions, sizes)
         scenario = self._scenario(draws, [unit])
         scenario.branches[0].planned["uncertain"] = sizes is not None
-        return Group(cohort, scenario, draws)
+        return PatientGroup(cohort, scenario, draws)
 
     def _draws(
         self, cohort: Cohort, values: np.ndarray, positions: np.ndarray, sizes: np.ndarray | None = None

@@ -52,7 +52,7 @@ _DECIMAL_MARKS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers:
+class ParsedNumbers:
     """A column of cells read as numbers. Each array has one entry per cell, and is None if unused.
 
     Attributes
@@ -196,7 +196,7 @@ def _digits(text: str, decimal: str | None) -> str:
 
 
 def parse_cell(cell: Any, decimal: str | None) -> tuple[float, int, str, str]:
-    """One cell as (value, censor, unit, problem); see `Numbers`."""
+    """One cell as (value, censor, unit, problem); see `ParsedNumbers`."""
     if cell is None:
         return math.nan, 0, "", ""
     if (decimal == "." and isinstance(cell, str) and "_" not in cell) or is_number(cell):
@@ -226,23 +226,23 @@ def parse_cell(cell: Any, decimal: str | None) -> tuple[float, int, str, str]:
     return value, {"": 0, "<": 1, ">": -1}[match[1]], match[5], ""
 
 
-def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> Numbers:
+def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> ParsedNumbers:
     """Read a column of cells. Nothing is raised: the caller knows which rows matter, and where they are."""
     if cells.dtype.kind in "iub":
-        return Numbers(cells.astype(np.float64))
+        return ParsedNumbers(cells.astype(np.float64))
     if cells.dtype.kind == "f":
         values = cells.astype(np.float64)
         infinite = np.isinf(values)
         if not np.count_nonzero(infinite):
-            return Numbers(values)
-        return Numbers(np.where(infinite, np.nan, values), problems=np.where(infinite, _INFINITE, ""))
+            return ParsedNumbers(values)
+        return ParsedNumbers(np.where(infinite, np.nan, values), problems=np.where(infinite, _INFINITE, ""))
     if cells.dtype.kind in "mM":
         cells = objects(pd.Index(cells))
     codes, uniques = distinct(cells)
     if not uniques:
-        return Numbers(np.empty(0))
+        return ParsedNumbers(np.empty(0))
     numbers, censor, units, problems = zip(*[parse_cell(cell, decimal) for cell in uniques], strict=True)
-    return Numbers(
+    return ParsedNumbers(
         np.array(numbers)[codes],
         np.array(censor, dtype=np.int32)[codes] if any(censor) else None,
         objects(units)[codes] if any(units) else None,

@@ -14,7 +14,7 @@ from pkpred.tables.table import Table
 
 HEADER_LINES = 1000  # how far down a header may stand
 COMMENTS = "commented out"
-Row = tuple[int, Sequence[Any]]  # the line or sheet row, and its cells
+NumberedCells = tuple[int, Sequence[Any]]  # the line or sheet row, and its cells
 Known = Callable[[str], bool]  # whether a cell is a column name that the caller expects
 _NUMERIC = re.compile(r"[<>+-]? ?[.,]?\d[\d.,:/ +TEe-]*")
 
@@ -65,7 +65,7 @@ def header_names(cells: Sequence[Any]) -> list[str]:
     return names
 
 
-def find_header(rows: Iterable[Row], known: Known | None, aligned: bool) -> Header:
+def find_header(rows: Iterable[NumberedCells], known: Known | None, aligned: bool) -> Header:
     """The row most like a header. ``aligned`` cells are separated by blanks, so none can be left out."""
 
     def judge(number: int, cells: Sequence[Any], width: int) -> Header:
@@ -79,7 +79,7 @@ def find_header(rows: Iterable[Row], known: Known | None, aligned: bool) -> Head
         return Header(min(recognised, 2), fits, recognised, not is_comment(cells), filled, -number)
 
     best, data = Header(), 0
-    waiting: list[Row] = []
+    waiting: list[NumberedCells] = []
     for number, cells in islice(rows, HEADER_LINES):
         if _is_blank(cells):
             continue
@@ -99,7 +99,7 @@ def may_be_data(cells: Sequence[Any], width: int) -> bool:
     return len(cells) == width and any(not is_empty(cell) and _is_numeric(cell) for cell in cells[1:])
 
 
-def grid_table(rows: list[Row], *, aligned: bool, marked: bool) -> Table:
+def grid_table(rows: list[NumberedCells], *, aligned: bool, marked: bool) -> Table:
     """The first row is the header. With ``marked``, a full row that begins with # is kept."""
     header = rows[0][1]
     names, kept, skipped = header_names(header), [], Counter[str]()

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pkpred.errors import RecordsError
 from pkpred.tables.cells import is_remark
-from pkpred.tables.layout import HEADER_LINES, Known, Row, find_header, grid_table, header_names
+from pkpred.tables.layout import HEADER_LINES, Known, NumberedCells, find_header, grid_table, header_names
 from pkpred.tables.table import Table
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -24,7 +24,7 @@ def _split(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _numbered(lines: Sequence[str], separator: str) -> Iterator[Row]:
+def _numbered(lines: Sequence[str], separator: str) -> Iterator[NumberedCells]:
     """Each line split on its own, so that a stray quote in a title cannot swallow the header."""
     for number, line in enumerate(lines[:HEADER_LINES], 1):
         try:
@@ -85,12 +85,12 @@ def _regular_table(lines: list[str], start: int, separator: str) -> Table | None
     return Table(tuple(names), columns, np.arange(len(frame)) + start + 1, None)
 
 
-def _text_rows(lines: list[str], start: int, separator: str, name: str) -> list[Row]:
+def _text_rows(lines: list[str], start: int, separator: str, name: str) -> list[NumberedCells]:
     """The header in line ``start``, and the rows below it."""
     # A stray quotation mark in a comment must not swallow the lines below it.
     body = [("#" if is_remark(line) and line.count('"') % 2 else line) + "\n" for line in lines[start:]]
     reader = _split([lines[start - 1], *body, ""], separator)
-    rows: list[Row] = []
+    rows: list[NumberedCells] = []
     number = start
     try:
         for cells in reader:

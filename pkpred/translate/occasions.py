@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pkpred.translate.lowering import Draft
 from pkpred.translate.terms import Term, compared_with, number
 
-Family = Sequence[Sequence[Term]]  # blocks of effects that have one covariance
+EffectBlocks = Sequence[Sequence[Term]]  # blocks of effects that have one covariance
 Copies = Mapping[
     float, Mapping[Term, Term]
 ]  # by a column's value, the source's effect for each of the model's
 
 
 def with_occasions(
-    draft: Draft, families: Sequence[Family], seen: Mapping[str, Sequence[float]]
+    draft: Draft, families: Sequence[EffectBlocks], seen: Mapping[str, Sequence[float]]
 ) -> tuple[Draft, Copies]:
     """With an ``occasion`` in place of the families, if the model is the same on every occasion but for them.
 
@@ -35,7 +35,7 @@ def with_occasions(
 
 
 def _by_column(
-    draft: Draft, families: Sequence[Family], column: Term, codes: Sequence[float]
+    draft: Draft, families: Sequence[EffectBlocks], column: Term, codes: Sequence[float]
 ) -> tuple[Draft, Copies] | None:
     copies: dict[float, dict[Term, Term]] = {}
     common = None

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pkpred.arguments import Arrays
 from pkpred.errors import PkpredError
 from pkpred.records import Records
 from pkpred.records.rows import ROW_FIELDS
-from pkpred.running.batches import Columns
 from pkpred.trials.course import Course
-from pkpred.trials.participants import People
+from pkpred.trials.participants import Participants
 from pkpred.trials.study import Arm
 
 
-class Row(NamedTuple):
+class ChartRow(NamedTuple):
     """Fields of `Records`. By default the row only holds covariates."""
 
     time: float
@@ -31,25 +31,26 @@ class Row(NamedTuple):
     output: str = ""
 
 
-Entry = tuple[Row, dict[str, float]]  # with the changing covariates that were measured then
+Entry = tuple[ChartRow, dict[str, float]]  # with the changing covariates that were measured then
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
     """What the prescriber knows of each patient: doses as prescribed, levels at their planned times, and
-    covariates as they were measured. Methods take patients by their positions among the ``people``."""
+    covariates as they were measured. Methods take patients by their positions among the ``participants``."""
 
     arm: Arm
-    people: People
+    participants: Participants
     units: dict[str, str]
     entries: list[list[Entry]]
 
     @classmethod
-    def of(cls, arm: Arm, people: People, units: dict[str, str]) -> "Chart":
+    def of(cls, arm: Arm, participants: Participants, units: dict[str, str]) -> "Chart":
         initial = [
-            {name: people.initial[name][i] for name in people.changing} for i in range(len(people.ids))
+            {name: participants.initial[name][i] for name in participants.changing}
+            for i in range(len(participants.ids))
         ]
-        return cls(arm, people, units, [[(Row(0.0), own)] for own in initial])
+        return cls(arm, participants, units, [[(ChartRow(0.0), own)] for own in initial])
 
     def add_period(self, patient: int, course: Course, levels: np.ndarray, censor: np.ndarray) -> None:
         """The doses, levels and covariates of a period that has ended."""
@@ -62,20 +63,20 @@ class Chart:
                 rate = -1.0 if isinstance(regimen.rate, str) else regimen.rate or 0.0
                 rate = -2.0 if isinstance(regimen.duration, str) else rate
                 repeats = (course.every, count - 1 if regimen.every else 0)
-                row = Row(
+                row = ChartRow(
                     regimen.start, 1, regimen.amount, *repeats, duration, rate, regimen.compartment or ""
                 )
                 entries.append((row, {}))
         for time, level, side in zip(course.samples, levels, censor, strict=False):
-            entries.append((Row(time, 0, level=level, censor=int(side), output=output), {}))
+            entries.append((ChartRow(time, 0, level=level, censor=int(side), output=output), {}))
         for time, name in course.due:
             if name:
-                value = self.people.at(np.array([patient]), np.array([time]))[name][0]
-                entries.append((Row(time), {name: value}))
+                value = self.participants.at(np.array([patient]), np.array([time]))[name][0]
+                entries.append((ChartRow(time), {name: value}))
 
     def latest(self, patient: int) -> dict[str, float]:
         """The covariates as they were last measured."""
-        found = {name: values[patient] for name, values in self.people.initial.items()}
+        found = {name: values[patient] for name, values in self.participants.initial.items()}
         for _, measured in self.entries[patient]:
             found |= measured
         return {name: float(value) for name, value in found.items()}
@@ -84,40 +85,40 @@ class Chart:
         entries = [entry for i in patients for entry in self.entries[i]]
         changing = {
             name: np.array([measured.get(name, np.nan) for _, measured in entries])
-            for name in self.people.changing
+            for name in self.participants.changing
         }
         subjects = np.arange(len(patients)).repeat([len(self.entries[i]) for i in patients])
         return self._assemble(patients, subjects, _fields([row for row, _ in entries]), changing)
 
     def true_records(self, patients: np.ndarray, until: Sequence[float]) -> Records:
         """The doses, with covariates as they truly change up to each patient's own time."""
-        if not self.people.changing:
+        if not self.participants.changing:
             return self.records(patients).without_levels()
         doses = [[row for row, _ in self.entries[i] if row.evid == 1] for i in patients]
-        times = [self.people.change_times(i, last) for i, last in zip(patients, until, strict=True)]
+        times = [self.participants.change_times(i, last) for i, last in zip(patients, until, strict=True)]
         read = times
         if self.arm.true_model.covariate_carry != "forward":  # a second row ends each old value
             times, read = [x.repeat(2)[1:] for x in times], [x.repeat(2)[:-1] for x in times]
         changed, dosed = (np.arange(len(patients)).repeat(list(map(len, x))) for x in (times, doses))
-        fields = _fields([Row(0.0), *(row for own in doses for row in own)])
+        fields = _fields([ChartRow(0.0), *(row for own in doses for row in own)])
         fields = {name: np.append(x[:1].repeat(len(changed)), x[1:]) for name, x in fields.items()}
         fields["time"][: len(changed)] = np.concatenate(times)
-        values = self.people.at(patients[changed], np.concatenate(read))
+        values = self.participants.at(patients[changed], np.concatenate(read))
         for name, x in values.items():
             if not np.isfinite(x).all():
                 i = np.isfinite(x).argmin()
-                place = f"subject {self.people.ids[patients[changed[i]]]}, at {fields['time'][i]:g}"
+                place = f"subject {self.participants.ids[patients[changed[i]]]}, at {fields['time'][i]:g}"
                 raise PkpredError(f"{place}: {name} is {x[i]}")
         changing = {name: np.append(x, np.full(len(dosed), np.nan)) for name, x in values.items()}
         return self._assemble(patients, np.append(changed, dosed), fields, changing)
 
     def _assemble(
-        self, patients: np.ndarray, subjects: np.ndarray, fields: dict[str, Any], changing: Columns
+        self, patients: np.ndarray, subjects: np.ndarray, fields: dict[str, Any], changing: Arrays
     ) -> Records:
         order = np.lexsort((fields["evid"] == 1, fields["time"], subjects))  # a level, then a dose
         fields, subjects = {name: values[order] for name, values in fields.items()}, subjects[order]
         offsets = np.append(0, np.bincount(subjects).cumsum())
-        others = {name: values[patients[subjects]] for name, values in self.people.initial.items()}
+        others = {name: values[patients[subjects]] for name, values in self.participants.initial.items()}
         others |= {name: values[order] for name, values in changing.items()}
         for every in (self.arm.model.occasion_every, self.arm.true_model.occasion_every):
             if isinstance(every, str) and every != "dose":  # each regimen is an occasion, as in a forecast
@@ -125,7 +126,7 @@ class Chart:
                 later = (fields["evid"] == 2) & (fields["time"] > 0)  # may fall within a planned regimen
                 others[every.upper()] = np.where(later, np.nan, doses - doses[offsets[subjects]])
         return Records.of(
-            tuple(self.people.ids[patients].tolist()),
+            tuple(self.participants.ids[patients].tolist()),
             offsets,
             row=np.arange(len(subjects)) - offsets[subjects] + 1,
             others=others,
@@ -134,6 +135,6 @@ class Chart:
         )
 
 
-def _fields(rows: Sequence[Row]) -> Columns:
-    columns = zip(Row._fields, zip(*rows, strict=True), strict=True)
+def _fields(rows: Sequence[ChartRow]) -> Arrays:
+    columns = zip(ChartRow._fields, zip(*rows, strict=True), strict=True)
     return {name: np.array(values, ROW_FIELDS[name][0]) for name, values in columns}

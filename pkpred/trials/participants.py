@@ -11,7 +11,7 @@ from pkpred.population.visits import Visits
 
 
 @dataclass(frozen=True, eq=False)
-class People:
+class Participants:
     """All that a batch needs of the population, so that its table need not travel.
 
     Attributes
@@ -32,7 +32,7 @@ class People:
     @classmethod
     def of(
         cls, population: Population, ids: np.ndarray, replicates: np.ndarray | None, seed: int
-    ) -> "People":
+    ) -> "Participants":
         visits = population.visits and population.visits.pick(population.rows(ids, seed))
         formulas = {name: x for name, x in population.covariates.items() if name in population.changing}
         return cls(ids, replicates, population.draw(ids, seed), visits, formulas, population.step)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pkpred.arguments import Arrays
 from pkpred.dosing.criteria import Criterion, place
 from pkpred.dosing.measures import limits_of, measure_under
 from pkpred.dosing.recommendation import Recommendation
@@ -18,7 +19,7 @@ from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
 from pkpred.inference.fit import isolating
 from pkpred.records import Records
-from pkpred.running.batches import Columns, Fitting, fill
+from pkpred.running.batches import Fitting, fill
 from pkpred.running.scores import FORECAST_COLUMNS, score_latent, score_measured
 from pkpred.trials import rules
 from pkpred.trials.chart import Chart
@@ -30,8 +31,8 @@ _FAR_SLIP = 8  # SDs by which no sample is late
 
 
 def period_rows(
-    chart: Chart, patients: np.ndarray, courses: Sequence[Course], outcomes: Columns, failures: np.ndarray
-) -> Columns:
+    chart: Chart, patients: np.ndarray, courses: Sequence[Course], outcomes: Arrays, failures: np.ndarray
+) -> Arrays:
     """For each patient a row for each criterion, and then one for each sample. ``outcomes`` are (patients, rows
     or more); without them the patients were not treated."""
     kinds = ["target", *(f"constraint {i + 1}" for i in range(len(chart.arm.target.constraints)))]
@@ -102,7 +103,7 @@ class Period:
     def criteria(self) -> list[Criterion]:
         return place(self.chart.arm.target, self.records, self.start, self.chart.arm.output)
 
-    def run(self, courses: list[Course]) -> Columns:
+    def run(self, courses: list[Course]) -> Arrays:
         """Review the courses in place, add the period to the chart, and return its rows.
 
         A patient whose fit or rule fails stays on the current regimen, and is judged on it.
@@ -123,7 +124,7 @@ class Period:
                 outcomes = partial(self._outcomes, dict(zip(some[group].tolist(), own, strict=True)))
                 untrue[some[group]] = fill(columns, isolating(outcomes, some[group]), count)[some[group]]
 
-        def work(batch: Batch, some: np.ndarray) -> Columns:
+        def work(batch: Batch, some: np.ndarray) -> Arrays:
             chosen, advice = [courses[i] for i in some], []
             if rule == "probability":
                 advice = rules.advise(arm, batch, chosen, self.seed, keep=True)
@@ -162,7 +163,7 @@ class Period:
         )
         return period_rows(self.chart, self.patients, courses, columns, failures)
 
-    def _outcomes(self, by_position: dict[int, Course], some: np.ndarray) -> Columns:
+    def _outcomes(self, by_position: dict[int, Course], some: np.ndarray) -> Arrays:
         """The true measures and the levels, and their censoring. A steady state is that of the patient as
         the period finds them."""
         arm, courses = self.chart.arm, [by_position[i] for i in some]
@@ -171,7 +172,7 @@ class Period:
         truth = present = truth_until(
             [max([last + course.wait, *course.samples]) + _FAR_SLIP * arm.time_sd for course in courses]
         )
-        if self.chart.people.changing and not all(criterion.span for criterion in self.criteria):
+        if self.chart.participants.changing and not all(criterion.span for criterion in self.criteria):
             present = truth_until([self.start] * len(some))
         measures = (_measure(truth if each.span else present, each, courses) for each in self.criteria)
         observed = np.hstack([conditional_means(measure) for measure in measures])
@@ -188,7 +189,7 @@ class Period:
         advice: Sequence[Recommendation],
         observed: np.ndarray,
         censored: np.ndarray,
-    ) -> Columns:
+    ) -> Arrays:
         """What the posteriors forecast under the plans, scored against what then happens, where that is known."""
         arm, first_level, unknown = self.chart.arm, len(self.criteria), np.isnan(observed[:, 0])
         observed, censored = np.nan_to_num(observed, nan=1, posinf=np.inf), np.nan_to_num(censored)

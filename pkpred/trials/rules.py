@@ -44,17 +44,17 @@ def _orders(samples: list[When], covariates: Mapping[str, list[When]]) -> tuple[
 
 def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
     """(patients,) the start's ``amount`` or ``loading``; an expression is rounded to ``round_to``."""
-    start, count = chart.arm.start, len(chart.people.ids)
+    start, count = chart.arm.start, len(chart.participants.ids)
     given = start.get(key, 0.0)
     if not isinstance(given, str):
         return np.full(count, given)
-    amount = evaluate_expression(given, chart.people.initial, count, f"start: {key}")
+    amount = evaluate_expression(given, chart.participants.initial, count, f"start: {key}")
     amount = np.where(treated, amount, 0.0)
     wrong = ~np.isfinite(amount) | (amount < 0)
     if wrong.any():
         i = wrong.argmax()
         raise PkpredError(
-            f"subject {chart.people.ids[i]}: start: {key} is {amount[i]:g}; it must be 0 or more"
+            f"subject {chart.participants.ids[i]}: start: {key} is {amount[i]:g}; it must be 0 or more"
         )
     return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
 
@@ -154,7 +154,7 @@ def _answered(chart: Chart, course: Course, answer: Any, place: str) -> Course:
     )
     samples = read_times(answer.get("samples", []), f"{place}: samples")
     covariates = read_covariate_samples(answer.get("covariate_samples", {}), f"{place}: covariate_samples")
-    check_changing(covariates, chart.people.changing, f"{place}: covariate_samples")
+    check_changing(covariates, chart.participants.changing, f"{place}: covariate_samples")
     if samples:
         check_measurable(chart.arm)
     orders = _orders(samples, covariates)

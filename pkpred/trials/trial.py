@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments
+from pkpred.arguments import Arrays
 from pkpred.dosing.criteria import check_ahead, place
 from pkpred.dosing.steady_state import check_timeless
 from pkpred.engine import random
@@ -20,12 +21,11 @@ from pkpred.inference.fit import isolating
 from pkpred.inference.likelihood import prior_names
 from pkpred.population.population import patient_count
 from pkpred.records import Records
-from pkpred.running.batches import Columns
 from pkpred.running.execution import Execution, ExecutorLike, Job, Task
 from pkpred.running.results import Results
 from pkpred.running.store import Folder, Store, digest, make_manifest
 from pkpred.trials.chart import Chart
-from pkpred.trials.participants import People
+from pkpred.trials.participants import Participants
 from pkpred.trials.period import Period, period_rows
 from pkpred.trials.rules import first_courses
 from pkpred.trials.study import RULES, Arm, Study, load_study
@@ -139,15 +139,17 @@ def _task(study: Study, first: int, last: int) -> Task:
     """For the patients at these positions. Each replicate's follow those of the one before."""
     ids = np.arange(first + 1, last + 1)
     replicates = (ids - 1) // study.patients + 1 if study.replicates else None
-    people = People.of(study.population, ids, replicates, study.seed)
-    return partial(_run_batch, study.arms, people, study.units, study.seed)
+    participants = Participants.of(study.population, ids, replicates, study.seed)
+    return partial(_run_batch, study.arms, participants, study.units, study.seed)
 
 
-def _run_batch(arms: Mapping[str, Arm], people: People, units: dict[str, str], seed: int) -> pd.DataFrame:
+def _run_batch(
+    arms: Mapping[str, Arm], participants: Participants, units: dict[str, str], seed: int
+) -> pd.DataFrame:
     """Each patient's arms, and each arm's periods, in turn."""
     blocks = []
     for name, arm in arms.items():
-        for block in _run_arm(Chart.of(arm, people, units), seed):
+        for block in _run_arm(Chart.of(arm, participants, units), seed):
             labels = {
                 key: np.full(len(block["patient"]), x) for key, x in {"arm": name, **arm.factors}.items()
             }
@@ -157,17 +159,17 @@ def _run_batch(arms: Mapping[str, Arm], people: People, units: dict[str, str], s
     patients = columns.pop("patient")[order]
     return pd.DataFrame(
         {
-            "ID": people.ids[patients],
-            **({} if people.replicates is None else {"replicate": people.replicates[patients]}),
+            "ID": participants.ids[patients],
+            **({} if participants.replicates is None else {"replicate": participants.replicates[patients]}),
             **{name: values[order] for name, values in columns.items()},
-            **{name: values[patients] for name, values in people.initial.items()},
+            **{name: values[patients] for name, values in participants.initial.items()},
         }
     )
 
 
 def _refusals(chart: Chart) -> np.ndarray:
     """Why the true model refuses each patient's covariates at time 0, or ""."""
-    model, everybody = chart.arm.true_model, np.arange(len(chart.people.ids))
+    model, everybody = chart.arm.true_model, np.arange(len(chart.participants.ids))
     records, failures = chart.records(everybody), np.full(len(everybody), "", object)
     for patients, found in isolating(
         lambda some: join(model, records.pick(some), prior_names(model)), everybody
@@ -177,7 +179,7 @@ def _refusals(chart: Chart) -> np.ndarray:
     return failures
 
 
-def _run_arm(chart: Chart, seed: int) -> Iterator[Columns]:
+def _run_arm(chart: Chart, seed: int) -> Iterator[Arrays]:
     """Rows, the earliest periods first. Patients whose periods begin together go together, and those whom the
     true model refuses are never treated."""
     refusals = _refusals(chart)

@@ -23,10 +23,10 @@ def true_scenario(
 ) -> Scenario:
     """The true model's patients, as one draw each. Chance hangs on the seed, the patient and the sample's time or
     the dose's number, and never on the arm, so arms differ only by what they do."""
-    arm, people, plans = chart.arm, chart.people, [course.plan for course in courses]
+    arm, participants, plans = chart.arm, chart.participants, [course.plan for course in courses]
     cohort = join(arm.true_model, chart.true_records(patients, until), prior_names(arm.true_model))
-    replicates = None if people.replicates is None else people.replicates[patients]
-    effects = true_effects(arm.true_model, people.ids[patients], seed, replicate=replicates)
+    replicates = None if participants.replicates is None else participants.replicates[patients]
+    effects = true_effects(arm.true_model, participants.ids[patients], seed, replicate=replicates)
     batch = Batch.of(Draws.points(cohort, effects))
     return Scenario.of(
         batch,

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from cases import vancomycin_patient
 
-from pkpred.cli.output import Result, as_csv, as_json, as_table
+from pkpred.cli.output import CommandResult, as_csv, as_json, as_table
 
 FORECAST = "forecast patient.csv -m model.toml --seed 1 --times 71.5"
 RECOMMEND = "recommend patient.csv -m model.toml --start 48"
@@ -116,13 +116,13 @@ def test_an_id_like_a_formula_stays_text(pkpred):
 def test_every_kind_of_text_column_is_made_inert_and_numbers_are_not():
     texts = ["=A1", "+A1", "-A1", "@A1", " =A1", "\t1", "a\r=A1", "a-b"]
     table = pd.DataFrame({"=head": texts, "category": pd.Categorical(texts), "number": -1.5})
-    header, *rows = csv.reader(io.StringIO(as_csv(Result("", table)), newline=""))
+    header, *rows = csv.reader(io.StringIO(as_csv(CommandResult("", table)), newline=""))
     expected = [f"'{text}" for text in texts[:6]] + texts[6:]
     assert header[0] == "'=head" and rows == [[text, text, "-1.5"] for text in expected]
 
 
 def test_control_characters_do_not_reach_the_terminal_nor_infinities_the_json():
-    result = Result("a\x1b[2J", pd.DataFrame({"ID": ["b\x1b[2J\nc"], "sd": [float("inf")]}))
+    result = CommandResult("a\x1b[2J", pd.DataFrame({"ID": ["b\x1b[2J\nc"], "sd": [float("inf")]}))
     assert as_table(result).splitlines() == ["a\\x1b[2J", "", "ID            sd", "b\\x1b[2J\\nc  inf"]
     assert '"sd": null' in as_json(result)
 

@@ -93,7 +93,7 @@ def _annotated(lines: list[tuple[int, str]]) -> list[tuple[int, str, str]]:
 
 
 @dataclass
-class Matrix:
+class CovarianceBlocks:
     """$OMEGA or $SIGMA; an effect without a label has ""."""
 
     labels: list[str] = field(default_factory=list)
@@ -125,8 +125,8 @@ class Declared:
     covariates: set[str] = field(default_factory=set)
     initial: dict[str, float] = field(default_factory=dict)
     observed: list[str] = field(default_factory=list)
-    omega: Matrix = field(default_factory=Matrix)
-    sigma: Matrix = field(default_factory=Matrix)
+    omega: CovarianceBlocks = field(default_factory=CovarianceBlocks)
+    sigma: CovarianceBlocks = field(default_factory=CovarianceBlocks)
 
     def add(self, block: Block) -> None:
         if block.name in ("OMEGA", "SIGMA"):

@@ -43,7 +43,7 @@ _STEP = re.compile(r"(\+\+|--)[ \t]*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)[ \t]*(\+\+|-
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=")
 
 
-class Code(Scope):
+class MrgsolveCode(Scope):
     """A state's derivative is the variable "d/dt(state)"; its others are named likewise, by F, LAG, DUR, RATE or 0.
 
     ``given`` has the parameters and the effects, the latter also as ETA(1) and EPS(1).

@@ -14,8 +14,8 @@ from pkpred.model import Model
 from pkpred.model.parts import DOSING, Structure
 from pkpred.records.dialects import are_one_covariate
 from pkpred.translate.lowering import Draft, Normal, likely_outputs, lower, state_names
-from pkpred.translate.mrgsolve.blocks import Block, Declared, Matrix, read_blocks
-from pkpred.translate.mrgsolve.code import ROW_ITEMS, Code
+from pkpred.translate.mrgsolve.blocks import Block, CovarianceBlocks, Declared, read_blocks
+from pkpred.translate.mrgsolve.code import ROW_ITEMS, MrgsolveCode
 from pkpred.translate.mrgsolve.results import add_results
 from pkpred.translate.r_code import RScope
 from pkpred.translate.residuals import Measured, measured
@@ -57,7 +57,7 @@ def from_mrgsolve(
     structure = _structure(blocks, declared)
     states = list(declared.initial)
     given, random, sigma = _given(declared)
-    code = Code(blocks, states, given)
+    code = MrgsolveCode(blocks, states, given)
     code.follow("GLOBAL", "PREAMBLE")
     code.forget_what_is_assigned_in("MAIN", "ODE", "TABLE")
     main = code.follow_main()
@@ -122,11 +122,11 @@ def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: 
     return declared
 
 
-def _current_matrix(current: Mapping[str, Any], key: str) -> Matrix:
+def _current_matrix(current: Mapping[str, Any], key: str) -> CovarianceBlocks:
     if current.get(key) is None:
-        return Matrix()
+        return CovarianceBlocks()
     labels = [label.strip(".") for label in arguments.listed(current[f"{key}_labels"])]
-    return Matrix(labels, [np.reshape(current[key], (len(labels), len(labels)))])
+    return CovarianceBlocks(labels, [np.reshape(current[key], (len(labels), len(labels)))])
 
 
 def _given(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
@@ -191,7 +191,7 @@ def _roles(structure: Structure, block: Block, main: Mapping[str, Term]) -> dict
     return {role: main[name] for role, name in zip(structure.parameters, names, strict=True)}
 
 
-def _measurable(blocks: Sequence[Block], code: Code, table: Mapping[str, Term]) -> dict[str, Term]:
+def _measurable(blocks: Sequence[Block], code: MrgsolveCode, table: Mapping[str, Term]) -> dict[str, Term]:
     """DV or Y; or what has a residual; or else the likeliest of what is captured, or of the compartments."""
     captured: dict[str, Term] = {}
     for block in (x for x in blocks if x.name == "CAPTURE"):
@@ -210,7 +210,11 @@ def _measurable(blocks: Sequence[Block], code: Code, table: Mapping[str, Term]) 
 
 
 def _outputs(
-    values: Mapping[str, Term], declared: Declared, names: Sequence[str], sigma: np.ndarray, code: Code
+    values: Mapping[str, Term],
+    declared: Declared,
+    names: Sequence[str],
+    sigma: np.ndarray,
+    code: MrgsolveCode,
 ) -> dict[str, Measured]:
     def covariance(one: Term, other: Term) -> Term:
         i, j = sorted((int(one.number), int(other.number)), reverse=True)

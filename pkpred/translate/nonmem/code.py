@@ -80,7 +80,7 @@ def _verbatim(text: str, line: int) -> str:
     return f"{found[1]} = VERBATIM();"
 
 
-class Code(Scope):
+class NonmemCode(Scope):
     """All the blocks, which share their variables. ``read_in`` has the columns that each one reads."""
 
     functions = _FUNCTIONS

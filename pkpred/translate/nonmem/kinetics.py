@@ -21,7 +21,7 @@ def amount(compartment: int) -> Term:
 
 
 @dataclass(frozen=True)
-class Compartments:
+class NonmemCompartments:
     """``dosed`` and ``observed`` are the defaults, and ``off`` those that begin switched off; all count from 1."""
 
     advan: int
@@ -33,7 +33,7 @@ class Compartments:
     off: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, stream: Stream) -> "Compartments":
+    def of(cls, stream: Stream) -> "NonmemCompartments":
         line, text = stream.first("SUBROUTINES").line, stream.text("SUBROUTINES").upper()
         if own := re.search(r"\b(PRED|PK|ERROR|DES|MIX|INFN|C?CONTR|CRIT|CONPAR|AES|MODEL)\s*=", text):
             raise refusal(line, f"a Fortran routine for {own[1]} is not supported")
@@ -51,7 +51,7 @@ class Compartments:
         return cls._listed(stream, advan)
 
     @classmethod
-    def _listed(cls, stream: Stream, advan: int) -> "Compartments":
+    def _listed(cls, stream: Stream, advan: int) -> "NonmemCompartments":
         line, text = stream.first("MODEL").line, stream.text("MODEL").upper()
         if re.search(r"\bI_SS\b|\bEQUIL|\bNEQ\w*\s*=\s*[1-9]|\bLINK\b", text):
             raise refusal(line, "I_SS, LINK and equilibrium compartments are not supported")

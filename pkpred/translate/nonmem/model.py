@@ -12,11 +12,11 @@ import numpy as np
 from pkpred.errors import PkpredError
 from pkpred.model import Model
 from pkpred.translate.lowering import Draft, Normal, lower
-from pkpred.translate.nonmem.code import EXITS, Code
+from pkpred.translate.nonmem.code import EXITS, NonmemCode
 from pkpred.translate.nonmem.data import EVENT_ITEMS, Data, read_data
 from pkpred.translate.nonmem.estimates import find_estimates
-from pkpred.translate.nonmem.kinetics import Compartments, amount
-from pkpred.translate.nonmem.outputs import ErrorBlock, Output
+from pkpred.translate.nonmem.kinetics import NonmemCompartments, amount
+from pkpred.translate.nonmem.outputs import ErrorBlock, NonmemOutput
 from pkpred.translate.nonmem.parameters import entry, read_parameters
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.occasions import Copies, with_occasions
@@ -66,8 +66,8 @@ class Translation:
     model: Model
     draft: Draft
     results: Path | None
-    compartments: Compartments
-    outputs: Mapping[str, Output]
+    compartments: NonmemCompartments
+    outputs: Mapping[str, NonmemOutput]
     held: frozenset[str]
     copies: Copies
     predictions: tuple[str, ...]
@@ -96,10 +96,10 @@ class _Reader:
         for record in stream.all("ESTIMATION"):
             if re.search(r"(?<![\w=./-])(LIKE?[A-Z]*|-2LL|-2LOG[A-Z]*)(?![\w.])", record.text.upper()):
                 raise refusal(record.line, "Y is a likelihood of your own, which is not supported")
-        self.compartments = Compartments.of(stream)
+        self.compartments = NonmemCompartments.of(stream)
         self.initial = read_parameters(stream)
         self.results, self.values = find_estimates(stream, self.initial, results)
-        self.code = Code(stream, self.initial, self.values)
+        self.code = NonmemCode(stream, self.initial, self.values)
         self.mix = self.code.follow("MIX")
         self.code.variables = {}
         pk, des, error = (self.code.follow(block) for block in ("PK", "DES", "ERROR"))
@@ -172,7 +172,7 @@ class _Reader:
             raise refusal(one.line, f"the variance of {one.name} is negative")
         return number(value) if value in (0, 1) else leaf("constant", name, value)
 
-    def _check_independent(self, outputs: Mapping[str, Output]) -> None:
+    def _check_independent(self, outputs: Mapping[str, NonmemOutput]) -> None:
         """L2 makes the levels of one group share their residuals."""
         if "L2" not in self.code.items.names:
             return
@@ -186,7 +186,7 @@ class _Reader:
         if any(self._sigma(x, y) != ZERO for a, b in pairs for x in a.errors for y in b.errors):
             raise refusal(self.stream.first("INPUT").line, cause)
 
-    def _draft(self, outputs: Mapping[str, Output]) -> Draft:
+    def _draft(self, outputs: Mapping[str, NonmemOutput]) -> Draft:
         compartments, names = self.compartments, self.compartments.names
         numbers = list(range(1, len(names) + 1))
         if "CMT" not in self.code.items.names:  # nothing numbers the states, so the dosed one can be first

@@ -10,7 +10,7 @@ import numpy as np
 from pkpred import limits
 from pkpred.errors import ModelError
 from pkpred.translate.nonmem.data import DOSE_ITEMS, Data
-from pkpred.translate.nonmem.kinetics import Compartments, amount
+from pkpred.translate.nonmem.kinetics import NonmemCompartments, amount
 from pkpred.translate.residuals import Covariance, Measured, mean_and_variance, measured
 from pkpred.translate.rows import provided_codes
 from pkpred.translate.terms import (
@@ -36,7 +36,7 @@ _MOST_TESTS = 6
 
 
 @dataclass(frozen=True)
-class Output:
+class NonmemOutput:
     """The rows that ``codes`` describe: the value of CMT, and perhaps of another column, for each kind of row.
 
     ``censored`` tells from a row's columns whether it is below ``limit``, which is on the scale of DV.
@@ -60,7 +60,7 @@ class ErrorBlock:
     y: Term
     flag: Term
     line: int
-    compartments: Compartments
+    compartments: NonmemCompartments
     scale: Callable[[int], Term]
     covariance: Covariance
     linearised: bool
@@ -77,7 +77,7 @@ class ErrorBlock:
         given = {leaf("column", name): number(code) for name, code in codes.items()}
         return substitute(substitute(term, {_F: prediction}), _ON_LEVELS | given)
 
-    def outputs(self, data: Data | None, has_compartments: bool) -> dict[str, Output]:
+    def outputs(self, data: Data | None, has_compartments: bool) -> dict[str, NonmemOutput]:
         """Those that the data have levels of, and the others that the code provides for."""
         provided = self._provided_compartments() if has_compartments else []
         seen = np.unique(data.columns["CMT"][data.is_level]).tolist() if data else []
@@ -86,7 +86,7 @@ class ErrorBlock:
         observed = self._observed_kinds(data, column) if data and seen else self._kinds(compartments, column)
         others = self._kinds(compartments, column) + self._kinds(provided, column) if seen else []
         limits.check(len(observed), limits.STATES, "kinds of level")
-        found: dict[tuple[Term, Term, float | None], Output] = {}
+        found: dict[tuple[Term, Term, float | None], NonmemOutput] = {}
         tested, is_partial = compared_with([self.y], column) if column else [], False
         for codes in observed + [codes for codes in others[: limits.STATES] if codes not in observed]:
             y, flag = self.on_levels(self.y, codes), self.on_levels(self.flag, codes)
@@ -147,21 +147,21 @@ class ErrorBlock:
                     return column
         return None
 
-    def _name(self, output: Output, selecting: Sequence[str]) -> str:
+    def _name(self, output: NonmemOutput, selecting: Sequence[str]) -> str:
         codes = output.codes[0]
         if set(selecting) <= {"CMT"}:
             number = int(codes["CMT"]) or self.compartments.observed
             return dict(enumerate(self.compartments.names, 1)).get(number, f"cmt{number}")
         return "_".join(identifier(f"{name}_{code:g}") for name, code in codes.items() if name in selecting)
 
-    def _selected(self, output: Output, selecting: Sequence[str]) -> Output:
+    def _selected(self, output: NonmemOutput, selecting: Sequence[str]) -> NonmemOutput:
         when = {name: {codes[name] for codes in output.codes} for name in selecting}
         if "CMT" in when:
             when["CMT"] = {code or self.compartments.observed for code in when["CMT"]}
         listed = {name: sorted(codes) for name, codes in when.items()}
         return dataclasses.replace(output, measured=dataclasses.replace(output.measured, when=listed))
 
-    def _output(self, y: Term, flag: Term, observed: bool) -> Output:
+    def _output(self, y: Term, flag: Term, observed: bool) -> NonmemOutput:
         check_expressible(y, flag)
         y, below = self._branches(y, flag)
         mean, variance = mean_and_variance(y, self.covariance, self.line)
@@ -173,7 +173,7 @@ class ErrorBlock:
                 value = float(np.exp(value * result.log_base)) if result.log_base else value
             if value > 0:
                 result = dataclasses.replace(result, error={**result.error, "limit": value})
-        return Output(result, mean, frozenset(y.reads("error")), flag, limit, observed)
+        return NonmemOutput(result, mean, frozenset(y.reads("error")), flag, limit, observed)
 
     def _branches(self, y: Term, flag: Term) -> tuple[Term, Term | None]:
         """Y where it is a level, and where it is a likelihood."""

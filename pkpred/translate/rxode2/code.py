@@ -45,7 +45,7 @@ _SOLVED_STATES = {
 }
 
 
-class Code(RScope):
+class Rxode2Code(RScope):
     """A state's derivative is the variable "d/dt(state)"; its others are named likewise, by F, LAG, DUR, RATE or 0.
 
     Attributes

@@ -11,7 +11,7 @@ from pkpred.model import Model
 from pkpred.model.parts import DOSING, Structure
 from pkpred.translate.lowering import UNSTATED_UNITS, Draft, likely_outputs, lower, state_names
 from pkpred.translate.residuals import Measured
-from pkpred.translate.rxode2.code import DERIVATIVE, Code
+from pkpred.translate.rxode2.code import DERIVATIVE, Rxode2Code
 from pkpred.translate.rxode2.ini import Ini, summands
 from pkpred.translate.source import about, model_text
 from pkpred.translate.structures import equations_of
@@ -43,7 +43,7 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
     tree = parse(re.sub(r"\bd */ *dt *\(", f"{DERIVATIVE}(", text), R)
     ini_block, block = _only(tree, "ini"), _only(tree, "model") or _only(tree, "rxode2", "RxODE") or tree
     ini = Ini.of(ini_block) if ini_block else Ini()
-    code = Code(block, ini.values)
+    code = Rxode2Code(block, ini.values)
     endpoints = _follow(block, code, combined)
     structure, roles, changes = _kinetics(code)
     names = dict(zip(changes, structure.states if structure else state_names(list(changes)), strict=True))
@@ -81,7 +81,7 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
     return lower(draft, tables | rules)
 
 
-def _fraction(code: Code, state: str) -> Term:
+def _fraction(code: Rxode2Code, state: str) -> Term:
     """rxode2 works out the F of a lagged bolus with the covariates of its row, but at the time that it enters."""
     fraction, lag = code.variables[f"F({state})"], code.variables.get(f"LAG({state})", ZERO)
     if (
@@ -94,7 +94,7 @@ def _fraction(code: Code, state: str) -> Term:
     return substitute(fraction, {TIME: TIME + lag})
 
 
-def _with_numbers(endpoints: dict[str, Measured], code: Code) -> dict[str, Measured]:
+def _with_numbers(endpoints: dict[str, Measured], code: Rxode2Code) -> dict[str, Measured]:
     """With the CMT of each: that of the state which it is named after, or else the next that is free."""
     if len(endpoints) < 2 or (code.solved and code.states):  # where rxode2's own numbers are not consistent
         return endpoints
@@ -105,7 +105,7 @@ def _with_numbers(endpoints: dict[str, Measured], code: Code) -> dict[str, Measu
     }
 
 
-def _carry(code: Code) -> str:
+def _carry(code: Rxode2Code) -> str:
     """rxode2 carries covariates forward, but linCmt() takes each step with those of the row that ends it."""
     if not code.solved or (code.states and not any(x.reads("column") for x in code.solved[1].values())):
         return "forward"
@@ -118,7 +118,7 @@ def _carry(code: Code) -> str:
     return "backward"
 
 
-def _kinetics(code: Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
+def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
     """The structure and its parameters, if linCmt() is all there is; and each state's rate of change, in order."""
     own = {state: _derivative(code, state) for state in code.states}
     if not code.solved:
@@ -154,11 +154,11 @@ def _is_endpoint(node: Syntax) -> bool:
     left, right = node.parts
     if left.is_call("ll", "linCmt") or right.is_sign("|"):
         return True
-    known = {*Code.functions, "linCmt", "transit", "tad", "podo"}.difference(_ERROR_TERMS)
+    known = {*Rxode2Code.functions, "linCmt", "transit", "tad", "podo"}.difference(_ERROR_TERMS)
     return left.kind == "name" and any(x.kind == "call" and x.text not in known for x in summands(right))
 
 
-def _follow(block: Syntax, code: Code, combined: str) -> dict[str, Measured]:
+def _follow(block: Syntax, code: Rxode2Code, combined: str) -> dict[str, Measured]:
     """Run the statements, and give the endpoints in the order that DVID numbers them."""
     endpoints = [node for node in block.parts if _is_endpoint(node)]
     for node in block.parts:
@@ -178,7 +178,7 @@ def _follow(block: Syntax, code: Code, combined: str) -> dict[str, Measured]:
     return outputs
 
 
-def _error(node: Syntax, code: Code, combined: str) -> dict[str, Term | str]:
+def _error(node: Syntax, code: Rxode2Code, combined: str) -> dict[str, Term | str]:
     table: dict[str, Term | str] = {}
     for part in summands(node):
         terms = _ERROR_TERMS.get(part.text) if part.kind == "call" else None
@@ -194,7 +194,7 @@ def _error(node: Syntax, code: Code, combined: str) -> dict[str, Term | str]:
     return table
 
 
-def _derivative(code: Code, state: str) -> Term:
+def _derivative(code: Rxode2Code, state: str) -> Term:
     change = code.variables.get(f"d/dt({state})", ZERO)
     if _TRANSIT in change.leaves and code.variables.get(f"F({state})") != ZERO:
         cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
@@ -207,7 +207,7 @@ def _derivative(code: Code, state: str) -> Term:
     return substitute(change, {_TRANSIT: ONE})
 
 
-def _only_dosed(draft: Draft, code: Code) -> list[str]:
+def _only_dosed(draft: Draft, code: Rxode2Code) -> list[str]:
     """pkpred knows the last dose into any compartment, so one whose last dose is read must take them all."""
     if not {DOSE, SINCE_DOSE} & set(draft.reads("builtin")):
         return []

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.runs import AUC, PEAK, TROUGH, Run
+from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
 from pkpred.engine.plans import Plans
 from pkpred.forecasting.scenario import Scenario
 from pkpred.units import day_length
 
-MEASURES = ("auc", "peak", "trough")
-COLUMNS = [name + end for name in MEASURES for end in ("", "_lower", "_upper")]
+EXPOSURES = ("auc", "peak", "trough")
+EXPOSURE_COLUMNS = [name + end for name in EXPOSURES for end in ("", "_lower", "_upper")]
 _LEVELS = [0.5, 0.05, 0.95]
 _UNBOUNDED = 1e100
 
@@ -24,7 +24,7 @@ def auc_length(scenario: Scenario, aim: Criterion) -> float:
     return day_length(scenario.batch.model.units.time)
 
 
-def outlook(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.ndarray:
+def expected_exposures(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.ndarray:
     """(subjects, COLUMNS): latent medians and 90% intervals. An aim at one time has the window up to then."""
     spans = [
         aim.span and (aim.span[0] if aim.span[0] < aim.span[1] else start, aim.span[1])
@@ -33,9 +33,9 @@ def outlook(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.n
     lengths, windows = np.array([[auc_length(scenario, aim)] for aim in aims]), []
     for branch in scenario.branches:
         asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(aims[0].output))
-        run = Run.of(scenario, asked, plans, spans)
-        window = run.window().take([AUC, PEAK, TROUGH], axis=1)
-        window[:, 0] *= lengths / (run.last - run.first)
+        windowed = WindowedBranch.of(scenario, asked, plans, spans)
+        window = windowed.window().take([AUC, PEAK, TROUGH], axis=1)
+        window[:, 0] *= lengths / (windowed.last - windowed.first)
         windows.append(window.clip(max=_UNBOUNDED))
     found = scenario.pooled(scenario.distributions("latent", "", windows)).quantile(_LEVELS).value.T
     return np.where(found < _UNBOUNDED, found, np.inf).reshape(len(plans), -1)

@@ -1,4 +1,4 @@
-"""What the answers about one subject's scenario have in common."""
+"""What the results about one subject's scenario have in common."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.scenario import Scenario
 
 
-class Answer(Displayed):
+class ScenarioResult(Displayed):
     """A result whose conditions and findings are those of its ``scenario``."""
 
     scenario: Scenario

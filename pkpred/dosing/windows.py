@@ -35,7 +35,7 @@ def _left_out(wanted: Wanted) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class WindowedBranch:
     """A branch, with the window from ``first`` to ``last``, each (subjects, 1).
 
     Attributes
@@ -62,7 +62,7 @@ class Run:
         spans: Spans,
         wanted: Wanted = EVERYTHING,
         only: slice = ALL,
-    ) -> "Run":
+    ) -> "WindowedBranch":
         """Under these plans in place of the scenario's. Over a window, ``only`` is as in `Planner.rows`."""
         cohort, records = branch.cohort, branch.cohort.records
         keys, uncertain = plan_keys(cohort, plans), scenario.adherence is not None
