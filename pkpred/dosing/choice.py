@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Candidates, earliest
-from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.last_level import LastLevel, last_levels
 from pkpred.dosing.present import Present, present_of
 from pkpred.dosing.scoring import WITHIN, Scores, alike, score, score_each
@@ -29,13 +28,9 @@ def choose(
     candidates: Sequence[Candidates],
     *,
     screen: bool = False,
-    keep: bool = False,
     **conditions: Any,
 ) -> list[tuple["Choice", int]]:
-    """For each subject, the choice that it is part of and its position there. ``conditions`` are a scenario's.
-
-    ``keep`` is for those who will ask `Choice.known_measure`.
-    """
+    """For each subject, the choice that it is part of and its position there. ``conditions`` are a scenario's."""
     plans = once_each(candidates, lambda i: (earliest(candidates[i].families, candidates[i].planner),))
     check_adherence(
         conditions.get("adherence"), [(*family.lead, family.unit) for family in candidates[0].families]
@@ -47,7 +42,7 @@ def choose(
     found: list[Any] = [None] * len(batch)
     for subjects in alike(candidates):
         part, own = scenario.pick(subjects), [candidates[subject] for subject in subjects]
-        choice = Choice(part, target, own, score(part, own, keep=keep), screen)
+        choice = Choice(part, target, own, score(part, own), screen)
         for position, subject in enumerate(subjects):
             found[subject] = (choice, position)
     return found
@@ -180,29 +175,6 @@ class Choice:
     @cached_property
     def first_plans(self) -> list[Plan]:
         return [own.plan(order[0]) for own, order in zip(self.candidates, self.order, strict=True)]
-
-    def known_measure(self, subject: int, plan: Plan, criterion: Criterion, branch: int) -> np.ndarray | None:
-        """(draws,) a subject's measure under a plan, if that is the one ranked first and scoring has kept it."""
-        if plan != self.first_plans[subject]:
-            return None
-        for k, own in enumerate(self.candidates[subject].criteria):
-            if (own.target, own.span, own.output) == (criterion.target, criterion.span, criterion.output):
-                return self._first_measures.get((subject, k, branch))
-        return None
-
-    @cached_property
-    def _first_measures(self) -> dict[tuple[int, int, int], np.ndarray]:
-        """By subject, criterion and branch."""
-        firsts, found = self.order[:, 0].tolist(), {}
-        sizes = np.array([own.member(first)[1] for own, first in zip(self.candidates, firsts, strict=True)])
-        for branch, kept in enumerate(self.scores.kept):
-            values: dict[int, np.ndarray] = {}  # the members of a family share their lines
-            for subject, k in np.ndindex(len(firsts), len(self.candidates[0].criteria)):
-                if lines := kept.get((firsts[subject], k)):
-                    if id(lines) not in values:
-                        values[id(lines)] = lines.at(sizes[:, None, None])
-                    found[subject, k, branch] = values[id(lines)][subject]
-        return found
 
     @cached_property
     def present_plans(self) -> list[Plan | None]:

@@ -22,9 +22,6 @@ from pkpred.inference.weighting import Weighting
 BELOW, WITHIN, ABOVE, VALUE = range(4)
 NEGLIGIBLE = 1e-6  # a share of draws without a steady state that a mean leaves out
 _ONE_SIZE = np.zeros(1)
-_MOST_KEPT = 32  # families, or simulated candidates, whose measures may stay in memory
-# One model's measures, by a candidate's position and a criterion's number.
-Kept = dict[tuple[int, int], Lines]
 
 
 def batch_count(weighting: Weighting) -> int:
@@ -80,7 +77,6 @@ class Scores:
     mean : (subjects, candidates) of the aim's measure; of the latent level if that is a measured one.
     unbounded : (subjects, candidates) the probability that there is no steady state.
     least_error : (subjects,) the error of a probability that rests on few draws or none; 0 if they are exact.
-    kept : for each branch, the measures that were asked for and are small enough to keep.
     """
 
     p: np.ndarray
@@ -88,7 +84,6 @@ class Scores:
     mean: np.ndarray
     unbounded: np.ndarray
     least_error: np.ndarray
-    kept: list[Kept]
 
     @cached_property
     def mcse(self) -> np.ndarray:
@@ -115,17 +110,16 @@ def score_each(
         yield from zip(subjects, score(scenario.pick(subjects), own).p, strict=True)
 
 
-def score(scenario: Scenario, candidates: Sequence[Candidates], *, keep: bool = False) -> Scores:
+def score(scenario: Scenario, candidates: Sequence[Candidates]) -> Scores:
     """For subjects whose candidates are `alike`."""
     shape = (len(candidates), len(candidates[0]), len(candidates[0].criteria), 3)
     p, (mean, unbounded, endless), noise = np.zeros(shape), np.zeros((3, *shape[:2])), np.zeros(shape[0])
     deviations = np.zeros((*shape, max(batch_count(branch.draws.weighting) for branch in scenario.branches)))
-    kept = [Kept() for _ in scenario.branches]
-    for branch, measures in zip(scenario.branches, kept, strict=True):
+    for branch in scenario.branches:
         if not branch.shares.any():
             continue
         weighting, share = branch.draws.weighting, branch.shares[:, None]
-        sums, runaway = _tallies(scenario, branch, candidates, measures if keep else None)
+        sums, runaway = _tallies(scenario, branch, candidates)
         chances = sums[:, :, :, :VALUE]
         spread = deviations_of(chances, chances[:, :1, :1].sum(axis=3, keepdims=True), weighting.exact)
         p += share[..., None, None] * chances.sum(axis=-1)
@@ -136,11 +130,11 @@ def score(scenario: Scenario, candidates: Sequence[Candidates], *, keep: bool = 
         noise += 0 if weighting.exact else branch.shares**2 / weighting.ess
     if candidates[0].criteria[0].target.measure != "time_above":
         mean[endless > NEGLIGIBLE] = np.inf
-    return Scores(np.abs(p.round(12)), deviations, mean, unbounded, noise / (1 + 2 * noise), kept)
+    return Scores(np.abs(p.round(12)), deviations, mean, unbounded, noise / (1 + 2 * noise))
 
 
 def _tallies(
-    scenario: Scenario, branch: Branch, candidates: Sequence[Candidates], kept: Kept | None
+    scenario: Scenario, branch: Branch, candidates: Sequence[Candidates]
 ) -> tuple[np.ndarray, np.ndarray]:
     """One model's sums (subjects, candidates, criteria, 4, batches), and its weight that has no steady state."""
     first, weighting = candidates[0], branch.draws.weighting
@@ -165,8 +159,6 @@ def _tallies(
                     sums[:, family.positions, k] = tally(
                         weighting, lines, family.sizes, *limits_of(targets[k])
                     )
-                    if kept is not None and len(first.families) <= _MOST_KEPT and lines.is_straight:
-                        kept |= {(position, k): lines for position in family.positions.tolist()}
                 left[k] = np.broadcast_to(
                     family.sizes < (lines.least_size if lines else np.inf), (len(spans), len(family.sizes))
                 )
@@ -180,10 +172,7 @@ def _tallies(
                     targets, key=lambda k: targets[k].level is None
                 ):  # a time above gives the rest too
                     if (subjects := left[k][:, member]).any():
-                        values, found = _simulated(windowed, targets[k])
-                        sums[subjects, position, k] = found[subjects]
-                        if kept is not None and len(first) <= _MOST_KEPT:
-                            kept[position, k] = Lines(values[:, None], None)
+                        sums[subjects, position, k] = _simulated(windowed, targets[k])[subjects]
                         assert windowed.unbounded is not None
                         runaway[:, position, k] = (windowed.unbounded * weighting.weights).sum(axis=1)
     return sums, runaway
@@ -193,13 +182,12 @@ def _plan_of(families: Sequence[Family], member: int, subject: int) -> Plan:
     return families[subject].plan(float(families[subject].sizes[member]))
 
 
-def _simulated(windowed: WindowedBranch, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The measure (subjects, draws), and its sums (subjects, 4, batches)."""
+def _simulated(windowed: WindowedBranch, target: Target) -> np.ndarray:
+    """Simulate a target's measure, and return its sums (subjects, 4, batches)."""
     weighting = windowed.branch.draws.weighting
     if target.measure != "measured":
-        values = measure(windowed, target)
-        return values, tally_values(weighting, values, *limits_of(target))
+        return tally_values(weighting, measure(windowed, target), *limits_of(target))
     latent, below, above = measured_chances(windowed, target)
-    return latent, np.stack(
+    return np.stack(
         [tally_values(weighting, x)[:, VALUE] for x in (below, 1 - below - above, above, latent)], axis=1
     )

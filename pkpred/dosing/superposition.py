@@ -43,13 +43,8 @@ class Lines(NamedTuple):
         None  # turns that least (subjects, draws) into the measure
     )
 
-    @property
-    def is_straight(self) -> bool:
-        """Whether it is a single line, which holds for every size."""
-        return self.slopes is not None and self.slopes.shape[1] == 1
-
-    def at(self, size: float | np.ndarray) -> np.ndarray:
-        """The measure (subjects, draws), for one size or for sizes (subjects, 1, 1)."""
+    def at(self, size: float) -> np.ndarray:
+        """Return the measure (subjects, draws) for one size."""
         values = 0 if self.slopes is None else size * self.slopes
         least = np.min(values if self.fixed is None else self.fixed + values, axis=1)
         return self.then(least) if self.then else least

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from pkpred.arguments import Arrays
 from pkpred.dosing.criteria import Criterion, place
 from pkpred.dosing.measures import limits_of, measure_under
-from pkpred.dosing.recommendation import Recommendation
 from pkpred.dosing.scoring import WITHIN, tally_values
 from pkpred.engine import random
 from pkpred.forecasting.distribution import Distribution, conditional_means
@@ -63,22 +61,10 @@ def _alike(courses: Sequence[Course]) -> Iterator[tuple[np.ndarray, list[Course]
     return ((np.array(own), [courses[i] for i in own]) for own in groups.values())
 
 
-def _measure(
-    scenario: Scenario, criterion: Criterion, courses: Sequence[Course], advice: Sequence[Recommendation] = ()
-) -> Distribution:
-    """Under the courses' plans. What the ``advice`` that led to them has worked out is not simulated again."""
-    values = []
-    for number in range(len(scenario.branches)):
-        rows: list[Any] = [None] * len(courses)
-        for i, (course, own) in enumerate(zip(courses, advice, strict=False)):
-            rows[i] = own.choice.known_measure(own.subject, course.plan, criterion.after(course.wait), number)
-        if unknown := [i for i, row in enumerate(rows) if row is None]:
-            part, waits = scenario.pick(unknown), [courses[i].wait for i in unknown]
-            for i, row in zip(
-                unknown, measure_under(part, part.branches[number], criterion, waits), strict=True
-            ):
-                rows[i] = row
-        values.append(np.array(rows)[:, None])
+def _measure(scenario: Scenario, criterion: Criterion, courses: Sequence[Course]) -> Distribution:
+    """Return the distribution of a criterion's measure under the plans of the courses."""
+    waits = [course.wait for course in courses]
+    values = [measure_under(scenario, branch, criterion, waits)[:, None] for branch in scenario.branches]
     return scenario.pooled(scenario.distributions("latent", "", values))
 
 
@@ -125,16 +111,15 @@ class Period:
                 untrue[some[group]] = fill(columns, isolating(outcomes, some[group]), count)[some[group]]
 
         def work(batch: Batch, some: np.ndarray) -> Arrays:
-            chosen, advice = [courses[i] for i in some], []
+            chosen = [courses[i] for i in some]
             if rule == "probability":
-                advice = rules.advise(arm, batch, chosen, self.seed, keep=True)
-                chosen = list(map(rules.as_advised, chosen, advice))
+                chosen = rules.as_advised(arm, batch, chosen, self.seed)
                 happen(some, chosen)
             found = {name: np.full((len(some), width), np.nan) for name in ("p_target", *FORECAST_COLUMNS)}
             for group, own in _alike(chosen):
                 rows = (some[group], slice(first_level + len(own[0].samples)))
                 seen = (columns["observed"][rows], columns["censored"][rows])
-                scores = self._scores(batch.pick(group), own, advice and [advice[i] for i in group], *seen)
+                scores = self._scores(batch.pick(group), own, *seen)
                 fill(found, [(group, scores)], len(some))
             for i, course in zip(some, chosen, strict=True):  # only now that nothing has failed
                 courses[i] = course
@@ -186,7 +171,6 @@ class Period:
         self,
         batch: Batch,
         courses: list[Course],
-        advice: Sequence[Recommendation],
         observed: np.ndarray,
         censored: np.ndarray,
     ) -> Arrays:
@@ -202,7 +186,7 @@ class Period:
             random.key(self.seed, f"pit {self.start}"), np.array(batch.records.ids), observed.shape[1]
         )
         for k, criterion in enumerate(self.criteria):
-            measure = _measure(scenario, criterion, courses, advice)
+            measure = _measure(scenario, criterion, courses)
             values, weighting = conditional_means(measure), measure.weighting
             within = tally_values(weighting, values, *limits_of(criterion.target))[:, WITHIN]
             found["p_target"][:, k] = within.sum(axis=1).clip(0, 1)

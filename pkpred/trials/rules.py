@@ -8,7 +8,7 @@ import numpy as np
 
 from pkpred import arguments
 from pkpred.dosing.comparison import Comparison
-from pkpred.dosing.recommendation import Recommendation, recommend_each
+from pkpred.dosing.recommendation import recommend_each
 from pkpred.errors import FitError, PkpredError, SolverError
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
@@ -59,23 +59,19 @@ def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
     return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
 
 
-def advise(
-    arm: Arm, batch: Batch, courses: Sequence[Course], seed: int, *, keep: bool = False
-) -> list[Recommendation]:
-    """What `recommend` says at each patient's review. ``keep`` is as in `choose`."""
-    starts = [course.start for course in courses]
-    return recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed, keep=keep)
+def as_advised(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Course]:
+    """Return each course with the amount, interval and wait that `recommend` ranks first at its review.
 
-
-def as_advised(course: Course, advice: Recommendation) -> Course:
-    """With the amount, interval and wait that are ranked first, even if they meet no constraint.
-
-    No doses keep the interval that the patient had.
+    That holds even if they meet no constraint. A choice of no doses keeps the interval that the patient had.
     """
-    family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
-    return replace(
-        course, amount=float(size), every=family.unit.every or course.every, wait=float(advice.wait)
-    )
+    starts = [course.start for course in courses]
+    recommendations = recommend_each(batch, arm.target, arm.search, starts, arm.output, seed=seed)
+    advised = []
+    for course, advice in zip(courses, recommendations, strict=True):
+        family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
+        every = family.unit.every or course.every
+        advised.append(replace(course, amount=float(size), every=every, wait=float(advice.wait)))
+    return advised
 
 
 def by_mode(arm: Arm, records: Records, courses: list[Course], seed: int) -> np.ndarray:
@@ -83,8 +79,8 @@ def by_mode(arm: Arm, records: Records, courses: list[Course], seed: int) -> np.
     model, failures = with_drift([arm.model], arm.drift)[0][0], np.full(len(courses), "", object)
 
     def attempt(some: np.ndarray) -> list[Course]:
-        own, modes = [courses[i] for i in some], Batch.of(find_modes(model, records.pick(some)))
-        return list(map(as_advised, own, advise(arm, modes, own, seed)))
+        modes = Batch.of(find_modes(model, records.pick(some)))
+        return as_advised(arm, modes, [courses[i] for i in some], seed)
 
     for some, found in isolating(attempt, np.arange(len(courses))):
         if isinstance(found, PkpredError):

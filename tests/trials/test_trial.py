@@ -8,7 +8,6 @@ from cases import one_compartment, random_effects
 from scipy import stats
 
 import pkpred as pk
-from pkpred.dosing.choice import Choice
 
 EFFECTS = random_effects(eta_cl=0.16, eta_v=0.04)
 VARYING = {"CL": "WT / 70 * exp(eta_cl)", "V": "10 * exp(eta_v)"}
@@ -53,32 +52,6 @@ def charts(spec):
     seen = []
     pk.run_study({**spec, "arms": {"a": {"rule": seen.append}}}, threads=1)
     return seen
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"intervals": [8, 12], "amounts": [0, *AMOUNTS], "start": {"amount": 400, "every": 12}},
-        {"drift": "auto"},
-        {"target": {"measure": "auc", "above": 160, "below": 240, "window": [0, 24], "from_start": True}},
-        {"target": {"measure": "latent", "at": "end", "above": 3, "below": 6}},
-        {
-            "target": {
-                "measure": "trough",
-                "above": 3,
-                "constraints": [{"measure": "peak", "above": 20, "at_most": 0.2}],
-            }
-        },
-        {"model": model(VMAX=5, KM=4), "target": "trough in 3-6", "patients": 3},
-    ],
-)
-def test_measures_kept_from_the_advice_are_those_of_a_fresh_simulation(changes, monkeypatch):
-    spec, ask, known = study("probability", **changes), Choice.known_measure, []
-    monkeypatch.setattr(Choice, "known_measure", lambda *given: known.append(ask(*given)) or known[-1])
-    kept = pk.run_study(spec, threads=1).table()
-    monkeypatch.setattr(Choice, "known_measure", lambda *_: None)
-    assert any(values is not None for values in known)
-    pd.testing.assert_frame_equal(kept, pk.run_study(spec, threads=1).table(), rtol=1e-11, atol=1e-12)
 
 
 def test_true_exposure_is_dose_over_clearance():
