@@ -14,6 +14,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def sentence(text: str) -> str:
+    """Return the text with a capital letter, and with a full stop unless it has its own closing mark."""
+    return f"{text[0].upper()}{text[1:]}{'' if text[-1] in '.?' else '.'}"
+
+
 def plain_table(table: pd.DataFrame) -> pd.DataFrame:
     """A copy with `plain_text` applied to its headers and to its cells of text."""
 

@@ -5,7 +5,7 @@ import importlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -26,17 +26,25 @@ def plain_text(text: object) -> str:
 
 
 class Hint(NamedTuple):
-    """An option that would settle a message, with a value to give it; ``...`` leaves the value open."""
+    """An option that would settle a message, with a value to give it; ``...`` leaves the value open.
+
+    The option "supposed" is the argument ``covariates`` of a question, and "covariates" is that of `read_records`.
+    """
 
     option: str
     value: Any = ...
+
+    @property
+    def argument(self) -> str:
+        """The name of the option in Python and R."""
+        return "covariates" if self.option == "supposed" else self.option
 
     def in_python(self) -> str:
         if self.option == "subject":
             return f"records.subject({_in_python(self.value)})"
         if self.option == "window_from_start":
             return f"window={_in_python(self.value)} with from_start=True"
-        return f"{self.option}={_in_python(self.value)}"
+        return f"{self.argument}={_in_python(self.value)}"
 
 
 def _in_python(value: Any) -> str:
@@ -50,15 +58,32 @@ def _in_python(value: Any) -> str:
     return "" if value is ... else f"{value:g}" if isinstance(value, float) else str(value)
 
 
-class Message(str):
-    """Text with hints in it. As text they are in Python's syntax; `written` gives them in another.
+class Place(NamedTuple):
+    """The ``subject`` and ``row`` that a message is about; None for one that it does not name.
 
-    Join it to other text with +, since an f-string keeps only the text.
+    ``detail`` follows the subject in place of "row 7", as "row 7 of doses.csv" and "draw 3" do.
     """
 
-    parts: tuple[str | Hint, ...]
+    subject: Any = None
+    row: int | None = None
+    detail: str = ""
 
-    def __new__(cls, *given: str | Hint) -> "Message":
+    def __str__(self) -> str:
+        subject = "" if self.subject is None else f"subject {self.subject}"
+        row = "" if self.row is None else f"row {self.row}"
+        return ", ".join(filter(None, [subject, self.detail or row]))
+
+
+class Message(str):
+    """Text that keeps its hints and its place as data, so that no code has to read its words.
+
+    As text the hints are in Python's syntax, and `written` gives them in another. Join a message to other text with +,
+    since an f-string keeps only the text.
+    """
+
+    parts: tuple[str | Hint | Place, ...]
+
+    def __new__(cls, *given: str | Hint | Place) -> "Message":
         parts = tuple(
             part for each in given for part in (each.parts if isinstance(each, Message) else [each])
         )
@@ -75,17 +100,30 @@ class Message(str):
     def __radd__(self, other: str) -> "Message":
         return Message(other, self)
 
+    @property
+    def hints(self) -> tuple[Hint, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Hint))
+
+    @property
+    def place(self) -> Place:
+        return next((part for part in self.parts if isinstance(part, Place)), Place())
+
     def written(self, syntax: Callable[[Hint], str]) -> str:
         return plain_text(_written(self.parts, syntax))
 
 
-def _written(parts: Iterable[str | Hint], syntax: Callable[[Hint], str]) -> str:
-    return "".join(syntax(part) if isinstance(part, Hint) else part for part in parts)
+def _written(parts: Iterable[str | Hint | Place], syntax: Callable[[Hint], str]) -> str:
+    return "".join(syntax(part) if isinstance(part, Hint) else str(part) for part in parts)
 
 
 def hint(option: str, value: Any = ...) -> Message:
     """An option to name in a message, as in ``"pass " + hint("date_order", "dmy")``."""
     return Message(Hint(option, value))
+
+
+def at(place: Place, cause: str) -> Message:
+    """Return the message that begins with a place, such as "subject 12, row 7: AMT is -500"."""
+    return Message(place, ": ", cause)
 
 
 class PkpredError(Exception):
@@ -101,7 +139,12 @@ class PkpredError(Exception):
     @property
     def hints(self) -> tuple[Hint, ...]:
         """The options that the message names."""
-        return tuple(part for part in self.message.parts if isinstance(part, Hint))
+        return self.message.hints
+
+    @property
+    def place(self) -> Place:
+        """The ``subject`` and ``row`` that the message names; each is None if it names none."""
+        return self.message.place
 
     def within(self, place: object) -> Self:
         """The same error, with the file, table or arm that it arose in."""
@@ -146,9 +189,26 @@ class Finding:
     code: str
     message: str
     mend: Mend | None = field(default=None, compare=False, repr=False)
+    # The message without its remedy, if advice applies that remedy itself.
+    cause: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
         return plain_text(f"[{self.code}] {self.message}")
+
+    @property
+    def hints(self) -> tuple[Hint, ...]:
+        """The options that the message names."""
+        return Message(self.message).hints
+
+    @property
+    def place(self) -> Place:
+        """The ``subject`` and ``row`` that the message names; each is None if it names none."""
+        return Message(self.message).place
+
+    def within(self, place: str | Place) -> "Finding":
+        """The same finding, with the subject or the models that it arose in."""
+        lead = Message(place, ": ")
+        return replace(self, message=lead + self.message, cause=self.cause and lead + self.cause)
 
 
 # Findings that put the data or the fit in doubt, and then those about the result; each list is worst first.
@@ -181,13 +241,19 @@ class FindingWarning(UserWarning):
     """A finding about a result that is a plain table, and so cannot show it."""
 
 
-def suggest(name: object, known: Iterable[str]) -> str:
-    """The tail of an "unknown name" message: the nearest known name, or else the choices."""
+def nearest_name(name: object, known: Iterable[str]) -> str | None:
+    """Return the known name that an unknown one may be a slip for, if there is one."""
     choices = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
-    if nearest:
-        return f"did you mean {choices[nearest[0]]!r}?"
-    return f"choose from {', '.join(list(choices.values())[:30])}" if choices else "there are none"
+    return choices[nearest[0]] if nearest else None
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The tail of an "unknown name" message: the nearest known name, or else the choices."""
+    choices = list(dict.fromkeys(known))
+    if nearest := nearest_name(name, choices):
+        return f"did you mean {nearest!r}?"
+    return f"choose from {', '.join(choices[:30])}" if choices else "there are none"
 
 
 def require(module: str, extra: str) -> ModuleType:

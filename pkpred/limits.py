@@ -25,7 +25,7 @@ _SURE_TO_FIT = 10_000_000  # values
 def check(count: float, limit: int, what: str) -> None:
     """Refuse ``count`` of ``what`` if it is past ``limit``."""
     if count > limit:
-        raise LimitError(f"{what}: {count:,.0f} is past the limit of {limit:,}")
+        raise LimitError(what + f": {count:,.0f} is past the limit of {limit:,}")
 
 
 def check_values(count: float, what: str, copies: float = 1) -> None:

@@ -44,6 +44,7 @@ TOPICS = {
 INTERNAL = {
     *("advancing", "carry_of", "columns", "default_state", "output_index", "selector", "sized_on_entry"),
     *("cautions", "figures", "name", "scenario", "pooled", "sample", "describe_dosing", "goes_on"),
+    *("outcome_sentences", "shown"),
     *("from_plain", "to_plain", "is_random", "is_steady"),
 }
 OF_RECORDS = {

@@ -18,7 +18,7 @@ def _argument(hint: Hint) -> str:
         return f"pk_subject(records, {_in_r(value)})"
     if name == "window_from_start":
         return f"window = {_in_r(value)} with from_start = TRUE"
-    return f"{name} = {_in_r(value)}".rstrip()
+    return f"{hint.argument} = {_in_r(value)}".rstrip()
 
 
 def _in_r(value: Any) -> str:

@@ -3,6 +3,7 @@
 import argparse
 from argparse import Namespace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -151,7 +152,12 @@ def run(args: Namespace) -> int:
     conditions = _cuts(args.above, args.below) | {"doses": f"as recorded{planned}"} | shared
     emit(
         CommandResult(
-            f"Forecasts for {len(records.ids)} subjects", table, _shown(table), (), findings, conditions
+            f"Forecasts for {len(records.ids)} subjects",
+            table,
+            _shown(table),
+            (),
+            list(chain(*findings)),
+            conditions,
         ),
         args,
     )

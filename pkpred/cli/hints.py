@@ -11,7 +11,8 @@ _OPTIONS = {
     "units": "unit",
     "codes": "code",
     "output": "model-output",
-    "covariates": "suppose",
+    "covariates": "covariate",
+    "supposed": "suppose",
     "doses": "dose",
 }
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from pkpred.cli.hints import spelled
 from pkpred.cli.subjects import future_options, report_paths
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import Finding, PkpredError, Place
 from pkpred.many.subjects import Subjects
 from pkpred.model import Model
 from pkpred.records import Records
@@ -18,9 +19,8 @@ from pkpred.running.execution import Execution, Job
 
 
 def about(finding: Finding, subject: Any) -> Finding:
-    """A finding that names its subject."""
-    named = f"subject {subject}" in finding.message
-    return finding if named else Finding(finding.code, f"subject {subject}: " + finding.message)
+    """Return the finding with its subject named, if it does not name one already."""
+    return finding.within(Place(subject)) if finding.place.subject is None else finding
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,11 @@ def run_many(
     records: Records,
     job: Callable[[Subjects], Job],
     report: Callable[[Path, Any], None],
-) -> tuple[pd.DataFrame, list[Finding], dict[str, str]]:
-    """Every subject's rows and findings, and the conditions that they share. A failure does not stop the rest."""
+) -> tuple[pd.DataFrame, list[list[Finding]], dict[str, str]]:
+    """Return the rows of all subjects, the findings of each, and the conditions that they share.
+
+    A failure does not stop the rest.
+    """
     conditions = future_options(args)
     threads = conditions.pop("threads")
     visitor = Visitor(report_paths(args, records) if args.reports else {}, report)
@@ -55,8 +58,8 @@ def run_many(
     )
     execution = Execution.of(1 if args.reports else threads, None, None, None)  # plots need one thread
     table = subjects.collect(job(subjects), execution)
-    findings = [finding for id in records.ids for finding in visitor.found[id]]
-    failed = [finding.message for finding in findings if finding.code == "failed"]
+    findings = [visitor.found[id] for id in records.ids]
+    failed = [finding.message for finding in chain(*findings) if finding.code == "failed"]
     if len(failed) == len(records.ids):
         raise PkpredError(f"all {len(failed)} subjects failed; the first: {spelled(failed[0])}")
     shared, read = (

@@ -7,7 +7,7 @@ import sys
 from typing import Any, NoReturn
 
 from pkpred.cli.output import one_line
-from pkpred.errors import PkpredError, suggest
+from pkpred.errors import PkpredError, nearest_name
 
 # What may be a decimal comma (59,5 or 0,25) or a thousands separator (1,250 or 500,1,000).
 _AMBIGUOUS = re.compile(r"^\d+,(\d|25|75)$|(^|,)[1-9],\d{3}(,|$)|^[\d.,]*,0\d")
@@ -22,8 +22,8 @@ class Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         found, rest = super().parse_known_args(args, namespace)
         if unknown := [word for word in rest if word.startswith("--")]:
-            nearest = suggest(unknown[0].partition("=")[0], self._option_string_actions)
-            self.error(f"unknown option {unknown[0]}" + (f"; {nearest}" if nearest.endswith("?") else ""))
+            nearest = nearest_name(unknown[0].partition("=")[0], self._option_string_actions)
+            self.error(f"unknown option {unknown[0]}" + (f"; did you mean {nearest!r}?" if nearest else ""))
         return found, rest
 
     def error(self, message: str) -> NoReturn:
@@ -127,6 +127,10 @@ def add_records(parser: Parser) -> None:
         help="for an empty or missing column, as in DUR=1; repeatable",
         **repeated,
     )
+    add(
+        "--covariate", action="append", default=[], metavar="HEADER",
+        help="a column that is only a covariate, whatever it looks like; repeatable",
+    )  # fmt: skip
     add("--shared-rows", choices=("both", "once"), help="how to read rows with both a dose and a level")
     add(
         "--comment",

@@ -101,7 +101,7 @@ def as_table(result: CommandResult) -> str:
         shown = shown.assign(
             failure=result.table["failure"].fillna("").map(lambda why: "failed" if why else "")
         )
-    hidden = len(result.table) - len(shown)
+    hidden = int((~result.table.index.isin(shown.index)).sum())
     blocks = [
         [result.title],
         result.answer,

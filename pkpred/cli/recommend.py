@@ -1,6 +1,8 @@
 """``pkpred recommend``: the regimen most likely to meet a target."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,13 @@ from pkpred.cli import options
 from pkpred.cli.many import run_many
 from pkpred.cli.output import CommandResult, emit
 from pkpred.cli.subjects import fit_models, future_options, prepare, write_files
-from pkpred.dosing.comparison import FOREMOST, Comparison, interval_text, remarks
-from pkpred.dosing.expected import EXPOSURES
+from pkpred.dosing.advice_table import advice_columns
+from pkpred.dosing.comparison import Comparison
+from pkpred.dosing.doubts import what_to_check, worst_doubt
 from pkpred.dosing.recommendation import recommend
 from pkpred.dosing.search import Search
-from pkpred.dosing.target import as_target
-from pkpred.errors import PkpredError, worst_first
+from pkpred.dosing.target import Target, as_target
+from pkpred.errors import Finding, PkpredError, worst_first
 from pkpred.forecasting.forecast import Forecast, forecast
 from pkpred.many.advice import AdviceRequest
 from pkpred.many.subjects import Subjects
@@ -42,6 +45,7 @@ _LISTS = {
     "continuous": "rates of continuous infusion to try",
     "loading": "larger first doses to try",
 }
+_SIGNS = {0: "", 1: "<", -1: ">"}  # of a level, by its censoring
 _LIMITS = {"max_dose": "one dose", "max_daily": "the amount per day", "max_rate": "the rate of an infusion"}
 
 
@@ -97,23 +101,18 @@ def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
     )  # fmt: skip
 
 
-def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    kept = ["ID", "last_level", "present", "regimen", "p_below", "p_within", "p_within_mcse", "p_above"]
-    constraints = [name for name in table if name.startswith("p_constraint") and not name.endswith("_mcse")]
-    shown = table[[*(name for name in kept if name in table), *constraints]].rename(
-        columns={"p_within_mcse": "mcse"}
-    )
-    for name in EXPOSURES:
-        shown[name] = [interval_text(*x) for x in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
-    if "rank" in table:
-        return shown.assign(note=remarks(table))
-    signs = table["last_level_censored"].map({1: "<", -1: ">"}).fillna("")
-    shown["last_level"] = signs + table["last_level"].map("{:.10g}".format, na_action="ignore").fillna("")
-    marks = [table["statement"].str.startswith(f"Check the {what}") for what in ("patient", "data")]
-    shown.insert(
-        1, "note", np.select([*marks, table["wait"] > 0], ["CHECK THE PATIENT", "CHECK THE DATA", "wait"], "")
-    )
-    return shown
+def _ward_table(table: pd.DataFrame, target: Target, doubts: Sequence[Finding | None]) -> pd.DataFrame:
+    """Return the rows of `recommend_many` for the terminal, with a note for each subject who needs attention."""
+    notes = [
+        f"CHECK THE {what_to_check(doubt).upper()}" if doubt else "wait" if wait > 0 else ""
+        for doubt, wait in zip(doubts, table["wait"], strict=True)
+    ]
+    levels = [
+        "" if np.isnan(level) else f"{_SIGNS[censor]}{level:.10g}"
+        for level, censor in zip(table["last_level"], table["last_level_censored"], strict=True)
+    ]
+    subjects = table[["ID"]].assign(note=notes, last_level=levels, present=table["present"])
+    return subjects.join(advice_columns(table, target))
 
 
 def result_of(comparison: Comparison) -> CommandResult:
@@ -123,7 +122,7 @@ def result_of(comparison: Comparison) -> CommandResult:
     return CommandResult(
         f"Regimens for subject {subject}",
         table.assign(ID=subject)[["ID", *table]],
-        _shown(table[:FOREMOST]),
+        comparison.shown,
         comparison_answer(comparison),
         [finding for finding in comparison.findings if finding.code != "no_candidate"],  # that is the answer
         comparison.conditions,
@@ -148,11 +147,11 @@ def run(args: Namespace) -> int:
         emit(result_of(advice), args)
         return 0
 
+    aim = as_target(args.target, models[0])
+
     def job(subjects: Subjects) -> Job:
-        aim = as_target(args.target, models[0])
-        return AdviceRequest.of(
-            subjects, aim, Search.read(models[0], args.target, aim.is_steady, **search), args.start
-        ).job()
+        candidates = Search.read(models[0], args.target, aim.is_steady, **search)
+        return AdviceRequest.of(subjects, aim, candidates, args.start).job()
 
     def report(path: Path, advice: Comparison) -> None:
         write_report(
@@ -162,15 +161,13 @@ def run(args: Namespace) -> int:
     table, findings, shared = run_many(args, models, records, job, report)
     table.loc[(table["regimen"] == "") & (table["failure"] == ""), "regimen"] = "none meets the constraints"
     title = f"The best regimen for each of {len(records.ids)} subjects"
-    doubts = [
-        f"Subject {id}: {text}"
-        for id, text in zip(table["ID"], table["statement"], strict=True)
-        if text.startswith("Check the")
+    doubts = list(map(worst_doubt, findings))
+    statements = [
+        f"Subject {id}: {statement}"
+        for id, statement, doubt in zip(table["ID"], table["statement"], doubts, strict=True)
+        if doubt
     ]
-    emit(
-        CommandResult(
-            title, table, _shown(table), doubts, worst_first(findings), {"target": args.target, **shared}
-        ),
-        args,
-    )
+    shown = _ward_table(table, aim, doubts)
+    conditions = {"target": args.target, **shared}
+    emit(CommandResult(title, table, shown, statements, worst_first(chain(*findings)), conditions), args)
     return int(table["failure"].ne("").any())

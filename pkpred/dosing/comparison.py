@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pkpred.arguments import TableLike, Window
-from pkpred.display import Display, Displayed
+from pkpred.display import Display, Displayed, sentence
+from pkpred.dosing.advice_table import FOREMOST, advice_table
 from pkpred.dosing.candidates import Candidates, Family, earliest, group, read_plans
 from pkpred.dosing.choice import Choice, choose
 from pkpred.dosing.criteria import Criterion, check_ahead, place, span_text
 from pkpred.dosing.doubts import doubt_sentences
-from pkpred.dosing.expected import EXPOSURE_COLUMNS, EXPOSURES, auc_length, expected_exposures
+from pkpred.dosing.expected import EXPOSURE_COLUMNS, auc_length, expected_exposures
 from pkpred.dosing.findings import off_target, within_error, without_steady_state
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
@@ -31,7 +32,6 @@ from pkpred.records import Regimen
 
 Candidate = Regimen | list[Regimen]
 _SHORTEST = "the shortest interval that meets the constraints"
-FOREMOST = 8  # candidates whose exposures are worked out, and that are shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -176,7 +176,7 @@ class Comparison(Displayed):
     @cached_property
     def cautions(self) -> list[str]:
         """The sentences that come before the outcome."""
-        return [*self._doubts(), *(f"{note[0].upper()}{note[1:]}." for note in self._notes())]
+        return [*self._doubts(), *map(sentence, self._notes())]
 
     def _notes(self) -> list[str]:
         """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
@@ -194,9 +194,7 @@ class Comparison(Displayed):
 
     def _doubts(self) -> list[str]:
         found = self.choice.scenario_findings[self.subject]
-        return doubt_sentences(
-            worst_first(found), self.scenario.batch, lambda batch: self.again(batch)._in_brief()
-        )
+        return doubt_sentences(found, self.scenario.batch, lambda batch: self.again(batch)._in_brief())
 
     def _in_brief(self) -> str:
         if self.best is None:
@@ -205,19 +203,20 @@ class Comparison(Displayed):
 
     @property
     def statement(self) -> str:
-        return " ".join([*self.cautions, self.outcome])
+        return " ".join([*self.cautions, *self.outcome_sentences])
 
     @property
-    def outcome(self) -> str:
+    def outcome_sentences(self) -> list[str]:
+        """The sentences that name the best candidate, or say why there is none."""
         if self.best is not None:
-            return f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."
+            return [f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."]
         nearest = int(self.choice.order[self.subject, 0])
         unmet = np.flatnonzero(self.choice.slack[self.subject, nearest] < 0).tolist()
         shortfalls = " and ".join(self._shortfall(nearest, k) for k in unmet)
-        return (
-            "No candidate meets the constraints, so none is recommended. "
-            f"The nearest has {shortfalls}: {self.name(nearest)}."
-        )
+        return [
+            "No candidate meets the constraints, so none is recommended.",
+            f"The nearest has {shortfalls}: {self.name(nearest)}.",
+        ]
 
     def _shortfall(self, position: int, criterion: int) -> str:
         target = (self.target, *self.target.constraints)[criterion]
@@ -261,45 +260,21 @@ class Comparison(Displayed):
     def _own_findings(self) -> Iterator[Finding]:
         yield from without_steady_state(self.choice, self.subject, self.name)
         if self.best is None:
-            yield Finding("no_candidate", self.outcome)
+            yield Finding("no_candidate", " ".join(self.outcome_sentences))
             return
         yield from within_error(
             self.choice, self.subject, self.best, self._differences[2], self.name, self._event
         )
         yield from off_target(self.choice, self.subject, self.best)
 
-    def _rows_shown(self) -> pd.DataFrame:
-        return self.table
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The table as it is printed."""
+        return advice_table(self.table, self.present, self.target)
 
     def display(self) -> Display:
-        rows = self._rows_shown()
-        shown = (
-            pd.concat([rows, self.present.assign(regimen="now: " + self.present["regimen"]).rename({0: ""})])
-            if len(self.present)
-            else rows
-        )
-        chances = [name for name in rows if name.startswith("p_") and not name.endswith("_mcse")]
-        intervals = {
-            name: [interval_text(*x) for x in shown[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
-            for name in EXPOSURES
-        }
-        ranked = {"rank": shown["rank"].astype("Int64").astype("string").fillna(""), "note": remarks(shown)}
         title = f"Regimens for subject {self.scenario.batch.records.ids[0]}. {self.statement}"
-        return Display(
-            title, shown[["regimen", *chances]].assign(**intervals, **ranked), self.conditions, self.findings
-        )
-
-
-def remarks(table: pd.DataFrame) -> np.ndarray:
-    """A word or two for each row of a comparison's table."""
-    marks = [table["best"].eq(True), table["too_close"].eq(True), table["allowed"].eq(False)]
-    return np.select(marks, ["best", "too close to call", "not allowed"], "")
-
-
-def interval_text(median: float, lower: float, upper: float) -> str:
-    """Such as "480 (390-610)"; empty if it was not worked out."""
-    words = [f"{float(f'{x:.3g}'):g}" for x in (median, lower, upper)]
-    return "" if np.isnan(median) else "{} ({}-{})".format(*words)
+        return Display(title, self.shown, self.conditions, self.findings)
 
 
 def candidates_of(

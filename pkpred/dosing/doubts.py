@@ -1,40 +1,43 @@
 """What advice says first when its data are in doubt."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pkpred.errors import DOUBTS, Finding, Mend, PkpredError
+from pkpred.display import sentence
+from pkpred.errors import DOUBTS, Finding, Mend, PkpredError, worst_first
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import fit_subject
 from pkpred.progress import progress
 from pkpred.records import Records
 
-OF_THE_PATIENT = ("changed", "high_last_level")  # the other doubts are of the data
 _AS_IT_STANDS = "What follows takes the model and the records as they stand."
 
 
-def doubt_sentences(findings: Sequence[Finding], batch: Batch, advise: Callable[[Batch], str]) -> list[str]:
-    """The worst doubt about a lone subject, and what ``advise`` says once its row is mended."""
-    doubts = [finding for finding in findings if finding.code in DOUBTS]
-    if not doubts:
+def worst_doubt(findings: Iterable[Finding]) -> Finding | None:
+    """Return the finding that casts the most doubt on a subject's data or fit, if any does."""
+    return next((finding for finding in worst_first(findings) if finding.code in DOUBTS), None)
+
+
+def what_to_check(doubt: Finding) -> str:
+    """Return "patient" for a doubt that the patient may have changed, and "data" for any other."""
+    return "patient" if doubt.code in ("changed", "high_last_level") else "data"
+
+
+def doubt_sentences(findings: Iterable[Finding], batch: Batch, advise: Callable[[Batch], str]) -> list[str]:
+    """Word the worst doubt about a lone subject, and what ``advise`` says once its row is mended."""
+    doubt = worst_doubt(findings)
+    if doubt is None:
         return []
-    doubt = doubts[0]
-    changed, message = doubt.code in OF_THE_PATIENT, str(doubt.message).partition(". To allow for that")[0]
-    sentences = [
-        ("Check the patient first: " if changed else "Check the data first: ")
-        + message
-        + ("" if message.endswith("?") else ".")
-    ]
-    if changed and not any(model.drift.names for model in batch.models):
+    doubted = what_to_check(doubt)
+    sentences = [sentence(f"check the {doubted} first: " + (doubt.cause or doubt.message))]
+    if doubted == "patient" and not any(model.drift.names for model in batch.models):
         supposing, drift = "Allowing for drift", "auto"
     elif doubt.mend:
-        supposing, drift = (
-            "Without that level" if doubt.mend.amount is None else f"If it was {doubt.mend.amount:.10g}",
-            None,
-        )
+        amount = doubt.mend.amount
+        supposing, drift = "Without that level" if amount is None else f"If it was {amount:.10g}", None
     else:
         return [*sentences, _AS_IT_STANDS]
     if all(draws.qualities[0].fitted for draws in batch.members):

@@ -35,9 +35,10 @@ class LastLevel(NamedTuple):
     def findings(self) -> list[Finding]:
         if self.records.censor[self.row] == 1 or self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):
             return []
-        message = (
-            f"{self.records.place(self.row)}: the last level is {self.describe()} (p = {self.chance:.1g}). "
-            "If the level is right, the advice is too high; repeat it"
+        message = self.records.at(
+            self.row,
+            f"the last level is {self.describe()} (p = {self.chance:.1g}). "
+            "If the level is right, the advice is too high; repeat it",
         )
         return [Finding("high_last_level", message)]
 

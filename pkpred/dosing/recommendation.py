@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 from pkpred.arguments import Numbers, TableLike, Time, Window
 from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.choice import choose
-from pkpred.dosing.comparison import FOREMOST, Candidate, Comparison, candidates_of
+from pkpred.dosing.comparison import Candidate, Comparison, candidates_of
 from pkpred.dosing.findings import at_the_edge
 from pkpred.dosing.present import Present, next_due, present_of
 from pkpred.dosing.search import Search, Start
@@ -32,15 +30,12 @@ _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recommendation(Comparison):
-    """A `Comparison` of the candidates that `recommend` made. It shows only the best few.
+    """A `Comparison` of the candidates that `recommend` made.
 
     ``wait`` is how long after the start they all begin, because the level is high now.
     """
 
     wait: float = 0.0
-
-    def _rows_shown(self) -> pd.DataFrame:
-        return self.table.iloc[self.choice.order[self.subject, :FOREMOST]]
 
     def _candidate(self, position: int) -> Candidate:
         """A wait needs no hold before it, unless the records have doses to stop."""

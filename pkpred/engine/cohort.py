@@ -162,7 +162,7 @@ class Cohort:
             for subject, i in zip(subjects.tolist(), rows[first], strict=True):
                 value = f"{values[i]:g} {covariate.unit}".rstrip()
                 message = f"{name} is {value}; the model was studied from {low:g} to {high:g}"
-                yield subject, Finding("covariate_range", f"{records.place(i)}: {message}")
+                yield subject, Finding("covariate_range", records.at(i, f"{message}"))
 
 
 def one_subject(model: Model, records: Any) -> Records:
@@ -280,7 +280,7 @@ def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.
             try:
                 states[kind] = dosed_state(model, compiled, *kind)
             except ValueError as error:
-                raise RecordsError(f"{records.place(i)}: " + error.args[0]) from None
+                raise RecordsError(records.at(i, error.args[0])) from None
         found.append(states[kind])
     rows["state"][index] = found
 
@@ -298,9 +298,12 @@ def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) ->
         column = records.numbers(name)
         if (differs := ~np.isnan(column) & ~np.isclose(column, value, 1e-4, 0)).any():
             raise RecordsError(
-                f"{records.place(differs.argmax())}: {name} is {column[differs][0]:g}, which "
-                f"{model.conventions.program} would use in place of the model's constant {value:g}. To use the column, "
-                f"declare {name} under $PARAM @covariates; to keep the constant, remove the column"
+                records.at(
+                    differs.argmax(),
+                    f"{name} is {column[differs][0]:g}, which {model.conventions.program} would use in place "
+                    f"of the model's constant {value:g}. To use the column, "
+                    f"declare {name} under $PARAM @covariates; to keep the constant, remove the column",
+                )
             )
 
 

@@ -7,7 +7,7 @@ from pkpred.arguments import Numbers
 from pkpred.engine.ageing import anchored, from_first_row
 from pkpred.engine.compiler import Compiled
 from pkpred.engine.tape import Formula
-from pkpred.errors import ModelError, RecordsError, suggest
+from pkpred.errors import ModelError, Place, RecordsError, at, suggest
 from pkpred.model import Model
 from pkpred.model.expressions import Reader
 from pkpred.model.formulas import FORMULAS, QUANTITIES
@@ -37,8 +37,8 @@ class Carrier:
         after = np.minimum.accumulate(np.where(known, self._index, len(known))[::-1])[::-1]
         has_before, has_after = before >= self._first, after <= self._last
         if np.count_nonzero(~(has_before | has_after)):
-            subject = self._records.place(int(np.argmin(has_before | has_after))).partition(", row")[0]
-            raise RecordsError(f"{subject}: the model needs {name}, but every cell of it is empty")
+            subject = self._records.ids[self._records.subject_index[np.argmin(has_before | has_after)]]
+            raise RecordsError(at(Place(subject), f"the model needs {name}, but every cell of it is empty"))
         return np.where(has_before, before, after), np.where(has_after, after, before)
 
     def carry(self, values: np.ndarray, name: str, rule: str) -> np.ndarray:
@@ -119,7 +119,7 @@ def _check_possible(model: Model, records: Records, columns: dict[str, np.ndarra
                 f"{name} is {columns[name][i]:g} {model.covariates[name].unit}".rstrip()
                 for name in formula.names
             )
-            raise RecordsError(f"{records.place(i)}: {found}, which is impossible: {says}; check the units")
+            raise RecordsError(records.at(i, f"{found}, which is impossible: {says}; check the units"))
 
 
 def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray) -> None:
@@ -135,15 +135,18 @@ def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray
     if wrong.any():
         meaning = model.covariates[name].description
         raise RecordsError(
-            f"{records.place(rows[wrong.argmax() + 1])}: {name} switches on and off, but it describes the patient"
-            + (f" ({meaning})" if meaning else "")
-            + ", not a session or an event; keep its value for as long as that holds"
+            records.at(
+                rows[wrong.argmax() + 1],
+                f"{name} switches on and off, but it describes the patient"
+                + (f" ({meaning})" if meaning else "")
+                + ", not a session or an event; keep its value for as long as that holds",
+            )
         )
 
 
 def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:
     if refusal:
-        raise RecordsError(f"{records.place(refusal[0])}: {refusal[1]}")
+        raise RecordsError(records.at(refusal[0], f"{refusal[1]}"))
 
 
 def covariate_formula(name: str, **values: Numbers) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from pkpred.engine.ageing import Ageing
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.plans import once_each
-from pkpred.errors import RecordsError, hint
+from pkpred.errors import Place, RecordsError, at, hint
 from pkpred.model import Model
 from pkpred.model.equations import own_equations
 from pkpred.model.graph import Node, leaves
@@ -55,10 +55,13 @@ def who_follows(
         if unknown or len(open_names) < len(names):
             name = (unknown or open_names)[0]
             raise RecordsError(
-                f"subject {records.ids[subject]}: the covariate {name} describes the dose, but is not AMT on every "
-                "dose row, so its value under the regimen is unknown. State it with "
-                + hint("covariates", {name: ...})
-                + ", or write the model in terms of dose"
+                at(
+                    Place(records.ids[subject]),
+                    f"the covariate {name} describes the dose, but is not AMT on every "
+                    "dose row, so its value under the regimen is unknown. State it with "
+                    + hint("supposed", {name: ...})
+                    + ", or write the model in terms of dose",
+                )
             )
         follows[subject] = True
     return follows if follows.any() else None
@@ -83,9 +86,12 @@ def _check_fillers(
             if is_read and name.upper() not in {change[1].upper() for change in stated[subject]}:
                 value = float(column[last_dose[subject]])
                 raise RecordsError(
-                    f"{records.place(last_dose[subject])}: the covariate {name} describes the dose. It is {value:g} "
-                    "here and 0 on rows without a dose, so its value under the regimen is unknown. State it with "
-                    + hint("covariates", {name: value})
+                    records.at(
+                        last_dose[subject],
+                        f"the covariate {name} describes the dose. It is {value:g} "
+                        "here and 0 on rows without a dose, so its value under the regimen is unknown. State it with "
+                        + hint("supposed", {name: value}),
+                    )
                 )
 
 
@@ -116,7 +122,7 @@ def following(
         ):
             raise RecordsError(
                 f"the covariate {names[0]} is the size of a dose, which a continuous infusion does not have; "
-                "state it with " + hint("covariates", {names[0]: ...})
+                "state it with " + hint("supposed", {names[0]: ...})
             )
     covariates = {
         name: np.append(values, amounts.repeat(count) if name in names else np.tile(values, len(amounts)))

@@ -39,7 +39,7 @@ def read_outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarr
             outputs[own] = _output_of(model, compiled, *label)
         except ValueError as error:
             if (levels := own[records.is_level[own]]).size:
-                raise RecordsError(f"{records.place(levels[0])}: " + error.args[0]) from None
+                raise RecordsError(records.at(levels[0], error.args[0])) from None
     return outputs
 
 

@@ -64,7 +64,7 @@ def check_starts(cohort: Cohort, starts: np.ndarray) -> None:
         if tied.any():
             what += " and listed after a dose that the regimen would replace"
         raise RecordsError(
-            f"{records.place(i)}: the regimen starts at {begins}, before {what}; past doses belong in the records"
+            records.at(i, f"the regimen starts at {begins}, before {what}; past doses belong in the records")
         )
 
 
@@ -82,8 +82,10 @@ def check_times(cohort: Cohort, times: np.ndarray) -> None:
             for x in (records.time[resets[subject]], times[subject].min())
         )
         raise RecordsError(
-            f"{records.place(resets[subject])}: this reset restarts the clock at {restart}, so the time {asked} "
-            "cannot be asked for"
+            records.at(
+                resets[subject],
+                f"this reset restarts the clock at {restart}, so the time {asked} cannot be asked for",
+            )
         )
 
 

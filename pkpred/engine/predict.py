@@ -47,7 +47,7 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
     cohort = join(model, records, bound.names + zeros)
     if (unsure := records.taken % 1 > 0).any():
         i = unsure.argmax()
-        raise PkpredError(f"{records.place(i)}: PTAKEN is {records.taken[i]:g}; one curve needs 0 or 1")
+        raise PkpredError(records.at(i, f"PTAKEN is {records.taken[i]:g}; one curve needs 0 or 1"))
     schedule = build_schedule(cohort.with_uncertain(False), Question.ROWS)
     if not records.taken.all():
         schedule = schedule.with_doses_taken(records.taken)

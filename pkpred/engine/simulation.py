@@ -12,7 +12,7 @@ from pkpred.engine.level_covariates import split_by_slope
 from pkpred.engine.memory import allocate
 from pkpred.engine.schedule import Kind, Schedule
 from pkpred.engine.threads import run_chunks
-from pkpred.errors import LimitError, ModelError, PkpredError, SolverError
+from pkpred.errors import LimitError, Message, ModelError, PkpredError, Place, SolverError
 from pkpred.model.residual import BOUNDS
 
 Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
@@ -142,7 +142,7 @@ def fault_error(
         f"{name} = {x:.6g}"
         for name, x in zip(cohort.compiled.inputs[:20], inputs[subject, :, draw], strict=False)
     )
-    place, extent = f"subject {cohort.records.ids[subject]}", ""
+    place, extent = Message(Place(cohort.records.ids[subject])), ""
     if draws > 1:
         place += f", draw {draw + 1}"
         extent = f" This holds for {len(alike):,} of {draws:,} draws ({100 * share:.3g}%)."
@@ -154,30 +154,34 @@ def fault_error(
 
     if code == FaultCode.SOLVER_FAILED:
         return SolverError(
-            f"{place}: the equations could not be solved past {when(value)}; "
+            place + f": the equations could not be solved past {when(value)}; "
             f"a state may grow without bound, a rate be undefined, or a condition on a state switch back and forth "
             f"without end.{extent}"
         )
     if code == FaultCode.NO_STEADY_STATE:
         return SolverError(
-            f"{place}: there is no steady state at {when(time)}: {_why_unsteady(cohort, int(value))}.{extent}"
+            place
+            + f": there is no steady state at {when(time)}: {_why_unsteady(cohort, int(value))}.{extent}"
         )
     if code == FaultCode.TOO_MANY_OVERLAPS:
         return LimitError(
-            f"{place}: at steady state one dose takes a span of {value:.0f} intervals to enter; the limit is 2,000"
+            place
+            + f": at steady state one dose takes a span of {value:.0f} intervals to enter; the limit is 2,000"
         )
     if code == FaultCode.NOT_PERIODIC:
         return SolverError(
-            f"{place}: there is no steady state at {when(time)}: the equations depend on t, and do not repeat "
+            place
+            + f": there is no steady state at {when(time)}: the equations depend on t, and do not repeat "
             f"with the dosing interval. Give the doses that lead up to it, with ADDL.{extent}"
         )
     if code == FaultCode.CLOCK_TOO_COARSE:
         return LimitError(
-            f"{place}: a dose at {when(time)} is too far from time 0 to be placed exactly; the limit for this "
+            place
+            + f": a dose at {when(time)} is too far from time 0 to be placed exactly; the limit for this "
             f"model is {value:g}. Count the times from the start of treatment"
         )
     if code == FaultCode.NO_EXPOSURE:
-        return ModelError(f"{place}: the output is not finite in the window up to {when(time)}.{extent}")
+        return ModelError(place + f": the output is not finite in the window up to {when(time)}.{extent}")
     name, rule = cohort.compiled.checks[code - 1]
     records = cohort.records
     row = max(records.last_row(records.time <= time)[subject], records.offsets[subject])
@@ -187,4 +191,4 @@ def fault_error(
         for name in cohort.compiled.covariates
     )
     extent += f" The covariates are {known}." if known else ""
-    return ModelError(f"{place}: {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{extent}")
+    return ModelError(place + f": {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{extent}")

@@ -12,7 +12,7 @@ from pkpred.engine.covariates import Carrier
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import Plans, once_each
 from pkpred.engine.tape import Formula
-from pkpred.errors import RecordsError
+from pkpred.errors import Place, RecordsError, at
 from pkpred.forecasting.what_if import Changes, Supposed
 from pkpred.inference.batch import Batch
 from pkpred.model.expressions import Reader
@@ -79,8 +79,11 @@ def amounts_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()
         subject = int(wrong.argmax())
         step = f", or {amounts[subject]:g} to the nearest {regimen.round_to:g}" if regimen.round_to else ""
         raise RecordsError(
-            f"subject {records.ids[subject]}: the amount {regimen.amount} is {exact[subject]:g}{step}; "
-            "a dose must be positive and finite"
+            at(
+                Place(records.ids[subject]),
+                f"the amount {regimen.amount} is {exact[subject]:g}{step}; "
+                "a dose must be positive and finite",
+            )
         )
     return amounts
 

@@ -65,7 +65,7 @@ def read_candidates(regimens: Any, covariates: Any, models: Sequence[Model]) -> 
     if any(not own.equals(supposed[0]) for own in supposed) or 0 < len(supposed) < len(found):
         raise RecordsError(
             "the candidates' tables have different covariates; leave those columns out, and state them once with "
-            + hint("covariates")
+            + hint("supposed")
         )
     return [doses for doses, _ in found], supposed[0] if supposed else covariates
 
@@ -115,7 +115,7 @@ def _regimens(records: Records) -> list[Regimen]:
     past = (records.evid > 2) | (records.steady > 1) | (records.taken < 1)
     if past.any():
         raise RecordsError(
-            f"doses: {records.place(past.argmax())}: a reset, SS 2 or PTAKEN belongs in the records"
+            "doses: " + records.at(past.argmax(), "a reset, SS 2 or PTAKEN belongs in the records")
         )
     if not (records.evid == 1).any():
         raise RecordsError(f"doses: the event table has no dose for subject {records.ids[0]}")
@@ -129,7 +129,7 @@ def _regimens(records: Records) -> list[Regimen]:
         }
         if not amount:
             raise RecordsError(
-                f"doses: {records.place(i)}: give a constant infusion at steady state as a continuous regimen"
+                "doses: " + records.at(i, "give a constant infusion at steady state as a continuous regimen")
             )
         if rate < 0:
             options["rate" if rate == -1 else "duration"] = "model"

@@ -1,6 +1,5 @@
 """The posteriors of some subjects under one model or several: what every question is asked of."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -85,11 +84,7 @@ class Batch:
         # A change is allowed for if most of the weight is on models that drift.
         drifting = np.array([bool(model.drift.names) for model in self.models]) @ self.shares > 0.5
         return [
-            [
-                dataclasses.replace(x, message=f"{', '.join(names)}: " + x.message)
-                for x, names in own.items()
-                if not (drifts and x.code == "changed")
-            ]
+            [x.within(", ".join(names)) for x, names in own.items() if not (drifts and x.code == "changed")]
             for own, drifts in zip(found, drifting, strict=True)
         ]
 

@@ -51,11 +51,15 @@ def changes(sample: Draws) -> Iterator[tuple[int, Finding]]:
         if found:
             level, chance, sign = found
             since, side = records.row_time(rows[level]), "higher" if sign > 0 else "lower"
-            message = (
-                f"{records.place(rows[level])}: the {len(rows) - level} levels from {since} on are {side} than the "
-                f"earlier ones allow (p = {chance:.1g}), so the patient may have changed. To allow for that, "
+            cause = records.at(
+                rows[level],
+                f"the {len(rows) - level} levels from {since} on are {side} than the "
+                f"earlier ones allow (p = {chance:.1g}), so the patient may have changed",
             )
-            yield int(enough[subject]), Finding("changed", message + remedy)
+            yield (
+                int(enough[subject]),
+                Finding("changed", cause + ". To allow for that, " + remedy, cause=cause),
+            )
 
 
 def _tails_undone(sample: Draws, subject: int, rows: np.ndarray, misfits: np.ndarray) -> np.ndarray:

@@ -65,8 +65,11 @@ def _of_subject(sample: Draws) -> Iterator[Finding]:
         elif _stands_out(fitted, level) and not (quality.fitted and _exact_zero(fitted, level)):
             yield Finding(
                 "unexplained_level",
-                f"{records.place(row)}: no dose explains the level {records.level[row]:g} at time "
-                f"{records.time_text(records.time[row])}. Is an earlier dose missing?",
+                records.at(
+                    row,
+                    f"no dose explains the level {records.level[row]:g} at time "
+                    f"{records.time_text(records.time[row])}. Is an earlier dose missing?",
+                ),
             )
     if not explained:
         return
@@ -84,8 +87,11 @@ def _of_subject(sample: Draws) -> Iterator[Finding]:
         row, latent = fitted.rows[worst], (sample.weighting.weights[0] * fitted.latent[worst]).sum()
         yield Finding(
             "other_patient",
-            f"{records.place(row)}: the draws give a latent {latent:.3g} where {records.level[row]:g} was "
-            "measured. Are they another patient's, or is a level or its unit wrong?",
+            records.at(
+                row,
+                f"the draws give a latent {latent:.3g} where {records.level[row]:g} was "
+                "measured. Are they another patient's, or is a level or its unit wrong?",
+            ),
         )
 
 
@@ -202,9 +208,10 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
 def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:
     records, row = refit.cohort.records, refit.rows[level]
     value, expected = float(records.level[row]), _median(refit, level)
-    message = (
-        f"{records.place(row)}: the level {value:g} is implausible under the model (p = {surprise:.1g}); "
-        f"without it a latent {expected:.3g} is expected"
+    message = records.at(
+        row,
+        f"the level {value:g} is implausible under the model (p = {surprise:.1g}); "
+        f"without it a latent {expected:.3g} is expected",
     )
     shift = round(np.log10(expected / value)) if value > 0 and expected > 0 else 0
     meant = value * 10.0**shift
@@ -227,7 +234,7 @@ def leave_one_out(sample: Draws) -> pd.DataFrame:
     for level, row in enumerate(np.flatnonzero(~np.isnan(records.level))):
         refit = (fitted and _reweighted(fitted, level, 200)) or _refit(cohort, level, seed)
         if refit is None:
-            raise FitError(f"{records.place(row)}: no posterior passed the checks without this level")
+            raise FitError(records.at(row, "no posterior passed the checks without this level"))
         latent = refit.sample.weighting.summarise(refit.latent[[level]], [0.5, 0.05, 0.95])[1][0, :, 0]
         known = (int(records.row[row]), records.time[row], records.level[row], int(records.censor[row]))
         table.append((*known, *latent, refit.tails(level)[0], refit.surprise(level)))

@@ -10,7 +10,7 @@ import numpy as np
 from pkpred import arguments
 from pkpred.engine import random
 from pkpred.engine.cohort import join, one_subject
-from pkpred.errors import Finding, FitError, PkpredError
+from pkpred.errors import Finding, FitError, PkpredError, Place, at
 from pkpred.inference import samplers
 from pkpred.inference.averaging import AnyPosterior, posterior_of
 from pkpred.inference.batch import Batch, check_alike
@@ -159,14 +159,20 @@ def _fit_alone(likelihood: Likelihood, seed: int, draws: int, first: samplers.At
     records, outcome = likelihood.cohort.records, sample_posterior(likelihood, seed, draws, first)
     if outcome.sample is None:
         raise FitError(
-            f"subject {records.ids[0]}: no parameters that the model allows can give these levels. Check the "
-            "doses, levels and units; an error model with an additive part tolerates levels near zero"
+            at(
+                Place(records.ids[0]),
+                "no parameters that the model allows can give these levels. Check the "
+                "doses, levels and units; an error model with an additive part tolerates levels near zero",
+            )
         )
     notes = [
         Finding(
             "unexplained_level",
-            f"{records.place(i)}: no dose explains the level {records.level[i]:g} at time "
-            f"{records.time_text(records.time[i])}, so it was left out of the fit. Is an earlier dose missing?",
+            records.at(
+                i,
+                f"no dose explains the level {records.level[i]:g} at time "
+                f"{records.time_text(records.time[i])}, so it was left out of the fit. Is an earlier dose missing?",
+            ),
         )
         for i in likelihood.rows[np.flatnonzero(outcome.ignored)]
     ]
@@ -179,10 +185,13 @@ def _fit_alone(likelihood: Likelihood, seed: int, draws: int, first: samplers.At
     if not outcome.passed:
         best = Posterior(found)
         raise FitError(
-            f"subject {records.ids[0]}: no posterior passed the checks (an ESS of {samplers.LEAST_ESS:,}, from "
-            "runs that agree). The best, which this error holds as .best, is from "
-            f"{best.describe()['posterior']}. "
-            "Levels that the model cannot explain are the usual cause; check them and their units",
+            at(
+                Place(records.ids[0]),
+                f"no posterior passed the checks (an ESS of {samplers.LEAST_ESS:,}, from "
+                "runs that agree). The best, which this error holds as .best, is from "
+                f"{best.describe()['posterior']}. "
+                "Levels that the model cannot explain are the usual cause; check them and their units",
+            ),
             best,
         )
     return found

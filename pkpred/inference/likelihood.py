@@ -55,13 +55,16 @@ class Likelihood:
             own = np.flatnonzero(levels["output"] == number)
             if len(own) and not compiled.measurable:
                 raise ModelError(
-                    f"{records.place(rows[own[0]])}: a level of {output.name} needs an error model; add [error]"
+                    records.at(rows[own[0]], f"a level of {output.name} needs an error model; add [error]")
                 )
             if compiled.logarithmic and (wrong := levels["value"][own] <= 0).any():
                 i = rows[own[wrong.argmax()]]
                 raise RecordsError(
-                    f"{records.place(i)}: DV is {records.level[i]:g}; under log error a level must be positive. "
-                    "If it was below the limit of quantification, put that limit in DV and 1 in CENS"
+                    records.at(
+                        i,
+                        f"DV is {records.level[i]:g}; under log error a level must be positive. "
+                        "If it was below the limit of quantification, put that limit in DV and 1 in CENS",
+                    )
                 )
             if "correlation_time" in compiled.shape_terms:
                 levels["gap"][own[1:]] = _gaps(cohort, rows[own])
@@ -117,8 +120,11 @@ def _gaps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
     if (gaps == 0).any():
         i = rows[1:][gaps == 0][0]
         raise RecordsError(
-            f"{records.place(i)}: a second level at {records.row_time(i)}; under correlation_time two "
-            "levels at one time would have to be equal, so keep one or their mean"
+            records.at(
+                i,
+                f"a second level at {records.row_time(i)}; under correlation_time two "
+                "levels at one time would have to be equal, so keep one or their mean",
+            )
         )
     return gaps
 

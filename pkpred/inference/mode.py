@@ -8,7 +8,7 @@ from pkpred._kernels import kernels
 from pkpred.engine import random
 from pkpred.engine.binding import occasion_column
 from pkpred.engine.cohort import in_model_units, join
-from pkpred.errors import FitError, ModelError, RecordsError
+from pkpred.errors import FitError, ModelError, Place, RecordsError, at
 from pkpred.inference.draws import Draws
 from pkpred.inference.lattice import starts
 from pkpred.inference.likelihood import Likelihood, evaluate, prior_names, unwhiten
@@ -31,8 +31,11 @@ def _climb(
     )
     if found is None:
         raise FitError(
-            f"subject {likelihood.cohort.records.ids[subject]}: the levels have no likelihood at any start of "
-            "the search; a level may come before any dose, or the parameters be impossible. fit gives the cause"
+            at(
+                Place(likelihood.cohort.records.ids[subject]),
+                "the levels have no likelihood at any start of "
+                "the search; a level may come before any dose, or the parameters be impossible. fit gives the cause",
+            )
         )
     return found
 
@@ -47,7 +50,7 @@ def _check_smooth(likelihood: Likelihood) -> None:
     if (records.taken < 1).any():
         i = records.taken.argmin()
         raise RecordsError(
-            f"{records.place(i)}: PTAKEN is {records.taken[i]:g}; only the full fit weighs uncertain doses"
+            records.at(i, f"PTAKEN is {records.taken[i]:g}; only the full fit weighs uncertain doses")
         )
 
 

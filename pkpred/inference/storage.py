@@ -51,7 +51,7 @@ def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
                 "chains": weighting.chains,
                 "quality": dataclasses.asdict(member.quality),
                 "seed": str(member.seed),
-                "notes": [dataclasses.astuple(note) for note in sample.notes[0]],
+                "notes": [[note.code, note.message] for note in sample.notes[0]],
             }
         )
     header = {

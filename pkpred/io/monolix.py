@@ -47,7 +47,7 @@ def _read(file: Path) -> tuple[pd.DataFrame, Table]:
         table = read_table(file, known=lambda header: header.lower() in _KEYS)
         columns = {_KEYS.get(name.lower(), name): _column(table, name) for name in filter(None, table.names)}
     except RecordsError as error:
-        raise PkpredError(str(error) if file.name in str(error) else f"{file}, {error}") from None
+        raise PkpredError(f"{file}, " + error.message) from None
     if len(columns) < sum(map(bool, table.names)):
         raise PkpredError(f"{file}: two columns have the same name")
     frame = pd.DataFrame(columns)

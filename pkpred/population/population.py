@@ -280,13 +280,13 @@ def _read_table(
             if (first < len(values)).all():
                 columns[name], whole[name] = values[first], values
             elif name in wanted:
-                raise RecordsError(f"{records.place(records.offsets[first.argmax()])}: {name} is empty")
+                raise RecordsError(records.at(records.offsets[first.argmax()], f"{name} is empty"))
         if time_unit is not None:
             amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
             visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
             columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
     except PkpredError as error:
-        raise type(error)(f"[population] table: {error}") from None
+        raise error.within("[population] table") from None
     if not columns:
         raise PkpredError("[population] table: it has no column of numbers to resample")
     return columns, visits and visits.changing(columns)

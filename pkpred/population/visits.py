@@ -22,7 +22,7 @@ class Visits:
     def of(cls, records: Records, columns: Mapping[str, np.ndarray]) -> "Visits":
         """From columns (rows,) with gaps. Time counts from each subject's first row."""
         if records.period.any():
-            raise RecordsError(f"{records.place(int(records.period.argmax()))}: the time starts again")
+            raise RecordsError(records.at(int(records.period.argmax()), "the time starts again"))
         subject, carrier = records.subject_index, Carrier(records)
         time = records.time - records.time[records.offsets[subject]]
         last = np.append((np.diff(time) > 0) | (np.diff(subject) > 0), True)  # of the rows at one time

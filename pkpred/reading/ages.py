@@ -64,7 +64,7 @@ def _days_old(records: Records, date_order: str | None) -> np.ndarray:
     texts = per_cell(cells[rows], lambda cell: re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", id_text(cell)))
 
     def fail(i: int, cause: str) -> NoReturn:
-        raise RecordsError(f"{records.place(rows[i])}: the date of birth is {shown(texts[i])}; " + cause)
+        raise RecordsError(records.at(rows[i], f"the date of birth is {shown(texts[i])}; " + cause))
 
     stamps = read_stamps(texts, fail, order=date_order or clock.date_order)
     if stamps.yearless or np.isnan(stamps.day).any():

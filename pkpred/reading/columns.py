@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pkpred.errors import RecordsError
+from pkpred.errors import Place, RecordsError, at
 from pkpred.reading.options import Options
 from pkpred.records import dialects
 from pkpred.records.codes import label
@@ -111,12 +111,15 @@ class Columns:
                 str(self.ids[s]): n for s, n in zip(subjects, counts.tolist(), strict=True)
             }
 
+    def place(self, i: int | np.integer) -> Place:
+        """Return where row ``i`` is, with its subject once the IDs have been read."""
+        return Place(self.ids[self.subject[i]] if self.ids else None, int(self.rows[i]))
+
     def error(self, i: int | np.integer, name: str, cause: str) -> RecordsError:
         """The error for the cell of column ``name`` in row ``i``."""
-        subject = f"subject {self.ids[self.subject[i]]}, " if self.ids else ""
         value = shown(self.cells[name][i]) if name in self else "missing"
         column = name if self.header(name) == name else f"{name} ({self.written(name)})"
-        return RecordsError(f"{subject}row {self.rows[i]}: {column} is {value}; " + cause)
+        return RecordsError(at(self.place(i), f"{column} is {value}; " + cause))
 
     def fail(self, i: int | np.integer, name: str, cause: str) -> NoReturn:
         raise self.error(i, name, cause)

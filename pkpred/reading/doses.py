@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pkpred import limits
-from pkpred.errors import hint
+from pkpred.errors import at, hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.quantities import read_quantity
 from pkpred.reading.timeline import read_span
@@ -174,10 +174,8 @@ def _check_repeats(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> No
         counts = np.bincount(columns.subject, weights=addl + dose)
     busiest = int(counts.argmax())
     if counts[busiest] > limits.DOSES:
-        row = columns.rows[np.argmax(np.where(columns.subject == busiest, addl, -1))]
-        limits.check(
-            counts[busiest], limits.DOSES, f"subject {columns.ids[busiest]}, row {row}: doses with ADDL"
-        )
+        row = np.argmax(np.where(columns.subject == busiest, addl, -1))
+        limits.check(counts[busiest], limits.DOSES, at(columns.place(row), "doses with ADDL"))
 
 
 def _check_durations(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:

@@ -35,8 +35,11 @@ def check_subjects(records: Records, options: Options) -> None:
         if wrong.any():
             i, j = after[wrong.argmax()], before[wrong.argmax()]
             raise RecordsError(
-                f"{records.place(i)}: {name} is {shown(values[i])}, but {shown(values[j])} in "
-                f"{records.row_name(j)}; " + _ANOTHER_SUBJECT
+                records.at(
+                    i,
+                    f"{name} is {shown(values[i])}, but {shown(values[j])} in "
+                    f"{records.row_name(j)}; " + _ANOTHER_SUBJECT,
+                )
             )
         if is_id and len(records.ids) == len(records) > len(distinct(values)[1]):
             raise RecordsError(f"every row has an ID of its own, but {name} repeats; " + _ANOTHER_SUBJECT)
@@ -88,7 +91,10 @@ def check_frequency(records: Records) -> None:
     if alone.any():
         i = int(alone.argmax())
         raise RecordsError(
-            f"{records.place(i)}: FREQUENCY is {shown(records.others['FREQUENCY'][i])}, but no other dose is near; "
-            "the row may be an order. Give each dose its row, or use II and ADDL. Only if no other dose was given, "
-            "pass " + set_aside("FREQUENCY")
+            records.at(
+                i,
+                f"FREQUENCY is {shown(records.others['FREQUENCY'][i])}, but no other dose is near; "
+                "the row may be an order. Give each dose its row, or use II and ADDL. Only if no other dose was given, "
+                "pass " + set_aside("FREQUENCY"),
+            )
         )

@@ -84,8 +84,11 @@ def _as_courses(records: Records, occasions: str | None) -> Records:
         unplaced = (records.evid >= 3) & unlabelled[records.subject_index]
     if unplaced.any():
         raise RecordsError(
-            f"{records.place(unplaced.argmax())}: the clock starts again, so rows of other tables cannot be placed "
-            "by their times; put them into one table, or give every row its OCC in place of resets"
+            records.at(
+                unplaced.argmax(),
+                "the clock starts again, so rows of other tables cannot be placed "
+                "by their times; put them into one table, or give every row its OCC in place of resets",
+            )
         )
     table, starts = table_index(records), records.evid >= 3
     starts[records.offsets[:-1]] = True
@@ -213,9 +216,10 @@ def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Re
         facts[subject[rows]] = values[rows]
         differs = per_cell(values[rows], word) != per_cell(facts[subject[rows]], word)
         if differs.any():
-            unusable[name] = (
-                f"{part.name}: {part.records.place(rows[differs.argmax()])}: {name} has another value in a later "
-                "row, and the table has no times; if it has, pass " + read_as("TIME")
+            unusable[name] = f"{part.name}: " + part.records.at(
+                rows[differs.argmax()],
+                f"{name} has another value in a later row, and the table has no times; if it has, pass "
+                + read_as("TIME"),
             )
         timed = others.get(name, np.full(len(records), np.nan))
         empty = empty_cells(timed)
@@ -236,7 +240,12 @@ def _joint_account(parts: Sequence[TableRecords], subjects: list[np.ndarray], st
     counts = [("of subjects with no dose or level", "", strangers)]
     for part in parts:
         counts += [(reason, id if part.has_ids else "", n) for reason, id, n in part.records.account.counts()]
+    examples: dict[str, list[str]] = {}
+    for account in accounts:
+        for reason, held in account.examples.items():
+            examples.setdefault(reason, []).append(held)
     return Account(
+        examples={reason: "; ".join(dict.fromkeys(held)) for reason, held in examples.items()},
         columns=tuple(dict.fromkeys(column for account in accounts for column in account.columns)),
         left_out=tally(counts),
         tables=tuple((part.name, int(start)) for part, start in zip(parts, starts, strict=False)),

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from pkpred import limits
-from pkpred.errors import RecordsError
+from pkpred.errors import Place, RecordsError, at
 from pkpred.reading.columns import Columns
 from pkpred.reading.names import find_columns, name_columns, role_columns
 from pkpred.reading.options import Options
@@ -104,7 +104,10 @@ def columns_of(table: Table, drug: str | None, options: Options, joined: bool) -
     nameless = (labels == "") & ~empty_cells(cells)
     if nameless.any():
         raise RecordsError(
-            f"row {table.rows[nameless.argmax()]}: {table.names[test]} is empty; a result needs it"
+            at(
+                Place(row=int(table.rows[nameless.argmax()])),
+                f"{table.names[test]} is empty; a result needs it",
+            )
         )
     tests = per_cell(labels, lambda label: split_name(label)[0])
     units = per_cell(labels, lambda label: split_name(label)[1] or split_name(table.names[result])[1])

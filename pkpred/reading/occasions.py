@@ -30,9 +30,12 @@ def with_occasion_resets(records: Records, column: str) -> Records:
     overlaps = later & ~restarts & (dosed < np.roll(last, 1)) & (np.roll(dosed, 1) < last)
     if (doubtful := overlaps[group] & records.is_dose).any():
         raise RecordsError(
-            f"{records.place(doubtful.argmax())}: by {column} this dose is of a new occasion, but the one before has "
-            "later rows. If the clock starts again, list the occasions in turn and give the row EVID 4; "
-            "if it runs on, pass " + set_aside("OCC")
+            records.at(
+                doubtful.argmax(),
+                f"by {column} this dose is of a new occasion, but the one before has "
+                "later rows. If the clock starts again, list the occasions in turn and give the row EVID 4; "
+                "if it runs on, pass " + set_aside("OCC"),
+            )
         )
     first = np.empty(0, np.intp)
     if restarts.any():

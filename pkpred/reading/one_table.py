@@ -118,4 +118,9 @@ def _account(columns: Columns, others: dict[str, np.ndarray]) -> Account:
     for header, role in columns.readings.items():
         readings.append(Reading(header, "", role) if role in others else Reading(header, role, ""))
     left_out = {reason: {"": count} for reason, count in columns.table.skipped.items()}
-    return Account(tuple(readings), left_out | columns.left_out, unusable=columns.unusable)
+    return Account(
+        tuple(readings),
+        left_out | columns.left_out,
+        unusable=columns.unusable,
+        examples=columns.table.examples,
+    )

@@ -46,8 +46,11 @@ def _periods(records: Records, starts: np.ndarray, reset: np.ndarray) -> np.ndar
     if early.any():
         i = int(np.argmax(early))
         raise RecordsError(
-            f"{records.place(i)}: TIME is {time[i]:g}; that is earlier than the reset above it, "
-            f"in row {records.row[first[stretch[i]]]}"
+            records.at(
+                i,
+                f"TIME is {time[i]:g}; that is earlier than the reset above it, "
+                f"in row {records.row[first[stretch[i]]]}",
+            )
         )
     period = np.zeros(len(time), np.int32)
     period[first[1:]] = time[first[1:]] < np.maximum.reduceat(time, first)[:-1]
@@ -56,7 +59,7 @@ def _periods(records: Records, starts: np.ndarray, reset: np.ndarray) -> np.ndar
 
 
 def _refuse(records: Records, i: int, other: int, before: str, after: str) -> NoReturn:
-    raise RecordsError(f"{records.place(i)}: {before} {records.row_name(other)}" + after)
+    raise RecordsError(records.at(i, f"{before} {records.row_name(other)}" + after))
 
 
 def refuse_restart(records: Records, i: int, other: int) -> NoReturn:

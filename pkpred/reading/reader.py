@@ -26,7 +26,7 @@ from pkpred.records.covariates import with_filled_covariates
 from pkpred.records.hints import read_as, set_aside
 from pkpred.records.records import Records
 from pkpred.tables import Table
-from pkpred.tables.dates import AMBIGUOUS, DAY
+from pkpred.tables.dates import DAY
 
 RecordsLike: TypeAlias = Records | TableSources
 """Records, or whatever `read_records` takes."""
@@ -164,7 +164,7 @@ def _parts(named: dict[str, Columns], tables: Mapping[str, Table], drug: str | N
             with about(name):
                 found[name] = read_one(columns)
         except RecordsError as error:
-            if AMBIGUOUS not in str(error):
+            if not any(hint.option == "date_order" for hint in error.hints):
                 raise
             waiting[name] = error
     proofs = {each.clock.date_order: each for each in found.values() if each.clock and each.clock.date_order}

@@ -1,12 +1,13 @@
 """Which rows of a table count, and what the user's codes in it stand for."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from pkpred.errors import RecordsError, hint
+from pkpred.errors import Place, RecordsError, at, hint
 from pkpred.reading.names import find_columns, role_columns
 from pkpred.reading.options import Options
 from pkpred.records import dialects
@@ -86,7 +87,9 @@ def _without_marked(table: Table, i: int, any_word: bool) -> Table:
             "IGNORE", header
         )
         cause += "; if this one does not, " + hint("codes", {header: {word(cell): "no"}})
-        raise RecordsError(f"row {table.rows[unknown.argmax()]}: {header} is {shown(cell)}; " + cause)
+        raise RecordsError(
+            at(Place(row=int(table.rows[unknown.argmax()])), f"{header} is {shown(cell)}; " + cause)
+        )
     return table.keep(~(unknown | marks.astype(bool)), f"marked in {header}")
 
 
@@ -128,12 +131,13 @@ def _kept(table: Table, column: int, values: list[str], options: Options) -> Tab
         if (levels := spared & _has(table, "DV", options)).any():
             table = table.with_column(i, where_else_empty(~levels, table.columns[i]))
     other &= ~spared
-    reason = f"of another {header}"
-    if is_drug:
-        reason += f" ({'; '.join(list(dict.fromkeys(text.split()[0] for text in words[other]))[:5])})"
-    return (
-        table.counting(other & doses, f"with a dose {reason}").counting(other & ~doses, reason).keep(~other)
-    )
+    reasons = {f"with a dose of another {header}": other & doses, f"of another {header}": other & ~doses}
+    for reason, rows in reasons.items():
+        table = table.counting(rows, reason)
+        if is_drug and rows.any():
+            drugs = list(dict.fromkeys(text.split()[0] for text in words[rows]))
+            table = dataclasses.replace(table, examples={**table.examples, reason: "; ".join(drugs[:5])})
+    return table.keep(~other)
 
 
 def _is_drug(text: str, values: list[str]) -> bool:

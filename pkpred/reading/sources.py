@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from pkpred.errors import RecordsError, hint
+from pkpred.errors import Place, RecordsError, at, hint
 from pkpred.reading.names import find_columns
 from pkpred.reading.options import Options
 from pkpred.records import dialects
@@ -98,7 +98,7 @@ def _without_comments(table: Table, options: Options) -> Table:
         if not is_comment and options.comment is None:
             cause = "the # may be part of it, or comment the row out. Pass " + hint("comment", "")
             cause += " to read such rows, or " + hint("comment", "#") + " to skip them"
-            raise RecordsError(f"row {row}: {table.names[0]} is {shown(cell)}; " + cause)
+            raise RecordsError(at(Place(row=int(row)), f"{table.names[0]} is {shown(cell)}; " + cause))
     return table.keep(~marked, COMMENTS)
 
 

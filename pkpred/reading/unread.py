@@ -45,10 +45,13 @@ def check_unread(records: Records, columns: Columns) -> None:
                 if role not in settled and rows.any():
                     header, row = columns.written(name), rows.argmax()
                     raise RecordsError(
-                        f"{records.place(row)}: {header} is {shown(records.others[name][row])}; {cause}. If so, "
-                        + (remedy or "pass " + read_as(role, header))
-                        + "; if not, pass "
-                        + hint("covariates", [header])
+                        records.at(
+                            row,
+                            f"{header} is {shown(records.others[name][row])}; {cause}. If so, "
+                            + (remedy or "pass " + read_as(role, header))
+                            + "; if not, pass "
+                            + hint("covariates", [header]),
+                        )
                     )
 
 

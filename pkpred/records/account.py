@@ -32,6 +32,7 @@ class Account:
     unusable : why a covariate cannot be read.
     forgotten : how many unused columns were dropped, with their names, before the records were stored.
     suspected : if no column was read as the levels, the unread ones that may hold them.
+    examples : for some reasons of ``left_out``, what the rows held, such as the names of other drugs.
     """
 
     columns: tuple[Reading, ...] = ()
@@ -41,6 +42,7 @@ class Account:
     unread_sheets: tuple[str, ...] = ()
     forgotten: int = 0
     suspected: tuple[str, ...] = ()
+    examples: Mapping[str, str] = field(default_factory=dict)
 
     def table_at(self, position: int) -> str:
         """The name of a row's table, or "" if there is only one."""
@@ -75,7 +77,10 @@ class Account:
                 read.append(f"{header} as {' and '.join(names)}")
         if self.forgotten:
             rest.append(f"{self.forgotten} that {'was' if self.forgotten == 1 else 'were'} not stored")
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in self._counts(ids).items())
+        counts = ", ".join(
+            f"{count:,} {reason}" + (f" ({self.examples[reason]})" if reason in self.examples else "")
+            for reason, count in self._counts(ids).items()
+        )
         others = "other columns, unused unless a model names them" if covariates is None else "unused columns"
         lines = {"columns read": _listed(read), others: _listed(rest), "rows left out": counts or "none"}
         if self.unread_sheets:
@@ -93,7 +98,7 @@ class Account:
         dropped = {column.header for column in self.columns} - {column.header for column in columns}
         return Account(
             columns,
-            tally((reason.partition(" (")[0], id, count) for reason, id, count in self.counts()),
+            self.left_out,
             tuple((f"table {number}", first) for number, (_, first) in enumerate(self.tables, 1)),
             {name: why for name, why in self.unusable.items() if name in covariates},
             forgotten=self.forgotten + len(dropped),
@@ -106,14 +111,17 @@ class Account:
             "columns": [list(column) for column in self.columns],
             "left_out": [list(count) for count in self.counts() if count[1] in owners],
             "tables": [list(table) for table in self.tables],
-            "unusable": {name: json.dumps(Message(why).parts) for name, why in self.unusable.items()},
+            "unusable": {name: _stored(why) for name, why in self.unusable.items()},
             "unread_sheets": list(self.unread_sheets),
             "forgotten": self.forgotten,
             "suspected": list(self.suspected),
+            "examples": dict(self.examples),
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Account":
+        if "examples" not in plain:
+            plain = _with_examples_apart(plain)
         return cls(
             tuple(Reading(*column) for column in plain["columns"]),
             tally(plain["left_out"]),
@@ -122,6 +130,7 @@ class Account:
             tuple(listed(plain["unread_sheets"])),
             int(plain["forgotten"]),
             tuple(listed(plain.get("suspected", []))),
+            dict(plain["examples"]),
         )
 
 
@@ -132,6 +141,21 @@ def tally(counts: Iterable[tuple[str, str, int]]) -> dict[str, dict[str, int]]:
         rows = left_out.setdefault(reason, {})
         rows[id] = rows.get(id, 0) + int(count)
     return left_out
+
+
+def _with_examples_apart(plain: Mapping[str, Any]) -> dict[str, Any]:
+    """Migrate an account of 0.2.0, which stored the examples in brackets after each reason."""
+    left_out, examples = [], {}
+    for written, id, count in plain["left_out"]:
+        reason, _, held = written.partition(" (")
+        left_out.append((reason, id, count))
+        if held:
+            examples[reason] = held.removesuffix(")")
+    return {**plain, "left_out": left_out, "examples": examples}
+
+
+def _stored(message: str) -> str:
+    return json.dumps([part if isinstance(part, Hint) else str(part) for part in Message(message).parts])
 
 
 def _message(parts: str) -> Message:

@@ -45,9 +45,10 @@ def clock_change_findings(records: Rows) -> Iterator[tuple[int, Finding]]:
         felt = (wall < change + _LINGERS) | (wall[last_dose] < change)
         rows = np.flatnonzero(records.is_level & (wall > change) & dosed & felt)
         for i in rows[np.unique(subject[rows], return_index=True)[1]]:
-            message = (
-                f"{records.place(i)}: in {region} the clocks changed in the night to {night.day} {night:%B %Y} "
+            message = records.at(
+                i,
+                f"in {region} the clocks changed in the night to {night.day} {night:%B %Y} "
                 f"({night}), between a dose and this level, which may be an hour off. Say where the times were "
-                "read, as with " + hint("timezone", _ZONES[region])
+                "read, as with " + hint("timezone", _ZONES[region]),
             )
             yield int(subject[i]), Finding("clock_change", message)

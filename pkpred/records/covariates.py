@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pkpred.errors import PkpredError, RecordsError, hint, suggest
+from pkpred.errors import PkpredError, RecordsError, hint, nearest_name
 from pkpred.records import dialects
 from pkpred.records.hints import either, read_as
 from pkpred.records.rows import Rows
@@ -38,9 +38,9 @@ def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
     if column is None and name == "ROW_TIME":  # for models whose source holds its rates between rows
         return records.time
     if column is None:
-        near = suggest(name, records.others)
-        if not near.endswith("?"):
-            near = f"their other columns are {', '.join(records.others) or 'none'}."
+        near = f"their other columns are {', '.join(records.others) or 'none'}."
+        if nearest := nearest_name(name, records.others):
+            near = f"did you mean {nearest!r}?"
         raise RecordsError(
             f"the records have no column {name}; {near} If it has another name, pass "
             + read_as(name)
@@ -70,8 +70,8 @@ def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarra
             if cell is not None and cell == cell:
                 values[code] = read(cell)
         except ValueError as error:
-            place = records.place(int(np.argmax(codes == code)))
-            raise RecordsError(f"{place}: {name} is {shown(cell)}; " + error.args[0]) from None
+            row = int(np.argmax(codes == code))
+            raise RecordsError(records.at(row, f"{name} is {shown(cell)}; " + error.args[0])) from None
     return values[codes]
 
 

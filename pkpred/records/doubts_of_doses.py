@@ -41,9 +41,10 @@ def dose_findings(records: Rows) -> Iterator[tuple[int, Finding]]:
         & (lengths[1:] >= 0.25 * lengths[:-1])
     )
     for k in np.flatnonzero(overlapping)[np.unique(subjects[1:][overlapping], return_index=True)[1]]:
-        message = (
-            f"{records.place(after[k])}: this infusion starts while that of {records.row_name(before[k])} runs, "
-            "so both do. If the first was stopped, record what was given: its shorter duration and smaller amount"
+        message = records.at(
+            after[k],
+            f"this infusion starts while that of {records.row_name(before[k])} runs, "
+            "so both do. If the first was stopped, record what was given: its shorter duration and smaller amount",
         )
         yield int(subjects[k]), Finding("overlap", message)
     ratios = records.amount[after] / records.amount[before]
@@ -95,9 +96,10 @@ def _mended(amount: float, usual: float) -> float:
 
 def _slip(records: Rows, row: int, usual: float) -> Finding:
     amount = float(records.amount[row])
-    message = (
-        f"{records.place(row)}: the dose {amount:.10g} is far from the {usual:.10g} of those beside it. "
-        f"The likely slip is a misplaced decimal point or unit: was it {_mended(amount, usual):.10g}?"
+    message = records.at(
+        row,
+        f"the dose {amount:.10g} is far from the {usual:.10g} of those beside it. "
+        f"The likely slip is a misplaced decimal point or unit: was it {_mended(amount, usual):.10g}?",
     )
     return Finding(
         "implausible_dose",

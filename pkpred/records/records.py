@@ -99,8 +99,11 @@ class Records(Rows):
         wrong = disagree(records.amount, records.rate, records.duration)
         if wrong.any():
             raise RecordsError(
-                f"{self.place(wrong.argmax())}: DUR is {self.duration[wrong.argmax()]:g}; "
-                "it does not agree with AMT / RATE; give only one of them"
+                self.at(
+                    wrong.argmax(),
+                    f"DUR is {self.duration[wrong.argmax()]:g}; "
+                    "it does not agree with AMT / RATE; give only one of them",
+                )
             )
         return dataclasses.replace(records, duration=np.where(records.rate > 0, 0.0, records.duration))
 
@@ -307,7 +310,7 @@ def unread_levels(records: Records, header: str, name: str, row: int) -> Records
     """The error for a column that may hold the levels."""
     cause = "no column is named as the levels, and this one may hold them. Pass " + read_as("DV", header)
     cause += " if so, and " + set_aside("DV") + " if not"
-    return RecordsError(f"{records.place(row)}: {header} is {shown(records.others[name][row])}; " + cause)
+    return RecordsError(records.at(row, f"{header} is {shown(records.others[name][row])}; " + cause))
 
 
 def _plain(values: np.ndarray) -> list[Any]:

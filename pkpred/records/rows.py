@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pkpred.errors import RecordsError
+from pkpred.errors import Message, Place, RecordsError
 from pkpred.records.account import Account
 from pkpred.records.clock import Clock
 from pkpred.tables.cells import id_text
@@ -214,6 +214,10 @@ class Rows:
         table = self.account.table_at(self.position[i])
         return f"row {self.row[i]} of {table}" if table else f"row {self.row[i]}"
 
-    def place(self, i: int | np.integer) -> str:
-        """Where row ``i`` is, for a message: "subject 12, row 7"."""
-        return f"subject {self.ids[self.subject_index[i]]}, {self.row_name(i)}"
+    def place(self, i: int | np.integer) -> Message:
+        """Return where row ``i`` is, as in "subject 12, row 7"."""
+        return Message(Place(self.ids[self.subject_index[i]], int(self.row[i]) or None, self.row_name(i)))
+
+    def at(self, i: int | np.integer, cause: str) -> Message:
+        """Return the message that begins with the place of row ``i``."""
+        return self.place(i) + ": " + cause

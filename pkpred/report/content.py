@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from pkpred.display import counted
-from pkpred.dosing.comparison import FOREMOST, Comparison, interval_text, remarks
+from pkpred.dosing.advice_table import FOREMOST
+from pkpred.dosing.comparison import Comparison
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.estimate import FEW_DRAWS, Estimate
 from pkpred.forecasting.forecast import Forecast
@@ -22,6 +22,18 @@ from pkpred.report.wording import figure, percent, range_text
 Bounds = tuple[float | None, float | None]
 _MOST_TIMES, _MOST_ROWS = 24, 40
 _EXPOSURES = {"auc": "AUC", "peak": "peak", "trough": "trough"}
+_HEADINGS = {
+    "regimen": "Regimen",
+    "p_below": "Below",
+    "p_within": "Within",
+    "mcse": "±",
+    "p_above": "Above",
+    "p_no_steady_state": "No steady state",
+    "auc": "AUC",
+    "peak": "Peak",
+    "trough": "Trough",
+    "note": "Note",
+}
 
 
 @dataclass(frozen=True)
@@ -98,8 +110,7 @@ def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> PageTabl
 def comparison_answer(comparison: Comparison) -> list[str]:
     """The best regimen and what it achieves, or that there is none."""
     if comparison.best is None:
-        first, _, rest = comparison.outcome.partition(". ")
-        return [*comparison.cautions, f"{first}.", rest]
+        return [*comparison.cautions, *comparison.outcome_sentences]
     best, target = comparison.table.iloc[comparison.best], comparison.target
     sides = {"below": target.above, "above": target.below}
     misses = [f"{side} it {percent(best[f'p_{side}'])}" for side, end in sides.items() if end is not None]
@@ -115,7 +126,8 @@ def comparison_answer(comparison: Comparison) -> list[str]:
         limits = {"most": constraint.at_most, "least": constraint.at_least}
         bound = next(f"at {word} {100 * p:g}%" for word, p in limits.items() if p is not None)
         lines.append(f"Probability of {events[k]}: {percent(best[f'p_constraint{k}'])} (must be {bound}).")
-    expected = [f"{word} {_interval(best, name)}" for name, word in _EXPOSURES.items()]
+    exposures = comparison.shown.loc[comparison.best]
+    expected = [f"{word} {exposures[name]}" for name, word in _EXPOSURES.items()]
     lines.append(f"Expected, with 90% intervals: {', '.join(expected)}.")
     for present in comparison.present.to_dict("records"):
         lines.append(
@@ -128,39 +140,28 @@ def comparison_answer(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _interval(row: Any, name: str) -> str:
-    return interval_text(row[name], row[f"{name}_lower"], row[f"{name}_upper"])
-
-
 def comparison_table(comparison: Comparison) -> PageTable:
-    table = comparison.table.sort_values("rank")[:FOREMOST]
-    target = comparison.target
-    columns = {"Below": "p_below"} if target.above is not None else {}
-    columns |= {"Within": "p_within"} | ({"Above": "p_above"} if target.below is not None else {})
-    columns |= {f"Constraint {k}": f"p_constraint{k}" for k in range(1, len(target.constraints) + 1)}
-    rows = []
-    named = zip(table.to_dict("records"), remarks(table), strict=True)
-    for row, remark in (*named, *((row, "present") for row in comparison.present.to_dict("records"))):
-        name = f"{row['regimen']} ({remark})" if remark else row["regimen"]
-        rows.append(
-            [
-                name,
-                *(percent(row[column]) for column in columns.values()),
-                *(_interval(row, x) for x in _EXPOSURES),
-            ]
-        )
-    error = table[[f"{column}_mcse" for column in columns.values()]].to_numpy().max()
+    """Return the table of advice with its headings in words and its probabilities as percentages."""
+    shown, constraints = comparison.shown, comparison.target.constraints
+    headings = _HEADINGS | {f"p_constraint{k}": f"Constraint {k}" for k in range(1, len(constraints) + 1)}
+    cells = {name: values.tolist() for name, values in shown.items()}
+    for name in shown.select_dtypes("number"):
+        wording = _percentage_points if name == "mcse" else percent
+        cells[name] = ["" if np.isnan(value) else wording(value) for value in cells[name]]
     notes = [
         f"Probabilities for the range of {comparison.conditions['aim']}, all on the same draws.",
-        *(f"Constraint {k}: {constraint}." for k, constraint in enumerate(target.constraints, 1)),
-        f"Monte Carlo errors are up to {figure(100 * error, 1)} percentage points.",
+        *(f"Constraint {k}: {constraint}." for k, constraint in enumerate(constraints, 1)),
+        "± is the Monte Carlo error of Within, in percentage points.",
         f"Exposures are {comparison.conditions['exposures']}.",
-        (f"The best {len(table)} of {len(comparison)} are shown." if len(table) < len(comparison) else ""),
+        (f"The best {FOREMOST} of {len(comparison)} are shown." if len(comparison) > FOREMOST else ""),
     ]
-    chosen = None if comparison.best is None else 0
-    return PageTable(
-        ["Regimen", *columns, "AUC", "Peak", "Trough"], rows, 1, " ".join(filter(None, notes)), chosen
-    )
+    header = [headings[name] for name in shown]
+    rows = list(zip(*cells.values(), strict=True))
+    return PageTable(header, rows, 1, " ".join(filter(None, notes)), None if comparison.best is None else 0)
+
+
+def _percentage_points(error: float) -> str:
+    return f"{100 * error:.1f}"
 
 
 def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:

@@ -109,12 +109,8 @@ def _conditions(forecast: Forecast, comparison: Comparison | None) -> dict[str, 
     ours = dict(forecast.conditions)
     if comparison is None:
         return ours
-    theirs = dict(comparison.conditions)
-    aims = {
-        name: theirs.pop(name)
-        for name in list(theirs)
-        if name.startswith(("aim", "constraint", "exposures", "best", "last level"))
-    }
+    theirs = comparison.scenario.describe()
+    aims = {name: text for name, text in comparison.conditions.items() if name not in theirs}
     for name in dict.fromkeys([*ours, *theirs]):
         if name not in ("doses", "sampling time") and ours.get(name) != theirs.get(name):
             ours[name] = f"{ours.get(name, 'none')} (in the comparison: {theirs.get(name, 'none')})"

@@ -206,8 +206,11 @@ class Design:
 def _check_one_clock(patients: Patients) -> None:
     if patients.recorded and (records := patients.records).period.any():
         raise RecordsError(
-            f"{records.place(int(records.period.argmax()))}: the time starts again, so doses and times could be of "
-            "either period; give each period an ID of its own, or simulate the recorded doses and samples"
+            records.at(
+                int(records.period.argmax()),
+                "the time starts again, so doses and times could be of "
+                "either period; give each period an ID of its own, or simulate the recorded doses and samples",
+            )
         )
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.engine import random
-from pkpred.errors import PkpredError, hint
+from pkpred.errors import PkpredError, Place, at, hint
 from pkpred.library import ModelLike, as_model
 from pkpred.reading import RecordsLike
 from pkpred.simulation.levels import Levels
@@ -96,7 +96,7 @@ def _whitened(values: np.ndarray, decorrelation: str, id: Any) -> np.ndarray:
     sds = np.sqrt(np.diag(covariance)).clip(min=1e-150)
     if np.linalg.eigvalsh(covariance / np.outer(sds, sds))[0] < 1e-10:
         raise PkpredError(
-            f"subject {id}: in this model one level follows from the others, so they cannot be decorrelated"
+            at(Place(id), "in this model one level follows from the others, so they cannot be decorrelated")
         )
     root = np.linalg.cholesky(covariance)
     whitened = np.linalg.solve(root, centred)

@@ -156,7 +156,9 @@ def _covariate_table(source: Any, model: Model) -> Records | None:
     repeated = np.diff(records.offsets) > 1
     if repeated.any():
         raise RecordsError(
-            f"{records.place(records.offsets[repeated.argmax()] + 1)}: this ID has a row already; "
-            "a table without times has one row for each patient"
+            records.at(
+                records.offsets[repeated.argmax()] + 1,
+                "this ID has a row already; a table without times has one row for each patient",
+            )
         )
     return records

@@ -16,7 +16,6 @@ from pkpred.tables.cells import coded, distinct, is_empty, is_number, parse_cell
 HOUR = 3_600_000_000  # microseconds
 DAY = 24 * HOUR
 ORDERS = ("dmy", "mdy", "ymd", "ydm")
-AMBIGUOUS = "the date is ambiguous"
 Fail = Callable[[int, str], NoReturn]  # reports why the cell at an index cannot be used
 
 _EPOCH = dt.date(1970, 1, 1).toordinal()
@@ -233,7 +232,7 @@ def read_stamps(cells: Any, fail: Fail, *, order: str | None = None, decimal: st
 
 
 def _ambiguity(readings: _Readings, yearless: bool) -> str:
-    cause = f"{AMBIGUOUS}: read the records"
+    cause = "the date is ambiguous: read the records"
     for order, day in readings.items():
         date = dt.date.fromordinal(day + _EPOCH)
         year = "" if yearless else f" {date.year}"

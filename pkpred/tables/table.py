@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred.errors import RecordsError, suggest
+from pkpred.errors import Place, RecordsError, at, suggest
 from pkpred.tables.cells import decimal_mark, empty_cells, is_empty, parse_numbers, shown
 from pkpred.units import is_unit
 
@@ -24,6 +24,7 @@ class Table:
     rows : for each row, its line in the file, its row in the sheet, or its 1-based position.
     decimal : the decimal mark of the text cells, or None if they leave it open.
     skipped : how many lines below the header are not among the rows, by reason.
+    examples : for some of those reasons, what the rows held.
     """
 
     names: tuple[str, ...]
@@ -31,6 +32,7 @@ class Table:
     rows: np.ndarray
     decimal: str | None
     skipped: Mapping[str, int] = field(default_factory=dict)
+    examples: Mapping[str, str] = field(default_factory=dict)
 
     def keep(self, mask: np.ndarray, reason: str = "") -> "Table":
         """The rows where ``mask`` is true. With a ``reason``, the others are counted as skipped."""
@@ -78,7 +80,7 @@ class Table:
             if marks is not None:
                 i = int(np.flatnonzero(marks)[0])
                 cause = marks[i] if marks is parsed.problems else "it must be a plain number"
-                raise RecordsError(f"row {self.rows[i]}: {name} is {shown(cells[i])}; " + cause)
+                raise RecordsError(at(Place(row=int(self.rows[i])), f"{name} is {shown(cells[i])}; " + cause))
         return parsed.values
 
 

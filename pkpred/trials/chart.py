@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkpred.arguments import Arrays
-from pkpred.errors import PkpredError
+from pkpred.errors import PkpredError, Place, at
 from pkpred.records import Records
 from pkpred.records.rows import ROW_FIELDS
 from pkpred.trials.course import Course
@@ -107,8 +107,8 @@ class Chart:
         for name, x in values.items():
             if not np.isfinite(x).all():
                 i = np.isfinite(x).argmin()
-                place = f"subject {self.participants.ids[patients[changed[i]]]}, at {fields['time'][i]:g}"
-                raise PkpredError(f"{place}: {name} is {x[i]}")
+                place = Place(self.participants.ids[patients[changed[i]]], detail=f"at {fields['time'][i]:g}")
+                raise PkpredError(at(place, f"{name} is {x[i]}"))
         changing = {name: np.append(x, np.full(len(dosed), np.nan)) for name, x in values.items()}
         return self._assemble(patients, np.append(changed, dosed), fields, changing)
 

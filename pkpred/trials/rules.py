@@ -9,7 +9,7 @@ import numpy as np
 from pkpred import arguments
 from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.recommendation import recommend_each
-from pkpred.errors import FitError, PkpredError, SolverError
+from pkpred.errors import FitError, PkpredError, Place, SolverError, at
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import isolating
@@ -54,7 +54,7 @@ def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
     if wrong.any():
         i = wrong.argmax()
         raise PkpredError(
-            f"subject {chart.participants.ids[i]}: start: {key} is {amount[i]:g}; it must be 0 or more"
+            at(Place(chart.participants.ids[i]), f"start: {key} is {amount[i]:g}; it must be 0 or more")
         )
     return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
 
