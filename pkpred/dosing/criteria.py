@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from pkpred import arguments
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.target_text import STEADY
-from pkpred.errors import PkpredError
+from pkpred.errors import Message, PkpredError, Place
 from pkpred.records import Records
+from pkpred.records.clock import is_elapsed
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,7 @@ def place(
                 start + time if from_start else _placed(time, owner, records, start, subject)
                 for time in owner.window
             )
-            check_window(records, first, last, subject)
+            _check_window(records, first, last, subject)
             span = (first, last)
         elif each.measure == "auc" and each.per is None:
             # Taking one interval would double the dose of someone who meant AUC24 and doses every 12 h.
@@ -81,18 +85,24 @@ def place(
 
 
 def _placed(time: Any, owner: Target, records: Records, start: float, subject: int) -> float:
-    if type(time) is not float:
-        return float(records.elapsed(time, subject)[0])
     if owner.from_first_dose:
         return _first_dose(records, start, subject) + time
-    check_numbers(
-        records,
-        start,
-        subject,
-        f"target: in {owner.event!r}",
-        "add 'from first dose' or 'from start', or give clock times",
-    )
-    return time
+    remedy = "add 'from first dose' or 'from start', or give clock times"
+    _check_origin(records, time, start, subject, f"target: in {owner.event!r}", remedy)
+    return time if type(time) is float else float(records.elapsed(time, subject)[0])
+
+
+def place_window(records: Records, start: Any, end: Any, regimen_starts: np.ndarray) -> np.ndarray:
+    """Return the ends (subjects, 2) of a window on each subject's clock. ``regimen_starts`` is (subjects,)."""
+    ends = np.empty((len(records.ids) if records.clock else 1, 2))
+    for subject, window in enumerate(ends):
+        for side, (time, name) in enumerate(((start, "start"), (end, "end"))):
+            window[side] = arguments.number(records.elapsed(time, subject), name)
+            _check_origin(
+                records, time, regimen_starts[subject], subject, "in the window", "give clock times"
+            )
+        _check_window(records, window[0], window[1], subject)
+    return ends if records.clock else ends.repeat(len(records.ids), axis=0)
 
 
 def _first_dose(records: Records, start: float, subject: int) -> float:
@@ -101,13 +111,14 @@ def _first_dose(records: Records, start: float, subject: int) -> float:
     return float(records.time[own][records.is_dose[own] & records.is_current[own]].min(initial=start))
 
 
-def check_numbers(records: Records, start: float, subject: int, place: str, remedy: str) -> None:
-    """Dated records count from their first row. If that is no dose, a bare number may well not mean that."""
-    if records.clock and 0 < (first := _first_dose(records, start, subject)) < math.inf:
+def _check_origin(records: Records, time: Any, start: float, subject: int, where: str, remedy: str) -> None:
+    """Refuse an elapsed time in dated records whose first row is no dose, since it could count from either."""
+    if records.clock and 0 < (first := _first_dose(records, start, subject)) < math.inf and is_elapsed(time):
         begins, dosed = (records.time_text(time, subject=subject) for time in (0, first))
         raise PkpredError(
-            f"{place} the numbers could count from the first row of subject {records.ids[subject]}, at {begins}, "
-            f"or from the first dose, at {dosed}; {remedy}"
+            f"{where} the numbers could count from the first row of "
+            + Message(Place(records.ids[subject]))
+            + f", at {begins}, or from the first dose, at {dosed}; {remedy}"
         )
 
 
@@ -122,7 +133,7 @@ def check_ahead(criteria: Sequence[Criterion], records: Records, start: float, s
             )
 
 
-def check_window(records: Records, first: float, last: float, subject: int = 0) -> None:
+def _check_window(records: Records, first: float, last: float, subject: int = 0) -> None:
     if not last - first > 1e-9 * max(1.0, abs(first)):
         begins, ends = (records.time_text(time, subject=subject) for time in (first, last))
         raise PkpredError(f"the window is from {begins} to {ends}; it must end after it starts")

@@ -11,7 +11,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.arguments import TableLike, Time
 from pkpred.display import Display
-from pkpred.dosing.criteria import check_numbers, check_window, span_text
+from pkpred.dosing.criteria import place_window, span_text
 from pkpred.dosing.scenario_result import ScenarioResult
 from pkpred.dosing.thresholds import ThresholdLike, read_threshold
 from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
@@ -22,7 +22,6 @@ from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.forecasting.summary import in_brief, summary_columns
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.posterior import QUANTILES
-from pkpred.tables.cells import is_number
 
 
 def _with_many_draws(branch: Branch) -> Branch:
@@ -140,13 +139,7 @@ def exposure(
         adherence=adherence,
         covariates=covariates,
     )
-    first, last = (
-        arguments.number(posterior.records.elapsed(time), name)
-        for time, name in ((start, "start"), (end, "end"))
-    )
-    if is_number(start) or is_number(end):
-        check_numbers(posterior.records, float(scenario.starts[0]), 0, "in the window", "give clock times")
-    check_window(posterior.records, first, last)
+    first, last = place_window(posterior.records, start, end, scenario.starts)[0].tolist()
     return Exposure(
         scenario,
         first,

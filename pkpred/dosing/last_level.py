@@ -10,6 +10,7 @@ import numpy as np
 from pkpred.errors import Finding
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
+from pkpred.inference.batch import Batch
 from pkpred.inference.likelihood import is_correlated
 from pkpred.records import Records
 from pkpred.records.records import level_text
@@ -43,11 +44,17 @@ class LastLevel(NamedTuple):
         return [Finding("high_last_level", message)]
 
 
+def current_levels(batch: Batch, output: int) -> np.ndarray:
+    """Mark the rows that are levels of an output, and were taken since the subject's clock last started again."""
+    records = batch.records
+    return records.is_level & records.is_current & (batch.members[0].cohort.rows["output"] == output)
+
+
 def last_levels(scenario: Scenario) -> dict[int, LastLevel]:
     """By subject, of those who have a level of the output."""
     batch, output = scenario.batch, scenario.branches[0].output
     records, cohorts = batch.records, [draws.cohort for draws in batch.members]
-    levels = records.is_level & records.is_current & (cohorts[0].rows["output"] == output)
+    levels = current_levels(batch, output)
     rows = records.last_row(levels)
     subjects = np.flatnonzero(rows >= 0)
     measurable = all(each.cohort.compiled.outputs[each.output].measurable for each in scenario.branches)

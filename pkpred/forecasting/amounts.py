@@ -2,21 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from pkpred.engine.cohort import Cohort
+from pkpred.engine.covariate_expressions import covariate_expression
 from pkpred.engine.covariates import Carrier
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import Plans, once_each
-from pkpred.engine.tape import Formula
 from pkpred.errors import Place, RecordsError, at
 from pkpred.forecasting.what_if import Changes, Supposed
 from pkpred.inference.batch import Batch
-from pkpred.model.expressions import Reader
-from pkpred.model.graph import Graph, Source
 from pkpred.records import Regimen
 from pkpred.records.regimen import rounded
 
@@ -36,13 +33,6 @@ def _with_amount(regimen: Regimen, amount: float) -> Regimen:
     return dataclasses.replace(regimen, amount=amount, round_to=None)
 
 
-@lru_cache(maxsize=64)
-def _formula(text: str) -> Formula:
-    graph = Graph()
-    reader = Reader(graph, lambda name: graph.leaf(name.upper(), Source.DRAW), "regimen: amount")
-    return Formula.of([reader.read(text)])
-
-
 def _starts(cohort: Cohort, regimen: Regimen) -> np.ndarray:
     count = len(cohort.records.ids)
     if isinstance(regimen.start, float):
@@ -55,7 +45,7 @@ def amounts_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()
     records = cohort.records
     if not isinstance(regimen.amount, str):
         return np.full(len(records.ids), regimen.amount)
-    formula, starts = _formula(regimen.amount), _starts(cohort, regimen)
+    formula, starts = covariate_expression(regimen.amount, "regimen: amount"), _starts(cohort, regimen)
     passed = (records.time <= starts[records.subject_index]) | ~records.is_current
     rows = np.maximum(records.last_row(passed), records.offsets[:-1])
     units = {name.upper(): covariate.wanted_unit for name, covariate in cohort.model.covariates.items()}
@@ -73,18 +63,18 @@ def amounts_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()
             if name.upper() in columns and time <= starts[subject]:
                 columns[name.upper()][subject] = value
     exact = formula(columns, len(rows))[0]
-    amounts = exact if regimen.round_to is None else rounded(exact, regimen.round_to)
+    return rounded_doses(exact, regimen.round_to, records.ids, f"the amount {regimen.amount}")
+
+
+def rounded_doses(exact: np.ndarray, round_to: float | None, ids: Sequence[Any], what: str) -> np.ndarray:
+    """Round each subject's amount as a `Regimen` does, and refuse one that is then no dose."""
+    amounts = exact if round_to is None else rounded(exact, round_to)
     wrong = ~((amounts > 0) & (amounts < np.inf))
     if wrong.any():
         subject = int(wrong.argmax())
-        step = f", or {amounts[subject]:g} to the nearest {regimen.round_to:g}" if regimen.round_to else ""
-        raise RecordsError(
-            at(
-                Place(records.ids[subject]),
-                f"the amount {regimen.amount} is {exact[subject]:g}{step}; "
-                "a dose must be positive and finite",
-            )
-        )
+        step = f", or {amounts[subject]:g} to the nearest {round_to:g}" if round_to else ""
+        cause = f"{what} is {exact[subject]:g}{step}; a dose must be positive and finite"
+        raise RecordsError(at(Place(ids[subject]), cause))
     return amounts
 
 

@@ -1,19 +1,16 @@
 """The rows of a NONMEM run as `Records`."""
 
-import dataclasses
-import re
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 
-from pkpred.errors import RecordsError
-from pkpred.reading import read_records
+from pkpred.reading import stated_records
 from pkpred.records import Records
 from pkpred.records.account import Account, Reading
 from pkpred.tables.cells import id_text
 from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, Data
 from pkpred.translate.nonmem.model import Translation
+from pkpred.translate.source import about
 from pkpred.translate.terms import DOSE, SINCE_DOSE, Term, evaluate
 
 
@@ -31,27 +28,13 @@ def run_records(data: Data, translation: Translation) -> Records:
         **{name: np.where(is_dose, columns[name], 0) for name in DOSE_ITEMS},
         "CMT": np.where(is_dose, np.where(columns["CMT"] == 0, default, columns["CMT"]), 0),
     }
-    frame = pd.DataFrame(events)
-    # NONMEM gives both of two equal doses at one time, which read_records would take for a slip.
-    twins = frame.groupby(["ID", "TIME", "AMT", "CMT"]).cumcount()
-    try:
-        records = read_records(frame.assign(AMT=frame["AMT"] * (1 + 1e-9 * twins)))
-    except RecordsError as error:
-        message = re.sub(r"\brow (\d+)", lambda found: f"line {data.lines[int(found[1]) - 1]}", str(error))
-        raise RecordsError(f"{data.path}: {message}") from None
-    source = records.position
-    others = {name: values[source] for name, values in _covariates(data, translation).items()}
+    others = _covariates(data, translation)
     readings = [Reading(name, name, "") for name in ("ID", *EVENT_ITEMS)]
-    return dataclasses.replace(
-        records,
-        amount=frame["AMT"].to_numpy(float)[source],
-        level=level[source],
-        censor=censor[source].astype(np.int32),
-        output=output[source],
-        row=data.lines[source],
-        others=others,
-        account=Account((*readings, *(Reading(name, "", name) for name in others))),
-    )
+    account = Account((*readings, *(Reading(name, "", name) for name in others)))
+    with about(data.path):
+        return stated_records(
+            events, data.lines, level=level, censor=censor, output=output, others=others, account=account
+        )
 
 
 def _check_rows(data: Data, translation: Translation) -> None:

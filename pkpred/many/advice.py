@@ -11,6 +11,7 @@ import pandas as pd
 
 from pkpred.arguments import Numbers, TableLike, Time, Window
 from pkpred.dosing.expected import EXPOSURE_COLUMNS, expected_exposures
+from pkpred.dosing.last_level import current_levels
 from pkpred.dosing.recommendation import Recommendation, check_search, recommend_each
 from pkpred.dosing.scoring import WITHIN
 from pkpred.dosing.search import Search
@@ -156,7 +157,7 @@ class AdviceRequest:
             for name in names
         }
         output = batch.model.output_index(advice[0].criteria[0].output)
-        last = records.last_row(records.is_level & (batch.members[0].cohort.rows["output"] == output))
+        last = records.last_row(current_levels(batch, output))
         for name, values in zip(_LAST_LEVEL, (records.level, records.censor, records.time), strict=True):
             columns[name] = np.where(last < 0, np.nan, values[last])
         for choice in dict.fromkeys(own.choice for own in advice):

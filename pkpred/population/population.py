@@ -1,7 +1,6 @@
 """Virtual patients. Each is fixed by the seed and its number, whoever else is drawn."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,52 +12,36 @@ import pandas as pd
 
 from pkpred import arguments, limits
 from pkpred.engine import random
-from pkpred.engine.tape import Formula
-from pkpred.errors import PkpredError, RecordsError, suggest
+from pkpred.engine.covariate_expressions import covariate_expression
+from pkpred.errors import PkpredError, suggest
 from pkpred.inference.likelihood import prior_names
 from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.effects import covariance_factor, covariance_matrix
-from pkpred.model.expressions import Reader
-from pkpred.model.graph import Graph, Node, Source
 from pkpred.population.distributions import correlate, covariate_values, read_covariate
 from pkpred.population.effects import true_effects
+from pkpred.population.table import read_population_table
 from pkpred.population.visits import Visits
-from pkpred.reading import read_records
-from pkpred.records import Records
-from pkpred.records.dialects import is_known, roles, split_name, stays
-from pkpred.tables import read_table
 from pkpred.units import day_length
 
 MOST_PATIENTS = 1_000_000_000
 TIME = "T"  # in an expression, unless a covariate has this name
-_NO_EVENTS = dict.fromkeys(("DRUG", "TEST"))  # patients may differ in their drugs
 
 
 def evaluate_expression(text: str, columns: Mapping[str, Any], count: int, place: str) -> np.ndarray:
-    """(count,) an expression, in a model's syntax, of covariates named in upper case."""
-    graph = Graph()
-
-    def leaf(name: str) -> Node:
-        if name.upper() not in columns:
+    """Return the values (count,) of an expression, in a model's syntax, of covariates named in upper case."""
+    formula = covariate_expression(text, place)
+    for name in formula.names:
+        if name not in columns:
             raise PkpredError(
                 f"{place}: {name!r} is not a covariate defined so far; {suggest(name, columns)}"
             )
-        return graph.leaf(name.upper(), Source.DRAW)
-
-    return Formula.of([Reader(graph, leaf, place).read(text)])(columns, count)[0]
+    return formula(columns, count)[0]
 
 
 def _names_in(text: str) -> set[str]:
-    """The covariates, in upper case, that an expression reads."""
-    graph, names = Graph(), set()
-
-    def leaf(name: str) -> Node:
-        names.add(name.upper())
-        return graph.leaf(name.upper(), Source.DRAW)
-
-    Reader(graph, leaf, "[population]").read(text)
-    return names
+    """Return the covariates, in upper case, that an expression reads."""
+    return set(covariate_expression(text, "[population]").names)
 
 
 def covariate_units(models: Iterable[Model]) -> dict[str, str]:
@@ -107,7 +90,7 @@ class Population:
         table, visits = dict[str, np.ndarray](), None
         if spec.get("table") is not None:
             followed = (time_unit or "h") if longitudinal else None
-            table, visits = _read_table(spec["table"], units, covariates, base, followed)
+            table, visits = read_population_table(spec["table"], units, covariates, base, followed)
         step = None
         if TIME not in {*table, *covariates} and any(
             isinstance(entry, str) and TIME in _names_in(entry) for entry in covariates.values()
@@ -215,81 +198,6 @@ class Population:
                     else np.full(len(ids), entry)
                 )
         return columns
-
-
-def _as_records(source: Any, wanted: Mapping[str, str], longitudinal: bool) -> Records:
-    """Dose records as they are; any other table as records of a row for each patient, or for each visit."""
-    if isinstance(source, Records):
-        return source
-    table = None
-    if isinstance(source, Path):
-        table = read_table(source, known=lambda header: is_known(header) or split_name(header)[0] in wanted)
-        columns = dict(zip(table.names, table.columns, strict=True))
-    elif isinstance(source, pd.DataFrame | Mapping):
-        columns = {str(name): arguments.listed(column) for name, column in source.items()}
-    else:
-        raise PkpredError(f"it is {type(source).__name__}; give a path, a DataFrame or a dict of columns")
-    names = {name: split_name(name)[0] for name in columns}
-    if {"TIME", "AMT"} <= set(names.values()):
-        return read_records(source)
-    for name, cells in columns.items():
-        if len(cells) and str(cells[-1]).strip(" :").lower() in ("total", "sum", "mean", "average", "median"):
-            raise PkpredError(
-                f"its last row has {name} {str(cells[-1])!r}; remove rows that are not patients"
-            )
-    count = max(map(len, columns.values()), default=0)
-    kept = {name: x for name, x in columns.items() if names[name] in wanted or _is_covariate(names[name])}
-    about: dict[str, Any] = {"ID": np.arange(count) + 1, "TIME": np.zeros(count)}
-    if longitudinal:
-        if not {"ID", "TIME"} <= set(names.values()):
-            raise PkpredError("a longitudinal table needs the columns ID and TIME")
-        about = {name: x for name, x in columns.items() if names[name] in ("ID", "TIME")}
-    elif {"ID", "TIME"} <= set(names.values()):
-        ids = pd.Series(next(x for name, x in columns.items() if names[name] == "ID"))
-        if ids.duplicated().any():
-            raise PkpredError(
-                f"ID {ids[ids.duplicated()].iloc[0]} has several rows; keep one for each patient, or in a trial "
-                "follow them over TIME with longitudinal = true"
-            )
-    frame = {**about, "EVID": np.full(count, 2), **kept}
-    records = read_records(frame, columns=_NO_EVENTS, decimal=table.decimal if table else None)
-    if table is not None:
-        records.row[:] = np.asarray(table.rows)[records.position]
-    return records
-
-
-def _is_covariate(name: str) -> bool:
-    return all(stays(role.name) for role in roles(name))
-
-
-def _read_table(
-    source: Any, units: Mapping[str, str], replaced: Mapping[str, Any], base: Path, time_unit: str | None
-) -> tuple[dict[str, np.ndarray], Visits | None]:
-    """Each patient's first value of every wanted covariate, and of other full, numeric columns. With a
-    ``time_unit`` the table is longitudinal, and the values that change come too."""
-    try:
-        source = base / source if isinstance(source, str | os.PathLike) else source
-        records = _as_records(source, units, time_unit is not None)
-        wanted = [name for name in units if records.sources([name])]
-        numeric = [name for name, x in records.others.items() if x.dtype != object and name.isidentifier()]
-        columns, whole, visits = {}, {}, None
-        for name in sorted({*wanted, *numeric} - {*replaced}):
-            values = records.numbers(name, unit=units.get(name))
-            rows = np.where(np.isnan(values), len(values), np.arange(len(values)))
-            first = np.minimum.reduceat(rows, records.offsets[:-1])
-            if (first < len(values)).all():
-                columns[name], whole[name] = values[first], values
-            elif name in wanted:
-                raise RecordsError(records.at(records.offsets[first.argmax()], f"{name} is empty"))
-        if time_unit is not None:
-            amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
-            visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
-            columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
-    except PkpredError as error:
-        raise error.within("[population] table") from None
-    if not columns:
-        raise PkpredError("[population] table: it has no column of numbers to resample")
-    return columns, visits and visits.changing(columns)
 
 
 def patient_count(patients: Any) -> int:

@@ -33,6 +33,7 @@ class Columns:
     Attributes
     ----------
     joined : whether other tables are read with this one.
+    row_word : what messages call a row.
     index : each name's column in the table.
     beside : for a name, that of the column which holds its units.
     tests : the tests of a long table, each of which has become a column.
@@ -46,6 +47,7 @@ class Columns:
     table: Table
     options: Options
     joined: bool
+    row_word: str = "row"
     cells: dict[str, Any] = field(default_factory=dict)
     index: dict[str, int] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
@@ -113,7 +115,8 @@ class Columns:
 
     def place(self, i: int | np.integer) -> Place:
         """Return where row ``i`` is, with its subject once the IDs have been read."""
-        return Place(self.ids[self.subject[i]] if self.ids else None, int(self.rows[i]))
+        row = int(self.rows[i])
+        return Place(self.ids[self.subject[i]] if self.ids else None, row, f"{self.row_word} {row}")
 
     def error(self, i: int | np.integer, name: str, cause: str) -> RecordsError:
         """The error for the cell of column ``name`` in row ``i``."""
@@ -181,6 +184,8 @@ class Columns:
 
     def read_subjects(self) -> None:
         """Set ``ids``, and each row's index among them."""
+        if not len(self):
+            raise RecordsError("the records have a header but no rows")
         if "ID" not in self:
             self.ids, self.subject = (1,), np.zeros(len(self), dtype=np.intp)
             return

@@ -39,8 +39,6 @@ def read_one(columns: Columns) -> Records:
     timed = has_times(columns)
     if not timed and (not columns.joined or any(name in columns for name in _EVENTS)):
         raise missing_column("TIME", headers_of(columns))
-    if not len(columns):
-        raise RecordsError("the records have a header but no rows")
     columns.read_subjects()
     fields, timeline = read_events(columns) if timed else ({}, Timeline(np.zeros(len(columns))))
     if timed and columns.tests and "DV" in columns:  # a laboratory's other tests are not samples for a level
@@ -49,9 +47,13 @@ def read_one(columns: Columns) -> Records:
         raise RecordsError(
             "its clock times have no full dates, so they cannot be joined with other tables; add them"
         )
+    return records_of(columns, fields, timeline)
 
+
+def records_of(columns: Columns, fields: dict[str, np.ndarray], timeline: Timeline) -> Records:
+    """Make records, grouped by subject, from the ``fields`` of any events and the columns that are left."""
     others = _others(columns)
-    if timed:
+    if fields:
         others |= written_outputs(columns, fields["evid"] == 0)
     offsets = np.concatenate(([0], np.bincount(columns.subject).cumsum()))
     records = Records.of(

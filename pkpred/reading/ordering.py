@@ -21,11 +21,8 @@ def arrange(records: Records, occasions: str | None) -> Records:
     """
     if occasions and records.clock is None:
         records = with_occasion_resets(records, occasions)
-    time, reset = records.time, records.evid >= 3
-    starts = reset.copy()
-    starts[records.offsets[:-1]] = True
-    if np.count_nonzero(reset):
-        records = dataclasses.replace(records, period=_periods(records, starts, reset))
+    records = with_periods(records)
+    time, starts = records.time, _starts(records)
     falls = ~starts
     falls[1:] &= time[1:] < time[:-1]
     if not np.count_nonzero(falls):
@@ -39,8 +36,19 @@ def arrange(records: Records, occasions: str | None) -> Records:
     return records
 
 
-def _periods(records: Records, starts: np.ndarray, reset: np.ndarray) -> np.ndarray:
-    time = records.time
+def _starts(records: Records) -> np.ndarray:
+    """Mark each reset, and each subject's first row."""
+    starts = records.evid >= 3
+    starts[records.offsets[:-1]] = True
+    return starts
+
+
+def with_periods(records: Records) -> Records:
+    """Return the records with a new period at each reset that turns the subject's time back."""
+    time, reset = records.time, records.evid >= 3
+    if not np.count_nonzero(reset):
+        return records
+    starts = _starts(records)
     stretch, first = np.cumsum(starts) - 1, np.flatnonzero(starts)
     early = reset[first][stretch] & (time < time[first][stretch])
     if early.any():
@@ -55,7 +63,7 @@ def _periods(records: Records, starts: np.ndarray, reset: np.ndarray) -> np.ndar
     period = np.zeros(len(time), np.int32)
     period[first[1:]] = time[first[1:]] < np.maximum.reduceat(time, first)[:-1]
     period = np.cumsum(period, dtype=np.int32)
-    return period - period[records.offsets[:-1]][records.subject_index]
+    return dataclasses.replace(records, period=period - period[records.offsets[:-1]][records.subject_index])
 
 
 def _refuse(records: Records, i: int, other: int, before: str, after: str) -> NoReturn:

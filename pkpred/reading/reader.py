@@ -97,7 +97,9 @@ def read_records(
     if decimal not in (None, ".", ","):
         raise RecordsError(f'decimal is {decimal!r}; it must be "." or ","')
     sheets = [] if sheet is None else arguments.listed(sheet)
-    return _read(read_tables(source, options, sheets=sheets, decimal=decimal, encoding=encoding), options)
+    return dose_records(
+        read_tables(source, options, sheets=sheets, decimal=decimal, encoding=encoding), options
+    )
 
 
 def as_records(
@@ -107,10 +109,11 @@ def as_records(
     if isinstance(source, Records):
         return source
     options = Options(covariates=frozenset(map(str.upper, covariates)), levels_matter=levels_matter)
-    return _read(read_tables(source, options, sheets=[], decimal=None, encoding=None), options)
+    return dose_records(read_tables(source, options, sheets=[], decimal=None, encoding=None), options)
 
 
-def _read(found: dict[str, Table | None], options: Options) -> Records:
+def dose_records(found: dict[str, Table | None], options: Options) -> Records:
+    """Read and join the tables of `read_tables`, of which some must have times and doses."""
     tables = {name: table for name, table in found.items() if table}
     joined = len(tables) > 1
     for name, table in tables.items():

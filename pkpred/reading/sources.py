@@ -45,6 +45,7 @@ def read_tables(source: TableSources, options: Options, **reading: Any) -> dict[
 
 def _file_tables(path: Path, options: Options, among_others: bool, reading: Any) -> dict[str, Table | None]:
     mapped = {dialects.split_name(header)[0] for headers in options.columns.values() for header in headers}
+    mapped |= options.covariates
 
     def known(header: str) -> bool:
         return dialects.is_known(header) or dialects.split_name(header)[0] in mapped

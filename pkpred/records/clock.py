@@ -152,6 +152,11 @@ def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | Non
     return values
 
 
+def is_elapsed(time: Any) -> bool:
+    """Say whether one time is a number or a length of time, and so is no clock time."""
+    return _span(objects(pd.Index(np.atleast_1d(time)))[0], "h") is not None
+
+
 def _span(cell: Any, unit: str | None) -> float | None:
     """A time given as a number or a length of time, or None if it may be a clock time."""
     if isinstance(cell, dt.timedelta) and unit:

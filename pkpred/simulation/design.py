@@ -11,7 +11,7 @@ import pandas as pd
 
 from pkpred import arguments, limits
 from pkpred.arguments import Arrays
-from pkpred.dosing.criteria import check_window
+from pkpred.dosing.criteria import place_window
 from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
 from pkpred.engine.cohort import join
 from pkpred.engine.memory import contiguous
@@ -215,11 +215,7 @@ def _check_one_clock(patients: Patients) -> None:
 
 
 def _exposure(group: PatientGroup, start: Any, end: Any) -> Arrays:
-    first, last = group.elapsed(start), group.elapsed(end)
-    if first.shape[1] != 1 or last.shape[1] != 1:
-        raise PkpredError("start and end must each be one time")
-    shortest = int((last - first).argmin())
-    check_window(group.scenario.batch.records, first[shortest, 0], last[shortest, 0], shortest)
+    first, last = np.hsplit(place_window(group.scenario.batch.records, start, end, group.scenario.starts), 2)
     window = group.by_patient(WindowedBranch(group.scenario, group.branch, first, last).window())
     return {"auc": window[..., AUC], "peak": window[..., PEAK], "trough": window[..., TROUGH]}
 

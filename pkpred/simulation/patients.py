@@ -1,30 +1,24 @@
 """Who is simulated: a population, a table of covariates, or the subjects of some records."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pkpred.engine import random
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.population.population import Population, covariate_units, patient_count
-from pkpred.reading import as_records, read_records
+from pkpred.reading import read_patients
 from pkpred.records import Records
-from pkpred.records.dialects import has_role, is_known, split_name
 from pkpred.running.batches import id_column
 from pkpred.running.store import digest, records_digest
-from pkpred.tables import read_table
 
-_NO_EVENTS = dict.fromkeys(("AMT", "DRUG", "TEST"))  # a column such as DOSE describes the patient
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _POPULATION_KEYS = {"table", "keep", "covariates", "correlation"}
 
@@ -53,11 +47,8 @@ class Patients:
             return cls(model, population, np.arange(1, patient_count(patients) + 1), seed)
         if subjects is None or (isinstance(subjects, Mapping) and _describes_population(subjects)):
             raise PkpredError("a population needs a size; give " + hint("patients", 1000))
-        records = _covariate_table(subjects, model)
-        recorded = records is None
-        if records is None:
-            records = as_records(subjects, model.columns, levels_matter=False)
-        else:
+        records, recorded = read_patients(subjects, model.columns, doses_matter=True)
+        if not recorded:
             _check_unbound(model, records.others)
         if not len(records):
             raise RecordsError("the subjects have no rows")
@@ -128,37 +119,3 @@ def _population(subjects: Any) -> Any:
     if subjects.keys() & _POPULATION_KEYS:
         return subjects
     return {"table" if any(np.ndim(x) for x in subjects.values()) else "covariates": subjects}
-
-
-def _covariate_table(source: Any, model: Model) -> Records | None:
-    """A table with neither times nor doses, as records of one row for each patient; None for any other source."""
-    decimal = None
-    if isinstance(source, str | os.PathLike):
-        wanted = covariate_units([model])
-        table = read_table(
-            Path(source), known=lambda header: is_known(header) or split_name(header)[0] in wanted
-        )
-        source, decimal = dict(zip(table.names, table.columns, strict=True)), table.decimal
-    if not isinstance(source, pd.DataFrame | Mapping):
-        return None
-    names = [split_name(str(header))[0] for header in source]
-    if any(has_role(name, role) for name in names for role in ("TIME", "DATE")):
-        return None
-    count = max((np.size(source[header]) for header in source), default=0)
-    frame = {
-        **{header: source[header] for header in source},
-        "TIME": np.zeros(count),
-        "EVID": np.full(count, 2),
-    }
-    if not any(has_role(name, "ID") for name in names):
-        frame["ID"] = np.arange(1, count + 1)
-    records = read_records(frame, columns=_NO_EVENTS, covariates=model.columns, decimal=decimal)
-    repeated = np.diff(records.offsets) > 1
-    if repeated.any():
-        raise RecordsError(
-            records.at(
-                records.offsets[repeated.argmax()] + 1,
-                "this ID has a row already; a table without times has one row for each patient",
-            )
-        )
-    return records

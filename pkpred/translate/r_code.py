@@ -1,6 +1,7 @@
-"""What R's functions and constants mean, for rxode2's code and for the values in mrgsolve's blocks."""
+"""What R's functions and constants mean, in rxode2's code, the values of mrgsolve's blocks and models as lists."""
 
 import math
+from collections.abc import Callable, Mapping
 
 from pkpred.translate.scope import FUNCTIONS, Scope
 from pkpred.translate.syntax import Syntax
@@ -10,9 +11,17 @@ CONSTANTS = {"pi": math.pi, "M_PI": math.pi, "M_E": math.e, "M_LN2": math.log(2)
 CONSTANTS |= {"M_SQRT2": math.sqrt(2), "TRUE": 1, "FALSE": 0}
 
 
+def _expit(x: Term, low: Term = ZERO, high: Term = ONE) -> Term:
+    return low + (high - low) / (ONE + apply("exp", apply("negative", x)))
+
+
+def _logit(x: Term, low: Term = ZERO, high: Term = ONE) -> Term:
+    return apply("log", (x - low) / (high - x))
+
+
 class RScope(Scope):
     assignments: tuple[str, ...] = ("=", "<-")
-    functions = FUNCTIONS | {
+    functions: Mapping[str, Callable[..., Term]] = FUNCTIONS | {
         "ifelse": lambda test, yes, no: apply("if", test, yes, no),
         "ceiling": FUNCTIONS["ceil"],
         "sign": lambda x: apply(">", x, 0) - apply("<", x, 0),
@@ -23,10 +32,12 @@ class RScope(Scope):
         "gamma": lambda x: apply("exp", apply("lgamma", x)),
         "gammafn": lambda x: apply("exp", apply("lgamma", x)),
         "factorial": lambda x: apply("exp", apply("lgamma", x + 1)),
-        "expit": lambda x, low=ZERO, high=ONE: (
-            low + (high - low) / (ONE + apply("exp", apply("negative", x)))
-        ),
-        "logit": lambda x, low=ZERO, high=ONE: apply("log", (x - low) / (high - x)),
+        "expit": _expit,
+        "logit": _logit,
+        "plogis": lambda x, location=ZERO, scale=ONE: _expit((x - location) / scale),
+        "qlogis": lambda x, location=ZERO, scale=ONE: location + scale * _logit(x),
+        "pmin": FUNCTIONS["min"],
+        "pmax": FUNCTIONS["max"],
         "probitInv": lambda x, low=ZERO, high=ONE: low + (high - low) * apply("normal_cdf", x),
         "pnorm": lambda x, mean=ZERO, sd=ONE: apply("normal_cdf", (x - mean) / sd),
     }

@@ -1,48 +1,54 @@
-"""R's syntax in a model written as a list: ^, ifelse(), & and |, dotted names, and omega as a lower triangle."""
+"""A model written as a list in R: dotted names, expressions in R's syntax, and omega as a lower triangle."""
 
-import ast
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from pkpred import limits
 from pkpred.errors import ModelError
+from pkpred.model.expressions import Reader
+from pkpred.model.graph import Graph, Node, Source
 from pkpred.translate.lowering import covariance_of
+from pkpred.translate.r_code import CONSTANTS, RScope
+from pkpred.translate.source import about
+from pkpred.translate.syntax import R, Syntax, parse
+from pkpred.translate.terms import Term, apply, check_expressible, leaf
+from pkpred.translate.writer import written
 
+# An expression may mix R's signs with pkpred's own: and, or, not, "a if condition else b" and 1 < x < 2.
+_GRAMMAR = dataclasses.replace(
+    R,
+    infix={**R.infix, "if": R.infix["~"], "or": R.infix["|"], "and": R.infix["&"]},
+    prefix={**R.prefix, "not": R.prefix["!"]},
+    lines=False,
+    chained=("<", ">", "<=", ">=", "==", "!="),
+)
 _DOTTED = re.compile(r"(?<![\w.])[A-Za-z]\w*(?:\.\w+)+")
-_SIGNS = {
-    "^": "**",
-    "&&": " and ",
-    "&": " and ",
-    "||": " or ",
-    "|": " or ",
-    "!": " not ",
-    "TRUE": "1",
-    "FALSE": "0",
-}
-_FUNCTIONS = {"plogis": "expit", "qlogis": "logit", "pnorm": "normal_cdf", "pmin": "min", "pmax": "max"}
-_CALL = re.compile(rf"\b({'|'.join(_FUNCTIONS)})(?=\s*\()")
-_SIGN = re.compile(r"\^|&&?|\|\|?|!(?!=)|\b(?:TRUE|FALSE)\b")
-_NAMING = ("covariates", "derived", "parameters", "states", "equations", "outputs")
+_OF_NAMES = ("covariates", "derived", "random", "occasion", "support")
+_OF_EXPRESSIONS = ("parameters", "states", "equations", "outputs", "concentration", "error")
 _WORDS = ("unit", "description", "combine")
 
 
 def from_r_syntax(spec: Any) -> Any:
-    """The tables in pkpred's own syntax, where a dot in a name is an underscore. A path is left as it is."""
+    """Return the tables in pkpred's own syntax, where a dot in a name is an underscore. A path is left as it is."""
     if not isinstance(spec, Mapping):
         return spec
     spec = dict(spec)
-    for key in (*_NAMING, "concentration", "error", "random", "occasion", "support"):
-        if key in spec:
-            spec[key] = _rewritten(spec[key], 0)
+    tables = [spec.get(key) for key in ("covariates", "parameters", "states")]
+    declared = {name for table in tables if isinstance(table, Mapping) for name in table}
+    translate = partial(_expression, constants=frozenset(CONSTANTS.keys() - declared - {"pi"}))
+    for key, table in spec.items():
+        if key in _OF_NAMES:
+            spec[key] = _rewritten(table, f"[{key}]", lambda text, place: _undotted(text))
+        elif key in _OF_EXPRESSIONS:
+            spec[key] = _rewritten(table, f"[{key}]", translate)
     for key in ("random", "occasion"):
-        if (
-            isinstance(table := spec.get(key), dict)
-            and "omega" in table
-            and isinstance(table.get("names"), list)
-        ):
+        table = spec.get(key)
+        if isinstance(table, dict) and "omega" in table and isinstance(table.get("names"), list):
             table["omega"] = _whole_matrix(table["omega"], len(table["names"]))
     return spec
 
@@ -51,40 +57,85 @@ def _undotted(text: str) -> str:
     return _DOTTED.sub(lambda name: name[0].replace(".", "_"), text)
 
 
-def _rewritten(value: Any, depth: int) -> Any:
+def _rewritten(value: Any, place: str, rewrite: Callable[[str, str], str], depth: int = 0) -> Any:
+    """Return a table with its keys undotted, and ``rewrite(text, place)`` applied to each text that is not prose."""
     limits.check(depth, 10, "depth of the model's tables")
     if isinstance(value, Mapping):
         names = [_undotted(key) for key in value]
         for key, name in zip(value, names, strict=True):
             if name != key and names.count(name) > 1:
                 raise ModelError(f"{key} and {name} are one name, since a dot becomes an underscore")
-        items = zip(names, value.values(), strict=True)
-        return {name: x if depth and name in _WORDS else _rewritten(x, depth + 1) for name, x in items}
+        return {
+            name: item
+            if depth and name in _WORDS
+            else _rewritten(item, f"{place} {name}", rewrite, depth + 1)
+            for name, item in zip(names, value.values(), strict=True)
+        }
     if isinstance(value, list):
-        return [_rewritten(item, depth + 1) for item in value]
-    return _expression(value) if isinstance(value, str) else value
+        return [_rewritten(item, place, rewrite, depth + 1) for item in value]
+    return rewrite(value, place) if isinstance(value, str) else value
 
 
-class _Choices(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id == "ifelse":
-            if len(node.args) != 3 or node.keywords:
-                raise ModelError("ifelse takes a condition and two values, without names")
-            return ast.IfExp(*node.args)
-        return node
-
-
-def _expression(text: str) -> str:
-    limits.check(len(text), limits.EXPRESSION_CHARACTERS, "characters of an expression")
-    text = _SIGN.sub(lambda sign: _SIGNS[sign[0]], _undotted(text))
-    text = _CALL.sub(lambda call: _FUNCTIONS[call[0]], text)
-    if "ifelse" not in text or "#" in text:
+@lru_cache(maxsize=1024)
+def _expression(text: str, place: str, constants: frozenset[str]) -> str:
+    """Return an expression in pkpred's syntax. One that is in it already stays as it was typed."""
+    limits.check(len(text), limits.EXPRESSION_CHARACTERS, f"{place}: characters")
+    text = _undotted(text)
+    if _is_own_syntax(text, constants):
         return text
+    with about(place):
+        statements = parse(text, _GRAMMAR, line=0).parts
+        if len(statements) != 1:
+            raise ModelError(f"cannot read {text[:200]!r}: it must be one expression")
+        term = _ListScope(constants).value(statements[0])
+        check_expressible(term)
+        return written(term)
+
+
+def _is_own_syntax(text: str, constants: frozenset[str]) -> bool:
+    graph = Graph()
+
+    def look_up(name: str) -> Node:
+        if name in constants:
+            raise ModelError(name)
+        return graph.leaf(name, Source.DRAW)
+
     try:
-        return ast.unparse(_Choices().visit(ast.parse(" ".join(text.split()), mode="eval")))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return text  # the model's own reader says what is wrong, and where
+        Reader(graph, look_up, "").read(text)
+    except ModelError:
+        return False
+    return True
+
+
+class _ListScope(RScope):
+    """Reads R as a model's file is read. Names, and functions that R lacks, are left for the model to look up."""
+
+    def __init__(self, constants: frozenset[str]) -> None:
+        super().__init__()
+        self.constants = constants
+
+    def free(self, name: str, line: int) -> Term:
+        return super().free(name, line) if name in self.constants else leaf("builtin", name)
+
+    def call(self, node: Syntax) -> Term:
+        if node.text in self.functions:
+            return super().call(node)
+        return leaf("builtin", f"{node.text}({', '.join(map(self._argument, node.parts))})")
+
+    def _argument(self, node: Syntax) -> str:
+        if node.is_sign("="):
+            return f"{node.parts[0].text}={self._argument(node.parts[1])}"
+        term = self.value(node)
+        check_expressible(term)
+        return written(term)
+
+    def value(self, node: Syntax) -> Term:
+        if node.is_sign("if"):
+            yes, test, no = map(self.value, node.parts)
+            return apply("if", test, yes, no)
+        if node.is_sign("and", "or") or (node.kind, node.text) == ("prefix", "not"):
+            return apply(node.text, *map(self.value, node.parts))
+        return super().value(node)
 
 
 def _whole_matrix(omega: Any, size: int) -> Any:

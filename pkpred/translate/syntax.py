@@ -41,20 +41,22 @@ class Syntax(NamedTuple):
 @dataclass(frozen=True)
 class Grammar:
     """Patterns for a ``comment`` and for ``signs`` of its own; how tightly each sign binds, as an ``infix`` and as a
-    ``prefix``; and whether the ends of ``lines`` end statements."""
+    ``prefix``; whether the ends of ``lines`` end statements; and the signs that are ``chained``, as in 1 < x < 2."""
 
     comment: str
     signs: str
     infix: Mapping[str, int]
     prefix: Mapping[str, int]
     lines: bool
+    chained: tuple[str, ...] = ()
 
 
 def _levels(text: str) -> dict[str, int]:
     return {sign: 2 * level for level, signs in enumerate(text.split("  "), 1) for sign in signs.split()}
 
 
-_RIGHT_TO_LEFT = ("=", "<-", "<<-", "^", "**", "?", "+=", "-=", "*=", "/=")
+_RIGHT_TO_LEFT = ("=", "<-", "<<-", "^", "**", "?", "if", "+=", "-=", "*=", "/=")
+_CHOICES = {"?": ":", "if": "else"}  # signs with three operands, and what stands before the last
 R = Grammar(
     r"#[^\n]*",
     r"<<-|<-|->|:=|:::?|\|>|%[^%\s]{0,20}%",
@@ -155,6 +157,7 @@ class _Parser:
         word = self.peek(over_lines=True)
         limits.check(self.nesting, limits.EXPRESSION_DEPTH, f"line {word.line}: depth of nesting")
         left = self.operand(word)
+        compared = None  # the right side of the last chained sign
         while left.kind not in ("block", "if", "function"):
             word = self.peek()
             sign = "%%" if word.text.startswith("%") and word.text != "%" else word.text
@@ -168,11 +171,16 @@ class _Parser:
             elif binding > tighter_than:
                 self.position += 1
                 parts = [left]
-                if sign == "?":
+                if sign in _CHOICES:
                     parts.append(self.expression())
-                    self.expect(":")
+                    self.expect(_CHOICES[sign])
                 parts.append(self.expression(binding - (sign in _RIGHT_TO_LEFT)))
-                left = self.node("sign", word.text, parts, left.line)
+                if compared and sign in self.grammar.chained:
+                    link = self.node("sign", sign, [compared, parts[1]], left.line)
+                    left = self.node("sign", "&&", [left, link], left.line)
+                else:
+                    left = self.node("sign", word.text, parts, left.line)
+                compared = parts[1] if sign in self.grammar.chained else None
             else:
                 break
         self.nesting -= 1
@@ -210,7 +218,7 @@ class _Parser:
             return self.branches(line)
         if text in ("function", "for", "while") and self.take("("):
             return self.node("function", text, [*self.listed(")"), self.expression()], line)
-        if kind == "sign":
+        if text in self.grammar.prefix:
             return self.node("prefix", text, [self.expression(self.grammar.prefix[text])], line)
         if kind == "number" and not math.isfinite(float(text.rstrip("L"))):
             raise refusal(line, f"{text[:40]} is too large a number")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from pkpred import limits
 from pkpred.model.expressions import Expression
 from pkpred.translate.terms import Term, ordered
 
@@ -88,7 +89,7 @@ class Writer:
         for term in terms:
             own = roles_of.get(term, [])
             if term not in self._texts:
-                text = self._texts[term] = self._write(term)
+                text = self._texts[term] = _write(term, self._texts)
                 longest = _LONGEST_REPEATED if uses[term] > 1 else _LONGEST
                 if term.operands and (own or term in plain or term.label or len(text.text) > longest):
                     name = own[0] if own else plain.get(term) or unused_name(term.label or "part", taken)
@@ -99,22 +100,33 @@ class Writer:
     def expression(self, term: Term) -> Expression:
         return term.number if term.kind == "number" else self._texts[term].text
 
-    def _write(self, term: Term) -> _Text:
-        kind, parts = term.kind, [self._texts[x] for x in term.operands]
-        if kind == "number":
-            return _Text(_number(term.number), _NEGATIVE if term.number < 0 else _WHOLE)
-        if kind == "builtin":
-            return _Text(term.name)
-        if kind == "if":
-            test, yes, no = (part.within(_CHOICE + 1) for part in parts)
-            return _Text(f"{yes} if {test} else {no}", _CHOICE)
-        if kind == "not":
-            return _Text(f"not {parts[0].within(_WHOLE)}", _NOT)
-        if kind == "negative":
-            return _Text(f"-{parts[0].within(_POWER)}", _NEGATIVE)
-        if kind not in _BINDING:
-            return _Text(f"{kind}({', '.join(part.text for part in parts)})")
-        binding = _BINDING[kind]
-        left = parts[0].within(binding + (binding in (_COMPARISON, _POWER)))
-        sign = kind if kind == "**" else f" {kind} "
-        return _Text(left + sign + parts[1].within(binding + 1), binding)
+
+def written(root: Term) -> str:
+    """Return a term of numbers and built-in names as one expression, with no step given a name of its own."""
+    texts: dict[Term, _Text] = {}
+    for term in ordered([root]):
+        texts[term] = _write(term, texts)
+        limits.check(len(texts[term].text), limits.EXPRESSION_CHARACTERS, "characters of an expression")
+    return texts[root].text
+
+
+def _write(term: Term, texts: Mapping[Term, _Text]) -> _Text:
+    """Write one operation, given the texts of its operands."""
+    kind, parts = term.kind, [texts[x] for x in term.operands]
+    if kind == "number":
+        return _Text(_number(term.number), _NEGATIVE if term.number < 0 else _WHOLE)
+    if kind == "builtin":
+        return _Text(term.name)
+    if kind == "if":
+        test, yes, no = (part.within(_CHOICE + 1) for part in parts)
+        return _Text(f"{yes} if {test} else {no}", _CHOICE)
+    if kind == "not":
+        return _Text(f"not {parts[0].within(_WHOLE)}", _NOT)
+    if kind == "negative":
+        return _Text(f"-{parts[0].within(_POWER)}", _NEGATIVE)
+    if kind not in _BINDING:
+        return _Text(f"{kind}({', '.join(part.text for part in parts)})")
+    binding = _BINDING[kind]
+    left = parts[0].within(binding + (binding in (_COMPARISON, _POWER)))
+    sign = kind if kind == "**" else f" {kind} "
+    return _Text(left + sign + parts[1].within(binding + 1), binding)

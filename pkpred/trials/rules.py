@@ -9,7 +9,8 @@ import numpy as np
 from pkpred import arguments
 from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.recommendation import recommend_each
-from pkpred.errors import FitError, PkpredError, Place, SolverError, at
+from pkpred.errors import FitError, PkpredError, SolverError
+from pkpred.forecasting.amounts import rounded_doses
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import isolating
@@ -43,20 +44,15 @@ def _orders(samples: list[When], covariates: Mapping[str, list[When]]) -> tuple[
 
 
 def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
-    """(patients,) the start's ``amount`` or ``loading``; an expression is rounded to ``round_to``."""
-    start, count = chart.arm.start, len(chart.participants.ids)
-    given = start.get(key, 0.0)
-    if not isinstance(given, str):
-        return np.full(count, given)
-    amount = evaluate_expression(given, chart.participants.initial, count, f"start: {key}")
-    amount = np.where(treated, amount, 0.0)
-    wrong = ~np.isfinite(amount) | (amount < 0)
-    if wrong.any():
-        i = wrong.argmax()
-        raise PkpredError(
-            at(Place(chart.participants.ids[i]), f"start: {key} is {amount[i]:g}; it must be 0 or more")
-        )
-    return np.floor(amount / start["round_to"] + 0.5) * start["round_to"] if "round_to" in start else amount
+    """Return each patient's first ``amount`` or ``loading`` dose. One of exactly 0 holds the doses."""
+    start, ids = chart.arm.start, chart.participants.ids
+    given, place = start.get(key, 0.0), f"start: {key}"
+    if isinstance(given, str):
+        given = evaluate_expression(given, chart.participants.initial, len(ids), place)
+    amounts = np.where(treated, given, 0.0)
+    dosed = amounts != 0
+    amounts[dosed] = rounded_doses(amounts[dosed], start.get("round_to"), ids[dosed].tolist(), place)
+    return amounts
 
 
 def as_advised(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Course]:

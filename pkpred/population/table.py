@@ -1,0 +1,48 @@
+"""The table whose patients a population resamples."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pkpred.errors import PkpredError, RecordsError
+from pkpred.population.visits import Visits
+from pkpred.reading import read_patients
+
+
+def read_population_table(
+    source: Any, units: Mapping[str, str], replaced: Mapping[str, Any], base: Path, time_unit: str | None
+) -> tuple[dict[str, np.ndarray], Visits | None]:
+    """Return each patient's first value of the covariates in ``units``, and of other full columns of numbers.
+
+    With a ``time_unit`` the table is longitudinal, and the values that change come too.
+    """
+    try:
+        source = base / source if isinstance(source, str | os.PathLike) else source
+        records = read_patients(source, units, doses_matter=False, longitudinal=time_unit is not None).records
+        wanted = [name for name in units if records.sources([name])]
+        numeric = [
+            name
+            for name, x in records.others.items()
+            if x.dtype != object and name.isidentifier() and not name.endswith("_ORIGINAL")
+        ]
+        columns, whole, visits = {}, {}, None
+        for name in sorted({*wanted, *numeric} - {*replaced}):
+            values = records.numbers(name, unit=units.get(name))
+            rows = np.where(np.isnan(values), len(values), np.arange(len(values)))
+            first = np.minimum.reduceat(rows, records.offsets[:-1])
+            if (first < len(values)).all():
+                columns[name], whole[name] = values[first], values
+            elif name in wanted:
+                raise RecordsError(records.at(records.offsets[first.argmax()], f"{name} is empty"))
+        if time_unit is not None:
+            amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
+            visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
+            columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
+    except PkpredError as error:
+        raise error.within("[population] table") from None
+    if not columns:
+        raise PkpredError("[population] table: it has no column of numbers to resample")
+    return columns, visits and visits.changing(columns)

@@ -1,0 +1,60 @@
+"""Records from rows whose meaning another program has settled, so that nothing is guessed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pkpred.reading.columns import Columns
+from pkpred.reading.doses import DoseColumns, check_doses
+from pkpred.reading.options import Options
+from pkpred.reading.ordering import with_periods
+from pkpred.records import Records
+from pkpred.tables import Table
+
+
+def stated_records(items: Mapping[str, np.ndarray], lines: np.ndarray, **fields: Any) -> Records:
+    """Check NONMEM's items by NONMEM's rules, and return them as records in the order given.
+
+    Parameters
+    ----------
+    items
+        ID, TIME, EVID, CMT, AMT, RATE, II, ADDL and SS, each (rows,). A subject's rows are adjacent, and in order of
+        time between resets. Equal doses at one time are all given.
+    lines
+        The line of each row in its file, which errors name.
+    fields
+        Further attributes of the records, such as ``level`` and ``others``.
+    """
+    table = Table(tuple(items), tuple(items.values()), lines, ".")
+    columns = Columns(table, Options(), joined=False, row_word="line", cells=dict(items))
+    columns.read_subjects()
+    evid = columns.codes("EVID", (0, 1, 2, 3, 4), "it must be 0, 1, 2, 3 or 4")
+    steady = columns.codes("SS", (0, 1, 2, 3), "it must be 0, 1, 2 or 3")
+    steady[steady == 3] = 1  # which differs only in how NONMEM starts its search
+    further = "it must be a whole number of further doses"
+    addl = columns.codes("ADDL", None, further)
+    columns.refuse(addl < 0, "ADDL", further)
+    columns.refuse(items["AMT"] < 0, "AMT", "a dose must be positive")
+    amount, rate, interval = (items[name].astype(float) for name in ("AMT", "RATE", "II"))
+    doses = DoseColumns(amount, rate, np.zeros(len(lines)), interval, addl, steady)
+
+    dose = (evid == 1) | (evid == 4)
+    nothing = doses.are_zero(columns, dose)
+    reset = (evid >= 3) | (nothing & (steady == 1))
+    dose &= ~nothing
+    doses.clear(~dose)
+    compartment = columns.labels("CMT")
+    check_doses(columns, doses, dose, compartment)
+    records = Records.of(
+        columns.ids,
+        np.append(0, np.bincount(columns.subject).cumsum()),
+        time=items["TIME"],
+        evid=np.select([reset & dose, reset, nothing], [4, 3, 2], evid),
+        held=nothing,
+        compartment=compartment,
+        row=lines,
+        **doses.fields(),
+        **fields,
+    )
+    return with_periods(records)
