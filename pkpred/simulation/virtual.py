@@ -14,66 +14,20 @@ from typing import Any
 import numpy as np
 
 from pkpred.arguments import Arrays
-from pkpred.engine import random
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.dose_covariates import who_follows
-from pkpred.engine.inputs import Layout
 from pkpred.engine.planner import Plan, Planner
-from pkpred.engine.schedule import Schedule
 from pkpred.errors import PkpredError
 from pkpred.forecasting.amounts import amounts_of, follows_covariates, of_unit_size
 from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.inference.batch import Batch
-from pkpred.inference.draws import Draws, uncertain_doses
 from pkpred.inference.likelihood import prior_names
-from pkpred.inference.occasions import OccasionPrior
-from pkpred.inference.quality import Quality
-from pkpred.inference.weighting import Weighting
 from pkpred.model import Model
 from pkpred.population.effects import true_effects
+from pkpred.population.virtual_draws import VirtualDraws
 from pkpred.simulation.patients import Patients
 
 _MOST_SUBJECTS = 1024  # in one schedule, where each has events of its own
-_REPLICATE_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: its multiples lie far apart
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class VirtualDraws(Draws):
-    """Draws that are each one replicate of one patient.
-
-    Attributes
-    ----------
-    salts : (patients, replicates) what sets each one's random numbers apart.
-    sizes : (planned rows, draws) the factor on each row's amount, for patients abreast.
-    """
-
-    salts: np.ndarray
-    sizes: np.ndarray | None = None
-
-    def keys(self, purpose: str) -> np.ndarray:
-        """(patients, replicates)."""
-        return self.salts + np.uint64(random.key(self.seed, purpose))
-
-    def slices(self, layout: Layout) -> list[Draws]:
-        """Their batches are small already."""
-        return [self]
-
-    def inputs(self, schedule: Schedule, seed: int, drifts: int = 0) -> np.ndarray:
-        inputs = super().inputs(schedule, seed, drifts)
-        if self.sizes is not None:
-            events = uncertain_doses(schedule)[1]
-            planned = events["row"] - len(self.cohort.records)
-            schedule.layout.dose_part(inputs)[0, events["slot"], 0] = self.sizes[planned]
-        return inputs
-
-    def _fill_occasions(self, inputs: np.ndarray, schedule: Schedule, seed: int, drifts: int) -> None:
-        """The prior is drawn as if every draw were a subject."""
-        layout, (subjects, _, draws) = schedule.layout._replace(lasting=0, slots=0), inputs.shape
-        effects = layout.zeros(subjects * draws, 1)
-        keys = np.column_stack([self.keys(purpose).ravel() for purpose in ("occasions", "drift")])
-        OccasionPrior.of(self.cohort).fill(layout, effects, schedule.in_use().repeat(draws, axis=0), keys)
-        by_draw = effects.reshape(subjects, draws, layout.occasions, layout.kinds)
-        schedule.layout.occasion_part(inputs)[:] = by_draw.transpose(0, 2, 3, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,18 +155,8 @@ class Virtual:
     def _draws(
         self, cohort: Cohort, values: np.ndarray, positions: np.ndarray, sizes: np.ndarray | None = None
     ) -> VirtualDraws:
-        subjects, _, count = values.shape
-        strides = np.arange(self.replicates, dtype=np.uint64) * _REPLICATE_STRIDE
-        return VirtualDraws(
-            cohort,
-            np.ascontiguousarray(values),
-            Weighting.batched(np.full((subjects, count), 1 / count), np.full(subjects, count), count),
-            [Quality("draws", count)] * subjects,
-            [()] * subjects,
-            self.patients.seed,
-            salts=self.patients.numbers[positions, None] + strides,
-            sizes=sizes,
-        )
+        numbers, replicates = self.patients.numbers[positions, None], np.arange(1, self.replicates + 1)
+        return VirtualDraws.of(cohort, values, self.patients.seed, numbers, replicates, sizes)
 
     def _scenario(self, draws: VirtualDraws, plans: list[Plan]) -> Scenario:
         return Scenario.of(Batch.of(draws), plans, seed=self.patients.seed, output=self.output)

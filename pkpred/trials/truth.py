@@ -10,9 +10,9 @@ from pkpred.engine.schedule import Question
 from pkpred.forecasting.predictions import measured_values
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
-from pkpred.inference.draws import Draws
 from pkpred.inference.likelihood import prior_names
 from pkpred.population.effects import true_effects
+from pkpred.population.virtual_draws import VirtualDraws
 from pkpred.trials.chart import Chart
 from pkpred.trials.course import Course
 from pkpred.trials.study import Arm
@@ -25,9 +25,11 @@ def true_scenario(
     the dose's number, and never on the arm, so arms differ only by what they do."""
     arm, participants, plans = chart.arm, chart.participants, [course.plan for course in courses]
     cohort = join(arm.true_model, chart.true_records(patients, until), prior_names(arm.true_model))
+    ids = participants.ids[patients]
     replicates = None if participants.replicates is None else participants.replicates[patients]
-    effects = true_effects(arm.true_model, participants.ids[patients], seed, replicate=replicates)
-    batch = Batch.of(Draws.points(cohort, effects))
+    effects = true_effects(arm.true_model, ids, seed, replicate=replicates)
+    repeats = np.ones(1) if replicates is None else replicates[:, None]
+    batch = Batch.of(VirtualDraws.of(cohort, effects[..., None], seed, ids[:, None], repeats))
     return Scenario.of(
         batch,
         plans,

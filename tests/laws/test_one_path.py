@@ -1,124 +1,142 @@
-"""A subject gets the same numbers, findings and choice alone, in a batch and in a trial."""
+"""Law 6: a subject gets the same numbers alone, in a batch, in `simulate` and in a trial.
+
+Residual errors are the one exception. A trial ties each to its sample's time, so that arms with other samples share
+it, and `simulate` deals them to the times in turn.
+"""
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, strategies as st
+from laws import generators
+from laws.generators import AMOUNTS, TARGETS, courses, models, populations, seeds
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pkpred as pk
 
-TARGETS = [
-    "AUC24 in 160-240",  # equal daily doses tie
-    "AUC24 > 100",  # so do all that are large enough
-    "trough < 4",
-    "P(time above 4 > 80%) >= 0.8",
-    "free 50% latent after 2 in 4-7",
-    "peak/MIC {1: 0.7, 2: 0.3} in 8-20",
-    "trough in 3-6 over 0-24 from start",
-    "AUC24 in 160-240 over 12-36 from start, P(peak > 18) <= 0.2",
-    "AUC24 in 160-240, P(trough > 0.01) <= 0.001",  # nothing is allowed
-]
-ERRORS = [
-    {"additive": 0.5, "proportional": 0.1},
-    {"additive": 1, "df": 5},
-    {"additive": 1, "correlation_time": 6},
-]
-AMOUNTS = [50, 100, 150, 200, 300]
+PATIENTS = 4
+TOLERANCE = {True: 1e-5, False: 1e-11}  # by whether the equations are integrated, which is to 1e-6
 
 
-@st.composite
-def models(draw):
-    compartments, oral = draw(st.integers(1, 2)), draw(st.booleans())
-    occasions = draw(st.sampled_from([None, None, "dose", 24]))
-    parameters = {
-        "CL": f"{draw(st.floats(0.7, 1.5))} * WT / 70 * exp(eta_cl{' + kappa' if occasions else ''})",
-        "V": "12 * exp(eta_v)",
-        **({"Q": 2, "VP": 10} if compartments == 2 else {}),
-        **({"KA": 1.5} if oral else {}),
-    }
-    return {
-        "name": "drawn",
-        "structure": {"compartments": compartments, "absorption": oral},
-        "covariates": {"WT": {"studied": [50, 90]}},
-        "parameters": parameters,
-        "random": {"names": ["eta_cl", "eta_v"], "omega": [draw(st.floats(0.02, 0.3)), 0.05]},
-        **({"occasion": {"names": ["kappa"], "omega": [0.02], "every": occasions}} if occasions else {}),
-        "error": draw(st.sampled_from(ERRORS)),
-    }
+def run_trial(spec, course, population, seed, **keys):
+    study = {"patients": PATIENTS, "seed": seed, "model": spec, "population": population, **course.study()}
+    return pk.run_study(study | keys, threads=1).table()
 
 
-def trial(model, target, intervals, seed):
-    """The rows of the probability rule's second period, and the records that its review saw."""
+def charts_at_review(spec, course, population, seed):
+    """Return the records that the rule of a trial is shown at the review."""
     charts = []
-    study = {
-        "patients": 4,
-        "seed": seed,
-        "model": model,
-        "target": target,
-        "start": {"amount": 100, "every": 12},
-        "duration": 1,
-        "samples": [3, 23.5],
-        "reviews": [24],
-        "amounts": AMOUNTS,
-        "intervals": intervals,
-        "population": {"covariates": {"WT": {"distribution": "uniform", "min": 40, "max": 100}}},
-        "arms": {
-            "chosen": {"rule": "probability"},
-            "watched": {"rule": lambda patient: charts.append(patient["records"])},
-        },
-    }
-    rows = (
-        pk.run_study(study, threads=1).table().query("arm == 'chosen' and period == 2 and kind == 'target'")
-    )
-    return rows, pk.read_records(pd.concat(map(pd.DataFrame, charts)))
+    arms = {"watched": {"rule": lambda patient: charts.append(patient["records"])}}
+    run_trial(spec, course, population, seed, target=TARGETS[0], arms=arms)
+    return pk.read_records(pd.concat(map(pd.DataFrame, charts)))
 
 
 def codes(findings):
     return ", ".join(dict.fromkeys(finding.code for finding in findings))
 
 
-@settings(max_examples=25)
-@given(models(), st.sampled_from(TARGETS), st.sampled_from([[12], [12, 24], [6, 8, 24]]), st.integers(0, 99))
-def test_advice(spec, target, intervals, seed):
-    model, (rows, records) = pk.Model.from_dict(spec), trial(spec, target, intervals, seed)
-    search = {"amounts": AMOUNTS, "intervals": intervals, "durations": 1, "seed": seed}
+@pytest.mark.slow
+@generators.sampled
+@given(models(), courses(), populations, generators.targets, generators.intervals, seeds)
+def test_advice_alone_in_a_batch_and_in_a_trial(spec, course, population, target, intervals, seed):
+    model = pk.Model.from_dict(spec)
+    records = charts_at_review(spec, course, population, seed)
+    grid = {"amounts": AMOUNTS, "intervals": intervals}
+    rows = run_trial(
+        spec, course, population, seed, target=target, arms={"a": {"rule": "probability"}}, **grid
+    )
+    rows = rows.query("period == 2 and kind == 'target'")
+    search = {**grid, "start": course.review, "seed": seed}
     table = pk.recommend_many(model, records, target, check=True, **search)
-    for own, many, tried in zip(records.subjects(), table.itertuples(), rows.itertuples(), strict=True):
-        alone = pk.recommend(pk.fit(model, own, seed), target, start=24, **search)
-        assert (many.start, many.statement, many.findings) == (24, alone.statement, codes(alone.findings))
+    for subject, many, tried in zip(records.subjects(), table.itertuples(), rows.itertuples(), strict=True):
+        alone = pk.recommend(pk.fit(model, subject, seed), target, **search)
+        assert (many.start, many.statement) == (course.review, alone.statement)
+        assert many.findings == codes(alone.findings)
         first = alone.table["rank"].argmin()
-        regimen, figures = np.ravel(alone.regimens[first])[-1], alone.table.iloc[first]
-        assert (tried.amount, tried.every) == (regimen.amount, regimen.every)
+        regimen = np.ravel(alone.regimens[first])[-1]
+        figures = alone.table.iloc[first]
+        assert (tried.amount, tried.every, tried.wait) == (regimen.amount, regimen.every, alone.wait)
         assert tried.p_target == pytest.approx(figures["p_within"], abs=1e-9)
         if alone.regimen is not None:
             assert (many.amount, many.every) == (regimen.amount, regimen.every)
-            assert (many.mean, many.p_within, many.p_within_mcse) == tuple(
+            assert [many.mean, many.p_within, many.p_within_mcse] == list(
                 figures[["mean", "p_within", "p_within_mcse"]]
             )
 
 
-CONDITIONS = st.fixed_dictionaries(
-    {},
-    optional={
-        "adherence": st.just(pk.Adherence(missed=0.2, delay=(0, 2))),
-        "covariates": st.sampled_from([{"WT": 120}, {"TIME": [30, 40], "WT": [60, 80]}]),
-        "time_sd": st.just(0.2),
-    },
-)
-
-
-@settings(max_examples=20)
-@given(st.lists(models(), min_size=1, max_size=2), CONDITIONS, st.integers(0, 99))
-def test_forecasts(specs, conditions, seed):
-    models = [pk.Model.from_dict(spec | {"name": f"model {i}"}) for i, spec in enumerate(specs)]
-    records = trial(specs[0], TARGETS[0], [12], seed)[1]
-    question = ([-1, 30, 47.5, 49], pk.Regimen(150, start=24, every=8), seed)
-    table = pk.forecast_many(models, records, *question, above=5, check=True, **conditions)
-    for own in records.subjects():
-        posteriors = [pk.fit(model, own, seed) for model in models]
-        alone = pk.forecast(
-            pk.average(posteriors) if len(models) > 1 else posteriors[0], *question, **conditions
-        )
-        expected, rows = alone.summary(above=5), table[table["ID"] == own.ids[0]].reset_index(drop=True)
+@pytest.mark.slow
+@generators.sampled
+@given(st.lists(models(), min_size=1, max_size=2), courses(), populations, generators.conditions, seeds)
+def test_forecasts_alone_and_in_a_batch(specs, course, population, conditions, seed):
+    fitted = [pk.Model.from_dict(spec | {"name": f"model {i}"}) for i, spec in enumerate(specs)]
+    records = charts_at_review(specs[0], course, population, seed)
+    times = [-1, *(course.review + np.array([6, 23.5, 25]))]
+    question = (times, pk.Regimen(150, start=course.review, every=8), seed)
+    if "TIME" in conditions.get("covariates", {}):
+        later = course.review + np.array(conditions["covariates"]["TIME"])
+        conditions = conditions | {"covariates": conditions["covariates"] | {"TIME": later}}
+    table = pk.forecast_many(fitted, records, *question, above=5, check=True, **conditions)
+    for subject in records.subjects():
+        posteriors = [pk.fit(model, subject, seed) for model in fitted]
+        posterior = pk.average(posteriors) if len(fitted) > 1 else posteriors[0]
+        alone = pk.forecast(posterior, *question, **conditions)
+        expected = alone.summary(above=5)
+        rows = table[table["ID"] == subject.ids[0]].reset_index(drop=True)
         pd.testing.assert_frame_equal(rows[expected.columns], expected, rtol=1e-12, check_dtype=False)
         assert set(rows["findings"]) == {codes(alone.findings)}
+
+
+@generators.sampled
+@given(models(saturable=True, drifting=True), courses(), populations, seeds)
+def test_a_patient_simulated_alone_among_others_and_from_records(spec, course, population, seed):
+    together = pk.simulate(spec, population, course.regimen(), course.samples, patients=PATIENTS, seed=seed)
+    patients, profiles = together.patients(), together.table()
+    columns, rtol = ["latent", "measured"], TOLERANCE["VMAX" in spec["parameters"]]
+    recorded = pk.simulate(spec, course.rows(patients), seed=seed).table()
+    assert_allclose(recorded[columns], profiles[columns], rtol, rtol)
+    for id in patients["ID"]:
+        row = patients.loc[patients["ID"] == id, ["ID", "WT"]]
+        alone = pk.simulate(spec, row, course.regimen(), course.samples, seed=seed).table()
+        assert_allclose(alone[columns], profiles.loc[profiles["ID"] == id, columns], rtol, rtol)
+
+
+@generators.sampled
+@given(models(saturable=True).filter(lambda spec: "occasion" not in spec), courses(), populations, seeds)
+def test_a_simulated_patient_is_the_one_that_predict_and_exposure_describe(spec, course, population, seed):
+    simulation = pk.simulate(spec, population, course.regimen(), course.samples, patients=PATIENTS, seed=seed)
+    model, patients, rtol = (
+        pk.Model.from_dict(spec),
+        simulation.patients(),
+        TOLERANCE["VMAX" in spec["parameters"]],
+    )
+    records = pk.read_records(course.rows(patients))
+    effects = patients[["ID", "eta_cl", "eta_v"]]
+    latent = pk.predict(model, records, effects)["latent"][~records.is_dose]
+    assert_allclose(latent, simulation.table()["latent"], rtol, rtol)
+    for row in simulation.exposure(2, course.review).itertuples():
+        draws = effects[effects["ID"] == row.ID].drop(columns="ID")
+        alone = pk.exposure(pk.Posterior.from_draws(model, records.subject(row.ID), draws), 2, course.review)
+        means = [part.mean().value.item() for part in (alone.auc, alone.peak, alone.trough)]
+        assert_allclose(means, [row.auc, row.peak, row.trough], rtol)
+
+
+@pytest.mark.slow
+@generators.sampled
+@given(models(saturable=True, drifting=True), courses(), populations, st.sampled_from([None, 2]), seeds)
+def test_a_trial_treats_the_patients_that_simulate_does(spec, course, population, replicates, seed):
+    target = "AUC in 160-240 over 0-24 from start, P(peak > 18) <= 0.2"
+    arms = {"usual": {"rule": "fixed"}}
+    rows = run_trial(spec, course, population, seed, target=target, arms=arms, replicates=replicates)
+    rows["replicate"] = rows.get("replicate", 1)
+    count = replicates or 1  # a trial's IDs count on from one replicate to the next
+    simulation = pk.simulate(
+        spec, population, course.regimen(), patients=count * PATIENTS, replicates=count, seed=seed
+    )
+    for period, start in enumerate([0, course.review], 1):
+        simulated = simulation.exposure(start, start + 24).merge(simulation.patients())
+        for kind, measure in (("target", "auc"), ("constraint 1", "peak")):
+            tried = rows[(rows["period"] == period) & (rows["kind"] == kind)]
+            expected = tried[["ID", "replicate"]].merge(simulated)
+            assert len(expected) == count * PATIENTS
+            assert_array_equal(tried[["WT", "amount"]], expected[["WT", "amount"]])
+            assert_allclose(tried["observed"], expected[measure], TOLERANCE["VMAX" in spec["parameters"]])
