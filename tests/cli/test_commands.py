@@ -188,3 +188,17 @@ def test_a_library_model_needs_no_grid(pkpred):
     found = pkpred("recommend two.csv --model vancomycin/thomson2009 --target auc --seed 1 --format json")
     older, younger = (row["amount"] / row["every"] for row in strict_json(found.out)["table"])
     assert older < younger
+
+
+def test_the_remedy_for_a_column_that_is_only_a_covariate_works(pkpred):
+    pd.DataFrame(vancomycin_patient() | {"Missed visits": 2}).to_csv("patient.csv", index=False)
+    remedy = pkpred(FORECAST, 1).err.strip().rpartition("if not, pass ")[2]
+    assert remedy == "--covariate 'Missed visits'"
+    assert "unused columns: Missed visits" in pkpred(f"{FORECAST} {remedy}").out
+
+
+def test_a_ward_marks_whom_to_check(pkpred):
+    ward(a=vancomycin_patient(), b=vancomycin_patient(first=240))
+    answer, rows = pkpred(f"{RECOMMEND} {TARGET}").out.split("\n\n")[1:3]
+    assert answer.startswith("Subject b: Check the data first") and "Subject a" not in answer
+    assert ["CHECK THE DATA" in row for row in rows.splitlines()[1:]] == [False, True]

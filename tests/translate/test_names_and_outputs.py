@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import pkpred as pk
-from pkpred.translate.r_lists import from_r_syntax
 
 PK = "\nCL = THETA(1) * EXP(ETA(1))\nV = THETA(2)\nS1 = V\n"
 PARENT, METABOLITE = 100 * np.exp(-0.2), 100 * (1 - np.exp(-0.2))
@@ -117,11 +116,6 @@ def test_dotted_names_bind(load):
         latent(model, rows, {"eta.k": 1, "eta_k": 2})
     with pytest.raises(pk.PkpredError, match="omega2_iov is the spread of an effect between occasions"):
         pk.model_from_draws(model, {"omega2_iov": [0.1, 0.2]})
-
-
-def test_functions_of_r_in_a_list():
-    spec = {"structure": {"compartments": 1}, "parameters": {"CL": 0, "V": "pmin(9, plogis(qlogis(0.25)))"}}
-    assert latent(pk.Model.from_dict(from_r_syntax(spec)), ONE_DOSE) == pytest.approx([400])
 
 
 @pytest.mark.parametrize(

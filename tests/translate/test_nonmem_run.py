@@ -208,6 +208,15 @@ def test_initial_amounts_hold_at_the_first_row(stream):
     [
         ("1,5,100,0,70 / 1,2,0,1,70", {}, "line 2: TIME is 2; it is earlier"),
         ("x / 1,0,-100,0,70", {}, "line 2: AMT is -100"),
+        ("x / 1,0,100,0,101", {"INPUT": "ID TIME AMT DV EVID"}, "line 2: AMT is 100; the row is not a dose"),
+        (
+            "x / 1,0,0,0,7",
+            {"INPUT": "ID TIME AMT DV EVID"},
+            "subject 1, line 2: EVID is 7; it must be 0, 1, 2, 3 or 4",
+        ),
+        ("x / 1,0,100,0,99", {"INPUT": "ID TIME AMT DV SS"}, "line 2: SS is 99"),
+        ("x / 1,0,100,0,12,-1", {"INPUT": "ID TIME AMT DV II ADDL"}, "line 2: ADDL is -1"),
+        ("x / 1,0,100,0,0,2", {"INPUT": "ID TIME AMT DV II ADDL"}, "line 2: II is 0; a dose with ADDL needs"),
         ("1,0,100,0,70 / 1,2,0,<1,70", {}, "line 2: cannot read '<1' as DV"),
         ("1,0,100,0,1,1 / 1,2,0,0,2,-1", {"INPUT": "ID TIME AMT DV EVID CMT"}, "line 2: CMT is -1; emptying"),
         (
@@ -222,3 +231,10 @@ def test_initial_amounts_hold_at_the_first_row(stream):
 def test_rows_that_cannot_be_followed_are_refused(stream, data, changes, message):
     with pytest.raises(pk.PkpredError, match=message):
         pk.read_nonmem_run(stream(data, **changes))
+
+
+def test_rows_are_taken_as_nonmem_takes_them(stream):
+    """The reader of tables would doubt the dose that stands twice, and times like a spreadsheet's dates."""
+    run = pk.read_nonmem_run(stream("x / 1,45000.5,100,0,70 / 1,45000.5,100,0,70 / 1,45010.5,0,1,70"))
+    assert run.records.amount.tolist() == [100, 100, 0] and run.records.row.tolist() == [2, 3, 4]
+    assert pk.predict(run.model, run.records)["latent"][2] == pytest.approx(4 * np.exp(-0.8))

@@ -240,6 +240,14 @@ test_that("a list takes R's syntax", {
   expect_error(pk_model(modifyList(simple, list(parameters = list(a.b = 1, a_b = 2)))), "are one name")
 })
 
+test_that("an expression in a list has the value that R gives it", {
+  for (text in c("ceiling(WT / 8)", "WT %% 8 * 2L", "-WT^2 %% 9 + 1", "pmax(plogis(WT, 70, 10), sign(WT - 80))")) {
+    model <- list(structure = simple$structure, covariates = list(WT = list()), parameters = list(CL = 0, V = text))
+    found <- pk_predict(model, data.frame(TIME = 0:1, AMT = 1:0, WT = 75))$latent[2]
+    expect_equal(1 / found, eval(str2lang(text), list(WT = 75)))
+  }
+})
+
 test_that("a NONMEM run is read, checked and forecast", {
   folder <- withr::local_tempdir()
   writeLines(c(

@@ -81,6 +81,24 @@ test_that("what the release bc0070e saved opens whole", {
   )
 })
 
+test_that("what the release 6cb76aa saved opens whole", {
+  old <- readRDS(test_path("released", "6cb76aa", "results.rds"))
+  forget()
+  withCallingHandlers(
+    {
+      expect_within(pk_mean(old$forecast$latent)$value, 1.5155, 0.002)
+      expect_within(pk_mean(pk_forecast(old$posterior, 12, seed = 1)$latent)$value, 1.5155, 0.002)
+      expect_identical(pk_weighted_draws(old$posterior)$weights, attr(old$posterior, "state")$arrays[[1]][, 1])
+      expect_equal(vapply(old$advice$regimens, function(regimen) regimen$amount, 0), c(200, 300))
+      expect_match(shown(old["advice"]), old$advice$statement, fixed = TRUE, all = FALSE)
+      expect_within(sum(as.data.frame(old$simulation)$latent), 13.03279, 1e-5)
+      expect_within(sum(as.data.frame(old$simulation)$measured), 13.01739, 1e-5)
+      for (result in old) expect_match(shown(list(result)), "model: example", all = FALSE)
+    },
+    pkpred_finding_other_version = function(finding) invokeRestart("muffleWarning")
+  )
+})
+
 test_that("no result holds a column that was not used", {
   private <- function(table) cbind(table, NAME = "Ada Quill", CHART = 7654321)
   doses <- private(data.frame(TIME = 48, AMT = 750, DUR = 1, II = 12, ADDL = 3))
