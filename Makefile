@@ -3,7 +3,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 KERNELS := $(wildcard src/*.* src/*/*) setup.py
 
-.PHONY: demo test lint site tutorial bench bench-avx2 validate sanitize oldest packaging clean
+.PHONY: demo test quick lint site tutorial bench bench-avx2 validate sanitize oldest packaging clean
 
 demo: .venv/installed
 	$(BIN)/pkpred demo
@@ -13,6 +13,10 @@ test: .venv/installed
 	@if command -v Rscript > /dev/null; then \
 		RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" bash r-bridge/tools/test.sh; \
 	else echo "R is not installed, so the R package was NOT tested."; fi
+
+# The Python tests that are not marked as slow.
+quick: .venv/installed
+	$(BIN)/pytest -q -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

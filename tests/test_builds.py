@@ -34,6 +34,7 @@ def results():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", OTHERS)
 def test_the_kernel_tests_pass(build):
     files = [
@@ -46,6 +47,7 @@ def test_the_kernel_tests_pass(build):
     assert done.returncode == 0, done.stdout[-3000:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", OTHERS)
 def test_a_seed_gives_the_same_results_to_rounding(build, tmp_path):
     code = "import sys; sys.path.append('tests'); import numpy, test_builds as t; numpy.save(sys.argv[1], t.results())"

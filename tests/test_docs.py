@@ -18,6 +18,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
@@ -41,6 +42,7 @@ def test_the_example_on_nonmem_files_runs(page, reference, monkeypatch):
     exec(text, {})
 
 
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
     page = ROOT / "docs/command-line.md"
     monkeypatch.chdir(tmp_path)

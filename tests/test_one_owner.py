@@ -93,6 +93,7 @@ def test_the_last_level_is_of_the_present_course(later):
     np.testing.assert_equal([float(alone.split()[0]), row["last_level"]], [later, later])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["AUC24 in 30-50, P(peak > 4) <= 0.2", "trough > 1"])
 def test_the_table_of_advice_has_one_layout(target, tmp_path, capsys):
     records = {"TIME": [0, 12, 23], "AMT": [100, 100, 0], "DV": [None, None, 0.9]}

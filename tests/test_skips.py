@@ -15,6 +15,7 @@ TESTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "status", "summary"), [("absent", 0, "3 skipped"), (".", 1, "1 passed, 2 errors")]
 )

@@ -10,6 +10,7 @@ FOLDER = Path(__file__).parents[1] / "docs/tutorial"
 printed = SimpleNamespace(**runpy.run_path(str(FOLDER / "printed.py")))
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows():
     assert printed.check(FOLDER / "python.md") == [], "if the change is meant, run `make tutorial`"
 

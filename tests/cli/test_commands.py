@@ -82,6 +82,7 @@ def test_a_pharmacists_file_gives_the_same_forecast(pkpred):
         assert rows[0]["clock"] == "2026-04-06T07:30:00+02:00"
 
 
+@pytest.mark.slow
 def test_a_saved_posterior_gives_the_same_forecast(pkpred):
     first = pkpred(f"{FORECAST} {PLAN} --save patient.npz --plot plot.png --report report.html")
     assert pkpred(f"forecast --posterior patient.npz --seed 1 --times 71.5 {PLAN}").out == first.out
@@ -110,6 +111,7 @@ def test_findings_accompany_csv_without_spoiling_it(pkpred):
     assert len(table(run)) == 2 and "[implausible_level]" in run.err
 
 
+@pytest.mark.slow
 def test_recommend(pkpred):
     found = strict_json(pkpred(f"{RECOMMEND} {TARGET} --format json --report report.html").out)
     assert [regimen["amount"] for regimen in found["regimen"]] == [500]
@@ -153,6 +155,7 @@ def test_check(pkpred):
     pkpred("check patient.csv -m model.toml --subject b --strict", 1)
 
 
+@pytest.mark.slow
 def test_demo(pkpred):
     run = pkpred("demo")
     best = re.search(r"Best of \d+ regimens: .*", run.out)[0]
@@ -173,6 +176,7 @@ def test_the_examples_in_the_help_parse(pkpred, command):
         assert parser().parse_args(shlex.split(example.partition(" > my")[0])).command == command
 
 
+@pytest.mark.slow
 def test_plots_and_reports_take_a_log_axis(pkpred, monkeypatch):
     scales = []
     monkeypatch.setattr("matplotlib.axes.Axes.set_yscale", lambda ax, scale: scales.append(scale))

@@ -135,6 +135,7 @@ def test_ctrl_c_is_quiet(pkpred, monkeypatch):
     assert vars(pkpred(FORECAST, 130)) == {"out": "", "err": ""}
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)
@@ -145,6 +146,7 @@ def test_a_closed_pipe_is_quiet():
     assert (run.returncode, run.stderr) == (141, b"")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_without_extras(tmp_path):
     extras = ["matplotlib", "jinja2", "pyarrow", "tqdm", "python_calamine", "arviz", "distributed"]
     code = f"import sys; sys.modules.update(dict.fromkeys({extras}))\n"

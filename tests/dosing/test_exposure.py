@@ -79,6 +79,7 @@ DOSES = st.lists(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["closed", "nonlinear output", "ode", "saturable"])
 @settings(max_examples=20)
 @given(kinetics(), DOSES, between(0.1, 20), between(6, 30), between(0.1, 0.9))
@@ -99,6 +100,7 @@ def test_a_window_matches_dense_integration(kind, model, later, first, length, s
     assert_matches(found, pieces, share, 2e-6 if kind == "closed" else 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "ode"])
 @settings(max_examples=8)
 @given(kinetics(5, 10), st.sampled_from([0, 1, 30]), between(0.1, 0.9))

@@ -85,12 +85,14 @@ def check(problem, solver, rtol, floor):
     np.testing.assert_allclose(pk.forecast(posterior, times).latent.draws(), expected, rtol=rtol, atol=floor)
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(problems())
 def test_closed_forms_match_the_matrix_exponential(problem):
     check(problem, {}, 1e-9, 1e-13)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(problems())
 def test_the_integrator_matches_the_matrix_exponential(problem):

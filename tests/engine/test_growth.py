@@ -46,6 +46,7 @@ def test_slices_of_draws_change_no_value(monkeypatch):
     np.testing.assert_array_equal(values(), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce a cap on address space")
 def test_work_past_the_memory_there_is():
     code = f"""

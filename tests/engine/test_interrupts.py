@@ -31,6 +31,7 @@ def stiff_chain(loss):
     return pk.Model.from_dict({**spec, "parameters": {"k": 1}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "doses", "threads"),
     [("k * x0 / (1 + x0)", 5000, 1), ("k * x0 / (1 + x0)", 5000, 2), ("k * x0", 300_000, 1)],

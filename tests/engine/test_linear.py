@@ -83,6 +83,7 @@ def superposed(matrix, lag, doses, time):
     return amounts
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(systems(), st.lists(DOSE, min_size=1, max_size=2, unique_by=lambda dose: dose["TIME"]))
 def test_any_linear_system_matches_the_matrix_exponential(system, doses):

@@ -53,6 +53,7 @@ def integrated(shape, weights, a, b, lag, times):
     return np.array([found[time] for time in times]).T
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None)
 @given(st.sampled_from(list(SHAPES)), st.integers(0, 9999))
 def test_levels_and_areas_match_an_independent_integration(shape, seed):

@@ -55,6 +55,7 @@ def test_sorting_each_subjects_draws_by_effort_changes_no_value(monkeypatch):
     pd.testing.assert_frame_equal(by_effort, pk.forecast_many(model, records, [5, 130], seed=1), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kon", [0.1, 1e3, 1e6])
 def test_stiff_target_mediated_disposition(kon):
     model = pk.Model.from_dict(

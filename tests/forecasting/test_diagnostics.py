@@ -143,6 +143,7 @@ def false_alarms(patients):
     return [codes(pk.forecast(posterior, np.linspace(48, 84, 19), seed=1)) for posterior in posteriors]
 
 
+@pytest.mark.slow
 def test_healthy_forecasts_rarely_raise_a_finding():
     assert sum(map(bool, false_alarms(200))) <= 4
 

@@ -53,6 +53,7 @@ def coverage(sampler):
 SAMPLERS = [independent, weighted, unlabelled_chain, interleaved_chains]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_two_errors_cover_the_truth(sampler):
     covered = coverage(sampler)

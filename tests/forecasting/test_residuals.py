@@ -51,6 +51,7 @@ def test_future_residuals_follow_on_from_those_of_the_levels(kind, df):
     np.testing.assert_allclose(np.cov(measured.draws(100_000).T), covariance, atol=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("df", [None, 5])
 def test_censored_levels_with_correlated_residuals(df):
     times = np.array([2.0, 4.0, 5.0, 7.0])

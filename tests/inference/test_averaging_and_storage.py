@@ -114,6 +114,7 @@ def one_byte_changes(whole):
             yield whole[:position] + bytes([value]) + whole[position + 1 :]
 
 
+@pytest.mark.slow
 def test_a_change_to_any_byte_of_a_file_is_found(tmp_path):
     path = tmp_path / "patient.pkpred"
     pk.save(pk.load(Path(__file__).parent / "format1.pkpred"), path)
@@ -123,6 +124,7 @@ def test_a_change_to_any_byte_of_a_file_is_found(tmp_path):
             pk.load(path)
 
 
+@pytest.mark.slow
 def test_a_damaged_file_with_no_checksum_never_gives_another_posterior(tmp_path):
     original, path = Path(__file__).parent / "format1.pkpred", tmp_path / "patient.pkpred"
     header, (draws,) = to_plain(pk.load(original))

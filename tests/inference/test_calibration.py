@@ -74,12 +74,14 @@ def coverage(name, method="full", count=2000):
     return covered(below)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ERRORS)
 def test_intervals_cover_at_their_nominal_rate(name):
     # Three standard errors, since fifteen rates are compared in all.
     assert (np.abs(coverage(name) - LEVELS) < 3 * np.sqrt(LEVELS * (1 - LEVELS) / 2000)).all()
 
 
+@pytest.mark.slow
 def test_the_plug_in_does_not():
     assert coverage("combined", "plug-in", 500)[1] < 0.85
 
@@ -163,5 +165,6 @@ def twelve_effect_errors(seeds=20):
     return np.abs(np.array(found) - np.mean(chances)).max()
 
 
+@pytest.mark.slow
 def test_twelve_random_effects_against_a_long_mcmc_run():
     assert twelve_effect_errors() < 0.025

@@ -28,6 +28,7 @@ def course_errors(case, seeds=10):
     return np.abs(errors).max(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "seeds"), [("14_days", 10), ("90_days", 10), ("365_days", 2)])
 def test_long_courses_with_known_answers(name, seeds):
     cases = known_answers("long_courses")
@@ -206,6 +207,7 @@ def month_coverage(count):
     return (np.abs(np.array(below)[:, None] - 0.5) <= LEVELS / 2).mean(axis=0), findings
 
 
+@pytest.mark.slow
 def test_a_month_of_occasions_covers_and_raises_few_alarms():
     rates, findings = month_coverage(50)
     assert (np.abs(rates - LEVELS) < 2.5 * np.sqrt(LEVELS * (1 - LEVELS) / 50)).all()

@@ -86,6 +86,7 @@ def test_the_whole_files_are_read(folder, name):
         check(read())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 @settings(max_examples=80)
 @given(edits=EDITS)

@@ -86,6 +86,7 @@ def test_forecasts_alone_and_in_a_batch(specs, course, population, conditions, s
         assert set(rows["findings"]) == {codes(alone.findings)}
 
 
+@pytest.mark.slow
 @generators.sampled
 @given(models(saturable=True, drifting=True), courses(), populations, seeds)
 def test_a_patient_simulated_alone_among_others_and_from_records(spec, course, population, seed):

@@ -220,6 +220,7 @@ def false_alarms(name, design, patients):
     return Counter(filter(None, (", ".join(sorted(own - {""})) for own in codes)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "patients"), [("vancomycin/thomson2009", 120), ("tacrolimus/storset2014", 40)]
 )

@@ -115,6 +115,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.data())
 def test_a_damaged_model_gives_a_result_or_a_clear_error(data):

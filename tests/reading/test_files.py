@@ -252,6 +252,7 @@ PIECES = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.sampled_from(list(SAVED.values())),

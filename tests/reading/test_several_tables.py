@@ -198,6 +198,7 @@ def wards(draw):
     return clean, draw(st.permutations(tables)), plain
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(wards())
 def test_a_rearranged_record_gives_the_same_forecast_or_an_error(ward):

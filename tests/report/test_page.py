@@ -51,6 +51,7 @@ def page(posterior, tmp_path_factory):
     return report(tmp_path_factory.mktemp("page"), forecast, comparison=comparison, target=20)
 
 
+@pytest.mark.slow
 def test_the_records_show_a_dose_that_was_not_given_and_the_last_level(tmp_path):
     chart = {
         "TIME": [0, 12, 20],
@@ -89,6 +90,7 @@ def test_the_page_needs_nothing_else(page):
     assert all(ElementTree.fromstring(base64.b64decode(image)).tag.endswith("svg") for image in images)
 
 
+@pytest.mark.slow
 def test_no_regimen_is_offered_when_none_is_allowed(posterior, tmp_path):
     comparison = pk.compare(posterior, [next_doses(2000)], "AUC24 in 400-600, P(trough > 20) <= 0.01")
     page = report(tmp_path, pk.forecast(posterior, [60]), comparison=comparison)

@@ -79,6 +79,7 @@ def test_the_shaded_tail_has_the_area_of_its_probability(forecast):
     assert f"P(measured above 20) = {p:.0%}" in legend(ax)
 
 
+@pytest.mark.slow
 def test_the_other_plots(forecast):
     posterior = forecast.scenario.posterior
     ax = drawn(pk.plot_posterior, posterior)
@@ -100,6 +101,7 @@ def test_names_of_arms_stay_text():
     assert legend(drawn(pk.plot_calibration, table)) == {"calibrated", "_a", NOT_MATHS}
 
 
+@pytest.mark.slow
 def test_extras_are_imported_only_to_draw():
     code = "import sys, pkpred.cli, pkpred.report.data; print({'matplotlib', 'jinja2'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -58,6 +58,7 @@ def wait_for(condition):
         time.sleep(0.002)
 
 
+@pytest.mark.slow
 def test_a_run_killed_with_sigkill_resumes(tmp_path, serial):
     code = "import json, sys, pkpred; pkpred.run_study(json.loads(sys.argv[1]), sys.argv[2], batch_size=1)"
     with subprocess.Popen([sys.executable, "-c", code, json.dumps(STUDY), tmp_path]) as process:
@@ -114,6 +115,7 @@ pkpred.run_study(json.loads(sys.argv[1]), sys.argv[2], executor=Stuck())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")
 def test_another_process_holds_a_folder_until_it_is_killed_though_its_workers_live_on(tmp_path, serial):
     command = [sys.executable, "-c", _RUN_WITH_A_FORKED_WORKER, json.dumps(SMALL), tmp_path]
@@ -139,6 +141,7 @@ def test_a_run_that_fails_lets_go_of_its_folder(tmp_path):
     assert pk.run_study(SMALL, tmp_path).missing == 0
 
 
+@pytest.mark.slow
 def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path, serial):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path / "dask")}
@@ -165,6 +168,7 @@ def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path, ser
         wait_for(lambda: victim not in client.nthreads())
 
 
+@pytest.mark.slow
 def test_a_process_pool_gives_the_serial_result(serial):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         assert_same(pk.run_study(SMALL, executor=pool, batch_size=4).table(), serial[serial["ID"] <= 9])
@@ -262,6 +266,7 @@ def test_damaged_and_overlapping_parts_are_named(tmp_path):
         pk.read_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_change_to_any_byte_of_a_part_is_found(tmp_path):
     results = pk.evaluate(MODEL, RECORDS[RECORDS["ID"] < 2], seed=1, folder=tmp_path)
     table, (part,) = results.table(), parts(tmp_path)

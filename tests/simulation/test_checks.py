@@ -49,6 +49,7 @@ def test_npde_is_standard_normal_and_catches_a_wrong_clearance(limit):
     assert stats.ttest_1samp(pk.npde(model(5.2), records, seed=1).npde, 0).pvalue < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"stratify": "ARM"}, {"corrected": True}], ids=str)
 def test_bands_hold_their_share_and_a_wrong_clearance_falls_outside(options):
     options = {"replicates": 200, "level": 0.8, "threads": 1, **options}

@@ -115,6 +115,7 @@ def read(folder, name, text):
     return pk.load_model(folder / name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_damaged_text(name, tmp_path):
     read(tmp_path, name, SOURCES[name])

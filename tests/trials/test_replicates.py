@@ -51,6 +51,7 @@ def study(**changes):
     }
 
 
+@pytest.mark.slow
 def test_the_spread_between_replicates_has_its_closed_form():
     """AUC24 is 40 exp(-eta - u), so given u a patient attains the target with probability Phi(-u / 0.3)."""
     results = pk.run_study(study(), replicates=400)

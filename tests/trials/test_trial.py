@@ -100,6 +100,7 @@ def test_the_mode_rule_aims_the_modes_curve_at_the_middle():
 OCCASIONS = {"CL": "WT / 70 * exp(eta_cl + kappa)"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "right",
     [
@@ -122,6 +123,7 @@ def test_the_right_model_is_calibrated(right):
     assert last["attained"].mean() == pytest.approx(last["p_target"].mean(), abs=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "correlation"),
     [({"df": 3}, 0), ({"correlation_time": 8}, np.exp(-0.5)), ({"correlation": 0.8, "df": 3}, 0.8)],
@@ -145,6 +147,7 @@ def test_a_wrong_model_is_not_and_treats_the_same_patients():
     assert first["value"]["crps"] > 3 * first["mcse"]["crps"]
 
 
+@pytest.mark.slow
 def test_missed_doses_change_the_truth_but_not_the_chart():
     arms = {"perfect": {"rule": "fixed"}, "poor": {"rule": "fixed", "adherence": {"missed": 0.3}}}
     spec = study(arms=arms, patients=300, samples=[], reviews=[12], target="AUC > 1 over 0-12 from start")
@@ -166,6 +169,7 @@ def test_a_missed_dose_stays_missed_in_later_periods():
     assert set(steps.round(4).ravel()) == {0, 10}
 
 
+@pytest.mark.slow
 def test_sampling_times_slip():
     exact = one_compartment(error={"additive": 1e-9})
     levels = rows(study(model=exact, samples=[6, 24], time_sd=0.5, patients=400), "level")
