@@ -157,7 +157,7 @@ def in_new_processes() -> Iterator[Figure]:
     pairs = [[float(in_a_new_process(code.format(line))) for line in imports] for _ in range(15)]
     ours, theirs = np.min(pairs, axis=0)
     yield Figure(
-        "`import pkpred` over NumPy and pandas",
+        "importing `fit`, `forecast` and their kin, over NumPy and pandas",
         ours / theirs,
         f"{ours:.3g} ms against {theirs:.3g}",
         ("<=", 1.3),

@@ -1,4 +1,4 @@
-"""Plain data in and out, for the R package. `call` is its only way in."""
+"""What the R package needs belongs here: plain data in and out, and no statistics. `call` is its only way in."""
 
 import datetime as dt
 import warnings

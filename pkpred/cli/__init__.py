@@ -1,4 +1,7 @@
-"""The ``pkpred`` command. Each subcommand is a module with ``add``, which declares it, and ``run``."""
+"""The ``pkpred`` command belongs here. It reads options and prints results, and holds no statistics.
+
+Each subcommand is a module with ``add``, which declares it, and ``run``.
+"""
 
 import atexit
 import gc

@@ -1,1 +1,4 @@
-"""From a model and records to the kernels and back: compiling, scheduling, random numbers, threads."""
+"""The engine compiles a model, joins it to records, lists the events and runs the kernels.
+
+It is given the parameters' values. Where those come from belongs in `pkpred.inference`.
+"""

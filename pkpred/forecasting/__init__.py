@@ -1,1 +1,4 @@
-"""Forecasts from a posterior: latent and measured distributions, their summaries and diagnostics."""
+"""Forecasts belong here: a posterior under future doses and covariates, with its summaries and diagnostics.
+
+Nothing here knows of targets.
+"""

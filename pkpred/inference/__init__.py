@@ -1,1 +1,4 @@
-"""Posteriors: from draws, from a normal approximation, or fitted to measured levels."""
+"""Posteriors belong here: given as draws, fitted to levels, averaged, checked and stored.
+
+Nothing here knows of future doses.
+"""

@@ -1,4 +1,7 @@
-"""Results of other programs: NONMEM, Monolix, CmdStan and ArviZ."""
+"""The results of other programs are read and written here: NONMEM, Monolix, CmdStan and ArviZ.
+
+Their models' code belongs in `pkpred.translate`.
+"""
 
 from pkpred.io.arviz import from_arviz, to_arviz
 from pkpred.io.cmdstan import read_cmdstan

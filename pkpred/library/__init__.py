@@ -1,4 +1,7 @@
-"""Published models, as TOML files in a folder for each drug; and worked examples of equations."""
+"""Published models belong here, as TOML files in a folder for each drug, beside worked examples of equations.
+
+This module finds a model by its name, its path or its dict.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache

@@ -1,4 +1,7 @@
-"""Plots and the HTML report. matplotlib and Jinja2 are imported only when something is drawn or written."""
+"""Plots and the HTML report belong here. They show results, and decide nothing.
+
+matplotlib and Jinja2 are imported only when something is drawn or written.
+"""
 
 from pkpred.report.page import write_report
 from pkpred.report.plots import plot_distribution, plot_drift, plot_forecast, plot_plug_in, plot_posterior

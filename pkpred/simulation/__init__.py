@@ -1,1 +1,4 @@
-"""Simulated populations: their profiles, exposures and attainment, and checks of a model against real data."""
+"""Open-loop simulation belongs here: profiles, exposures and attainment of a population, and predictive checks.
+
+Doses that respond to levels belong in `pkpred.trials`.
+"""

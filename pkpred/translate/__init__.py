@@ -1,4 +1,7 @@
-"""Models written for other programs. Each reader parses its text, and `lowering` makes the `Model`."""
+"""Models that were written for other programs are translated here, and never run.
+
+Each language has a folder that follows its code in symbolic terms, and `lowering` makes the `Model` from those.
+"""
 
 import re
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Models of mrgsolve, with the conventions of mapbayr."""
+"""What is particular to the models of mrgsolve, and to the conventions of mapbayr, belongs here."""

@@ -1,1 +1,1 @@
-"""NONMEM's control streams, with their estimates and data."""
+"""What is particular to NONMEM's control streams, with their estimates and data files, belongs here."""

@@ -1,1 +1,1 @@
-"""Models of rxode2 and nlmixr2."""
+"""What is particular to the models of rxode2 and nlmixr2 belongs here."""
