@@ -32,7 +32,9 @@ Failure = type[PkpredError]
 
 def number(value: Any, name: str, *, error: Failure = PkpredError) -> float:
     """One finite number."""
-    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
+    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(
+        value, bool | np.timedelta64
+    ):
         if -1e308 < value < 1e308:
             return float(value)
     elif isinstance(value, np.ndarray) and value.size == 1:

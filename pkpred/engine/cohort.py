@@ -162,7 +162,7 @@ class Cohort:
             for subject, i in zip(subjects.tolist(), rows[first], strict=True):
                 value = f"{values[i]:g} {covariate.unit}".rstrip()
                 message = f"{name} is {value}; the model was studied from {low:g} to {high:g}"
-                yield subject, Finding("covariate_range", records.at(i, f"{message}"))
+                yield subject, Finding("covariate_range", records.at(i, message))
 
 
 def one_subject(model: Model, records: Any) -> Records:

@@ -146,7 +146,7 @@ def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray
 
 def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:
     if refusal:
-        raise RecordsError(records.at(refusal[0], f"{refusal[1]}"))
+        raise RecordsError(records.at(*refusal))
 
 
 def covariate_formula(name: str, **values: Numbers) -> np.ndarray:

@@ -25,8 +25,11 @@ def read_population_table(
         wanted = [name for name in units if records.sources([name])]
         numeric = [
             name
-            for name, x in records.others.items()
-            if x.dtype != object and name.isidentifier() and not name.endswith("_ORIGINAL")
+            for name, values in records.others.items()
+            if values.dtype != object
+            and name.isidentifier()
+            and not name.endswith("_ORIGINAL")
+            and name not in records.account.unusable
         ]
         columns, whole, visits = {}, {}, None
         for name in sorted({*wanted, *numeric} - {*replaced}):

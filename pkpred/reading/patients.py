@@ -21,11 +21,11 @@ from pkpred.reading.sources import read_tables
 from pkpred.reading.timeline import Timeline, has_times
 from pkpred.records import Records, dialects
 from pkpred.tables import Table
-from pkpred.tables.cells import distinct, per_cell, shown, word
+from pkpred.tables.cells import distinct, shown, word
 
 _TIMES = ("TIME", "DAY", *dialects.DATE_COLUMNS)
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median) ?(\(.*\))?:?")
-_FOOT = 10  # rows, among which a summary is looked for
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|sd)( \D*| ?\(.*\)|:)?")
+_NO_OPTIONS = ". A table without doses takes no such options, so rename, remove or mend the column instead"
 
 
 class PatientTable(NamedTuple):
@@ -41,41 +41,71 @@ def read_patients(
     """Read who the patients are, for a model with these covariates.
 
     A table with times and doses is read as dose records. Any other has one row for each patient, or if it is
-    ``longitudinal``, for each visit. Unless ``doses_matter``, the times and doses of a table in which no ID repeats
-    could change nothing, and are not read.
+    ``longitudinal``, for each visit. A population takes only covariates, so its doses do not matter.
     """
     if isinstance(source, Records):
         return PatientTable(source, True)
-    options = Options(covariates=frozenset(map(str.upper, covariates)), levels_matter=False)
+    options = Options(
+        covariates=frozenset(map(str.upper, covariates)),
+        unused=frozenset(() if doses_matter else ("DRUG",)),
+        levels_matter=False,
+    )
     found = read_tables(source, options, sheets=[], decimal=None, encoding=None)
-    table, *others = filter(None, found.values())
-    if others or (_has_doses(table, options) and (doses_matter or not _ids_differ(table, options))):
-        return PatientTable(dose_records(found, options), True)
-    _check_foot(table.without_empty_rows())
-    records = _visits(table, options) if longitudinal else _row_for_each(table, options)
-    check_subjects(records, options)
+    tables = {name: table for name, table in found.items() if table}
+    if any(_are_dose_records(table, options, doses_matter or len(tables) > 1) for table in tables.values()):
+        records = dose_records(found, options)
+        _check_ids(records)
+        return PatientTable(records, True)
+    if len(tables) > 1:
+        raise RecordsError(f"there are several tables and no dose records ({', '.join(tables)}); keep one")
+    (table,) = tables.values()
+    try:
+        records = _visits(table, options) if longitudinal else _row_for_each(table, options)
+        check_subjects(records, options)
+    except RecordsError as error:
+        if error.hints:
+            raise RecordsError(error.message + _NO_OPTIONS) from None
+        raise
+    _check_ids(records)
     return PatientTable(with_ages(records, None) if "DOB" in records.others else records, False)
 
 
-def _has_doses(table: Table, options: Options) -> bool:
-    return all(
-        any(role_columns(table, role, options) for role in roles)
-        for roles in (_TIMES, ("AMT", "EVID", "RATE"))
-    )
+def _are_dose_records(table: Table, options: Options, doses_matter: bool) -> bool:
+    """Say whether a table's rows are events, as against patients whose columns include a date and a dose."""
+
+    def has(*roles: str) -> bool:
+        return any(role_columns(table, role, options) for role in roles)
+
+    if not has("AMT", "EVID", "RATE"):
+        return False
+    for i in role_columns(table, "ID", options)[:1]:
+        if len(distinct(np.asarray(table.columns[i]))[1]) < len(table.rows):
+            return has(*_TIMES)
+    if not has("TIME", *dialects.DATE_COLUMNS):
+        return False
+    if doses_matter or {"TIME", "AMT"} <= {dialects.split_name(header)[0] for header in table.names}:
+        return True
+    if not has("ID") and len(table.rows) > 1:
+        raise RecordsError(
+            "the rows have times and doses, and may be of one patient or of several; add a column ID"
+        )
+    return False  # each patient has one row, so the times and doses could change nothing
 
 
-def _ids_differ(table: Table, options: Options) -> bool:
-    ids = [np.asarray(table.columns[i]) for i in role_columns(table, "ID", options)]
-    return bool(ids) and len(distinct(ids[0])[1]) == len(ids[0])
+def _check_ids(records: Records) -> None:
+    """Refuse a row of totals or means that is labelled in the column of IDs."""
+    for id, first in zip(records.ids, records.offsets, strict=False):
+        if isinstance(id, str) and _SUMMARY.fullmatch(id.lower()):
+            raise RecordsError(records.at(first, "remove rows that are not patients"))
 
 
-def _check_foot(table: Table) -> None:
-    """Refuse a row of totals or means. A word that other rows of its column have too is a category."""
+def _check_last_row(table: Table) -> None:
+    """Refuse a last row of totals or means in a table with no IDs, where it could also be a patient."""
     for header, cells in zip(table.names, table.columns, strict=True):
-        for row, cell in zip(table.rows[-_FOOT:], cells[-_FOOT:], strict=True):
-            if _SUMMARY.fullmatch(word(cell)) and np.count_nonzero(per_cell(cells, word) == word(cell)) == 1:
-                cause = f"{header} is {shown(cell)}; remove rows that are not patients"
-                raise RecordsError(at(Place(row=int(row)), cause))
+        if len(cells) and _SUMMARY.fullmatch(word(cells[-1])):
+            cause = f"{header} is {shown(cells[-1])}; remove rows that are not patients"
+            cause += ", or if it is one, add a column ID"
+            raise RecordsError(at(Place(row=int(table.rows[-1])), cause))
 
 
 def _covariate_columns(table: Table, options: Options, read: tuple[str, ...]) -> Columns:
@@ -83,7 +113,7 @@ def _covariate_columns(table: Table, options: Options, read: tuple[str, ...]) ->
     roles = (*dialects.dialects()["columns"], *dialects.DATE_COLUMNS)
     unused = frozenset(role for role in roles if role not in read and not dialects.stays(role))
     options = dataclasses.replace(options, unused=unused)
-    return name_columns(select(table, options), options, joined=False)
+    return name_columns(select(table, options, has_footers=False), options, joined=False)
 
 
 def _visits(table: Table, options: Options) -> Records:
@@ -96,6 +126,7 @@ def _visits(table: Table, options: Options) -> Records:
 def _row_for_each(table: Table, options: Options) -> Records:
     columns = _covariate_columns(table, options, ("ID",))
     if "ID" not in columns:
+        _check_last_row(columns.table)
         for i in role_columns(table, "TIME", options):
             if len(distinct(np.asarray(table.columns[i]))[1]) > 1:
                 raise RecordsError(

@@ -29,11 +29,15 @@ from pkpred.tables.layout import COMMENTS
 _OF_LEVELS = ("DVID", "CMT", "TEST", "CENS", "BLQ", "LLOQ", "MDV")
 
 
-def select(table: Table, options: Options) -> Table:
-    """Without comments, empty rows and those that ``keep`` rules out; and with ``codes`` put in."""
+def select(table: Table, options: Options, *, has_footers: bool = True) -> Table:
+    """Without comments, empty rows and those that ``keep`` rules out; and with ``codes`` put in.
+
+    Only a table of events can be told to have footers, which are the last rows if those have no time.
+    """
     if not table.columns or not len(table.rows):
         return table
-    table = _without_remarks(table.without_empty_rows()).with_units_in_header()
+    table = table.without_empty_rows()
+    table = _without_comments(_without_footers(table) if has_footers else table).with_units_in_header()
     for key, values in options.keep.items():
         for i in find_columns(table, key, options):
             table = _kept(table, i, [word(value) for value in values], options)
@@ -49,8 +53,8 @@ def select(table: Table, options: Options) -> Table:
     return table
 
 
-def _without_remarks(table: Table) -> Table:
-    """Without the totals and the like at its foot, and the rows that NONMEM's column C marks."""
+def _without_footers(table: Table) -> Table:
+    """Return the table without the totals and the like at its foot."""
     first = table.columns[0]
     if first.dtype != object:
         return table
@@ -62,7 +66,12 @@ def _without_remarks(table: Table) -> Table:
     )
     if all(i == 0 or empty_cells(table.columns[i][end:]).all() for i in times):  # else the word begins a note
         table = table.keep(np.arange(len(first)) < end, "at the foot, such as totals")
-    if table.names[0].upper() == "C":
+    return table
+
+
+def _without_comments(table: Table) -> Table:
+    """Return the table without the rows that NONMEM's column C marks."""
+    if table.names[0].upper() == "C" and table.columns[0].dtype == object:
         marked = per_cell(table.columns[0], lambda cell: str(cell).strip()[:1] in ("C", "c"), bool)
         table = table.keep(~marked, COMMENTS)
     return table
