@@ -17,6 +17,7 @@ from pkpred.forecasting.event_tables import read_candidates, read_doses
 from pkpred.library import as_model, as_models
 from pkpred.reading import as_records
 from pkpred.running.store import folder_seed, read_manifest
+from pkpred.simulation.simulation import FolderOfOtherVersion
 from pkpred.translate.r_lists import from_r_syntax
 from pkpred.version import VERSION
 
@@ -158,7 +159,10 @@ class _Call:
             )
         if "key" not in state:
             return self.perform(state["make"], state["arguments"] or {}, unit)
+        arguments = state.get("arguments", {})
         if "make" in state and state["version"] != VERSION:
+            if "folder" in arguments:
+                arguments = {**arguments, "folder": FolderOfOtherVersion(arguments["folder"])}
             message = (
                 f"this result of pkpred {state['version']} is worked out anew by {VERSION}, and may differ"
             )
@@ -166,7 +170,7 @@ class _Call:
         value = cache.get(state["key"])
         if value is None:
             made = "make" in state
-            value = self.perform(state["make"], state["arguments"], None) if made else objects.restore(state)
+            value = self.perform(state["make"], arguments, None) if made else objects.restore(state)
             cache.put(state["key"], value)
         return value
 

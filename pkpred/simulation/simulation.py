@@ -24,7 +24,7 @@ from pkpred.model.effects import UNCERTAINTY
 from pkpred.reading import RecordsLike
 from pkpred.running.execution import Execution, ExecutorLike
 from pkpred.running.results import Results
-from pkpred.running.store import Folder, Store, folder_seed, make_manifest
+from pkpred.running.store import Folder, Store, folder_seed, make_manifest, read_manifest
 from pkpred.simulation.attainment import Attainment, attainment
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
@@ -34,6 +34,10 @@ _SCREENED = 10_000  # patients whose covariates are held against the model's ran
 _MOST_FINDINGS = 5
 _STORED_COPIES = 4  # about how often a batch is held in memory on its way to a file
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+class FolderOfOtherVersion(str):
+    """The folder of a simulation that another version made, and that is being restored from its arguments."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -214,9 +218,10 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
         return None
     if folder is not None:
         design.select(0, 1).values()  # what is wrong for everybody is refused before a folder is made
-        with Store.claim(
-            folder, make_manifest("simulation", len(design.patients), design.definition())
-        ) as store:
+        manifest = make_manifest("simulation", len(design.patients), design.definition())
+        if isinstance(folder, FolderOfOtherVersion):
+            manifest = _as_finished_then(manifest, folder)
+        with Store.claim(folder, manifest) as store:
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
     each = design.replicates * len(design.plans)
@@ -240,3 +245,15 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
         for name, column in columns.items():
             column[ends[first] : ends[last]] = part[name].to_numpy()
     return design.labelled(columns)
+
+
+def _as_finished_then(manifest: dict[str, Any], folder: Folder) -> dict[str, Any]:
+    """Return the manifest with the version, and that version's fingerprint of the patients, of a finished folder.
+
+    Nothing is left to write to such a folder, so two versions cannot mix in it. All else must still agree.
+    """
+    found = read_manifest(folder)
+    if found is None or Store.open(folder).missing():
+        return manifest
+    definition = {**manifest["definition"], "patients": found["definition"].get("patients")}
+    return {**manifest, "pkpred": found["pkpred"], "definition": definition}

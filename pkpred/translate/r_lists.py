@@ -20,15 +20,17 @@ from pkpred.translate.terms import Term, apply, check_expressible, leaf
 from pkpred.translate.writer import written
 
 # An expression may mix R's signs with pkpred's own: and, or, not, "a if condition else b" and 1 < x < 2.
+# It assigns nothing, so x<-1 is a comparison.
 _GRAMMAR = dataclasses.replace(
     R,
+    signs=R.signs.removeprefix("<<-|<-|"),
     infix={**R.infix, "if": R.infix["~"], "or": R.infix["|"], "and": R.infix["&"]},
     prefix={**R.prefix, "not": R.prefix["!"]},
     lines=False,
     chained=("<", ">", "<=", ">=", "==", "!="),
 )
 _DOTTED = re.compile(r"(?<![\w.])[A-Za-z]\w*(?:\.\w+)+")
-_OF_NAMES = ("covariates", "derived", "random", "occasion", "support")
+_OF_NAMES = ("covariates", "derived", "random", "occasion", "drift", "support")
 _OF_EXPRESSIONS = ("parameters", "states", "equations", "outputs", "concentration", "error")
 _WORDS = ("unit", "description", "combine")
 

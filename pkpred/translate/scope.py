@@ -71,6 +71,8 @@ class Scope:
         function = self.functions.get(node.text)
         if function is None:
             return refused(node.line, f"the function {node.text} is not supported")
+        if any(part.is_sign("=") for part in node.parts):
+            return refused(node.line, f"{node.text} is not supported with named arguments")
         values = [self.value(part) for part in node.parts]
         try:
             inspect.signature(function).bind(*values)

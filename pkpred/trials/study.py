@@ -84,7 +84,7 @@ class Arm:
 
     def to_dict(self) -> dict[str, Any]:
         plain = {
-            **vars(self),
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
             "model": self.model.to_dict(),
             "true_model": self.true_model.to_dict(),
             "target": self.target.to_dict(),

@@ -46,6 +46,7 @@ def test_a_file_and_a_list_agree_with_r(load, text, value):
         ("2^3 if WT > 70 and not WT > 80 else 1", 8),
         ("1 if WT < 50 else 2^2 if WT < 80 or FALSE else 9", 4),
         ("2^(80 < WT < 90) + ifelse(70 < WT <= 75 < 80, 10, 20)", 11),
+        ("ifelse(-WT<-70, 2, 3)", 2),
         ("2^((80 < WT) < 90)", 2),
         ("cockcroft_gault(age_y = 2^2 * 17, weight_kg = WT, creatinine_mg_dl = 1L, female = FALSE)", 75),
         ("normal_cdf(WT - 75)^2", 0.25),
@@ -65,6 +66,7 @@ def test_a_list_keeps_what_needs_no_translation():
     ("text", "message"),
     [
         ("ifelse(WT > 70, 1)", "ifelse is not supported with 2 arguments"),
+        ("plogis(WT, scale = 2)", "plogis is not supported with named arguments"),
         ("WT %/% 8", "'%/%' is not supported"),
         ("2^(WT", r"\) is expected"),
         ("WT; 2", "cannot read 'WT; 2': it must be one expression"),

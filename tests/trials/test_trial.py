@@ -323,3 +323,10 @@ def test_a_steady_state_target_is_refused_for_a_model_that_reads_the_time(tmp_pa
 def test_a_rule_cannot_aim_at_a_window_that_is_over(rule):
     with pytest.raises(pk.PkpredError, match="none can change it"):
         pk.run_study(study(rule, target="AUC24 in 160-240 over 0-24"))
+
+
+def test_running_a_study_leaves_it_as_it_was():
+    checked = pk.Study.from_dict(study("mode", patients=2))
+    before = json.dumps(checked.to_dict())
+    pk.run_study(checked)
+    assert json.dumps(checked.to_dict()) == before
