@@ -111,7 +111,10 @@ def test_the_table_of_advice_has_one_layout(target, tmp_path, capsys):
     assert header.split() == list(shown) and more.startswith("... and 4 more")
 
     page = (tmp_path / "page.html").read_text("utf-8").partition('id="regimens"')[2].partition("</table>")[0]
-    reported = [re.findall("<td.*?>(.*?)</td>", html.unescape(row)) for row in page.split("<tr")[2:]]
+    reported = [
+        re.findall("<td.*?>(.*?)</td>", html.unescape(row).replace("\n", " "))
+        for row in page.split("<tr")[2:]
+    ]
     words = [list(shown).index(name) for name in ("regimen", "auc", "peak", "trough", "note")]
     for row, text, cells in zip(shown.to_numpy(), printed, reported, strict=True):
         assert len(cells) == len(row) and [cells[i] for i in words] == list(row[words])

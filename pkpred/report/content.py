@@ -148,6 +148,8 @@ def comparison_table(comparison: Comparison) -> PageTable:
     for name in shown.select_dtypes("number"):
         wording = _percentage_points if name == "mcse" else percent
         cells[name] = ["" if np.isnan(value) else wording(value) for value in cells[name]]
+    for name in _EXPOSURES:  # each interval under its median, which leaves room for the regimen
+        cells[name] = [text.replace(" ", "\n") for text in cells[name]]
     notes = [
         f"Probabilities for the range of {comparison.conditions['aim']}, all on the same draws.",
         *(f"Constraint {k}: {constraint}." for k, constraint in enumerate(constraints, 1)),
