@@ -77,14 +77,14 @@ class Choice:
     def allowed(self) -> np.ndarray:
         return self.slack.min(axis=2) >= 0
 
+    def _present_of(self, subject: int) -> Present | None:
+        cohort = self.scenario.batch.members[0].cohort
+        return present_of(cohort, subject, float(self.scenario.starts[subject]) - 1e-9)
+
     @cached_property
     def present(self) -> list[Present | None]:
         """What each subject is on until the candidates start."""
-        cohort = self.scenario.batch.members[0].cohort
-        return [
-            present_of(cohort, subject, start - 1e-9)
-            for subject, start in enumerate(self.scenario.starts.tolist())
-        ]
+        return [self._present_of(subject) for subject in range(len(self.candidates))]
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -168,7 +168,7 @@ class Choice:
     @cached_property
     def waits(self) -> dict[int, float]:
         def pumped(subject: int) -> bool:
-            return (present := self.present[subject]) is not None and present.rate is not None
+            return (present := self._present_of(subject)) is not None and present.rate is not None
 
         return waits_needed(self.taken_as_planned, self.candidates, self.first_plans, self.at_first, pumped)
 
