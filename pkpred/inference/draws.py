@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,16 +72,16 @@ class Draws:
         return cls(cohort, values[None], occasions=occasions, known=known, **rest)
 
     @classmethod
-    def points(cls, cohort: Cohort, values: np.ndarray, **rest: Any) -> "Draws":
-        """One draw of each subject, from ``values`` (subjects, names)."""
-        count = len(values)
-        weighting = Weighting.batched(np.ones((count, 1)), np.ones(count), 1)
+    def points(cls, cohort: Cohort, values: np.ndarray, **rest: Any) -> Self:
+        """Make draws of equal weight, and with no notes, from ``values`` (subjects, names, draws)."""
+        subjects, _, count = values.shape
+        weights, ess = np.full((subjects, count), 1 / count), np.full(subjects, count)
         return cls(
             cohort,
-            np.ascontiguousarray(values[..., None]),
-            weighting,
-            [Quality("draws", 1)] * count,
-            [()] * count,
+            np.ascontiguousarray(values),
+            Weighting.batched(weights, ess, count),
+            [Quality("draws", count)] * subjects,
+            [()] * subjects,
             **rest,
         )
 

@@ -88,7 +88,7 @@ def find_modes(model: Model, records: Records, near: np.ndarray | None = None) -
     occasions = (z[:, rank:] @ later.T).reshape(count, layout.occasions, layout.kinds, 1)
     known = likelihood.schedule.in_use()
     values = z[:, :rank] @ model.random.factor.T
-    return Draws.points(likelihood.cohort, values, occasions=occasions, known=known, typical=True)
+    return Draws.points(likelihood.cohort, values[..., None], occasions=occasions, known=known, typical=True)
 
 
 def laplace(likelihood: Likelihood, seed: int, draws: int) -> Attempt:

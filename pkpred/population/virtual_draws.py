@@ -10,8 +10,6 @@ from pkpred.engine.inputs import Layout
 from pkpred.engine.schedule import Schedule
 from pkpred.inference.draws import Draws, uncertain_doses
 from pkpred.inference.occasions import OccasionPrior
-from pkpred.inference.quality import Quality
-from pkpred.inference.weighting import Weighting
 
 _REPLICATE_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: its multiples lie far apart
 
@@ -44,17 +42,8 @@ class VirtualDraws(Draws):
         Random numbers hang on the patients' ``numbers`` (patients, 1) and ``replicates``, which count from 1 and
         broadcast against them.
         """
-        subjects, _, count = values.shape
-        return cls(
-            cohort,
-            np.ascontiguousarray(values),
-            Weighting.batched(np.full((subjects, count), 1 / count), np.full(subjects, count), count),
-            [Quality("draws", count)] * subjects,
-            [()] * subjects,
-            seed,
-            salts=numbers.astype(np.uint64) + (replicates - 1).astype(np.uint64) * _REPLICATE_STRIDE,
-            sizes=sizes,
-        )
+        salts = numbers.astype(np.uint64) + (replicates - 1).astype(np.uint64) * _REPLICATE_STRIDE
+        return cls.points(cohort, values, seed=seed, salts=salts, sizes=sizes)
 
     def keys(self, purpose: str) -> np.ndarray:
         """(patients, replicates)."""
