@@ -59,7 +59,18 @@ class DoseColumns:
             for values in vars(self).values():
                 values[rows] = 0
 
-    def are_zero(self, columns: Columns, dose: np.ndarray) -> np.ndarray:
+    def settle(self, columns: Columns, dose: np.ndarray, reset: np.ndarray) -> np.ndarray:
+        """Take the doses that are written as 0 out of ``dose``, return those rows, and clear all but the doses.
+
+        Such a dose at steady state leaves no drug, so it joins ``reset``. Both marks are edited in place.
+        """
+        zero = self._are_zero(columns, dose)
+        reset |= zero & (self.steady == 1)
+        dose &= ~zero
+        self.clear(~dose)
+        return zero
+
+    def _are_zero(self, columns: Columns, dose: np.ndarray) -> np.ndarray:
         """The doses whose amount is written as 0, as for a placebo."""
         zero = dose & (self.amount == 0)
         if not zero.any():
@@ -69,6 +80,11 @@ class DoseColumns:
 
     def fields(self) -> dict[str, np.ndarray]:
         return {**vars(self), "addl": self.addl.astype(np.int32), "steady": self.steady.astype(np.int32)}
+
+
+def event_codes(dose: np.ndarray, reset: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return each row's EVID. One that is neither a dose, a reset nor an ``other`` event is a sample."""
+    return np.where(reset, np.where(dose, 4, 3), np.where(dose, 1, np.where(other, 2, 0))).astype(np.int32)
 
 
 def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:

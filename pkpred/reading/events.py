@@ -5,7 +5,7 @@ import numpy as np
 from pkpred.errors import hint
 from pkpred.reading import infusions
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import DoseColumns, check_doses, read_compartments, read_taken
+from pkpred.reading.doses import DoseColumns, check_doses, event_codes, read_compartments, read_taken
 from pkpred.reading.levels import read_levels, read_outputs
 from pkpred.reading.status import read_status
 from pkpred.reading.timeline import Timeline, read_times
@@ -56,11 +56,8 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         idle |= infusions.read_pump(columns, doses, timeline, measured, status)
     columns.refuse(doses.amount < 0, "AMT", "a dose must be positive")
     dose = _find_doses(columns, evid, doses, measured) & ~held & ~idle
-    nothing = doses.are_zero(columns, dose)
+    nothing = doses.settle(columns, dose, reset)
     columns.leave_out(nothing, "with a dose of 0")
-    reset |= nothing & (doses.steady == 1)
-    dose, idle = dose & ~nothing, idle | nothing
-    doses.clear(~dose)
     if "END" in columns:
         infusions.read_ends(columns, doses, timeline, dose)
     compartment = read_compartments(columns, doses, dose)
@@ -68,8 +65,8 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         compartment = classic.compartments(columns, compartment)
     check_doses(columns, doses, dose, compartment)
 
-    other = idle | (evid == 2) | (np.isnan(evid) & ignored)
-    evid = np.where(reset, np.where(dose, 4, 3), np.where(dose, 1, np.where(other, 2, 0))).astype(np.int32)
+    other = idle | nothing | (evid == 2) | (np.isnan(evid) & ignored)
+    evid = event_codes(dose, reset, other)
     observed = (evid == 0) & ~ignored
     if "DV" in columns:
         columns.leave_out((written | (evid == 0)) & ~observed & ~dose, "with a level marked not to count")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import DoseColumns, check_doses
+from pkpred.reading.doses import DoseColumns, check_doses, event_codes
 from pkpred.reading.options import Options
 from pkpred.reading.ordering import with_periods
 from pkpred.records import Records
@@ -39,18 +39,15 @@ def stated_records(items: Mapping[str, np.ndarray], lines: np.ndarray, **fields:
     amount, rate, interval = (items[name].astype(float) for name in ("AMT", "RATE", "II"))
     doses = DoseColumns(amount, rate, np.zeros(len(lines)), interval, addl, steady)
 
-    dose = (evid == 1) | (evid == 4)
-    nothing = doses.are_zero(columns, dose)
-    reset = (evid >= 3) | (nothing & (steady == 1))
-    dose &= ~nothing
-    doses.clear(~dose)
+    dose, reset = (evid == 1) | (evid == 4), evid >= 3
+    nothing = doses.settle(columns, dose, reset)
     compartment = columns.labels("CMT")
     check_doses(columns, doses, dose, compartment)
     records = Records.of(
         columns.ids,
         np.append(0, np.bincount(columns.subject).cumsum()),
         time=items["TIME"],
-        evid=np.select([reset & dose, reset, nothing], [4, 3, 2], evid),
+        evid=event_codes(dose, reset, nothing | (evid == 2)),
         held=nothing,
         compartment=compartment,
         row=lines,
