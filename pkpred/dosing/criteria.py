@@ -94,15 +94,23 @@ def _placed(time: Any, owner: Target, records: Records, start: float, subject: i
 
 def place_window(records: Records, start: Any, end: Any, regimen_starts: np.ndarray) -> np.ndarray:
     """Return the ends (subjects, 2) of a window on each subject's clock. ``regimen_starts`` is (subjects,)."""
-    ends = np.empty((len(records.ids) if records.clock else 1, 2))
-    for subject, window in enumerate(ends):
-        for side, (time, name) in enumerate(((start, "start"), (end, "end"))):
-            window[side] = arguments.number(records.elapsed(time, subject), name)
+    ends = np.column_stack([_on_each_clock(records, start, "start"), _on_each_clock(records, end, "end")])
+    elapsed = next(filter(is_elapsed, (start, end)), None) if records.clock else None
+    for subject, (first, last) in enumerate(ends.tolist()):
+        if elapsed is not None:
             _check_origin(
-                records, time, regimen_starts[subject], subject, "in the window", "give clock times"
+                records, elapsed, regimen_starts[subject], subject, "in the window", "give clock times"
             )
-        _check_window(records, window[0], window[1], subject)
-    return ends if records.clock else ends.repeat(len(records.ids), axis=0)
+        _check_window(records, first, last, subject)
+    return ends
+
+
+def _on_each_clock(records: Records, time: Any, name: str) -> np.ndarray:
+    """Return one time (subjects,) as the time elapsed for each subject. Only a clock time differs among them."""
+    times = np.full(len(records.ids), arguments.number(records.elapsed(time), name))
+    if records.clock and not is_elapsed(time):
+        times[1:] = [records.elapsed(time, subject).item() for subject in range(1, len(times))]
+    return times
 
 
 def _first_dose(records: Records, start: float, subject: int) -> float:
@@ -133,7 +141,7 @@ def check_ahead(criteria: Sequence[Criterion], records: Records, start: float, s
             )
 
 
-def _check_window(records: Records, first: float, last: float, subject: int = 0) -> None:
+def _check_window(records: Records, first: float, last: float, subject: int) -> None:
     if not last - first > 1e-9 * max(1.0, abs(first)):
         begins, ends = (records.time_text(time, subject=subject) for time in (first, last))
         raise PkpredError(f"the window is from {begins} to {ends}; it must end after it starts")
