@@ -19,7 +19,7 @@ from pkpred.dosing.expected import EXPOSURE_COLUMNS, auc_length, expected_exposu
 from pkpred.dosing.findings import off_target, within_error, without_steady_state
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
-from pkpred.engine.planner import Planner
+from pkpred.engine.planner import Plan, Planner
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import sized_plans
@@ -146,9 +146,7 @@ class Comparison(Displayed):
         columns |= zip(("difference", "difference_mcse", "too_close"), self._differences, strict=True)
         expected = np.full((len(self), len(EXPOSURE_COLUMNS)), np.nan)
         for position in choice.order[subject, :FOREMOST]:
-            expected[position] = expected_exposures(
-                self.scenario, [self.candidates.plan(position)], self.criteria[:1]
-            )[0]
+            expected[position] = self._expected(self.candidates.plan(position))
         return pd.DataFrame(columns | dict(zip(EXPOSURE_COLUMNS, expected.T, strict=True)))
 
     @cached_property
@@ -160,18 +158,11 @@ class Comparison(Displayed):
         row = {"regimen": plan[0].describe_dosing(units.amount, units.time)}
         row |= zip(("p_below", "p_within", "p_above"), p[0], strict=True)
         row |= {f"p_constraint{k}": p[k, WITHIN] for k in range(1, len(p))}
-        return pd.DataFrame(
-            [
-                row
-                | dict(
-                    zip(
-                        EXPOSURE_COLUMNS,
-                        expected_exposures(self.scenario, [plan], self.criteria[:1])[0],
-                        strict=True,
-                    )
-                )
-            ]
-        )
+        return pd.DataFrame([row | dict(zip(EXPOSURE_COLUMNS, self._expected(plan), strict=True))])
+
+    def _expected(self, plan: Plan) -> np.ndarray:
+        """Return the EXPOSURE_COLUMNS of a plan."""
+        return expected_exposures(self.scenario, [plan], self.criteria[:1])[0]
 
     @cached_property
     def cautions(self) -> list[str]:

@@ -25,7 +25,7 @@ def auc_length(scenario: Scenario, aim: Criterion) -> float:
 
 
 def expected_exposures(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.ndarray:
-    """(subjects, COLUMNS): latent medians and 90% intervals. An aim at one time has the window up to then."""
+    """(subjects, EXPOSURE_COLUMNS): latent medians and 90% intervals. An aim at one time has the window up to then."""
     spans = [
         aim.span and (aim.span[0] if aim.span[0] < aim.span[1] else start, aim.span[1])
         for aim, start in zip(aims, scenario.starts.tolist(), strict=True)

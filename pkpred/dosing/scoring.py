@@ -164,10 +164,8 @@ def _tallies(
                 )
             for member in np.flatnonzero(np.any(list(left.values()), axis=(0, 1))).tolist():
                 plans = once_each(families, partial(_plan_of, families, member))
-                windowed, position = (
-                    WindowedBranch.of(scenario, chosen, plans, spans, wanted),
-                    family.positions[member],
-                )
+                windowed = WindowedBranch.of(scenario, chosen, plans, spans, wanted)
+                position = family.positions[member]
                 for k in sorted(
                     targets, key=lambda k: targets[k].level is None
                 ):  # a time above gives the rest too

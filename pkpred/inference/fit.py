@@ -27,9 +27,8 @@ from pkpred.reading import RecordsLike, as_records
 from pkpred.records import Records
 
 Result = TypeVar("Result")
-GroupResult = tuple[
-    np.ndarray, Result | PkpredError
-]  # some subjects' positions, and their result; or one's error
+# Some subjects' positions and their result; or one subject's, and its error.
+GroupResult = tuple[np.ndarray, Result | PkpredError]
 
 
 def fit(

@@ -36,7 +36,7 @@ not_needed <- list(
   `for pkpred's own modules` = c(
     "*.scenario", "*.source", "*.of", "*.criteria", "*.choice", "*.candidates", "*.figures", "Target.is_steady",
     paste0(rep(c("Comparison.", "Recommendation."), 2), rep(c("subject", "name"), each = 2)),
-    "*.again", "*.cautions", "*.outcome", "Target.counts_from_doses", "Regimen.pumped", "Regimen.goes_on",
+    "*.again", "*.cautions", "Target.counts_from_doses", "Regimen.pumped", "Regimen.goes_on",
     "Regimen.describe_dosing", "Records.row_time", "Records.check_levels_were_read",
     "Simulation.design", "Simulation.execution",
     "Adherence.sample", "Distribution.pooled",
