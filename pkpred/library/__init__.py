@@ -13,6 +13,7 @@ import pandas as pd
 
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
+from pkpred.model.stated_units import with_units
 
 ModelLike: TypeAlias = Model | str | PathLike[str] | Mapping[str, Any]
 """A model, its name in the library, its path or its dict."""
@@ -26,12 +27,19 @@ def _files() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(_FOLDER.glob("*/*.toml"))}
 
 
-def load_model(source: str | PathLike[str]) -> Model:
+def load_model(source: str | PathLike[str], *, units: Mapping[str, str] | None = None) -> Model:
     """A model from the library, by a name such as "vancomycin/goti2018", or from a file.
 
     A file is TOML, or by its suffix a NONMEM control stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2
     or nlmixr2 model (.R). Those are parsed and never run; see docs/other-programs.md.
+
+    ``units`` states those that the source does not, as in ``{"time": "day", "amount": "mg", "WT": "kg"}``. Its keys
+    are "time", "amount", "concentration", and the names of covariates and outputs.
     """
+    return with_units(_read_model(source), units)
+
+
+def _read_model(source: str | PathLike[str]) -> Model:
     if not isinstance(source, str | PathLike):
         raise ModelError(
             f"load_model takes a library name or a path, not {type(source).__name__}; see Model.from_dict"
