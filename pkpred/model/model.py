@@ -28,7 +28,7 @@ from pkpred.text import read_text
 from pkpred.units import day_length, is_like
 
 FORMAT = 1
-_TEXTS = ("name", "description", "citation", "population", "checked")
+_TEXTS = ("name", "description", "citation", "population", "checked", "estimates")
 _TABLES = {
     "units": ("time", "amount", "concentration"),
     "structure": ("compartments", "absorption"),
@@ -51,7 +51,8 @@ class Model(ModelDefinition):
 
     Attributes
     ----------
-    about : the description, citation, population and statement of checks, as far as they are given.
+    about : the description, citation, population and statement of checks, as far as they are given; and under
+        "estimates", "initial" for a model whose constants are only where an estimation would start.
     structure : the built-in compartments, or None if all equations are the user's.
     conventions : the rules for rows of the program that the model was written for.
     derived : the ranges of parameters that follow from covariates alone, such as a creatinine clearance.
@@ -76,6 +77,7 @@ class Model(ModelDefinition):
             raise ModelError(f"the model has format {spec['format']!r}; this pkpred reads format {FORMAT}")
         tables = {name: _table(spec.get(name, {}), f"[{name}]", keys) for name, keys in _TABLES.items()}
         texts = {key: _text(spec[key], key) for key in _TEXTS if key in spec}
+        arguments.choice(texts.get("estimates", "final"), "estimates", ("final", "initial"), error=ModelError)
         units = Units(**{key: _text(unit, f"[units] {key}") for key, unit in tables["units"].items()})
         carry = spec.get("covariate_carry", "forward")
         program = spec.get("conventions", "pkpred")
