@@ -12,6 +12,7 @@ import numpy as np
 from pkpred.errors import ModelError
 from pkpred.model import Model
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Structure
+from pkpred.records.dialects import are_one_covariate
 from pkpred.translate.residuals import Measured
 from pkpred.translate.terms import (
     ONE,
@@ -28,6 +29,7 @@ from pkpred.translate.terms import (
 )
 from pkpred.translate.writer import Writer, identifier, unused_name
 
+_USUAL_COVARIATES = "WT BW HT AGE SEX MALE FEMALE SCR CRCL CLCR EGFR BSA BMI FFM ALB PMA PNA GA OCC DVID"
 _BUILT_IN = ("t", "pi", "dose", "tad")
 # No source says what its amounts and levels are measured in, so none can be converted to them.
 UNSTATED_UNITS = {"amount": "", "concentration": ""}
@@ -63,7 +65,7 @@ class Draft:
     states : the name of each in the model, in the order that CMT numbers them.
     roles : CL, V, F_depot and the other parameters that pkpred knows by name.
     initial, derivatives : by the name of the state, if there is no ``structure``.
-    units : of the covariates, as far as the source states them.
+    covariates : further keys of [covariates], such as a unit, by the source's name.
     finals : the last value of each variable of the source that had several.
     """
 
@@ -75,7 +77,7 @@ class Draft:
     outputs: Mapping[str, Measured]
     random: Normal = field(default_factory=Normal)
     occasion: Normal = field(default_factory=Normal)
-    units: Mapping[str, str] = field(default_factory=dict)
+    covariates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     finals: Mapping[str, Term] = field(default_factory=dict)
 
     @property
@@ -124,6 +126,11 @@ def state_names(names: Sequence[str]) -> list[str]:
     return [unused_name(name, taken) for name in names]
 
 
+def is_usual_covariate(name: str) -> bool:
+    """Return whether a constant of this name is surely meant to be replaced by a column of the data."""
+    return any(name.upper() == x or are_one_covariate(name.upper(), x) for x in _USUAL_COVARIATES.split())
+
+
 def likely_outputs(variables: Mapping[str, Term]) -> dict[str, Term]:
     """For a source that does not say what is measured: a concentration by its usual name, or else all that moves."""
     moving = {
@@ -131,7 +138,7 @@ def likely_outputs(variables: Mapping[str, Term]) -> dict[str, Term]:
         for name, term in variables.items()
         if term.reads("state", "refused") and identifier(name) == name
     }
-    for usual in ("dv", "y", "cc", "cp", "ipred", "conc"):
+    for usual in ("dv", "cc", "cp", "ipred", "conc"):
         if found := {name: term for name, term in moving.items() if name.lower() == usual}:
             return found
     return moving
@@ -185,7 +192,7 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
         **tables,
         "structure": dataclasses.asdict(draft.structure) if draft.structure else {},
         "covariates": {
-            names[x]: {"unit": draft.units.get(x.name), "values": allowed.get(x)} for x in columns
+            names[x]: {**draft.covariates.get(x.name, {}), "values": allowed.get(x)} for x in columns
         },
         "derived": {name: {"values": [1], "description": _lacks_default(x)} for x, name in checks.items()},
         "random": _effects(draft.random, names),

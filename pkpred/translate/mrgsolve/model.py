@@ -12,8 +12,7 @@ from pkpred import arguments, limits
 from pkpred.errors import ModelError
 from pkpred.model import Model
 from pkpred.model.parts import DOSING, Structure
-from pkpred.records.dialects import are_one_covariate
-from pkpred.translate.lowering import Draft, Normal, likely_outputs, lower, state_names
+from pkpred.translate.lowering import Draft, Normal, is_usual_covariate, likely_outputs, lower, state_names
 from pkpred.translate.mrgsolve.blocks import Block, CovarianceBlocks, Declared, read_blocks
 from pkpred.translate.mrgsolve.code import ROW_ITEMS, MrgsolveCode
 from pkpred.translate.mrgsolve.results import add_results
@@ -33,8 +32,6 @@ from pkpred.translate.syntax import C, parse
 from pkpred.translate.terms import ZERO, Term, compared_with, leaf, number, refusal, substitute
 from pkpred.translate.writer import unused_name
 
-# mrgsolve lets a column of the data replace any parameter. One with such a name is surely meant for that.
-_USUAL_COVARIATES = "WT BW HT AGE SEX MALE FEMALE SCR CRCL CLCR EGFR BSA BMI FFM ALB PMA PNA GA OCC DVID"
 _CMT, _DVID = leaf("column", "CMT"), leaf("column", "DVID")
 _FROM_NONMEM = ("NMXML", "NMEXT")
 
@@ -133,9 +130,7 @@ def _given(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
     """What the code can read, the random effects, and the covariance of the residuals."""
     given = {}
     for name, value in declared.parameters.items():
-        if name in declared.covariates or any(
-            are_one_covariate(name.upper(), x) or name.upper() == x for x in _USUAL_COVARIATES.split()
-        ):
+        if name in declared.covariates or is_usual_covariate(name):
             given[name] = leaf("column", name)
         else:  # mapbayr adds ETA1 to ETA(1), in order to set it
             given[name] = (

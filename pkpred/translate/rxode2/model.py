@@ -69,7 +69,7 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
         or {key: Measured(term) for key, term in likely_outputs(variables).items()},
         ini.normal(""),
         ini.normal(levels[0] if levels else "no column"),
-        {key: unit for key, unit in _covariate_units(facts).items() if is_unit(unit)},
+        {key: {"unit": unit} for key, unit in _covariate_units(facts).items() if is_unit(unit)},
         code.reassigned(variables),
     )
     for read in draft.reads("state"):
