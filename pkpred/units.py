@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pkpred.errors import PkpredError
+from pkpred.errors import ModelError, PkpredError, hint
 
 _Values = TypeVar("_Values", float, np.ndarray)
 
@@ -119,6 +119,42 @@ def convert(values: _Values, given: str, wanted: str) -> _Values:
     return converted
 
 
-def day_length(unit: str) -> float:
-    """A day in a model's time unit; 24 if that unit is unknown."""
+def quantity_text(value: float, unit: str) -> str:
+    """Return text such as "12 h", or the bare number if the unit is not known."""
+    return f"{value:g} {unit}".rstrip()
+
+
+def rate_text(rate: float, amount_unit: str, time_unit: str) -> str:
+    """Return text such as "50 mg/h", or the bare number unless both units are known."""
+    return quantity_text(rate, f"{amount_unit}/{time_unit}" if amount_unit and time_unit else "")
+
+
+def unstated_unit(need: str, kind: str = "time", example: str = "h") -> ModelError:
+    """Return the error for something, ``need``, that has no meaning until a model's unit of this kind is known."""
+    return ModelError(
+        need
+        + f", but the model's unit of {kind} is not known. State the unit that it was written in where you "
+        "load it, as in " + hint("model_units", {kind: example})
+    )
+
+
+def hour_length(unit: str) -> float | None:
+    """Return an hour in a model's unit of time, or None if that unit is not known."""
+    return factor("h", unit) if is_like("h", unit) else None
+
+
+def day_length(unit: str, need: str = "") -> float:
+    """Return a day in a model's unit of time. If that is not known, the error says what has ``need`` of it."""
+    if not is_like("d", unit):
+        if not need:
+            return 24.0
+        raise unstated_unit(need)
+    return factor("d", unit)
+
+
+def usual_span(unit: str) -> float:
+    """Return the length of time that scales a search or a picture: a day, or 24 of a unit that is not known.
+
+    Use it only where any other length would give a true result too, and never call it a day.
+    """
     return factor("d", unit) if is_like("d", unit) else 24.0

@@ -14,7 +14,7 @@ from pkpred.cli.subjects import records_of
 from pkpred.display import counted
 from pkpred.engine import random
 from pkpred.errors import Finding, FitError, PkpredError, RecordsError
-from pkpred.library import load_model
+from pkpred.library import load_models
 from pkpred.many.subjects import BatchResults, Subjects
 from pkpred.model import Model
 from pkpred.records import Records
@@ -79,7 +79,7 @@ def run(args: Namespace) -> int:
     if not args.records and not args.model:
         raise PkpredError("give RECORDS, --model or both (see pkpred check --help)")
     check_outputs(args, args.records)
-    models = [load_model(source) for source in args.model]
+    models = load_models(args.model, options.model_units(args))
     if not args.records:
         rows = [
             {

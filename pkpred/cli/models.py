@@ -15,7 +15,7 @@ _EXAMPLES = """\
   pkpred models
   pkpred models vancomycin --format csv
   pkpred models vancomycin/goti2018 > my-model.toml
-  pkpred models run1.mod
+  pkpred models run1.mod --model-unit time=day
   pkpred models run1.mod --check"""
 
 
@@ -35,6 +35,7 @@ def add(commands: Any) -> options.Parser:
         action="store_true",
         help="compare a NONMEM control stream with its run's own PRED and ETAs",
     )
+    options.add_model_units(parser)
     options.add_output(parser)
     return parser
 
@@ -45,7 +46,7 @@ def run(args: Namespace) -> None:
     elif Path(args.name).suffix:
         if args.format or args.output:
             raise PkpredError("a file's model is printed as TOML; leave out --format and --output")
-        sys.stdout.write(toml_text(load_model(args.name).to_dict()))
+        sys.stdout.write(toml_text(load_model(args.name, units=options.model_units(args)).to_dict()))
     else:
         _list(args)
 
@@ -73,8 +74,10 @@ def _list(args: Namespace) -> None:
         load_model(args.name)  # which suggests the nearest name
         raise PkpredError(f"{args.name} is not in the library; to check a file, use pkpred check --model")
     if "/" in name and not (args.format or args.output):
-        sys.stdout.write(toml_text(load_model(name).to_dict()))
+        sys.stdout.write(toml_text(load_model(name, units=options.model_units(args)).to_dict()))
         return
+    if args.model_unit:
+        raise PkpredError("--model-unit is for one model that is printed as TOML, and not for a list")
     shown = table[["name", "description", "targets"]]
     hint = {"covariates, citation and source": "pkpred models NAME"}
     emit(CommandResult("Library models", table, shown, conditions=hint if args.format is None else {}), args)

@@ -100,6 +100,28 @@ def _supposed(text: str) -> tuple[str, float]:
     return name, number(value)
 
 
+def named(pairs: list[tuple[str, Any]], option: str) -> dict[str, Any]:
+    """Return the values of a repeated NAME=VALUE option by name. A name that stands twice is an error."""
+    names = [name.upper() for name, _ in pairs]
+    for name in names:
+        if names.count(name) > 1:
+            raise PkpredError(f"{option} names {name} twice")
+    return dict(pairs)
+
+
+def add_model_units(parser: Parser) -> None:
+    """Add --model-unit, which `model_units` reads."""
+    parser.add_argument(
+        "--model-unit", action="append", type=_pair, default=[], metavar="NAME=UNIT",
+        help="a unit that the model's source does not state, as in time=day, amount=mg or WT=kg; repeatable",
+    )  # fmt: skip
+
+
+def model_units(args: argparse.Namespace) -> dict[str, str] | None:
+    """Return the ``units`` of `load_model` that the command line states."""
+    return named(args.model_unit, "--model-unit") or None
+
+
 def add_records(parser: Parser) -> None:
     """The records, how to read them, and the model."""
     parser.add_argument(
@@ -112,6 +134,7 @@ def add_records(parser: Parser) -> None:
         "-m", "--model", action="append", default=[],
         help="a library name (see pkpred models) or a model's file; repeat it to average models",
     )  # fmt: skip
+    add_model_units(parser)
     add = parser.add_argument_group("reading the records").add_argument
     add("--subject", metavar="ID", help="take only this subject")
     repeated: dict[str, Any] = {"action": "append", "type": _pair, "default": []}
@@ -132,6 +155,11 @@ def add_records(parser: Parser) -> None:
         help="a column that is only a covariate, whatever it looks like; repeatable",
     )  # fmt: skip
     add("--shared-rows", choices=("both", "once"), help="how to read rows with both a dose and a level")
+    add(
+        "--overlap",
+        choices=("replace", "add"),
+        help="whether a dose among another row's repeats ends them, or is given too",
+    )
     add(
         "--comment",
         choices=("#", ""),

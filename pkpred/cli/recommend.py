@@ -27,7 +27,7 @@ from pkpred.records import Regimen, regimen_list
 from pkpred.report import write_report
 from pkpred.report.content import comparison_answer
 from pkpred.running.execution import Job
-from pkpred.units import day_length
+from pkpred.units import usual_span
 
 _EXAMPLES = """\
   pkpred recommend patient.csv --model vancomycin/goti2018 --target auc \\
@@ -89,7 +89,7 @@ def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
     first = min(scenario.regimens, key=planner.start)
     plan = regimen_list(comparison.regimen or Regimen(0, start=first.start))
     if times is None:
-        day, start = day_length(posterior.model.units.time), planner.start(plan[-1])
+        day, start = usual_span(posterior.model.units.time), planner.start(plan[-1])
         ends = [each.span[1] if each.span else start + 3 * day for each in comparison.criteria]
         step = plan[-1].every or day
         last = max(1, int(np.ceil((max(ends) - start) / step - 1e-9)))

@@ -167,7 +167,12 @@ class Comparison(Displayed):
     @cached_property
     def cautions(self) -> list[str]:
         """The sentences that come before the outcome."""
-        return [*self._doubts(), *map(sentence, self._notes())]
+        initial = [
+            f"Model {model.name} has only initial estimates, which were not fitted to any data."
+            for model in self.choice.scenario.batch.models
+            if model.about.get("estimates") == "initial"
+        ]
+        return [*initial[:1], *self._doubts(), *map(sentence, self._notes())]
 
     def _notes(self) -> list[str]:
         """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
@@ -233,7 +238,8 @@ class Comparison(Displayed):
             conditions[f"constraint{k}" if k else "aim"] = f"{text} ({kind}; {when})"
         length, unit = auc_length(self.scenario, self.criteria[0]), self.scenario.batch.model.units.time
         conditions["exposures"] = (
-            f"latent medians and 90% intervals where the aim is judged; the AUC is per {length:g} {unit}"
+            f"latent medians and 90% intervals where the aim is judged; "
+            f"the AUC is per {length:g} {unit or 'units of time'}"
         )
         if last := self.choice.last_levels.get(self.subject):
             conditions["last level"] = last.describe()

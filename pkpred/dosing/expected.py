@@ -9,7 +9,7 @@ from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
 from pkpred.engine.plans import Plans
 from pkpred.forecasting.scenario import Scenario
-from pkpred.units import day_length
+from pkpred.units import usual_span
 
 EXPOSURES = ("auc", "peak", "trough")
 EXPOSURE_COLUMNS = [name + end for name in EXPOSURES for end in ("", "_lower", "_upper")]
@@ -18,10 +18,10 @@ _UNBOUNDED = 1e100
 
 
 def auc_length(scenario: Scenario, aim: Criterion) -> float:
-    """The time that the AUC is scaled to: the aim's own, or else a day."""
+    """The time that the AUC is scaled to: the aim's own, or else a day, or 24 of an unknown unit."""
     if aim.target.measure == "auc":
         return aim.target.per or (aim.span[1] - aim.span[0] if aim.span else 0)
-    return day_length(scenario.batch.model.units.time)
+    return usual_span(scenario.batch.model.units.time)
 
 
 def expected_exposures(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.ndarray:

@@ -57,7 +57,8 @@ class Exposure(ScenarioResult):
     @cached_property
     def auc(self) -> Distribution:
         amount, per, volume = self.scenario.unit.partition("/")
-        unit = f"{amount}*{self.scenario.posterior.model.units.time}{per}{volume}"
+        time = self.scenario.posterior.model.units.time
+        unit = f"{amount}*{time}{per}{volume}" if amount and time else ""
         return self._measure("auc", unit, [values[AUC] for values in self._values])
 
     @cached_property

@@ -9,7 +9,7 @@ from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Planner
 from pkpred.records import Records, Regimen
 from pkpred.records.codes import LONGEST_REAL
-from pkpred.units import day_length
+from pkpred.units import hour_length
 
 _USUAL_HOURS = (1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 96, 168, 336, 504, 672)
 _OFF_SCHEDULE = 0.15  # of an interval; how far charted times may stray from it
@@ -32,7 +32,8 @@ class Present:
     time, end : when the last dose of any kind began and ended.
     every : the interval; None for a continuous infusion, and where the doses show no one regimen.
     due : when the schedule has its next dose; None if the doses show none.
-    route : how doses are given, as arguments of `Regimen`. For a continuous infusion, how others would be.
+    route : how doses are given, as arguments of `Regimen`. For a continuous infusion, how others would be, if
+        that can be said.
     state : that they go into.
     rate : of a continuous infusion; else None.
     """
@@ -70,11 +71,9 @@ def last_time(cohort: Cohort, subject: int) -> float:
 
 def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
     """From a subject's rows up to ``before`` and their earlier repeats, or else its first; None without doses."""
-    doses, records, hour = (
-        _recent_doses(cohort, subject, before),
-        cohort.records,
-        day_length(cohort.model.units.time) / 24,
-    )
+    doses = _recent_doses(cohort, subject, before)
+    records = cohort.records
+    hour = hour_length(cohort.model.units.time)
     if not doses:
         return None
     time, end = doses[-1].time, doses[-1].time + doses[-1].length
@@ -83,20 +82,26 @@ def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
     due: float | None
     if interval:
         dose, every, due = doses[-1], interval, time + interval
+    elif hour is None:
+        dose, every, due = _even_schedule(_with_held(doses, records))
     else:
         dose, every, due = _schedule(_with_held(doses, records), hour)
     state, compartment = int(cohort.rows["state"][dose.row]), records.compartment[dose.row] or None
     parts = {part.state: part.share for part in Planner(cohort, subject).routes.given}
     if len(parts) > 1 and state in parts:  # one dose, recorded as several rows
         return Present(float(f"{dose.amount / parts[state]:.10g}"), time, end, every, due, {}, None, state)
-    longest = min((1 - _OFF_SCHEDULE) * min(every or math.inf, 24 * hour), LONGEST_REAL)
+    # An infusion is continuous if it fills its interval, or a day. With no day to go by, the last gap stands in.
+    span = 24 * hour if hour else time - doses[-2].time if len(doses) > 1 and not every else math.inf
+    longest = min((1 - _OFF_SCHEDULE) * min(every or math.inf, span), LONGEST_REAL)
     if dose.length >= longest:
         short = [
             each.length
             for each in doses
-            if 0 < each.length <= 4 * hour and each.amount / each.length > 2 * dose.amount / dose.length
+            if 0 < each.length <= (4 * hour if hour else dose.length / 6)
+            and each.amount / each.length > 2 * dose.amount / dose.length
         ]
-        route = {"duration": _round_length(short[-1], hour) if short else hour}
+        length = _round_length(short[-1], hour) if short else hour
+        route = {"duration": length} if length else {}
         return Present(
             dose.amount,
             time,
@@ -191,8 +196,30 @@ def _schedule(doses: list[_Dose], hour: float) -> tuple[_Dose, float | None, flo
     return last, every, last.time + every
 
 
-def _round_length(length: float, hour: float) -> float:
-    """As it would be prescribed: to the minute, to five of them or to a quarter of an hour, by its size."""
+def _even_schedule(doses: list[_Dose]) -> tuple[_Dose, float | None, float | None]:
+    """Return what `_schedule` does, for an unknown unit of time.
+
+    Usual intervals and daily rounds cannot be recognised then, so only even gaps show a schedule.
+    """
+    last = doses[-1]
+    gaps = [later.time - earlier.time for earlier, later in pairwise(doses[-4:])]
+    amounts = [dose.amount for dose in doses[-4:]]
+    if not gaps or (len(gaps) == 1 and last.amount != amounts[0]):
+        return last, None, None
+    every = sorted(gaps)[len(gaps) // 2]
+    if not all(_is_near(gap, every) for gap in gaps):
+        return last, None, None
+    alternates = last.amount != amounts[-2] and last.amount in amounts[:-2]
+    return last, None if alternates else every, last.time + every
+
+
+def _round_length(length: float, hour: float | None) -> float:
+    """As it would be prescribed: to the minute, to five of them or to a quarter of an hour, by its size.
+
+    In an unknown unit it only loses the error of a rounded rate.
+    """
+    if hour is None:
+        return float(f"{length:.3g}")
     minutes = 60 * length / hour
     step = 15 if minutes > 40 else 5 if minutes > 4 else 1
     rounded = max(1, round(minutes / step)) * step * hour / 60

@@ -23,7 +23,7 @@ from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
-from pkpred.units import day_length
+from pkpred.units import hour_length, quantity_text, unstated_unit
 
 _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
 
@@ -48,7 +48,7 @@ class Recommendation(Comparison):
     def _waiting(self) -> str:
         records, unit = self.scenario.batch.records, self.scenario.batch.model.units.time
         until = records.time_text(self.scenario.starts[0] + self.wait, unit)
-        return f"the level is too high for a dose now, so doses wait {self.wait:g} {unit}, until {until}"
+        return f"the level is too high for a dose now, so doses wait {quantity_text(self.wait, unit)}, until {until}"
 
     def _notes(self) -> list[str]:
         return [self._waiting(), *super()._notes()] if self.wait else super()._notes()
@@ -118,6 +118,13 @@ def _candidates(
     for start in starts:
         search, planner = searches[start.subject], Planner(cohort, start.subject)
         present = present_of(cohort, start.subject, start.elapsed - 1e-9)
+        pumped_only = present and present.rate is not None and not present.route
+        if pumped_only and not search.routes and (search.intervals or search.loading):
+            raise unstated_unit(
+                "without "
+                + hint("durations")
+                + ", a dose that follows a continuous infusion is given over an hour"
+            )
         route, compartment, infusible = _way_in(planner, present, search.compartment)
         own = start.subject if cohort.records.clock or target.counts_from_doses else None
         key = (search, start.given, start.wait, planner.key, *route.items(), compartment, own)
@@ -146,7 +153,8 @@ def _way_in(planner: Planner, present: Present | None, wanted: Any) -> tuple[dic
 
 
 def _start(batch: Batch, subject: int, given: Any, interval: float) -> Start:
-    records, hour = batch.records, day_length(batch.model.units.time) / 24
+    records = batch.records
+    hour = hour_length(batch.model.units.time)
     if given is None:
         due, assumed = next_due(batch.members[0].cohort, subject, interval)
         clock = records.clock_times(due, subject)

@@ -33,7 +33,7 @@ class Start:
     elapsed: float
     records: Records
     subject: int
-    hour: float  # in the model's unit of time
+    hour: float | None  # in the model's unit of time, if that is known
     wait: float = 0.0
     assumed: bool = False  # whether the records showed no schedule for it to keep to
 
@@ -105,6 +105,8 @@ class Search:
         hold = given["hold"]
         if hold is not None:
             hold = int(hold) if isinstance(hold, bool) else arguments.whole(hold, "hold", least=0)
+        if most_daily < math.inf:
+            most_daily /= day_length(model.units.time, hint("max_daily") + " is an amount per day")
         search = cls(
             amounts=np.array(amounts),
             intervals=intervals,
@@ -116,7 +118,7 @@ class Search:
             count=given["count"],
             max_dose=most_dose,
             max_rate=most_rate,
-            max_mean_rate=most_daily / day_length(model.units.time),
+            max_mean_rate=most_daily,
         )
         limits.check(search.size, MOST_CANDIDATES, "candidate regimens")
         return search
@@ -175,9 +177,12 @@ class Search:
         """The usual length of an infusion; or if that would pass the highest rate, the next round one that does not."""
         if amount <= self.max_rate * usual * _SLACK or self.max_rate == math.inf:
             return usual
-        hours = amount / self.max_rate / start.hour
-        step = 0.5 if hours > 0.5 else 1 / 12
-        return math.ceil(hours / step / _SLACK) * step * start.hour
+        length = amount / self.max_rate
+        if start.hour is None:
+            step = 10.0 ** math.floor(math.log10(length)) / 2
+        else:
+            step = start.hour / (2 if length > start.hour / 2 else 12)
+        return math.ceil(length / step / _SLACK) * step
 
     def _loads(self, start: Start, route: InfusionOptions) -> Iterator[Regimen]:
         """Loading doses, infused for longer where the highest rate demands it."""

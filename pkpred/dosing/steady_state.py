@@ -15,7 +15,7 @@ from pkpred.model import Model
 from pkpred.model.equations import build_equations
 from pkpred.model.graph import Source
 from pkpred.records import Regimen
-from pkpred.units import day_length
+from pkpred.units import usual_span
 
 _RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
 _LONGEST_CYCLE = 60  # intervals, before regimens that run side by side repeat together
@@ -45,7 +45,7 @@ def _run_in(cohort: Cohort, cycle: float) -> float:
     occasions = cohort.model.occasion_every if cohort.compiled.occasion_effects else None
     if occasions != "dose" and not isinstance(occasions, float):
         return 0.0
-    longest = max(day_length(cohort.model.units.time), occasions if isinstance(occasions, float) else cycle)
+    longest = max(usual_span(cohort.model.units.time), occasions if isinstance(occasions, float) else cycle)
     return math.ceil(_RUN_IN * longest / cycle - 1e-9) * cycle
 
 
@@ -75,7 +75,7 @@ def steady_rows(cohort: Cohort, plan: Plan, subject: int) -> tuple[np.ndarray, f
         )
     if len(kept) > 1 and not cohort.compiled.linear:
         raise PkpredError("regimens side by side have no simple steady state in this model; give a window")
-    day = day_length(model.units.time)
+    day = usual_span(model.units.time)
     cycle = _cycle([regimen.every for regimen in kept if regimen.every], day)
     starts = list(map(planner.start, kept or plan[:1]))
     shift = max(0.0, float(records.time[records.offsets[subject + 1] - 1]) - min(starts))

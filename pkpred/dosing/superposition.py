@@ -24,7 +24,7 @@ from pkpred.engine.plans import once_each
 from pkpred.engine.schedule import Kind, dose_lengths
 from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.records import Regimen
-from pkpred.units import day_length
+from pkpred.units import usual_span
 
 Families = Sequence[Family]  # one of each subject, with the same sizes
 _MOST_LEVELS = 200
@@ -197,7 +197,7 @@ class Superposition:
         changing = (events["kind"] <= Kind.STEADY) & (events["time"] > begins) & (events["time"] < ends)
         rates = np.zeros(start.shape)
         if model.structure and model.structure.compartments == 2:
-            reach = (history.last - start).clip(1e-3, day_length(model.units.time) / 24)
+            reach = (history.last - start).clip(1e-3, usual_span(model.units.time) / 24)
             times = start + reach * np.array([1e-4, 2e-4, 0.9])
             plans = once_each(
                 start[:, 0].tolist(), lambda i: (Regimen.continuous(1, start=float(start[i, 0])),)

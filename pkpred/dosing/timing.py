@@ -18,7 +18,7 @@ from pkpred.forecasting.event_tables import Doses
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior
-from pkpred.units import day_length
+from pkpred.units import quantity_text, usual_span
 
 _SEARCHED_DAYS = (2, 8, 32, 128, 512)
 
@@ -55,14 +55,14 @@ class TimeBelow(ScenarioResult):
 
     @property
     def statement(self) -> str:
-        event = f"below {self.level:g} {self.scenario.unit} with probability {self.probability:g}"
+        event = f"below {quantity_text(self.level, self.scenario.unit)} with probability {self.probability:g}"
         unit = self.scenario.posterior.model.units.time
         when = self.scenario.posterior.records.time_text(self.until if self.time is None else self.time, unit)
         if self.time is None:
             return f"The {self.kind} level is not {event} by {when}."
         if self.time == self.start:
             return f"The {self.kind} level is already {event} at {when}, and stays so."
-        return f"The {self.kind} level is {event} from {when}, ± {self.mcse:.2g} {unit}."
+        return f"The {self.kind} level is {event} from {when}, ± {self.mcse:.2g} {unit}".rstrip() + "."
 
     def display(self) -> Display:
         return Display(self.statement, pd.DataFrame(), self.conditions, self.findings)
@@ -107,7 +107,8 @@ def time_below(
     kind
         "latent" for the concentration itself, or "measured" for what a laboratory would report.
     start, until
-        The times to search. By default from the last dose or level, for up to 512 days.
+        The times to search. By default from the last dose or level, for up to 512 days, or 12,288 of a
+        unit of time that is not known.
 
     The other arguments are those of `forecast`.
     """
@@ -120,7 +121,7 @@ def time_below(
         adherence=adherence,
         covariates=covariates,
     )
-    records, day = posterior.records, day_length(posterior.model.units.time)
+    records, day = posterior.records, usual_span(posterior.model.units.time)
     level, kind = arguments.between(level, "level", 0), arguments.choice(kind, "kind", LEVELS)
     if not 0 < arguments.number(probability, "probability") < 1:
         raise PkpredError(f"probability is {probability}; it must be above 0 and below 1, such as 0.9")

@@ -12,10 +12,10 @@ from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Regimen
-from pkpred.units import day_length
+from pkpred.units import hour_length, usual_span
 
 PROBABLY = 0.5
-_LONGEST_WAIT = 28  # days
+_LONGEST_WAIT = 28  # days; or intervals, if those may be longer because the unit of time is not known
 
 
 def _too_high(criterion: Criterion, span: tuple[float, float]) -> tuple[Criterion, int] | None:
@@ -42,7 +42,7 @@ def first_risks(
 ) -> dict[int, float]:
     """For those of the subjects of ``waits`` whom it concerns: the probability that the first interval of the plan,
     put off by the wait, is above an upper limit of the target."""
-    subjects, day = list(waits), day_length(scenario.batch.model.units.time)
+    subjects, day = list(waits), usual_span(scenario.batch.model.units.time)
     questions = [(candidates[i], plans[i], waits[i], float(scenario.starts[i])) for i in subjects]
     keys = [(own, id(plan), wait) for own, plan, wait, _ in questions]
     found = dict(zip(subjects, once_each(keys, lambda k: _first_interval(*questions[k], day)), strict=True))
@@ -79,7 +79,9 @@ def waits_needed(
     There is none where the dose itself is too
     high, or no wait would do. A wait stops short of the end of a window on the records' clock.
     """
-    day, steps, low, high = day_length(scenario.batch.model.units.time), {}, {}, {}
+    unit = scenario.batch.model.units.time
+    day = usual_span(unit)
+    steps, low, high = {}, {}, {}
     risky = {subject: 0.0 for subject, risk in risks.items() if risk > PROBABLY}
     if not risky:
         return {}
@@ -88,7 +90,8 @@ def waits_needed(
         if risk <= PROBABLY:
             every = plans[subject][-1].every
             steps[subject] = day / 24 if pumped(subject) or not every else min(every, day / 2)
-            low[subject], high[subject] = 0, math.ceil(_LONGEST_WAIT * day / steps[subject])
+            longest = _LONGEST_WAIT * (day if hour_length(unit) else max(day, every or 0))
+            low[subject], high[subject] = 0, math.ceil(longest / steps[subject])
 
     def are_safe(counts: dict[int, int]) -> dict[int, bool]:
         found = first_risks(scenario, candidates, plans, {i: count * steps[i] for i, count in counts.items()})

@@ -19,8 +19,13 @@ from pkpred.model import Model
 from pkpred.reading import as_records
 from pkpred.records import Records
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS
+from pkpred.records.records import MEASURED
+from pkpred.units import is_like, unstated_unit
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
+# The kinds of unit that each column is measured in, as a model's [units] names them.
+_KINDS = dict.fromkeys(("TIME", "II", "DUR"), ("time",))
+_KINDS |= {"AMT": ("amount",), "RATE": ("amount", "time"), "DV": ("concentration",)}
 _MODELLED = {-1: "RATE", -2: "DUR"}
 
 
@@ -182,7 +187,22 @@ def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) ->
     records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
     if levels_matter:
         records.check_levels_were_read(model.columns, model.name)
+    if records.units or records.clock:
+        check_units_are_known(records, units.time, units.amount, model.outputs[0].unit)
     return records.in_units(time=units.time, amount=units.amount, concentration=model.outputs[0].unit)
+
+
+def check_units_are_known(records: Records, time: str, amount: str, concentration: str) -> None:
+    """Refuse records that state a unit which a model, whose units these are, has nothing to convert to."""
+    if records.clock and not is_like(time, "h"):
+        raise unstated_unit("the records have clock times")
+    wanted = {"time": time, "amount": amount, "concentration": concentration}
+    for name in filter(records.units.get, _KINDS):
+        stated = records.units[name]
+        kinds = _KINDS[name]
+        for kind, example in zip(kinds, stated.rsplit("/", len(kinds) - 1), strict=False):
+            if not wanted[kind] and np.any(getattr(records, MEASURED[name]) > 0):
+                raise unstated_unit(f"the records have {name} in {stated}", kind, example)
 
 
 def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:

@@ -17,6 +17,7 @@ from pkpred.forecasting.noise import make_noise
 from pkpred.forecasting.residuals import Past
 from pkpred.forecasting.scenario import FIRST, Branch, Replicate, Scenario
 from pkpred.inference.levels import AtLevels, shape_terms
+from pkpred.units import quantity_text
 
 _OFFSETS = 64  # equally likely errors in a sampling time
 Values = tuple[np.ndarray, np.ndarray | None]  # latent (subjects, times, draws); and SDs, unless they follow
@@ -108,7 +109,9 @@ class Predictions:
     def describe(self) -> Mapping[str, str]:
         conditions = dict(self.scenario.describe())
         if self.time_sd:
-            conditions["sampling time"] = f"SD {self.time_sd:g} {self.scenario.batch.model.units.time}"
+            conditions["sampling time"] = "SD " + quantity_text(
+                self.time_sd, self.scenario.batch.model.units.time
+            )
         return conditions
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
-from pkpred.model.stated_units import with_units
+from pkpred.model.stated_units import each_with_units, with_units
 
 ModelLike: TypeAlias = Model | str | PathLike[str] | Mapping[str, Any]
 """A model, its name in the library, its path or its dict."""
@@ -52,6 +52,11 @@ def _read_model(source: str | PathLike[str]) -> Model:
     from pkpred.translate import READERS  # slow to import, and not needed for the library
 
     return READERS.get(Path(source).suffix.lower(), Model.from_file)(Path(source))
+
+
+def load_models(sources: Sequence[str], units: Mapping[str, str] | None) -> list[Model]:
+    """Load several models, and state the same ``units`` for all of them."""
+    return each_with_units([_read_model(source) for source in sources], units)
 
 
 def as_model(source: ModelLike, base: Path = Path()) -> Model:

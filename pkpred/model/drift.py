@@ -10,6 +10,7 @@ import numpy as np
 from pkpred import arguments
 from pkpred.errors import ModelError
 from pkpred.model.effects import Effects
+from pkpred.units import day_length, usual_span
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Drift:
     kept: float = 1.0
 
     @classmethod
-    def from_dict(cls, spec: Mapping[str, Any], day: float) -> "Drift":
+    def from_dict(cls, spec: Mapping[str, Any], time_unit: str) -> "Drift":
         if not spec:
-            return cls(day=day)
+            return cls(day=usual_span(time_unit))
+        day = day_length(time_unit, "drift takes a step every day")
         if not {"names", "size"} <= spec.keys():
             raise ModelError("[drift] needs names, and size: the SD of each per root day")
         names = tuple(arguments.listed(spec["names"]))

@@ -25,7 +25,7 @@ from pkpred.model.parts import CONVENTIONS, Output, Solver, Structure, Units
 from pkpred.model.residual import ErrorModel, expression
 from pkpred.model.usual import Setting, read_conditions, read_search
 from pkpred.text import read_text
-from pkpred.units import day_length, is_like
+from pkpred.units import is_like
 
 FORMAT = 1
 _TEXTS = ("name", "description", "citation", "population", "checked", "estimates")
@@ -81,7 +81,7 @@ class Model(ModelDefinition):
         units = Units(**{key: _text(unit, f"[units] {key}") for key, unit in tables["units"].items()})
         carry = spec.get("covariate_carry", "forward")
         program = spec.get("conventions", "pkpred")
-        drift = Drift.from_dict(tables["drift"], day_length(units.time))
+        drift = Drift.from_dict(tables["drift"], units.time)
         model = cls(
             name=texts.pop("name", "model"),
             about=texts,
@@ -143,7 +143,8 @@ class Model(ModelDefinition):
         lines = {
             "structure": "; ".join(structure),
             "method": choose_method(self, equations).describe(),
-            "units": f"{self.units.time}, {self.units.amount or 'amounts and levels as in the source'}",
+            "units": f"{self.units.time or 'times as in the source'}, "
+            f"{self.units.amount or 'amounts and levels as in the source'}",
             "doses": f"only into {', '.join(self.doses_into)}" if self.doses_into else "",
             "covariates": f"{', '.join(covariates)}; carried {self.covariate_carry}" if covariates else "",
             "random": ", ".join((*self.support.names, *self.random.names, *self.occasion.names)),

@@ -1,9 +1,10 @@
 """The units that a user states for a model whose source leaves them out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pkpred import arguments
-from pkpred.errors import ModelError, suggest
+from pkpred.errors import ModelError
 from pkpred.model.model import Model
 from pkpred.units import factor, is_like, is_unit
 
@@ -21,32 +22,55 @@ def with_units(model: Model, units: Mapping[str, str] | None) -> Model:
     The keys of ``units`` are "time", "amount", "concentration", and the names of covariates and of several outputs.
     An unknown key or unit raises `ModelError`, as does a unit that contradicts the source.
     """
-    if units is None or not arguments.table(units, "units", error=ModelError):
-        return model
+    return each_with_units([model], units)[0]
+
+
+def each_with_units(models: Sequence[Model], units: Mapping[str, str] | None) -> list[Model]:
+    """Apply `with_units` to several models, of which only one need have a covariate or an output that is named."""
+    if units is None:
+        return list(models)
+    names = [name for model in models for name in (*model.covariates, *_named_outputs(model))]
+    arguments.table(units, "units", (*_EXAMPLES, *names), error=ModelError)
+    return [_with_known_keys(model, units) for model in models]
+
+
+def joined_units(first: Any, second: Any) -> dict[str, str] | None:
+    """Return the ``units`` that two places state together, such as a file and an option. Either may be None."""
+    one, other = (arguments.table({} if x is None else x, "units", error=ModelError) for x in (first, second))
+    for key in one.keys() & other.keys():
+        if one[key] != other[key]:
+            raise ModelError(f"units: {key} is stated twice, as {one[key]!r} and as {other[key]!r}")
+    return {**one, **other} or None
+
+
+def _named_outputs(model: Model) -> dict[str, str]:
+    """Return the unit of each output that has a table of its own."""
+    return {output.name: output.unit for output in model.outputs if output.name != "concentration"}
+
+
+def _with_known_keys(model: Model, units: Mapping[str, str]) -> Model:
     spec = model.to_dict()
     # For each key: the unit that the model has, and the table and entry of its file that hold it.
     places = {
         **{name: (x.unit, spec["covariates"], name) for name, x in model.covariates.items()},
-        **{x.name: (x.unit, spec["outputs"], x.name) for x in model.outputs if spec.get("outputs")},
+        **{name: (unit, spec["outputs"], name) for name, unit in _named_outputs(model).items()},
         **{key: (getattr(model.units, key), spec, "units") for key in _EXAMPLES},
     }
-    for key, unit in units.items():
-        if key not in places:
-            raise ModelError(f"units: unknown key {key!r}; {suggest(key, reversed(places))}")
+    for key in filter(places.__contains__, units):
         stated, table, entry = places[key]
-        _check(key, unit, stated)
+        _check(model, key, units[key], stated)
         if not is_unit(stated):
-            table[entry] = {**table.get(entry, {}), key if key in _EXAMPLES else "unit": unit}
+            table[entry] = {**table.get(entry, {}), key if key in _EXAMPLES else "unit": units[key]}
     return Model.from_dict(spec)
 
 
-def _check(key: str, unit: str, stated: str) -> None:
+def _check(model: Model, key: str, unit: str, stated: str) -> None:
     if not isinstance(unit, str) or not is_unit(unit):
         raise ModelError(f"units: {key} is {unit!r}, which is not a unit that pkpred knows")
     if key in _EXAMPLES and not any(is_like(unit, example) for example in _EXAMPLES[key]):
         raise ModelError(f"units: {key} is {unit!r}; it must be a unit of {key}, such as {_EXAMPLES[key][0]}")
     if is_unit(stated) and not (is_like(stated, unit) and factor(stated, unit) == 1):
         raise ModelError(
-            f"units: {key} is {unit!r}, but the model has it in {stated}. This option states what a model leaves "
-            "out, and converts nothing; if the model is wrong, correct its file"
+            f"units: {key} is {unit!r}, but model {model.name} has it in {stated}. This option states what a "
+            "source leaves out, and converts nothing; if the model is wrong, correct its file"
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.arguments import check_length
-from pkpred.errors import RecordsError
+from pkpred.errors import RecordsError, hint
 from pkpred.records.hints import A_ZONE
 from pkpred.tables.cells import is_number, objects, parse_cell, shown
 from pkpred.tables.dates import DAY, HOUR, Fail, Stamps, read_stamps
@@ -141,6 +141,12 @@ def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | Non
         values = np.array([_span(cell, clock.unit if clock else unit) for cell in cells], dtype=np.float64)
         stamped = np.isnan(values)
         if stamped.any():
+            if clock is None and _span(cells[stamped][0], "h") is not None:
+                raise RecordsError(
+                    f"the time {shown(cells[stamped][0])} has a unit, and the records' times have none; give a plain "
+                    "number in the model's unit, or read the records with theirs, as in "
+                    + hint("units", {"TIME": "h"})
+                )
             if clock is None:
                 raise RecordsError(
                     f"the time {shown(cells[stamped][0])} is not a number, and the records have no dates "

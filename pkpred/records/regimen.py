@@ -15,6 +15,7 @@ from pkpred.errors import RecordsError, hint
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
 from pkpred.tables.cells import is_empty, is_number
 from pkpred.tables.dates import read_cell
+from pkpred.units import quantity_text, rate_text
 
 _VERSION = 1
 StartTime = float | str | dt.date | np.datetime64
@@ -129,7 +130,7 @@ class Regimen:
     def describe(self, amount_unit: str = "", time_unit: str = "") -> str:
         """The regimen in words: "750 mg over 1 h every 12 h from 48 h, 4 doses"."""
         start = (
-            _with_unit(self.start, time_unit) if isinstance(self.start, float) else _clock_text(self.start)
+            quantity_text(self.start, time_unit) if isinstance(self.start, float) else _clock_text(self.start)
         )
         if self.amount == 0:
             return f"no doses from {start}"
@@ -143,8 +144,11 @@ class Regimen:
 
     def describe_dosing(self, amount_unit: str = "", time_unit: str = "") -> str:
         """As `describe`, without when it starts or ends."""
-        speed = f"{amount_unit}/{time_unit}" if amount_unit and time_unit else ""
-        rate = _with_unit(self.rate, speed) if isinstance(self.rate, float) else "the model's rate"
+        rate = (
+            rate_text(self.rate, amount_unit, time_unit)
+            if isinstance(self.rate, float)
+            else "the model's rate"
+        )
         size = self.amount if isinstance(self.amount, str) else f"{self.amount:.10g}"
         words = [rate, "continuously"] if self.amount == math.inf else [f"{size} {amount_unit}".rstrip()]
         if self.round_to:
@@ -166,7 +170,7 @@ class Regimen:
                 str(self.compartment),
             ]
         if self.every is not None:
-            words += ["every", _with_unit(self.every, time_unit)]
+            words += ["every", quantity_text(self.every, time_unit)]
         return " ".join(words)
 
     def to_plain(self) -> dict[str, Any]:
@@ -290,11 +294,7 @@ def _length_text(value: float, unit: str) -> str:
     minutes = 60 * value
     if unit == "h" and abs(minutes - round(minutes)) < 1e-6 and round(minutes) % 15 and value < 4:
         return f"{round(minutes)} min"
-    return _with_unit(value, unit)
-
-
-def _with_unit(value: float, unit: str) -> str:
-    return f"{value:.6g} {unit}".rstrip()
+    return quantity_text(value, unit)
 
 
 def _clock_text(start: Any) -> str:

@@ -24,6 +24,7 @@ from pkpred.inference.likelihood import prior_names
 from pkpred.inference.samplers import resolve_draws
 from pkpred.library import as_model
 from pkpred.model import Model
+from pkpred.model.stated_units import each_with_units, joined_units
 from pkpred.population.population import Population, covariate_units, evaluate_expression, patient_count
 from pkpred.records import Regimen
 from pkpred.running.batches import check_plans
@@ -37,7 +38,7 @@ _SHARED = ("format", "name", "description", "patients", "replicates", "seed", "p
 _OF_ARM = (
     *("rule", "model", "true_model", "output", "draws", "target", "start", "reviews", "samples"),
     *("amounts", "intervals", "duration", "compartment", "adherence", "time_sd", "drift"),
-    "covariate_samples",
+    *("covariate_samples", "units"),
 )
 
 
@@ -138,8 +139,9 @@ class Study:
 
         for name, own in tables.items():
             try:
+                units = joined_units(spec.get("units"), own.get("units"))
                 # An arm that fits another model still treats the study's patients.
-                arms[name] = _arm({"true_model": spec.get("model"), **spec, **own}, model)
+                arms[name] = _arm({"true_model": spec.get("model"), **spec, **own, "units": units}, model)
             except PkpredError as error:
                 raise error.within(f"arm {name}") from None
         if len({tuple(arm.factors) for arm in arms.values()}) > 1:
@@ -193,12 +195,16 @@ class Study:
         return "\n".join(map(plain_text, [title, *lines]))
 
 
-def load_study(path: str | os.PathLike[str]) -> Study:
-    """A study from a TOML file. Paths in it start from the file's folder."""
+def load_study(path: str | os.PathLike[str], *, units: Mapping[str, str] | None = None) -> Study:
+    """A study from a TOML file. Paths in it start from the file's folder.
+
+    ``units`` is as in `load_model`, for every model of the study. The file may state them too.
+    """
     if not isinstance(path, str | os.PathLike):
         raise PkpredError(f"load_study takes a path, not {type(path).__name__}; see Study.from_dict")
     try:
         spec = tomllib.loads(read_text(path))
+        spec["units"] = joined_units(spec.get("units"), units)
         return Study.from_dict({"name": Path(path).stem, **spec}, base=Path(path).parent)
     except PkpredError as error:
         raise error.within(path) from None
@@ -263,7 +269,10 @@ def _arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
     for key in ("rule", "model", "target"):
         if key not in spec:
             raise PkpredError(f"it needs a {key}, of its own or of the study's")
-    rule, model, start = spec["rule"], load(spec["model"]), _start(spec.get("start", {}))
+    rule, start = spec["rule"], _start(spec.get("start", {}))
+    sources = [spec["model"]] if spec["true_model"] is None else [spec["model"], spec["true_model"]]
+    models = each_with_units([load(source) for source in sources], spec.get("units"))
+    model = models[0]
     if not (isinstance(rule, str) or callable(rule)):
         raise PkpredError(f"rule is {rule!r}; choose from {', '.join(RULES)}, or give a function or its name")
     adherence = spec.get("adherence")
@@ -274,7 +283,7 @@ def _arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
     arm = Arm(
         rule=rule,
         model=model,
-        true_model=model if spec["true_model"] is None else load(spec["true_model"]),
+        true_model=models[-1],
         output=spec.get("output"),
         draws=resolve_draws(model, spec.get("draws")),
         target=as_target(spec["target"], model),
@@ -331,7 +340,8 @@ def _check_models(arm: Arm) -> None:
     if arm.samples:
         check_measurable(arm)
     if units[0] != units[1]:
-        raise PkpredError(f"model is in {', '.join(units[0])}, but true_model in {', '.join(units[1])}")
+        fitted, true = (", ".join(unit or "an unknown unit" for unit in own) for own in units)
+        raise PkpredError(f"model is in {fitted}, but true_model in {true}")
     if arm.rule == "mode" and arm.drift == "auto":
         raise PkpredError(
             "an average over drifts has no mode; give drift a number, or use the rule probability"
