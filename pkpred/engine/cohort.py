@@ -317,12 +317,17 @@ def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) ->
             continue
         column = records.numbers(name)
         if (differs := ~np.isnan(column) & ~np.isclose(column, value, 1e-4, 0)).any():
+            remedy = (
+                f"declare {name} under $PARAM @covariates"
+                if model.conventions.program == "mrgsolve"
+                else f"remove the line that gives {name} its value from the model"
+            )
             raise RecordsError(
                 records.at(
                     differs.argmax(),
                     f"{name} is {column[differs][0]:g}, which {model.conventions.program} would use in place "
                     f"of the model's constant {value:g}. To use the column, "
-                    f"declare {name} under $PARAM @covariates; to keep the constant, remove the column",
+                    f"{remedy}; to keep the constant, remove the column",
                 )
             )
 

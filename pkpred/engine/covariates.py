@@ -69,6 +69,16 @@ class Carrier:
         return np.divide(values[following] - values, gap, out=np.zeros(len(values)), where=gap > 0)
 
 
+def recorded_values(model: Model, records: Records, name: str) -> np.ndarray:
+    """Return a covariate's column in the model's unit; or its default, if the records have no such column."""
+    covariate = model.covariates[name]
+    if covariate.default is not None and not (
+        records.sources([name]) or name.upper() in records.account.unusable
+    ):
+        return np.full(len(records), covariate.default)
+    return records.numbers(name, unit=covariate.wanted_unit)
+
+
 def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[str, np.ndarray]:
     """The columns (rows,) that ``compiled.context`` reads."""
     columns: dict[str, np.ndarray] = {}
@@ -76,7 +86,7 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         return columns
     carrier, ages = Carrier(records), {}
     for name in compiled.covariates:
-        values = records.numbers(name, unit=model.covariates[name].wanted_unit)
+        values = recorded_values(model, records, name)
         _refuse(records, model.covariates[name].refusal(name, values))
         columns[name] = carrier.carry(values, name, model.carry_of(name))
         if name in model.advancing:

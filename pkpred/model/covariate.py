@@ -10,7 +10,8 @@ class Covariate:
     """Outside ``studied`` is a finding; outside ``possible``, or not among ``values``, is an error.
 
     One that ``advances`` is an age, which grows with the clock. A ``lasting`` one describes the patient, and
-    cannot switch on and off.
+    cannot switch on and off. The ``default`` holds if the records have no column for it. In one that
+    ``fills_backward`` an empty cell has the next value, whatever the model's conventions.
     """
 
     unit: str = ""
@@ -20,6 +21,8 @@ class Covariate:
     values: tuple[float, ...] | None = None
     advances: bool = False
     lasting: bool = False
+    fills_backward: bool = False
+    default: float | None = None
 
     @property
     def wanted_unit(self) -> str:

@@ -88,7 +88,9 @@ class Model(ModelDefinition):
             units=units,
             structure=_structure(tables),
             covariates={
-                name: _covariate(f"[covariates] {name}", x, ("advances", "lasting"))
+                name: _covariate(
+                    f"[covariates] {name}", x, ("default", "fills_backward", "advances", "lasting")
+                )
                 for name, x in tables["covariates"].items()
             },
             derived={name: _covariate(f"[derived] {name}", x) for name, x in tables["derived"].items()},
@@ -189,12 +191,14 @@ def _structure(tables: Mapping[str, Any]) -> Structure | None:
     return Structure(int(compartments), bool(absorption))
 
 
-def _covariate(place: str, given: Any, switches: tuple[str, ...] = ()) -> Covariate:
-    spec = _table(given, place, ("unit", "description", "studied", "possible", "values", *switches))
+def _covariate(place: str, given: Any, further: tuple[str, ...] = ()) -> Covariate:
+    spec = _table(given, place, ("unit", "description", "studied", "possible", "values", *further))
     fields: dict[str, Any] = {
         key: _text(spec[key], f"{place} {key}") for key in ("unit", "description") if key in spec
     }
-    for key in spec.keys() & switches:
+    if "default" in spec:
+        fields["default"] = arguments.number(spec["default"], f"{place} default", error=ModelError)
+    for key in (spec.keys() & further) - fields.keys():
         if spec[key] not in (True, False):
             raise ModelError(f"{place} {key} is {spec[key]!r}; it must be true or false")
         fields[key] = bool(spec[key])

@@ -96,7 +96,7 @@ CONVENTIONS = {
             sizes_lagged_repeats_by_row=True,
             columns_replace_constants=True,
         ),
-        Conventions("rxode2", resets_to_first_row=True, fills_forward=True),
+        Conventions("rxode2", resets_to_first_row=True, fills_forward=True, columns_replace_constants=True),
     )
 }
 

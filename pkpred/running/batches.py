@@ -10,6 +10,7 @@ import numpy as np
 from pkpred.arguments import Arrays
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.compiler import compile_model
+from pkpred.engine.covariates import recorded_values
 from pkpred.engine.planner import Planner
 from pkpred.engine.plans import Plans
 from pkpred.engine.schedule import NO_PLAN, Question, build_schedule
@@ -160,7 +161,7 @@ def check_columns(model: Model, records: Records) -> None:
     """Raise what is wrong for every subject alike, such as a missing column."""
     nobody = records.select(0, 0)
     for name in compile_model(model, prior_names(model)).covariates:
-        nobody.numbers(name, unit=model.covariates[name].unit)
+        recorded_values(model, nobody, name)
 
 
 def check_plans(model: Model, records: Any, plans: Plans) -> None:
