@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pkpred.errors import ModelError, PkpredError, hint
+from pkpred.errors import PkpredError, RecordsError, hint
 
 _Values = TypeVar("_Values", float, np.ndarray)
 
@@ -129,9 +129,9 @@ def rate_text(rate: float, amount_unit: str, time_unit: str) -> str:
     return quantity_text(rate, f"{amount_unit}/{time_unit}" if amount_unit and time_unit else "")
 
 
-def unstated_unit(need: str, kind: str = "time", example: str = "h") -> ModelError:
+def unstated_unit(need: str, kind: str = "time", example: str = "h") -> RecordsError:
     """Return the error for something, ``need``, that has no meaning until a model's unit of this kind is known."""
-    return ModelError(
+    return RecordsError(
         need
         + f", but the model's unit of {kind} is not known. State the unit that it was written in where you "
         "load it, as in " + hint("model_units", {kind: example})

@@ -202,7 +202,7 @@ def check_units_are_known(records: Records, time: str, amount: str, concentratio
         kinds = _KINDS[name]
         for kind, example in zip(kinds, stated.rsplit("/", len(kinds) - 1), strict=False):
             if not wanted[kind] and np.any(getattr(records, MEASURED[name]) > 0):
-                raise unstated_unit(f"the records have {name} in {stated}", kind, example)
+                raise unstated_unit(f"the records say that {name} is in {stated}", kind, example)
 
 
 def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:

@@ -31,8 +31,8 @@ from pkpred.translate.writer import Writer, identifier, unused_name
 
 _USUAL_COVARIATES = "WT BW HT AGE SEX MALE FEMALE SCR CRCL CLCR EGFR BSA BMI FFM ALB PMA PNA GA OCC DVID"
 _BUILT_IN = ("t", "pi", "dose", "tad")
-# No source says what its amounts and levels are measured in, so none can be converted to them.
-UNSTATED_UNITS = {"amount": "", "concentration": ""}
+# No source says what its time, amounts and levels are measured in, so nothing can be converted to them.
+UNSTATED_UNITS = {"time": "", "amount": "", "concentration": ""}
 
 
 @dataclass(frozen=True, eq=False)
