@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 # Work is counted in about nanoseconds. Chunks are short, so that Ctrl-C is answered quickly.
 _CHUNK = 2e7
 _WORTH_A_THREAD = 1e6
+_MOST_THREADS = 256
 
 
 def resolve_threads(threads: Any) -> int | None:
@@ -62,6 +64,18 @@ def stop_when(abandoned: Event) -> None:
     kernels.THREAD.abandoned = abandoned
 
 
+@contextmanager
+def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Lend a pool whose kernels give up their walks when it is left, since only the main thread hears Ctrl-C."""
+    abandoned = Event()
+    pool = ThreadPoolExecutor(min(workers, _MOST_THREADS), initializer=stop_when, initargs=(abandoned,))
+    try:
+        yield pool
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
 def run_chunks(
     function: Callable[[int, int], Result], count: int, cost: float, threads: int | None, *, unit: int = 1
 ) -> list[Result]:
@@ -69,7 +83,7 @@ def run_chunks(
     work = count * cost
     if work < 2 * _WORTH_A_THREAD:
         return [function(0, count)]
-    workers = int(min(threads or processors(), work / _WORTH_A_THREAD, 256))
+    workers = int(min(threads or processors(), work / _WORTH_A_THREAD, _MOST_THREADS))
     chunks = workers * -(-work // (_CHUNK * workers))
     if workers > 1:  # several each, so that a thread on a slower or busier core takes fewer
         chunks = max(chunks, workers * min(8, work // (_WORTH_A_THREAD * workers)))
@@ -78,10 +92,5 @@ def run_chunks(
     lasts = [min(first + size, count) for first in firsts]
     if workers == 1 or len(firsts) == 1:
         return list(map(function, firsts, lasts))
-    abandoned = Event()
-    pool = ThreadPoolExecutor(workers, initializer=stop_when, initargs=(abandoned,))
-    try:
+    with thread_pool(workers) as pool:
         return list(pool.map(function, firsts, lasts))
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)

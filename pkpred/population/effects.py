@@ -1,11 +1,13 @@
 """The true random effects of virtual patients."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from pkpred.engine import random
-from pkpred.errors import PkpredError
+from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY
 from pkpred.population.distributions import correlate, pick_by_weight
@@ -35,3 +37,28 @@ def true_effects(model: Model, ids: np.ndarray, seed: int, *, replicate: Any = N
         effects[:, shared] = draw("true estimates", np.atleast_1d(repeats), None)[:, shared]
     shares = random.uniforms(random.key(seed, "true point"), ids, 1, repeats)[:, 0]
     return np.hstack([model.support.points.T[pick_by_weight(model.support.weights, shares)], effects])
+
+
+def check_unbound(model: Model, columns: Iterable[str], *, dose_records: bool = False) -> None:
+    """Refuse unread ``columns`` that name a parameter or an effect, which other programs would take from them.
+
+    Only ``dose_records`` can be read with an option that sets a column aside.
+    """
+    names = (*model.parameters, *model.support.names, *model.random.names, *model.occasion.names)
+    by_stem = {_stem(name): name for name in names}
+    bound = {column: by_stem[_stem(column)] for column in columns if _stem(column) in by_stem}
+    if not bound:
+        return
+    remedy = "leave such columns out"
+    if dose_records:
+        remedy = "read the records with " + hint("columns", dict.fromkeys(bound))
+    raise RecordsError(
+        f"the subjects have a column {' and a column '.join(bound.values())}, but the model draws or computes its "
+        "own. To use a column, make it one of the model's [covariates]. If it is not meant for the model, as with "
+        "the estimates of an earlier run, " + remedy
+    )
+
+
+def _stem(name: str) -> str:
+    """Return what the spellings of a name share, such as eta.cl and ETA_CL, ETA(1) and ETA1, or kappa[2] and kappa."""
+    return re.sub(r"\[\d+\]$|[\W_]", "", name).upper()

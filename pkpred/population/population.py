@@ -19,7 +19,7 @@ from pkpred.library import ModelLike, as_model
 from pkpred.model import Model
 from pkpred.model.effects import covariance_factor, covariance_matrix
 from pkpred.population.distributions import correlate, covariate_values, read_covariate
-from pkpred.population.effects import true_effects
+from pkpred.population.effects import check_unbound, true_effects
 from pkpred.population.table import read_population_table
 from pkpred.population.visits import Visits
 from pkpred.units import day_length
@@ -44,6 +44,11 @@ def _names_in(text: str) -> set[str]:
     return set(covariate_expression(text, "[population]").names)
 
 
+def names_read_by(entries: Iterable[Any]) -> set[str]:
+    """Return the covariates, in upper case, that the expressions among some amounts or covariates read."""
+    return {name for entry in entries if isinstance(entry, str) for name in _names_in(entry)}
+
+
 def covariate_units(models: Iterable[Model]) -> dict[str, str]:
     """Each covariate that some model names, in upper case, with the first unit stated for it."""
     units: dict[str, str] = {}
@@ -62,6 +67,7 @@ class Population:
 
     Covariates may change. ``table`` then has each subject's values at time 0, and ``visits`` its later ones.
     ``step`` is how often expressions that read the time are worked out anew; None if none does.
+    ``unread`` names the table's columns and the covariates that no model reads.
     """
 
     table: Mapping[str, np.ndarray]
@@ -71,6 +77,7 @@ class Population:
     keep: tuple[str, ...]
     visits: Visits | None
     step: float | None
+    unread: tuple[str, ...]
 
     @classmethod
     def from_dict(
@@ -87,10 +94,10 @@ class Population:
         longitudinal = spec.get("longitudinal", False)
         if longitudinal not in (True, False) or (longitudinal and spec.get("table") is None):
             raise PkpredError("[population] longitudinal must be true or false, and needs a table")
-        table, visits = dict[str, np.ndarray](), None
+        table, visits, unread = dict[str, np.ndarray](), None, tuple[str, ...]()
         if spec.get("table") is not None:
             followed = (time_unit or "h") if longitudinal else None
-            table, visits = read_population_table(spec["table"], units, covariates, base, followed)
+            table, visits, unread = read_population_table(spec["table"], units, covariates, base, followed)
         step = None
         if TIME not in {*table, *covariates} and any(
             isinstance(entry, str) and TIME in _names_in(entry) for entry in covariates.values()
@@ -122,7 +129,8 @@ class Population:
             matrix = covariance_matrix(joint.get("matrix"), len(names), place, error=PkpredError)
             if not np.allclose(np.diag(matrix), 1):
                 raise PkpredError(f"{place} must have 1 on its diagonal")
-        population = cls(table, covariates, names, matrix, keep, visits, step)
+        unread += tuple(name for name in covariates if name not in units)
+        population = cls(table, covariates, names, matrix, keep, visits, step, unread)
         population.draw(np.ones(1, np.int64), 0)  # checks the expressions and the matrix
         return population
 
@@ -145,12 +153,13 @@ class Population:
 
     def only(self, names: Iterable[str], expressions: Iterable[Any]) -> "Population":
         """Without the table's columns that are neither named, kept, nor read by an expression."""
-        used = {*names, *self.keep}
-        for entry in (*expressions, *self.covariates.values()):
-            if isinstance(entry, str):
-                used |= _names_in(entry)
-        table = {name: x for name, x in self.table.items() if name in used}
-        return dataclasses.replace(self, table=table, visits=self.visits and self.visits.changing(used))
+        used = {*names, *self.keep, *names_read_by([*expressions, *self.covariates.values()])}
+        return dataclasses.replace(
+            self,
+            table={name: x for name, x in self.table.items() if name in used},
+            visits=self.visits and self.visits.changing(used),
+            unread=tuple(name for name in self.unread if name in self.covariates),
+        )
 
     @property
     def names(self) -> list[str]:
@@ -218,6 +227,8 @@ def virtual_patients(
     seed, count = random.resolve_seed(seed), patient_count(patients)
     units, time_unit = covariate_units([model] if model else []), model.units.time if model else "h"
     source = Population.from_dict(population, units, time_unit=time_unit)
+    if model:
+        check_unbound(model, source.unread)
     limits.check_values(count * (len(source.names) + 10), "patients × columns", copies=2)
     ids = np.arange(1, count + 1)
     effects = dict(zip(prior_names(model), true_effects(model, ids, seed).T, strict=True)) if model else {}

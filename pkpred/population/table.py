@@ -14,10 +14,11 @@ from pkpred.reading import read_patients
 
 def read_population_table(
     source: Any, units: Mapping[str, str], replaced: Mapping[str, Any], base: Path, time_unit: str | None
-) -> tuple[dict[str, np.ndarray], Visits | None]:
+) -> tuple[dict[str, np.ndarray], Visits | None, tuple[str, ...]]:
     """Return each patient's first value of the covariates in ``units``, and of other full columns of numbers.
 
-    With a ``time_unit`` the table is longitudinal, and the values that change come too.
+    With a ``time_unit`` the table is longitudinal, and the values that change come too. Last come the names of
+    the columns that no covariate in ``units`` is read from.
     """
     try:
         source = base / source if isinstance(source, str | os.PathLike) else source
@@ -48,4 +49,9 @@ def read_population_table(
         raise error.within("[population] table") from None
     if not columns:
         raise PkpredError("[population] table: it has no column of numbers to resample")
-    return columns, visits and visits.changing(columns)
+    read = records.sources(units)
+    return (
+        columns,
+        visits and visits.changing(columns),
+        tuple(name for name in records.others if name not in read),
+    )

@@ -7,7 +7,6 @@ from concurrent.futures import (
     CancelledError,
     Executor,
     Future,
-    ThreadPoolExecutor,
     wait,
 )
 from contextlib import ExitStack
@@ -19,7 +18,7 @@ from typing import Any, Protocol, TypeAlias
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.engine.threads import processors, resolve_threads
+from pkpred.engine.threads import processors, resolve_threads, thread_pool
 from pkpred.errors import PkpredError
 from pkpred.progress import progress
 
@@ -39,11 +38,15 @@ ExecutorLike: TypeAlias = Executor | DaskClient
 
 @dataclass(frozen=True)
 class Job:
-    """Work on ``subjects``: ``task(first, last)`` is a picklable call for a span, at best ``size`` long."""
+    """Work on ``subjects``: ``task(first, last)`` is a picklable call for a span, at best ``size`` long.
+
+    The length of a span is a multiple of ``unit``, or else ``size``, however many workers there are.
+    """
 
     subjects: int
     size: int
     task: Callable[[int, int], Task]
+    unit: int = 1
 
 
 @dataclass(frozen=True)
@@ -75,14 +78,15 @@ class Execution:
         """The rows of each batch of these spans, in the order that they finish."""
         count = sum(last - first for first, last in spans)
         shares = 4 if self.workers == 1 else 8 * self.workers  # so that workers finish close together
-        size = self.batch_size or min(job.size, max(16, count // shares))
+        share = min(job.size, max(16, job.unit, count // shares))
+        size = self.batch_size or share - share % job.unit or job.size
         batches = ((a, min(a + size, last)) for first, last in spans for a in range(first, last, size))
         with ExitStack() as stack:
             show, done = stack.enter_context(progress(self.progress, " subjects")), job.subjects - count
             show(done, job.subjects)
             executor = self.executor
             if executor is None and self.workers > 1 and count > size:
-                executor = stack.enter_context(ThreadPoolExecutor(min(self.workers, 256)))
+                executor = stack.enter_context(thread_pool(self.workers))
             finished = _submitted(job, batches, executor, 2 * self.workers)
             stack.callback(finished.close)
             for (first, last), frame in finished:

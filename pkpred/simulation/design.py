@@ -1,6 +1,7 @@
 """What is simulated, and the tables of a batch of its patients."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
+from pkpred._kernels import kernels
 from pkpred.arguments import Arrays
 from pkpred.dosing.criteria import place_window
 from pkpred.dosing.windows import AUC, PEAK, TROUGH, WindowedBranch
@@ -28,6 +30,7 @@ from pkpred.running.store import digest
 from pkpred.simulation.patients import Patients
 from pkpred.simulation.profiles import profiles
 from pkpred.simulation.virtual import PatientGroup, Virtual
+from pkpred.tables.cells import id_text
 
 _BATCH_VALUES = 2**20  # enough to spread Python's cost, and for a batch's arrays to lie on huge pages
 _MOST_TOGETHER = 16_384
@@ -91,9 +94,15 @@ class Design:
             return np.add.reduceat(self.samples, self.patients.records.offsets[:-1], dtype=int)
         return np.broadcast_to(0 if self.times is None else np.size(self.times), len(self.patients))
 
-    @property
+    @cached_property
     def width(self) -> int:
-        return int(self.counts.max())
+        return int(self.counts[0] if self.samples is None else self.counts.max())
+
+    @property
+    def rows(self) -> int:
+        """How many rows the table of profiles has."""
+        times = len(self.patients) * self.width if self.samples is None else int(self.samples.sum())
+        return times * self.replicates * len(self.plans)
 
     def select(self, first: int, last: int) -> "Design":
         return dataclasses.replace(self, patients=self.patients.select(first, last))
@@ -101,7 +110,13 @@ class Design:
     def job(self, table: Callable[["Design"], pd.DataFrame], width: int) -> Job:
         """The work of making a ``table`` of each batch, which has about ``width`` values for each replicate."""
         size = min(max(_BATCH_VALUES // (self.replicates * width), 1), _MOST_TOGETHER)
-        return Job(len(self.patients), size, lambda first, last: partial(table, self.select(first, last)))
+        # Rounding depends on a draw's neighbours in its block, so patients who go abreast fill whole blocks.
+        unit = (
+            1 if self.patients.recorded else math.lcm(kernels.BLOCK_DRAWS, self.replicates) // self.replicates
+        )
+        return Job(
+            len(self.patients), size, lambda first, last: partial(table, self.select(first, last)), unit
+        )
 
     def definition(self) -> dict[str, Any]:
         """Everything that the profiles depend on, as plain data."""
@@ -230,6 +245,7 @@ def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
             raise RecordsError("doses: the event table has covariates; those belong to the subjects")
         return regimen_list(regimens)
 
+    _check_not_by_id(doses, patients)
     if isinstance(doses, Mapping):
         plans = {str(name): plan_of(plan) for name, plan in doses.items()}
     else:
@@ -246,6 +262,27 @@ def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
             + ", with an amount of 0 for none"
         )
     return plans
+
+
+def _check_not_by_id(doses: Any, patients: Patients) -> None:
+    """Refuse doses that `forecast_many` would deal out by ID, since here every patient gets every plan."""
+    if isinstance(doses, Mapping):
+        labels = set(map(id_text, doses))
+    elif isinstance(doses, pd.DataFrame):
+        labels = {id_text(id) for name, ids in doses.items() if str(name).upper() == "ID" for id in ids}
+    else:
+        return
+    if patients.identified:
+        named = [id for id in map(str, patients.ids) if id in labels]
+    else:  # their numbers are not the user's, and names such as 500 and 1000 may be among them by chance
+        everybody = len(labels) == len(patients) and labels == set(map(str, patients.ids))
+        named = sorted(labels) if everybody else []
+    if named and len(patients) > 1:
+        raise PkpredError(
+            f"doses: {named[0]} is a patient's ID, but every patient gets all the doses. Put each patient's own doses "
+            f"in the records; for doses that all get, use a name that is no ID, such as 'regimen {named[0]}', "
+            "and no column ID"
+        )
 
 
 def _check_one_plan(plan: tuple[Regimen, ...]) -> None:

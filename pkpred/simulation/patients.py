@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from pkpred.engine import random
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
+from pkpred.population.effects import check_unbound
 from pkpred.population.population import Population, covariate_units, patient_count
 from pkpred.reading import read_patients
 from pkpred.records import Records
@@ -29,13 +30,13 @@ class Patients:
 
     Attributes
     ----------
-    ids : (patients,) whole numbers, or else text.
+    labels : their IDs; a range for a population, which may be too large to list.
     recorded : whether they have times and doses of their own. If not, each has one row, at time 0.
     """
 
     model: Model
     source: Records | Population
-    ids: np.ndarray
+    labels: np.ndarray | range
     seed: int
     recorded: bool = False
 
@@ -43,24 +44,36 @@ class Patients:
     def of(cls, model: Model, subjects: Any, patients: Any, seed: int) -> "Patients":
         if patients is not None:
             population = Population.from_dict(_population(subjects), covariate_units([model]))
-            _check_unbound(model, population.covariates)
-            return cls(model, population, np.arange(1, patient_count(patients) + 1), seed)
+            check_unbound(model, population.unread)
+            return cls(model, population, range(1, patient_count(patients) + 1), seed)
         if subjects is None or (isinstance(subjects, Mapping) and _describes_population(subjects)):
             raise PkpredError("a population needs a size; give " + hint("patients", 1000))
         records, recorded = read_patients(subjects, model.columns, doses_matter=True)
-        if not recorded:
-            _check_unbound(model, records.others)
+        if records.account.columns:  # without them, another program has settled what each column means
+            read = records.sources(model.columns)
+            check_unbound(model, [name for name in records.others if name not in read], dose_records=recorded)
         if not len(records):
             raise RecordsError("the subjects have no rows")
         records = in_model_units(model, records, levels_matter=False)
         return cls(model, records, id_column(records.ids), seed, recorded)
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.labels)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """(patients,) whole numbers, or else text."""
+        labels = self.labels
+        return np.arange(labels.start, labels.stop) if isinstance(labels, range) else labels
+
+    @property
+    def identified(self) -> bool:
+        """Whether the IDs are the user's, as against the numbers of draws or of rows."""
+        return isinstance(self.source, Records) and (self.recorded or bool(self.source.account.headers("ID")))
 
     def select(self, first: int, last: int) -> "Patients":
         source = self.source.select(first, last) if isinstance(self.source, Records) else self.source
-        return dataclasses.replace(self, source=source, ids=self.ids[first:last])
+        return dataclasses.replace(self, source=source, labels=self.labels[first:last])
 
     @cached_property
     def records(self) -> Records:
@@ -93,17 +106,6 @@ class Patients:
             return digest([repr(self.source.to_dict())])
         columns = (repr((name, values.tolist())) for name, values in self.source.others.items())
         return digest([records_digest(self.source, [self.model]), *columns])
-
-
-def _check_unbound(model: Model, columns: Collection[str]) -> None:
-    """Other programs take a patient's parameters from such columns, and here they would do nothing."""
-    covariates = set(map(str.upper, model.columns))
-    for name in (*model.parameters, *model.random.names):
-        if name.upper() in columns and name.upper() not in covariates:
-            raise RecordsError(
-                f"the subjects have a column {name}, but the model draws or computes its own; leave the column "
-                "out, or make it one of the model's [covariates]"
-            )
 
 
 def _describes_population(subjects: Mapping[str, Any]) -> bool:
