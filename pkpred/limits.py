@@ -1,5 +1,8 @@
 """Stated limits, well above real use. Input past one is refused before anything is allocated."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from pkpred.errors import LimitError
@@ -22,20 +25,27 @@ MODE_EFFECTS = 500  # the same effects, in a search for the mode, whose cost gro
 _SURE_TO_FIT = 10_000_000  # values
 
 
-def check(count: float, limit: int, what: str) -> None:
+def check(count: float, limit: int, what: str, remedy: str = "") -> None:
     """Refuse ``count`` of ``what`` if it is past ``limit``."""
     if count > limit:
-        raise LimitError(what + f": {count:,.0f} is past the limit of {limit:,}")
+        raise LimitError(what + f": {count:,.0f} is past the limit of {limit:,}" + (remedy and "; " + remedy))
 
 
-def check_values(count: float, what: str, copies: float = 1) -> None:
+def check_values(count: float, what: str, copies: float = 1, remedy: str = "") -> None:
     """Refuse more than VALUES; or fewer, if the system cannot give the memory for so many ``copies`` of them."""
-    check(count, VALUES, what)
+    check(count, VALUES, what, remedy)
     if count * copies > _SURE_TO_FIT:
         try:
             np.empty(int(count * copies))  # never written to, so it costs no time
         except MemoryError:
-            need = f"{8e-9 * count * copies:.1f} GB"
-            raise LimitError(
-                f"{what}: {count:,.0f} would take about {need}, more memory than there is"
-            ) from None
+            cause = f"{what}: {count:,.0f} would take about {8e-9 * count * copies:.1f} GB, more memory than there is"
+            raise LimitError(cause + (remedy and "; " + remedy)) from None
+
+
+@contextmanager
+def within_memory(remedy: str) -> Iterator[None]:
+    """Turn a lack of memory, which no estimate can rule out, into an error with a remedy. It is also a decorator."""
+    try:
+        yield
+    except MemoryError:
+        raise LimitError("this takes more memory than there is; " + remedy) from None

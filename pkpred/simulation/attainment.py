@@ -30,6 +30,7 @@ from pkpred.simulation.design import Design
 from pkpred.simulation.virtual import PatientGroup
 from pkpred.units import day_length
 
+_SUMMED = 16  # patients are summed in runs of this length, so that rounding is the same in any batches
 # MIC with no value after it, or a multiple of that.
 _BARE_MIC = re.compile(r"(?:(?P<times>\d+(?:\.\d+)?) ?[*x×] ?)?\bMIC\b(?!\s*[\d.{])", re.IGNORECASE)
 
@@ -78,12 +79,9 @@ def attainment(
 ) -> Attainment:
     aims, mics, weights = _read_aims(design, target, mic)
     aim, job = aims[0], design.job(partial(_sums, aims=aims, weights=weights), 8 + len(mics))
-    sums = sum(
-        part.to_numpy() for _, part in sorted(execution.run(job, [(0, job.subjects)]), key=lambda x: x[0])
-    )
-    means, errors = (
-        x.reshape(len(design.plans), -1) for x in _mean_and_error(np.asarray(sums), job.subjects)
-    )
+    runs = execution.collect(dataclasses.replace(job, unit=math.lcm(job.unit, _SUMMED))).to_numpy()
+    sums = np.ascontiguousarray(runs).reshape(-1, design.replicates + 2, runs.shape[1]).sum(axis=0)
+    means, errors = (x.reshape(len(design.plans), -1) for x in _mean_and_error(sums, job.subjects))
     names, count = np.array(list(design.plans), object), len(mics)
     columns = {
         "regimen": names.repeat(count),
@@ -181,7 +179,7 @@ def _in_words(events: list[str], mics: Sequence[float | None]) -> str:
 
 
 def _sums(design: Design, aims: list[Target], weights: np.ndarray | None) -> pd.DataFrame:
-    """Over a batch of patients: the sum in each replicate, the sum of squares, and that of the patients' means.
+    """For each run of a few patients: the sum in each replicate, the sum of squares, and that of the patients' means.
 
     For each plan there are the columns of `_chances`, the cumulative response, the daily dose and the amount.
     """
@@ -200,8 +198,9 @@ def _sums(design: Design, aims: list[Target], weights: np.ndarray | None) -> pd.
             np.dstack([found, response, *(np.broadcast_to(x[:, None], response.shape) for x in doses)])
         )
     values = np.dstack(parts)
-    squares = (values**2).sum(axis=(0, 1)), (values.mean(axis=1) ** 2).sum(axis=0)
-    return pd.DataFrame(np.vstack([values.sum(axis=0), *squares]))
+    squares = (values**2).sum(axis=1, keepdims=True), values.mean(axis=1, keepdims=True) ** 2
+    runs = np.add.reduceat(np.hstack([values, *squares]), np.arange(0, len(values), _SUMMED))
+    return pd.DataFrame(runs.reshape(-1, values.shape[2]))
 
 
 def _mean_and_error(sums: np.ndarray, patients: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pkpred import arguments
+from pkpred import arguments, limits
 from pkpred.engine.cohort import in_model_units
-from pkpred.errors import Finding, ModelError, RecordsError
+from pkpred.errors import Finding, ModelError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.simulation.simulation import Simulation, simulate
+
+FEWER_REPLICATES = "ask for fewer " + hint("replicates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,9 @@ class Levels:
     def of(cls, model: Model, records: Any, replicates: int, output: str | None, **options: Any) -> "Levels":
         records = in_model_units(model, records)
         replicates = arguments.whole(replicates, "replicates", least=20)
+        # That is more than `simulate` asks for, whose remedy of a folder is not to be had here.
+        samples = np.count_nonzero(records.is_level | (records.evid == 0))
+        limits.check_values(samples * replicates * 6, "samples × replicates × columns", 2, FEWER_REPLICATES)
         simulation = simulate(model, records, replicates=replicates, output=output, **options)
         assert simulation.design.samples is not None
         rows = np.flatnonzero(simulation.design.samples & records.is_level)

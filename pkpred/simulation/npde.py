@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred import arguments
+from pkpred import arguments, limits
 from pkpred.engine import random
 from pkpred.errors import PkpredError, Place, at, hint
 from pkpred.library import ModelLike, as_model
 from pkpred.reading import RecordsLike
-from pkpred.simulation.levels import Levels
+from pkpred.simulation.levels import FEWER_REPLICATES, Levels
 
 _LEAST_REPLICATES = 5  # for each level of a subject, or its covariance is too rough to decorrelate by
 
 
+@limits.within_memory(FEWER_REPLICATES)
 def npde(
     model: ModelLike,
     records: RecordsLike,

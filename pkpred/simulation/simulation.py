@@ -1,7 +1,7 @@
 """Simulate a population."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -16,7 +16,7 @@ from pkpred.display import Display, Displayed, counted
 from pkpred.dosing.target import TargetLike
 from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.engine.memory import allocate
-from pkpred.errors import Finding, LimitError, PkpredError, hint
+from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.event_tables import Doses
 from pkpred.inference.posterior import QUANTILES, quantile_name
 from pkpred.library import ModelLike, as_model
@@ -33,6 +33,8 @@ from pkpred.version import VERSION
 _SCREENED = 10_000  # patients whose covariates are held against the model's ranges
 _MOST_FINDINGS = 5
 _STORED_COPIES = 4  # about how often a batch is held in memory on its way to a file
+_STREAM = "stream the profiles with " + hint("folder")
+_FEWER = "simulate fewer patients, replicates or times"
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
@@ -57,6 +59,7 @@ class Simulation(Displayed):
     def seed(self) -> int:
         return self.design.patients.seed
 
+    @limits.within_memory(_FEWER)
     def table(self) -> pd.DataFrame:
         """The profiles: ``ID``, ``replicate``, ``regimen``, ``time``, ``latent``, ``measured`` and what was included.
 
@@ -68,6 +71,7 @@ class Simulation(Displayed):
             raise PkpredError("the simulation has no profiles; give it " + hint("times"))
         return self._described(self.source.copy(deep=not _COPIES_ON_WRITE))
 
+    @limits.within_memory(_FEWER)
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """Over the patients and replicates: a row for each regimen, time and kind, with the mean, SD and quantiles."""
         levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
@@ -90,13 +94,22 @@ class Simulation(Displayed):
 
         They are those of the whole curve, whichever times were simulated.
         """
-        job = self.design.job(partial(Design.exposures, start=start, end=end), 8)
-        return self._described(self._on(executor).collect(job))
+        return self._for_each_patient(partial(Design.exposures, start=start, end=end), self._on(executor))
 
     def patients(self) -> pd.DataFrame:
         """The first covariates, the random effects and the amounts of each patient, replicate and regimen."""
-        return self._described(self.execution.collect(self.design.job(Design.individuals, 8)))
+        return self._for_each_patient(Design.individuals, self.execution)
 
+    @limits.within_memory(_FEWER)
+    def _for_each_patient(
+        self, table: Callable[[Design], pd.DataFrame], execution: Execution
+    ) -> pd.DataFrame:
+        design = self.design
+        rows = len(design.patients) * design.replicates * len(design.plans)
+        limits.check_values(rows * 6, "rows × columns", 2, _FEWER)
+        return self._described(execution.collect(design.job(table, 8)))
+
+    @limits.within_memory(_FEWER)
     def attainment(
         self, target: TargetLike, mic: ThresholdLike | None = None, *, executor: ExecutorLike | None = None
     ) -> Attainment:
@@ -224,21 +237,18 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
         with Store.claim(folder, manifest) as store:
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
-    each = design.replicates * len(design.plans)
-    try:
-        limits.check_values(
-            (rows := design.counts.sum() * each) * (6 + len(design.included)), "rows × columns"
-        )
-    except LimitError:
-        raise LimitError(
-            f"{rows:,} rows are too many to hold in memory; stream them with " + hint("folder")
-        ) from None
-    ends = np.append(0, design.counts.cumsum()) * each
+    with limits.within_memory(_STREAM):
+        limits.check_values(design.rows * (6 + len(design.included)), "rows × columns", 1.2, _STREAM)
+        return _in_memory(design, execution)
+
+
+def _in_memory(design: Design, execution: Execution) -> pd.DataFrame:
     job = design.job(Design.values, design.width)
     if execution.workers == 1 and job.subjects <= (
         execution.batch_size or job.size
     ):  # nothing to share out or join
         return design.table()
+    ends = np.append(0, design.counts.cumsum()) * design.replicates * len(design.plans)
     names = ["latent", "measured", *design.included]
     columns = dict(zip(names, allocate(len(names), ends[-1]), strict=True))
     for (first, last), part in execution.run(job, [(0, job.subjects)]):

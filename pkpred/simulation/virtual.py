@@ -90,25 +90,28 @@ class Virtual:
         self, plan: Plan, question: Callable[[PatientGroup], Arrays], until: float, *, steady: bool = False
     ) -> Arrays:
         """The answers (patients, ...) to a question about times up to ``until``, or about a ``steady`` state."""
-        abreast, found = self._can_go_abreast(plan, until, steady), []
-        together, alone = np.flatnonzero(abreast), np.flatnonzero(~abreast)
-        if len(together):
-            try:
-                found.append(question(self._abreast(together, plan)))
-            except PkpredError:  # as subjects, the error names the patient
-                self._ask_as_subjects(together, plan, question)
-                raise
-        found += self._ask_as_subjects(alone, plan, question)
-        if len(found) == 1:
-            return found[0]
-        order = np.argsort(np.append(together, alone))
-        return {name: np.concatenate([part[name] for part in found])[order] for name in found[0]}
+        alone = np.flatnonzero(~self._can_go_abreast(plan, until, steady))
+        if len(alone) == len(self.patients):
+            return self._ask_as_subjects(alone, plan, question)
+        try:  # all go abreast, so that a patient has the same neighbours in any batch
+            answers = question(self._abreast(plan))
+        except PkpredError:  # as subjects, the error names the patient
+            self._ask_as_subjects(np.arange(len(self.patients)), plan, question)
+            raise
+        if len(alone):
+            for name, values in self._ask_as_subjects(alone, plan, question).items():
+                answers[name] = answers[name].copy()
+                answers[name][alone] = values
+        return answers
 
     def _ask_as_subjects(
         self, positions: np.ndarray, plan: Plan, question: Callable[[PatientGroup], Arrays]
-    ) -> list[Arrays]:
+    ) -> Arrays:
         firsts = range(0, len(positions), _MOST_SUBJECTS)
-        return [question(self._as_subjects(positions[first:][:_MOST_SUBJECTS], plan)) for first in firsts]
+        parts = [question(self._as_subjects(positions[first:][:_MOST_SUBJECTS], plan)) for first in firsts]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _can_go_abreast(self, plan: Plan, until: float, steady: bool) -> np.ndarray:
         """(patients,). The kernels give a steady state's doses one size in all draws, and step ages by subject."""
@@ -129,13 +132,14 @@ class Virtual:
         draws = self._draws(cohort, self.effects[positions].transpose(0, 2, 1), positions)
         return PatientGroup(cohort, self._scenario(draws, [plan] * len(positions)), draws)
 
-    def _abreast(self, positions: np.ndarray, plan: Plan) -> PatientGroup:
-        cohort = self.cohort.pick(positions)
+    def _abreast(self, plan: Plan) -> PatientGroup:
+        cohort = self.cohort
+        positions = np.arange(len(self.patients))
         names, covariates = cohort.compiled.covariates, cohort.covariates_at(slice(None))
         one = join(self.model, cohort.records.select(0, 1), (*cohort.compiled.inputs, *names))
         values = np.vstack(
             [
-                self.effects[positions].reshape(len(positions) * self.replicates, -1).T,
+                self.effects.reshape(len(positions) * self.replicates, -1).T,
                 *(covariates[name].repeat(self.replicates) for name in names),
             ]
         )

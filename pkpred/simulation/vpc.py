@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred import arguments
+from pkpred import arguments, limits
 from pkpred.arguments import Names, Numbers
 from pkpred.display import Display, Displayed
 from pkpred.engine.covariates import Carrier
@@ -16,7 +16,7 @@ from pkpred.errors import Finding, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import QUANTILES
 from pkpred.library import ModelLike, as_model
 from pkpred.reading import RecordsLike
-from pkpred.simulation.levels import Levels
+from pkpred.simulation.levels import FEWER_REPLICATES, Levels
 from pkpred.tables.cells import id_text
 
 _LEVELS_IN_A_BIN = 20  # so that one lies past each outer percentile
@@ -56,6 +56,7 @@ class PredictiveCheck(Displayed):
         return Display(self.labels["title"], self.table, conditions, self.findings)
 
 
+@limits.within_memory(FEWER_REPLICATES)
 def vpc(
     model: ModelLike,
     records: RecordsLike,
