@@ -12,6 +12,7 @@ from pkpred._kernels import kernels
 from pkpred.engine.ageing import Ageing
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
+from pkpred.engine.main_rows import check_main_rows
 from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.routes import Routes, pumped_states, read_routes
 from pkpred.errors import Finding, RecordsError, hint
@@ -223,6 +224,7 @@ def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     if isinstance(model.occasion_every, str) and model.occasion_every != "dose" and compiled.occasion_effects:
         rows["occasion"] = _occasions(model, records, model.occasion_every)
 
+    check_main_rows(model, compiled, records, rows["state"])
     columns = read_covariates(model, compiled, records)
     changed = np.zeros(len(records), bool)
     for values in columns.values():

@@ -93,6 +93,8 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
             ages[name] = from_first_row(records, values, columns[name], model.advancing[name])
         if model.covariates[name].lasting:
             _check_lasting(model, records, name, columns[name])
+        if model.covariates[name].constant:
+            _check_constant(model, records, name, columns[name])
         if model.covariate_carry == "linear":
             sloping = model.carry_of(name) == "linear"
             slopes = carrier.slopes(columns[name]) if sloping else np.zeros(len(records))
@@ -152,6 +154,15 @@ def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray
                 + ", not a session or an event; keep its value for as long as that holds",
             )
         )
+
+
+def _check_constant(model: Model, records: Records, name: str, values: np.ndarray) -> None:
+    changed = (np.diff(values) != 0) & (np.diff(records.subject_index) == 0)
+    if changed.any():
+        row = int(changed.argmax()) + 1
+        change = f"{name} changes from {values[row - 1]:g} to {values[row]:g}"
+        causes = (change, "the model needs one value for each subject", model.covariates[name].description)
+        raise RecordsError(records.at(row, "; ".join(filter(None, causes))))
 
 
 def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:

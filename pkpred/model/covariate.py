@@ -11,7 +11,8 @@ class Covariate:
 
     One that ``advances`` is an age, which grows with the clock. A ``lasting`` one describes the patient, and
     cannot switch on and off. The ``default`` holds if the records have no column for it. In one that
-    ``fills_backward`` an empty cell has the next value, whatever the model's conventions.
+    ``fills_backward`` an empty cell has the next value, whatever the model's conventions. A ``constant`` one has
+    one value for each subject.
     """
 
     unit: str = ""
@@ -21,6 +22,7 @@ class Covariate:
     values: tuple[float, ...] | None = None
     advances: bool = False
     lasting: bool = False
+    constant: bool = False
     fills_backward: bool = False
     default: float | None = None
 

@@ -89,7 +89,9 @@ class Model(ModelDefinition):
             structure=_structure(tables),
             covariates={
                 name: _covariate(
-                    f"[covariates] {name}", x, ("default", "fills_backward", "advances", "lasting")
+                    f"[covariates] {name}",
+                    x,
+                    ("default", "fills_backward", "advances", "lasting", "constant"),
                 )
                 for name, x in tables["covariates"].items()
             },

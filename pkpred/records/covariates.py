@@ -15,6 +15,8 @@ from pkpred.units import is_like, is_unit
 
 _Rows = TypeVar("_Rows", bound=Rows)
 SEXES = {"m": "MALE", "male": "MALE", "man": "MALE", "f": "FEMALE", "female": "FEMALE", "woman": "FEMALE"}
+# What records supply by themselves, for models whose source reads the next row while it advances.
+_OF_THE_ROW = {"ROW_TIME": "time", "MAIN_TIME": "time", "ROW_EVID": "evid", "ROW_AMT": "amount"}
 
 
 def source(records: Rows, name: str) -> str | None:
@@ -35,8 +37,8 @@ def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
     column = source(records, name)
     if why := records.account.unusable.get(column or name.upper()):
         raise RecordsError(why)
-    if column is None and name == "ROW_TIME":  # for models whose source holds its rates between rows
-        return records.time
+    if column is None and name in _OF_THE_ROW:
+        return getattr(records, _OF_THE_ROW[name]).astype(float)
     if column is None:
         near = f"their other columns are {', '.join(records.others) or 'none'}."
         if nearest := nearest_name(name, records.others):
