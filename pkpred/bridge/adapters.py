@@ -17,6 +17,7 @@ from pkpred.errors import plain_text, require
 from pkpred.files import write_atomically
 from pkpred.forecasting.summary import summary_columns
 from pkpred.library import as_model
+from pkpred.model.stated_units import with_units
 from pkpred.report import data
 from pkpred.report.data.curves import kinds
 from pkpred.translate.mrgsolve.model import from_mrgsolve
@@ -133,7 +134,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "each_part": each_part,
     "simulated_exposure": lambda simulation, **options: simulation.exposure(**options),
     "attainment": lambda simulation, **options: simulation.attainment(**options),
-    "model": lambda spec: as_model(from_r_syntax(spec)),
+    "model": lambda spec, units=None: with_units(as_model(from_r_syntax(spec)), units),
     "model_from_rxode2": from_rxode2,
     "model_from_mrgsolve": from_mrgsolve,
     **{name: getattr(data, name) for name in data.__all__ if name.endswith("_data")},

@@ -16,7 +16,7 @@ import pandas as pd
 from pkpred.arguments import listed
 from pkpred.errors import plain_text
 from pkpred.records.clock import zone_info, zone_name
-from pkpred.units import convert
+from pkpred.units import convert, is_like, unstated_unit
 
 TAG = ".r"
 WireValue = Mapping[str, Any]
@@ -37,7 +37,9 @@ def read_vector(node: Any, unit: str | None) -> Any:
         levels = np.array([np.nan, *listed(node["levels"])], object)
         return levels[node["codes"]]
     seconds = read_vector(node["seconds"], None)
-    if node[TAG] == "span" and unit and not node.get("of_day"):
+    if node[TAG] == "span" and unit is not None and not node.get("of_day"):
+        if not is_like(unit, "h"):
+            raise unstated_unit("a difftime has a unit")
         return seconds / convert(1.0, unit, "s")
     known = np.isfinite(seconds)
     ticks = np.where(

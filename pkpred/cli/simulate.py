@@ -11,6 +11,7 @@ from pkpred.cli import options
 from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
 from pkpred.errors import PkpredError
 from pkpred.library import as_model
+from pkpred.model.stated_units import joined_units, with_units
 from pkpred.records import Regimen
 from pkpred.report import plot_target_attainment
 from pkpred.report.canvas import blank_axes
@@ -38,6 +39,7 @@ def add(commands: Any) -> options.Parser:
     question("--exposure", nargs=2, metavar=("START", "END"), help="show each patient's exposure")
     question("--target", help="show the share of the patients who attain it")
     add("--mic", nargs="+", metavar="X", help="MICs for the target; as X=WEIGHT, for the cumulative response")
+    options.add_model_units(parser)
     options.add_output(parser)
     add("--plot", metavar="FILE", help="also write the plot of attainment: .png, .svg or .pdf")
     return parser
@@ -49,7 +51,7 @@ def _simulation(args: Namespace) -> Simulation:
         spec = tomllib.loads(read_text(path))
     except ValueError as error:
         raise PkpredError(f"{path}: {error}") from None
-    arguments.table(spec, str(path), ("model", "subjects", "population", "doses", *_PASSED_ON))
+    arguments.table(spec, str(path), ("model", "units", "subjects", "population", "doses", *_PASSED_ON))
     if "model" not in spec or ("subjects" in spec) == ("population" in spec):
         raise PkpredError(
             f"{path}: it needs a model, and either subjects, the path of a table, or [population]"
@@ -78,7 +80,8 @@ def _simulation(args: Namespace) -> Simulation:
         for key in ("patients", "seed", "folder", "threads")
         if vars(args)[key] is not None
     }
-    return simulate(as_model(spec["model"], path.parent), subjects, doses or None, **given)
+    units = joined_units(spec.get("units"), options.model_units(args))
+    return simulate(with_units(as_model(spec["model"], path.parent), units), subjects, doses or None, **given)
 
 
 def _regimen(entry: Any, place: str) -> Regimen:

@@ -45,6 +45,7 @@ def add(commands: Any) -> options.Parser:
     )  # fmt: skip
     add("--by", nargs="+", metavar="COLUMN", help="what scores are split by (default: arm, kind and period)")
     add("--reference", metavar="ARM", help="what differences are taken from (default: the first arm)")
+    options.add_model_units(parser)
     options.add_output(parser)
     add("--plot", metavar="FILE", help="also write the calibration plot: .png, .svg or .pdf")
     return parser
@@ -67,12 +68,14 @@ def _results(args: Namespace) -> Results:
             raise PkpredError(f"--{option} {target} is inside the study's own folder; choose another place")
     stored = list(Path(folder).rglob("*")) if folder and (args.output or args.plot) else []
     if path.is_dir():
+        if args.model_unit:
+            raise PkpredError(f"--model-unit is for running a study's file, but {path} is a folder")
         for option in ("folder", "patients", "replicates", "seed"):
             if getattr(args, option) is not None:
                 raise PkpredError(f"--{option} is for running a study's file, but {path} is a folder")
         check_outputs(args, stored)
         return read_study(path, partial=True)
-    study = load_study(path)
+    study = load_study(path, units=options.model_units(args))
     # Any text in the file may be the path of a model or a table of patients.
     named = (path.parent / text for text in _texts(tomllib.loads(read_text(path))))
     check_outputs(args, [path, *named, *stored])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from pkpred.cli.options import model_units, named
 from pkpred.cli.output import check_outputs, write_plot
 from pkpred.dosing.comparison import Comparison
 from pkpred.engine import random
@@ -15,7 +16,7 @@ from pkpred.forecasting.forecast import Forecast
 from pkpred.inference.averaging import AnyPosterior
 from pkpred.inference.fit import fit
 from pkpred.inference.storage import load, save
-from pkpred.library import load_model
+from pkpred.library import load_models
 from pkpred.model import Model
 from pkpred.reading import read_records
 from pkpred.records import Records
@@ -36,14 +37,6 @@ _READING = (
     "decimal",
     "sheet",
 )
-
-
-def _named(pairs: list[tuple[str, Any]], option: str) -> dict[str, Any]:
-    names = [name.upper() for name, _ in pairs]
-    for name in names:
-        if names.count(name) > 1:
-            raise PkpredError(f"{option} names {name} twice")
-    return dict(pairs)
 
 
 def _grouped(pairs: list[tuple[str, str]]) -> dict[str, list[str]]:
@@ -69,10 +62,10 @@ def records_of(args: Namespace, models: list[Model]) -> Records:
     records = read_records(
         args.records,
         columns={name: None if headers == [""] else headers for name, headers in columns.items()},
-        units=_named(args.unit, "--unit"),
+        units=named(args.unit, "--unit"),
         keep=_grouped(args.keep),
         codes=_codes(args.code),
-        fill=_named(args.fill, "--fill"),
+        fill=named(args.fill, "--fill"),
         covariates=[*args.covariate, *(name for model in models for name in model.columns)],
         shared_rows=args.shared_rows,
         comment=args.comment,
@@ -90,7 +83,7 @@ def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]
     check_outputs(args, [*args.records, args.posterior])
     args.seed = random.resolve_seed(args.seed)
     if args.posterior is not None:
-        for name in ("records", "model", "draws", "drift", *_READING):
+        for name in ("records", "model", "model_unit", "draws", "drift", *_READING):
             if getattr(args, name):
                 option = "RECORDS" if name == "records" else f"--{name.replace('_', '-')}"
                 raise PkpredError(f"a saved posterior holds its own records, model and draws; drop {option}")
@@ -100,7 +93,7 @@ def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]
         return [member.model for _, member in posterior.members], posterior.records, posterior
     if not args.records or not args.model:
         raise PkpredError(f"give RECORDS and --model, or --posterior (see pkpred {args.command} --help)")
-    models = [load_model(source) for source in args.model]
+    models = load_models(args.model, model_units(args))
     records = records_of(args, models)
     for option in ("report", "plot", "save"):
         if getattr(args, option) and len(records.ids) > 1:
@@ -122,7 +115,7 @@ def future_options(args: Namespace) -> dict[str, Any]:
         "threads": args.threads,
         "output": args.model_output,
         "adherence": None if args.missed is None else Adherence(missed=args.missed),
-        "covariates": _named(args.suppose, "--suppose") or None,
+        "covariates": named(args.suppose, "--suppose") or None,
     }
 
 

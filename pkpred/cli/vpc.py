@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from pkpred.cli import options
+from pkpred.cli.options import model_units
 from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
 from pkpred.cli.subjects import records_of
 from pkpred.errors import PkpredError
@@ -35,7 +36,7 @@ def check_arguments(args: Namespace) -> dict[str, Any]:
     if len(args.model) != 1 or not args.records:
         raise PkpredError("a predictive check needs records, and one --model")
     check_outputs(args, [*args.records, *args.model])
-    model = load_model(args.model[0])
+    model = load_model(args.model[0], units=model_units(args))
     options = {name: getattr(args, name) for name in ("seed", "replicates", "threads")}
     return {"model": model, "records": records_of(args, [model]), "output": args.of, **options}
 

@@ -15,7 +15,7 @@ from pkpred.model import Model
 from pkpred.model.equations import own_equations
 from pkpred.model.graph import Node, leaves
 from pkpred.model.parts import DOSING
-from pkpred.units import day_length
+from pkpred.units import usual_span
 
 _NAME = re.compile(r"(DAILY_?|TOTAL_?)?DOSE?(_?(MG|KG|MG_?KG|AMT|DAY|DAILY))?|TDD|DD", re.IGNORECASE)
 
@@ -118,7 +118,7 @@ def following(
     for own, following_doses in zip(rows, follows, strict=True):
         if (
             following_doses
-            and (own["amount"] >= day_length(cohort.model.units.time) * own["rate"])[own["rate"] > 0].any()
+            and (own["amount"] >= usual_span(cohort.model.units.time) * own["rate"])[own["rate"] > 0].any()
         ):
             raise RecordsError(
                 f"the covariate {names[0]} is the size of a dose, which a continuous infusion does not have; "

@@ -96,15 +96,19 @@ class Population:
             raise PkpredError("[population] longitudinal must be true or false, and needs a table")
         table, visits, unread = dict[str, np.ndarray](), None, tuple[str, ...]()
         if spec.get("table") is not None:
-            followed = (time_unit or "h") if longitudinal else None
+            followed = ("h" if time_unit is None else time_unit) if longitudinal else None
             table, visits, unread = read_population_table(spec["table"], units, covariates, base, followed)
         step = None
         if TIME not in {*table, *covariates} and any(
             isinstance(entry, str) and TIME in _names_in(entry) for entry in covariates.values()
         ):
-            step = arguments.between(
-                spec.get("step", day_length(time_unit or "h") / 24), "[population] step", 1e-6
+            need = "[population] has no step, so covariates change every hour"
+            step = (
+                spec["step"]
+                if "step" in spec
+                else day_length("h" if time_unit is None else time_unit, need) / 24
             )
+            step = arguments.between(step, "[population] step", 1e-6)
         if (visits or step) and time_unit is None:
             raise PkpredError(
                 "[population]: only a trial follows covariates that change; give records instead"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pkpred.engine.cohort import check_units_are_known
 from pkpred.errors import PkpredError, RecordsError
 from pkpred.population.visits import Visits
 from pkpred.reading import read_patients
@@ -43,6 +44,7 @@ def read_population_table(
                 raise RecordsError(records.at(records.offsets[first.argmax()], f"{name} is empty"))
         if time_unit is not None:
             amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
+            check_units_are_known(records, time_unit, amount, level)
             visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
             columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
     except PkpredError as error:

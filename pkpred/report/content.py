@@ -18,6 +18,7 @@ from pkpred.records.records import level_text
 from pkpred.report.data.axis import time_text
 from pkpred.report.data.curves import kinds
 from pkpred.report.wording import figure, percent, range_text
+from pkpred.units import rate_text
 
 Bounds = tuple[float | None, float | None]
 _MOST_TIMES, _MOST_ROWS = 24, 40
@@ -171,19 +172,21 @@ def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:
     if records.evid[i] >= 3:
         words.append("reset")
     if records.duration[i] > LONGEST_REAL:
-        words.append(f"{records.amount[i] / records.duration[i]:g} {units.amount}/{units.time} continuously")
+        words.append(
+            f"{rate_text(records.amount[i] / records.duration[i], units.amount, units.time)} continuously"
+        )
     elif records.evid[i] in (1, 4):
         dose = {
             f"{records.amount[i]:.7g} {units.amount}": records.amount[i],
             f"over {records.duration[i]:g} {units.time}": records.duration[i],
-            f"at {records.rate[i]:g} {units.amount}/{units.time}": records.rate[i] > 0,
+            f"at {rate_text(records.rate[i], units.amount, units.time)}": records.rate[i] > 0,
             f"into {records.compartment[i]}": records.compartment[i],
             f"every {records.interval[i]:g} {units.time}": records.interval[i],
             f"({records.addl[i] + 1} doses)": records.addl[i],
             "at steady state": records.steady[i],
             f"(taken with probability {records.taken[i]:g})": records.taken[i] < 1,
         }
-        words.append(" ".join(["dose", *(text for text, present in dose.items() if present)]))
+        words.append(" ".join(["dose", *(text.rstrip() for text, present in dose.items() if present)]))
     if records.held[i]:
         words.append("dose not given")
     if not np.isnan(records.level[i]):

@@ -28,7 +28,7 @@ from pkpred.forecasting.amounts import amounts_of, of_unit_size
 from pkpred.running.execution import Execution
 from pkpred.simulation.design import Design
 from pkpred.simulation.virtual import PatientGroup
-from pkpred.units import day_length
+from pkpred.units import hour_length
 
 _SUMMED = 16  # patients are summed in runs of this length, so that rounding is the same in any batches
 # MIC with no value after it, or a multiple of that.
@@ -227,9 +227,10 @@ def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
         for regimen, own in zip(plan, unit, strict=True)
         if own in kept
     ]
-    if not rates:
+    hour = hour_length(cohort.model.units.time)
+    if not rates or hour is None:
         return np.full(len(cohort.records.ids), np.nan)
-    return np.sum(rates, axis=0) * day_length(cohort.model.units.time)
+    return np.sum(rates, axis=0) * (24 * hour)
 
 
 def _chances(group: PatientGroup, aims: list[Target]) -> Arrays:

@@ -121,8 +121,8 @@ def vpc(
     shown = model.outputs[model.output_index(output)]
     labels = {
         "title": "Prediction-corrected visual predictive check" if corrected else "Visual predictive check",
-        "x": f"{'Time after dose' if against == 'tad' else 'Time'} ({model.units.time})",
-        "y": f"{'Corrected' if corrected else 'Measured'} {shown.name} ({shown.unit})",
+        "x": f"{'Time after dose' if against == 'tad' else 'Time'} ({model.units.time})".removesuffix(" ()"),
+        "y": f"{'Corrected' if corrected else 'Measured'} {shown.name} ({shown.unit})".removesuffix(" ()"),
         "band": f"{100 * level:g}% bands",
     }
     return PredictiveCheck(

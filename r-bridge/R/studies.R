@@ -117,6 +117,7 @@ pk_virtual_patients <- function(population, patients, seed = NULL, model = NULL)
 #' @param spec A list shaped like the study file. If it has no `seed`, one is drawn.
 #' @param base The folder that paths in `spec` start from.
 #' @param path A study's TOML file.
+#' @param units Those that the study's models do not state, as in [pk_load_model()].
 #' @param study A study, its list or its path.
 #' @param folder Where to stream the rows, as Parquet files; the same call again resumes. By default they
 #'   stay in memory.
@@ -142,7 +143,7 @@ pk_study <- function(spec, base = "") {
 
 #' @rdname pk_study
 #' @export
-pk_load_study <- function(path) forward("load_study")
+pk_load_study <- function(path, units = NULL) forward("load_study")
 
 #' @rdname pk_study
 #' @export

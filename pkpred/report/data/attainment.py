@@ -11,8 +11,9 @@ from pkpred.dosing.comparison import Comparison
 from pkpred.engine.planner import Planner
 from pkpred.errors import PkpredError
 from pkpred.report.data.frames import Frames, labels
+from pkpred.report.wording import with_unit
 from pkpred.simulation.attainment import Attainment
-from pkpred.units import day_length
+from pkpred.units import hour_length, quantity_text
 
 _MOST_SERIES = 6
 
@@ -31,16 +32,16 @@ def _names(family: Family, planner: Planner) -> tuple[str, str]:
     unit, units = family.unit, planner.cohort.model.units
     if not family.sizes.any() and not family.lead:
         return "no doses", "no doses"
-    pace = f"every {unit.every:g} {units.time}" if unit.every else "once"
+    pace = f"every {quantity_text(unit.every, units.time)}" if unit.every else "once"
     pace = "continuous" if unit.amount == math.inf else pace
     leads = [
-        f"{lead.amount:g} {units.amount}"
+        quantity_text(lead.amount, units.amount)
         if lead.amount
-        else f"holding {planner.start(unit) - planner.start(lead):g} {units.time}"
+        else f"holding {quantity_text(planner.start(unit) - planner.start(lead), units.time)}"
         for lead in family.lead
     ]
     after = f" after {' and '.join(leads)}" if leads else ""
-    route = f" over {unit.duration:g} {units.time}" if isinstance(unit.duration, float) else ""
+    route = f" over {quantity_text(unit.duration, units.time)}" if isinstance(unit.duration, float) else ""
     return pace + after, pace + route + after
 
 
@@ -50,16 +51,19 @@ def attainment_data(comparison: Comparison) -> Frames:
     Returns
     -------
     points : series, dose, p_below, p_within, p_above, mcse (of p_within), allowed, best; sorted by dose
-        within each series. ``dose`` is the maintenance amount per day, or the whole amount if nothing
-        repeats. Of more than six series, those with the best candidates.
+        within each series. ``dose`` is the maintenance amount per day (per unit of time, if that is not known), or the
+        whole amount if nothing repeats.
+        Of more than six series, those with the best candidates.
     """
     table, posterior = check_comparison(comparison).table, comparison.scenario.posterior
     units, records = posterior.model.units, posterior.records
     dose, names, daily = np.empty(len(table)), np.empty((len(table), 2), object), set()
     planner = comparison.candidates.planner
+    hour = hour_length(units.time)
+    period, title = (24 * hour, "Daily dose") if hour else (1, "Dose per unit of time")
     for family in comparison.candidates.families:
         repeats = bool(planner.maintained((*family.lead, family.unit)))
-        dose[family.positions] = family.dose_rates(planner) * (day_length(units.time) if repeats else 1)
+        dose[family.positions] = family.dose_rates(planner) * (period if repeats else 1)
         names[family.positions] = _names(family, planner)
         daily |= {repeats} if family.sizes.any() else set()
     points = table[["p_below", "p_within", "p_above", "p_within_mcse", "allowed", "best"]]
@@ -71,7 +75,7 @@ def attainment_data(comparison: Comparison) -> Frames:
     ranked = points["series"].iloc[table["rank"].argsort()].unique()
     kept = [name for name in points["series"].unique() if name in ranked[:_MOST_SERIES]]
     points = pd.concat([points[points["series"] == name].sort_values("dose") for name in kept])
-    x = f"Daily dose ({units.amount})" if True in daily else f"Dose ({units.amount})"
+    x = with_unit(title if True in daily else "Dose", units.amount)
     event = comparison.criteria[0].event(records)
     event = event.replace(" over ", "\nover ") if records.clock else event  # two dates fill a line
     return {

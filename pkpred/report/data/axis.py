@@ -10,6 +10,7 @@ from pkpred.engine.schedule import Kind, Question, dose_lengths
 from pkpred.errors import PkpredError
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Records
+from pkpred.report.wording import with_unit
 
 _EVEN_POINTS = 240
 _TRACED_DOSES = 400  # more than this are under two pixels apart, so a spread of them gives the same picture
@@ -104,7 +105,7 @@ def time_label(scenario: Scenario | None, start: float = 0, end: float = 0) -> s
     records = scenario.posterior.records
     ends = records.clock_times([start, end])
     if ends is None or records.clock is None:
-        return f"Time ({scenario.posterior.model.units.time})"
+        return with_unit("Time", scenario.posterior.model.units.time)
     years = "–".join(map(str, dict.fromkeys(ends.year)))
     return f"Clock time ({', '.join(filter(None, [years, records.clock.zone]))})"
 

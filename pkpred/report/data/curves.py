@@ -18,7 +18,7 @@ from pkpred.inference.averaging import AnyPosterior
 from pkpred.report.data import axis
 from pkpred.report.data.frames import Frames, labels
 from pkpred.report.wording import range_text, with_unit
-from pkpred.units import day_length
+from pkpred.units import rate_text, usual_span
 
 _LONG_INFUSION = 0.5  # days
 
@@ -96,10 +96,10 @@ def _target(target: Any, forecast: Forecast) -> pd.DataFrame:
 def _dose_marks(doses: pd.DataFrame, scenario: Scenario, start: float, end: float) -> pd.DataFrame:
     doses, units = doses[(doses["time"] >= start) | (doses["end"] > start)], scenario.posterior.model.units
     # An infusion that runs for over half a day, or that was stopped before all of it was in, is known by its rate.
-    lengths = (doses["end"] - doses["time"]).clip(upper=_LONG_INFUSION * day_length(units.time))
+    lengths = (doses["end"] - doses["time"]).clip(upper=_LONG_INFUSION * usual_span(units.time))
     running = (doses["rate"] > 0) & (doses["amount"] > 1.001 * doses["rate"] * lengths)
     labels = [
-        f"{rate:g} {units.amount}/{units.time}" if long else f"{amount:.7g} {units.amount}"
+        rate_text(rate, units.amount, units.time) if long else f"{amount:.7g} {units.amount}".rstrip()
         for amount, rate, long in zip(doses["amount"], doses["rate"], running, strict=True)
     ]
     return pd.DataFrame(

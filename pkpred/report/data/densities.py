@@ -129,6 +129,7 @@ def parameter_units(model: Model) -> dict[str, str]:
         not model.structure
         or amount != model.units.amount
         or not volume
+        or not model.units.time
         or "concentration" in model.to_dict()
     ):
         return {}

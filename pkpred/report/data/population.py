@@ -8,6 +8,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.errors import PkpredError
 from pkpred.report.data.frames import Frames, labels
+from pkpred.report.wording import with_unit
 from pkpred.simulation.attainment import Attainment
 from pkpred.simulation.vpc import PredictiveCheck
 
@@ -38,9 +39,9 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
     if against == "mic":
         x, series, title = table["mic"], table["regimen"], "MIC"
     else:
-        x, title = table["daily_dose"], f"Mean daily dose ({attainment.dose_unit})"
+        x, title = table["daily_dose"], with_unit("Mean daily dose", attainment.dose_unit)
         if x.isna().all():
-            x, title = table["amount"], f"Mean dose ({attainment.dose_unit})"
+            x, title = table["amount"], with_unit("Mean dose", attainment.dose_unit)
         series = _dose_series(attainment, x)
     if x.isna().any():
         lacks = "the target has no MIC" if against == "mic" else "only some of the regimens have a daily dose"
@@ -62,7 +63,9 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
 def _dose_series(attainment: Attainment, doses: pd.Series) -> pd.Series:
     """A line for each MIC and interval; or for each regimen, where two of those would have one dose."""
     table = attainment.table
-    paces = [f"every {x:g} {attainment.time_unit}" if x > 0 else "continuous" for x in table["every"]]
+    paces = [
+        f"every {x:g} {attainment.time_unit}".rstrip() if x > 0 else "continuous" for x in table["every"]
+    ]
     for names in ([""] * len(table) if len(set(paces)) == 1 else paces, table["regimen"]):
         mics = ["" if np.isnan(mic) else f"MIC {mic:g}" for mic in table["mic"]]
         series = pd.Series(
