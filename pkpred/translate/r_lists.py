@@ -21,13 +21,15 @@ from pkpred.translate.writer import written
 
 # An expression may mix R's signs with pkpred's own: and, or, not, "a if condition else b" and 1 < x < 2.
 # It assigns nothing, so x<-1 is a comparison.
+_COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 _GRAMMAR = dataclasses.replace(
     R,
     signs=R.signs.removeprefix("<<-|<-|"),
-    infix={**R.infix, "if": R.infix["~"], "or": R.infix["|"], "and": R.infix["&"]},
+    infix={**R.infix, "if": R.infix["~"], "or": R.infix["|"], "and": R.infix["&"]}
+    | dict.fromkeys(_COMPARISONS, R.infix["=="]),
     prefix={**R.prefix, "not": R.prefix["!"]},
     lines=False,
-    chained=("<", ">", "<=", ">=", "==", "!="),
+    chained=_COMPARISONS,
 )
 _DOTTED = re.compile(r"(?<![\w.])[A-Za-z]\w*(?:\.\w+)+")
 _OF_NAMES = ("covariates", "derived", "random", "occasion", "drift", "support")
@@ -89,9 +91,7 @@ def _expression(text: str, place: str, constants: frozenset[str]) -> str:
         statements = parse(text, _GRAMMAR, line=0).parts
         if len(statements) != 1:
             raise ModelError(f"cannot read {text[:200]!r}: it must be one expression")
-        term = _ListScope(constants).value(statements[0])
-        check_expressible(term)
-        return written(term)
+        return _ListScope(constants).written(statements[0])
 
 
 def _is_own_syntax(text: str, constants: frozenset[str]) -> bool:
@@ -114,22 +114,30 @@ class _ListScope(RScope):
 
     def __init__(self, constants: frozenset[str]) -> None:
         super().__init__()
-        self.constants = constants
+        self._constants = constants
+        self._names: set[Term] = set()
+
+    def written(self, node: Syntax) -> str:
+        """Return an expression as text. Names that fold away stay in a branch never taken, for the model to check."""
+        term = self.value(node)
+        folded = sorted(name.name for name in self._names - term.leaves)
+        return f"({written(term)}) if 1 else {' + '.join(folded)}" if folded else written(term)
 
     def free(self, name: str, line: int) -> Term:
-        return super().free(name, line) if name in self.constants else leaf("builtin", name)
+        if name in self._constants:
+            return super().free(name, line)
+        self._names.add(term := leaf("builtin", name))
+        return term
 
     def call(self, node: Syntax) -> Term:
         if node.text in self.functions:
             return super().call(node)
-        return leaf("builtin", f"{node.text}({', '.join(map(self._argument, node.parts))})")
+        return self.free(f"{node.text}({', '.join(map(self._argument, node.parts))})", node.line)
 
     def _argument(self, node: Syntax) -> str:
         if node.is_sign("="):
             return f"{node.parts[0].text}={self._argument(node.parts[1])}"
-        term = self.value(node)
-        check_expressible(term)
-        return written(term)
+        return _ListScope(self._constants).written(node)
 
     def value(self, node: Syntax) -> Term:
         if node.is_sign("if"):
@@ -137,7 +145,9 @@ class _ListScope(RScope):
             return apply("if", test, yes, no)
         if node.is_sign("and", "or") or (node.kind, node.text) == ("prefix", "not"):
             return apply(node.text, *map(self.value, node.parts))
-        return super().value(node)
+        term = super().value(node)
+        check_expressible(term)
+        return term
 
 
 def _whole_matrix(omega: Any, size: int) -> Any:

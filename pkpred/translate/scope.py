@@ -22,7 +22,7 @@ def _of_one(kind: str) -> Callable[[Term], Term]:
 
 
 def _of_several(kind: str) -> Callable[..., Term]:
-    return lambda first, *rest: reduce(partial(apply, kind), rest, first)
+    return lambda first, /, *rest: reduce(partial(apply, kind), rest, first)
 
 
 # What the languages share. Each reader adds its own spellings.
@@ -68,17 +68,20 @@ class Scope:
         return refused(line, f"{name} is used before it has a value")
 
     def call(self, node: Syntax) -> Term:
-        function = self.functions.get(node.text)
-        if function is None:
+        if node.text not in self.functions:
             return refused(node.line, f"the function {node.text} is not supported")
         if any(part.is_sign("=") for part in node.parts):
             return refused(node.line, f"{node.text} is not supported with named arguments")
-        values = [self.value(part) for part in node.parts]
+        return self.called(node, *map(self.value, node.parts))
+
+    def called(self, node: Syntax, /, *values: Term, **named: Term) -> Term:
+        """Return what the function that a call names gives for these arguments."""
+        function = self.functions[node.text]
         try:
-            inspect.signature(function).bind(*values)
+            inspect.signature(function).bind(*values, **named)
         except TypeError:
-            return refused(node.line, f"{node.text} is not supported with {len(values)} arguments")
-        return function(*values)
+            return refused(node.line, f"{node.text} is not supported with {len(node.parts)} arguments")
+        return function(*values, **named)
 
     def target(self, node: Syntax) -> str:
         """The variable that the left side of an assignment names."""

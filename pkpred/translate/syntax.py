@@ -60,7 +60,8 @@ _CHOICES = {"?": ":", "if": "else"}  # signs with three operands, and what stand
 R = Grammar(
     r"#[^\n]*",
     r"<<-|<-|->|:=|:::?|\|>|%[^%\s]{0,20}%",
-    _levels("= in  <- <<- :=  ->  ~  | ||  & &&  < > <= >= == !=  + -  * /  %% |>  :  ^ **  $ @ :: :::"),
+    _levels("= in  <- <<- :=  ->  ~  | ||  & &&  == !=  + -  * /  %% |>  :  ^ **  $ @ :: :::")
+    | dict.fromkeys(("<", ">", "<=", ">="), 15),  # R refuses a == b < c, which rxode2 reads as C does
     {"~": 9, "!": 13, "-": 23, "+": 23},
     True,
 )

@@ -85,7 +85,7 @@ def test_lincmt_looks_beyond_its_arguments(load):
     ("code", "cause"),
     [
         ("d/dt(a) <- transit(3, 2) - a", r"line 4: transit\(\) needs f\(a\) <- 0"),
-        ("cl <- 4; v <- 50; a <- linCmt()\nka <- 1", r"line 5: linCmt\(\) takes ka"),
+        ("cl <- 4; v <- 50; a <- linCmt()\nka <- 2 * s", r"line 5: linCmt\(\) takes ka"),
         ("d/dt(a) <- -a\nf(a) <- t; alag(a) <- 1; dur(a) <- 2", r"line 5: f\(a\) reads the time"),
     ],
 )

@@ -22,6 +22,10 @@ def as_list(text, **parameters):
     [
         ("ceiling(WT / 8)", 10),
         ("WT %% 8", 3),
+        ("plogis(WT, scale = 25 / log(3), location = 50)", 0.75),
+        ("expit(high = 9, WT - 75, lo = 3)", 6),
+        ("pnorm(WT, 75 - 1.959963984540054, lower.tail = FALSE)", 0.025),
+        ("log(WT + 6, base = 3)", 4),
         ("2L * WT", 150),
         ("-WT %% 8 * 2", 10),
         ("2^3^2 - -WT^2", 512 + 75**2),
@@ -56,6 +60,22 @@ def test_a_list_may_mix_in_pkpreds_own_syntax(text, value):
     assert volume(pk.Model.from_dict(as_list(text))) == pytest.approx(value, rel=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1.7 %% 0.1", 0.09999999999999987),
+        ("(WT / 75) %% 0.1", 0.09999999999999995),
+        ("round(WT / 30)", 2),
+        ("round(WT / 50)", 2),
+        ("-round(-WT / 30)", 2),
+        ("round(0.15, 1) + round(WT / 300, digits = 1) + round(0.35, 1)", 0.1 + 0.2 + 0.3),
+        ("ifelse(TRUE, 2^2, WT)", 4),
+    ],
+)
+def test_a_list_has_the_last_digits_of_r(text, value):
+    assert volume(pk.Model.from_dict(as_list(text))) == pytest.approx(value, rel=1e-12)
+
+
 def test_a_list_keeps_what_needs_no_translation():
     assert as_list("1/3*tv.v if WT >= 70 else pi")["parameters"]["V"] == "1/3*tv_v if WT >= 70 else pi"
     assert volume(pk.Model.from_dict(as_list("M_E^2", M_E=3))) == pytest.approx(9)
@@ -66,7 +86,11 @@ def test_a_list_keeps_what_needs_no_translation():
     ("text", "message"),
     [
         ("ifelse(WT > 70, 1)", "ifelse is not supported with 2 arguments"),
-        ("plogis(WT, scale = 2)", "plogis is not supported with named arguments"),
+        ("plogis(WT, lo = 2)", "plogis is not supported with the argument lo"),
+        ("plogis(scale = 2)", "plogis is not supported with 1 arguments"),
+        ("ifelse(TRUE, 2^2, WTT)", "unknown name 'WTT'"),
+        ("0 * exq(WT)^2 + 1", "unknown function 'exq'"),
+        ("ifelse(TRUE, 2, WT %/% 8)", "'%/%' is not supported"),
         ("WT %/% 8", "'%/%' is not supported"),
         ("2^(WT", r"\) is expected"),
         ("WT; 2", "cannot read 'WT; 2': it must be one expression"),

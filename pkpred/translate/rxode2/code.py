@@ -1,12 +1,15 @@
 """The model block."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 
 from pkpred.model.parts import Structure
+from pkpred.translate.lowering import is_usual_covariate
 from pkpred.translate.r_code import CONSTANTS, RScope
-from pkpred.translate.rxode2.solved import shapes_structure, solved_structure
+from pkpred.translate.rxode2.names import ASSIGNMENTS, DERIVATIVE, usages_of
+from pkpred.translate.rxode2.solved import solved_structure
+from pkpred.translate.scope import FUNCTIONS
 from pkpred.translate.syntax import Syntax
 from pkpred.translate.terms import (
     DOSE,
@@ -16,15 +19,16 @@ from pkpred.translate.terms import (
     ZERO,
     Term,
     apply,
+    fixed_value,
     leaf,
-    number,
     ordered,
     refusal,
     refused,
     substitute,
 )
 
-DERIVATIVE = "d.dt"  # what d/dt is rewritten to, so that it parses as one name
+AMT = leaf("special", "amt")
+ON_DOSE_ROW = apply(">", AMT, 0)
 _PROPERTIES = {
     "f": "F",
     "F": "F",
@@ -36,13 +40,16 @@ _PROPERTIES = {
 }
 _OF_LAST_DOSE = {"tad": SINCE_DOSE, "podo": DOSE, "dose": DOSE, "tlast": TIME - SINCE_DOSE}
 _UNDOSED = apply("==", DOSE, 0)
-_OF_ROWS = "amt evid cmt dvid ii ss addl rate dur mdv dv newind tlast podo na na_real_ nan inf null"
+_OF_ROWS = (
+    "id evid cmt dvid ii ss addl rate dur mdv dv newind rxflag mixnum mixest mixunif na na_real_ nan inf null"
+)
 _SOLVED_STATES = {
     "depot": "depot",
     "central": "central",
     "peripheral1": "peripheral",
     "peripheral2": "peripheral2",
 }
+_TRUTHS = ("<", "==", "and", "or", "not")
 
 
 class Rxode2Code(RScope):
@@ -54,14 +61,25 @@ class Rxode2Code(RScope):
     compartments : those, and then any others that cmt() declares.
     solved : the structure of linCmt(), with its parameters.
     last_dose : the line on which each compartment's last dose is read; "" stands for any compartment.
+    defaults : the value of each covariate that the code gives one, for records without its column.
+    interpolations : the statement, such as nocb(WT), that names each covariate.
     """
 
-    assignments = ("=", "<-", "~")
+    assignments = ASSIGNMENTS
+    functions: Mapping[str, Callable[..., Term]] = {
+        **RScope.functions,
+        "round": FUNCTIONS["round"],
+        "fmax2": FUNCTIONS["max"],
+        "fmin2": FUNCTIONS["min"],
+        "R_pow": FUNCTIONS["pow"],
+        "normcdf": FUNCTIONS["phi"],
+        "log1pexp": lambda x: apply("max", x, 0) + apply("log", apply("exp", ZERO - apply("abs", x)) + 1),
+    }
 
-    def __init__(self, block: Syntax, values: Mapping[str, Term]) -> None:
+    def __init__(self, statements: list[Syntax], values: Mapping[str, Term]) -> None:
+        """Prepare to run these statements, with the ``values`` of the ini block."""
         super().__init__()
-        self.variables = dict(values)
-        calls = [node for node in block.walk() if node.kind == "call"]
+        calls = [node for statement in statements for node in statement.walk() if node.kind == "call"]
         named = [x.parts[0].text for x in calls if x.text in (DERIVATIVE, "cmt") and len(x.parts) == 1]
         moving = {x.parts[0].text for x in calls if x.text == DERIVATIVE and x.parts}
         self.states = [name for name in dict.fromkeys(named) if name in moving]
@@ -69,7 +87,24 @@ class Rxode2Code(RScope):
         self.is_solved = any(node.text == "linCmt" for node in calls)
         self.solved: tuple[Structure, dict[str, Term]] | None = None
         self.last_dose: dict[str, int] = {}
-        self._columns: set[str] = set()
+        self.defaults: dict[str, float] = {}
+        self.interpolations: dict[str, Syntax] = {}
+        self._usages = usages_of(statements)
+        self._names = [name for name in {**self._usages, **values} if name not in self.states]
+        self._constants: dict[str, Term] = {}
+        self.variables = dict(values)
+        for name, usage in self._usages.items():
+            if usage.default is not None and "(" not in name:
+                self._add_constant(name, usage.default, usage.assignments[0].line)
+                if not usage.is_conditional:
+                    self.variables[name] = self._constants[name]
+
+    def _add_constant(self, name: str, value: float, line: int) -> None:
+        if is_usual_covariate(name):
+            self.defaults[name] = value
+            self._constants[name] = leaf("column", name, line=line)
+        else:
+            self._constants[name] = leaf("constant", name, value, line=line)
 
     def state(self, name: str) -> str | None:
         """The compartment that a name of the source means."""
@@ -82,21 +117,41 @@ class Rxode2Code(RScope):
             return super().free(name, line)
         if name == "t" or name.lower() == "time":
             return TIME
+        if name.lower() == "amt":
+            return leaf("special", "amt", line=line)
+        if name == "tlast":
+            return self.call(Syntax("call", name, (), line))
         if name.lower() in _OF_ROWS.split() or name.startswith("M_"):
             return refused(line, f"{name} is not supported in a model's code")
-        self._columns.add(name)
-        return leaf("column", name, line=line)
+        return self.unassigned(name, line)
 
     def unassigned(self, name: str, line: int) -> Term:
-        if name in self._columns:
-            return leaf("column", name, line=line)
-        defaults = {"F": ONE, "LAG": ZERO, "0": ZERO, "DUR": ZERO}
-        return ("(" in name and defaults.get(name.partition("(")[0])) or super().unassigned(name, line)
+        if "(" in name:
+            defaults = {"F": ONE, "LAG": ZERO, "0": ZERO, "DUR": ZERO, "d/dt": ZERO}
+            return defaults.get(name.partition("(")[0]) or super().unassigned(name, line)
+        if name in self._usages and not self._usages[name].is_read_first:
+            return super().unassigned(name, line)
+        return leaf("column", name, line=line)
 
     def assign(self, name: str, value: Term, line: int) -> None:
-        if self.solved and name not in self.variables and shapes_structure(name):
-            raise refusal(line, f"linCmt() takes {name} for one of its parameters, before it has a value")
-        super().assign(name, value, line)
+        super().assign(name, self._constants.get(name, value) if value.kind == "number" else value, line)
+
+    def keep_dose_times(self, statement: Syntax) -> None:
+        """Give the last dose's time to each variable that only this statement assigns, from t on a dose's row."""
+        if statement.kind != "if" or AMT not in (test := self.value(statement.parts[0])).leaves:
+            return
+        outcomes = [substitute(test, {ON_DOSE_ROW: truth}) for truth in (ONE, ZERO)]
+        on_dose = statement.parts[1:2] if outcomes == [ONE, ZERO] else ()
+        on_dose = statement.parts[2:] if outcomes == [ZERO, ONE] else on_dose
+        for node in (x for part in on_dose for x in (part.parts if part.kind == "block" else [part])):
+            if node.is_sign(*ASSIGNMENTS) and node.parts[0].kind == node.parts[1].kind == "name":
+                usage = self._usages[name := node.parts[0].text]
+                if (
+                    len(usage.assignments) == 1
+                    and not usage.is_read_first
+                    and self.value(node.parts[1]) == TIME
+                ):
+                    self.variables[name] = self.free("tlast", node.line)
 
     def target(self, node: Syntax) -> str:
         if node.kind == "call" and len(node.parts) == 1:
@@ -104,10 +159,8 @@ class Rxode2Code(RScope):
             if node.text == "mtime":
                 return super().target(argument)
             starts = argument.kind == "number" and float(argument.text) == 0
-            state, kind = (
-                self.state(node.text if starts else argument.text),
-                "0" if starts else _PROPERTIES.get(node.text),
-            )
+            state = self.state(node.text if starts else argument.text)
+            kind = "0" if starts else _PROPERTIES.get(node.text)
             if state and kind:
                 return f"{kind}({state})"
             raise refusal(node.line, f"cannot assign to {node.text}({argument.text[:40]})")
@@ -120,10 +173,8 @@ class Rxode2Code(RScope):
             return self.variables.get(self.target(node)) or refused(
                 node.line, "d/dt is read before it is given"
             )
-        if node.text == "linCmt":
-            # Its arguments only add to the names that it looks among.
-            own = {part.text: self.value(part) for part in node.parts}
-            solved = solved_structure(self.variables | own, node.line)
+        if node.text == "linCmt":  # its arguments only add to the names that it looks among
+            solved = solved_structure(self._names, partial(self._solved_parameter, node.line), node.line)
             if self.solved and self.solved != solved:
                 raise refusal(node.line, "linCmt() is used twice, with different parameters")
             self.solved = solved
@@ -132,6 +183,8 @@ class Rxode2Code(RScope):
             return refused(
                 node.line, "linCmt() cannot be read once it is compiled; give the model's function or file"
             )
+        if node.text == "gamma":
+            return refused(node.line, "rxode2 takes gamma() for its log; write gammafn() or lgamma()")
         if node.text == "transit" and len(node.parts) in (2, 3):
             n, mtt, *share = map(self.value, node.parts)
             # The marker keeps the line, and is taken out once its use has been checked.
@@ -140,38 +193,106 @@ class Rxode2Code(RScope):
             self.last_dose["".join(part.text for part in node.parts)] = node.line
             value = _OF_LAST_DOSE[name]
             return value if name == node.text else apply("if", _UNDOSED, 0, value)
-        if node.text == "log" and len(node.parts) == 1:
+        if node.text == "log" and len(node.parts) == 1 and not node.parts[0].is_sign("="):
             x = self.value(node.parts[0])
-            if x.reads("state"):  # rxode2's safeLog, for a compartment that is still empty
+            if x.reads("state", "builtin"):  # rxode2's safeLog, for what is 0 at the start
                 x = apply("if", apply(">", x, 0), x, sys.float_info.epsilon)
             return apply("log", x)
         if node.text == "is.na" and len(node.parts) == 1:
-            return _is_missing(self.value(node.parts[0]))
+            return self._is_na(self.value(node.parts[0]), node.line)
         return super().call(node)
 
+    def _solved_parameter(self, line: int, name: str) -> Term:
+        if name not in self.variables and not self._usages[name].is_read_first:
+            cause = f"linCmt() takes {name} for one of its parameters, before it has a value"
+            raise refusal(self._usages[name].assignments[0].line, cause)
+        return self.read(name, line)
+
+    def _is_na(self, value: Term, line: int) -> Term:
+        for unknown in value.reads("refused"):
+            return unknown
+        for unset in value.reads("unset"):
+            return refused(
+                line, f"is.na() of {unset.name}, which keeps an earlier row's value, is not supported"
+            )
+        return _is_missing(value)
+
     def value(self, node: Syntax) -> Term:
-        if not node.is_sign("<", ">", "<=", ">=", "==", "!="):
-            return super().value(node)
-        left, right = map(self.value, node.parts)
-        # C compares with NaN in this way.
-        return apply("if", _is_missing(left - right), node.text == "!=", apply(node.text, left, right))
+        if node.is_sign("<", ">", "<=", ">=", "==", "!="):
+            left, right = map(self.value, node.parts)
+            # C compares with NaN in this way.
+            return apply("if", _is_missing(left - right), node.text == "!=", apply(node.text, left, right))
+        if node.is_sign("*", "/", "^", "**"):
+            return _finite(node.text, *map(self.value, node.parts))
+        return super().value(node)
 
     def other(self, node: Syntax) -> None:
-        if not node.is_call("cmt", "param", "params", "print", "printf"):
+        if node.is_call("locf", "nocb", "linear", "midpoint"):
+            self.interpolations |= {part.text: node for part in node.parts}
+        elif not node.is_call("cmt", "param", "params", "print", "printf", "Rprintf"):
             super().other(node)
 
 
+def _finite(sign: str, left: Term, right: Term) -> Term:
+    """Return a product, quotient or power, where rxode2 keeps one finite by putting a tiny number in place of 0.
+
+    That is done for what is 0 at the start. Of a covariate, such a value is wanted only where a factor of 0 switches
+    it off, as in (X > 0) * log(X). Elsewhere it comes from a filler for a missing value, and stays an error.
+    """
+    if sign == "*":
+        switches = [x for a, b in ((left, right), (right, left)) if _may_be_infinite(b) for x in _switches(a)]
+        term = left * right
+    elif sign == "/":
+        switches = [x for x in _switches(left) if x.kind in _TRUTHS and right.reads("column")]
+        term = left / _never_zero(right)
+    else:
+        return apply("**", _never_zero(left) if (fixed_value(right) or 0) < 0 else left, right)
+    return reduce(lambda value, switch: apply("if", switch, value, 0), dict.fromkeys(switches), term)
+
+
+def _never_zero(term: Term) -> Term:
+    at_start = substitute(term, dict.fromkeys(term.reads("state", "builtin"), ZERO))
+    is_zero_at_start = at_start == ZERO and term != ZERO
+    return apply("if", term, term, sys.float_info.epsilon) if is_zero_at_start else term
+
+
+def _may_be_infinite(root: Term) -> bool:
+    """Return whether a term has a covariate under a log, in a divisor or in the base of a negative power."""
+    return any(
+        term.operands[term.kind == "/"].reads("column")
+        for term in ordered([root])
+        if term.kind in ("log", "/") or (term.kind == "**" and (fixed_value(term.operands[1]) or 0) < 0)
+    )
+
+
+def _switches(term: Term) -> Iterator[Term]:
+    """Yield the factors of a product that are a condition, a covariate, or 1 less a covariate."""
+    factors = [term]
+    for factor in factors:
+        operands = factor.operands
+        if factor.kind in ("*", "/", "negative"):
+            factors += [x for x in operands[: 1 + (factor.kind == "*")] if x not in factors]
+        elif factor.kind in (*_TRUTHS, "column") or (
+            factor.kind == "-" and operands[0] == ONE and operands[1].kind in (*_TRUTHS, "column")
+        ):
+            yield factor
+
+
 def _is_missing(root: Term) -> Term:
-    """The condition under which rxode2 has NA for it, as it has for the last dose until there is one."""
-    if not {DOSE, SINCE_DOSE} & root.leaves:
+    """The condition under which rxode2 has NA for it: amt off a dose's row, and the last dose until there is one."""
+    gaps = {DOSE: _UNDOSED, SINCE_DOSE: _UNDOSED, AMT: apply("not", ON_DOSE_ROW)}
+    if not gaps.keys() & root.leaves:
         return ZERO
-    found: dict[Term, Term] = {}
+    missing: dict[Term, Term] = {}
     for term in ordered([root]):
-        parts = [found[operand] for operand in term.operands]
+        parts = [missing[operand] for operand in term.operands]
         if term.kind == "if":
-            found[term] = apply("if", term.operands[0], *parts[1:])
-        elif term.kind in ("<", "==", "and", "or", "not"):
-            found[term] = ZERO
+            test = term.operands[0]
+            missing[term] = apply(
+                "if", test, substitute(parts[1], {test: ONE}), substitute(parts[2], {test: ZERO})
+            )
+        elif term.kind in _TRUTHS:
+            missing[term] = ZERO
         else:
-            found[term] = reduce(partial(apply, "or"), parts, number(term in (DOSE, SINCE_DOSE)))
-    return apply("and", _UNDOSED, substitute(found[root], {_UNDOSED: ONE}))
+            missing[term] = reduce(partial(apply, "or"), dict.fromkeys(parts), gaps.get(term, ZERO))
+    return missing[root]

@@ -2,34 +2,39 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from pkpred import limits
 from pkpred.errors import ModelError
 from pkpred.model import Model
 from pkpred.model.parts import DOSING, Structure
-from pkpred.translate.lowering import UNSTATED_UNITS, Draft, likely_outputs, lower, state_names
+from pkpred.model.stated_units import with_units
+from pkpred.translate.lowering import Draft, likely_outputs, lower, state_names
 from pkpred.translate.residuals import Measured
-from pkpred.translate.rxode2.code import DERIVATIVE, Rxode2Code
-from pkpred.translate.rxode2.ini import Ini, summands
+from pkpred.translate.rxode2.code import ON_DOSE_ROW, Rxode2Code
+from pkpred.translate.rxode2.endpoints import endpoint_of, is_endpoint, with_numbers
+from pkpred.translate.rxode2.ini import Ini
+from pkpred.translate.rxode2.script import Script
 from pkpred.translate.source import about, model_text
 from pkpred.translate.structures import equations_of
-from pkpred.translate.syntax import R, Syntax, parse
-from pkpred.translate.terms import DOSE, ONE, SINCE_DOSE, TIME, ZERO, Term, leaf, refusal, substitute
-from pkpred.translate.writer import identifier, unused_name
-from pkpred.units import is_unit
+from pkpred.translate.syntax import Syntax
+from pkpred.translate.terms import (
+    DOSE,
+    ONE,
+    SINCE_DOSE,
+    TIME,
+    ZERO,
+    Term,
+    fixed_value,
+    leaf,
+    refusal,
+    substitute,
+)
+from pkpred.translate.writer import unused_name
 
-# The terms of pkpred's error table that each part of an error model gives.
-_ERROR_TERMS = {
-    "add": ("additive",),
-    **dict.fromkeys(("prop", "propT"), ("proportional",)),
-    **dict.fromkeys(("pow", "powT"), ("proportional", "power")),
-    **dict.fromkeys(("lnorm", "logn", "dlnorm"), ("log",)),
-    **dict.fromkeys(("t", "dt"), ("df",)),
-    **dict.fromkeys(("norm", "dnorm", "combined1", "combined2"), ()),
-}
 _TRANSIT = leaf("special", "transit()")
+_CARRIES = {"locf": "forward", "nocb": "backward", "linear": "linear"}
+_CONCENTRATION = re.compile(r"cc|cp|conc|lincmt", re.IGNORECASE)  # how the name of one begins
 
 
 def read_rxode2(path: Path) -> Model:
@@ -40,11 +45,57 @@ def read_rxode2(path: Path) -> Model:
 def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
     """``combined`` is how add() and prop() join where the model does not say, which a fit's control can choose."""
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
-    tree = parse(re.sub(r"\bd */ *dt *\(", f"{DERIVATIVE}(", text), R)
-    ini_block, block = _only(tree, "ini"), _only(tree, "model") or _only(tree, "rxode2", "RxODE") or tree
-    ini = Ini.of(ini_block) if ini_block else Ini()
-    code = Rxode2Code(block, ini.values)
-    endpoints = _follow(block, code, combined)
+    script = Script.of(text)
+    ini = Ini.of(script.ini) if script.ini else Ini()
+    code = Rxode2Code(_without_errors(script), ini.values)
+    draft = _draft(code, ini, _follow(script, code, combined))
+    interpolations = {x.name: _interpolation(x.name, code, script) for x in draft.reads("column")}
+    covariates = {
+        column: {
+            "unit": script.covariate_unit(column),
+            "default": code.defaults.get(column),
+            "fills_backward": stated.text == "nocb" or None,
+        }
+        for column, stated in interpolations.items()
+    }
+    tables = script.tables() | {
+        "name": name,
+        "covariate_carry": _carry(code, interpolations),
+        "conventions": "rxode2",
+        "doses_into": _only_dosed(draft, code) or None,
+    }
+    unit = script.concentration_unit()
+    if len(draft.outputs) == 1 and ("Cc" in draft.outputs or "Cc" not in code.variables):
+        tables["units"]["concentration"] = unit
+    model = lower(dataclasses.replace(draft, covariates=covariates), tables)
+    if len(draft.outputs) > 1 and unit:  # the other endpoints may be effects, in any unit
+        return with_units(model, dict.fromkeys(filter(_CONCENTRATION.match, draft.outputs), unit))
+    return model
+
+
+def _without_errors(script: Script) -> list[Syntax]:
+    """Return the statements of the model block, with only the left side of each endpoint."""
+    statements = script.model.parts
+    return [x.parts[0] if is_endpoint(x, in_function=script.is_function) else x for x in statements]
+
+
+def _follow(script: Script, code: Rxode2Code, combined: str) -> dict[str, Measured]:
+    """Run the statements, and give the endpoints in the order that DVID numbers them."""
+    endpoints: dict[str, Measured] = {}
+    for statement in script.model.parts:
+        inner = [node for node in statement.walk() if is_endpoint(node, in_function=script.is_function)]
+        if not inner:
+            code.keep_dose_times(statement)
+            code.run(statement)
+        elif inner[0] is statement:
+            name, output = endpoint_of(statement, code, combined)
+            endpoints[unused_name(name, set(endpoints))] = output
+        else:
+            raise refusal(inner[0].line, "an error model within a branch is not supported")
+    return endpoints
+
+
+def _draft(code: Rxode2Code, ini: Ini, endpoints: dict[str, Measured]) -> Draft:
     structure, roles, changes = _kinetics(code)
     names = dict(zip(changes, structure.states if structure else state_names(list(changes)), strict=True))
     variables = code.variables
@@ -58,34 +109,37 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
     levels = [level for level in ini.blocks if level]
     if len(levels) > 1:
         raise ModelError(f"random effects on several levels ({', '.join(levels)}) are not supported")
-    facts = _facts(tree)
+    outputs = with_numbers(endpoints, code) or {
+        key: Measured(x) for key, x in likely_outputs(variables).items()
+    }
     draft = Draft(
-        {leaf("state", state): own for state, own in names.items()},
+        {leaf("state", state): name for state, name in names.items()},
         structure,
         roles,
-        {own: variables.get(f"0({state})", ZERO) for state, own in written.items()},
-        {own: changes[state] for state, own in written.items()},
-        _with_numbers(endpoints, code)
-        or {key: Measured(term) for key, term in likely_outputs(variables).items()},
+        {name: variables.get(f"0({state})", ZERO) for state, name in written.items()},
+        {name: changes[state] for state, name in written.items()},
+        outputs,
         ini.normal(""),
         ini.normal(levels[0] if levels else "no column"),
-        {key: {"unit": unit} for key, unit in _covariate_units(facts).items() if is_unit(unit)},
-        code.reassigned(variables),
+        finals=code.reassigned(variables),
     )
     for read in draft.reads("state"):
         if read not in draft.states:
             raise refusal(read.line, f"linCmt() has no compartment {read.name}")
-    dosed = [names.get(code.state(state) or "", state) for state in _only_dosed(draft, code)]
-    tables = _tables(facts, name, len(draft.outputs))
-    rules = {"covariate_carry": _carry(code), "conventions": "rxode2", "doses_into": dosed or None}
-    return lower(draft, tables | rules)
+    # A level has a row of its own, with no dose. While rxode2 solves, it keeps nothing from a dose's row.
+    draft = dataclasses.replace(draft, outputs=draft.substitute({ON_DOSE_ROW: ZERO}).outputs)
+    for amt in draft.reads("special"):
+        if amt.name == "amt":
+            cause = "amt is not supported, except to tell an output the time of the last dose; use tad() or podo()"
+            raise refusal(amt.line, cause)
+    return draft
 
 
 def _fraction(code: Rxode2Code, state: str) -> Term:
     """rxode2 works out the F of a lagged bolus with the covariates of its row, but at the time that it enters."""
     fraction, lag = code.variables[f"F({state})"], code.variables.get(f"LAG({state})", ZERO)
     if (
-        lag != ZERO
+        fixed_value(lag) != 0
         and TIME in fraction.leaves
         and code.variables.keys() & {f"DUR({state})", f"RATE({state})"}
     ):
@@ -94,28 +148,38 @@ def _fraction(code: Rxode2Code, state: str) -> Term:
     return substitute(fraction, {TIME: TIME + lag})
 
 
-def _with_numbers(endpoints: dict[str, Measured], code: Rxode2Code) -> dict[str, Measured]:
-    """With the CMT of each: that of the state which it is named after, or else the next that is free."""
-    if len(endpoints) < 2 or (code.solved and code.states):  # where rxode2's own numbers are not consistent
-        return endpoints
-    states = code.solved[0].states[: 1 + code.solved[0].absorption] if code.solved else code.compartments
-    names = list(dict.fromkeys([*map(identifier, states), *endpoints]))
-    return {
-        name: dataclasses.replace(x, when={"CMT": [names.index(name) + 1]}) for name, x in endpoints.items()
-    }
+def _interpolation(column: str, code: Rxode2Code, script: Script) -> Syntax:
+    """Return where the source says how a covariate goes from row to row, with the rule as the ``text``."""
+    stated = (
+        code.interpolations.get(column)
+        or script.head.get("covsInterpolation")
+        or Syntax("text", "locf", (), 0)
+    )
+    if stated.text not in _CARRIES or (code.solved and stated.text == "linear"):
+        raise refusal(stated.line, f"this interpolation of {column} ({stated.text[:40]}) is not supported")
+    return stated
 
 
-def _carry(code: Rxode2Code) -> str:
-    """rxode2 carries covariates forward, but linCmt() takes each step with those of the row that ends it."""
-    if not code.solved or (code.states and not any(x.reads("column") for x in code.solved[1].values())):
-        return "forward"
-    for state in code.states:
-        for column in _derivative(code, state).reads("column"):
-            cause = (
-                "linCmt() and the equations both read covariates, which rxode2 carries in opposite directions"
-            )
-            raise refusal(column.line, f"{cause}; write linCmt() as equations")
-    return "backward"
+def _carry(code: Rxode2Code, interpolations: dict[str, Syntax]) -> str:
+    """Return the model's one rule. Whatever is stated, linCmt() takes each step with the row that ends it."""
+    solved = (
+        {x.name for term in code.solved[1].values() for x in term.reads("column")} if code.solved else set()
+    )
+    moving = {x.name: x.line for state in code.states for x in _derivative(code, state).reads("column")}
+    rules = {_CARRIES[interpolations[column].text] for column in moving}
+    if len(rules) > 1:
+        line = max(interpolations[column].line for column in moving)
+        raise refusal(
+            line, f"the equations read {', '.join(moving)}, which must all be interpolated in one way"
+        )
+    if solved and rules - {"backward"}:
+        cause = "linCmt() and the equations both read covariates, which rxode2 carries in opposite directions"
+        raise refusal(min(moving.values()), f"{cause}; write linCmt() as equations")
+    carry = next(iter(rules), "backward" if solved or not code.states else "forward")
+    for column, stated in interpolations.items():
+        if (stated.text == "linear") != (carry == "linear"):
+            raise refusal(stated.line, f"{column} must be interpolated like the covariates of the equations")
+    return carry
 
 
 def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
@@ -134,69 +198,9 @@ def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict
     return None, {}, {x: solved[x] for x in structure.states[: 1 + structure.absorption]} | own | solved
 
 
-def _only(tree: Syntax, *names: str) -> Syntax | None:
-    """The block of the one call of this name."""
-    calls = [node for node in tree.walk() if node.is_call(*names)]
-    for call in calls:
-        if call is not calls[0] or len(call.parts) != 1 or call.parts[0].kind not in ("block", "text"):
-            raise refusal(
-                call.line, f"there must be one {call.text}({{...}}); in R, pass the finished model itself"
-            )
-    if calls and calls[0].parts[0].kind == "text":
-        return parse(calls[0].parts[0].text, R, calls[0].line)
-    return calls[0].parts[0] if calls else None
-
-
-def _is_endpoint(node: Syntax) -> bool:
-    """A ~ also assigns a variable that is left out of the results."""
-    if not node.is_sign("~"):
-        return False
-    left, right = node.parts
-    if left.is_call("ll", "linCmt") or right.is_sign("|"):
-        return True
-    known = {*Rxode2Code.functions, "linCmt", "transit", "tad", "podo"}.difference(_ERROR_TERMS)
-    return left.kind == "name" and any(x.kind == "call" and x.text not in known for x in summands(right))
-
-
-def _follow(block: Syntax, code: Rxode2Code, combined: str) -> dict[str, Measured]:
-    """Run the statements, and give the endpoints in the order that DVID numbers them."""
-    endpoints = [node for node in block.parts if _is_endpoint(node)]
-    for node in block.parts:
-        if not _is_endpoint(node):
-            for inner in filter(_is_endpoint, node.walk()):
-                raise refusal(inner.line, "an error model within a branch is not supported")
-            code.run(node)
-    outputs: dict[str, Measured] = {}
-    for node in endpoints:
-        left, right = node.parts
-        name = left.text
-        if right.is_sign("|"):
-            right, name = right.parts[0], right.parts[1].text
-        if left.is_call("ll"):
-            raise refusal(node.line, "a likelihood of your own is not supported")
-        outputs[unused_name(name, set(outputs))] = Measured(code.value(left), _error(right, code, combined))
-    return outputs
-
-
-def _error(node: Syntax, code: Rxode2Code, combined: str) -> dict[str, Term | str]:
-    table: dict[str, Term | str] = {}
-    for part in summands(node):
-        terms = _ERROR_TERMS.get(part.text) if part.kind == "call" else None
-        if terms is None or len(terms) != len(part.parts) or table.keys() & terms:
-            raise refusal(part.line, f"{part.text[:40]} is not supported in this error model")
-        table |= dict(zip(terms, map(code.value, part.parts), strict=True))
-        if part.text.startswith("combined"):
-            combined = part.text
-    if combined == "combined1" and table.keys() >= {"additive", "proportional"}:
-        table["combine"] = "sd"
-    if "log" in table and table.keys() - {"log", "df"}:
-        raise refusal(node.line, "lnorm() together with other errors is not supported")
-    return table
-
-
 def _derivative(code: Rxode2Code, state: str) -> Term:
     change = code.variables.get(f"d/dt({state})", ZERO)
-    if _TRANSIT in change.leaves and code.variables.get(f"F({state})") != ZERO:
+    if _TRANSIT in change.leaves and fixed_value(code.variables.get(f"F({state})", ONE)) != 0:
         cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
         raise refusal(code.lines.get(f"F({state})", code.lines[f"d/dt({state})"]), cause)
     if (
@@ -214,44 +218,7 @@ def _only_dosed(draft: Draft, code: Rxode2Code) -> list[str]:
     line = max(code.last_dose.values())
     if len(code.last_dose.keys() - {""}) > 1:
         raise refusal(line, "the last doses of several compartments are not supported")
-    if any(role.startswith("LAG_") and lag != ZERO for role, lag in draft.roles.items()):
+    if any(role.startswith("LAG_") and fixed_value(lag) != 0 for role, lag in draft.roles.items()):
         raise refusal(line, "the last dose is not supported together with a lag")
-    return [state for state in code.last_dose if state]
-
-
-def _facts(tree: Syntax) -> dict[str, Syntax]:
-    """What is assigned at the head of the function, such as nlmixr2lib's description and units."""
-    bodies = [node.parts[-1] for node in tree.walk() if node.kind == "function"]
-    return {x.parts[0].text: x.parts[1] for body in bodies[:1] for x in body.parts if x.is_sign("<-", "=")}
-
-
-def _entries(node: Syntax | None) -> dict[str, Syntax]:
-    return {part.parts[0].text: part.parts[1] for part in node.parts if part.is_sign("=")} if node else {}
-
-
-def _texts(nodes: Mapping[str, Syntax]) -> dict[str, str]:
-    """Those that are a text, or texts that paste() joins."""
-    texts = {}
-    for key, node in nodes.items():
-        parts = node.parts if node.is_call("paste", "paste0") else [node]
-        if words := [part.text for part in parts if part.kind == "text"]:
-            texts[key] = ("" if node.is_call("paste0") else " ").join(words)
-    return texts
-
-
-def _covariate_units(facts: Mapping[str, Syntax]) -> dict[str, str]:
-    entries = _entries(facts.get("covariateData"))
-    return {name: _texts(_entries(entry)).get("units", "") for name, entry in entries.items()}
-
-
-def _tables(facts: Mapping[str, Syntax], name: str, outputs: int) -> dict[str, object]:
-    texts, stated = _texts(facts), _texts(_entries(facts.get("units")))
-    units = dict(UNSTATED_UNITS)
-    if "time" in stated:
-        units["time"] = stated["time"]
-    if is_unit(stated.get("dosing", "")):
-        units["amount"] = stated["dosing"]
-    if outputs == 1 and is_unit(unit := stated.get("concentration", "")):
-        units["concentration"] = unit
-    description = texts.get("description", "From rxode2.")
-    return {"name": name, "description": description, "citation": texts.get("reference"), "units": units}
+    states = [leaf("state", code.state(name) or name) for name in code.last_dose if name]
+    return [draft.states.get(state, state.name) for state in states]
