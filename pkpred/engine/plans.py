@@ -1,6 +1,6 @@
 """The plans of a batch of subjects, and whether they agree with the records."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan, Planner
-from pkpred.errors import RecordsError
+from pkpred.errors import Finding, RecordsError
 from pkpred.records.doubts_of_doses import infusion_lengths
 
 Plans = Sequence[Plan]  # one for each subject
@@ -87,6 +87,22 @@ def check_times(cohort: Cohort, times: np.ndarray) -> None:
                 f"this reset restarts the clock at {restart}, so the time {asked} cannot be asked for",
             )
         )
+
+
+def last_periods(cohort: Cohort) -> Iterator[tuple[int, Finding]]:
+    """Name the period that times belong to, for each subject whose clock was turned back."""
+    if not cohort.restarts:
+        return
+    records = cohort.records
+    restarts = np.diff(records.period, prepend=0) > 0
+    for subject, reset in enumerate(records.last_row(restarts).tolist()):
+        if reset >= 0:
+            count = 1 + np.count_nonzero(restarts[records.offsets[subject] : reset + 1])
+            message = (
+                f"the clock starts again here, so the times asked about are those of period {count} of {count}. "
+                "To ask about an earlier period, let TIME run on through all of them"
+            )
+            yield subject, Finding("period", records.at(reset, message))
 
 
 def stopped_infusion(cohort: Cohort, start: float) -> int | None:

@@ -12,7 +12,15 @@ from pkpred.engine import random
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.dose_covariates import following, who_follows
 from pkpred.engine.planner import Plan, Planner
-from pkpred.engine.plans import Plans, check_starts, check_times, plan_rows, stacked, stopped_infusion
+from pkpred.engine.plans import (
+    Plans,
+    check_starts,
+    check_times,
+    last_periods,
+    plan_rows,
+    stacked,
+    stopped_infusion,
+)
 from pkpred.engine.schedule import Question, Schedule, build_schedule
 from pkpred.engine.simulation import FaultCode, fault_error, simulate_with_faults
 from pkpred.engine.threads import resolve_threads
@@ -284,6 +292,8 @@ class Scenario:
     def findings(self, *, screen: bool = False) -> list[list[Finding]]:
         """For each subject: the posterior's, and those about the conditions."""
         found = self.batch.findings(screen=screen)
+        for subject, finding in last_periods(self.branches[0].draws.cohort):
+            found[subject].append(finding)
         for branch in self.branches:
             for subject, finding in branch.cohort.range_findings() if any(self.changes) else ():
                 if branch.shares[subject] >= NOTABLE and finding not in found[subject]:
@@ -310,6 +320,7 @@ class Scenario:
         conditions = {
             **self.posterior.describe(),
             "output": model.outputs[branch.output].name if len(model.outputs) > 1 else "",
+            "period": f"the last of {len(np.unique(cohort.records.period))}" if cohort.restarts else "",
             "doses": f"as recorded, then {planned}" if planned else "as recorded",
             "stopped": ""
             if stopped is None
