@@ -45,13 +45,16 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _SHORT = {"mM": "mmol/L", "uM": "umol/L", "nM": "nmol/L", "pM": "pmol/L", "mg%": "mg/dL", "g%": "g/dL"}
-_SHORT |= {"%": "cL/L", "percent": "cL/L", "fraction": "L/L"}  # a ratio of like quantities has no kind
+# The unit of a covariate that states none, but lies within 0 to 1. Only a percentage is converted to it.
+SHARE = "share"
+# A ratio of like quantities has no kind.
+_SHORT |= {"%": "cL/L", "percent": "cL/L", "fraction": "L/L", SHARE: "L/L"}
 _SYMBOLS = str.maketrans({"\u00b5": "u", "\u03bc": "u", "\u039c": "u", "²": "2", "³": "3", "^": None})
 _TERM = re.compile(r"(\d{1,4}(?:\.\d{1,4})?)?([a-z]+)([23])?")
 
 
 def _spelling(unit: str) -> str:
-    text = "".join(unit.translate(_SYMBOLS).replace(" per ", "/").split())
+    text = "".join(unit.translate(_SYMBOLS).replace(" per ", "/").split()).removesuffix("(SI)")
     return _SHORT.get(text, text).lower()
 
 
@@ -74,6 +77,11 @@ def _parse(unit: str) -> tuple[dict[str, int], Fraction] | None:
 def is_unit(text: str) -> bool:
     """Whether ``text`` is a unit that can be converted."""
     return not text[:1].isdigit() and _parse(text) is not None
+
+
+def is_same(first: str, second: str) -> bool:
+    """Return whether two units are spelt alike, or are known to be equal, as "h" and "hours" are."""
+    return _spelling(first) == _spelling(second) or (is_like(first, second) and _ratio(first, second) == 1)
 
 
 def is_like(first: str, second: str) -> bool:
@@ -143,11 +151,9 @@ def hour_length(unit: str) -> float | None:
     return factor("h", unit) if is_like("h", unit) else None
 
 
-def day_length(unit: str, need: str = "") -> float:
+def day_length(unit: str, need: str) -> float:
     """Return a day in a model's unit of time. If that is not known, the error says what has ``need`` of it."""
     if not is_like("d", unit):
-        if not need:
-            return 24.0
         raise unstated_unit(need)
     return factor("d", unit)
 

@@ -7,6 +7,7 @@ from pkpred.arguments import Numbers
 from pkpred.engine.ageing import anchored, from_first_row
 from pkpred.engine.compiler import Compiled
 from pkpred.engine.tape import Formula
+from pkpred.engine.usual_covariates import check_one_name, with_usual_range
 from pkpred.errors import ModelError, Place, RecordsError, at, suggest
 from pkpred.model import Model
 from pkpred.model.expressions import Reader
@@ -87,7 +88,8 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
     carrier, ages = Carrier(records), {}
     for name in compiled.covariates:
         values = recorded_values(model, records, name)
-        _refuse(records, model.covariates[name].refusal(name, values))
+        check_one_name(model, records, name)
+        _refuse(records, with_usual_range(name, model.covariates[name]).refusal(name, values))
         columns[name] = carrier.carry(values, name, model.carry_of(name))
         if name in model.advancing:
             ages[name] = from_first_row(records, values, columns[name], model.advancing[name])
@@ -106,7 +108,9 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         compiled.ranges, compiled.range_values(columns, len(records)), strict=True
     ):
         own = model.covariates.get(name)
-        if not (own and own.is_within(covariate)):  # or else it was checked before it was carried
+        if not (
+            own and with_usual_range(name, own).is_within(covariate)
+        ):  # or else it was checked before it was carried
             refusal = covariate.refusal(name, values)
             if refusal and name in model.derived and covariate.values and covariate.description:
                 refusal = refusal[0], f"{refusal[1]}: {covariate.description}"

@@ -82,7 +82,9 @@ def _as_records(table: pd.DataFrame, models: Sequence[Model]) -> Records:
 
 def _covariates(records: Records, models: Sequence[Model]) -> pd.DataFrame | None:
     units = {
-        name: covariate.unit for model in reversed(models) for name, covariate in model.covariates.items()
+        name: covariate.wanted_unit
+        for model in reversed(models)
+        for name, covariate in model.covariates.items()
     }
     values = {
         name: records.numbers(name, unit=unit) for name, unit in units.items() if records.sources([name])

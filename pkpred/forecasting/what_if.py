@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pkpred.engine.covariates import Carrier
 from pkpred.errors import PkpredError, suggest
 from pkpred.model import Model
 from pkpred.tables.cells import id_text, objects, per_cell
+from pkpred.units import is_same
 
 Changes = list[tuple[float, str, float]]  # from this time on, this covariate has this value
 
@@ -48,6 +50,7 @@ class Supposed:
                 raise PkpredError(
                     f"covariates: the model has no covariate {name!r}; {suggest(name, known.values())}"
                 )
+            _check_one_unit(name, models)
             values[known[name.upper()]] = found = _with_gaps(
                 column, f"covariates: {name}", "TIME" in about or "ID" in about
             )
@@ -104,6 +107,17 @@ class Supposed:
             ]
             changes.append(sorted(listed, key=lambda change: change[0]))
         return changes
+
+
+def _check_one_unit(name: str, models: Sequence[Model]) -> None:
+    """Refuse a supposed value that the models of an average would each take in another unit."""
+    units = [x.unit for model in models for key, x in model.covariates.items() if key.upper() == name.upper()]
+    for first, second in pairwise(filter(None, units)):
+        if not is_same(first, second):
+            raise PkpredError(
+                f"covariates: {name} is in {first} in one model and in {second} in another, so one number cannot "
+                "serve both; put it in the records, with its unit, and fit again"
+            )
 
 
 def _with_gaps(column: Any, name: str, allowed: bool) -> np.ndarray:

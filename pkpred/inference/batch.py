@@ -15,6 +15,7 @@ from pkpred.inference.samplers import resolve_draws
 from pkpred.inference.uncertain_doses import sample_posterior
 from pkpred.model import Model
 from pkpred.records import Records
+from pkpred.units import is_same
 
 NOTABLE = 0.05  # the share of a model whose findings are reported
 
@@ -96,7 +97,9 @@ def check_alike(models: Sequence[Model]) -> None:
         return (model.units.time, model.units.amount, *(output.unit for output in model.outputs))
 
     for other in models[1:]:
-        if units(other) != units(models[0]):
+        if len(other.outputs) != len(models[0].outputs) or not all(
+            map(is_same, units(other), units(models[0]))
+        ):
             raise PkpredError(
                 f"{models[0].name} and {other.name} differ in their units or outputs: "
                 f"{units(models[0])}, {units(other)}"

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pkpred.engine.cohort import join, one_subject
+from pkpred.engine.usual_covariates import as_accepted
 from pkpred.errors import Finding, PkpredError
 from pkpred.files import write_atomically
 from pkpred.inference.averaging import AnyPosterior, ModelAverage, check_posterior
@@ -20,7 +21,6 @@ from pkpred.inference.draws import Draws
 from pkpred.inference.posterior import Posterior
 from pkpred.inference.quality import Quality
 from pkpred.inference.weighting import Weighting
-from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.version import VERSION
 
@@ -115,8 +115,8 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
     )
     occasions = {(occasion, name): next(rows) for occasion, name in stored["occasions"]}
     taken, unseen = ({row: next(rows) for row in stored[part]} for part in ("taken", "unseen"))
-    model = Model.from_dict(stored["model"])
-    cohort = join(model, one_subject(model, Records.from_plain(stored["records"])), names)
+    model, records = as_accepted(stored["model"], Records.from_plain(stored["records"]))
+    cohort = join(model, one_subject(model, records), names)
     notes = tuple(Finding(*note) for note in stored["notes"])
     return Posterior(
         Draws.named(

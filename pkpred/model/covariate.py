@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pkpred.units import SHARE
+
 
 @dataclass(frozen=True)
 class Covariate:
@@ -30,7 +32,7 @@ class Covariate:
     def wanted_unit(self) -> str:
         """The unit to convert to. With none stated, a range within 0 to 1 shows a fraction, as opposed to %."""
         span = self.possible or self.studied
-        return self.unit or ("fraction" if span and span[0] >= 0 and span[1] <= 1 else "")
+        return self.unit or (SHARE if span and span[0] >= 0 and span[1] <= 1 else "")
 
     def is_within(self, other: "Covariate") -> bool:
         """Whether this refuses all that ``other`` does."""
@@ -56,3 +58,24 @@ class Covariate:
         for value in self.values or ():
             unlisted &= given != value
         return unlisted
+
+
+def _ranges(*ranges: tuple[float, float, str]) -> tuple[Covariate, ...]:
+    return tuple(Covariate(unit, possible=(low, high)) for low, high, unit in ranges)
+
+
+# What the usual covariates of records/dialects.toml can be, in a unit of each kind that they are measured in.
+# The least weight is that of a mouse, and a gestational age may be that of a pregnancy.
+POSSIBLE = {
+    "WT": _ranges((0.01, 650, "kg")),
+    "HT": _ranges((20, 280, "cm")),
+    "AGE": _ranges((0, 125, "y")),
+    "PNA": _ranges((0, 125, "y")),
+    "PMA": _ranges((20, 6600, "weeks")),
+    "GA": _ranges((0, 46, "weeks")),
+    "SCR": _ranges((0.05, 30, "mg/dL"), (8, 2700, "umol/L")),
+    "BILI": _ranges((0, 100, "mg/dL"), (0, 1710, "umol/L")),
+    "ALB": _ranges((6, 70, "g/L")),
+    "HCT": _ranges((5, 80, "%")),
+    **dict.fromkeys(("CRCL", "EGFR"), _ranges((0, 1000, "mL/min"), (0, 1000, "mL/min/1.73m2"))),
+}

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from pkpred.errors import ModelError, PkpredError, suggest
+from pkpred.errors import ModelError, suggest
 from pkpred.model.definition import ModelDefinition
 from pkpred.model.expressions import Argument, Expression, Reader
 from pkpred.model.formulas import QUANTITIES
 from pkpred.model.graph import COVARIATE_TIME, DOSE_HISTORY, Graph, Node, Source, leaves
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Output
 from pkpred.model.residual import BOUNDS, TERMS, Bound
-from pkpred.units import factor, is_unit
+from pkpred.units import is_same, is_unit
 
 # Names that were surely meant to act on doses or kinetics, in pkpred's spelling or another program's.
 _DOSING_WORDS = r"F|F?BIO[A-Z]*|FREL|FABS|FORAL|[AT]?LAG(_?TIME)?|DUR(ATION)?|RATE"
@@ -223,11 +223,7 @@ def _check_unit(model: ModelDefinition, argument: Argument) -> None:
     covariate, wanted = model.covariates.get(argument.text), QUANTITIES[argument.quantity].unit
     if covariate is None or not wanted or not is_unit(covariate.unit):
         return
-    try:
-        same = factor(covariate.unit, wanted) == 1
-    except PkpredError:
-        same = False
-    if not same:
+    if not is_same(covariate.unit, wanted):
         raise ModelError(
             f"{argument.quantity} takes {wanted}, but {argument.text} is declared in {covariate.unit}"
         )

@@ -1,14 +1,14 @@
 """Covariate formulas that model expressions can call. Each argument's name states its unit."""
 
-from pkpred.model.covariate import Covariate
+from pkpred.model.covariate import POSSIBLE, Covariate
 
 # What is possible for a person, in each argument's unit.
 QUANTITIES = {
-    "age_y": Covariate("y", possible=(0, 125)),
+    "age_y": POSSIBLE["AGE"][0],
     "weight_kg": Covariate("kg", possible=(0.2, 650)),
-    "height_cm": Covariate("cm", possible=(20, 280)),
-    "creatinine_mg_dl": Covariate("mg/dL", possible=(0.05, 30)),
-    "creatinine_umol_l": Covariate("umol/L", possible=(8, 2700)),
+    "height_cm": POSSIBLE["HT"][0],
+    "creatinine_mg_dl": POSSIBLE["SCR"][0],
+    "creatinine_umol_l": POSSIBLE["SCR"][1],
     "female": Covariate(values=(0, 1)),
 }
 UMOL_L_PER_MG_DL = 88.4  # creatinine is 113.12 g/mol

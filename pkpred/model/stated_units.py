@@ -6,7 +6,7 @@ from typing import Any
 from pkpred import arguments
 from pkpred.errors import ModelError
 from pkpred.model.model import Model
-from pkpred.units import factor, is_like, is_unit
+from pkpred.units import is_like, is_same, is_unit
 
 # Units of every kind that each key of [units] may be in.
 _EXAMPLES = {
@@ -69,7 +69,7 @@ def _check(model: Model, key: str, unit: str, stated: str) -> None:
         raise ModelError(f"units: {key} is {unit!r}, which is not a unit that pkpred knows")
     if key in _EXAMPLES and not any(is_like(unit, example) for example in _EXAMPLES[key]):
         raise ModelError(f"units: {key} is {unit!r}; it must be a unit of {key}, such as {_EXAMPLES[key][0]}")
-    if is_unit(stated) and not (is_like(stated, unit) and factor(stated, unit) == 1):
+    if is_unit(stated) and not is_same(stated, unit):
         raise ModelError(
             f"units: {key} is {unit!r}, but model {model.name} has it in {stated}. This option states what a "
             "source leaves out, and converts nothing; if the model is wrong, correct its file"

@@ -11,24 +11,37 @@ from pkpred.records import dialects
 from pkpred.records.hints import either, read_as
 from pkpred.records.rows import Rows
 from pkpred.tables.cells import NOT_A_NUMBER, distinct, empty_cells, parse_cell, shown, truth
-from pkpred.units import is_like, is_unit
+from pkpred.units import SHARE, is_like, is_unit, unstated_unit
 
 _Rows = TypeVar("_Rows", bound=Rows)
 SEXES = {"m": "MALE", "male": "MALE", "man": "MALE", "f": "FEMALE", "female": "FEMALE", "woman": "FEMALE"}
+_STANDS_FOR = {"SEXF": "FEMALE", "SEXM": "MALE", "PAGE": "PMA"}
 # What records supply by themselves, for models whose source reads the next row while it advances.
 _OF_THE_ROW = {"ROW_TIME": "time", "MAIN_TIME": "time", "ROW_EVID": "evid", "ROW_AMT": "amount"}
 
 
+def usual_name(name: str) -> str:
+    """Return a covariate's name in upper case; for one of nlmixr2lib's own names, that of what it stands for."""
+    return _STANDS_FOR.get(name.upper(), name.upper())
+
+
 def source(records: Rows, name: str) -> str | None:
     """The column that a covariate is read from, if there is one."""
-    key = name.upper()
-    for own in (key, f"{key}_ORIGINAL"):
+    key = usual_name(name)
+    for own in (name.upper(), f"{name.upper()}_ORIGINAL", key):
         if own in records.others:
             return own
     usual = "SEX" if key in SEXES.values() else key
     found = [column for column in records.others if dialects.are_one_covariate(column, usual)]
     if len(found) > 1 and usual not in found:
-        raise RecordsError(f"{usual}: several could be it; pass " + either(read_as(usual, x) for x in found))
+        headers = {reading.covariate: reading.header for reading in records.account.columns}
+        choices = [headers.get(column, column) for column in found]
+        raise RecordsError(
+            f"{usual}: several could be it; to read them as one, pass "
+            + read_as(usual, choices)
+            + ", or else choose with "
+            + either(read_as(usual, header) for header in choices)
+        )
     return usual if usual in found else next(iter(found), None)
 
 
@@ -40,28 +53,63 @@ def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
     if column is None and name in _OF_THE_ROW:
         return getattr(records, _OF_THE_ROW[name]).astype(float)
     if column is None:
-        near = f"their other columns are {', '.join(records.others) or 'none'}."
-        if nearest := nearest_name(name, records.others):
-            near = f"did you mean {nearest!r}?"
-        raise RecordsError(
-            f"the records have no column {name}; {near} If it has another name, pass "
-            + read_as(name)
-            + "; or give everybody a value with "
-            + hint("fill", {name: ...})
-        )
-    if name.upper() in SEXES.values() and dialects.are_one_covariate(column, "SEX"):
-        return _decode(records, column, lambda cell: _is_sex(cell, name.upper()))
-    values, given = records.others[column], records.units.get(column, "")
+        raise _missing(records, name)
+    if usual_name(name) in SEXES.values() and dialects.are_one_covariate(column, "SEX"):
+        return _decode(records, column, lambda cell: _is_sex(cell, usual_name(name)))
+    values, stated = records.others[column], records.units.get(column, "")
     if values.dtype == object:
         values = _decode(records, column, lambda cell: _number(cell, column))
-    if not unit or not is_unit(given) or (unit == "fraction" and not is_like(given, "%")):
+    if name.upper() == "PAGE" and not column.startswith("PAGE"):
+        _check_age_units(name, unit, column, stated)
+    if not unit or not stated or (unit == SHARE and not is_like(stated, "%")):
         return values
     try:
-        return dialects.convert_as(column, values, given, unit)
+        return dialects.convert_as(column, values, stated, unit)
     except PkpredError as error:
+        cause = f"{column} is in {stated} but the model uses {unit}; {error}. "
+    if not is_unit(stated):
         raise RecordsError(
-            f"{column} is in {given} but the model uses {unit}; {error}. If the values are in {unit}, write that"
-        ) from error
+            cause + f"If the values are in {unit}, read the records with " + hint("units", {column: unit})
+        )
+    if not is_unit(unit):
+        cause += f"If the model's are in {stated}, load it with " + hint("model_units", {name: stated})
+        raise RecordsError(cause)
+    raise RecordsError(cause + f"If the values are in {unit}, write that")
+
+
+def _missing(records: Rows, name: str) -> RecordsError:
+    """Return the error for a covariate with no column. A column that is known to be something else is not offered."""
+    key = usual_name(name)
+    remedies = {
+        "PMA": "Add a column PMA, or DOB and GA.",
+        **dict.fromkeys(SEXES.values(), "Add a column SEX of M and F."),
+    }
+    near = f"their other columns are {', '.join(records.others) or 'none'}."
+    unknown = [
+        x
+        for x in records.others
+        if not (dialects.covariate(x) and (dialects.covariate(key) or key in remedies))
+    ]
+    if nearest := nearest_name(name, unknown):
+        near = f"did you mean {nearest!r}?"
+    return RecordsError(
+        f"the records have no column {name}; {near} {remedies.get(key, '')}".rstrip()
+        + " If it has another name, pass "
+        + read_as(name)
+        + "; or give everybody a value with "
+        + hint("fill", {name: ...})
+    )
+
+
+def _check_age_units(name: str, unit: str | None, column: str, stated: str) -> None:
+    """Refuse to read PAGE from PMA without both units, since the one is usually in months and the other in weeks."""
+    if not unit:
+        raise unstated_unit(f"{name} would be read from {column}", name, "months")
+    if not stated:
+        raise RecordsError(
+            f"the model's {name} is in {unit}, and {column} states no unit; say which, as in "
+            + hint("units", {column: "weeks"})
+        )
 
 
 def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarray:
@@ -104,7 +152,7 @@ def with_filled_covariates(records: _Rows, fill: Mapping[str, Any]) -> _Rows:
     for name, value in fill.items():
         if dialects.is_role(name):
             continue
-        column = source(records, name) if name not in SEXES.values() else None
+        column = source(records, name) if usual_name(name) not in SEXES.values() else None
         number, censor, unit, problem = parse_cell(value if truth(value) is None else truth(value), ".")
         if censor or unit:
             raise RecordsError(f"fill: {name} is {value!r}; give a plain number, in the unit of the column")

@@ -31,6 +31,7 @@ from pkpred.running.batches import check_plans
 from pkpred.text import read_text
 from pkpred.trials.course import MOST_VALUES, AtDose, Route, When, check_due, plain_times, read_times
 from pkpred.trials.grid import crossed, read_factors
+from pkpred.units import is_same
 
 FORMAT = 1
 RULES = ("fixed", "mode", "probability")
@@ -150,7 +151,7 @@ class Study:
         population = Population.from_dict(
             spec.get("population", {}), _units(arms), Path(base), time_unit=time_units[0]
         )
-        if population.changing and len(set(time_units)) > 1:
+        if population.changing and not all(is_same(unit, time_units[0]) for unit in time_units):
             raise PkpredError("covariates change with time, so the models of all arms need one unit of time")
         for name, arm in arms.items():
             _check_covariates(name, arm, population)
@@ -339,7 +340,7 @@ def _check_models(arm: Arm) -> None:
         check_plans(model, None, [(Regimen(1, start=0.0, **arm.route._asdict()),)])
     if arm.samples:
         check_measurable(arm)
-    if units[0] != units[1]:
+    if not all(map(is_same, *units)):
         fitted, true = (", ".join(unit or "an unknown unit" for unit in own) for own in units)
         raise PkpredError(f"model is in {fitted}, but true_model in {true}")
     if arm.rule == "mode" and arm.drift == "auto":

@@ -1,0 +1,102 @@
+"""What follows from a covariate's name alone: the values that it can have, and other columns that may hold it too."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pkpred.errors import RecordsError
+from pkpred.model import Model
+from pkpred.model.covariate import POSSIBLE, Covariate
+from pkpred.records import Records, covariates, dialects
+from pkpred.records.hints import read_as, set_aside
+from pkpred.units import convert, is_like, is_unit
+
+
+@lru_cache(maxsize=512)
+def with_usual_range(name: str, covariate: Covariate) -> Covariate:
+    """Return a model's covariate with the values that are possible in its unit, unless it states its own."""
+    usual = dialects.covariate(covariates.usual_name(name))
+    unit = covariate.wanted_unit
+    for known in (
+        POSSIBLE.get(usual.name, ()) if usual and not (covariate.possible or covariate.values) else ()
+    ):
+        if known.possible and is_like(known.unit, unit):
+            low, high = (convert(float(end), known.unit, unit) for end in known.possible)
+            return dataclasses.replace(covariate, possible=(low, high))
+    return covariate
+
+
+def as_accepted(spec: Mapping[str, Any], records: Records) -> tuple[Model, Records]:
+    """Return a stored model and its records, stating outright what was taken on trust when they were fitted.
+
+    A unit that pkpred does not know was taken for the model's, and a value outside the usual range for possible.
+    Drift took an unknown unit of time for hours.
+    """
+    if "drift" in spec and not is_like(spec.get("units", {}).get("time", "h"), "h"):
+        spec = {**spec, "units": {**spec["units"], "time": "h"}}
+    model = Model.from_dict(spec)
+    for name, covariate in model.covariates.items():
+        column = covariates.source(records, name)
+        if column is None or column in records.account.unusable:
+            continue
+        stated = records.units.get(column)
+        unrelated = stated and covariate.unit and not is_like(stated, covariate.unit)
+        if unrelated and (covariate.unit == "fraction" or not is_unit(stated or "")):
+            records = dataclasses.replace(records, units={**records.units, column: covariate.unit})
+        usual = with_usual_range(name, covariate)
+        if usual != covariate and usual.refusal(
+            name, values := records.numbers(name, unit=covariate.wanted_unit)
+        ):
+            widened = model.to_dict()
+            span = np.append(values, usual.possible or ())
+            widened["covariates"][name]["possible"] = [np.nanmin(span), np.nanmax(span)]
+            model = Model.from_dict(widened)
+    return model, records
+
+
+def check_one_name(model: Model, records: Records, name: str) -> None:
+    """Refuse a column that the model would pass over, although it may go on with a covariate under a second name.
+
+    Such a column is named like the covariate, has values where that has none, and never contradicts it.
+    """
+    column = covariates.source(records, name)
+    rivals = _named_like(column, tuple(records.others)) if column else ()
+    if not rivals or column is None or records.others[column].dtype == object:
+        return
+    headers = {reading.covariate: reading.header for reading in records.account.columns}
+    header = headers.get(column, column)
+    if dialects.split_name(header)[0] != column:  # the user has said which columns it is
+        return
+    values = records.others[column]
+    for rival in rivals:
+        others = records.others[rival]
+        if rival in records.sources(model.columns) or others.dtype == object:
+            continue
+        adds = np.isnan(values) & ~np.isnan(others)
+        if adds.any() and not (np.abs(values - others) > 0).any():
+            second = headers.get(rival, rival)
+            cause = f"{second} is {others[adds][0]:g}, and may be a second name for {header}. Pass "
+            cause += read_as(column, [header, second]) + " if so, and " + set_aside(rival) + " if not"
+            raise RecordsError(records.at(int(adds.argmax()), cause))
+
+
+@lru_cache(maxsize=512)
+def _named_like(column: str, columns: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the other columns whose names are another for this one, hold it as a word, or are short for it."""
+    usual = dialects.covariate(column)
+
+    def is_alike(other: str) -> bool:
+        if dialects.is_known(other):
+            return dialects.are_one_covariate(column, other)
+        short = dialects.letters(other)
+        return (
+            (len(short) > 1 and dialects.letters(column).startswith(short))
+            or column in re.findall(r"[^\W_]+", other)
+            or (usual is not None and dialects.covariate_in(other) == usual.name)
+        )
+
+    return tuple(x for x in columns if x != column and not x.endswith("_ORIGINAL") and is_alike(x))
