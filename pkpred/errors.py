@@ -29,6 +29,7 @@ class Hint(NamedTuple):
     """An option that would settle a message, with a value to give it; ``...`` leaves the value open.
 
     The option "supposed" is the argument ``covariates`` of a question, and "covariates" is that of `read_records`.
+    Likewise "model_units" is the argument ``units`` of `load_model`.
     """
 
     option: str
@@ -37,7 +38,7 @@ class Hint(NamedTuple):
     @property
     def argument(self) -> str:
         """The name of the option in Python and R."""
-        return "covariates" if self.option == "supposed" else self.option
+        return {"supposed": "covariates", "model_units": "units"}.get(self.option, self.option)
 
     def in_python(self) -> str:
         if self.option == "subject":

@@ -9,6 +9,7 @@ from pkpred.errors import Hint, Message
 _OPTIONS = {
     "columns": "column",
     "units": "unit",
+    "model_units": "model-unit",
     "codes": "code",
     "output": "model-output",
     "covariates": "covariate",

@@ -73,6 +73,8 @@ def _selected(model: Model, code: float | None, compartment: Any) -> list[int]:
     """The outputs whose ``when`` a row meets, as far as it has values in those columns."""
     if isinstance(compartment, str) and (state := position_of(compartment, model.state_names)) is not None:
         compartment = state + 1
+    if not compartment and any(0 in output.when.get("CMT", ()) for output in model.outputs):
+        compartment = 0  # NONMEM's default
     row = {model.selector: code, "CMT": compartment if isinstance(compartment, int) else None}
     found = []
     for position, output in enumerate(model.outputs):
