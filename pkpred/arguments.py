@@ -64,7 +64,7 @@ def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bo
     """Numbers as a float64 array of at least one dimension; none is NaN, nor infinite unless allowed."""
     check_length(values, name)
     try:
-        if np.iscomplexobj(values):
+        if np.asarray(values).dtype.kind in "cmM":  # NumPy would drop the imaginary part, or the unit of time
             raise TypeError
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(np.float64), np.nan)
@@ -83,6 +83,13 @@ def check_length(values: Any, name: str) -> None:
     """A range takes no memory until it is read."""
     if isinstance(values, range):
         limits.check_values(abs((values.stop - values.start) // values.step), name, copies=6)
+
+
+def flag(value: Any, name: str, *, error: Failure = PkpredError) -> bool:
+    """True or false, or 1 or 0. A word such as "no" is refused, since Python would take it as true."""
+    if not (isinstance(value, int | float | np.bool_ | np.integer) and value in (0, 1)):
+        raise error(f"{name} is {_shown(value)}; it must be true or false")
+    return bool(value)
 
 
 def choice(value: Any, name: str, choices: Iterable[str], *, error: Failure = PkpredError) -> str:

@@ -89,6 +89,7 @@ class Exposure(ScenarioResult):
         """
         scenario, length, rows = self.scenario, self.end - self.start, []
         free = arguments.between(free, "free", 1e-9, 1)
+        fraction = arguments.flag(fraction, "fraction")
         level = read_threshold(level, "level", positive=False)
         if isinstance(level, tuple):
             scenario = dataclasses.replace(scenario, branches=tuple(map(_with_many_draws, scenario.branches)))

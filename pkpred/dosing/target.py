@@ -88,9 +88,7 @@ class Target:
             if getattr(self, name) is not None:
                 vars(self)[name] = arguments.between(getattr(self, name), f"target: {name}", *bounds)
         for name in ("from_start", "from_first_dose", "shortest_interval"):
-            if getattr(self, name) not in (True, False):
-                raise PkpredError(f"target: {name} is {getattr(self, name)!r}; it must be true or false")
-            vars(self)[name] = bool(getattr(self, name))
+            vars(self)[name] = arguments.flag(getattr(self, name), f"target: {name}")
         vars(self).update(
             level=None if self.level is None else read_threshold(self.level, "target: level"),
             mic=None if self.mic is None else read_threshold(self.mic, "target: mic"),

@@ -188,9 +188,7 @@ def _structure(tables: Mapping[str, Any]) -> Structure | None:
     if compartments not in (1, 2, 3):
         found = "missing" if compartments is None else repr(compartments)
         raise ModelError(f"[structure] compartments is {found}; it must be 1, 2 or 3, or else give [states]")
-    if absorption not in (True, False):
-        raise ModelError(f"[structure] absorption is {absorption!r}; it must be true or false")
-    return Structure(int(compartments), bool(absorption))
+    return Structure(int(compartments), arguments.flag(absorption, "[structure] absorption", error=ModelError))
 
 
 def _covariate(place: str, given: Any, further: tuple[str, ...] = ()) -> Covariate:
@@ -201,9 +199,7 @@ def _covariate(place: str, given: Any, further: tuple[str, ...] = ()) -> Covaria
     if "default" in spec:
         fields["default"] = arguments.number(spec["default"], f"{place} default", error=ModelError)
     for key in (spec.keys() & further) - fields.keys():
-        if spec[key] not in (True, False):
-            raise ModelError(f"{place} {key} is {spec[key]!r}; it must be true or false")
-        fields[key] = bool(spec[key])
+        fields[key] = arguments.flag(spec[key], f"{place} {key}", error=ModelError)
     for key in spec.keys() - fields.keys():
         fields[key] = tuple(arguments.floats(spec[key], f"{place} {key}", error=ModelError).ravel().tolist())
         if key != "values" and (len(fields[key]) != 2 or fields[key][0] > fields[key][1]):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pkpred import limits
+from pkpred import arguments, limits
 from pkpred.errors import RecordsError, hint
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
 from pkpred.tables.cells import is_empty, is_number
@@ -77,9 +77,11 @@ class Regimen:
             raise _wrong(
                 "amount", amount, "it must be finite; for an endless infusion use Regimen.continuous"
             )
-        if not (isinstance(self.steady_state, int | float | np.bool_) and self.steady_state in (0, 1)):
-            raise _wrong("steady_state", self.steady_state, "it must be true or false")
-        if self.steady_state and every is None and not constant:
+        steady_state = arguments.flag(self.steady_state, "regimen: steady_state", error=RecordsError)
+        pumped = arguments.flag(self.pumped, "regimen: pumped", error=RecordsError)
+        if pumped and amount and not constant:
+            raise RecordsError("regimen: only an infusion with a rate and no interval is pumped")
+        if steady_state and every is None and not constant:
             raise RecordsError("regimen: a steady state needs an interval; give " + hint("every"))
         try:
             compartment = None if self.compartment is None else label(self.compartment) or None
@@ -93,9 +95,9 @@ class Regimen:
             duration=duration,
             rate=rate,
             compartment=compartment,
-            steady_state=bool(self.steady_state),
+            steady_state=steady_state,
             round_to=step if isinstance(amount, str) else None,
-            pumped=constant and (endless or bool(self.pumped)),
+            pumped=constant and (endless or pumped),
         )
 
     def __repr__(self) -> str:
