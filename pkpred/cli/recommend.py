@@ -147,7 +147,7 @@ def run(args: Namespace) -> int:
         emit(result_of(advice), args)
         return 0
 
-    aim = as_target(args.target, models[0])
+    aim = as_target(args.target, models[0], output=args.model_output)
 
     def job(subjects: Subjects) -> Job:
         candidates = Search.read(models[0], args.target, aim.is_steady, **search)

@@ -322,7 +322,7 @@ def compare(
     The other arguments are those of `forecast`.
     """
     batch = batch_of(posterior)
-    aim = as_target(target, batch.model, window, from_start)
+    aim = as_target(target, batch.model, window, from_start, output)
     regimens, covariates = read_candidates(regimens, covariates, batch.models)
     conditions = {"seed": seed, "threads": threads, "adherence": adherence, "covariates": covariates}
     plans = [sized_plans(batch, [plan], covariates)[0] for plan in read_plans(regimens)]

@@ -215,7 +215,7 @@ def recommend(
     The other arguments are those of `compare`.
     """
     batch = batch_of(posterior)
-    aim = as_target(target, batch.model, window, from_start)
+    aim = as_target(target, batch.model, window, from_start, output)
     search = Search.read(
         batch.model, target, aim.is_steady,
         amounts=amounts, intervals=intervals, durations=durations, continuous=continuous, loading=loading,

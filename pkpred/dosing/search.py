@@ -73,6 +73,13 @@ class Search:
         usual = usual_settings(model, *unfilled)
         stand_ins = {key: 1.0 for key in ("amounts", "intervals", "continuous") if key in usual}
         search = cls._checked(model, given | stand_ins)
+        unused = {
+            "count": search.count is not None,
+            "hold": search.hold,
+            "durations": search.routes and not (search.loading or "loading" in usual),
+        }
+        for name in filter(unused.get, unused) if not search.intervals else ():
+            raise PkpredError(hint(name) + " is for separate doses, but the only candidates are continuous infusions")
         return dataclasses.replace(search, unfilled=unfilled) if usual else search
 
     def for_subjects(self, cohort: Cohort) -> list["Search"]:

@@ -12,7 +12,7 @@ import numpy as np
 from pkpred import arguments
 from pkpred.dosing.target_text import STEADY, parse_target, write_event, write_target
 from pkpred.dosing.thresholds import read_threshold
-from pkpred.errors import PkpredError, plain_text, suggest
+from pkpred.errors import PkpredError, hint, plain_text, suggest
 from pkpred.model import Model
 
 FORMAT = 1
@@ -251,8 +251,13 @@ def _constraint(given: Any) -> Target:
     return constraint
 
 
-def as_target(given: Any, model: Model, window: Any = None, from_start: bool = False) -> Target:
-    """A target from itself, its dict, its text or its name in the model; ``window`` replaces the aim's."""
+def as_target(
+    given: Any, model: Model, window: Any = None, from_start: bool = False, output: str | None = None
+) -> Target:
+    """A target from itself, its dict, its text or its name in the model; ``window`` replaces the aim's.
+
+    An ``output`` or a ``window`` that the target would pass over is an error.
+    """
     if isinstance(given, str) and given in model.targets:
         given = model.targets[given]
     elif isinstance(given, str) and given.isidentifier():
@@ -265,8 +270,13 @@ def as_target(given: Any, model: Model, window: Any = None, from_start: bool = F
         raise PkpredError(
             "target: at_most is for a constraint; state the aim first, as in 'AUC24 in 400-600'"
         )
+    if output is not None and target.output not in (None, output):
+        raise PkpredError(f"the target is of {target.output}, but " + hint("output", output) + " names another")
     if window is None and not from_start:
         return target
+    constraints = [each for each in target.constraints if each.window is None]
+    if all(each.at not in (None, "end") for each in (target, *constraints)):
+        raise PkpredError(f"target: {target.event!r} has its own time, so a window would change nothing")
     return dataclasses.replace(
         target,
         window=target.window if window is None else window,
