@@ -25,7 +25,14 @@ from pkpred.inference.samplers import resolve_draws
 from pkpred.library import as_model
 from pkpred.model import Model
 from pkpred.model.stated_units import each_with_units, joined_units
-from pkpred.population.population import Population, covariate_units, evaluate_expression, patient_count
+from pkpred.population.effects import check_unbound
+from pkpred.population.population import (
+    Population,
+    covariate_units,
+    evaluate_expression,
+    names_read_by,
+    patient_count,
+)
 from pkpred.records import Regimen
 from pkpred.running.batches import check_plans
 from pkpred.text import read_text
@@ -157,6 +164,9 @@ class Study:
             _check_covariates(name, arm, population)
         starts = [value for arm in arms.values() for value in arm.start.values()]
         sampled = [name for arm in arms.values() for name in arm.covariate_samples]
+        used = {*population.keep, *sampled, *names_read_by([*starts, *population.covariates.values()])}
+        for arm in arms.values():
+            check_unbound(arm.true_model, [name for name in population.unread if name not in used])
         texts = (str(spec.get("name", "study")), str(spec.get("description", "")))
         return cls(
             *texts,

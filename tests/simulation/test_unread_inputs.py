@@ -78,3 +78,13 @@ def test_doses_by_id_are_not_given_to_everybody(subjects, doses, patients):
 def test_numbers_may_name_the_regimens_of_patients_who_have_no_ids():
     exposures = pk.simulate(MODEL, {"WT": 70}, {100: SMALL, 900: LARGE}, patients=1000).exposure(0, 24)
     assert exposures["regimen"].value_counts().to_dict() == {"100": 1000, "900": 1000}
+
+
+def test_a_study_with_such_a_column_unless_something_reads_it():
+    study = {"patients": 2, "model": MODEL, "target": "AUC24 > 1", "arms": {"only": {"rule": "fixed"}}}
+    study["start"] = {"amount": 100, "every": 12}
+    for population in ({"table": PEOPLE.assign(**{"eta.cl": 0})}, {"covariates": {"WT": 70, "tcl": 10}}):
+        with pytest.raises(pk.RecordsError, match="draws or computes its own"):
+            pk.Study.from_dict({**study, "population": population})
+    kept = pk.run_study({**study, "population": {"table": PEOPLE.assign(CL=3), "keep": "CL"}})
+    assert set(kept.table()["CL"]) == {3}
