@@ -14,6 +14,7 @@ from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
 from pkpred.engine.main_rows import check_main_rows
 from pkpred.engine.outputs import numbered, position_of, read_outputs
+from pkpred.engine.privacy import needed_records, with_rounded_ages
 from pkpred.engine.routes import Routes, pumped_states, read_routes
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
@@ -70,6 +71,25 @@ class Cohort:
         names = (*model.parameters, *model.support.names, *model.random.names, *model.occasion.names)
         used = self.records.sources(model.columns)
         return [name for name in names if name.upper() in self.records.others and name.upper() not in used]
+
+    def with_rounded_ages(self) -> "Cohort":
+        """Return the cohort of a lone subject with its ages as they are stored. A batch is never stored."""
+        model, compiled, records = self.model, self.compiled, self.records
+        rounded = with_rounded_ages(model, compiled, records) if len(records.ids) == 1 else records
+        if rounded is records:
+            return self
+        before, after = (read_covariates(model, compiled, x) for x in (records, rounded))
+        covariates = {name: x + (after[name][0] - before[name][0]) for name, x in self.covariates.items()}
+        ageing = Ageing.of(model, covariates)
+        return dataclasses.replace(self, records=rounded, covariates=covariates, ageing=ageing).run_by(
+            compiled
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled. Results hold their records here, so a pickle holds no more than a saved file."""
+        cohort = self.with_rounded_ages()
+        state = {field.name: getattr(cohort, field.name) for field in dataclasses.fields(cohort)}
+        return state | {"records": needed_records(cohort.records, self.model.columns)}
 
     def pick(self, subjects: Any) -> "Cohort":
         """The subjects at these ascending positions."""
@@ -166,7 +186,10 @@ class Cohort:
             rows = np.flatnonzero((values < low) | (values > high))
             subjects, first = np.unique(records.subject_index[rows], return_index=True)
             for subject, i in zip(subjects.tolist(), rows[first], strict=True):
-                value = f"{values[i]:g} {covariate.unit}".rstrip()
+                shown = (
+                    values[i].round(1) if name.upper() == "AGE" else values[i]
+                )  # which hides the date of birth
+                value = f"{shown:g} {covariate.unit}".rstrip()
                 message = f"{name} is {value}; the model was studied from {low:g} to {high:g}"
                 yield subject, Finding("covariate_range", records.at(i, message))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from pkpred.engine.cohort import join, one_subject
 from pkpred.engine.usual_covariates import as_accepted
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import Finding, Hint, Message, PkpredError, Place
 from pkpred.files import write_atomically
 from pkpred.inference.averaging import AnyPosterior, ModelAverage, check_posterior
 from pkpred.inference.draws import Draws
@@ -30,10 +30,37 @@ _PARTS = ("occasions", "taken", "unseen")
 _CHECKSUM = 64  # hexadecimal digits of SHA-256
 
 
+def without_birth_date(posterior: AnyPosterior) -> AnyPosterior:
+    """Return the posterior with the ages of its records as they are stored."""
+    if isinstance(posterior, ModelAverage):
+        return ModelAverage(
+            tuple((weight, _with_rounded_ages(member)) for weight, member in posterior.members)
+        )
+    return _with_rounded_ages(posterior)
+
+
+def _with_rounded_ages(posterior: Posterior) -> Posterior:
+    cohort = posterior.cohort.with_rounded_ages()
+    return (
+        posterior
+        if cohort is posterior.cohort
+        else Posterior(dataclasses.replace(posterior.sample, cohort=cohort))
+    )
+
+
+def _plain_part(part: str | Hint | Place) -> Any:
+    """Return a part of a message as JSON takes it. A hint whose value is open has only its option."""
+    return part if isinstance(part, str) else {key: x for key, x in part._asdict().items() if x is not ...}
+
+
+def _part(plain: Any) -> str | Hint | Place:
+    return plain if isinstance(plain, str) else (Hint if "option" in plain else Place)(**plain)
+
+
 def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
     """A JSON header, and for each model an array (1 + rows, draws) of the weights and then the draws."""
     members, arrays = [], []
-    for weight, member in check_posterior(posterior).members:
+    for weight, member in without_birth_date(check_posterior(posterior)).members:
         sample, weighting = member.sample, member.sample.weighting
         parts: list[Mapping[Any, np.ndarray]] = [sample.by_occasion(), sample.taken, sample.unseen]
         arrays.append(
@@ -52,6 +79,9 @@ def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
                 "quality": dataclasses.asdict(member.quality),
                 "seed": str(member.seed),
                 "notes": [[note.code, note.message] for note in sample.notes[0]],
+                "note_parts": [
+                    list(map(_plain_part, Message(note.message).parts)) for note in sample.notes[0]
+                ],
             }
         )
     header = {
@@ -117,7 +147,13 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
     taken, unseen = ({row: next(rows) for row in stored[part]} for part in ("taken", "unseen"))
     model, records = as_accepted(stored["model"], Records.from_plain(stored["records"]))
     cohort = join(model, one_subject(model, records), names)
-    notes = tuple(Finding(*note) for note in stored["notes"])
+    parts = stored.get("note_parts") or [
+        [message] for _, message in stored["notes"]
+    ]  # 0.2.0 kept only the text
+    notes = tuple(
+        Finding(code, Message(*map(_part, message)))
+        for (code, _), message in zip(stored["notes"], parts, strict=True)
+    )
     return Posterior(
         Draws.named(
             cohort, array[1 : 1 + len(names)], occasions, weighting=weighting, qualities=[quality], notes=[notes],
@@ -129,7 +165,7 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
 def save(posterior: AnyPosterior, path: str | os.PathLike[str]) -> None:
     """Write a posterior or model average, with its models and records, to one file, all or nothing.
 
-    Columns of the records that a model does not read are left out.
+    Columns of the records that a model does not read are left out, and ages are rounded as far as it allows.
     """
     header, arrays = to_plain(posterior)
     with write_atomically(path) as file:

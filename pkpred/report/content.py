@@ -200,8 +200,8 @@ def records_table(scenario: Scenario) -> PageTable:
     """Doses, levels and the covariates that the model read; no other column, since it may be private."""
     branch = scenario.branches[0]
     cohort, records, model = branch.cohort, branch.cohort.records, branch.cohort.model
-    columns = cohort.covariates_at(slice(None))
-    covariates = {name: columns[name] for name in cohort.compiled.covariates}
+    columns = cohort.with_rounded_ages().covariates_at(slice(None))
+    covariates = {name: [f"{value:.4g}" for value in columns[name]] for name in cohort.compiled.covariates}
     first, rows = max(0, len(records) - _MOST_ROWS), []
     for i in range(first, len(records)):
         output = model.outputs[cohort.rows["output"][i]]
@@ -215,7 +215,7 @@ def records_table(scenario: Scenario) -> PageTable:
             and records.time[i] >= branch.planned["time"][0]
         )
         changed = [
-            f"{name} {values[i]:.4g} {model.covariates[name].unit}".rstrip()
+            f"{name} {values[i]} {model.covariates[name].unit}".rstrip()
             for name, values in covariates.items()
             if i == first or values[i] != values[i - 1]
         ]

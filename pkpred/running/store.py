@@ -96,14 +96,14 @@ class Store:
         manifest = read_manifest(folder)
         if manifest is None:
             raise PkpredError(f"{folder}: there is no {_MANIFEST}, so this is not a folder of results")
-        return cls(Path(folder), manifest)
+        return cls(Path(folder).absolute(), manifest)
 
     @classmethod
     @contextmanager
     def claim(cls, folder: Folder, manifest: Mapping[str, Any]) -> Iterator["Store"]:
         """Hold a new or empty folder, or one that this same work began. Any other is refused, untouched."""
         require("pyarrow.parquet", "studies")
-        filelock, store = require("filelock", "studies"), cls(Path(folder), manifest)
+        filelock, store = require("filelock", "studies"), cls(Path(folder).absolute(), manifest)
         with ExitStack() as held:
             try:
                 store._check_folder()
@@ -129,11 +129,7 @@ class Store:
                     f"{self.folder} is not empty, and holds no study; choose a new or empty folder"
                 )
             return
-        theirs, ours = ({**each, **each["definition"], "definition": None} for each in (found, self.manifest))
-        changed = [
-            key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))
-        ]
-        if changed:
+        if changed := _differences(found, self.manifest):
             raise PkpredError(
                 f"{self.folder} holds the results of a different study "
                 f"(they differ in {', '.join(changed[:6])}); choose another folder"
@@ -164,7 +160,14 @@ class Store:
         """As the program sha256sum writes and checks it."""
         return f"{hashlib.sha256(content).hexdigest()}  parts/{self.path(span).name}\n".encode()
 
+    def is_intact(self) -> bool:
+        """Say whether the folder still holds the work that it held when it was opened."""
+        found = read_manifest(self.folder)
+        return found is not None and not _differences(found, self.manifest)
+
     def finished(self) -> list[Span]:
+        if not self.is_intact():
+            raise PkpredError(f"{self.folder} is gone, or now holds the results of a different study")
         matches = (_PART.fullmatch(path.name) for path in self.folder.glob("parts/*.parquet"))
         spans = sorted((int(match[1]), int(match[2])) for match in matches if match)
         for span, following in zip(spans, [*spans[1:], (self.manifest["subjects"], 0)], strict=False):
@@ -218,6 +221,12 @@ class Store:
                     f"{self.path(span)}: cannot read it ({error}); delete it and run again to replace it"
                 ) from None
         return arrow.concat_tables(tables, promote_options="default").to_pandas()
+
+
+def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list[str]:
+    """Return the keys in which two manifests, or their definitions, differ."""
+    theirs, ours = ({**each, **each["definition"], "definition": None} for each in (theirs, ours))
+    return [key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))]
 
 
 def make_manifest(kind: str, subjects: int, definition: Mapping[str, Any]) -> dict[str, Any]:
