@@ -1,6 +1,7 @@
 """What the R package needs belongs here: plain data in and out, and no statistics. `call` is its only way in."""
 
 import datetime as dt
+import os
 import warnings
 from collections.abc import Mapping
 from operator import attrgetter
@@ -10,14 +11,18 @@ import numpy as np
 import pandas as pd
 
 import pkpred as pk
-from pkpred.bridge import adapters, hints, objects, wire, zones
+from pkpred.bridge import adapters, hints, objects, released, wire, zones
 from pkpred.bridge.wire import TAG, WireValue
+from pkpred.dosing.candidates import read_plans
 from pkpred.errors import FindingWarning, plain_text
+from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.event_tables import read_candidates, read_doses
+from pkpred.inference.averaging import batch_of, check_posterior
 from pkpred.library import as_model, as_models
+from pkpred.population.population import names_read_by
 from pkpred.reading import as_records
+from pkpred.records import regimen_list
 from pkpred.running.store import folder_seed, read_manifest
-from pkpred.simulation.simulation import FolderOfOtherVersion
 from pkpred.translate.r_lists import from_r_syntax
 from pkpred.version import VERSION
 
@@ -27,6 +32,7 @@ cache = objects.Cache()
 
 # These are made anew on each use, since a difftime in them counts in the unit of the model that they meet.
 _UNBOUND = ("Regimen", "Regimen.continuous", "Adherence", "Target")
+_NEVER_CACHED = (pk.Distribution, pk.Diagnostics, pk.NonmemRun, *objects.WHOLE_IN_R)
 
 
 class _StoppedInR(BaseException):
@@ -99,6 +105,9 @@ class _Call:
             options[key] = value
         if "posterior" in options:
             self._read_event_tables(options, given)
+            self._size_amounts(options)
+        if name == "read_nonmem_run":
+            self.kept |= {key: os.path.abspath(x) for key, x in options.items() if isinstance(x, str)}
         if name.startswith("."):
             return _member(options.pop("x"), name[1:], options)
         function = adapters.OPERATIONS.get(name) or attrgetter(name)(pk)
@@ -125,6 +134,24 @@ class _Call:
                 self.kept[key] = _states(options[key])
                 if supposed is not options.get("covariates"):
                     options["covariates"], self.kept["covariates"] = supposed, wire.write_frame(supposed)
+
+    def _size_amounts(self, options: dict[str, Any]) -> None:
+        """Work out amounts that read a column which the posterior does not store, so that a result holds numbers."""
+        posterior = check_posterior(options["posterior"])
+        stored = set(map(str.upper, posterior.model.columns))
+
+        def sized(doses: Any) -> Any:
+            plan = regimen_list(doses)
+            if names_read_by(regimen.amount for regimen in plan) <= stored:
+                return doses
+            return list(sized_plans(batch_of(posterior), [plan], options.get("covariates"))[0])
+
+        for key in options.keys() & {"doses", "regimens"}:
+            plans = read_plans(options[key]) if key == "regimens" else [options[key]]
+            numbers = list(map(sized, plans))
+            if any(new is not old for new, old in zip(numbers, plans, strict=True)):
+                options[key] = numbers if key == "regimens" else numbers[0]
+                self.kept[key] = _states(options[key])
 
     def read(self, node: Any, unit: str | None) -> Any:
         """A Python value from R's form of it."""
@@ -157,22 +184,34 @@ class _Call:
                 f"this object has format {state['format']}, from pkpred {state['version']}; "
                 f"this pkpred reads format {objects.FORMAT}, so upgrade it"
             )
+        if state["class"] == "NonmemRun":
+            return self._read_run_again(state)
+        if "fields" in state:
+            return objects.from_fields(state["class"], self.read(state["fields"], None))
         if "key" not in state:
             return self.perform(state["make"], state["arguments"] or {}, unit)
-        arguments = state.get("arguments", {})
-        if "make" in state and state["version"] != VERSION:
-            if "folder" in arguments:
-                arguments = {**arguments, "folder": FolderOfOtherVersion(arguments["folder"])}
+        if state["version"] != VERSION and ("make" in state or state["class"] == "Simulation"):
             message = (
                 f"this result of pkpred {state['version']} is worked out anew by {VERSION}, and may differ"
             )
             self.findings.append({"code": "other_version", "message": message})
+        make = "released_simulation" if state.get("make") == "simulate" else state.get("make")
+        if make == "released_simulation" and (files := ", ".join(released.files_named(state["arguments"]))):
+            message = f"this simulation holds only the path of {files}, so it is worked out from what that holds now"
+            self.findings.append({"code": "from_files", "message": plain_text(message)})
         value = cache.get(state["key"])
         if value is None:
-            made = "make" in state
-            value = self.perform(state["make"], arguments, None) if made else objects.restore(state)
+            value = self.perform(make, state["arguments"], None) if make else objects.restore(state)
             cache.put(state["key"], value)
         return value
+
+    def _read_run_again(self, state: WireValue) -> pk.NonmemRun:
+        """Read a run from its files, which its check needs, and make sure that it is the one that R holds."""
+        run = self.perform(state["make"], state["arguments"], None)
+        for name, held in self.read(state["fields"], None).items():
+            if objects.store(held) != objects.store(getattr(run, name)):
+                raise pk.PkpredError(f"the run's files no longer give its {name}; read the run again")
+        return run
 
 
 class _RFunction:
@@ -244,9 +283,10 @@ def _write(value: Any, made_by: tuple[str, WireValue] | None = None) -> Any:
 def _write_object(value: Any, made_by: tuple[str, WireValue] | None) -> WireValue:
     """Without a stored form, R adds the call to the state. Without a key, it is never cached."""
     state = {TAG: "object", "class": type(value).__name__, "format": objects.FORMAT, "version": VERSION}
+    value = objects.as_stored(value)
     unbound = made_by is not None and made_by[0] in _UNBOUND
     stored = None if unbound else objects.store(value)
-    if stored or not (unbound or isinstance(value, pk.Distribution | pk.Diagnostics)):
+    if stored or not (unbound or isinstance(value, _NEVER_CACHED)):
         key = objects.content_key(stored or list(made_by or ()))
         state |= {**(stored or {}), "key": key}
         cache.put(key, value)
@@ -254,7 +294,7 @@ def _write_object(value: Any, made_by: tuple[str, WireValue] | None) -> WireValu
     return {
         TAG: "result",
         "state": state,
-        "stored": stored is not None,
+        "stored": stored is not None or isinstance(value, objects.WHOLE_IN_R),
         "fields": {name: _write(objects.field(value, name)) for name in held},
         "asked": asked,
     }

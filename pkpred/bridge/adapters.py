@@ -11,6 +11,7 @@ import pandas as pd
 import pkpred as pk
 from pkpred.bridge.hints import spelled
 from pkpred.bridge.objects import chains, findings_frame
+from pkpred.bridge.released import released_simulation
 from pkpred.display import Displayed
 from pkpred.engine.threads import processors, resolve_threads
 from pkpred.errors import plain_text, require
@@ -132,6 +133,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "distribution_summary": distribution_summary,
     "write_arviz": write_arviz,
     "each_part": each_part,
+    "released_simulation": released_simulation,
     "simulated_exposure": lambda simulation, **options: simulation.exposure(**options),
     "attainment": lambda simulation, **options: simulation.attainment(**options),
     "model": lambda spec, units=None: with_units(as_model(from_r_syntax(spec)), units),

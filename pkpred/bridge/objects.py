@@ -1,14 +1,15 @@
 """pkpred's objects as data that R can keep, save and send back.
 
-An object's state is either its stored form, or the call that made it, which its seed repeats exactly. The
-cache only saves the time of restoring or repeating: R always holds the whole state.
+An object's state is its stored form; or the fields that R holds, if those are the whole of it; or else the call that
+made it from such objects, which its seed repeats exactly. So whatever was read from a file is held by its content.
+The cache only saves the time of restoring or repeating: R always holds the whole state.
 """
 
 import hashlib
 import json
-import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,20 @@ import pandas as pd
 import pkpred as pk
 from pkpred.bridge import hints, wire
 from pkpred.inference.averaging import AnyPosterior
-from pkpred.inference.storage import from_plain, to_plain
+from pkpred.inference.storage import from_plain, to_plain, without_birth_date
+from pkpred.running.execution import Execution
 from pkpred.running.store import Store
+from pkpred.simulation.simulation import run_profiles
+from pkpred.simulation.storage import (
+    design_from_plain,
+    design_to_plain,
+    with_needed_columns,
+    without_birth_dates,
+)
 
 FORMAT = 1
+WHOLE_IN_R = (pk.Attainment, pk.PredictiveCheck)  # encode() in r-bridge/R/wire.R sends their fields
+_COPIED_BYTES = 4_000_000  # of Parquet: the rows of a folder up to this size are held in R too
 
 _SCORED = "table best regimen probability statement target conditions"
 # For each class, the fields that R holds, and those that it asks for when they are first used.
@@ -101,16 +112,35 @@ def findings_frame(findings: Any) -> wire.WireValue:
     return {wire.TAG: "frame", "names": names, "columns": columns}
 
 
+def as_stored(value: Any) -> Any:
+    """Return the object that gives the numbers of a value's stored form, so that saving it changes none of them."""
+    if isinstance(value, AnyPosterior):
+        return without_birth_date(value)
+    if isinstance(value, pk.Simulation):
+        needed = with_needed_columns(value.design)
+        design = without_birth_dates(needed)
+        in_memory = design is not needed and not isinstance(value.source, pk.Results)
+        source = run_profiles(design, value.execution) if in_memory else value.source
+        return pk.Simulation(design, value.execution, source)
+    return value
+
+
 def store(value: Any) -> dict[str, Any] | None:
     """The stored form of an object, or None if it has none."""
-    if isinstance(value, pk.Posterior | pk.ModelAverage):
+    if isinstance(value, AnyPosterior):
         header, arrays = to_plain(value)
         return {"text": header, "arrays": [array.T for array in arrays]}
+    if isinstance(value, pk.Simulation):
+        execution = {"threads": value.execution.workers, "batch_size": value.execution.batch_size}
+        state = {"text": json.dumps(design_to_plain(value.design) | execution, default=_storable)}
+        return state | ({"results": store(value.source)} if isinstance(value.source, pk.Results) else {})
     if isinstance(value, pk.Results):
         state = {"text": json.dumps(value.manifest)}
-        if isinstance(value.source, Store):
-            return {**state, "folder": os.path.abspath(value.source.folder)}
-        return {**state, "table": wire.write_frame(value.source)}
+        if not isinstance(value.source, Store):
+            return {**state, "table": wire.write_frame(value.source)}
+        size = sum(value.source.path(span).stat().st_size for span in value.source.finished())
+        copied = {} if value.missing or size > _COPIED_BYTES else {"table": wire.write_frame(value.table())}
+        return {**state, "folder": str(value.source.folder), **copied}
     if isinstance(value, pk.Records | pk.Regimen):
         return {"text": json.dumps(value.to_plain())}
     if isinstance(value, pk.Model | pk.Target | pk.Study):
@@ -132,14 +162,30 @@ def restore(state: wire.WireValue) -> Any:
     if kind in (pk.Posterior, pk.ModelAverage):
         return from_plain(state["text"], [np.array(array.T) for array in state["arrays"]])
     plain = json.loads(state["text"])
-    if kind is not pk.Results:
-        return kind.from_plain(plain) if hasattr(kind, "from_plain") else kind.from_dict(plain)
-    if "table" in state:
-        return pk.Results(plain, wire.read_frame(state["table"], None))
-    results = pk.read_study(state["folder"], partial=True)
-    if json.loads(json.dumps(results.manifest)) != plain:
-        raise pk.PkpredError(f"{state['folder']} now holds the results of a different study")
-    return results
+    if kind is pk.Results:
+        return _results(state)
+    if kind is pk.Simulation:
+        design = design_from_plain(plain)
+        execution = Execution.of(plain["threads"], None, plain["batch_size"], None)
+        source = _results(state["results"]) if "results" in state else run_profiles(design, execution)
+        return pk.Simulation(design, execution, source)
+    return kind.from_plain(plain) if hasattr(kind, "from_plain") else kind.from_dict(plain)
+
+
+def _results(state: wire.WireValue) -> pk.Results:
+    """Return results with the rows of their folder while it holds them all, and else with those that R holds."""
+    manifest = json.loads(state["text"])
+    if "folder" in state:
+        folder = Store(Path(state["folder"]), manifest)
+        if "table" not in state or (folder.is_intact() and not folder.missing()):
+            return pk.Results(manifest, folder)
+    return pk.Results(manifest, wire.read_frame(state["table"], None))
+
+
+def from_fields(kind: str, fields: dict[str, Any]) -> Any:
+    """Return a result that is nothing but the fields which R holds."""
+    findings = [pk.Finding(*row) for row in fields["findings"].itertuples(index=False)]
+    return getattr(pk, kind)(**fields | {"findings": findings})
 
 
 def content_key(value: Any) -> str:
@@ -178,6 +224,8 @@ class Cache:
         return self._entries[key][0]
 
     def put(self, key: str, value: Any) -> None:
+        if _is_in_folder(value):  # which may change
+            return
         entries = self._entries
         entries[key] = (value, _size(value))
         entries.move_to_end(key)
@@ -188,6 +236,12 @@ class Cache:
 
     def clear(self) -> None:
         self._entries.clear()
+
+
+def _is_in_folder(value: Any) -> bool:
+    if isinstance(value, pk.Results | pk.Simulation):
+        return _is_in_folder(value.source)
+    return isinstance(value, Store)
 
 
 def _size(value: Any) -> int:

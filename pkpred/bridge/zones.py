@@ -33,7 +33,7 @@ def times_in(name: str, node: Any) -> Iterator[dict[str, Any]]:
             case "frame":
                 parts = _time_columns(node)
             case "object" if "key" not in node:  # one with a key is already counted from its own records
-                parts = [node["arguments"]]
+                parts = [node.get("arguments")]
             case None:
                 parts = list(node.values())
     for part in parts:

@@ -245,7 +245,6 @@ def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
             raise RecordsError("doses: the event table has covariates; those belong to the subjects")
         return regimen_list(regimens)
 
-    _check_not_by_id(doses, patients)
     if isinstance(doses, Mapping):
         plans = {str(name): plan_of(plan) for name, plan in doses.items()}
     else:
@@ -264,7 +263,7 @@ def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
     return plans
 
 
-def _check_not_by_id(doses: Any, patients: Patients) -> None:
+def check_not_by_id(doses: Any, patients: Patients) -> None:
     """Refuse doses that `forecast_many` would deal out by ID, since here every patient gets every plan."""
     if isinstance(doses, Mapping):
         labels = set(map(id_text, doses))

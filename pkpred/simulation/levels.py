@@ -40,7 +40,7 @@ class Levels:
         records = in_model_units(model, records)
         replicates = arguments.whole(replicates, "replicates", least=20)
         # That is more than `simulate` asks for, whose remedy of a folder is not to be had here.
-        samples = np.count_nonzero(records.is_level | (records.evid == 0))
+        samples = int(np.count_nonzero(records.is_level | (records.evid == 0)))
         limits.check_values(samples * replicates * 6, "samples × replicates × columns", 2, FEWER_REPLICATES)
         simulation = simulate(model, records, replicates=replicates, output=output, **options)
         assert simulation.design.samples is not None

@@ -44,14 +44,10 @@ class Patients:
     def of(cls, model: Model, subjects: Any, patients: Any, seed: int) -> "Patients":
         if patients is not None:
             population = Population.from_dict(_population(subjects), covariate_units([model]))
-            check_unbound(model, population.unread)
             return cls(model, population, range(1, patient_count(patients) + 1), seed)
         if subjects is None or (isinstance(subjects, Mapping) and _describes_population(subjects)):
             raise PkpredError("a population needs a size; give " + hint("patients", 1000))
         records, recorded = read_patients(subjects, model.columns, doses_matter=True)
-        if records.account.columns:  # without them, another program has settled what each column means
-            read = records.sources(model.columns)
-            check_unbound(model, [name for name in records.others if name not in read], dose_records=recorded)
         if not len(records):
             raise RecordsError("the subjects have no rows")
         records = in_model_units(model, records, levels_matter=False)
@@ -70,6 +66,16 @@ class Patients:
     def identified(self) -> bool:
         """Whether the IDs are the user's, as against the numbers of draws or of rows."""
         return isinstance(self.source, Records) and (self.recorded or bool(self.source.account.headers("ID")))
+
+    def check_columns(self) -> None:
+        """Refuse a column that names an effect or a parameter of the model."""
+        source = self.source
+        if isinstance(source, Population):
+            check_unbound(self.model, source.unread)
+        elif source.account.columns:  # without them, another program has settled what each column means
+            read = source.sources(self.model.columns)
+            unread = [name for name in source.others if name not in read]
+            check_unbound(self.model, unread, dose_records=self.recorded)
 
     def select(self, first: int, last: int) -> "Patients":
         source = self.source.select(first, last) if isinstance(self.source, Records) else self.source

@@ -24,10 +24,11 @@ from pkpred.model.effects import UNCERTAINTY
 from pkpred.reading import RecordsLike
 from pkpred.running.execution import Execution, ExecutorLike
 from pkpred.running.results import Results
-from pkpred.running.store import Folder, Store, folder_seed, make_manifest, read_manifest
+from pkpred.running.store import Folder, Store, folder_seed, make_manifest
 from pkpred.simulation.attainment import Attainment, attainment
-from pkpred.simulation.design import Design
+from pkpred.simulation.design import Design, check_not_by_id
 from pkpred.simulation.patients import Patients
+from pkpred.simulation.storage import with_needed_columns, without_birth_dates
 from pkpred.version import VERSION
 
 _SCREENED = 10_000  # patients whose covariates are held against the model's ranges
@@ -36,10 +37,6 @@ _STORED_COPIES = 4  # about how often a batch is held in memory on its way to a 
 _STREAM = "stream the profiles with " + hint("folder")
 _FEWER = "simulate fewer patients, replicates or times"
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-
-
-class FolderOfOtherVersion(str):
-    """The folder of a simulation that another version made, and that is being restored from its arguments."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +51,13 @@ class Simulation(Displayed):
     design: Design
     execution: Execution
     source: pd.DataFrame | Results | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Simulation, (
+            without_birth_dates(with_needed_columns(self.design)),
+            self.execution,
+            self.source,
+        )
 
     @property
     def seed(self) -> int:
@@ -215,8 +219,10 @@ def simulate(
     """
     execution = Execution.of(threads, executor, batch_size, progress)
     chosen = Patients.of(as_model(model), subjects, patients, folder_seed(folder, seed))
+    chosen.check_columns()
+    check_not_by_id(doses, chosen)
     design = Design.of(chosen, doses, times, replicates, output, include)
-    source = _profiles(design, execution, folder)
+    source = run_profiles(design, execution, folder)
     if executor is not None:  # it may be gone by the time that a question is asked
         execution = dataclasses.replace(
             Execution.of(threads, None, None, progress), batch_size=execution.batch_size
@@ -224,7 +230,10 @@ def simulate(
     return Simulation(design, execution, source)
 
 
-def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd.DataFrame | Results | None:
+def run_profiles(
+    design: Design, execution: Execution, folder: Folder | None = None
+) -> pd.DataFrame | Results | None:
+    """Work out the profiles of a design, in memory or into a folder. Without times there are none."""
     if not design.width:
         if folder is not None or design.included:
             raise PkpredError("there are no profiles to store or to add columns to; give " + hint("times"))
@@ -232,8 +241,6 @@ def _profiles(design: Design, execution: Execution, folder: Folder | None) -> pd
     if folder is not None:
         design.select(0, 1).values()  # what is wrong for everybody is refused before a folder is made
         manifest = make_manifest("simulation", len(design.patients), design.definition())
-        if isinstance(folder, FolderOfOtherVersion):
-            manifest = _as_finished_then(manifest, folder)
         with Store.claim(folder, manifest) as store:
             store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
         return Results(store.manifest, store)
@@ -255,15 +262,3 @@ def _in_memory(design: Design, execution: Execution) -> pd.DataFrame:
         for name, column in columns.items():
             column[ends[first] : ends[last]] = part[name].to_numpy()
     return design.labelled(columns)
-
-
-def _as_finished_then(manifest: dict[str, Any], folder: Folder) -> dict[str, Any]:
-    """Return the manifest with the version, and that version's fingerprint of the patients, of a finished folder.
-
-    Nothing is left to write to such a folder, so two versions cannot mix in it. All else must still agree.
-    """
-    found = read_manifest(folder)
-    if found is None or Store.open(folder).missing():
-        return manifest
-    definition = {**manifest["definition"], "patients": found["definition"].get("patients")}
-    return {**manifest, "pkpred": found["pkpred"], "definition": definition}

@@ -90,6 +90,13 @@ print.pkpred <- function(x, ...) {
 }
 
 #' @export
+print.pkpred_nonmem_run <- function(x, ...) {
+  writeLines(sprintf("NONMEM run with %s subjects", format(length(x$records$ids), big.mark = ",")))
+  print(x$model)
+  invisible(x)
+}
+
+#' @export
 format.pkpred_regimen <- function(x, ...) {
   timed <- any(vapply(unclass(x), inherits, NA, "difftime"))
   plain_text(invoke(".describe", list(x = x, time_unit = if (timed) "h")))

@@ -3,6 +3,8 @@
 encode <- function(x) {
   if (is.null(x) || (is.double(x) && length(x) == 1 && is.null(attributes(x)))) {
     x
+  } else if (inherits(x, c("pkpred_attainment", "pkpred_predictive_check", "pkpred_nonmem_run"))) {
+    c(attr(x, "state"), list(fields = lapply(unclass(x), encode))) # so that Python works with what R shows
   } else if (inherits(x, "pkpred")) {
     attr(x, "state")
   } else if (inherits(x, "python.builtin.object")) {

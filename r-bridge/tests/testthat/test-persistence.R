@@ -65,30 +65,6 @@ test_that("a result of another version says so, and one of another format is ref
   expect_error(old$latent, "format 99", class = "pkpred_error")
 })
 
-test_that("a simulation that another version finished in a folder opens, and no other does", {
-  folder <- withr::local_tempdir()
-  simulate <- function(time) {
-    pk_simulate(simple, data.frame(WT = 1:3), pk_regimen(100, start = 0), time, seed = 1, folder = folder)
-  }
-  old <- simulate(2)
-  rows <- as.data.frame(old)$measured
-  manifest <- file.path(folder, "manifest.json")
-  rewrite <- function(pattern, text) writeLines(sub(pattern, text, readLines(manifest, warn = FALSE)), manifest)
-  rewrite('"pkpred": "[^"]*"', '"pkpred": "0.0.1"')
-  rewrite('"patients": "[^"]*"', '"patients": "an older fingerprint"')
-  attr(old, "state")$version <- "0.0.1"
-  restored <- function() {
-    forget()
-    suppressWarnings(as.data.frame(old)$measured, classes = "pkpred_finding_other_version")
-  }
-  expect_identical(restored(), rows)
-  expect_error(simulate(2), "differ in pkpred")
-  rewrite('"seed": "1"', '"seed": "2"')
-  expect_error(restored(), "differ in seed")
-  unlink(file.path(folder, "parts", "*"))
-  expect_error(restored(), "differ in pkpred")
-})
-
 test_that("what the release bc0070e saved opens whole", {
   old <- readRDS(test_path("released", "bc0070e", "results.rds"))
   forget()

@@ -1,0 +1,79 @@
+"""What is stored of a simulation: all that its answers follow from, and no other column of its patients."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from pkpred import arguments
+from pkpred.engine.compiler import compile_model
+from pkpred.engine.privacy import needed_records, with_rounded_ages
+from pkpred.inference.likelihood import prior_names
+from pkpred.model import Model
+from pkpred.population.population import Population, covariate_units, names_read_by
+from pkpred.records import Records, Regimen
+from pkpred.running.batches import id_column
+from pkpred.simulation.design import Design
+from pkpred.simulation.patients import Patients
+
+
+def with_needed_columns(design: Design) -> Design:
+    """Return the design with only the columns of its patients that its models and amounts read."""
+    source = design.patients.source
+    names = {name for model in (design.model, *design.included.values()) for name in model.columns}
+    names |= _read_by_amounts(design)
+    if isinstance(source, Records):
+        return _with_source(design, needed_records(source, sorted(names)))
+    return _with_source(design, source.only(map(str.upper, names), ()))
+
+
+def without_birth_dates(design: Design) -> Design:
+    """Return the design with the ages of dated records rounded; or the same object, if none moves."""
+    source, model = design.patients.source, design.model
+    if not isinstance(source, Records):
+        return design
+    exact = {*_read_by_amounts(design), *design.included}
+    rounded = with_rounded_ages(model, compile_model(model, prior_names(model)), source, exact)
+    return design if rounded is source else _with_source(design, rounded)
+
+
+def _read_by_amounts(design: Design) -> set[str]:
+    return names_read_by(regimen.amount for plan in design.plans.values() for regimen in plan)
+
+
+def _with_source(design: Design, source: Records | Population) -> Design:
+    return dataclasses.replace(design, patients=dataclasses.replace(design.patients, source=source))
+
+
+def design_to_plain(design: Design) -> dict[str, Any]:
+    """Return the whole of a design as the dicts, lists, numbers and times that `design_from_plain` takes."""
+    patients, source = design.patients, design.patients.source
+    return {
+        "model": design.model.to_dict(),
+        **(
+            {"records": source.to_plain()}
+            if isinstance(source, Records)
+            else {"population": source.to_dict()}
+        ),
+        "patients": len(patients),
+        "recorded": patients.recorded,
+        "seed": str(patients.seed),
+        "plans": {name: [regimen.to_plain() for regimen in plan] for name, plan in design.plans.items()},
+        "times": None if design.times is None else arguments.listed(design.times),
+        "replicates": design.replicates,
+        "output": design.output,
+        "included": {name: model.to_dict() for name, model in design.included.items()},
+    }
+
+
+def design_from_plain(plain: Mapping[str, Any]) -> Design:
+    """Return the design that `design_to_plain` took apart."""
+    model, seed = Model.from_dict(plain["model"]), int(plain["seed"])
+    if "records" in plain:
+        records = Records.from_plain(plain["records"])
+        patients = Patients(model, records, id_column(records.ids), seed, plain["recorded"])
+    else:
+        population = Population.from_dict(plain["population"], covariate_units([model]))
+        patients = Patients(model, population, range(1, plain["patients"] + 1), seed)
+    plans = {name: tuple(map(Regimen.from_plain, plan)) for name, plan in plain["plans"].items()}
+    included = {name: Model.from_dict(spec) for name, spec in plain["included"].items()}
+    return Design(patients, plans, plain["times"], plain["replicates"], plain["output"], included)
