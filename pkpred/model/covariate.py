@@ -12,8 +12,7 @@ class Covariate:
     """Outside ``studied`` is a finding; outside ``possible``, or not among ``values``, is an error.
 
     One that ``advances`` is an age, which grows with the clock. A ``lasting`` one describes the patient, and
-    cannot switch on and off. The ``default`` holds if the records have no column for it. In one that
-    ``fills_backward`` an empty cell has the next value, whatever the model's conventions. A ``constant`` one has
+    cannot switch on and off. The ``default`` holds if the records have no column for it. A ``constant`` one has
     one value for each subject.
     """
 
@@ -25,7 +24,6 @@ class Covariate:
     advances: bool = False
     lasting: bool = False
     constant: bool = False
-    fills_backward: bool = False
     default: float | None = None
 
     @property

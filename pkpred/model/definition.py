@@ -63,8 +63,6 @@ class ModelDefinition:
 
         An age goes on from where it was last entered, and nothing lies between listed ``values``.
         """
-        if covariate in self.covariates and self.covariates[covariate].fills_backward:
-            return "backward"
         if (
             self.covariate_carry == "linear"
             and covariate in self.covariates

@@ -91,7 +91,7 @@ class Model(ModelDefinition):
                 name: _covariate(
                     f"[covariates] {name}",
                     x,
-                    ("default", "fills_backward", "advances", "lasting", "constant"),
+                    ("default", "advances", "lasting", "constant"),
                 )
                 for name, x in tables["covariates"].items()
             },
@@ -188,7 +188,9 @@ def _structure(tables: Mapping[str, Any]) -> Structure | None:
     if compartments not in (1, 2, 3):
         found = "missing" if compartments is None else repr(compartments)
         raise ModelError(f"[structure] compartments is {found}; it must be 1, 2 or 3, or else give [states]")
-    return Structure(int(compartments), arguments.flag(absorption, "[structure] absorption", error=ModelError))
+    return Structure(
+        int(compartments), arguments.flag(absorption, "[structure] absorption", error=ModelError)
+    )
 
 
 def _covariate(place: str, given: Any, further: tuple[str, ...] = ()) -> Covariate:

@@ -1,7 +1,7 @@
 """The small tables of a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pkpred.model.expressions import Expression
 from pkpred.model.residual import Bound, ErrorModel
@@ -99,6 +99,7 @@ CONVENTIONS = {
         Conventions("rxode2", resets_to_first_row=True, fills_forward=True, columns_replace_constants=True),
     )
 }
+CONVENTIONS["rxode2-nocb"] = replace(CONVENTIONS["rxode2"], fills_forward=False)
 
 
 @dataclass(frozen=True)

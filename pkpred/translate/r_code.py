@@ -26,8 +26,8 @@ CONSTANTS |= {"M_SQRT2": math.sqrt(2), "TRUE": 1, "FALSE": 0}
 # The arguments of these functions have R's names, with an underscore for a dot.
 
 
-def _expit(alpha: Term, low: Term = ZERO, high: Term = ONE) -> Term:
-    return low + (high - low) / (ONE + apply("exp", apply("negative", alpha)))
+def _expit(x: Term, low: Term = ZERO, high: Term = ONE) -> Term:
+    return low + (high - low) / (ONE + apply("exp", apply("negative", x)))
 
 
 def _logit(x: Term, low: Term = ZERO, high: Term = ONE) -> Term:

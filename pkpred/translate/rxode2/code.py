@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
+from itertools import takewhile
 
 from pkpred.model.parts import Structure
 from pkpred.translate.lowering import is_usual_covariate
@@ -89,6 +90,7 @@ class Rxode2Code(RScope):
         self.last_dose: dict[str, int] = {}
         self.defaults: dict[str, float] = {}
         self.interpolations: dict[str, Syntax] = {}
+        self._calls = calls
         self._usages = usages_of(statements)
         self._names = [name for name in {**self._usages, **values} if name not in self.states]
         self._constants: dict[str, Term] = {}
@@ -186,11 +188,13 @@ class Rxode2Code(RScope):
         if node.text == "gamma":
             return refused(node.line, "rxode2 takes gamma() for its log; write gammafn() or lgamma()")
         if node.text == "transit" and len(node.parts) in (2, 3):
+            self._latest_state(node)
             n, mtt, *share = map(self.value, node.parts)
             # The marker keeps the line, and is taken out once its use has been checked.
             return apply("transit", n, mtt) * leaf("special", "transit()", line=node.line) * (*share, ONE)[0]
         if (name := node.text.removesuffix("0")) in _OF_LAST_DOSE and len(node.parts) < 2:
-            self.last_dose["".join(part.text for part in node.parts)] = node.line
+            state = "".join(part.text for part in node.parts)
+            self.last_dose[state or (self._latest_state(node) if node.text == "podo" else "")] = node.line
             value = _OF_LAST_DOSE[name]
             return value if name == node.text else apply("if", _UNDOSED, 0, value)
         if node.text == "log" and len(node.parts) == 1 and not node.parts[0].is_sign("="):
@@ -201,6 +205,26 @@ class Rxode2Code(RScope):
         if node.text == "is.na" and len(node.parts) == 1:
             return self._is_na(self.value(node.parts[0]), node.line)
         return super().call(node)
+
+    def _latest_state(self, call: Syntax) -> str:
+        """Return the compartment whose doses transit() and podo() follow: that of the last d/dt up to the call."""
+        earlier = takewhile(lambda node: node is not call, self._calls)
+        named = [
+            (x.text, x.parts[0].text if x.parts[0].kind == "name" else x.text) for x in earlier if x.parts
+        ]
+        latest = [name for function, name in named if function == DERIVATIVE][-1:]
+        if not latest or self.is_solved:
+            raise refusal(
+                call.line,
+                f"{call.text}() needs an equation above it; name the compartment, as in podo(depot)",
+            )
+        # rxode2 looks that compartment up by the order in which any statement first names them.
+        naming = (*_PROPERTIES, *self.states, "cmt")
+        order = list(dict.fromkeys(name for function, name in named if function in naming))
+        if order.index(latest[0]) != self.states.index(latest[0]):
+            cause = f"rxode2 gives {call.text}() the doses of another compartment"
+            raise refusal(call.line, f"{cause}; move f(), alag() and initial values below the equations")
+        return latest[0]
 
     def _solved_parameter(self, line: int, name: str) -> Term:
         if name not in self.variables and not self._usages[name].is_read_first:
@@ -280,7 +304,7 @@ def _switches(term: Term) -> Iterator[Term]:
 
 def _is_missing(root: Term) -> Term:
     """The condition under which rxode2 has NA for it: amt off a dose's row, and the last dose until there is one."""
-    gaps = {DOSE: _UNDOSED, SINCE_DOSE: _UNDOSED, AMT: apply("not", ON_DOSE_ROW)}
+    gaps = {DOSE: _UNDOSED, SINCE_DOSE: _UNDOSED} | {x: apply("<=", x, 0) for x in root.leaves if x == AMT}
     if not gaps.keys() & root.leaves:
         return ZERO
     missing: dict[Term, Term] = {}

@@ -11,6 +11,7 @@ from pkpred.model.parts import DOSING, Structure
 from pkpred.model.stated_units import with_units
 from pkpred.translate.lowering import Draft, likely_outputs, lower, state_names
 from pkpred.translate.residuals import Measured
+from pkpred.translate.rxode2.carry import carry_of
 from pkpred.translate.rxode2.code import ON_DOSE_ROW, Rxode2Code
 from pkpred.translate.rxode2.endpoints import endpoint_of, is_endpoint, with_numbers
 from pkpred.translate.rxode2.ini import Ini
@@ -33,7 +34,6 @@ from pkpred.translate.terms import (
 from pkpred.translate.writer import unused_name
 
 _TRANSIT = leaf("special", "transit()")
-_CARRIES = {"locf": "forward", "nocb": "backward", "linear": "linear"}
 _CONCENTRATION = re.compile(r"cc|cp|conc|lincmt", re.IGNORECASE)  # how the name of one begins
 
 
@@ -49,19 +49,17 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
     ini = Ini.of(script.ini) if script.ini else Ini()
     code = Rxode2Code(_without_errors(script), ini.values)
     draft = _draft(code, ini, _follow(script, code, combined))
-    interpolations = {x.name: _interpolation(x.name, code, script) for x in draft.reads("column")}
+    columns = [column.name for column in draft.reads("column")]
+    carry = carry_of(columns, code, script)
     covariates = {
-        column: {
-            "unit": script.covariate_unit(column),
-            "default": code.defaults.get(column),
-            "fills_backward": stated.text == "nocb" or None,
-        }
-        for column, stated in interpolations.items()
+        column: {"unit": script.covariate_unit(column), "default": code.defaults.get(column)}
+        | ({"constant": True, "description": carry.held[column]} if column in carry.held else {})
+        for column in columns
     }
     tables = script.tables() | {
         "name": name,
-        "covariate_carry": _carry(code, interpolations),
-        "conventions": "rxode2",
+        "covariate_carry": carry.rule,
+        "conventions": carry.conventions,
         "doses_into": _only_dosed(draft, code) or None,
     }
     unit = script.concentration_unit()
@@ -148,40 +146,6 @@ def _fraction(code: Rxode2Code, state: str) -> Term:
     return substitute(fraction, {TIME: TIME + lag})
 
 
-def _interpolation(column: str, code: Rxode2Code, script: Script) -> Syntax:
-    """Return where the source says how a covariate goes from row to row, with the rule as the ``text``."""
-    stated = (
-        code.interpolations.get(column)
-        or script.head.get("covsInterpolation")
-        or Syntax("text", "locf", (), 0)
-    )
-    if stated.text not in _CARRIES or (code.solved and stated.text == "linear"):
-        raise refusal(stated.line, f"this interpolation of {column} ({stated.text[:40]}) is not supported")
-    return stated
-
-
-def _carry(code: Rxode2Code, interpolations: dict[str, Syntax]) -> str:
-    """Return the model's one rule. Whatever is stated, linCmt() takes each step with the row that ends it."""
-    solved = (
-        {x.name for term in code.solved[1].values() for x in term.reads("column")} if code.solved else set()
-    )
-    moving = {x.name: x.line for state in code.states for x in _derivative(code, state).reads("column")}
-    rules = {_CARRIES[interpolations[column].text] for column in moving}
-    if len(rules) > 1:
-        line = max(interpolations[column].line for column in moving)
-        raise refusal(
-            line, f"the equations read {', '.join(moving)}, which must all be interpolated in one way"
-        )
-    if solved and rules - {"backward"}:
-        cause = "linCmt() and the equations both read covariates, which rxode2 carries in opposite directions"
-        raise refusal(min(moving.values()), f"{cause}; write linCmt() as equations")
-    carry = next(iter(rules), "backward" if solved or not code.states else "forward")
-    for column, stated in interpolations.items():
-        if (stated.text == "linear") != (carry == "linear"):
-            raise refusal(stated.line, f"{column} must be interpolated like the covariates of the equations")
-    return carry
-
-
 def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
     """The structure and its parameters, if linCmt() is all there is; and each state's rate of change, in order."""
     own = {state: _derivative(code, state) for state in code.states}
@@ -220,5 +184,7 @@ def _only_dosed(draft: Draft, code: Rxode2Code) -> list[str]:
         raise refusal(line, "the last doses of several compartments are not supported")
     if any(role.startswith("LAG_") and fixed_value(lag) != 0 for role, lag in draft.roles.items()):
         raise refusal(line, "the last dose is not supported together with a lag")
+    if code.solved and any({DOSE, SINCE_DOSE} & term.leaves for term in draft.roles.values()):
+        raise refusal(line, "beside linCmt(), rxode2 does not give the last dose to f(), dur() or rate()")
     states = [leaf("state", code.state(name) or name) for name in code.last_dose if name]
     return [draft.states.get(state, state.name) for state in states]
