@@ -188,7 +188,7 @@ def check_model(model: ModelDefinition) -> None:
     expressions += [
         given for output in model.outputs for given in (output.value, *output.error.terms.values())
     ]
-    mentioned = set(re.findall(r"\w+", " ".join(map(str, expressions))))
+    mentioned = {*re.findall(r"\w+", " ".join(map(str, expressions))), *model.derived}
     states = "|".join(("depot", "central", *model.state_names))
     meant_to_act = re.compile(rf"({_DOSING_WORDS})(\d+|_\w+|{states})?|{_OTHER_WORDS}", re.IGNORECASE)
     for name in model.parameters:

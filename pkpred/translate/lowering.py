@@ -5,7 +5,7 @@ import keyword
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from pkpred.translate.terms import (
     apply,
     check_expressible,
     compared_with,
+    fixed_value,
     leaf,
     number,
     ordered,
@@ -56,6 +57,13 @@ class Normal:
         return Normal(tuple(wanted), self.omega[np.ix_(index, index)], every)
 
 
+class Requirement(NamedTuple):
+    """A ``condition`` on covariates that every row must meet, and the ``cause`` to give for a row that does not."""
+
+    condition: Term
+    cause: str
+
+
 @dataclass(frozen=True, eq=False)
 class Draft:
     """A model in terms.
@@ -67,6 +75,7 @@ class Draft:
     initial, derivatives : by the name of the state, if there is no ``structure``.
     covariates : further keys of [covariates], such as a unit, by the source's name.
     finals : the last value of each variable of the source that had several.
+    requirements : what the rows must meet, by a name for each.
     """
 
     states: Mapping[Term, str]
@@ -79,6 +88,7 @@ class Draft:
     occasion: Normal = field(default_factory=Normal)
     covariates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     finals: Mapping[str, Term] = field(default_factory=dict)
+    requirements: Mapping[str, Requirement] = field(default_factory=dict)
 
     @property
     def roots(self) -> list[Term]:
@@ -157,7 +167,7 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
     for role, term in draft.roles.items():
         for state in term.reads("state"):
             raise refusal(state.line, f"{role} depends on the amount in {state.name}, which is not supported")
-    draft, allowed, conditions = _without_unset(draft)
+    draft, allowed = _without_unset(draft)
     taken = {*_BUILT_IN, *draft.states.values()}
     taken |= {f"{role}_{state}" for role in DOSING for state in draft.states.values()}
     taken |= {term.name for term in draft.reads("builtin")}
@@ -166,14 +176,12 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
         taken |= {"C", *KINETICS, *SATURATION}
         central = next(state for state, name in draft.states.items() if name == "central")
         draft = draft.substitute({central / draft.roles["V"]: leaf("builtin", "C")})
-    columns = sorted(
-        {*draft.reads("column"), *(x for c in conditions.values() for x in c.reads("column"))},
-        key=lambda x: x.name,
-    )
+    required = (x for condition, _ in draft.requirements.values() for x in condition.reads("column"))
+    columns = sorted({*draft.reads("column"), *required}, key=lambda x: x.name)
     names |= {column: _column_name(column, taken) for column in columns}
     names |= {x: unused_name(x.name, taken) for x in (*draft.random.effects, *draft.occasion.effects)}
-    checks = {unset: unused_name(f"{unset.name}_has_a_value", taken) for unset in conditions}
-    named = {**draft.roles, **{checks[unset]: condition for unset, condition in conditions.items()}}
+    checks = {unused_name(name, taken): check for name, check in draft.requirements.items()}
+    named = {**draft.roles, **{name: check.condition for name, check in checks.items()}}
     writer = Writer(named, draft.roots, names, taken, draft.finals)
 
     def written(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,7 +202,7 @@ def lower(draft: Draft, tables: Mapping[str, Any]) -> Model:
         "covariates": {
             names[x]: {**draft.covariates.get(x.name, {}), "values": allowed.get(x)} for x in columns
         },
-        "derived": {name: {"values": [1], "description": _lacks_default(x)} for x, name in checks.items()},
+        "derived": {name: {"values": [1], "description": check.cause} for name, check in checks.items()},
         "random": _effects(draft.random, names),
         "occasion": _effects(draft.occasion, names),
         "parameters": writer.parameters,
@@ -235,30 +243,42 @@ def _effects(normal: Normal, names: Mapping[Term, str]) -> dict[str, Any]:
     return {**table, "every": normal.every} if normal.every else table
 
 
-def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]], dict[Term, Term]]:
+def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]]]:
     """A variable that no branch assigns would keep an earlier row's value, so such rows become errors.
 
-    Gives the values that some columns may have, and for other variables the condition that each row must meet.
+    Returns the values that some columns may have. For other variables the draft gains a requirement.
     """
     allowed: dict[Term, list[float]] = {}
-    conditions = {}
+    requirements = dict(draft.requirements)
     zeros = dict.fromkeys(draft.reads("unset"), ZERO)
+    stand_ins = dict(zeros)
     for unset in zeros:
         missing = substitute(reached(draft.roots, unset), zeros)
         if missing == ZERO:
+            continue
+        if fixed_value(missing) == 0:  # NaN, and so an error, should values= turn such a switch
+            stand_ins[unset] = apply("sqrt", ZERO - missing)
             continue
         columns = missing.reads("column")
         if not columns or any(x.kind not in ("column", "constant") for x in missing.leaves):
             cause = "is not always given a value, and would then keep that of an earlier row"
             raise refusal(unset.line, f"{unset.name} {cause}")
-        codes = compared_with([missing], columns[0])
-        others = substitute(missing, {apply("==", columns[0], code): ZERO for code in codes})
-        codes = [code for code in codes if substitute(missing, {columns[0]: number(code)}) == ZERO]
-        if len(columns) == 1 and others == ONE and allowed.get(columns[0], codes) == codes != []:
+        codes = _only_codes(missing, columns[0]) if len(columns) == 1 else []
+        if codes and allowed.get(columns[0], codes) == codes:
             allowed[columns[0]] = codes
         else:
-            conditions[unset] = apply("not", missing)
-    return draft.substitute(zeros) if zeros else draft, allowed, conditions
+            has_value = Requirement(apply("not", missing), _lacks_default(unset))
+            requirements[f"{unset.name}_has_a_value"] = has_value
+    draft = dataclasses.replace(draft, requirements=requirements)
+    return draft.substitute(stand_ins) if zeros else draft, allowed
+
+
+def _only_codes(missing: Term, column: Term) -> list[float]:
+    """Return the values of a column for which ``missing`` is false, if it is true for all others."""
+    codes = compared_with([missing], column)
+    if substitute(missing, {apply("==", column, code): ZERO for code in codes}) != ONE:
+        return []
+    return [code for code in codes if substitute(missing, {column: number(code)}) == ZERO]
 
 
 def reached(roots: list[Term], unset: Term) -> Term:
