@@ -12,7 +12,7 @@ from pkpred._kernels import kernels
 from pkpred.engine.ageing import Ageing
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
-from pkpred.engine.main_rows import check_main_rows
+from pkpred.engine.mrgsolve_rows import check_mrgsolve_rows
 from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.privacy import needed_records, with_rounded_ages
 from pkpred.engine.routes import Routes, pumped_states, read_routes
@@ -229,8 +229,11 @@ def check_units_are_known(records: Records, time: str, amount: str, concentratio
                 raise unstated_unit(f"the records say that {name} is in {stated}", kind, example)
 
 
-def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
-    """Check records against the model compiled for ``inputs``, and lay them out."""
+def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool = False) -> Cohort:
+    """Check records against the model compiled for ``inputs``, and lay them out.
+
+    Those of a stored posterior have been fitted as they are, whatever another program would make of them.
+    """
     records = in_model_units(model, records, levels_matter=False)
     if not len(records):
         raise RecordsError("the records have no rows")
@@ -247,8 +250,9 @@ def join(model: Model, records: Any, inputs: tuple[str, ...]) -> Cohort:
     if isinstance(model.occasion_every, str) and model.occasion_every != "dose" and compiled.occasion_effects:
         rows["occasion"] = _occasions(model, records, model.occasion_every)
 
-    check_main_rows(model, compiled, records, rows["state"])
     columns = read_covariates(model, compiled, records)
+    if not is_stored:
+        check_mrgsolve_rows(model, compiled, records, rows["state"], columns)
     changed = np.zeros(len(records), bool)
     for values in columns.values():
         changed[1:] |= values[1:] != values[:-1]

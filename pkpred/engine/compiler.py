@@ -323,7 +323,7 @@ def _program(
                 *map(register, (x, *dose)),
                 x.constant == 0,
                 vanishes_with(d, state),
-                bool(dose[-1] and not dose[-1].dynamic),
+                bool(dose[-1] and not dose[-1].dynamic and not model.conventions.fixes_modelled_rates),
                 affects,
                 register(production),
                 state in read,

@@ -69,6 +69,7 @@ class Conventions:
     fills_forward : whether an empty cell, and a repeat of a dose, has the last value entered under backward carry too.
     sizes_on_entry : whether, under backward carry, a lagged dose takes its F and duration as it enters.
     sizes_lagged_repeats_by_row : whether those take their F and duration from the row that they repeat.
+    fixes_modelled_rates : whether an infusion keeps the modelled rate that it began with.
     columns_replace_constants : whether the program would take a column in place of a constant of that name.
     """
 
@@ -78,6 +79,7 @@ class Conventions:
     fills_forward: bool = False
     sizes_on_entry: bool = False
     sizes_lagged_repeats_by_row: bool = False
+    fixes_modelled_rates: bool = False
     columns_replace_constants: bool = False
 
     @property
@@ -94,6 +96,7 @@ CONVENTIONS = {
             "mrgsolve",
             starts_at_first_row=True,
             sizes_lagged_repeats_by_row=True,
+            fixes_modelled_rates=True,
             columns_replace_constants=True,
         ),
         Conventions("rxode2", resets_to_first_row=True, fills_forward=True, columns_replace_constants=True),
