@@ -53,8 +53,8 @@ def test_errors_and_the_rule_for_covariates(load):
         "backward",
         {"proportional": "sqrt(SIGMA1_1)"},
     )
-    model = load(source(table="capture Y = CENT / V * exp(EPS(2));", more="$SET nocb = FALSE"), ".cpp")
-    assert (model.covariate_carry, model.to_dict()["error"]) == ("forward", {"log": "sqrt(SIGMA2_2)"})
+    model = load(source(table="capture Y = CENT / V * exp(EPS(2));"), ".cpp")
+    assert model.to_dict()["error"] == {"log": "sqrt(SIGMA2_2)"}
 
 
 def test_a_captured_log_without_a_residual_stays_a_log(load):
@@ -114,7 +114,7 @@ def test_pkmodel_is_a_structure_with_dose_parameters(load):
         ({"main": "CL *= CENT;"}, r"line 7: an amount in \$MAIN"),
         ({"main": "N = N + 1; CL *= N;", "more": "$GLOBAL double N = 0;"}, "line 7: N has no value here"),
         ({"main": "if (EVID == 2) CL = 0;"}, "line 7: this use of EVID"),
-        ({"main": "self.mtime(3);"}, r"line 7: this statement \(self.mtime\)"),
+        ({"main": "simeta();"}, r"line 7: this statement \(simeta\)"),
         ({"main": "TVCL = 1;"}, "line 7: assigning to TVCL"),
         ({"table": "F_CENT = 2; capture Y = CENT;"}, "line 9: F.CENT. is set in a block"),
         (

@@ -1,172 +1,145 @@
-"""An mrgsolve file cut into blocks, and the values that they declare."""
+"""An mrgsolve file cut into blocks, with their options."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
-import numpy as np
-
-from pkpred import limits
-from pkpred.translate.lowering import covariance_of
-from pkpred.translate.r_code import RScope
 from pkpred.translate.syntax import R, Syntax, parse
 from pkpred.translate.terms import refusal
 
-_START = re.compile(r"[ \t]*(?:\$([A-Za-z_]+)|\[[ \t]*([A-Za-z_]+)[ \t]*\])")
-_SYNONYMS = {"PK": "MAIN", "DES": "ODE", "ERROR": "TABLE", "PROBLEM": "PROB", "VCMT": "CMT"}
-_KNOWN = (
-    "PROB PARAM INPUT THETA FIXED CMT INIT OMEGA SIGMA PKMODEL GLOBAL PREAMBLE MAIN ODE TABLE CAPTURE SET PLUGIN ENV "
-    "INCLUDE NMXML NMEXT"
-)
-_OPTIONS = "annotated block diagonal correlation labels name covariates input tag number prefix unlinked"
+_START = re.compile(r"\s*(?:\$([A-Za-z]\w*)|\[+\s*([A-Za-z]\w*)\s*\]+)")
+_SYNONYMS = {"PK": "MAIN", "DES": "ODE", "ERROR": "TABLE", "POST": "TABLE", "PROBLEM": "PROB"}
+_PARAMETER_OPTIONS = "annotated covariates input tag"
+_MATRIX_OPTIONS = "annotated block correlation diagonal labels name prefix unlinked use"
+# Each block that is read, with the options that it may have.
+_OPTIONS = {
+    **dict.fromkeys(("PARAM", "INPUT"), _PARAMETER_OPTIONS),
+    **dict.fromkeys(("FIXED", "INIT"), "annotated"),
+    **dict.fromkeys(("CMT", "VCMT"), "annotated number prefix"),
+    **dict.fromkeys(("OMEGA", "SIGMA"), _MATRIX_OPTIONS),
+    **dict.fromkeys(("PROB", "ENV", "SET", "PLUGIN", "CMTN", "NMXML", "NMEXT"), ""),
+    **dict.fromkeys(("GLOBAL", "PREAMBLE", "TABLE"), ""),
+    "THETA": "annotated name",
+    "PKMODEL": "advan cmt depot ncmt trans",
+    "MAIN": "check_modeled_infusions",
+    "ODE": "audit",
+    "CAPTURE": "annotated etas",
+}
+_ONLY_ONE = ("MAIN", "SET", "GLOBAL", "PREAMBLE", "PKMODEL", "ENV", "CMTN")
+_NAMED_VALUES_ARE_OPTIONS = ("THETA", "CMT", "VCMT", "OMEGA", "SIGMA", "PKMODEL")
+_TRUTHS = {"TRUE": True, "T": True, "FALSE": False, "F": False, "1": True, "0": False}
 
 
 @dataclass(frozen=True)
 class Block:
-    """``text`` begins on ``line``."""
+    """One block. Its ``text`` begins on ``line``, and the comments and ``options`` have been taken out of it."""
 
     name: str
     text: str
     line: int
+    options: dict[str, list[str]]
 
-    def options(self) -> tuple[dict[str, list[str]], list[tuple[int, str]]]:
-        """The options that @ marks, with their values; and the other lines that hold anything."""
-        options, lines = {}, []
-        for line, whole in enumerate(self.text.split("\n"), self.line):
-            text = re.split(r"//|#", whole)[0].strip()
-            if text.startswith("@"):
-                for name, *values in filter(None, (re.findall(r"[^\s,]+", part) for part in text.split("@"))):
-                    known = [option for option in _OPTIONS.split() if option.startswith(name)]
-                    if len(known) != 1:
-                        raise refusal(line, f"the option @{name[:40]} is not supported")
-                    options[known[0]] = values
-            elif text:
-                lines.append((line, text))
-        return options, lines
+    def is_on(self, option: str, *, default: bool = False) -> bool:
+        """Return the value of an option that is true or false."""
+        value = " ".join(self.options.get(option, ["TRUE" if default else "FALSE"]))
+        if value.upper() not in _TRUTHS:
+            cause = f"the option {option} is {value[:40]}, and must be TRUE or FALSE"
+            raise refusal(self.line, f"{cause}; the block's values begin on the line below its options")
+        return _TRUTHS[value.upper()]
+
+    def word(self, option: str, default: str) -> str:
+        """Return the value of an option that is one word."""
+        words = self.options.get(option, [default])
+        if len(words) != 1:
+            raise refusal(self.line, f"the option {option} needs one value")
+        return words[0]
+
+    def count(self, option: str, default: int = 0) -> int:
+        """Return the value of an option that is a whole number."""
+        word = self.word(option, str(default))
+        if not re.fullmatch(r"\d{1,9}", word, re.ASCII):
+            raise refusal(self.line, f"the option {option} needs a whole number")
+        return int(word)
+
+    def lines(self) -> list[tuple[int, str]]:
+        """Return the number and the text of each line that holds a value."""
+        texts = (text.partition("#")[0].strip().removesuffix(";") for text in self.text.split("\n"))
+        return [(line, text) for line, text in enumerate(texts, self.line) if text]
 
     def settings(self) -> dict[str, Syntax]:
-        """The block as R's name = value, which commas or lines separate."""
-        text = re.sub(r"(?m)//.*|^[ \t]*@.*", "", self.text)
-        found = {}
-        for node in parse(text, R, self.line).parts:
-            if not node.is_sign("=") or node.parts[0].kind != "name":
-                raise refusal(node.line, f"${self.name} needs name = value here")
-            found[node.parts[0].text] = node.parts[1]
-        return found
+        """Return the block as R's name = value, which commas or lines separate."""
+        return _settings(self.text, self.line)
 
 
-def read_blocks(text: str) -> list[Block]:
-    found: list[tuple[str, list[str], int]] = []
-    for line, code in enumerate(text.split("\n"), 1):
+def read_blocks(text: str, unread: Collection[str]) -> list[Block]:
+    """Return the blocks of a file in order, but for the ``unread`` kinds. What stands above the first is a comment."""
+    pieces: list[tuple[str, list[str], int]] = []
+    for line, whole in enumerate(text.split("\n"), 1):
+        code = re.split("//|##", whole, maxsplit=1)[0]
         if start := _START.match(code):
-            name = (start[1] or start[2]).upper()
-            if (name := _SYNONYMS.get(name, name)) not in _KNOWN.split():
-                raise refusal(line, f"${name[:40]} is not supported")
-            found.append((name, [code[start.end() :]], line))
-        elif found:
-            found[-1][1].append(code)
-    return [Block(name, "\n".join(lines), line) for name, lines, line in found]
+            written = (start[1] or start[2]).upper()
+            name = _SYNONYMS.get(written) or completed(written, [*_OPTIONS, "PRED", "EVENT"])
+            if name not in _OPTIONS:
+                raise refusal(line, f"${written[:40]} is not supported")
+            if name in _ONLY_ONE and any(name == piece[0] for piece in pieces):
+                raise refusal(line, f"a model can have only one ${name}")
+            pieces.append((name, [code[start.end() :]], line))
+        elif pieces:
+            pieces[-1][1].append(code)
+    return [_block(*piece) for piece in pieces if piece[0] not in unread]
 
 
-def _numbers(text: str, line: int) -> list[float]:
-    words = re.sub(r"[\s,]+", ",", text) if "(" not in text else text
-    return [RScope().fixed(node) for node in parse(words, R, line).parts]
+def completed(start: str, names: Iterable[str]) -> str | None:
+    """Return the name that R takes ``start`` for: itself, or else the only one that begins with it."""
+    matches = [name for name in names if name.startswith(start)]
+    return start if start in matches else matches[0] if len(matches) == 1 else None
 
 
-def _number(text: str, line: int) -> float:
-    nodes = parse(text, R, line).parts
-    if len(nodes) != 1:
-        raise refusal(line, "one value is needed here")
-    return RScope().fixed(nodes[0])
+def words_of(text: str) -> list[str]:
+    """Return the words that spaces or commas separate."""
+    return re.findall(r"[^\s,]+", text)
 
 
-def _annotated(lines: list[tuple[int, str]]) -> list[tuple[int, str, str]]:
-    """The line, name and value of each entry."""
-    entries = []
-    for line, text in lines:
-        fields = text.split(":", 2)
-        if len(fields) < 3:
-            raise refusal(
-                line, "an annotated line has a name, a value and a description, with colons between"
-            )
-        entries.append((line, fields[0].strip(), fields[1].strip()))
-    return entries
+def r_words(node: Syntax, call: str, remedy: str) -> list[str]:
+    """Return the texts or numbers of an R value, which may stand within c() or another ``call``."""
+    parts = node.parts if node.is_call("c", call) else [node]
+    for part in parts:
+        is_word = part.kind == "name" and (part.text in _TRUTHS or node.is_call("s_"))
+        if part.kind not in ("text", "number") and not is_word:
+            raise refusal(node.line, f"this value needs R to work it out; {remedy}")
+    return [part.text for part in parts]
 
 
-@dataclass
-class CovarianceBlocks:
-    """$OMEGA or $SIGMA; an effect without a label has ""."""
-
-    labels: list[str] = field(default_factory=list)
-    blocks: list[np.ndarray] = field(default_factory=list)
-
-    def add(self, block: Block) -> None:
-        options, lines = block.options()
-        labels = options.get("labels", [])
-        if "annotated" in options:
-            rows = _annotated([(line, text if text.count(":") > 1 else f":{text}") for line, text in lines])
-            labels, lines = [label for _, label, _ in rows], [(line, values) for line, _, values in rows]
-        numbers = [number for line, text in lines for number in _numbers(text, line)]
-        full = "block" in options or "correlation" in options
-        size = int((2 * len(numbers)) ** 0.5) if full else len(numbers)
-        limits.check(len(self.labels) + size, limits.FITTED_EFFECTS, "random effects")
-        if (full and size * (size + 1) // 2 != len(numbers)) or len(labels) not in (0, size):
-            raise refusal(block.line, f"the values and labels of ${block.name} do not make a matrix")
-        scales = {"CORRELATION"} if "correlation" in options else set()
-        self.blocks.append(covariance_of(numbers, size, scales) if full else np.diag(numbers))
-        prefix = "".join(options.get("prefix", []))
-        self.labels += [label and prefix + label for label in labels] or [""] * size
+def _settings(text: str, line: int) -> dict[str, Syntax]:
+    settings = {}
+    for node in parse(text, R, line).parts:
+        if not node.is_sign("=") or node.parts[0].kind != "name":
+            raise refusal(node.line, "name = value is needed here")
+        if node.parts[0].text in settings:
+            raise refusal(node.line, f"{node.parts[0].text[:40]} is given twice")
+        settings[node.parts[0].text] = node.parts[1]
+    return settings
 
 
-@dataclass
-class Declared:
-    """``initial`` has every compartment, in order; ``observed`` are those that mapbayr's [OBS] marks."""
-
-    parameters: dict[str, float] = field(default_factory=dict)
-    covariates: set[str] = field(default_factory=set)
-    initial: dict[str, float] = field(default_factory=dict)
-    observed: list[str] = field(default_factory=list)
-    omega: CovarianceBlocks = field(default_factory=CovarianceBlocks)
-    sigma: CovarianceBlocks = field(default_factory=CovarianceBlocks)
-
-    def add(self, block: Block) -> None:
-        if block.name in ("OMEGA", "SIGMA"):
-            (self.omega if block.name == "OMEGA" else self.sigma).add(block)
-        elif block.name in ("PARAM", "INPUT", "FIXED"):
-            values = _named_values(block)
-            self.parameters |= values
-            if block.name == "INPUT" or "covariates" in block.options()[0]:
-                self.covariates |= set(values)
-        elif block.name == "THETA":
-            options, lines = block.options()
-            stem = "".join(options.get("name", ["THETA"]))
-            numbers = [x for line, text in lines for x in _numbers(text.partition(":")[0].strip(), line)]
-            self.parameters |= {f"{stem}{i}": number for i, number in enumerate(numbers, 1)}
-        elif block.name in ("CMT", "INIT"):
-            self._add_compartments(block)
-        elif block.name == "PKMODEL" and (names := block.settings().get("cmt")):
-            text = " ".join(node.text for node in names.walk() if node.kind == "text")
-            self.initial |= dict.fromkeys(re.findall(r"\w+", text), 0.0)
-
-    def _add_compartments(self, block: Block) -> None:
-        options, lines = block.options()
-        if block.name == "INIT":
-            self.initial |= _named_values(block)
-        elif "number" in options:
-            count = int(_number("".join(options["number"]), block.line))
-            limits.check(count, limits.STATES, "states")
-            stem = "".join(options.get("prefix", ["A"]))
-            self.initial |= {f"{stem}{i}": 0.0 for i in range(1, count + 1)}
-        for _, text in lines:
-            names = re.findall(r"\w+", text.partition(":")[0])
-            if block.name == "CMT":
-                self.initial |= dict.fromkeys(names, 0.0)
-            if re.search(r"\[[^\]\[]*\bOBS\b", text, re.IGNORECASE):
-                self.observed += names
-
-
-def _named_values(block: Block) -> dict[str, float]:
-    options, lines = block.options()
-    if "annotated" not in options:
-        return {name: RScope().fixed(node) for name, node in block.settings().items()}
-    rows = _annotated(lines)
-    return {name: _number(value, line) for line, name, value in rows}
+def _block(name: str, texts: list[str], first_line: int) -> Block:
+    """Return the block, less the lines that hold its options: @name value, or name = value as in R."""
+    has_marks = any(text.lstrip().startswith("@") for text in texts)
+    options: dict[str, list[str]] = {}
+    values = []
+    for line, text in enumerate(map(str.strip, texts), first_line):
+        is_named = "=" in text and name in _NAMED_VALUES_ARE_OPTIONS and not has_marks
+        stated = []
+        if text.startswith("@"):
+            for option, *words in filter(None, map(words_of, text.split("@"))):
+                stated.append((option.lstrip("!"), words or [str(not option.startswith("!"))]))
+        elif text.startswith(">>") or is_named:
+            for option, node in _settings(text.removeprefix(">>"), line).items():
+                stated.append((option, words_of(" ".join(r_words(node, "s_", "write it out")))))
+        for written, words in stated:
+            known = completed(written, _OPTIONS[name].split())
+            if known is None or known in options:
+                fault = "is given twice" if known else "is not supported"
+                raise refusal(line, f"the option @{written[:40]} of ${name} {fault}")
+            options[known] = words
+        values.append("" if stated else text)
+    return Block(name, "\n".join(values), first_line, options)

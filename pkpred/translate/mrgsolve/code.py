@@ -1,231 +1,231 @@
-"""The C++ of $GLOBAL, $MAIN, $ODE and $TABLE, as far as it assigns and branches."""
+"""Follows the C++ of $GLOBAL, $PREAMBLE, $MAIN, $ODE and $TABLE, as far as it assigns and branches."""
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from pkpred import limits
-from pkpred.translate.mrgsolve.blocks import Block
+from pkpred.translate.mrgsolve.cpp import CASTS, COMMA, TYPES, Program
+from pkpred.translate.mrgsolve.declared import Declared
 from pkpred.translate.r_code import CONSTANTS
 from pkpred.translate.rows import NEWIND
 from pkpred.translate.scope import FUNCTIONS, Scope, truncated
-from pkpred.translate.syntax import C, Syntax, parse
-from pkpred.translate.terms import (
-    ONE,
-    SINCE_DOSE,
-    TIME,
-    ZERO,
-    Term,
-    apply,
-    fixed_value,
-    leaf,
-    number,
-    refusal,
-    refused,
-)
+from pkpred.translate.syntax import Syntax
+from pkpred.translate.terms import ONE, TIME, ZERO, Term, apply, leaf, number, refusal, refused
 
 ROW_ITEMS = ("TIME", "AMT", "EVID", "CMT")
-_DECLARATION = re.compile(
-    r"\b(?:(?:static|const)\s+)*(?:local)?(double|float|capture|int|bool)\s+(?=[A-Za-z_])"
-)
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(.*)", re.MULTILINE)
-_FUNCTION = re.compile(
-    r"\b(?:(?:inline|static)\s+){0,2}(?:double|int|bool)\s+\w+\s*\([^()&*]*\)\s*\{(?:[^{}]|\{[^{}]*\})*\}"
-)
+TAD = leaf("special", "self.tad()")
+SEES_DOSES = "tad()"  # the variable that is 1 once self.tad() has been called
 _PREFIXES = {"dxdt_": "d/dt", "F_": "F", "ALAG_": "LAG", "D_": "DUR", "R_": "RATE"}
 _NUMBERED = {"DADT": "d/dt", "A_0": "0", "F": "F", "ALAG": "LAG", "D": "DUR", "R": "RATE"}
-_DEEPEST_MACRO = 10
-_CAST = re.compile(
-    r"\(\s*(double|float|int)\s*\)|\b(?:static_cast\s*<\s*(\w+)\s*>|(double|float|int))\s*(?=\()"
-)
-_TO_REAL, _TO_WHOLE = "$", "@"  # casts become these prefixes, which C++ has no use for
-_STEP = re.compile(r"(\+\+|--)[ \t]*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)[ \t]*(\+\+|--)")
+_OF_DOSES = {"F": ONE, "LAG": ZERO, "DUR": ZERO, "RATE": ZERO}  # as mrgsolve sets them for each subject
+_NEVER = number(-1e100)  # stands for a time that self.mtime() has not been given
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=")
+_COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
+
+
+def _converted(kind: str, value: Term) -> Term:
+    return truncated(value) if kind == "int" else apply("!=", value, 0) if kind == "bool" else value
 
 
 class MrgsolveCode(Scope):
-    """A state's derivative is the variable "d/dt(state)"; its others are named likewise, by F, LAG, DUR, RATE or 0.
+    """The variables of a model's code, whose blocks are followed in the order that mrgsolve runs them.
 
-    ``given`` has the parameters and the effects, the latter also as ETA(1) and EPS(1).
+    A state's derivative is the variable "d/dt(state)", and its others are named likewise, by F, LAG, DUR, RATE or 0.
+    The time of a call to self.mtime is "mtime(n)". ``given`` has the parameters, and the effects under all their names.
+
+    Attributes
+    ----------
+    defaults : what those of mrgsolve's own variables that $MAIN may leave alone hold as a subject begins.
+    early : for each reading of a variable in $MAIN above its assignment, that variable's name.
     """
 
-    functions = FUNCTIONS | {name.upper(): FUNCTIONS[name] for name in ("exp", "log", "log10", "sqrt")}
+    functions = FUNCTIONS | {
+        name.upper(): FUNCTIONS[name] for name in ("exp", "log", "log10", "sqrt", "cos", "sin")
+    }
     functions |= {"fabs": FUNCTIONS["abs"], "fmin": FUNCTIONS["min"], "fmax": FUNCTIONS["max"]}
-    functions |= {"R.fmin2": FUNCTIONS["min"], "R.fmax2": FUNCTIONS["max"]}
+    functions |= {"R.fmin2": FUNCTIONS["min"], "R.fmax2": FUNCTIONS["max"], "DEXP": FUNCTIONS["exp"]}
 
-    def __init__(self, blocks: Sequence[Block], states: Sequence[str], given: Mapping[str, Term]) -> None:
+    def __init__(self, program: Program, declared: Declared, given: Mapping[str, Term]) -> None:
         super().__init__()
-        self.states, self.given, self.block = list(states), given, ""
-        plugins = " ".join(block.text for block in blocks if block.name == "PLUGIN")
-        self.numbered = bool(re.search(r"nm-(vars|like)", plugins))
-        prefix = {**C.prefix, **dict.fromkeys((_TO_REAL, _TO_WHOLE), C.prefix["!"])}
-        lines = bool(re.search(r"nm-like|semicolons", plugins))
-        self.grammar = dataclasses.replace(C, prefix=prefix, lines=lines)
-        self.types: dict[str, str] = {}
-        self.captured: set[str] = set()
-        own = [block for block in blocks if block.name in ("GLOBAL", "PREAMBLE", "MAIN", "ODE", "TABLE")]
-        own = [dataclasses.replace(block, text=re.sub(C.comment, _blank, block.text)) for block in own]
-        self.macros = {name: text for block in own for name, text in _DEFINITION.findall(block.text)}
-        self.trees = [(block.name, self._parse(block)) for block in own]
+        self.program = program
+        self.declared = declared
+        self.given = given
+        self.states = list(declared.initial)
+        self.block = ""
+        self.types = dict(program.shared)
+        self.captured: dict[str, Term] = {}
+        self.early: dict[Term, str] = {}
+        self.defaults = {f"{role}({state})": x for role, x in _OF_DOSES.items() for state in self.states}
+        self.defaults |= {f"0({state})": number(amount) for state, amount in declared.initial.items()}
+        self.variables = dict(self.defaults)
+        self._hidden: dict[str, tuple[Term | None, str | None]] = {}  # by the variables of the present braces
 
-    def expanded(self, text: str, line: int) -> str:
-        """With the macros replaced."""
-        for _ in range(_DEEPEST_MACRO):
-            growth = sum(len(self.macros.get(word, "")) for word in re.findall(r"\w+", text))
-            if not growth:
-                return text
-            limits.check(len(text) + growth, limits.SOURCE_CHARACTERS, "characters")
-            text = re.sub(
-                r"\w+", lambda word: f" {self.macros[word[0]]} " if word[0] in self.macros else word[0], text
-            )
-        raise refusal(line, "the macros are nested too deeply")
+    def follow(self, block: str) -> dict[str, Term]:
+        """Return the variables at the end of a block, with those that are local to it."""
+        self.block = block
+        self._hidden = {}
+        for statement in self.program.trees[block].parts:
+            self.run(statement)
+        if block == "TABLE":
+            self.captured = {name: self.value(node) for name, node in self.program.captures.items()}
+        variables = dict(self.variables)
+        if block != "GLOBAL":
+            self._leave_scope()
+        return variables
 
-    def _parse(self, block: Block) -> Syntax:
-        text = re.sub(
-            r"(?m)^[ \t]*(#[ \t]*include|using |typedef |@).*|\bnamespace\s+\w+\s*\{[^{}]*\}",
-            _blank,
-            block.text,
-        )
-        text = _FUNCTION.sub(_blank, text)  # a call to it is refused if a result depends on that
-        text = self.expanded(_DEFINITION.sub("", text), block.line).replace("std::", "").replace("::", ".")
-        text = re.sub(r"\b(or|and|not)\b", lambda word: {"or": "||", "and": "&&", "not": "!"}[word[0]], text)
-        text = _STEP.sub(_as_assignment, _CAST.sub(_as_prefix, text))
-        for found in _DECLARATION.finditer(text):
-            statement = text[found.end() : found.end() + 1000].partition(";")[0]
-            names = re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)\s*(?==(?!=)|,|$)", statement)
-            if found[1] in ("int", "bool"):
-                self.types |= dict.fromkeys(names, found[1])
-            elif found[1] == "capture":
-                self.captured.update(names)
-        return parse(_DECLARATION.sub(_blank, text), self.grammar, block.line)
-
-    def follow(self, *names: str) -> dict[str, Term]:
-        """The variables at the end of these blocks."""
-        self.block = names[-1]
-        for name, tree in self.trees:
-            if name in names:
-                self.run(tree)
-        return dict(self.variables)
-
-    def forget_what_is_assigned_in(self, *names: str) -> None:
+    def forget_what_is_assigned_in(self, *blocks: str) -> None:
         """Code that runs again and again starts from what it left the last time, and not from these values."""
-        for name, tree in self.trees:
-            for node in tree.walk() if name in names else ():
+        for block in blocks:
+            for node in self.program.trees[block].walk():
                 if node.is_sign(*_ASSIGNMENTS):
-                    self.variables.pop(node.parts[0].text, None)
+                    name = _indexed(node.parts[0]) or node.parts[0].text
+                    self.variables.pop(self._property(name) or name, None)
 
-    def follow_main(self) -> dict[str, Term]:
-        """$MAIN may read a variable above its assignment. If that never changes, the last run left it right."""
-        before = dict(self.variables)
-        fixed = {name: x for name, x in self.follow("MAIN").items() if fixed_value(x) is not None}
-        self.variables = before | fixed
-        return self.follow("MAIN")
+    def read(self, name: str, line: int) -> Term:
+        key = self._property(name) or name
+        if key.startswith("0(") and self.block in ("ODE", "TABLE"):  # as the subject's first row left it
+            return leaf("special", key, line=line)
+        if key in self.variables:
+            return self.variables[key]
+        if key != name or name in self.types:
+            term = refused(line, f"{name} has no value here, or only one from an earlier row or subject")
+            if self.block == "MAIN":
+                self.early[term] = key
+            return term
+        return self.free(name, line)
 
     def free(self, name: str, line: int) -> Term:
-        if name in self.states:
-            if self.block == "MAIN":
-                return refused(line, "an amount in $MAIN is that of an earlier row, which is not supported")
-            return leaf("state", name, line=line)
-        if name in self.given:
-            return self.given[name]
-        if re.fullmatch(r"(ETA|EPS)\([1-9]\d?\)", name):  # past the end of its matrix
-            return ZERO
-        if name.endswith("_0") and f"0({name[:-2]})" in self.variables:
-            return self.variables[f"0({name[:-2]})"]
-        if (item := name.removeprefix("self.").upper() if name.startswith("self.") else name) in ROW_ITEMS:
-            return leaf("column", item, line=line)
-        if item == "NEWIND":
-            return dataclasses.replace(NEWIND, line=line)
-        if name == "SOLVERTIME" or (name == "T" and self.numbered):
-            return TIME
+        if name in self.declared.fixed:
+            return number(self.declared.fixed[name])
         if name.startswith("M_") and name in CONSTANTS:
             return number(CONSTANTS[name])
-        if key := self._property(name):
-            return self.variables.get(key) or refused(line, f"{name} is used before it has a value")
-        cause = "has no value here, or only one from an earlier row or from mrgsolve itself"
-        return {"true": ONE, "false": ZERO}.get(name) or refused(line, f"{name} {cause}")
+        if name in ("true", "false"):
+            return number(name == "true")
+        if name.startswith("N_") and name[2:] in self.states:
+            return number(self.states.index(name[2:]) + 1)
+        if name in self.declared.parameters and self.block != "GLOBAL":
+            if self.block == "PREAMBLE":  # which runs before any column replaces a parameter
+                is_constant = self.given[name].kind == "constant"
+                return self.given[name] if is_constant else number(self.declared.parameters[name])
+            return self.given[name]
+        if name in self.states and self.block == "MAIN":
+            return refused(line, "an amount in $MAIN is that of an earlier row, which is not supported")
+        if name in self.states and self.block in ("ODE", "TABLE"):
+            return leaf("state", name, line=line)
+        if self.block == "ODE" and name in ("SOLVERTIME", "T" if "nm-vars" in self.program.plugins else ""):
+            return TIME
+        if self.block in ("MAIN", "TABLE"):
+            item = _row_item(name)
+            if name in self.given:
+                return self.given[name]
+            if re.fullmatch(r"(ETA|EPS)\(([1-9]|1\d|2[0-5])\)", name):  # past the end of its matrix
+                return ZERO
+            if item in ROW_ITEMS:
+                return leaf("column", item, line=line)
+            if item == "NEWIND":
+                return dataclasses.replace(NEWIND, line=line)
+        return refused(line, f"{name[:40]} is not declared, or is not supported in ${self.block}")
 
     def _property(self, name: str) -> str | None:
+        """Return the variable that stands for one of mrgsolve's own names, such as F_GUT or _F(1)."""
         for prefix, kind in _PREFIXES.items():
             if name.startswith(prefix) and name.removeprefix(prefix) in self.states:
-                return f"{kind}({name.removeprefix(prefix)})"
+                return (
+                    None
+                    if name in self.types or name in self.given
+                    else f"{kind}({name.removeprefix(prefix)})"
+                )
         if name.endswith("_0") and name[:-2] in self.states:
             return f"0({name[:-2]})"
-        found = (
-            re.fullmatch(r"(F|ALAG|D|R)(\d{1,3})|(DADT|A_0)\((\d{1,3})\)", name) if self.numbered else None
-        )
-        if found and 1 <= (index := int(found[2] or found[4])) <= len(self.states):
-            return f"{_NUMBERED[found[1] or found[3]]}({self.states[index - 1]})"
+        numbered = re.fullmatch(r"_(F|ALAG|D|R)\((\d{1,3})\)", name)
+        if not numbered and "nm-vars" in self.program.plugins:
+            numbered = re.fullmatch(r"(F|ALAG|D|R)(\d{1,3})", name) or re.fullmatch(
+                r"(DADT|A_0)\((\d{1,3})\)", name
+            )
+        if numbered and 1 <= int(numbered[2]) <= len(self.states):
+            return f"{_NUMBERED[numbered[1]]}({self.states[int(numbered[2]) - 1]})"
         return None
 
     def target(self, node: Syntax) -> str:
         name = _indexed(node) or super().target(node)
         if key := self._property(name):
+            if self.block != ("ODE" if key.startswith("d/dt") else "MAIN"):
+                raise refusal(node.line, f"{key} is set in a block where that is not supported")
             return key
+        is_own = name in self.given or name in self.states or name in self.declared.fixed
         if (
-            name in self.given
-            or name in self.states
-            or "(" in name
-            or name.startswith(("self.", "pred_", "_"))
+            is_own
+            or re.match(r"self\.|pred_|_[A-Za-z]+_$|.*\(", name)
+            or name in (*ROW_ITEMS, "NEWIND", "SOLVERTIME")
         ):
             raise refusal(node.line, f"assigning to {name[:40]} is not supported")
+        if name not in self.types and "autodec" not in self.program.plugins:
+            raise refusal(node.line, f"{name[:40]} is not declared, nor does it belong to a compartment")
         return name
 
     def run(self, node: Syntax) -> None:
-        super().run(node)
-        if node.is_sign("=") and (name := node.parts[0].text) in self.types and name in self.variables:
-            value = self.variables[name]
-            if self.types[name] == "bool":
-                self.assign(name, apply("!=", value, 0), node.line)
-            elif not self._is_whole(node.parts[1]):
-                self.assign(name, truncated(value), node.line)
-
-    def call(self, node: Syntax) -> Term:
-        if node.text == "self.tad" and not node.parts:
-            return (
-                SINCE_DOSE
-                if self.block == "TABLE"
-                else refused(node.line, "tad() is supported only in $TABLE")
-            )
-        if node.text in self.functions or not (name := _indexed(node)):
-            return super().call(node)
-        index = node.parts[0].text
-        if node.text == "_R" and index in map(str, range(1, len(self.states) + 1)):  # the modelled rate
-            return self.variables.get(f"RATE({self.states[int(index) - 1]})", ZERO)
-        if node.text == "A" and self.numbered and index in map(str, range(1, len(self.states) + 1)):
-            name = self.states[int(index) - 1]
-        return self.read(f"THETA{index}" if node.text == "THETA" else name.replace("ERR(", "EPS("), node.line)
-
-    def value(self, node: Syntax) -> Term:
-        if node.is_sign("%"):
-            return FUNCTIONS["fmod"](*map(self.value, node.parts))
-        if node.kind == "prefix" and node.text in (_TO_REAL, _TO_WHOLE):
-            value = self.value(node.parts[0])
-            return truncated(value) if node.text == _TO_WHOLE else value
-        value = super().value(node)
-        return truncated(value) if node.is_sign("/") and self._is_whole(node) else value
-
-    def _is_whole(self, node: Syntax) -> bool:
-        """Whether C++ takes it for an integer, so that 3/4 is 0."""
-        if node.kind in ("number", "name"):
-            return node.text.isdigit() or node.text in (*self.types, "true", "false", "CMT", "EVID", "NEWIND")
-        if node.kind == "prefix" and node.text in (_TO_REAL, _TO_WHOLE):
-            return node.text == _TO_WHOLE
-        if node.is_sign("<", ">", "<=", ">=", "==", "!=", "&&", "||") or node.text == "!":
-            return True
-        parts = node.parts[1:] if node.is_sign("?") else node.parts
-        return node.kind in ("sign", "prefix") and node.text != "**" and all(map(self._is_whole, parts))
+        if node.kind == "block":
+            outer = self._hidden
+            self._hidden = {}
+            super().run(node)
+            self._leave_scope()
+            self._hidden = outer
+        elif node.is_sign("="):
+            name = self.target(node.parts[0])
+            kind = self.types.get(name, "double")
+            value = self.value(node.parts[1])
+            is_kept = kind == "int" and self._is_whole(node.parts[1])
+            self.assign(name, value if is_kept else _converted(kind, value), node.line)
+        else:
+            super().run(node)
 
     def other(self, node: Syntax) -> None:
-        if node.is_sign("+=", "-=", "*=", "/="):
-            self.run(node._replace(text="=", parts=(node.parts[0], node._replace(text=node.text[0]))))
-        elif node.kind == "function" and node.text == "while" and _draws_residuals_again(node):
+        if node.is_sign(*_ASSIGNMENTS):
+            operation = node._replace(text=node.text[0])
+            self.run(node._replace(text="=", parts=(node.parts[0], operation)))
+        elif node.is_sign(COMMA):
+            for statement in node.parts:
+                self.run(statement)
+        elif node.kind == "prefix" and node.text in TYPES:
+            self._declare(node.text, node.parts[0])
+        elif node.kind == "function" and node.text == "while" and self.block == "TABLE":
             self._pass_over(node)
-        elif node.kind != "name" or node.text in ("return", "break"):  # a bare name is a declaration
+        elif node.is_call("self.mtime", "self.tad"):
+            self.call(node)
+        else:
             super().other(node)
+
+    def _declare(self, kind: str, node: Syntax) -> None:
+        """Declare the variables of a statement, which last until their braces close."""
+        if node.is_sign(COMMA):
+            for part in node.parts:
+                self._declare(kind, part)
+            return
+        name = super().target(node.parts[0] if node.is_sign("=") else node)
+        if name in self._hidden or (self.block == "GLOBAL" and name in self.types):
+            raise refusal(node.line, f"{name[:40]} is declared twice")
+        self._hidden[name] = (self.variables.get(name), self.types.get(name))
+        self.types[name] = kind
+        self.lines[name] = node.line
+        self.variables[name] = (
+            ZERO if self.block == "GLOBAL" else refused(node.line, f"{name} may have no value")
+        )
+        if node.is_sign("="):
+            self.run(node)
+
+    def _leave_scope(self) -> None:
+        for name, (value, kind) in self._hidden.items():
+            del self.variables[name], self.types[name]
+            if value:
+                self.variables[name] = value
+            if kind:
+                self.types[name] = kind
 
     def _pass_over(self, loop: Syntax) -> None:
         """Drawing residuals again bears on no likelihood. A variable that the loop sets anew can no longer be used."""
+        calls = {node.text for node in loop.walk() if node.kind == "call"}
+        if calls - self.functions.keys() - {"EPS", "ERR", "ETA", "THETA", "A"} != {"simeps"}:
+            super().other(loop)
         for node in loop.walk():
             if node.is_sign(*_ASSIGNMENTS):
                 name = self.target(node.parts[0])
@@ -233,28 +233,105 @@ class MrgsolveCode(Scope):
                     cause = f"the loop gives {name} another expression than it had, which is not supported"
                     self.assign(name, refused(node.line, cause), node.line)
 
+    def call(self, node: Syntax) -> Term:
+        name = node.text.removeprefix("std.")
+        if name.removeprefix("as.") in TYPES and len(node.parts) == 1:
+            return _converted(name.removeprefix("as."), self.value(node.parts[0]))
+        if name == "self.tad" and not node.parts and self.block in ("MAIN", "TABLE"):
+            self.assign(SEES_DOSES, ONE, node.line)
+            return dataclasses.replace(TAD, line=node.line)
+        if name == "self.mtime" and len(node.parts) == 1 and self.block in ("MAIN", "TABLE"):
+            key = f"mtime({len(self.defaults)})"
+            self.defaults[key] = _NEVER
+            self.assign(key, self.value(node.parts[0]), node.line)
+            return self.variables[key]
+        if (indexed := _indexed(node)) and name not in self.functions:
+            index = node.parts[0].text
+            aliases = {f"THETA({index})": f"THETA{index}"}
+            if "nm-vars" in self.program.plugins:
+                aliases |= {f"A({i})": state for i, state in enumerate(self.states, 1)}
+                aliases[f"ERR({index})"] = f"EPS({index})"
+            if indexed in aliases or self._property(indexed) or name in ("ETA", "EPS", "SIGMA"):
+                return self.read(aliases.get(indexed, indexed), node.line)
+        # The functions of C and of R's mathematics change nothing. Any other might, even if its value is not used.
+        is_pure = name in self.functions or "." not in node.text.removeprefix("R.")
+        if not is_pure or name in self.program.functions or not node.parts:
+            raise refusal(node.line, f"the function {node.text[:40]} is not supported")
+        for part in node.parts if name not in self.functions else ():
+            self.value(part)
+        return super().call(node._replace(text=name))
 
-def _draws_residuals_again(loop: Syntax) -> bool:
-    calls = {node.text for node in loop.walk() if node.kind == "call"}
-    return "simeps" in calls and "simeta" not in calls
+    def value(self, node: Syntax) -> Term:
+        if node.line in self.program.raised and self._needs_brackets(node):
+            raise refusal(
+                node.line, "mrgsolve drops some of this line's brackets as it rewrites **; use pow() here"
+            )
+        if node.kind == "number" and re.fullmatch("0[0-7]+", node.text):
+            return number(int(node.text, 8))
+        if node.is_sign("%"):
+            return FUNCTIONS["fmod"](*map(self.value, node.parts))
+        if node.kind == "prefix" and node.text in CASTS.values():
+            return _converted("int" if node.text == CASTS["int"] else "double", self.value(node.parts[0]))
+        if node.is_sign(*_ASSIGNMENTS) or (node.kind == "prefix" and node.text in TYPES):
+            raise refusal(node.line, "an assignment within an expression is not supported")
+        before = set(self.variables) if node.is_sign("?", "&&", "||") else None
+        value = super().value(node)
+        for name in (
+            self.variables.keys() - before if before else ()
+        ):  # C++ may not reach the call that set it
+            self.variables[name] = refused(
+                node.line, f"a call that {node.text} may pass over is not supported"
+            )
+        if (
+            node.is_sign("*")
+            and value.kind == "number"
+            and abs(value.number) >= 2**31
+            and self._is_whole(node)
+        ):
+            return refused(node.line, "this product is too large for an int")
+        return truncated(value) if node.is_sign("/") and self._is_whole(node) else value
+
+    def _is_whole(self, node: Syntax) -> bool:
+        """Return whether C++ takes a value for an integer, so that 3/4 is 0."""
+        if node.kind == "number":
+            return node.text.isdigit()
+        if node.kind == "name" and node.text in self.types:
+            return self.types[node.text] != "double"
+        if node.kind == "name":
+            is_number = (
+                node.text.startswith("N_") and node.text[2:] in self.states and node.text not in self.given
+            )
+            return is_number or _row_item(node.text) in ("true", "false", "CMT", "EVID", "NEWIND")
+        if node.text in ("as.int", "as.bool", CASTS["int"], "!", "&&", "||", *_COMPARISONS):
+            return True
+        keeps_type = node.text.removeprefix("std.") in ("+", "-", "*", "/", "%", "?", "min", "max", "abs")
+        return keeps_type and all(map(self._is_whole, node.parts[node.is_sign("?") :]))
+
+    def _needs_brackets(self, node: Syntax) -> bool:
+        """Return whether an operand has brackets that matter, and that mrgsolve leaves out of a line with **."""
+        if node.kind == "prefix":
+            return node.parts[0].is_sign("+", "-", "&&", "||", *_COMPARISONS)
+        if node.is_sign(*_COMPARISONS):
+            return any(part.is_sign(*_COMPARISONS) for part in node.parts)
+        if not node.is_sign("*", "/"):
+            return False
+        right = node.parts[1]
+        while right.kind == "prefix":
+            right = right.parts[0]
+        if node.text == "/":
+            return right is not node.parts[1] and right.is_sign("*", "/")
+        while right.is_sign("*", "/") and not (right.text == "/" and self._is_whole(right)):
+            right = right.parts[0]
+        return right.is_sign("/")
 
 
-def _as_prefix(cast: re.Match[str]) -> str:
-    kind = cast[1] or cast[2] or cast[3]
-    sign = {"double": _TO_REAL, "float": _TO_REAL, "int": _TO_WHOLE}.get(kind)
-    return cast[0] if sign is None else _blank(cast) + sign
-
-
-def _as_assignment(step: re.Match[str]) -> str:
-    return f"({step[2] or step[3]} {(step[1] or step[4])[0]}= 1)"
+def _row_item(name: str) -> str:
+    """Return the macro that stands for a member of self, such as TIME; or else the name."""
+    return name.removeprefix("self.").upper() if name.startswith("self.") else name
 
 
 def _indexed(node: Syntax) -> str | None:
-    """Such as ETA(1)."""
+    """Return the text of a call with one number, such as ETA(1)."""
     if node.kind == "call" and len(node.parts) == 1 and node.parts[0].kind == "number":
         return f"{node.text}({node.parts[0].text})"
     return None
-
-
-def _blank(found: re.Match[str]) -> str:
-    return " " + "\n" * found[0].count("\n")

@@ -1,6 +1,5 @@
 """An mrgsolve model as a model."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,28 +10,21 @@ import numpy as np
 from pkpred import arguments, limits
 from pkpred.errors import ModelError
 from pkpred.model import Model
-from pkpred.model.parts import DOSING, Structure
-from pkpred.translate.lowering import Draft, Normal, is_usual_covariate, likely_outputs, lower, state_names
-from pkpred.translate.mrgsolve.blocks import Block, CovarianceBlocks, Declared, read_blocks
+from pkpred.model.parts import Structure
+from pkpred.translate.lowering import Draft, Normal, is_usual_covariate, lower, state_names
+from pkpred.translate.mrgsolve.blocks import Block, read_blocks
 from pkpred.translate.mrgsolve.code import ROW_ITEMS, MrgsolveCode
+from pkpred.translate.mrgsolve.cpp import Program
+from pkpred.translate.mrgsolve.declared import CovarianceBlocks, Declared
+from pkpred.translate.mrgsolve.history import History, with_constant_covariates
+from pkpred.translate.mrgsolve.outputs import measurable, outputs_of
 from pkpred.translate.mrgsolve.results import add_results
-from pkpred.translate.r_code import RScope
-from pkpred.translate.residuals import Measured, measured
-from pkpred.translate.rows import (
-    between_rows,
-    carried,
-    kept_compartment,
-    of_dose,
-    provided_codes,
-    without_rows,
-)
+from pkpred.translate.mrgsolve.settings import check_settings, read_plugins
+from pkpred.translate.rows import kept_compartment, without_rows
 from pkpred.translate.source import about, model_text
 from pkpred.translate.structures import ADVANS, CLEARANCES, equations_of
-from pkpred.translate.syntax import C, parse
-from pkpred.translate.terms import ZERO, Term, compared_with, leaf, number, refusal, substitute
-from pkpred.translate.writer import unused_name
+from pkpred.translate.terms import ZERO, Term, leaf, number, refusal
 
-_CMT, _DVID = leaf("column", "CMT"), leaf("column", "DVID")
 _FROM_NONMEM = ("NMXML", "NMEXT")
 
 
@@ -49,58 +41,52 @@ def from_mrgsolve(
     Otherwise the results of NONMEM that the text names are looked for from its ``path``.
     """
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
-    blocks = read_blocks(text)
+    blocks = read_blocks(
+        text, ("PROB",) if current is None else ("PROB", "OMEGA", "SIGMA", "THETA", *_FROM_NONMEM)
+    )
+    check_settings(blocks, is_compiled=current is not None)
     declared = _declared(blocks, current, path)
-    structure = _structure(blocks, declared)
+    closed = next((block for block in blocks if block.name == "PKMODEL"), None)
+    structure = _structure(closed, blocks, declared) if closed else None
     states = list(declared.initial)
+    limits.check(len(states), limits.STATES, "states")
     given, random, sigma = _given(declared)
-    code = MrgsolveCode(blocks, states, given)
-    code.follow("GLOBAL", "PREAMBLE")
-    code.forget_what_is_assigned_in("MAIN", "ODE", "TABLE")
-    main = code.follow_main()
-    code.forget_what_is_assigned_in("ODE")
-    ode, table = code.follow("ODE"), code.follow("TABLE")
-    earlier = carried(main, table)
-    main, ode, table = (
-        {key: substitute(x, earlier) for key, x in block.items()} for block in (main, ode, table)
-    )
-    for key, line in code.lines.items():
-        if "(" in key and table.get(key) != (ode if key.startswith("d/dt") else main).get(key):
-            raise refusal(line, f"{key} is set in a block where that is not supported")
+    code = MrgsolveCode(Program(blocks, read_plugins(blocks)), declared, given)
+    history = History(code)
 
-    initial = [main.get(f"0({state})", number(value)) for state, value in declared.initial.items()]
-    changes, roles = [ode.get(f"d/dt({state})", ZERO) for state in states], {}
-    if structure:
-        roles = _roles(structure, next(x for x in blocks if x.name == "PKMODEL"), {**given, **main})
+    initial = [history.main[f"0({state})"] for state in states]
+    roles = {}
+    if closed and structure:
+        fixed = {name: number(value) for name, value in declared.fixed.items()}
+        roles = _roles(structure, closed, fixed | given | history.main)
+        changes = equations_of(structure, roles, [leaf("state", state) for state in states])
         if set(initial) != {ZERO}:
-            changes = equations_of(structure, roles, [leaf("state", state) for state in states])
-            structure, roles = None, {}
+            structure = None
+            roles = {}
+    else:
+        changes = _derivatives(blocks, declared, history.ode)
     names = list(structure.states) if structure else state_names(states)
-    roles = {role: between_rows(term, once=False) for role, term in roles.items()}
-    for index, (state, own) in enumerate(zip(states, names, strict=True), 1):
-        for role in DOSING:
-            if f"{role}({state})" in main:
-                roles[f"{role}_{own}"] = of_dose(main[f"{role}({state})"], role, index)[0]
     written = [] if structure else names
+    values = measurable(history.captured, history.table, states, sigma)
     draft = Draft(
-        {leaf("state", state): own for state, own in zip(states, names, strict=True)},
+        {leaf("state", state): name for state, name in zip(states, names, strict=True)},
         structure,
-        roles,
+        {role: history.rate(term) for role, term in roles.items()},
         dict(zip(written, initial, strict=False)),
-        {own: between_rows(change, once=False) for own, change in zip(written, changes, strict=False)},
-        _outputs(_measurable(blocks, code, table), declared, names, sigma, code),
+        {name: history.rate(change) for name, change in zip(written, changes, strict=False)},
+        outputs_of(values, declared, names, sigma, code.lines),
         random,
-        finals=code.reassigned(table),
+        finals=code.reassigned(history.table),
     )
-    draft = without_rows(draft, (*ROW_ITEMS, "DVID"))
-    dosed = kept_compartment(earlier, draft)
-    is_forward = any(re.search(r"\bnocb\s*=\s*F", block.text) for block in blocks if block.name == "SET")
+    draft = without_rows(with_constant_covariates(history.with_doses(draft)), (*ROW_ITEMS, "DVID"))
+    dosed = [names[states.index(state)] for state in declared.dosed[:1] if state in states[1:]]
+    only = kept_compartment(history.kept, draft)
     tables = {
         "name": name,
         "description": "From mrgsolve.",
-        "covariate_carry": "forward" if is_forward else "backward",
+        "covariate_carry": "backward",
         "conventions": "mrgsolve",
-        "doses_into": [names[dosed - 1]] if dosed else None,
+        "doses_into": [names[only - 1]] if only else list(dict.fromkeys(dosed + names)) if dosed else None,
     }
     return lower(draft, tables)
 
@@ -108,9 +94,9 @@ def from_mrgsolve(
 def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: Path) -> Declared:
     declared = Declared()
     for block in blocks:
-        if block.name in _FROM_NONMEM and current is None:
+        if block.name in _FROM_NONMEM:
             add_results(declared, block, path)
-        if current is None or block.name not in ("OMEGA", "SIGMA", "THETA"):
+        else:
             declared.add(block)
     if current is not None:
         declared.parameters |= {key: float(x) for key, x in (current.get("parameters") or {}).items()}
@@ -136,49 +122,44 @@ def _given(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
             given[name] = (
                 ZERO if re.fullmatch(r"ETA\d+", name) and not value else leaf("constant", name, value)
             )
-    effects = []
-    for index, label in enumerate(declared.omega.labels, 1):
-        effects.append(leaf("effect", label or f"ETA{index}"))
-        given |= dict.fromkeys(filter(None, (f"ETA({index})", label)), effects[-1])
+    effects = [leaf("effect", label or f"ETA{i}") for i, label in enumerate(declared.omega.labels, 1)]
+    errors = [leaf("error", label or f"EPS{i}", i) for i, label in enumerate(declared.sigma.labels, 1)]
     if len(set(effects)) < len(effects):
         raise ModelError("two random effects have one label")
-    for index, label in enumerate(declared.sigma.labels, 1):
-        given |= dict.fromkeys(
-            filter(None, (f"EPS({index})", label)), leaf("error", label or f"EPS{index}", index)
-        )
+    for stem, matrix, terms in (("ETA", declared.omega, effects), ("EPS", declared.sigma, errors)):
+        for index, (label, term) in enumerate(zip(matrix.labels, terms, strict=True), 1):
+            if label in given or label in declared.initial or label in declared.fixed:
+                raise ModelError(f"{label} labels a random effect, and has another meaning too")
+            given |= dict.fromkeys(filter(None, (f"{stem}({index})", label)), term)
     sigma = Normal.of_blocks([ZERO] * len(declared.sigma.labels), declared.sigma.blocks).omega
     if (np.diag(sigma) < 0).any():
         raise ModelError("$SIGMA has a negative variance")
+    given |= {f"SIGMA({i})": leaf("constant", f"SIGMA{i}_{i}", x) for i, x in enumerate(np.diag(sigma), 1)}
     return given, Normal.of_blocks(effects, declared.omega.blocks), sigma
 
 
-def _structure(blocks: Sequence[Block], declared: Declared) -> Structure | None:
-    """That of $PKMODEL. If no block names its compartments, they are added to ``declared``."""
-    for block in (x for x in blocks if x.name == "PKMODEL"):
-        settings = {key: RScope().fixed(node) for key, node in block.settings().items() if key != "cmt"}
-        depot = bool(settings.get("depot"))
-        size = len(declared.initial) - depot if "cmt" in block.settings() else settings.get("ncmt", 1)
-        shape = ADVANS.get(int(settings["advan"])) if "advan" in settings else (size, depot)
-        if (
-            shape is None
-            or shape not in ADVANS.values()
-            or settings.keys() - {"depot", "ncmt", "advan", "trans"}
-        ):
-            raise refusal(block.line, "these options of $PKMODEL are not supported")
-        structure = Structure(int(shape[0]), shape[1])
-        declared.initial = declared.initial or {f"A{i + 1}": 0.0 for i in range(len(structure.states))}
-        if len(declared.initial) != len(structure.states) or any(x.name == "ODE" for x in blocks):
-            raise refusal(block.line, f"$PKMODEL needs {len(structure.states)} compartments, and no $ODE")
-        return structure
-    return None
+def _structure(block: Block, blocks: Sequence[Block], declared: Declared) -> Structure:
+    """Return that of $PKMODEL. If no block names its compartments, they are added to ``declared``."""
+    has_depot = block.is_on("depot")
+    size = len(block.options["cmt"]) - has_depot if "cmt" in block.options else block.count("ncmt", 1)
+    shape = ADVANS.get(block.count("advan")) if "advan" in block.options else (size, has_depot)
+    usual_trans = 2 if shape and shape[0] == 1 else 4
+    if not shape or shape not in ADVANS.values() or block.count("trans", 11) not in (usual_trans, 11):
+        raise refusal(block.line, "these options of $PKMODEL are not supported")
+    structure = Structure(*shape)
+    declared.initial = declared.initial or {f"A{i + 1}": 0.0 for i in range(len(structure.states))}
+    if len(declared.initial) != len(structure.states) or any(x.name in ("ODE", "VCMT") for x in blocks):
+        raise refusal(
+            block.line, f"$PKMODEL needs {len(structure.states)} compartments, and no $ODE or $VCMT"
+        )
+    return structure
 
 
 def _roles(structure: Structure, block: Block, main: Mapping[str, Term]) -> dict[str, Term]:
     advan = next(
         key for key, shape in ADVANS.items() if shape == (structure.compartments, structure.absorption)
     )
-    trans = block.settings().get("trans")
-    suffix = "i" if trans and RScope().fixed(trans) == 11 else ""
+    suffix = "i" if block.count("trans") == 11 else ""
     names = [name + suffix for name in (*CLEARANCES[advan].split(), "KA")][: len(structure.parameters)]
     for name in names:
         if name not in main:
@@ -186,67 +167,11 @@ def _roles(structure: Structure, block: Block, main: Mapping[str, Term]) -> dict
     return {role: main[name] for role, name in zip(structure.parameters, names, strict=True)}
 
 
-def _measurable(blocks: Sequence[Block], code: MrgsolveCode, table: Mapping[str, Term]) -> dict[str, Term]:
-    """DV or Y; or what has a residual; or else the likeliest of what is captured, or of the compartments."""
-    captured: dict[str, Term] = {}
-    for block in (x for x in blocks if x.name == "CAPTURE"):
-        for line, text in enumerate(block.text.split("\n"), block.line):
-            for name in re.findall(r"(?<![@\w])[A-Za-z_]\w*(?![\w(])(?!\s*=)", re.split(r":|//|@", text)[0]):
-                captured[name] = code.value(parse(code.expanded(name, line), C, line).parts[0])
-    found = captured | {name: x for name, x in table.items() if name in code.captured or name in captured}
-    noisy = {
-        name: x
-        for name, x in (found | dict(table)).items()
-        if x.reads("error") and x.reads("state", "refused")
-    }
-    states = {state: leaf("state", state) for state in code.states}
-    levels = {name: x for name, x in (found | dict(table)).items() if name in ("DV", "Y")}
-    return levels or noisy or likely_outputs(found) or likely_outputs(table) or states
-
-
-def _outputs(
-    values: Mapping[str, Term],
-    declared: Declared,
-    names: Sequence[str],
-    sigma: np.ndarray,
-    code: MrgsolveCode,
-) -> dict[str, Measured]:
-    def covariance(one: Term, other: Term) -> Term:
-        i, j = sorted((int(one.number), int(other.number)), reverse=True)
-        value = sigma[i - 1, j - 1]
-        return leaf("constant", f"SIGMA{i}_{j}", value) if value else ZERO
-
-    states = list(declared.initial)
-    observed = [states.index(name) + 1.0 for name in declared.observed if name in states]
-    outputs: dict[str, Measured] = {}
-    for name, value in values.items():
-        value = substitute(value, {leaf("column", "EVID"): ZERO, leaf("column", "AMT"): ZERO})
-        column = _DVID if _DVID in value.leaves else _CMT
-        codes = compared_with([value], column)
-        if column == _CMT and observed:
-            codes = observed
-        elif codes:
-            codes = provided_codes(value, column)
-        ys = {x: substitute(value, {column: number(x)}) for x in codes} or {0.0: value}
-        ys = {x: y for x, y in ys.items() if y.reads("state", "refused")} or ys
-        selecting = {x: [x] for x in ys}
-        if same := [x for x in ys if x and ys[x] == ys.get(0.0)]:  # 0 is one more code for that output
-            selecting[same[0]].append(0.0)
-            del ys[0.0]
-        for pair, (x, y) in enumerate(ys.items()):
-            label = name
-            if observed and not y.reads("error") and len(sigma) == 2 * len(ys):  # as mapbayr takes $SIGMA
-                proportional, additive = (leaf("error", "EPS", 2 * pair + i) for i in (1, 2))
-                y = y + y * proportional + additive
-            if len(ys) > 1:
-                own = (
-                    column == _CMT
-                    and x in range(1, len(names) + 1)
-                    and leaf("state", states[int(x) - 1]) in y.leaves
-                )
-                label = names[int(x) - 1] if own else f"{name}_{x:g}"
-            found = measured(y, covariance, code.lines.get(name, 0)) if y.reads("error") else Measured(y)
-            if codes and (len(ys) > 1 or column == _DVID):
-                found = dataclasses.replace(found, when={column.name: sorted(selecting[x])})
-            outputs[unused_name(label, set(outputs))] = found
-    return outputs
+def _derivatives(blocks: Sequence[Block], declared: Declared, ode: Mapping[str, Term]) -> list[Term]:
+    """Return each state's rate of change. For one that $ODE leaves out, mrgsolve takes whatever is in memory."""
+    line = next((block.line for block in blocks if block.name == "ODE"), 0)
+    moving = [state for state in declared.initial if line and state not in declared.virtual]
+    for state in moving:
+        if f"d/dt({state})" not in ode:
+            raise refusal(line, f"$ODE has no equation for {state}; if it has none, write dxdt_{state} = 0;")
+    return [ode[f"d/dt({state})"] if state in moving else ZERO for state in declared.initial]

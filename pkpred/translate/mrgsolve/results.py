@@ -1,5 +1,6 @@
 """$NMEXT and $NMXML, which take the estimates of a NONMEM run. Both are read from the run's .ext file."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from pkpred.tables.nonmem import final_row, numbered_table
-from pkpred.translate.mrgsolve.blocks import Block, Declared
+from pkpred.translate.mrgsolve.blocks import Block, r_words
+from pkpred.translate.mrgsolve.declared import Declared
 from pkpred.translate.nonmem.parameters import entry
 from pkpred.translate.nonmem.stream import first_file
-from pkpred.translate.r_code import RScope
 from pkpred.translate.syntax import Syntax
 from pkpred.translate.terms import refusal
 
@@ -24,7 +25,8 @@ def add_results(declared: Declared, block: Block, model: Path) -> None:
         raise refusal(block.line, f"the option {unknown[0][:40]} of ${block.name} is not supported; {_IN_R}")
 
     def is_wanted(kind: str) -> bool:
-        return kind not in settings or f"{kind[0]}name" in settings or bool(RScope().fixed(settings[kind]))
+        stated = dataclasses.replace(block, options={kind: _words(settings.get(kind)) or ["TRUE"]})
+        return f"{kind[0]}name" in settings or stated.is_on(kind)
 
     path = _ext_file(settings, block, model)
     values = final_row(path, *numbered_table(path, None))
@@ -35,7 +37,7 @@ def add_results(declared: Declared, block: Block, model: Path) -> None:
         names = _words(settings.get("tname")) or ["THETA"]
         if len(names) != len(thetas) or names == ["THETA"]:
             names = [str(name).replace("THETA", "".join(names)) for name in thetas.index]
-        declared.parameters |= dict(zip(names, thetas.tolist(), strict=True))
+        declared.put(declared.parameters, zip(names, thetas.tolist(), strict=True), block)
     for kind, matrix in (("omega", declared.omega), ("sigma", declared.sigma)):
         if is_wanted(kind):
             size = sum(bool(re.fullmatch(rf"{kind.upper()}(\d+)_\1", name)) for name in values.index)
@@ -45,17 +47,12 @@ def add_results(declared: Declared, block: Block, model: Path) -> None:
             numbers = range(1, size + 1)
             cells = [values.get(entry(kind.upper(), i, j), 0.0) for i in numbers for j in numbers]
             matrix.blocks.append(np.reshape(cells, (size, size)))
-            matrix.labels += labels
+            matrix.labels += [label.strip(".") for label in labels]
 
 
 def _words(node: Syntax | None) -> list[str]:
-    """The texts or numbers of a value, which may be within c() or file.path()."""
-    if node is None:
-        return []
-    parts = node.parts if node.is_call("c", "file.path") else [node]
-    if any(part.kind not in ("text", "number") for part in parts):
-        raise refusal(node.line, f"this value needs R to work it out; {_IN_R}")
-    return [part.text for part in parts]
+    """Return the texts or numbers of an option, which may be within c() or file.path()."""
+    return r_words(node, "file.path", _IN_R) if node else []
 
 
 def _ext_file(settings: Mapping[str, Syntax], block: Block, model: Path) -> Path:

@@ -1,0 +1,212 @@
+"""What the code of an mrgsolve model keeps from earlier rows, and what its rates hold between rows.
+
+mrgsolve runs $MAIN for each row, advances to that row, and then runs $TABLE. Shared variables outlive all of that.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+from pkpred.model.parts import DOSING
+from pkpred.translate.lowering import Draft, Requirement
+from pkpred.translate.mrgsolve.code import ROW_ITEMS, SEES_DOSES, TAD, MrgsolveCode
+from pkpred.translate.rows import DOSE_TIME, NEWIND, carried, of_dose
+from pkpred.translate.terms import (
+    DOSE,
+    ONE,
+    TIME,
+    ZERO,
+    Term,
+    apply,
+    fixed_value,
+    leaf,
+    number,
+    ordered,
+    refused,
+    substitute,
+)
+
+_TIME, _AMT, _EVID = (leaf("column", name) for name in ("TIME", "AMT", "EVID"))
+_MAIN_TIME = leaf("column", "MAIN_TIME")
+_ROW_AMT = leaf("column", "ROW_AMT")
+_ROW_EVID = leaf("column", "ROW_EVID")
+_HAS_DOSE = apply(">", DOSE, 0)
+_TAD_VALUE = apply("if", apply("and", _HAS_DOSE, apply(">=", DOSE_TIME, 0)), _TIME - DOSE_TIME, -1)
+_END_OF_INFUSION = 9  # the EVID of the row that mrgsolve adds there, which has the dose's AMT
+
+
+class History:
+    """A model's code, followed through its blocks, with what stands for the values that earlier rows left.
+
+    Attributes
+    ----------
+    main, ode, table : the variables at the end of each block.
+    captured : what the model reports.
+    kept : what stands for each variable that only some rows assign, as far as that is known.
+    """
+
+    def __init__(self, code: MrgsolveCode) -> None:
+        self._code = code
+        code.follow("GLOBAL")
+        code.follow("PREAMBLE")
+        code.forget_what_is_assigned_in("MAIN", "ODE", "TABLE")
+        main = code.follow("MAIN")
+        self._has_lag = any(key.startswith("LAG(") for key in code.lines)
+        after_main = dict(code.variables)
+        code.forget_what_is_assigned_in(
+            "ODE", *["TABLE"] * self._has_lag
+        )  # $MAIN does not run as such a dose enters
+        ode = code.follow("ODE")
+        code.variables = after_main | code.variables
+        table = code.follow("TABLE")
+
+        self.kept = _kept_values(code.defaults, main, table)
+        initial = {
+            key: substitute(main.get(key, x), self.kept) for key, x in code.defaults.items() if key[0] == "0"
+        }
+        self._specials = {leaf("special", key): at_first_row(x) for key, x in initial.items()}
+        cause = "self.tad() misses the doses on whose rows it is not called; call it outside any condition"
+        is_sure = table.get(SEES_DOSES) == ONE
+        self._specials[TAD] = _TAD_VALUE if is_sure else refused(code.lines.get(SEES_DOSES, 0), cause)
+        self.main = initial | self._resolved(main)
+        self.ode = self._resolved(ode)
+        self.table = self._resolved(table)
+        self.captured = self._resolved(code.captured)
+
+    def _resolved(self, variables: Mapping[str, Term]) -> dict[str, Term]:
+        return {name: substitute(substitute(x, self.kept), self._specials) for name, x in variables.items()}
+
+    def rate(self, term: Term) -> Term:
+        """Return a rate as mrgsolve has it while it advances, when $MAIN has already run for the next row.
+
+        By then a constant has its value even above its assignment. After the last row, time runs on.
+        """
+        constants = {
+            reading: self.main[name]
+            for reading, name in self._code.early.items()
+            if name in self.main
+            and self.main[name] == self.table.get(name)
+            and fixed_value(self.main[name]) is not None
+        }
+        term = substitute(term, constants)
+        of_rows = {_TIME, DOSE, DOSE_TIME}
+        if not of_rows & term.leaves:
+            return term
+        if self._has_lag:
+            line = min((x.line for x in ordered([term]) if of_rows & x.leaves and x.line), default=0)
+            cause = "mrgsolve does not run $MAIN as a lagged dose enters, so a rate cannot follow a row's time or dose"
+            return refused(line, f"{cause}; use SOLVERTIME in $ODE")
+        stop = apply("max", TIME, _MAIN_TIME)
+        changes = {}
+        for time in (x for key, x in self.table.items() if key.startswith("mtime(")):
+            fixed = at_first_row(time)
+            stop = apply("if", apply("<", TIME, fixed), apply("min", stop, fixed), stop)
+            changes[apply("<", time, _TIME)] = apply("<", fixed, TIME)  # whatever other rows there are
+        is_dose = apply("or", apply("==", _ROW_EVID, 1), apply("==", _ROW_EVID, 4))
+        stops_at_dose = apply("and", apply("==", stop, _MAIN_TIME), is_dose)
+        changes[_TIME] = stop
+        changes[DOSE_TIME] = apply("if", stops_at_dose, _MAIN_TIME, DOSE_TIME)
+        changes[DOSE] = apply("if", stops_at_dose, _ROW_AMT, DOSE)
+        changes[_HAS_DOSE] = apply("or", stops_at_dose, _HAS_DOSE)
+        return substitute(term, changes)
+
+    def with_doses(self, draft: Draft) -> Draft:
+        """Return the draft with the F, lag, duration and rate of its doses, and what it requires of their rows."""
+        roles = dict(draft.roles)
+        tested = []
+        for index, (state, name) in enumerate(draft.states.items(), 1):
+            for role in DOSING:
+                if (key := f"{role}({state.name})") in self._code.lines:
+                    term = substitute(self.main[key], {DOSE_TIME: _TIME, _HAS_DOSE: ONE})
+                    roles[f"{role}_{name}"] = of_dose(term, role, index)[0]
+                    tested += [term, *(self.kept if {DOSE, DOSE_TIME} & self.main[key].leaves else ())]
+        requirements = {}
+        if any({DOSE, DOSE_TIME} & root.leaves for root in draft.roots):
+            cause = "the source keeps its last dose past a reset with EVID 3; reset on the next dose's row, by EVID 4"
+            requirements["EVID_is_not_3"] = Requirement(apply("!=", _ROW_EVID, 3), cause)
+            tested += self.kept
+        if any(substitute(x, {_EVID: ONE}) != substitute(x, {_EVID: number(4)}) for x in tested):
+            cause = (
+                "the source tests for EVID 1, and so passes over a dose with EVID 4; make it test for both"
+            )
+            requirements["EVID_is_not_4"] = Requirement(apply("!=", _ROW_EVID, 4), cause)
+        return dataclasses.replace(draft, roles=roles, requirements=requirements)
+
+
+def at_first_row(term: Term, line: int = 0) -> Term:
+    """Return the value that a term had on the subject's first row. Its covariates become leaves of the kind "kept"."""
+    cause = "as it was on a subject's first row is not supported"
+    changes = {
+        x: refused(x.line, f"{x.name} {cause}") for x in term.reads("state", "error", "special", "builtin")
+    }
+    for x in term.reads("column"):
+        is_item = x.name in ROW_ITEMS
+        changes[x] = (
+            refused(x.line, f"{x.name} {cause}") if is_item else leaf("kept", x.name, line=line or term.line)
+        )
+    return substitute(term, changes)
+
+
+def with_constant_covariates(draft: Draft) -> Draft:
+    """Return the draft with each covariate that it keeps from the first row as one that must not change."""
+    covariates = {}
+    for kept in draft.reads("kept"):
+        place = f"line {kept.line} of the source" if kept.line else "the source"
+        cause = f"{place} keeps what it made of {kept.name} on an earlier row; assign that on every row"
+        covariates[kept.name] = {"constant": True, "description": cause}
+    draft = draft.substitute({x: leaf("column", x.name, line=x.line) for x in draft.reads("kept")})
+    return dataclasses.replace(draft, covariates=covariates)
+
+
+def _kept_values(
+    defaults: Mapping[str, Term], main: Mapping[str, Term], last: Mapping[str, Term]
+) -> dict[Term, Term]:
+    """Return `History.kept`, from the variables after $MAIN and the ``last`` ones."""
+    kept: dict[Term, Term] = {}
+    of_doses = carried(main, last)
+    for name, term in last.items():
+        unset = leaf("unset", name)
+        if unset not in term.leaves:
+            continue
+        # Only the doses that ask for a duration or a rate need one, so those need not hold on any other row.
+        default = unset if name.startswith(("DUR(", "RATE(")) else defaults.get(name, unset)
+        if value := _of_subject(substitute(term, kept), unset, default):
+            kept[term] = value
+        elif term in of_doses:
+            kept |= dict.fromkeys((term, main.get(name, term)), _of_last_dose(term, unset, of_doses[term]))
+    return kept
+
+
+def _of_subject(term: Term, unset: Term, default: Term) -> Term | None:
+    """Return the value of a variable that later rows leave as the first row set it, while the covariates stay."""
+    if not _is_only_kept(term, unset):
+        return None
+    first, other, later = (substitute(term, {NEWIND: number(code)}) for code in range(3))
+    if NEWIND in term.leaves:
+        return (
+            at_first_row(substitute(first, {unset: default}), term.line)
+            if first == other and later == unset
+            else None
+        )
+    tests = [x.operands[0] for x in ordered([term]) if x.kind == "if" and unset in x.leaves]
+    if default == unset or any(x.name in ROW_ITEMS for test in tests for x in test.reads("column")):
+        return None
+    return substitute(term, {test: at_first_row(test, term.line) for test in tests} | {unset: default})
+
+
+def _is_only_kept(term: Term, unset: Term) -> bool:
+    """Return whether a variable's earlier value is at most handed on, and never worked with."""
+    holders = [x for x in ordered([term]) if x.operands and unset in x.leaves]
+    return all(x.kind == "if" and unset not in x.operands[0].leaves for x in holders)
+
+
+def _of_last_dose(term: Term, unset: Term, value: Term) -> Term:
+    """Return a variable that each dose's row sets to ``value``, with what it holds before the first dose."""
+    later = {NEWIND: number(2)}
+    at_end = {_EVID: number(_END_OF_INFUSION), _AMT: ONE}
+    if substitute(term, later | at_end) != unset:
+        cause = "AMT is also positive where an infusion ends; test EVID to find a dose"
+        return apply(
+            "if", apply(">", dataclasses.replace(_AMT, line=term.line), 0), value, refused(term.line, cause)
+        )
+    start = substitute(term, {NEWIND: ONE, _EVID: ZERO, _AMT: ZERO})
+    return value if start == unset else apply("if", _HAS_DOSE, value, at_first_row(start))

@@ -1,0 +1,86 @@
+"""What an mrgsolve model measures, which its file does not state."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pkpred.translate.lowering import likely_outputs
+from pkpred.translate.mrgsolve.declared import Declared
+from pkpred.translate.residuals import Covariance, Measured, measured
+from pkpred.translate.rows import provided_codes
+from pkpred.translate.terms import ZERO, Term, compared_with, leaf, number, refusal, substitute
+from pkpred.translate.writer import unused_name
+
+_CMT, _DVID = leaf("column", "CMT"), leaf("column", "DVID")
+
+
+def measurable(
+    captured: Mapping[str, Term], variables: Mapping[str, Term], states: Sequence[str], sigma: np.ndarray
+) -> dict[str, Term]:
+    """Return what has a residual; or else the likeliest of what is captured, of the variables, or of the states."""
+    reported = likely_outputs(captured)
+    if noisy := _with_residuals(captured):
+        return {name: x for name, x in reported.items() if name == "DV"} | noisy
+    noisy = _with_residuals(variables)
+    for name, y in noisy.items() if reported else ():
+        if measured(y, _covariance(sigma), y.line).value not in captured.values():
+            cause = f"cannot tell whether {name}, which has a residual, or {', '.join(reported)} is measured"
+            raise refusal(y.line, f"{cause}; capture the one that is, with its residual")
+    return noisy or reported or likely_outputs(variables) or {state: leaf("state", state) for state in states}
+
+
+def _with_residuals(variables: Mapping[str, Term]) -> dict[str, Term]:
+    """Return the variables that move and have a residual: DV or Y, if those are among them."""
+    noisy = {name: x for name, x in variables.items() if x.reads("error") and x.reads("state", "refused")}
+    return {name: x for name, x in noisy.items() if name in ("DV", "Y")} or noisy
+
+
+def _covariance(sigma: np.ndarray) -> Covariance:
+    def covariance(one: Term, other: Term) -> Term:
+        i, j = sorted((int(one.number), int(other.number)), reverse=True)
+        value = sigma[i - 1, j - 1]
+        return leaf("constant", f"SIGMA{i}_{j}", value) if value else ZERO
+
+    return covariance
+
+
+def outputs_of(
+    values: Mapping[str, Term],
+    declared: Declared,
+    names: Sequence[str],
+    sigma: np.ndarray,
+    lines: Mapping[str, int],
+) -> dict[str, Measured]:
+    """Return an output for each of the ``values``, or for each code of CMT or DVID that it tells apart."""
+    states = list(declared.initial)
+    observed = [states.index(name) + 1.0 for name in declared.observed if name in states]
+    outputs: dict[str, Measured] = {}
+    for name, value in values.items():
+        value = substitute(value, {leaf("column", "EVID"): ZERO, leaf("column", "AMT"): ZERO})
+        column = _DVID if _DVID in value.leaves else _CMT
+        codes = compared_with([value], column)
+        if column == _CMT and observed:
+            codes = observed
+        elif codes:
+            codes = provided_codes(value, column)
+        ys = {x: substitute(value, {column: number(x)}) for x in codes} or {0.0: value}
+        ys = {x: y for x, y in ys.items() if y.reads("state", "refused")} or ys
+        selecting = {x: [x] for x in ys}
+        if same := [x for x in ys if x and ys[x] == ys.get(0.0)]:  # 0 is one more code for that output
+            selecting[same[0]].append(0.0)
+            del ys[0.0]
+        for pair, (x, y) in enumerate(ys.items()):
+            label = name
+            if observed and not y.reads("error") and len(sigma) == 2 * len(ys):  # as mapbayr takes $SIGMA
+                proportional, additive = (leaf("error", "EPS", 2 * pair + i) for i in (1, 2))
+                y = y + y * proportional + additive
+            if len(ys) > 1:
+                is_state = column == _CMT and x in range(1, len(names) + 1)
+                reads_it = is_state and leaf("state", states[int(x) - 1]) in y.leaves
+                label = names[int(x) - 1] if reads_it else f"{name}_{x:g}"
+            output = measured(y, _covariance(sigma), lines.get(name, 0)) if y.reads("error") else Measured(y)
+            if codes and (len(ys) > 1 or column == _DVID):
+                output = dataclasses.replace(output, when={column.name: sorted(selecting[x])})
+            outputs[unused_name(label, set(outputs))] = output
+    return outputs
