@@ -79,7 +79,9 @@ class Search:
             "durations": search.routes and not (search.loading or "loading" in usual),
         }
         for name in filter(unused.get, unused) if not search.intervals else ():
-            raise PkpredError(hint(name) + " is for separate doses, but the only candidates are continuous infusions")
+            raise PkpredError(
+                hint(name) + " is for separate doses, but the only candidates are continuous infusions"
+            )
         return dataclasses.replace(search, unfilled=unfilled) if usual else search
 
     def for_subjects(self, cohort: Cohort) -> list["Search"]:
@@ -142,7 +144,8 @@ class Search:
     ) -> list[Family]:
         """One subject's candidates. An amount of 0 is one of them, whatever the interval."""
         most = self.max_rate if infusible or last_route or self.routes else math.inf
-        search = dataclasses.replace(self, compartment=compartment, max_rate=most)
+        rates = self.rates[self.rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
+        search = dataclasses.replace(self, compartment=compartment, max_rate=most, rates=rates)
         found = list(search._shapes(start, self.routes or [last_route]))
         held = (Regimen(0, start=start.given),) if start.wait else ()
         kept = [((*held, *lead), unit, sizes[sizes > 0]) for lead, unit, sizes in found if sizes.any()]
@@ -229,10 +232,10 @@ class Search:
             )
 
     def _continuous(self, start: Start, route: InfusionOptions) -> Shapes:
-        sizes = self.rates[self.rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
+        sizes = self.rates
         yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), sizes
         for load in self._loads(start, route):
-            if len(sizes) and sizes.min() * _length(load) >= load.amount:
+            if sizes.min() * _length(load) >= load.amount:
                 raise PkpredError(
                     f"a loading dose of {load.amount:g} over {_length(load):g} is no faster than the "
                     "infusion that follows it; give its length as " + hint("durations")

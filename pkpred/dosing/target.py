@@ -271,7 +271,9 @@ def as_target(
             "target: at_most is for a constraint; state the aim first, as in 'AUC24 in 400-600'"
         )
     if output is not None and target.output not in (None, output):
-        raise PkpredError(f"the target is of {target.output}, but " + hint("output", output) + " names another")
+        raise PkpredError(
+            f"the target is of {target.output}, but " + hint("output", output) + " names another"
+        )
     if window is None and not from_start:
         return target
     constraints = [each for each in target.constraints if each.window is None]

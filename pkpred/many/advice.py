@@ -73,7 +73,7 @@ def recommend_many(
     subjects = Subjects.of(
         as_models(model), records, seed, draws, drift, output, adherence, covariates, check
     )
-    aim = as_target(target, subjects.model, window, from_start)
+    aim = as_target(target, subjects.model, window, from_start, output)
     search = Search.read(
         subjects.model, target, aim.is_steady,
         amounts=amounts, intervals=intervals, durations=durations, continuous=continuous,

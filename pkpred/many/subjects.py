@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pkpred import arguments
 from pkpred.arguments import Arrays
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import Finding, PkpredError
@@ -69,7 +70,14 @@ class Subjects:
             _check_known(converted, supposed.rows, "covariates")
         fitting = Fitting.of(models, seed, draws, drift)
         return cls(
-            fitting, converted, id_column(converted.ids), output, adherence, supposed, bool(check), visit
+            fitting,
+            converted,
+            id_column(converted.ids),
+            output,
+            adherence,
+            supposed,
+            arguments.flag(check, "check"),
+            visit,
         )
 
     @property

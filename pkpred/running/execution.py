@@ -72,7 +72,9 @@ class Execution:
             )
         size = None if batch_size is None else arguments.whole(batch_size, "batch_size")
         workers = workers or (processors() if executor is None else _UNKNOWN_WORKERS)
-        return cls(workers, executor, size, None if progress is None else bool(progress))
+        return cls(
+            workers, executor, size, None if progress is None else arguments.flag(progress, "progress")
+        )
 
     def run(self, job: Job, spans: list[Span]) -> Iterator[tuple[Span, pd.DataFrame]]:
         """The rows of each batch of these spans, in the order that they finish."""
