@@ -22,7 +22,7 @@ from pkpred.reading import as_records
 from pkpred.records import Records
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS
 from pkpred.records.records import MEASURED
-from pkpred.units import is_like, unstated_unit
+from pkpred.units import is_like, is_same, unstated_unit
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 # The kinds of unit that each column is measured in, as a model's [units] names them.
@@ -211,9 +211,33 @@ def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) ->
     records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
     if levels_matter:
         records.check_levels_were_read(model.columns, model.name)
+    level = _level_unit(model, records.units.get("DV"))
     if records.units or records.clock:
-        check_units_are_known(records, units.time, units.amount, model.outputs[0].unit)
-    return records.in_units(time=units.time, amount=units.amount, concentration=model.outputs[0].unit)
+        check_units_are_known(records, units.time, units.amount, level)
+    return records.in_units(time=units.time, amount=units.amount, concentration=level)
+
+
+def _level_unit(model: Model, stated: str | None) -> str:
+    """Return the unit, of those of the outputs, that levels in the ``stated`` unit are converted to."""
+    units = [output.unit for output in model.outputs]
+    if stated and len(units) > 1:
+        units.sort(key=lambda unit: (not is_same(stated, unit), not is_like(stated, unit)))
+    return units[0]
+
+
+def _check_level_units(model: Model, records: Records, outputs: np.ndarray) -> None:
+    """Refuse a level whose output, at its position in ``outputs``, has another unit than the column of levels."""
+    stated = records.units.get("DV")
+    for position, output in enumerate(model.outputs if stated and len(model.outputs) > 1 else ()):
+        if (
+            not is_same(stated or "", output.unit)
+            and (rows := records.is_level & (outputs == position)).any()
+        ):
+            cause = f"this level of {output.name} is under the unit {stated}"
+            if not output.unit:
+                raise unstated_unit(records.at(int(rows.argmax()), cause), output.name, stated or "")
+            cause += f", but the model has it in {output.unit}; give each level in its output's unit, and state none"
+            raise RecordsError(records.at(int(rows.argmax()), cause))
 
 
 def check_units_are_known(records: Records, time: str, amount: str, concentration: str) -> None:
@@ -245,6 +269,7 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool
     _address_doses(model, compiled, records, rows)
     rows["stop"] = np.where(pumped_states(model)[rows["state"]] & (records.rate >= 0), -np.inf, np.inf)
     rows["output"] = read_outputs(model, compiled, records)
+    _check_level_units(model, records, rows["output"])
     if model.conventions.columns_replace_constants:
         _check_constants(model, records, inputs)
     if isinstance(model.occasion_every, str) and model.occasion_every != "dose" and compiled.occasion_effects:

@@ -2,9 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from pkpred.model import Model
 from pkpred.model.covariate import POSSIBLE, Covariate
 from pkpred.records import Records, covariates, dialects
 from pkpred.records.hints import read_as, set_aside
-from pkpred.units import convert, is_like, is_unit
+from pkpred.units import convert, is_like
 
 
 @lru_cache(maxsize=512)
@@ -28,34 +26,6 @@ def with_usual_range(name: str, covariate: Covariate) -> Covariate:
             low, high = (convert(float(end), known.unit, unit) for end in known.possible)
             return dataclasses.replace(covariate, possible=(low, high))
     return covariate
-
-
-def as_accepted(spec: Mapping[str, Any], records: Records) -> tuple[Model, Records]:
-    """Return a stored model and its records, stating outright what was taken on trust when they were fitted.
-
-    A unit that pkpred does not know was taken for the model's, and a value outside the usual range for possible.
-    Drift took an unknown unit of time for hours.
-    """
-    if "drift" in spec and not is_like(spec.get("units", {}).get("time", "h"), "h"):
-        spec = {**spec, "units": {**spec["units"], "time": "h"}}
-    model = Model.from_dict(spec)
-    for name, covariate in model.covariates.items():
-        column = covariates.source(records, name)
-        if column is None or column in records.account.unusable:
-            continue
-        stated = records.units.get(column)
-        unrelated = stated and covariate.unit and not is_like(stated, covariate.unit)
-        if unrelated and (covariate.unit == "fraction" or not is_unit(stated or "")):
-            records = dataclasses.replace(records, units={**records.units, column: covariate.unit})
-        usual = with_usual_range(name, covariate)
-        if usual != covariate and usual.refusal(
-            name, values := records.numbers(name, unit=covariate.wanted_unit)
-        ):
-            widened = model.to_dict()
-            span = np.append(values, usual.possible or ())
-            widened["covariates"][name]["possible"] = [np.nanmin(span), np.nanmax(span)]
-            model = Model.from_dict(widened)
-    return model, records
 
 
 def check_one_name(model: Model, records: Records, name: str) -> None:

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pkpred.engine.cohort import join, one_subject
-from pkpred.engine.usual_covariates import as_accepted
 from pkpred.errors import Finding, Hint, Message, PkpredError, Place
 from pkpred.files import write_atomically
+from pkpred.inference.accepted import as_accepted
 from pkpred.inference.averaging import AnyPosterior, ModelAverage, check_posterior
 from pkpred.inference.draws import Draws
 from pkpred.inference.posterior import Posterior

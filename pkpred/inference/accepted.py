@@ -1,0 +1,56 @@
+"""A stored posterior opens with the numbers that it was fitted to, even where its input would now be refused."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pkpred.engine.usual_covariates import with_usual_range
+from pkpred.errors import RecordsError
+from pkpred.model import Model
+from pkpred.records import Records
+from pkpred.units import is_like, is_unit
+
+
+def as_accepted(spec: Mapping[str, Any], records: Records) -> tuple[Model, Records]:
+    """Return a stored model and its records, which state outright what was taken on trust when they were fitted."""
+    if "drift" in spec and not is_like(spec.get("units", {}).get("time", "h"), "h"):
+        spec = {**spec, "units": {**spec["units"], "time": "h"}}  # its day was 24 of them
+    model = Model.from_dict(spec)
+    records = dataclasses.replace(records, units=_units_as_taken(model, records))
+    return _with_values_possible(model, records), records
+
+
+def _units_as_taken(model: Model, records: Records) -> dict[str, str]:
+    """Return the units of the records without those that were never related to the model's."""
+    units = dict(records.units)
+    if len({output.unit for output in model.outputs}) > 1:
+        units.pop("DV", None)
+    for column, name in records.sources(model.covariates).items():
+        stated = units.get(column, "")
+        wanted = model.covariates[name].unit
+        if wanted and not is_like(stated, wanted) and (wanted == "fraction" or not is_unit(stated)):
+            units.pop(column, None)
+    return units
+
+
+def _with_values_possible(model: Model, records: Records) -> Model:
+    """Return the model with a range of its own for each covariate whose values leave the usual range."""
+    ranges = {}
+    for name in records.sources(model.covariates).values():
+        usual = with_usual_range(name, model.covariates[name])
+        if usual.possible and usual != model.covariates[name]:
+            with contextlib.suppress(
+                RecordsError
+            ):  # `join` refuses a column that cannot be read, if it is needed
+                values = np.append(records.numbers(name, unit=usual.wanted_unit), usual.possible)
+                if usual.refusal(name, values):
+                    ranges[name] = [np.nanmin(values), np.nanmax(values)]
+    if not ranges:
+        return model
+    spec = model.to_dict()
+    for name, possible in ranges.items():
+        spec["covariates"][name]["possible"] = possible
+    return Model.from_dict(spec)
