@@ -1,10 +1,10 @@
 """Derives the latent value and the error model from the expression for a measured value."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
+from pkpred.translate.logs import log_base, natural
 from pkpred.translate.terms import (
     ONE,
     ZERO,
@@ -22,7 +22,6 @@ from pkpred.translate.terms import (
 Covariance = Callable[[Term, Term], Term]
 _Powers = dict[Term, Term]  # the coefficient of each power of the latent value
 _LATENT = leaf("special", "latent")
-_LOG_BASES = {"log": 1.0, "log10": math.log(10)}
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,8 @@ def mean_and_variance(y: Term, covariance: Covariance, line: int) -> tuple[Term,
     slopes = {error: substitute(slope, zeros) for error, slope in slopes.items()}
     mean, variance = substitute(y, zeros), ZERO
     for one, other in product(slopes, repeat=2):
-        both = _square(slopes[one], mean) if one == other else slopes[one] * slopes[other]
-        variance += both * covariance(one, other)
+        if (shared := covariance(one, other)) != ZERO:
+            variance += (_square(slopes[one], mean) if one == other else slopes[one] * slopes[other]) * shared
     return mean, variance
 
 
@@ -61,9 +60,9 @@ def measured(y: Term, covariance: Covariance, line: int, *, linearised: bool = F
         if exponent is None or any(slope.reads("error") for slope in _slopes(exponent, line).values()):
             raise refusal(line, "the residual error is neither normal nor log-normal")
         return Measured(_exp_of_logs(mean), {"log": _root(mean_and_variance(exponent, covariance, line)[1])})
-    if base := _log_base(mean, line):
+    if base := log_base(mean, line):
         error = {"log": _root(variance) * base} if slopes else {}
-        return Measured(_natural(mean, base), error, base)
+        return Measured(natural(mean, base), error, base)
     if not slopes:
         return Measured(mean)
     sd = None
@@ -120,38 +119,6 @@ def _exp_of_logs(term: Term) -> Term:
     if term.kind == "exp" and term.operands[0].kind == "log":
         return term.operands[0].operands[0]
     return term
-
-
-def _log_base(mean: Term, line: int) -> float | None:
-    """Whether the mean is the log of a prediction, perhaps guarded or shifted."""
-    found: dict[Term, float | None] = {}
-    for term in ordered([mean]):
-        if term.kind in _LOG_BASES and term.reads("state"):
-            found[term] = _LOG_BASES[term.kind]
-        else:
-            passed = {"if": term.operands[1:], "+": term.operands, "-": term.operands[:1]}.get(term.kind, ())
-            found[term] = next((base for x in passed if (base := found[x])), None)
-            is_mixed = found[term] and any(x.reads("state") and found[x] != found[term] for x in passed)
-            if is_mixed and term.kind == "if" and not term.operands[0].reads("state"):
-                raise refusal(
-                    term.line or line, "levels that are logs on some rows and not on others are not supported"
-                )
-    return found[mean]
-
-
-def _natural(mean: Term, base: float) -> Term:
-    found: dict[Term, Term] = {}
-    for term in ordered([mean]):
-        if _LOG_BASES.get(term.kind) == base:
-            found[term] = term.operands[0]
-        elif term.kind == "if":
-            # A log of 0 in place of a prediction of 0 only avoids the log; it does not predict a level of 1.
-            unlogged = (ZERO, *(x.operands[0] for x in term.operands[1:] if x.kind in _LOG_BASES))
-            yes, no = (x if x in unlogged else found[x] for x in term.operands[1:])
-            found[term] = apply("if", term.operands[0], yes, no)
-        else:
-            found[term] = apply("exp", term * base)
-    return found[mean]
 
 
 def _square(term: Term, mean: Term, depth: int = 0) -> Term:

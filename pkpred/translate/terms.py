@@ -220,14 +220,16 @@ def substitute(root: Term, replacements: Mapping[Term, Term]) -> Term:
 
 
 def evaluate(root: Term, values: Mapping[Term, Any]) -> Any:
-    """Its value, given numbers or arrays for each of its leaves but the constants."""
+    """Its value, given numbers or arrays for its leaves. A constant that is left out has its own value."""
     found: dict[Term, Any] = {}
     with np.errstate(all="ignore"):
         for term in ordered([root]):
             if term.operands:
                 found[term] = np.asarray(_ARITHMETIC[term.kind](*(found[x] for x in term.operands)), float)
+            elif term.kind in ("number", "constant"):
+                found[term] = values.get(term, term.number)
             else:
-                found[term] = term.number if term.kind in ("number", "constant") else values[term]
+                found[term] = values[term]
     return found[root]
 
 
