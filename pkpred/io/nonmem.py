@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from pkpred.tables.nonmem import (
     summary_row,
 )
 from pkpred.tables.results import File, Files, as_paths, need, subject_rows
+from pkpred.translate.nonmem.model import read_control_stream
 
 _STANDARD_ERRORS = -1_000_000_001  # a value of ITERATION
 _NOT_ESTIMATED = 1e10  # the standard error of a fixed value
@@ -62,6 +64,14 @@ def model_from_nonmem(
         if _VARIANCE.fullmatch(text.strip()):
             raise ModelError(f"{text} is a variance, but an error term is an SD; write sqrt({text})")
     values, covariance = _estimates(paths, table, uncertainty)
+    if (
+        isinstance(model, str | PathLike)
+        and Path(model).suffix.lower() != ".toml"
+        and spec.get("conventions") == "nonmem"
+    ):
+        # Variances between occasions and the shares of a mixture are plain numbers in the model of a control stream.
+        spec = population.read_template(read_control_stream(Path(model), (paths[0], values.to_dict())))
+    spec.pop("estimates", None)
     words = population.mentioned(spec)
     for name in sorted(words.difference(values.index)):
         if re.match(POPULATION, name):

@@ -8,7 +8,9 @@ from pkpred.reading import stated_records
 from pkpred.records import Records
 from pkpred.records.account import Account, Reading
 from pkpred.tables.cells import id_text
+from pkpred.translate.nonmem.code import EVERY_ROW, ONCE
 from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, Data
+from pkpred.translate.nonmem.doses import ROW_DOSE
 from pkpred.translate.nonmem.model import Translation
 from pkpred.translate.source import about
 from pkpred.translate.terms import DOSE, SINCE_DOSE, Term, evaluate
@@ -29,6 +31,8 @@ def run_records(data: Data, translation: Translation) -> Records:
         "CMT": np.where(is_dose, np.where(columns["CMT"] == 0, default, columns["CMT"]), 0),
     }
     others = _covariates(data, translation)
+    if ROW_DOSE.name in model.columns:
+        others[ROW_DOSE.name] = columns["AMT"]
     readings = [Reading(name, name, "") for name in ("ID", *EVENT_ITEMS)]
     account = Account((*readings, *(Reading(name, "", name) for name in others)))
     with about(data.path):
@@ -44,16 +48,20 @@ def _check_rows(data: Data, translation: Translation) -> None:
     falls = (np.diff(columns["TIME"], prepend=0) < 0) & ~data.is_first & (columns["EVID"] < 3)
     data.refuse(falls, "TIME", "it is earlier than the row above, and the row is not a reset")
     data.refuse((columns["AMT"] != 0) & ~np.isin(columns["EVID"], (1, 4)), "AMT", "the row is not a dose")
-    if {DOSE, SINCE_DOSE} & set(translation.draft.reads("builtin")):
+    skipped = (columns["MDV"] >= 100) & (columns["EVID"] > 0) & (columns["EVID"] != 2)
+    data.refuse(skipped, "MDV", "a dose or a reset that only the estimation leaves out is not supported")
+    if {DOSE, SINCE_DOSE} & set(translation.draft.reads("builtin")) or not translation.doses.fit_repeats:
         data.refuse(
-            columns["ADDL"] > 0, "ADDL", "the code for the last dose would not see the repeats in NONMEM"
+            columns["ADDL"] > 0,
+            "ADDL",
+            "the code that reads a dose's row would not see the repeats in NONMEM",
         )
     if translation.dosed is not None:
         astray = np.isin(columns["EVID"], (1, 4)) & (columns["CMT"] != translation.dosed)
         cause = f"the code keeps only the doses with CMT {translation.dosed}, and others beside them are not supported"
         data.refuse(astray, "CMT", cause)
     compartment = np.where(columns["CMT"] == 0, translation.compartments.dosed, columns["CMT"])
-    for (role, number), missing in translation.unassigned.items():
+    for (role, number), missing in translation.doses.unassigned.items():
         asks = (columns["RATE"] == (-2 if role == "DUR" else -1)) & (compartment == number)
         data.refuse(
             asks & (_on_rows(missing, data) != 0), "RATE", f"$PK gives {role[0]}{number} no value there"
@@ -100,10 +108,20 @@ def _levels(data: Data, translation: Translation) -> tuple[np.ndarray, np.ndarra
 
 
 def _covariates(data: Data, translation: Translation) -> dict[str, np.ndarray]:
+    """Return the other columns. On a row that $PK skips, those that it reads keep the values that it last saw."""
     wanted = set(map(str.upper, translation.model.columns))
-    first = np.flatnonzero(data.is_first)[data.is_first.cumsum() - 1]
-    return {
-        name: values[first] if name in translation.held else values
-        for name, values in data.columns.items()
-        if name in wanted or name not in ("ID", *EVENT_ITEMS)
+    others = {
+        name: x for name, x in data.columns.items() if name in wanted or name not in ("ID", *EVENT_ITEMS)
     }
+    if translation.protocol <= EVERY_ROW:
+        return others
+    is_called = data.is_first | (data.columns.get("CALL", 0) % 10 >= 2)
+    if translation.protocol != ONCE:
+        is_called |= np.diff(data.columns["TIME"], prepend=0) != 0
+    last_call = np.flatnonzero(is_called)[is_called.cumsum() - 1]
+    for name in sorted(translation.read_in["PK"] & others.keys()):
+        others[name] = others[name][last_call]
+        if name in wanted & (translation.read_in["DES"] | translation.read_in["ERROR"]):
+            cause = "$PK skips this row and keeps an earlier value, while other code reads this one"
+            data.refuse(others[name] != data.columns[name], name, cause)
+    return others

@@ -1,7 +1,7 @@
 """A whole NONMEM run: its model, its records, and a check against its own results."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from pkpred.errors import FindingWarning, PkpredError, hint, plain_text
 from pkpred.io.nonmem_etas import eta_errors
 from pkpred.io.nonmem_records import run_records
 from pkpred.model import Model
+from pkpred.model.stated_units import with_units
 from pkpred.records import Records
 from pkpred.tables.nonmem import read_nonmem
 from pkpred.tables.results import File, as_path
@@ -26,7 +27,13 @@ _PREDICTIONS_WITHIN, _ETAS_WITHIN, _SHARE_OF_SUBJECTS = 1e-3, 0.01, 0.95
 _NEGLIGIBLE = 1e-6  # of the largest prediction; below that, NONMEM's integration has no relative accuracy
 
 
-def read_nonmem_run(control: File, data: File | None = None, results: File | None = None) -> "NonmemRun":
+def read_nonmem_run(
+    control: File,
+    data: File | None = None,
+    results: File | None = None,
+    *,
+    units: Mapping[str, str] | None = None,
+) -> "NonmemRun":
     """The model and the records of a NONMEM run.
 
     Parameters
@@ -37,13 +44,16 @@ def read_nonmem_run(control: File, data: File | None = None, results: File | Non
         The data file, if it is not where $DATA says or beside the control stream.
     results
         The .ext file or the listing, if it is not beside the control stream and of the same name.
+    units
+        Those that the run does not state, as in ``{"time": "day"}``. No number is converted.
     """
     path = as_path(control)
     with about(path):
         stream = Stream.read(path)
         rows = read_data(stream, None if data is None else as_path(data))
         translation = translate(stream, rows, None if results is None else as_path(results))
-        return NonmemRun(translation.model, run_records(rows, translation), stream, rows, translation)
+        model = with_units(translation.model, units)
+        return NonmemRun(model, run_records(rows, translation), stream, rows, translation)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,7 +19,9 @@ from pkpred.translate.terms import refusal
 DOSE_ITEMS = ("AMT", "RATE", "II", "ADDL", "SS")
 EVENT_ITEMS = ("TIME", "DV", "MDV", "EVID", "CMT", *DOSE_ITEMS)
 _DATE_ORDERS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
-_RESERVED = ("ID", "L2", "PCMT", "CALL", "CONT", *EVENT_ITEMS, *_DATE_ORDERS)
+_RESERVED = ("ID", "L2", "PCMT", "CALL", *EVENT_ITEMS, *_DATE_ORDERS)
+_UNSUPPORTED = re.compile(r"CONT|XVID[1-5]|RAW_|MRG_|RPT_")
+_TIME_UNITS: dict[float, str] = {1: "h", 24: "d", 168: "week"}  # by the hours in each
 _DROPPED = ("DROP", "SKIP")
 _OPTION = re.compile(
     r"""([A-Za-z]\w*)\s*(?:=?\s*\(([^()]*)\)|=\s*("[^"]*"|'[^']*'|\S+)|\s([@#]|\w\b))?|[^\s,]"""
@@ -47,24 +49,34 @@ class Input:
         items = re.sub(r"\s*=\s*", "=", stream.text("INPUT").upper()).replace(",", " ").split()
         for position, item in enumerate(items):
             labels = item.split("=")
+            if len(labels) > 2 or not all(re.fullmatch(r"\w+", label) for label in labels):
+                raise refusal(line, f"cannot read the item {item[:40]} of $INPUT")
             own = ["ID" if label == "L1" else label for label in labels if label not in _DROPPED]
             if len(own) == len(labels):
                 if names.keys() & own:
                     raise refusal(line, f"$INPUT has {item[:40]} twice")
                 names |= dict.fromkeys(own, next((label for label in own if label in _RESERVED), own[0]))
             positions |= {label: position for label in own if len(own) == len(labels) or label not in names}
-        if "CONT" in names:
-            raise refusal(line, "events that continue over several rows (CONT) are not supported")
+        for name in filter(_UNSUPPORTED.fullmatch, names):
+            raise refusal(line, f"the item {name}, which changes what a row means, is not supported")
         return cls(positions, names)
+
+    @property
+    def has_dates(self) -> bool:
+        return not self.positions.keys().isdisjoint(_DATE_ORDERS)
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """``columns`` (rows,) by their main names, with every event item; ``lines`` are those of the file."""
+    """``columns`` (rows,) by their main names, with every event item; ``lines`` are those of the file.
+
+    ``is_clocked`` tells whether NM-TRAN worked the times out from dates or times of day.
+    """
 
     path: Path
     columns: Mapping[str, np.ndarray]
     lines: np.ndarray
+    is_clocked: bool
 
     @property
     def is_first(self) -> np.ndarray:
@@ -112,8 +124,29 @@ def read_data(stream: Stream, given: Path | None) -> Data:
     options = _Options(stream, items)
     with about(path):
         rows = options.rows(source_text(path))
-        columns = _numbers(rows, items, options)
-    return Data(path, columns, np.array(list(rows)))
+        is_clocked = items.has_dates or any(":" in row[items.positions["TIME"]] for row in rows.values())
+        columns = _numbers(rows, items, options, is_clocked=is_clocked)
+    return Data(path, columns, np.array(list(rows)), is_clocked)
+
+
+def time_unit(stream: Stream, data: Data | None) -> str:
+    """Return the unit of TIME, or "" if nothing states it. Clock times give hours, and TIME/24 gives days."""
+    divisor = _divisors(stream).get("TIME", (1, 0))[0]
+    in_hours = Input.of(stream).has_dates or (data and data.is_clocked) or divisor == 24
+    return _TIME_UNITS.get(divisor, "") if in_hours else ""
+
+
+def _divisors(stream: Stream) -> dict[str, tuple[float, int]]:
+    """Return what TRANSLATE divides TIME and II by, and the decimals that it keeps."""
+    divisors = {}
+    for record in stream.all("DATA"):
+        for listed in re.findall(r"\bTRA[A-Z]*\s*=?\s*\(([^()]*)\)", record.text.upper()):
+            for part in re.findall(r"[^\s,]+", re.sub(r"\s*/\s*", "/", listed)):
+                found = re.fullmatch(r"(TIME|II)/(\d{0,6}(?:\.(\d{0,12}))?)(?:/(\d{1,2})(?:\.\d*)?)?", part)
+                if not found or not re.search("[1-9]", found[2]):
+                    raise refusal(record.line, f"cannot read TRANSLATE=({part[:40]})")
+                divisors[found[1]] = float(found[2]), int(found[4] or len(found[3] or "")) or 2
+    return divisors
 
 
 def _number(cell: str) -> float:
@@ -132,7 +165,7 @@ class _Options:
         self.items, self.null, self.century_after = items, ".", 50
         self.marks: list[str] = []
         self.most: int | None = None
-        self.divisors: dict[str, tuple[float, int]] = {}
+        self.divisors = _divisors(stream)
         self.tests: dict[str, list[Callable[[list[str]], bool]]] = {"IGN": [], "ACC": []}
         for index, record in enumerate(stream.all("DATA")):
             for option in _OPTION.finditer(record.text, 0 if index else _named_file(record).end()):
@@ -152,11 +185,7 @@ class _Options:
         elif name == "LAST20" and re.fullmatch(r"-?\d{1,2}", value):
             self.century_after = int(value)
         elif name.startswith("TRA") and listed:
-            for part in listed.upper().replace(" ", "").split(","):
-                found = re.fullmatch(r"(TIME|II)/([1-9]\d{0,5}(?:\.\d*)?)(?:/(\d))?", part)
-                if not found:
-                    raise refusal(line, f"cannot read TRANSLATE=({part[:40]})")
-                self.divisors[found[1]] = float(found[2]), int(found[3] or 0) or 2
+            pass  # see `_divisors`
         elif len(name) < 3 or not any(known.startswith(name) for known in _HARMLESS):
             raise refusal(line, f"the option {option[0].strip()[:40]} of $DATA is not supported")
 
@@ -229,7 +258,9 @@ def _days(cell: str, order: str, century_after: int) -> float:
         return np.nan
 
 
-def _numbers(rows: dict[int, list[str]], items: Input, options: _Options) -> dict[str, np.ndarray]:
+def _numbers(
+    rows: dict[int, list[str]], items: Input, options: _Options, *, is_clocked: bool
+) -> dict[str, np.ndarray]:
     def column(name: str, read: Callable[[str], float]) -> np.ndarray:
         cells = [row[items.positions[name]] for row in rows.values()]
         known = {cell: read(cell) for cell in set(cells)}
@@ -245,10 +276,8 @@ def _numbers(rows: dict[int, list[str]], items: Input, options: _Options) -> dic
     for name in dates[:1]:
         days = column(name, lambda cell: _days(cell, _DATE_ORDERS[dates[0]], options.century_after))
         columns["TIME"] += 24 * (days - days.min())
-    if dates or any(":" in row[items.positions["TIME"]] for row in rows.values()):
-        # NM-TRAN counts from the subject's first row, or a reset that turns the clock back, to two decimals.
-        first = np.diff(columns["ID"], prepend=np.nan) != 0
-        first |= (columns.get("EVID", np.zeros(1)) >= 3) & (np.diff(columns["TIME"], prepend=0) < 0)
+    if is_clocked:  # NM-TRAN counts from the subject's first row, or the last reset, to two decimals
+        first = (np.diff(columns["ID"], prepend=np.nan) != 0) | (columns.get("EVID", 0) >= 3)
         columns["TIME"] = np.round(columns["TIME"] - columns["TIME"][first][first.cumsum() - 1], 2)
     for name, (divisor, digits) in options.divisors.items():
         if name in columns:

@@ -11,6 +11,7 @@ from pkpred.translate.nonmem.parameters import Parameters, entry
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.source import about, source_text
 
+FinalEstimates = tuple[Path, dict[str, float]]  # a file, and its values under the names of a .ext file
 LISTINGS = (".lst", ".res", ".out")
 _LISTED = re.compile(r"-?\d?\.\d+E[-+]\d\d|\.{9}")
 _HEADING = re.compile(r"^ *(THETA|OMEGA|SIGMA) - (\w+)|^ ?\*{100}", re.MULTILINE)

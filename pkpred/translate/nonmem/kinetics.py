@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pkpred import limits
 from pkpred.model.parts import Structure
@@ -12,8 +12,17 @@ from pkpred.translate.structures import ADVANS, CLEARANCES, equations_of, from_r
 from pkpred.translate.terms import ONE, ZERO, Term, leaf, refusal
 
 _LINEAR, _SATURABLE, _WRITTEN = (5, 7), 10, (6, 8, 9, 13, 14, 15)
-_COMPARTMENT = re.compile(r"\bCOMP[A-Z]*\b[ \t]*=?[ \t]*(?:\(([^()]*)\)|(?!COMP\b)([^\s,()]+))?")
-_ATTRIBUTES = ("DEFDOS", "DEFOBS", "INITIALOFF", "NOOFF", "NODOSE", "EQUIL", "EXCLUDE")
+_ROUTINES = (
+    r"(?:ADVAN\s*=\s*)?ADVAN\s*=?\s*(?P<advan>\d{1,2})\b|(?:TRANS\s*=\s*)?TRANS?\s*=?\s*(?P<trans>\d{1,2})\b"
+    r"|(?:SS\s*=\s*)?SS\s*=?\s*\d+|(?:SS)?A?TOLC?\s*=?\s*\d+|(?:SUBR\w*\s*=\s*)?(?:DP|DOUBLE)\b"
+    r"""|(?P<routine>[A-Z]+)\s*=\s*(?:"[^"]*"|'[^']*'|[^\s,]+)"""
+)
+_HARMLESS_ROUTINES = ("OTHER", "PRIOR", "TOL", "SPTWO")  # what the code calls of OTHER is refused there
+_MODEL = (
+    r"N(?:CO|CM)[A-Z]*\s*=?\s*(?P<count>\d{1,9})|NPA[A-Z]*\s*=?\s*\d+|(?:NEQ[A-Z]*|I_SS)\s*=?\s*0\b"
+    r"|(?P<compartment>COM[A-Z]*\b[ \t]*=?\s*(?:\((?P<listed>[^()]*)\)|(?!COMP\b)(?P<name>[^\s,()]+))?)"
+)
+_ATTRIBUTES = ("DEFDOSE", "DEFOBSERVATION", "INITIALOFF", "NOOFF", "NODOSE", "EXCLUDE", "EQUILIBRIUM")
 
 
 def amount(compartment: int) -> Term:
@@ -22,7 +31,10 @@ def amount(compartment: int) -> Term:
 
 @dataclass(frozen=True)
 class NonmemCompartments:
-    """``dosed`` and ``observed`` are the defaults, and ``off`` those that begin switched off; all count from 1."""
+    """``dosed`` and ``observed`` are the defaults, and ``off`` those that begin switched off; all count from 1.
+
+    ``labels`` has the number of each name that $MODEL gives, which the code may use in its place.
+    """
 
     advan: int
     trans: int
@@ -31,14 +43,18 @@ class NonmemCompartments:
     dosed: int = 1
     observed: int = 1
     off: tuple[int, ...] = ()
+    labels: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stream: Stream) -> "NonmemCompartments":
-        line, text = stream.first("SUBROUTINES").line, stream.text("SUBROUTINES").upper()
-        if own := re.search(r"\b(PRED|PK|ERROR|DES|MIX|INFN|C?CONTR|CRIT|CONPAR|AES|MODEL)\s*=", text):
-            raise refusal(line, f"a Fortran routine for {own[1]} is not supported")
-        found = [re.search(rf"\b{word}\s*=?\s*(\d{{1,2}})\b", text) for word in ("ADVAN", "TRANS")]
-        advan, trans = int(found[0][1]) if found[0] else 0, int(found[1][1]) if found[1] else 1
+        line = stream.first("SUBROUTINES").line
+        options = [option for record in stream.all("SUBROUTINES") for option in record.options(_ROUTINES)]
+        for routine in (x["routine"] for x in options if x["routine"] not in (None, *_HARMLESS_ROUTINES)):
+            raise refusal(line, f"a Fortran routine for {routine} is not supported")
+        advan = next((int(x["advan"]) for x in options if x["advan"]), 0)
+        trans = next((int(x["trans"]) for x in options if x["trans"]), 1)
+        if stream.all("DES") and advan in (*ADVANS, *_LINEAR, _SATURABLE):
+            raise refusal(stream.first("DES").line, f"ADVAN{advan} has its own equations, and takes no $DES")
         if advan in ADVANS:
             structure = Structure(*ADVANS[advan])
             return cls(advan, trans, line, structure.states, observed=1 + structure.absorption)
@@ -52,32 +68,24 @@ class NonmemCompartments:
 
     @classmethod
     def _listed(cls, stream: Stream, advan: int) -> "NonmemCompartments":
-        line, text = stream.first("MODEL").line, stream.text("MODEL").upper()
-        if re.search(r"\bI_SS\b|\bEQUIL|\bNEQ\w*\s*=\s*[1-9]|\bLINK\b", text):
-            raise refusal(line, "I_SS, LINK and equilibrium compartments are not supported")
-        listed = [re.findall(r"[^\s,\"']+", x[1] or x[2] or "") for x in _COMPARTMENT.finditer(text)]
-        stated = re.search(r"\bNC[A-Z]*\s*=?\s*(\d{1,9})", text)
-        count = max(len(listed), int(stated[1]) if stated else 0)
+        line = stream.first("MODEL").line
+        options = [option for record in stream.all("MODEL") for option in record.options(_MODEL)]
+        listed = [_compartment(x["listed"] or x["name"] or "", line) for x in options if x["compartment"]]
+        count = max([len(listed), *(int(x["count"]) for x in options if x["count"])])
         limits.check(count, limits.STATES, "states")
         if not count:
             raise refusal(line, "$MODEL has no compartment")
-        listed += [[]] * (count - len(listed))
+        listed += [("", set())] * (count - len(listed))
 
-        def having(*words: str) -> list[int]:
-            return [n for word in words for n, own in enumerate(listed, 1) if any(_is(x, word) for x in own)]
+        def having(attribute: str) -> list[int]:
+            return [n for n, (_, attributes) in enumerate(listed, 1) if attribute in attributes]
 
-        names = [
-            own[0].lower() if own and not own[0].startswith(_ATTRIBUTES) else f"a{n}"
-            for n, own in enumerate(listed, 1)
-        ]
-        dosable = [n for n in range(1, count + 1) if n not in having("NODOSE")]
-        dosed, observed = (
-            [*having("DEFDOSE", "DEPOT"), *dosable, 1],
-            [*having("DEFOBSERVATION", "CENTRAL"), 1],
-        )
-        return cls(
-            advan, 1, line, tuple(state_names(names)), dosed[0], observed[0], tuple(having("INITIALOFF"))
-        )
+        labels = {name: n for n, (name, _) in reversed(list(enumerate(listed, 1))) if name}
+        names = state_names([name.lower() or f"a{n}" for n, (name, _) in enumerate(listed, 1)])
+        dosable = [n for n in (labels.get("DEPOT", 1), *range(1, count + 1)) if n not in having("NODOSE")]
+        dosed = [*having("DEFDOSE"), *dosable, 1][0]
+        observed = [*having("DEFOBSERVATION"), labels.get("CENTRAL", 1)][0]
+        return cls(advan, 1, line, tuple(names), dosed, observed, tuple(having("INITIALOFF")), labels)
 
     @property
     def structure(self) -> Structure | None:
@@ -172,8 +180,14 @@ class NonmemCompartments:
         return changes
 
 
-def _is(word: str, wanted: str) -> bool:
-    """An attribute may be cut short, but not a name."""
-    return word == wanted or (
-        wanted.startswith(("DEF", "INIT")) and len(word) >= 4 and wanted.startswith(word)
-    )
+def _compartment(text: str, line: int) -> tuple[str, set[str]]:
+    """Return the name, which may be empty, and the attributes of a compartment. An attribute may be cut short."""
+    name = ""
+    attributes = set()
+    for word in re.findall(r"""'[^']*'|"[^"]*"|[^\s,]+""", text):
+        meant = [attribute for attribute in _ATTRIBUTES if len(word) >= 4 and attribute.startswith(word)]
+        if meant == ["EQUILIBRIUM"] or (name and not meant):
+            raise refusal(line, f"the attribute {word[:40]} of a compartment is not supported")
+        attributes.update(meant)
+        name = name if meant else word.strip("\"'")
+    return name, attributes

@@ -1,7 +1,6 @@
 """A control stream as a model."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,22 +10,27 @@ import numpy as np
 
 from pkpred.errors import PkpredError
 from pkpred.model import Model
-from pkpred.translate.lowering import Draft, Normal, lower
-from pkpred.translate.nonmem.code import EXITS, NonmemCode
-from pkpred.translate.nonmem.data import EVENT_ITEMS, Data, read_data
-from pkpred.translate.nonmem.estimates import find_estimates
+from pkpred.translate.lowering import UNSTATED_UNITS, Draft, Normal, lower
+from pkpred.translate.nonmem.code import EXITS, ONCE, NonmemCode
+from pkpred.translate.nonmem.data import EVENT_ITEMS, Data, read_data, time_unit
+from pkpred.translate.nonmem.doses import (
+    ROW_DOSE,
+    DoseParameters,
+    check_dose_time,
+    dose_parameters,
+    with_coming_dose,
+)
+from pkpred.translate.nonmem.estimates import FinalEstimates, find_estimates
 from pkpred.translate.nonmem.kinetics import NonmemCompartments, amount
-from pkpred.translate.nonmem.outputs import ErrorBlock, NonmemOutput
+from pkpred.translate.nonmem.outputs import PREDICTION, ErrorBlock, NonmemOutput
 from pkpred.translate.nonmem.parameters import entry, read_parameters
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.occasions import Copies, with_occasions
 from pkpred.translate.rows import (
     DOSE_TIME,
-    NEWIND,
     between_rows,
     carried,
     kept_compartment,
-    of_dose,
     without_rows,
 )
 from pkpred.translate.source import about
@@ -46,7 +50,6 @@ from pkpred.translate.terms import (
 )
 
 MIXNUM = "MIXNUM"
-_DOSE_PARAMETERS = {"F": "F", "LAG": "ALAG", "DUR": "D", "RATE": "R"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +59,9 @@ class Translation:
     Attributes
     ----------
     results : the file of the final estimates, or None if the model has the initial ones.
-    held : the columns that $PK reads only on a subject's first row.
+    protocol, read_in : the CALLFL of $PK; the columns that each block of code reads.
     copies : for each value of the column of occasions, NONMEM's ETA for each effect between occasions.
     predictions : the variables that equal Y without its residuals.
-    unassigned : for DUR or RATE and a compartment, the condition under which the code gives it no value.
     dosed : the compartment whose doses alone the code keeps as the last dose, if there is one.
     """
 
@@ -68,60 +70,67 @@ class Translation:
     results: Path | None
     compartments: NonmemCompartments
     outputs: Mapping[str, NonmemOutput]
-    held: frozenset[str]
+    protocol: int
+    read_in: Mapping[str, set[str]]
     copies: Copies
     predictions: tuple[str, ...]
-    unassigned: Mapping[tuple[str, int], Term]
+    doses: DoseParameters
     dosed: int | None
 
 
-def read_control_stream(path: Path) -> Model:
-    """With the final estimates if they lie beside it. The data, if they can be read, show what is measured."""
+def read_control_stream(path: Path, estimates: FinalEstimates | None = None) -> Model:
+    """Return the model, with these estimates or any that lie beside it. The data, if found, show what is measured."""
     with about(path):
         stream = Stream.read(path)
         try:
             data = read_data(stream, None)
         except PkpredError:
             data = None
-        return translate(stream, data, None).model
+        return translate(stream, data, estimates).model
 
 
-def translate(stream: Stream, data: Data | None, results: Path | None) -> Translation:
+def translate(stream: Stream, data: Data | None, results: Path | FinalEstimates | None) -> Translation:
+    """Translate a control stream with these estimates, or with those of this file, or with any beside it."""
     return _Reader(stream, data, results).translation()
 
 
 class _Reader:
-    def __init__(self, stream: Stream, data: Data | None, results: Path | None) -> None:
+    def __init__(self, stream: Stream, data: Data | None, results: Path | FinalEstimates | None) -> None:
         self.stream, self.data = stream, data
-        for record in stream.all("ESTIMATION"):
-            if re.search(r"(?<![\w=./-])(LIKE?[A-Z]*|-2LL|-2LOG[A-Z]*)(?![\w.])", record.text.upper()):
-                raise refusal(record.line, "Y is a likelihood of your own, which is not supported")
+        for record in (x for x in stream.all("ESTIMATION") if x.has("LIKE?[A-Z]*|-2LL|-2LOG[A-Z]*")):
+            raise refusal(record.line, "Y is a likelihood of your own, which is not supported")
+        for record in (x for x in stream.all("SIMULATION") if stream.simulates and x.has("NONP[A-Z]*")):
+            raise refusal(record.line, "effects that are drawn from a NONPARAMETRIC source are not supported")
         self.compartments = NonmemCompartments.of(stream)
         self.initial = read_parameters(stream)
-        self.results, self.values = find_estimates(stream, self.initial, results)
-        self.code = NonmemCode(stream, self.initial, self.values)
+        self.results, self.values = (
+            results if isinstance(results, tuple) else find_estimates(stream, self.initial, results)
+        )
+        self.code = NonmemCode(stream, self.initial, self.values, self.compartments.labels)
         self.mix = self.code.follow("MIX")
         self.code.variables = {}
         pk, des, error = (self.code.follow(block) for block in ("PK", "DES", "ERROR"))
-        self.once = self.code.once or pk.get("CALLFL") == ONE
-        self.kept = carried(pk, error)
-        earlier = dict(self.kept)
-        for name, term in error.items():  # NM-TRAN sets a random variable to 0 where no branch assigns it
-            if (
-                term.reads("effect", "error", "state") or leaf("special", "F") in term.leaves
-            ) and NEWIND not in term.leaves:
-                earlier[leaf("unset", name)] = ZERO
+        random = {name for name, term in error.items() if self._is_random(name, term)}
+        self.kept = carried(pk, {name: term for name, term in error.items() if name not in random})
+        earlier = self.kept | {leaf("unset", name): ZERO for name in random}
         self.pk, self.des, self.error = (
             {name: substitute(term, earlier) if term.reads("unset") else term for name, term in block.items()}
             for block in (pk, des, error)
         )
         self.notes: list[str] = []
         self.support: dict[str, object] = {}
-        self.unassigned: dict[tuple[str, int], Term] = {}
+        self.doses = dose_parameters(self.code, self.pk, self.compartments.names)
+
+    def _is_random(self, name: str, term: Term) -> bool:
+        """Return whether NM-TRAN sets the variable to 0 where no branch assigns it. Any other keeps its value."""
+        if name.startswith("COM(") or (self.stream.simulates and name in self.code.by_step):
+            return False
+        return any(x.kind in ("effect", "error", "state") or x == PREDICTION for x in term.leaves)
 
     def translation(self) -> Translation:
         if "Y" not in self.error:
             raise refusal(self.stream.first("ERROR").line, "$ERROR does not give Y")
+        self._check_population()
         flag = self.error.get("F_FLAG", ZERO)
         block = ErrorBlock(
             self.error["Y"],
@@ -147,9 +156,7 @@ class _Reader:
             if term.reads("state", "special")
             and all(block.on_levels(term, x.codes[0]) == x.mean for x in outputs.values() if x.observed)
         )
-        held = self.code.read_in["PK"] if self.once else set()
-        for name in sorted(held & self.code.read_in["ERROR"] - {"ID", *EVENT_ITEMS}):
-            raise refusal(block.line, f"$PK reads {name} once for each subject, and $ERROR on each row")
+        draft = dataclasses.replace(draft, covariates=self._covariates())
         dosed = kept_compartment(self.kept, draft)
         model = lower(draft, self._tables(draft, dosed))
         return Translation(
@@ -158,12 +165,27 @@ class _Reader:
             self.results,
             self.compartments,
             outputs,
-            frozenset(held),
+            self.code.protocols["PK"],
+            self.code.read_in,
             copies,
             predictions,
-            self.unassigned,
+            self.doses,
             dosed,
         )
+
+    def _covariates(self) -> dict[str, dict[str, object]]:
+        """Return the further keys of the covariates that need some."""
+        read_once = self.code.read_in["PK"] if self.code.protocols["PK"] == ONCE else ()
+        constant = {"constant": True, "description": "$PK is called once for each subject"}
+        return {**dict.fromkeys(read_once, constant), ROW_DOSE.name: {"default": 0}}
+
+    def _check_population(self) -> None:
+        """Refuse code that NM-TRAN takes to be for a single subject, whose ETAs are residuals."""
+        effects = self.error["Y"].reads("effect")
+        has_others = self.stream.all("SIGMA") or any(term.reads("effect") for term in self.pk.values())
+        if effects and not has_others:
+            cause = f"with no $SIGMA and no ETA in $PK, {effects[0].name} is a residual; write it as an EPS"
+            raise refusal(effects[0].line, cause)
 
     def _sigma(self, one: Term, other: Term) -> Term:
         name = entry("SIGMA", int(one.number), int(other.number))
@@ -206,14 +228,9 @@ class _Reader:
                         compartments.line,
                         f"{names[n - 1]} is filled while INITIALOFF, which is not supported",
                     )
-        for n in numbers:
-            for role, prefix in _DOSE_PARAMETERS.items():
-                # Without RATE in the data, D1 and R1 are names like any other.
-                if f"{prefix}{n}" in self.pk and (role in ("F", "LAG") or "RATE" in self.code.items.names):
-                    value, self.unassigned[role, n] = of_dose(self.pk[f"{prefix}{n}"], role, n)
-                    roles[f"{role}_{names[n - 1]}"] = value
+        roles |= self.doses.roles
         exits = self.error[EXITS]
-        if exits.reads("state") or leaf("special", "F") in exits.leaves:
+        if exits.reads("state") or PREDICTION in exits.leaves:
             raise refusal(self.code.lines[EXITS], "an EXIT that depends on a prediction is not supported")
         if exits != ZERO:  # NONMEM rules such values out, as pkpred does those that are impossible
             share = f"F_{names[compartments.dosed - 1]}"
@@ -222,6 +239,7 @@ class _Reader:
         measured = {name: output.measured for name, output in outputs.items()}
         states = {amount(n): names[n - 1] for n in numbers}
         draft = Draft(states, structure, roles, {} if structure else initial, derivatives, measured)
+        check_dose_time(self.code, self.doses, draft.roots)
         draft = dataclasses.replace(draft, finals=self.code.reassigned(self.error))
         draft = self._with_mixture(self._with_model_times(draft))
         effects = [int(effect.name[3:]) for effect in draft.reads("effect") if effect.name != MIXNUM]
@@ -231,7 +249,8 @@ class _Reader:
         return dataclasses.replace(draft, random=random)
 
     def _kinetic(self, term: Term) -> Term:
-        return between_rows(term, once=self.once)
+        rate = between_rows(term, once=False)
+        return with_coming_dose(rate) if self.data else rate
 
     def _with_model_times(self, draft: Draft) -> Draft:
         times = {
@@ -279,11 +298,12 @@ class _Reader:
             notes.append("NONMEM's levels are logs; give them on the natural scale here.")
         if shared := stream.shared_effects:
             notes.append(f"Each subject is taken to be of a new group, with its own {', '.join(shared)}.")
-        if self.once:
-            notes.append("NONMEM reads each covariate only on a subject's first row.")
         if {DOSE, SINCE_DOSE} & set(draft.reads("builtin")):
             notes.append("The last dose is the last one given, even if it has no row of its own.")
         tables: dict[str, object] = {"name": stream.path.stem, "description": " ".join(notes)}
+        tables["units"] = UNSTATED_UNITS | {"time": time_unit(stream, self.data)}
+        if not self.results:
+            tables["estimates"] = "initial"
         default = self.compartments.names[self.compartments.dosed - 1]
         if only_dosed:
             tables["doses_into"] = [self.compartments.names[only_dosed - 1]]

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from pkpred import limits
 from pkpred.errors import ModelError
 from pkpred.translate.nonmem.data import DOSE_ITEMS, Data
 from pkpred.translate.nonmem.kinetics import NonmemCompartments, amount
+from pkpred.translate.probes import probes
 from pkpred.translate.residuals import Covariance, Measured, mean_and_variance, measured
 from pkpred.translate.rows import provided_codes
 from pkpred.translate.terms import (
@@ -30,9 +30,11 @@ from pkpred.translate.terms import (
 )
 from pkpred.translate.writer import identifier
 
-_CMT, _F = leaf("column", "CMT"), leaf("special", "F")
+PREDICTION = leaf("special", "F")
+_CMT = leaf("column", "CMT")
 _ON_LEVELS = {leaf("column", name): ZERO for name in ("EVID", "MDV", *DOSE_ITEMS)}
 _MOST_TESTS = 6
+_TRIALS = 64
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,14 @@ class ErrorBlock:
                 self.line, f"levels in compartment {compartment}, as of urine, are not supported"
             )
         given = {leaf("column", name): number(code) for name, code in codes.items()}
-        return substitute(substitute(term, {_F: prediction}), _ON_LEVELS | given)
+        return substitute(substitute(term, {PREDICTION: prediction}), _ON_LEVELS | given)
 
     def outputs(self, data: Data | None, has_compartments: bool) -> dict[str, NonmemOutput]:
         """Those that the data have levels of, and the others that the code provides for."""
         provided = self._provided_compartments() if has_compartments else []
         seen = np.unique(data.columns["CMT"][data.is_level]).tolist() if data else []
         compartments = seen or sorted({float(self.compartments.observed), *provided})
+        limits.check(len(compartments), limits.STATES, "kinds of level")
         column = self._selector(compartments)
         observed = self._observed_kinds(data, column) if data and seen else self._kinds(compartments, column)
         others = self._kinds(compartments, column) + self._kinds(provided, column) if seen else []
@@ -106,18 +109,23 @@ class ErrorBlock:
             found[key] = dataclasses.replace(output, codes=(*output.codes, codes))
         if not found:
             raise refusal(self.line, "Y does not depend on any compartment")
-        outputs = sorted(found.values(), key=lambda output: list(output.codes[0].values())[::-1])
+        outputs = sorted(found.values(), key=self._rank)
         by_column = {output.codes[0][column.name] for output in outputs} if column else set()
         selecting = [column.name] if column else []
         if len(by_column) < len(outputs) and (len(outputs) > 1 or is_partial):
             selecting.append("CMT")
         return {self._name(output, selecting): self._selected(output, selecting) for output in outputs}
 
+    def _rank(self, output: NonmemOutput) -> list[float]:
+        """Order the outputs by their codes, but put a built-in structure's central compartment first."""
+        compartment, *code = output.codes[0].values()
+        is_first = self.compartments.structure and compartment == self.compartments.observed
+        return [*code, 0 if is_first else compartment]
+
     def _provided_compartments(self) -> list[float]:
-        """Those that Y tests for; or else, of a model that lists its own, those that F has a scale for."""
+        """Return the compartments that Y tests for; or else those that F has a scale for."""
         scaled = [float(n) for n in range(1, len(self.compartments.names) + 1) if self.scale(n) != ONE]
-        unnamed = scaled if _F in self.y.leaves and not self.compartments.structure else []
-        return compared_with([self.y, self.flag], _CMT) or unnamed
+        return compared_with([self.y, self.flag], _CMT) or (scaled if PREDICTION in self.y.leaves else [])
 
     def _kinds(self, compartments: Sequence[float], column: Term | None) -> list[dict[str, float]]:
         if column is None:
@@ -132,19 +140,11 @@ class ErrorBlock:
 
     def _selector(self, compartments: Sequence[float]) -> Term | None:
         """The column, other than CMT, by which Y chooses what is measured. One that only alters it is a covariate."""
-        for column in self.y.reads("column"):
-            if column == _CMT or column in _ON_LEVELS or not compared_with([self.y], column):
-                continue
-            for compartment in compartments:
-                ys = [
-                    self.on_levels(self.y, {"CMT": compartment, column.name: x})
-                    for x in provided_codes(self.y, column)
-                ]
-                measuring = [y for y in ys if y.reads("state", "error")]
-                if len({frozenset(y.reads("state")) for y in measuring}) > 1:
-                    return column
-                if column.name == "DVID" and len(set(measuring)) > 1:
-                    return column
+        ys = [self.on_levels(self.y, {"CMT": compartment}) for compartment in compartments]
+        tested = {x for test in ordered(ys) if test.kind == "==" for x in test.operands if x.kind == "column"}
+        for column in (x for x in self.y.reads("column") if x in tested and compared_with(ys, x)):
+            if any(_chooses(y, column, provided_codes(self.y, column)) for y in ys):
+                return column
         return None
 
     def _name(self, output: NonmemOutput, selecting: Sequence[str]) -> str:
@@ -158,6 +158,12 @@ class ErrorBlock:
         when = {name: {codes[name] for codes in output.codes} for name in selecting}
         if "CMT" in when:
             when["CMT"] = {code or self.compartments.observed for code in when["CMT"]}
+            if (
+                self.compartments.structure
+                and self.compartments.observed in when["CMT"]
+                and _CMT not in self.y.leaves
+            ):
+                when["CMT"].add(0.0)  # so that a level of the central compartment need not say so
         listed = {name: sorted(codes) for name, codes in when.items()}
         return dataclasses.replace(output, measured=dataclasses.replace(output.measured, when=listed))
 
@@ -179,10 +185,17 @@ class ErrorBlock:
         """Y where it is a level, and where it is a likelihood."""
         if flag == ZERO:
             return y, None
-        tests = [x for x in ordered([flag]) if x.kind in ("<", "==") and not _has_choice(x)]
+        tests = [
+            x
+            for x in ordered([flag, y])
+            if x.kind in ("<", "==") and x.leaves <= flag.leaves and not _has_choice(x)
+        ]
         limits.check(len(tests), _MOST_TESTS, f"line {self.line}: conditions for F_FLAG")
         found: dict[Term, set[Term]] = {ZERO: set(), ONE: set()}
-        for truths in product((ZERO, ONE), repeat=len(tests)):
+        trial = probes(tests)
+        # Only some outcomes of the tests can occur together, as of BLQ.EQ.0 and BLQ.EQ.1.
+        for outcome in set(zip(*(np.ravel(evaluate(test, trial)) for test in tests), strict=False)):
+            truths = map(number, outcome)
             case = dict(zip(tests, truths, strict=True))
             if (own := substitute(y, case)) != ZERO:
                 found.setdefault(substitute(flag, case), set()).add(own)
@@ -197,27 +210,47 @@ class ErrorBlock:
     def _limit(self, below: Term, mean: Term, variance: Term) -> Term:
         """The limit of M3, once ``below`` is seen to be the chance of a level under it."""
         for chance in (x for x in ordered([below]) if x.kind == "normal_cdf"):
-            z = chance.operands[0]
-            if z.kind != "/" or z.operands[0].kind != "-":
-                continue
-            limit = z.operands[0].operands[0]
-            expected = (limit - mean) / apply("sqrt", variance)
-            generator = np.random.default_rng(0)
-            trial = {x: generator.uniform(0.5, 2, 8) for x in (z + expected).reads(*_VARYING)}
             rest = substitute(below, {chance: number(0.25)})
-            if (
-                all(x.kind in ("column", "constant") for x in limit.leaves)
-                and rest.kind == "number"
-                and abs(rest.number - 0.25) < 2e-6
-                and np.allclose(evaluate(z, trial), evaluate(expected, trial), rtol=1e-4, atol=0)
-            ):
-                return limit
+            if rest.kind == "number" and abs(abs(rest.number - 0.5) - 0.25) < 2e-6:
+                z = chance.operands[0] * (1 if rest.number < 0.5 else -1)  # 1 - PHI(z) is PHI(-z)
+                if limit := _standardised(z, mean, apply("sqrt", variance)):
+                    return limit
         raise refusal(
             self.line, "where F_FLAG is 1, Y must be PHI((limit - prediction) / SD) with the levels' own SD"
         )
 
 
-_VARYING = ("column", "state", "effect", "error", "builtin", "special", "unset")
+def _standardised(z: Term, mean: Term, sd: Term) -> Term | None:
+    """Return the part of z, made of columns and constants, for which z is (part - mean) / sd; or None."""
+    generator = np.random.default_rng(0)
+    varying = {x: values for x, values in probes([z, mean, sd], _TRIALS).items() if x.kind != "constant"}
+    trial = {x: np.append(values, generator.uniform(0.5, 2, 8)) for x, values in varying.items()}
+    implied = evaluate(z, trial)
+    # A part of the prediction, such as a test of a covariate, could equal the limit by chance.
+    predicting = {x for x in ordered([mean]) if x.operands}
+    for part in (*reversed(ordered([z])), ZERO):
+        if part not in predicting and all(x.kind in ("column", "constant") for x in part.leaves):
+            expected = evaluate((part - mean) / sd, trial)
+            finite = np.isfinite(expected) & np.isfinite(implied)
+            if finite.any() and np.isclose(implied, expected, rtol=1e-4, atol=1e-12)[finite].all():
+                return part
+    return None
+
+
+def _chooses(y: Term, column: Term, codes: Sequence[float]) -> bool:
+    """Return whether the codes of a column measure different compartments; or for DVID, differ in any way."""
+    count = max(4, _TRIALS * 8 // len(codes))  # so that the cost does not grow as the square of the codes
+    trial = probes([y], count) | {column: np.array(codes)[:, None]}
+
+    def values(*doubled: Term) -> np.ndarray:
+        changed = trial | {x: 2 * trial[x] for x in doubled}
+        return np.nan_to_num(np.broadcast_to(evaluate(y, changed), (len(codes), count)))
+
+    usual = values()
+    measuring = (values(*y.reads("state", "error")) != usual).any(axis=1)
+    kinds = [(values(state) != usual).any(axis=1) for state in y.reads("state")]
+    kinds += list(usual.T) if column.name == "DVID" else []
+    return any(len(set(kind[measuring])) > 1 for kind in kinds)
 
 
 def _has_choice(term: Term) -> bool:

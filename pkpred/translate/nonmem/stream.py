@@ -20,12 +20,16 @@ _SYNONYMS = {
     "INFILE": "DATA",
     "ESTM": "ESTIMATION",
     "SUBS": "SUBROUTINES",
+    "ESTIMATE": "ESTIMATION",
     "SIML": "SIMULATION",
+    "SIMULATE": "SIMULATION",
     "THTA": "THETA",
 }
 _CAUSES = {
     "PRED": "$PRED has no doses or compartments; only models with $PK are supported",
 }
+_CODE = ("PK", "DES", "ERROR", "MIX")
+_INCLUDE = re.compile(r"\s*INCLUDE\s+(?!\S*NONMEM_RESERVED)\S+(\s+\d+)?\s*", re.IGNORECASE)
 _END_OF_LISTED = re.compile(r"^(?: *NM-TRAN MESSAGES|1NONLINEAR MIXED| *WARNINGS AND ERRORS)", re.MULTILINE)
 
 
@@ -39,6 +43,18 @@ class Record:
 
     def line_at(self, position: int) -> int:
         return self.line + self.text.count("\n", 0, position)
+
+    def options(self, pattern: str) -> list[re.Match[str]]:
+        """Return the matches that make up the whole record, in upper case, and refuse whatever else it has."""
+        options = list(re.finditer(rf"{pattern}|(?P<unknown>[^\s,]+)", self.text.upper()))
+        for option in (x for x in options if x["unknown"]):
+            cause = f"the option {option[0][:40]} of ${self.name} is not supported"
+            raise refusal(self.line_at(option.start()), cause)
+        return options
+
+    def has(self, option: str) -> bool:
+        """Return whether the record has an option that matches this pattern, as distinct from a file's name."""
+        return bool(re.search(rf"(?<![\w=./-])(?:{option})(?![\w.])", self.text.upper()))
 
 
 @dataclass(frozen=True)
@@ -55,12 +71,22 @@ class Stream:
         for line, whole in enumerate(text.split("\n"), 1):
             code = whole.partition(";")[0]
             if start := re.match(r"\s*\$([A-Za-z]*)", code):
-                found.append((_full_name(start[1].upper(), line), [code[start.end() :]], line))
-            elif found:
-                found[-1][1].append(code)
+                found.append((_full_name(start[1].upper(), line), [], line))
+                code = code[start.end() :]
+            elif found and _INCLUDE.fullmatch(code):
+                raise refusal(line, "INCLUDE is not supported; write the file's text in its place")
+            if found:
+                found[-1][1].append(code if found[-1][0] in _CODE else code.rstrip().removesuffix("&"))
+        records = [Record(name, "\n".join(lines), line) for name, lines, line in found]
+        steps = ("ESTIMATION", "SIMULATION")
         return cls(
-            path, _first_problem([Record(name, "\n".join(lines), line) for name, lines, line in found])
+            path, _first_problem([x for x in records if not (x.name in steps and x.has("OMIT[A-Z]*"))])
         )
+
+    @property
+    def simulates(self) -> bool:
+        """Whether the model is the one that is simulated from. Where there is an estimation, it is that one."""
+        return bool(self.all("SIMULATION")) and not self.all("ESTIMATION")
 
     def all(self, name: str) -> list[Record]:
         return [record for record in self.records if record.name == name]
