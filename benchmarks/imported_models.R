@@ -15,6 +15,7 @@ subject <- function(tables) {
   rows <- data.frame(ID = 1, time = c(0, 12, 24, times), amt = rep(c(100, 0), c(3, length(times))), cmt = 1)
   rows <- transform(rows[order(rows$time), ], evid = as.integer(amt > 0))
   for (name in names(tables$covariates)) rows[[name]] <- if (name %in% names(usual)) usual[[name]] else 1
+  if (identical(tables$covariates$ALB$unit, "g/L")) rows$ALB <- 40
   effects <- unlist(tables$random$names)
   omega <- matrix(as.double(unlist(tables$random$omega)), max(1, length(effects)))
   if (ncol(omega) < 2) omega <- diag(as.vector(omega), length(effects))

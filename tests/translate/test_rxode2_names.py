@@ -108,6 +108,11 @@ def test_an_endpoint_has_the_values_of_its_own_line(load):
     assert model.parameters[model.to_dict()["error"]["additive"]] == "2 * s"
 
 
+def test_an_estimate_may_name_its_bounds(load):
+    model = load(function(f"{DECAY}cp ~ add(s)", ini="cl <- c(lower = 0, est = 5, upper = 9)"), ".R")
+    assert levels(model) == pytest.approx(2 * np.exp(-0.1 * TIMES))
+
+
 def test_in_plain_code_a_tilde_assigns(load):
     model = load(
         "cl ~ pow(25, 0.5) * (WT > 1 | WT < 0)\nk ~ pow(cl, 1)\nd/dt(a) <- -k / 50 * a\ncp <- a / 50", ".R"
@@ -198,6 +203,7 @@ def test_a_unit_is_not_given_to_what_it_does_not_describe(load):
             r"line 3: rxode2 gives transit\(\)",
         ),
         ("cl <- 1; v <- 9\nf(central) <- 9 / dose()\ncp <- linCmt()", r"line 2: beside linCmt\(\)"),
+        ("v <- 9\ncp <- linCmt(cl = 2, v)", r"line 2: the arguments of linCmt\(\) must be names"),
         ("cl <- 1; v <- 9; vd <- 3\ncp <- linCmt()", r"line 2: linCmt\(\) needs"),
         (
             function(f"cl <- s\n{DECAY}", "addlKeepsCov <- TRUE"),
@@ -216,6 +222,6 @@ def test_a_script_may_compile_its_model_and_define_other_functions(load):
     text = "twice <- function(x) { units <- list(time = 'h'); 2 * x }\n"
     text += (
         function(f"cl <- 5\n{DECAY}cp ~ add(s)", "units <- list(time = 'day')")
-        + "\none <- rxode2(one)\none <- one()"
+        + "\none <- rxode2(one)\none <- one()\nattr(one, 'note') <- 'x'"
     )
     assert load(text, ".R").units.time == "day"

@@ -1,13 +1,13 @@
 """The model block."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from itertools import takewhile
 
 from pkpred.model.parts import Structure
 from pkpred.translate.lowering import is_usual_covariate
 from pkpred.translate.r_code import CONSTANTS, RScope
+from pkpred.translate.rxode2.finite import TRUTHS, FiniteArithmetic
 from pkpred.translate.rxode2.names import ASSIGNMENTS, DERIVATIVE, usages_of
 from pkpred.translate.rxode2.solved import solved_structure
 from pkpred.translate.scope import FUNCTIONS
@@ -20,7 +20,6 @@ from pkpred.translate.terms import (
     ZERO,
     Term,
     apply,
-    fixed_value,
     leaf,
     ordered,
     refusal,
@@ -50,7 +49,6 @@ _SOLVED_STATES = {
     "peripheral1": "peripheral",
     "peripheral2": "peripheral2",
 }
-_TRUTHS = ("<", "==", "and", "or", "not")
 
 
 class Rxode2Code(RScope):
@@ -91,6 +89,7 @@ class Rxode2Code(RScope):
         self.defaults: dict[str, float] = {}
         self.interpolations: dict[str, Syntax] = {}
         self._calls = calls
+        self._finite = FiniteArithmetic()
         self._usages = usages_of(statements)
         self._names = [name for name in {**self._usages, **values} if name not in self.states]
         self._constants: dict[str, Term] = {}
@@ -129,7 +128,7 @@ class Rxode2Code(RScope):
 
     def unassigned(self, name: str, line: int) -> Term:
         if "(" in name:
-            defaults = {"F": ONE, "LAG": ZERO, "0": ZERO, "DUR": ZERO, "d/dt": ZERO}
+            defaults = {"F": ONE, "LAG": ZERO, "0": ZERO, "DUR": ZERO}
             return defaults.get(name.partition("(")[0]) or super().unassigned(name, line)
         if name in self._usages and not self._usages[name].is_read_first:
             return super().unassigned(name, line)
@@ -175,7 +174,12 @@ class Rxode2Code(RScope):
             return self.variables.get(self.target(node)) or refused(
                 node.line, "d/dt is read before it is given"
             )
-        if node.text == "linCmt":  # its arguments only add to the names that it looks among
+        if node.text == "linCmt":
+            if any(part.kind != "name" for part in node.parts):
+                raise refusal(
+                    node.line,
+                    "the arguments of linCmt() must be names, which it adds to those that it looks among",
+                )
             solved = solved_structure(self._names, partial(self._solved_parameter, node.line), node.line)
             if self.solved and self.solved != solved:
                 raise refusal(node.line, "linCmt() is used twice, with different parameters")
@@ -198,10 +202,7 @@ class Rxode2Code(RScope):
             value = _OF_LAST_DOSE[name]
             return value if name == node.text else apply("if", _UNDOSED, 0, value)
         if node.text == "log" and len(node.parts) == 1 and not node.parts[0].is_sign("="):
-            x = self.value(node.parts[0])
-            if x.reads("state", "builtin"):  # rxode2's safeLog, for what is 0 at the start
-                x = apply("if", apply(">", x, 0), x, sys.float_info.epsilon)
-            return apply("log", x)
+            return self._finite.log(self.value(node.parts[0]))
         if node.text == "is.na" and len(node.parts) == 1:
             return self._is_na(self.value(node.parts[0]), node.line)
         return super().call(node)
@@ -247,7 +248,7 @@ class Rxode2Code(RScope):
             # C compares with NaN in this way.
             return apply("if", _is_missing(left - right), node.text == "!=", apply(node.text, left, right))
         if node.is_sign("*", "/", "^", "**"):
-            return _finite(node.text, *map(self.value, node.parts))
+            return self._finite.apply(node.text, *map(self.value, node.parts))
         return super().value(node)
 
     def other(self, node: Syntax) -> None:
@@ -255,51 +256,6 @@ class Rxode2Code(RScope):
             self.interpolations |= {part.text: node for part in node.parts}
         elif not node.is_call("cmt", "param", "params", "print", "printf", "Rprintf"):
             super().other(node)
-
-
-def _finite(sign: str, left: Term, right: Term) -> Term:
-    """Return a product, quotient or power, where rxode2 keeps one finite by putting a tiny number in place of 0.
-
-    That is done for what is 0 at the start. Of a covariate, such a value is wanted only where a factor of 0 switches
-    it off, as in (X > 0) * log(X). Elsewhere it comes from a filler for a missing value, and stays an error.
-    """
-    if sign == "*":
-        switches = [x for a, b in ((left, right), (right, left)) if _may_be_infinite(b) for x in _switches(a)]
-        term = left * right
-    elif sign == "/":
-        switches = [x for x in _switches(left) if x.kind in _TRUTHS and right.reads("column")]
-        term = left / _never_zero(right)
-    else:
-        return apply("**", _never_zero(left) if (fixed_value(right) or 0) < 0 else left, right)
-    return reduce(lambda value, switch: apply("if", switch, value, 0), dict.fromkeys(switches), term)
-
-
-def _never_zero(term: Term) -> Term:
-    at_start = substitute(term, dict.fromkeys(term.reads("state", "builtin"), ZERO))
-    is_zero_at_start = at_start == ZERO and term != ZERO
-    return apply("if", term, term, sys.float_info.epsilon) if is_zero_at_start else term
-
-
-def _may_be_infinite(root: Term) -> bool:
-    """Return whether a term has a covariate under a log, in a divisor or in the base of a negative power."""
-    return any(
-        term.operands[term.kind == "/"].reads("column")
-        for term in ordered([root])
-        if term.kind in ("log", "/") or (term.kind == "**" and (fixed_value(term.operands[1]) or 0) < 0)
-    )
-
-
-def _switches(term: Term) -> Iterator[Term]:
-    """Yield the factors of a product that are a condition, a covariate, or 1 less a covariate."""
-    factors = [term]
-    for factor in factors:
-        operands = factor.operands
-        if factor.kind in ("*", "/", "negative"):
-            factors += [x for x in operands[: 1 + (factor.kind == "*")] if x not in factors]
-        elif factor.kind in (*_TRUTHS, "column") or (
-            factor.kind == "-" and operands[0] == ONE and operands[1].kind in (*_TRUTHS, "column")
-        ):
-            yield factor
 
 
 def _is_missing(root: Term) -> Term:
@@ -315,7 +271,7 @@ def _is_missing(root: Term) -> Term:
             missing[term] = apply(
                 "if", test, substitute(parts[1], {test: ONE}), substitute(parts[2], {test: ZERO})
             )
-        elif term.kind in _TRUTHS:
+        elif term.kind in TRUTHS:
             missing[term] = ZERO
         else:
             missing[term] = reduce(partial(apply, "or"), dict.fromkeys(parts), gaps.get(term, ZERO))

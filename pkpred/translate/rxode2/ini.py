@@ -84,6 +84,10 @@ def _numbers(node: Syntax, *, estimate: bool) -> tuple[list[float], set[str]]:
     if not node.is_call(*_FIXING, *_SCALES):
         return [RScope().fixed(node)], set()
     parts = [part for part in node.parts if not (part.kind == "name" and part.text in _FIXING)]
+    # rxode2 takes these by position, whatever their names.
+    parts = [
+        x.parts[1] if x.is_sign("=") and x.parts[0].text in ("lower", "est", "upper") else x for x in parts
+    ]
     if estimate and len(parts) in (2, 3):
         parts = parts[1:2]
     found = [_numbers(part, estimate=estimate) for part in parts]

@@ -56,15 +56,14 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
         | ({"constant": True, "description": carry.held[column]} if column in carry.held else {})
         for column in columns
     }
-    tables = script.tables() | {
+    unit = script.concentration_unit()
+    is_only_concentration = len(draft.outputs) == 1 and ("Cc" in draft.outputs or "Cc" not in code.variables)
+    tables = script.tables(unit if is_only_concentration else "") | {
         "name": name,
         "covariate_carry": carry.rule,
         "conventions": carry.conventions,
         "doses_into": _only_dosed(draft, code) or None,
     }
-    unit = script.concentration_unit()
-    if len(draft.outputs) == 1 and ("Cc" in draft.outputs or "Cc" not in code.variables):
-        tables["units"]["concentration"] = unit
     model = lower(dataclasses.replace(draft, covariates=covariates), tables)
     if len(draft.outputs) > 1 and unit:  # the other endpoints may be effects, in any unit
         return with_units(model, dict.fromkeys(filter(_CONCENTRATION.match, draft.outputs), unit))

@@ -48,10 +48,10 @@ class Script:
             raise refusal(head[option].line, f"rxode2 takes {option} for an option, which is not supported")
         return cls(ini and _block(ini), _block(call) if call else tree, head, bool(model))
 
-    def tables(self) -> dict[str, Any]:
-        """Return the description, the citation, and the units of time and amount, as nlmixr2lib states them."""
+    def tables(self, concentration: str) -> dict[str, Any]:
+        """Return the description, the citation and the units, as nlmixr2lib states them, with this of concentrations."""
         stated = _entries(self.head.get("units"))
-        units = dict(UNSTATED_UNITS)
+        units = UNSTATED_UNITS | {"concentration": concentration}
         if is_like(time := _text(stated.get("time")), "h"):
             units["time"] = time
         if is_unit(amount := _text(stated.get("dosing"))):
@@ -101,16 +101,20 @@ def _check_unchanged(tree: Syntax, call: Syntax) -> None:
         return
     name = definition.parts[0].text
     for statement in tree.parts[tree.parts.index(definition) :]:
-        if statement.is_sign("<-", "=") and any(x.text == name for x in statement.parts[0].walk()):
-            value = statement.parts[1]
-            while value.is_call(*_COMPILERS) and len(value.parts) == 1 and value is not call:
-                value = value.parts[0]
-            is_same = value.text == name and not value.parts and statement.parts[0].kind == "name"
-            if not (is_same or value is call or (value.kind == "function" and statement is definition)):
-                cause = (
-                    f"the script changes {name}, which is not followed; in R, pass the finished model itself"
-                )
-                raise refusal(statement.line, cause)
+        if not statement.is_sign("<-", "="):
+            continue
+        target, value = statement.parts
+        while value.is_call(*_COMPILERS) and len(value.parts) == 1 and value is not call:
+            value = value.parts[0]
+        if statement is definition:
+            is_changed = value is not call and value.kind != "function"
+        elif target.kind == "name":
+            is_changed = target.text == name and (value.text != name or bool(value.parts))
+        else:
+            is_changed = not target.is_call("attr") and any(x.text == name for x in target.walk())
+        if is_changed:
+            cause = f"the script changes {name}, which is not followed; in R, pass the finished model itself"
+            raise refusal(statement.line, cause)
 
 
 def _entries(node: Syntax | None) -> dict[str, Syntax]:
