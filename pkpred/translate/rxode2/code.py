@@ -174,11 +174,11 @@ class Rxode2Code(RScope):
             return self.variables.get(self.target(node)) or refused(
                 node.line, "d/dt is read before it is given"
             )
-        if node.text == "linCmt":
+        if node.text == "linCmt":  # its arguments only add to the names that it looks among
             if any(part.kind != "name" for part in node.parts):
                 raise refusal(
                     node.line,
-                    "the arguments of linCmt() must be names, which it adds to those that it looks among",
+                    "the arguments of linCmt() must be names",
                 )
             solved = solved_structure(self._names, partial(self._solved_parameter, node.line), node.line)
             if self.solved and self.solved != solved:

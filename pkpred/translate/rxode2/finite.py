@@ -46,11 +46,12 @@ class FiniteArithmetic:
         if not other.reads("column"):
             return []
         kinds = (*TRUTHS, "column") if self._logged & other.leaves else TRUTHS
-        return [
-            x
-            for x in _factors(product)
-            if (x.operands[1] if x.kind == "-" and x.operands[0] == ONE else x).kind in kinds
-        ]
+        return [factor for factor in _factors(product) if _uncomplemented(factor).kind in kinds]
+
+
+def _uncomplemented(term: Term) -> Term:
+    """Return x for 1 - x, and any other term as it is."""
+    return term.operands[1] if term.kind == "-" and term.operands[0] == ONE else term
 
 
 def _factors(product: Term) -> list[Term]:

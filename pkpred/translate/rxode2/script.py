@@ -49,7 +49,7 @@ class Script:
         return cls(ini and _block(ini), _block(call) if call else tree, head, bool(model))
 
     def tables(self, concentration: str) -> dict[str, Any]:
-        """Return the description, the citation and the units, as nlmixr2lib states them, with this of concentrations."""
+        """Return the description, citation and units that the head states, with this unit of concentration."""
         stated = _entries(self.head.get("units"))
         units = UNSTATED_UNITS | {"concentration": concentration}
         if is_like(time := _text(stated.get("time")), "h"):
