@@ -85,14 +85,13 @@ def provided_codes(y: Term, column: Term) -> list[float]:
     return list(dict.fromkeys([*sorted([*codes, other]), 0.0]))
 
 
-def between_rows(term: Term, *, once: bool) -> Term:
+def between_rows(term: Term) -> Term:
     """A rate. Up to each row NONMEM holds TIME at that row's; after the last one, time runs on."""
     if _TIME not in term.leaves:
         return term
-    if once or DOSE_TIME in term.leaves:
+    if DOSE_TIME in term.leaves:
         line = next(x.line for x in term.leaves if x == _TIME)
-        cause = "with CALLFL=1" if once else "since the last dose"
-        return refused(line, f"a rate that depends on a row's TIME {cause} is not supported")
+        return refused(line, "a rate that depends on a row's TIME since the last dose is not supported")
     return substitute(term, {_TIME: apply("max", TIME, ROW_TIME)})
 
 

@@ -42,7 +42,7 @@ def dose_parameters(code: NonmemCode, pk: Mapping[str, Term], states: Sequence[s
                 raise refusal(code.by_step[name], f"{name} {cause}")
             continue
         value, doses.unassigned[role, compartment] = of_dose(pk[name], role, compartment)
-        doses.roles[f"{role}_{state}"] = value if role == "LAG" else between_rows(value, once=False)
+        doses.roles[f"{role}_{state}"] = value if role == "LAG" else between_rows(value)
         keeps_value = leaf("unset", name) in pk[name].leaves
         is_by_row = role != "LAG" and pk[name].leaves & _OF_DOSE_ROWS and not keeps_value
         if is_by_row and code.protocols["PK"] == EVERY_ROW:

@@ -249,7 +249,7 @@ class _Reader:
         return dataclasses.replace(draft, random=random)
 
     def _kinetic(self, term: Term) -> Term:
-        rate = between_rows(term, once=False)
+        rate = between_rows(term)
         return with_coming_dose(rate) if self.data else rate
 
     def _with_model_times(self, draft: Draft) -> Draft:
