@@ -24,8 +24,8 @@ def check_mrgsolve_rows(
         return
     if "MAIN_TIME" in compiled.covariates:
         _check_held_rates(model, compiled, records, states)
-    if "ROW_EVID" in model.covariates:
-        _check_event_codes(model, records)
+    for column in model.covariates.keys() & {"ROW_EVID", "ROW_SS"}:
+        _check_codes(model, records, column)
     is_unusual = (records.addl > 0) | (records.rate < 0)
     for state in np.unique(states[is_unusual]) if compiled.dosing else ():
         _check_modelled_rates(model, records, model.state_names[state], states == state, columns)
@@ -39,19 +39,19 @@ def _nodes(model: Model) -> Mapping[str, Node]:
 
 def _typical(model: Model, name: str, records: Records, columns: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return a parameter on each row, with every random effect at 0."""
-    values: dict[str, Any] = defaultdict(
-        float, columns, t=records.time, dose=records.amount, ROW_EVID=records.evid
-    )
+    values: dict[str, Any] = defaultdict(float, columns, t=records.time, dose=records.amount)
     return formula_of(model, (_nodes(model)[name],))(values, len(records))[0]
 
 
-def _check_event_codes(model: Model, records: Records) -> None:
-    """Hold the rows to the model's conditions on EVID, which apply even if nothing else reads it."""
+def _check_codes(model: Model, records: Records, column: str) -> None:
+    """Hold the rows to the model's conditions on their EVID or SS, which apply even if nothing else reads it."""
+    codes = records.numbers(column)
     for name, condition in model.derived.items():
-        is_of_codes = [node.label for node in leaves([_nodes(model)[name]])] == ["ROW_EVID"]
-        if is_of_codes and (unmet := _typical(model, name, records, {}) == 0).any():
+        reads_codes = [node.label for node in leaves([_nodes(model)[name]])] == [column]
+        if reads_codes and (unmet := _typical(model, name, records, {column: codes}) == 0).any():
             row = int(unmet.argmax())
-            raise RecordsError(records.at(row, f"EVID is {records.evid[row]}; {condition.description}"))
+            problem = f"{column.removeprefix('ROW_')} is {codes[row]:g}; {condition.description}"
+            raise RecordsError(records.at(row, problem))
 
 
 def _check_modelled_rates(
@@ -83,7 +83,9 @@ def _check_held_rates(model: Model, compiled: Compiled, records: Records, states
         rate = records.rate[row]
         end = times[0] + (records.amount[row] / rate if rate > 0 else records.duration[row])
         is_scaled = rate > 0 and f"F_{model.state_names[states[row]]}" in compiled.dosing
-        if records.addl[row] and times[0] + records.interval[row] <= times[-1]:
+        if records.steady[row]:
+            problem = "mrgsolve holds that through a steady state. Give the earlier doses in place of SS"
+        elif records.addl[row] and times[0] + records.interval[row] <= times[-1]:
             problem = "mrgsolve also runs $MAIN at each repeat of this dose. Give each dose a row"
         elif times[0] < times[-1] and (rate < 0 or is_scaled):
             problem = "mrgsolve also runs $MAIN where this infusion ends. Give it a DUR in place of its RATE"

@@ -17,7 +17,13 @@ _Rows = TypeVar("_Rows", bound=Rows)
 SEXES = {"m": "MALE", "male": "MALE", "man": "MALE", "f": "FEMALE", "female": "FEMALE", "woman": "FEMALE"}
 _STANDS_FOR = {"SEXF": "FEMALE", "SEXM": "MALE", "PAGE": "PMA"}
 # What records supply by themselves, for models whose source reads the next row while it advances.
-_OF_THE_ROW = {"ROW_TIME": "time", "MAIN_TIME": "time", "ROW_EVID": "evid", "ROW_AMT": "amount"}
+_OF_THE_ROW = {
+    "ROW_TIME": "time",
+    "MAIN_TIME": "time",
+    "ROW_EVID": "evid",
+    "ROW_AMT": "amount",
+    "ROW_SS": "steady",
+}
 
 
 def usual_name(name: str) -> str:

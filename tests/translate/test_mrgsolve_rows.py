@@ -109,6 +109,18 @@ def test_the_time_after_a_dose(load):
             {"TIME": [0, 5, 5, 10], "AMT": [100, 0, 50, 0]},
         ),
         (
+            "CL *= 1 + self.tad();",
+            {"TIME": [0, 10], "AMT": [100, 0], "II": [12, 0], "SS": [1, 0]},
+            "holds that through a steady state",
+            BOLUS,
+        ),
+        (
+            "CL *= 1 + K; double K = 1;",
+            {"TIME": [0, 10], "AMT": [100, 0], "II": [12, 0], "SS": [1, 0]},
+            "SS is 1; line 5 of the source reads a constant before it is set",
+            BOLUS,
+        ),
+        (
             "D_CENT = WT / 70;",
             {"TIME": [0, 10], "AMT": [100, 0], "RATE": [-2, 0], "II": [5, 0], "ADDL": [1, 0], "WT": [70, 90]},
             "changes as it repeats",

@@ -17,6 +17,8 @@ TAD = leaf("special", "self.tad()")
 SEES_DOSES = "tad()"  # the variable that is 1 once self.tad() has been called
 _PREFIXES = {"dxdt_": "d/dt", "F_": "F", "ALAG_": "LAG", "D_": "DUR", "R_": "RATE"}
 _NUMBERED = {"DADT": "d/dt", "A_0": "0", "F": "F", "ALAG": "LAG", "D": "DUR", "R": "RATE"}
+_SPELLINGS = {name.upper(): name for name in ("exp", "log", "log10", "sqrt", "cos", "sin")} | {"DEXP": "exp"}
+_SPELLINGS |= {"fabs": "abs", "fmin": "min", "fmax": "max", "R.fmin2": "min", "R.fmax2": "max"}
 _OF_DOSES = {"F": ONE, "LAG": ZERO, "DUR": ZERO, "RATE": ZERO}  # as mrgsolve sets them for each subject
 _NEVER = number(-1e100)  # stands for a time that self.mtime() has not been given
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=")
@@ -39,11 +41,7 @@ class MrgsolveCode(Scope):
     early : for each reading of a variable in $MAIN above its assignment, that variable's name.
     """
 
-    functions = FUNCTIONS | {
-        name.upper(): FUNCTIONS[name] for name in ("exp", "log", "log10", "sqrt", "cos", "sin")
-    }
-    functions |= {"fabs": FUNCTIONS["abs"], "fmin": FUNCTIONS["min"], "fmax": FUNCTIONS["max"]}
-    functions |= {"R.fmin2": FUNCTIONS["min"], "R.fmax2": FUNCTIONS["max"], "DEXP": FUNCTIONS["exp"]}
+    functions = FUNCTIONS | {spelling: FUNCTIONS[name] for spelling, name in _SPELLINGS.items()}
 
     def __init__(self, program: Program, declared: Declared, given: Mapping[str, Term]) -> None:
         super().__init__()
@@ -128,20 +126,16 @@ class MrgsolveCode(Scope):
 
     def _property(self, name: str) -> str | None:
         """Return the variable that stands for one of mrgsolve's own names, such as F_GUT or _F(1)."""
+        if name in self.types or name in self.given:
+            return None
         for prefix, kind in _PREFIXES.items():
             if name.startswith(prefix) and name.removeprefix(prefix) in self.states:
-                return (
-                    None
-                    if name in self.types or name in self.given
-                    else f"{kind}({name.removeprefix(prefix)})"
-                )
+                return f"{kind}({name.removeprefix(prefix)})"
         if name.endswith("_0") and name[:-2] in self.states:
             return f"0({name[:-2]})"
         numbered = re.fullmatch(r"_(F|ALAG|D|R)\((\d{1,3})\)", name)
         if not numbered and "nm-vars" in self.program.plugins:
-            numbered = re.fullmatch(r"(F|ALAG|D|R)(\d{1,3})", name) or re.fullmatch(
-                r"(DADT|A_0)\((\d{1,3})\)", name
-            )
+            numbered = re.fullmatch(r"(F|ALAG|D|R|(?:DADT|A_0)(?=\())\(?(\d{1,3})\)?", name)
         if numbered and 1 <= int(numbered[2]) <= len(self.states):
             return f"{_NUMBERED[numbered[1]]}({self.states[int(numbered[2]) - 1]})"
         return None
@@ -152,12 +146,8 @@ class MrgsolveCode(Scope):
             if self.block != ("ODE" if key.startswith("d/dt") else "MAIN"):
                 raise refusal(node.line, f"{key} is set in a block where that is not supported")
             return key
-        is_own = name in self.given or name in self.states or name in self.declared.fixed
-        if (
-            is_own
-            or re.match(r"self\.|pred_|_[A-Za-z]+_$|.*\(", name)
-            or name in (*ROW_ITEMS, "NEWIND", "SOLVERTIME")
-        ):
+        is_declared = name in self.given or name in self.states or name in self.declared.fixed
+        if is_declared or re.match(r"self\.|pred_|.*\(", name) or name in (*ROW_ITEMS, "NEWIND"):
             raise refusal(node.line, f"assigning to {name[:40]} is not supported")
         if name not in self.types and "autodec" not in self.program.plugins:
             raise refusal(node.line, f"{name[:40]} is not declared, nor does it belong to a compartment")
@@ -263,9 +253,8 @@ class MrgsolveCode(Scope):
 
     def value(self, node: Syntax) -> Term:
         if node.line in self.program.raised and self._needs_brackets(node):
-            raise refusal(
-                node.line, "mrgsolve drops some of this line's brackets as it rewrites **; use pow() here"
-            )
+            cause = "mrgsolve drops some of this line's brackets as it rewrites **; use pow() here"
+            raise refusal(node.line, cause)
         if node.kind == "number" and re.fullmatch("0[0-7]+", node.text):
             return number(int(node.text, 8))
         if node.is_sign("%"):
@@ -274,22 +263,21 @@ class MrgsolveCode(Scope):
             return _converted("int" if node.text == CASTS["int"] else "double", self.value(node.parts[0]))
         if node.is_sign(*_ASSIGNMENTS) or (node.kind == "prefix" and node.text in TYPES):
             raise refusal(node.line, "an assignment within an expression is not supported")
-        before = set(self.variables) if node.is_sign("?", "&&", "||") else None
+        if node.is_sign("?", "&&", "||"):
+            return self._short_circuit(node)
         value = super().value(node)
-        for name in (
-            self.variables.keys() - before if before else ()
-        ):  # C++ may not reach the call that set it
-            self.variables[name] = refused(
-                node.line, f"a call that {node.text} may pass over is not supported"
-            )
-        if (
-            node.is_sign("*")
-            and value.kind == "number"
-            and abs(value.number) >= 2**31
-            and self._is_whole(node)
-        ):
+        is_large = value.kind == "number" and abs(value.number) >= 2**31
+        if is_large and node.is_sign("*") and self._is_whole(node):
             return refused(node.line, "this product is too large for an int")
         return truncated(value) if node.is_sign("/") and self._is_whole(node) else value
+
+    def _short_circuit(self, node: Syntax) -> Term:
+        """Return a value of which C++ may work out only a part, so that a call within it may have no effect."""
+        before = set(self.variables)
+        value = super().value(node)
+        cause = f"a call that {node.text} may pass over is not supported"
+        self.variables |= dict.fromkeys(self.variables.keys() - before, refused(node.line, cause))
+        return value
 
     def _is_whole(self, node: Syntax) -> bool:
         """Return whether C++ takes a value for an integer, so that 3/4 is 0."""
@@ -298,9 +286,7 @@ class MrgsolveCode(Scope):
         if node.kind == "name" and node.text in self.types:
             return self.types[node.text] != "double"
         if node.kind == "name":
-            is_number = (
-                node.text.startswith("N_") and node.text[2:] in self.states and node.text not in self.given
-            )
+            is_number = node.text[:2] == "N_" and node.text[2:] in self.states and node.text not in self.given
             return is_number or _row_item(node.text) in ("true", "false", "CMT", "EVID", "NEWIND")
         if node.text in ("as.int", "as.bool", CASTS["int"], "!", "&&", "||", *_COMPARISONS):
             return True

@@ -28,17 +28,14 @@ _NAMESPACE = re.compile(r"\bnamespace\b\s*(\w*)\s*\{([^{}]*)\}")
 _CAST = re.compile(r"\(\s*(double|int|bool)\s*\)")
 _CONVERSION = re.compile(r"\bstatic_cast\s*<\s*(double|int|bool)\s*>|\b(double|int|bool)(?=\s*\()")
 _STEP = re.compile(r"(\+\+|--)[ \t]*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)[ \t]*(\+\+|--)")
-_FORTRAN_SIGNS = {
-    "GE": ">=",
-    "LE": "<=",
-    "GT": ">",
-    "LT": "<",
-    "EQ": "==",
-    "NE": "!=",
-    "AND": "&&",
-    "OR": "||",
-}
+_FORTRAN_SIGNS = {"GE": ">=", "LE": "<=", "GT": ">", "LT": "<", "EQ": "==", "NE": "!="}
+_FORTRAN_SIGNS |= {"AND": "&&", "OR": "||"}
 _DEEPEST_MACRO = 10
+_GRAMMAR = dataclasses.replace(
+    C,
+    infix={**C.infix, COMMA: 1},
+    prefix={**C.prefix, **dict.fromkeys("$@", C.prefix["!"]), **dict.fromkeys(TYPES, 0)},
+)
 
 
 class Program:
@@ -61,12 +58,6 @@ class Program:
         self.raised: set[int] = set()
         self.trees: dict[str, Syntax] = {}
         self._macros = dict(_SPELLINGS)
-        self._grammar = dataclasses.replace(
-            C,
-            infix={**C.infix, COMMA: 1},
-            prefix={**C.prefix, **dict.fromkeys("$@", C.prefix["!"]), **dict.fromkeys(TYPES, 0)},
-            lines="semicolons" in plugins and "nm-vars" in plugins,
-        )
         for name in CODE_BLOCKS:
             alike = [block for block in blocks if block.name == name]
             statements = [x for block in alike for x in self._statements(block, is_first=block is alike[0])]
@@ -80,9 +71,13 @@ class Program:
             cause = "a comment that /* opens does not end in its block; mrgsolve cuts each line at // first"
             raise refusal(block.line + block.text[: block.text.rfind("/*")].count("\n"), cause)
         lines = re.sub(C.comment, _blank, block.text).split("\n")
-        if block.name != "GLOBAL" and "nm-vars" in self.plugins:
+        is_converted = (
+            block.name != "GLOBAL" and (is_first or block.name == "ODE") and "nm-vars" in self.plugins
+        )
+        needs_no_semicolons = is_converted and "semicolons" in self.plugins
+        if is_converted:
             lines = _from_fortran(lines)
-        if block.name != "GLOBAL" and self._grammar.lines:
+        if needs_no_semicolons:
             lines = [re.sub(r"^\s*;.*|(?<=;)[^;=]*[^;={}]$", "", text) for text in lines]  # NONMEM's comments
         for index, text in enumerate(lines):
             if block.name == "GLOBAL":
@@ -95,7 +90,7 @@ class Program:
             self.functions.update(_FUNCTION.findall(text))
             text = _NAMESPACE.sub(_with_full_names, _FUNCTION.sub(_blank, text))
         self.raised.update(line for line, code in enumerate(lines, block.line) if "**" in code)
-        return self._parsed(text, block.line).parts
+        return _parsed(text, block.line, by_lines=needs_no_semicolons).parts
 
     def _without_shared(self, text: str, line: int) -> str:
         """Return a line less the types of the variables that it both declares and assigns, which are shared."""
@@ -125,20 +120,6 @@ class Program:
             text = re.sub(r"\w+", lambda x: f" {self._macros[x[0]]} " if x[0] in self._macros else x[0], text)
         raise refusal(line, "the macros are nested too deeply")
 
-    def _parsed(self, text: str, line: int) -> Syntax:
-        if odd := re.search(r"[$@~]", text):
-            raise refusal(line + text[: odd.start()].count("\n"), f"cannot read {odd[0]!r}")
-        text = _CAST.sub(lambda cast: _blank(cast) + CASTS[cast[1]], text)
-        text = _CONVERSION.sub(lambda cast: f"{_blank(cast)}as.{cast[1] or cast[2]}", text)
-        text = _STEP.sub(lambda step: f"({step[2] or step[3]} {(step[1] or step[4])[0]}= 1)", text)
-        pieces = re.split(r"([(),])", text.replace("::", "."))
-        depth = 0
-        for index, piece in enumerate(pieces):
-            depth += (piece == "(") - (piece == ")")
-            if piece == "," and not depth:
-                pieces[index] = COMMA
-        return parse("".join(pieces), self._grammar, line)
-
     def _add_captures(self, block: Block) -> None:
         for line, text in block.lines():
             entries = text.partition(":")[0] if block.is_on("annotated") else text
@@ -147,10 +128,26 @@ class Program:
                 if not re.match(r"[\w(]", entry):
                     cause = "spaces and commas end an entry of $CAPTURE, so write an expression without them"
                     raise refusal(line, f"{entry[:40]} is no value: {cause}")
-                nodes = self._parsed(self._preprocessed(code or name, line), line).parts
+                nodes = _parsed(self._preprocessed(code or name, line), line, by_lines=False).parts
                 if len(nodes) != 1:
                     raise refusal(line, "one value is needed here")
                 self.captures[identifier(name)] = nodes[0]
+
+
+def _parsed(text: str, line: int, *, by_lines: bool) -> Syntax:
+    """Return the tree of some preprocessed code, whose statements may end with their lines."""
+    if odd := re.search(r"[$@~]", text):
+        raise refusal(line + text[: odd.start()].count("\n"), f"cannot read {odd[0]!r}")
+    text = _CAST.sub(lambda cast: _blank(cast) + CASTS[cast[1]], text)
+    text = _CONVERSION.sub(lambda cast: f"{_blank(cast)}as.{cast[1] or cast[2]}", text)
+    text = _STEP.sub(lambda step: f"({step[2] or step[3]} {(step[1] or step[4])[0]}= 1)", text)
+    pieces = re.split(r"([(),])", text.replace("::", "."))
+    depth = 0
+    for index, piece in enumerate(pieces):
+        depth += (piece == "(") - (piece == ")")
+        if piece == "," and not depth:
+            pieces[index] = COMMA
+    return parse("".join(pieces), dataclasses.replace(_GRAMMAR, lines=by_lines), line)
 
 
 def _from_fortran(lines: Sequence[str]) -> list[str]:

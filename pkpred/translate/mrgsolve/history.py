@@ -52,9 +52,9 @@ class History:
         main = code.follow("MAIN")
         self._has_lag = any(key.startswith("LAG(") for key in code.lines)
         after_main = dict(code.variables)
-        code.forget_what_is_assigned_in(
-            "ODE", *["TABLE"] * self._has_lag
-        )  # $MAIN does not run as such a dose enters
+        code.forget_what_is_assigned_in("ODE")
+        if self._has_lag:  # $MAIN does not run as such a dose enters
+            code.forget_what_is_assigned_in("TABLE")
         ode = code.follow("ODE")
         code.variables = after_main | code.variables
         table = code.follow("TABLE")
@@ -71,6 +71,10 @@ class History:
         self.ode = self._resolved(ode)
         self.table = self._resolved(table)
         self.captured = self._resolved(code.captured)
+        settled = {name: x for name, x in self.main.items() if x == self.table.get(name)}
+        constants = {name: x for name, x in settled.items() if fixed_value(x) is not None}
+        self._early_constants = {x: constants[name] for x, name in code.early.items() if name in constants}
+        self._read_early: list[Term] = []
 
     def _resolved(self, variables: Mapping[str, Term]) -> dict[str, Term]:
         return {name: substitute(substitute(x, self.kept), self._specials) for name, x in variables.items()}
@@ -80,14 +84,8 @@ class History:
 
         By then a constant has its value even above its assignment. After the last row, time runs on.
         """
-        constants = {
-            reading: self.main[name]
-            for reading, name in self._code.early.items()
-            if name in self.main
-            and self.main[name] == self.table.get(name)
-            and fixed_value(self.main[name]) is not None
-        }
-        term = substitute(term, constants)
+        self._read_early += [x for x in term.reads("refused") if x in self._early_constants]
+        term = substitute(term, self._early_constants)
         of_rows = {_TIME, DOSE, DOSE_TIME}
         if not of_rows & term.leaves:
             return term
@@ -120,14 +118,15 @@ class History:
                     roles[f"{role}_{name}"] = of_dose(term, role, index)[0]
                     tested += [term, *(self.kept if {DOSE, DOSE_TIME} & self.main[key].leaves else ())]
         requirements = {}
+        for reading in self._read_early[:1]:
+            cause = f"line {reading.line} of the source reads a constant before it is set; assign that above the line"
+            requirements["SS_is_0"] = Requirement(apply("==", leaf("column", "ROW_SS"), 0), cause)
         if any({DOSE, DOSE_TIME} & root.leaves for root in draft.roots):
             cause = "the source keeps its last dose past a reset with EVID 3; reset on the next dose's row, by EVID 4"
             requirements["EVID_is_not_3"] = Requirement(apply("!=", _ROW_EVID, 3), cause)
             tested += self.kept
         if any(substitute(x, {_EVID: ONE}) != substitute(x, {_EVID: number(4)}) for x in tested):
-            cause = (
-                "the source tests for EVID 1, and so passes over a dose with EVID 4; make it test for both"
-            )
+            cause = "the source tests for EVID 1, and so passes over a dose with EVID 4; test for both"
             requirements["EVID_is_not_4"] = Requirement(apply("!=", _ROW_EVID, 4), cause)
         return dataclasses.replace(draft, roles=roles, requirements=requirements)
 
@@ -135,14 +134,12 @@ class History:
 def at_first_row(term: Term, line: int = 0) -> Term:
     """Return the value that a term had on the subject's first row. Its covariates become leaves of the kind "kept"."""
     cause = "as it was on a subject's first row is not supported"
-    changes = {
-        x: refused(x.line, f"{x.name} {cause}") for x in term.reads("state", "error", "special", "builtin")
-    }
-    for x in term.reads("column"):
-        is_item = x.name in ROW_ITEMS
-        changes[x] = (
-            refused(x.line, f"{x.name} {cause}") if is_item else leaf("kept", x.name, line=line or term.line)
-        )
+    changes = {}
+    for x in term.reads("column", "state", "error", "special", "builtin"):
+        if x.kind == "column" and x.name not in ROW_ITEMS:
+            changes[x] = leaf("kept", x.name, line=line or term.line)
+        else:
+            changes[x] = refused(x.line or line, f"{x.name} {cause}")
     return substitute(term, changes)
 
 
@@ -182,11 +179,8 @@ def _of_subject(term: Term, unset: Term, default: Term) -> Term | None:
         return None
     first, other, later = (substitute(term, {NEWIND: number(code)}) for code in range(3))
     if NEWIND in term.leaves:
-        return (
-            at_first_row(substitute(first, {unset: default}), term.line)
-            if first == other and later == unset
-            else None
-        )
+        is_set_once = first == other and later == unset
+        return at_first_row(substitute(first, {unset: default}), term.line) if is_set_once else None
     tests = [x.operands[0] for x in ordered([term]) if x.kind == "if" and unset in x.leaves]
     if default == unset or any(x.name in ROW_ITEMS for test in tests for x in test.reads("column")):
         return None
@@ -205,8 +199,7 @@ def _of_last_dose(term: Term, unset: Term, value: Term) -> Term:
     at_end = {_EVID: number(_END_OF_INFUSION), _AMT: ONE}
     if substitute(term, later | at_end) != unset:
         cause = "AMT is also positive where an infusion ends; test EVID to find a dose"
-        return apply(
-            "if", apply(">", dataclasses.replace(_AMT, line=term.line), 0), value, refused(term.line, cause)
-        )
+        is_dose = apply(">", dataclasses.replace(_AMT, line=term.line), 0)
+        return apply("if", is_dose, value, refused(term.line, cause))
     start = substitute(term, {NEWIND: ONE, _EVID: ZERO, _AMT: ZERO})
     return value if start == unset else apply("if", _HAS_DOSE, value, at_first_row(start))
