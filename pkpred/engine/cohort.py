@@ -26,7 +26,7 @@ from pkpred.units import is_like, is_same, unstated_unit
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 # The kinds of unit that each column is measured in, as a model's [units] names them.
-_KINDS = dict.fromkeys(("TIME", "II", "DUR"), ("time",))
+_KINDS: dict[str, tuple[str, ...]] = dict.fromkeys(("TIME", "II", "DUR"), ("time",))
 _KINDS |= {"AMT": ("amount",), "RATE": ("amount", "time"), "DV": ("concentration",)}
 _MODELLED = {-1: "RATE", -2: "DUR"}
 
