@@ -3,6 +3,7 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -30,6 +31,32 @@ def plain_table(table: pd.DataFrame) -> pd.DataFrame:
         if column.dtype.kind == "O":
             shown.isetitem(position, pd.Series(map(plain, column), table.index, object))
     return shown
+
+
+def plain_lines(text: object) -> str:
+    """Apply `plain_text` to each line of some text."""
+    return "\n".join(map(plain_text, str(text).split("\n")))
+
+
+class _EscapedTable(pd.DataFrame):
+    """A table that holds its true text, and prints it as `plain_table` has it."""
+
+    @property
+    def _constructor(self) -> type["_EscapedTable"]:
+        return _EscapedTable
+
+    def to_string(self, *arguments: Any, **options: Any) -> Any:
+        return plain_table(pd.DataFrame(self)).rename(index=plain_text).to_string(*arguments, **options)
+
+
+def safe_to_print(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of results that prints no control character of its IDs, which pandas would send to a terminal."""
+    ids = table.get("ID", table.index)
+    if ids.dtype.kind != "O" or all(str(id).isprintable() for id in ids.unique()):
+        return table
+    escaped = _EscapedTable(table)
+    escaped.attrs = table.attrs
+    return escaped
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred.arguments import TableLike
+from pkpred.display import safe_to_print
 from pkpred.engine.binding import BoundValues, as_columns
 from pkpred.engine.cohort import Cohort, in_model_units, join
 from pkpred.engine.schedule import Question, build_schedule
@@ -73,7 +74,7 @@ def predict(model: ModelLike, records: RecordsLike, values: TableLike | None = N
     frame.attrs.update(conditions=cohort.describe(), findings=tuple(findings))
     for finding in findings[:5]:
         warnings.warn(str(finding), FindingWarning, stacklevel=2)
-    return frame
+    return safe_to_print(frame)
 
 
 def _largest_subpopulation(model: Model, given: Mapping[str, Any]) -> dict[str, float]:

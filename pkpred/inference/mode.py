@@ -5,6 +5,7 @@ import pandas as pd
 
 from pkpred import limits
 from pkpred._kernels import kernels
+from pkpred.display import safe_to_print
 from pkpred.engine import random
 from pkpred.engine.binding import occasion_column
 from pkpred.engine.cohort import in_model_units, join
@@ -66,7 +67,8 @@ def find_mode(model: ModelLike, records: RecordsLike) -> pd.DataFrame:
         occasion_column(name, occasion) for occasion in range(occasions) for name in model.occasion.names
     ]
     values = np.hstack([modes.values[..., 0], modes.occasions.reshape(count, -1)])
-    return pd.DataFrame(values, pd.Index(modes.cohort.records.ids, name="ID"), [*model.random.names, *names])
+    ids = pd.Index(modes.cohort.records.ids, name="ID")
+    return safe_to_print(pd.DataFrame(values, ids, [*model.random.names, *names]))
 
 
 def find_modes(model: Model, records: Records, near: np.ndarray | None = None) -> Draws:

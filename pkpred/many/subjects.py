@@ -11,6 +11,7 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.arguments import Arrays
+from pkpred.display import safe_to_print
 from pkpred.engine.cohort import in_model_units
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
@@ -93,7 +94,7 @@ class Subjects:
             "seed": str(self.fitting.seed),
         }
         table.attrs.update(seed=self.fitting.seed, conditions=conditions)
-        return table
+        return safe_to_print(table)
 
     @property
     def conditions(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkpred.display import plain_lines
 from pkpred.errors import require
 
 # From Okabe and Ito's palette for colour-blind readers. Line style or shape always repeats the distinction.
@@ -81,4 +82,8 @@ def finish(ax: Any, labels: pd.DataFrame, legend: Legend) -> Any:
         )
         for shown, label in zip(drawn.get_texts(), legend, strict=True):
             shown.set(text=label, **PLAIN)
+    for shown in ax.findobj(
+        require("matplotlib.text", "report").Text
+    ):  # XML has no place for control characters
+        shown.set_text(plain_lines(shown.get_text()))
     return ax

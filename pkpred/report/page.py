@@ -12,6 +12,7 @@ from typing import Any
 
 from pkpred import arguments
 from pkpred.arguments import Numbers, Time
+from pkpred.display import plain_lines
 from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.target import Target, TargetLike
 from pkpred.errors import PkpredError, require
@@ -117,6 +118,11 @@ def _conditions(forecast: Forecast, comparison: Comparison | None) -> dict[str, 
     return aims | ours
 
 
+def _plain(value: Any) -> Any:
+    """Show the control characters in a value of the page as text. Markup is made of values that have been."""
+    return value if hasattr(value, "__html__") else plain_lines(value)
+
+
 def write_report(
     path: str | os.PathLike[str],
     forecast: Forecast,
@@ -159,7 +165,7 @@ def write_report(
     written = f"{dt.datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
     doses = f"Doses: {forecast.conditions['doses']}." if scenario else ""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pkpred", "report"), autoescape=True, trim_blocks=True
+        loader=jinja2.PackageLoader("pkpred", "report"), autoescape=True, trim_blocks=True, finalize=_plain
     )
     page = environment.get_template("page.html").render(
         title=title

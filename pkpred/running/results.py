@@ -8,7 +8,7 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.arguments import Names
-from pkpred.display import Display, Displayed
+from pkpred.display import Display, Displayed, safe_to_print
 from pkpred.errors import Finding, PkpredError, suggest
 from pkpred.running import scores
 from pkpred.running.scores import COVERAGES
@@ -39,26 +39,26 @@ class Results(Displayed):
         """Every row, in the order of the subjects; or only some columns of them."""
         names = None if columns is None else arguments.listed(columns)
         if isinstance(self.source, Store):
-            return self.source.read(self.source.finished(), names)
+            return safe_to_print(self.source.read(self.source.finished(), names))
         for name in names or ():
             if name not in self.source:
                 raise PkpredError(
                     f"the results have no column {name!r}; {suggest(name, self.source.columns)}"
                 )
-        return (self.source if names is None else self.source[names]).copy()
+        return safe_to_print((self.source if names is None else self.source[names]).copy())
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """The rows a batch of subjects at a time, for results too large to hold."""
         if not isinstance(self.source, Store):
             return iter([self.table(columns)])
         store, names = self.source, None if columns is None else arguments.listed(columns)
-        return (store.read([span], names) for span in store.finished())
+        return (safe_to_print(store.read([span], names)) for span in store.finished())
 
     def failures(self) -> pd.DataFrame:
         """A row for each subject, arm or model, and reason that something failed."""
         names = columns_among(self, ("ID", "arm", "model", "period", "failure"))
         found = [part[part["failure"] != ""] for part in self.parts(names)]
-        return pd.concat(found).drop_duplicates(ignore_index=True)
+        return safe_to_print(pd.concat(found).drop_duplicates(ignore_index=True))
 
     def _read(self, needed: Sequence[str], by: Any) -> tuple[pd.DataFrame, list[str]]:
         """The columns that a score needs, and those that it is split by."""

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pkpred import arguments, limits
+from pkpred.display import safe_to_print
 from pkpred.engine import random
 from pkpred.errors import PkpredError, Place, at, hint
 from pkpred.library import ModelLike, as_model
@@ -74,7 +75,7 @@ def npde(
         }
     )
     table.attrs.update(seed=seed, conditions=dict(levels.conditions), findings=tuple(levels.findings))
-    return table
+    return safe_to_print(table)
 
 
 def _imputed(levels: Levels, own: np.ndarray, values: np.ndarray, key: int) -> np.ndarray:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pkpred import arguments, limits
 from pkpred.arguments import Time, Times
-from pkpred.display import Display, Displayed, counted
+from pkpred.display import Display, Displayed, counted, safe_to_print
 from pkpred.dosing.target import TargetLike
 from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.engine.memory import allocate
@@ -136,7 +136,7 @@ class Simulation(Displayed):
 
     def _described(self, table: pd.DataFrame) -> pd.DataFrame:
         table.attrs.update(seed=self.seed, conditions=self.conditions)
-        return table
+        return safe_to_print(table)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pkpred import arguments, limits
 from pkpred.arguments import Names, Numbers
-from pkpred.display import Display, Displayed
+from pkpred.display import Display, Displayed, safe_to_print
 from pkpred.engine.covariates import Carrier
 from pkpred.errors import Finding, PkpredError, RecordsError, suggest
 from pkpred.inference.posterior import QUANTILES
@@ -128,7 +128,7 @@ def vpc(
     return PredictiveCheck(
         pd.DataFrame(table),
         pd.DataFrame(censored)[: None if limited else 0],
-        pd.concat(points, ignore_index=True),
+        safe_to_print(pd.concat(points, ignore_index=True)),
         labels,
         {
             **levels.conditions,
