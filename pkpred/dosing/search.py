@@ -78,7 +78,7 @@ class Search:
             "hold": search.hold,
             "durations": search.routes and not (search.loading or "loading" in usual),
         }
-        for name in filter(unused.get, unused) if not search.intervals else ():
+        if not search.intervals and (name := next(filter(unused.get, unused), None)):
             raise PkpredError(
                 hint(name) + " is for separate doses, but the only candidates are continuous infusions"
             )
@@ -232,10 +232,9 @@ class Search:
             )
 
     def _continuous(self, start: Start, route: InfusionOptions) -> Shapes:
-        sizes = self.rates
-        yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), sizes
+        yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), self.rates
         for load in self._loads(start, route):
-            if sizes.min() * _length(load) >= load.amount:
+            if self.rates.min() * _length(load) >= load.amount:
                 raise PkpredError(
                     f"a loading dose of {load.amount:g} over {_length(load):g} is no faster than the "
                     "infusion that follows it; give its length as " + hint("durations")
@@ -243,7 +242,7 @@ class Search:
             yield (
                 (load,),
                 Regimen.continuous(1, start=start.after(_length(load)), compartment=self.compartment),
-                sizes,
+                self.rates,
             )
 
 

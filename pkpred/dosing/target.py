@@ -272,7 +272,7 @@ def as_target(
         )
     if output is not None and target.output not in (None, output):
         raise PkpredError(
-            f"the target is of {target.output}, but " + hint("output", output) + " names another"
+            f"the target is of {target.output}, and not of {output}; give " + hint("output", target.output)
         )
     if window is None and not from_start:
         return target

@@ -4,13 +4,12 @@ import dataclasses
 import re
 from functools import lru_cache
 
-import numpy as np
-
 from pkpred.errors import RecordsError
 from pkpred.model import Model
 from pkpred.model.covariate import POSSIBLE, Covariate
 from pkpred.records import Records, covariates, dialects
 from pkpred.records.hints import read_as, set_aside
+from pkpred.tables.cells import empty_cells, is_number, per_cell
 from pkpred.units import convert, is_like
 
 
@@ -19,9 +18,9 @@ def with_usual_range(name: str, covariate: Covariate) -> Covariate:
     """Return a model's covariate with the values that are possible in its unit, unless it states its own."""
     usual = dialects.covariate(covariates.usual_name(name))
     unit = covariate.wanted_unit
-    for known in (
-        POSSIBLE.get(usual.name, ()) if usual and not (covariate.possible or covariate.values) else ()
-    ):
+    if usual is None or covariate.possible or covariate.values:
+        return covariate
+    for known in POSSIBLE.get(usual.name, ()):
         if known.possible and is_like(known.unit, unit):
             low, high = (convert(float(end), known.unit, unit) for end in known.possible)
             return dataclasses.replace(covariate, possible=(low, high))
@@ -34,8 +33,7 @@ def check_one_name(model: Model, records: Records, name: str) -> None:
     Such a column is named like the covariate, has values where that has none, and never contradicts it.
     """
     column = covariates.source(records, name)
-    rivals = _named_like(column, tuple(records.others)) if column else ()
-    if not rivals or column is None or records.others[column].dtype == object:
+    if column is None or not (rivals := _named_like(column, tuple(records.others))):
         return
     headers = {reading.covariate: reading.header for reading in records.account.columns}
     header = headers.get(column, column)
@@ -44,10 +42,10 @@ def check_one_name(model: Model, records: Records, name: str) -> None:
     values = records.others[column]
     for rival in rivals:
         others = records.others[rival]
-        if rival in records.sources(model.columns) or others.dtype == object:
-            continue
-        adds = np.isnan(values) & ~np.isnan(others)
-        if adds.any() and not (np.abs(values - others) > 0).any():
+        filled = ~empty_cells(others)
+        adds = filled & empty_cells(values) & per_cell(others, is_number, bool)
+        contradicts = filled & ~empty_cells(values) & (values != others)
+        if adds.any() and not contradicts.any() and rival not in records.sources(model.columns):
             second = headers.get(rival, rival)
             cause = f"{second} is {others[adds][0]:g}, and may be a second name for {header}. Pass "
             cause += read_as(column, [header, second]) + " if so, and " + set_aside(rival) + " if not"

@@ -20,6 +20,7 @@ def with_units(model: Model, units: Mapping[str, str] | None) -> Model:
     """Return the model with the units that its source does not state. No number is converted.
 
     The keys of ``units`` are "time", "amount", "concentration", and the names of covariates and of several outputs.
+    Outputs that have no unit of their own take that of "concentration".
     An unknown key or unit raises `ModelError`, as does a unit that contradicts the source.
     """
     return each_with_units([model], units)[0]
@@ -56,6 +57,9 @@ def _with_known_keys(model: Model, units: Mapping[str, str]) -> Model:
         **{name: (unit, spec["outputs"], name) for name, unit in _named_outputs(model).items()},
         **{key: (getattr(model.units, key), spec, "units") for key in _EXAMPLES},
     }
+    if all(map(is_unit, of_outputs := [output.unit for output in model.outputs])):  # none is left to take it
+        alike = [unit for unit in of_outputs if is_same(unit, str(units.get("concentration")))]
+        places["concentration"] = ((alike or of_outputs)[0], spec, "units")
     for key in filter(places.__contains__, units):
         stated, table, entry = places[key]
         _check(model, key, units[key], stated)

@@ -16,6 +16,10 @@ from pkpred.units import SHARE, is_like, is_unit, unstated_unit
 _Rows = TypeVar("_Rows", bound=Rows)
 SEXES = {"m": "MALE", "male": "MALE", "man": "MALE", "f": "FEMALE", "female": "FEMALE", "woman": "FEMALE"}
 _STANDS_FOR = {"SEXF": "FEMALE", "SEXM": "MALE", "PAGE": "PMA"}
+_DERIVED_FROM = {
+    "PMA": "a column PMA, or DOB and GA",
+    **dict.fromkeys(SEXES.values(), "a column SEX of M and F"),
+}
 # What records supply by themselves, for models whose source reads the next row while it advances.
 _OF_THE_ROW = {
     "ROW_TIME": "time",
@@ -86,20 +90,12 @@ def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
 def _missing(records: Rows, name: str) -> RecordsError:
     """Return the error for a covariate with no column. A column that is known to be something else is not offered."""
     key = usual_name(name)
-    remedies = {
-        "PMA": "Add a column PMA, or DOB and GA.",
-        **dict.fromkeys(SEXES.values(), "Add a column SEX of M and F."),
-    }
+    is_usual = key in _DERIVED_FROM or dialects.covariate(key)
+    nearest = nearest_name(name, (x for x in records.others if not (is_usual and dialects.covariate(x))))
     near = f"their other columns are {', '.join(records.others) or 'none'}."
-    unknown = [
-        x
-        for x in records.others
-        if not (dialects.covariate(x) and (dialects.covariate(key) or key in remedies))
-    ]
-    if nearest := nearest_name(name, unknown):
-        near = f"did you mean {nearest!r}?"
+    derived = f" Add {_DERIVED_FROM[key]}." if key in _DERIVED_FROM else ""
     return RecordsError(
-        f"the records have no column {name}; {near} {remedies.get(key, '')}".rstrip()
+        f"the records have no column {name}; {f'did you mean {nearest!r}?' if nearest else near}{derived}"
         + " If it has another name, pass "
         + read_as(name)
         + "; or give everybody a value with "
