@@ -57,7 +57,7 @@ def _check_run(args: Namespace) -> None:
     if not args.name or Path(args.name).suffix.lower() in (".cpp", ".r", ".toml"):
         raise PkpredError("--check needs a NONMEM control stream")
     check_outputs(args, [args.name])
-    table = read_nonmem_run(args.name).check()
+    table = read_nonmem_run(args.name, units=options.model_units(args)).check()
     emit(CommandResult(f"{args.name} against its own results", table, table), args)
     if not table["agrees"].all():
         raise PkpredError(

@@ -7,6 +7,7 @@
 #' @param control The control stream, or a listing that begins with it.
 #' @param data The data file, if it is not where $DATA says or beside the control stream.
 #' @param results The .ext file or the listing, if it is not beside the control stream and of the same name.
+#' @param units Those that the run does not state, as in [pk_load_model()].
 #' @param x A run.
 #' @param table,phi The $TABLE file and the .phi file, if they are not with the run.
 #' @return A run, with the fields `model` and `records`. `pk_check()` returns a data frame with a row for each
@@ -22,7 +23,7 @@
 #' run <- pk_read_nonmem_run(control)
 #' pk_predict(run$model, run$records)
 #' @export
-pk_read_nonmem_run <- function(control, data = NULL, results = NULL) forward("read_nonmem_run")
+pk_read_nonmem_run <- function(control, data = NULL, results = NULL, units = NULL) forward("read_nonmem_run")
 
 #' @rdname pk_read_nonmem_run
 #' @export

@@ -6,9 +6,9 @@
 \alias{pk_list_models}
 \title{Models}
 \usage{
-pk_model(spec)
+pk_model(spec, units = NULL)
 
-pk_load_model(source)
+pk_load_model(source, units = NULL)
 
 pk_list_models()
 }
@@ -17,6 +17,9 @@ pk_list_models()
 \code{error}, or \code{states} and \code{equations} for differential equations. Expressions are text, and may use \code{^},
 \code{ifelse()} and dotted names; \code{omega} may be a lower triangle, by rows. Or a model function, a model or a fit of
 rxode2 or nlmixr2; or a model of mrgsolve, with its parameters as they have been updated.}
+
+\item{units}{Those that the source does not state, as in \code{list(time = "day", amount = "mg", WT = "kg")}. The names
+are time, amount, concentration, and those of covariates and outputs. Clock times and a difftime need the unit of time.}
 
 \item{source}{A library name such as "vancomycin/goti2018", or the path of a file: TOML, a NONMEM control
 stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2 or nlmixr2 model (.R).}

@@ -5,7 +5,7 @@
 \alias{pk_check}
 \title{A whole NONMEM run}
 \usage{
-pk_read_nonmem_run(control, data = NULL, results = NULL)
+pk_read_nonmem_run(control, data = NULL, results = NULL, units = NULL)
 
 pk_check(x, table = NULL, phi = NULL)
 }
@@ -15,6 +15,8 @@ pk_check(x, table = NULL, phi = NULL)
 \item{data}{The data file, if it is not where $DATA says or beside the control stream.}
 
 \item{results}{The .ext file or the listing, if it is not beside the control stream and of the same name.}
+
+\item{units}{Those that the run does not state, as in \code{\link[=pk_load_model]{pk_load_model()}}.}
 
 \item{x}{A run.}
 

@@ -9,7 +9,7 @@
 \usage{
 pk_study(spec, base = "")
 
-pk_load_study(path)
+pk_load_study(path, units = NULL)
 
 pk_run_study(
   study,
@@ -32,6 +32,8 @@ pk_read_study(folder, partial = FALSE)
 \item{base}{The folder that paths in \code{spec} start from.}
 
 \item{path}{A study's TOML file.}
+
+\item{units}{Those that the study's models do not state, as in \code{\link[=pk_load_model]{pk_load_model()}}.}
 
 \item{study}{A study, its list or its path.}
 

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import pkpred as pk
+from pkpred.cli import main
 from pkpred.inference.storage import from_plain, to_plain
+from pkpred.report.source import toml_text
 
 
 def model_of(name, **keys):
@@ -177,3 +179,31 @@ def test_a_stored_posterior_opens_as_it_was_fitted(name, header, unit, value):
         pk.forecast(opened, 2, seed=1).latent.mean().value
         == pk.forecast(posterior, 2, seed=1).latent.mean().value
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "columns", "said", "remedy"),
+    [
+        ("HCT", "%", {"HCT": 0.33}, "impossible in %", None),
+        ("AST", "U/L", {"AST (ukat/L)": 0.5}, "but the model uses U/L", "--unit AST=U/L"),
+        ("PAGE", "months", {"PMA": 40}, "states no unit", "--unit PMA=weeks"),
+        (
+            "SCR",
+            "mg/dL",
+            {"SCR": [1.1, None], "Cr": [None, 3.5]},
+            "a second name",
+            "--column SCR=SCR --column SCR=Cr",
+        ),
+    ],
+)
+def test_from_the_command_line(name, unit, columns, said, remedy, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.toml").write_text(toml_text(model_of(name, unit=unit)))
+    DOSES.assign(**columns).to_csv("doses.csv", index=False)
+    words = ["forecast", "doses.csv", "--model", "model.toml", "--times", "30"]
+    assert main(words) != 0
+    message = capsys.readouterr().err
+    assert said in message
+    if remedy:
+        assert remedy in message
+        assert main([*words, *remedy.split()]) == 0
