@@ -24,8 +24,14 @@ def check_mrgsolve_rows(
         return
     if "MAIN_TIME" in compiled.covariates:
         _check_held_rates(model, compiled, records, states)
-    for column in model.covariates.keys() & {"ROW_EVID", "ROW_SS"}:
-        _check_codes(model, records, column)
+    if "ROW_SS" in model.covariates:
+        _check_codes(model, records, "ROW_SS", records.steady)
+    if "ROW_EVID" in model.covariates:
+        repeats_as_5 = (
+            (records.evid == 4) & (records.addl > 0) & ((records.rate != 0) | (records.duration > 0))
+        )
+        for codes in (records.evid, np.where(repeats_as_5, 5, records.evid)):
+            _check_codes(model, records, "ROW_EVID", codes)
     is_unusual = (records.addl > 0) | (records.rate < 0)
     for state in np.unique(states[is_unusual]) if compiled.dosing else ():
         _check_modelled_rates(model, records, model.state_names[state], states == state, columns)
@@ -43,9 +49,8 @@ def _typical(model: Model, name: str, records: Records, columns: Mapping[str, np
     return formula_of(model, (_nodes(model)[name],))(values, len(records))[0]
 
 
-def _check_codes(model: Model, records: Records, column: str) -> None:
+def _check_codes(model: Model, records: Records, column: str, codes: np.ndarray) -> None:
     """Hold the rows to the model's conditions on their EVID or SS, which apply even if nothing else reads it."""
-    codes = records.numbers(column)
     for name, condition in model.derived.items():
         reads_codes = [node.label for node in leaves([_nodes(model)[name]])] == [column]
         if reads_codes and (unmet := _typical(model, name, records, {column: codes}) == 0).any():

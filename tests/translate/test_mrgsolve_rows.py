@@ -121,6 +121,12 @@ def test_the_time_after_a_dose(load):
             BOLUS,
         ),
         (
+            "if (EVID == 1 || EVID == 4) F_CENT = 50 / AMT;",
+            {"TIME": [0, 9], "AMT": [100, 0], "EVID": [4, 2], "RATE": [50, 0], "II": [5, 0], "ADDL": [1, 0]},
+            "EVID is 5; mrgsolve gives that to the repeats",
+            {"TIME": [0, 5, 9], "AMT": [100, 100, 0], "EVID": [4, 1, 2], "RATE": [50, 50, 0]},
+        ),
+        (
             "D_CENT = WT / 70;",
             {"TIME": [0, 10], "AMT": [100, 0], "RATE": [-2, 0], "II": [5, 0], "ADDL": [1, 0], "WT": [70, 90]},
             "changes as it repeats",
@@ -283,13 +289,9 @@ def test_what_would_be_guessed_at_is_refused(load, main, more, message):
         load(source(main) + "\n" + more, ".cpp")
 
 
-def test_a_compartment_needs_an_equation(load):
-    text = "$CMT A\n$%s B\n$ODE dxdt_A = -A;\n$CAPTURE CP = A+B"
-    assert latent(
-        load(text % "VCMT", ".cpp"), {"TIME": [0, 1], "AMT": [1, 0], "CMT": [2, 0]}
-    ) == pytest.approx(1)
-    with pytest.raises(pk.ModelError, match=r"line 3: \$ODE has no equation for B"):
-        load(text % "CMT", ".cpp")
+def test_a_virtual_compartment_does_not_move(load):
+    model = load("$VCMT A\n$ODE dxdt_A = -A;\n$CAPTURE CP = A/50", ".cpp")
+    assert latent(model) == pytest.approx(2)
 
 
 def test_the_command_line_reads_and_refuses_alike(tmp_path, monkeypatch, capsys):

@@ -31,6 +31,11 @@ _ROW_AMT = leaf("column", "ROW_AMT")
 _ROW_EVID = leaf("column", "ROW_EVID")
 _HAS_DOSE = apply(">", DOSE, 0)
 _TAD_VALUE = apply("if", apply("and", _HAS_DOSE, apply(">=", DOSE_TIME, 0)), _TIME - DOSE_TIME, -1)
+_PASSED_OVER = {
+    3: "the source keeps its last dose past a reset with EVID 3; reset on the next dose's row, by EVID 4",
+    4: "the source tests for EVID 1, and so passes over a dose with EVID 4; test for both",
+    5: "mrgsolve gives that to the repeats of an infusion with EVID 4, and so passes over them; give each a row",
+}
 _END_OF_INFUSION = 9  # the EVID of the row that mrgsolve adds there, which has the dose's AMT
 
 
@@ -121,13 +126,14 @@ class History:
         for reading in self._read_early[:1]:
             cause = f"line {reading.line} of the source reads a constant before it is set; assign that above the line"
             requirements["SS_is_0"] = Requirement(apply("==", leaf("column", "ROW_SS"), 0), cause)
-        if any({DOSE, DOSE_TIME} & root.leaves for root in draft.roots):
-            cause = "the source keeps its last dose past a reset with EVID 3; reset on the next dose's row, by EVID 4"
-            requirements["EVID_is_not_3"] = Requirement(apply("!=", _ROW_EVID, 3), cause)
-            tested += self.kept
-        if any(substitute(x, {_EVID: ONE}) != substitute(x, {_EVID: number(4)}) for x in tested):
-            cause = "the source tests for EVID 1, and so passes over a dose with EVID 4; test for both"
-            requirements["EVID_is_not_4"] = Requirement(apply("!=", _ROW_EVID, 4), cause)
+        reads_last_dose = any({DOSE, DOSE_TIME} & root.leaves for root in draft.roots)
+        tested += self.kept if reads_last_dose else ()
+        for code, cause in _PASSED_OVER.items():
+            is_tested = any(
+                substitute(x, {_EVID: ONE}) != substitute(x, {_EVID: number(code)}) for x in tested
+            )
+            if (is_tested and code != 3) or (reads_last_dose and code != 4):
+                requirements[f"EVID_is_not_{code}"] = Requirement(apply("!=", _ROW_EVID, code), cause)
         return dataclasses.replace(draft, roles=roles, requirements=requirements)
 
 

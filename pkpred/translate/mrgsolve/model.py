@@ -64,7 +64,8 @@ def from_mrgsolve(
             structure = None
             roles = {}
     else:
-        changes = _derivatives(blocks, declared, history.ode)
+        equations = history.ode | {f"d/dt({state})": ZERO for state in declared.virtual}
+        changes = [equations.get(f"d/dt({state})", ZERO) for state in states]
     names = list(structure.states) if structure else state_names(states)
     written = [] if structure else names
     values = measurable(history.captured, history.table, states, sigma)
@@ -165,13 +166,3 @@ def _roles(structure: Structure, block: Block, main: Mapping[str, Term]) -> dict
         if name not in main:
             raise refusal(block.line, f"$PKMODEL needs {name}")
     return {role: main[name] for role, name in zip(structure.parameters, names, strict=True)}
-
-
-def _derivatives(blocks: Sequence[Block], declared: Declared, ode: Mapping[str, Term]) -> list[Term]:
-    """Return each state's rate of change. For one that $ODE leaves out, mrgsolve takes whatever is in memory."""
-    line = next((block.line for block in blocks if block.name == "ODE"), 0)
-    moving = [state for state in declared.initial if line and state not in declared.virtual]
-    for state in moving:
-        if f"d/dt({state})" not in ode:
-            raise refusal(line, f"$ODE has no equation for {state}; if it has none, write dxdt_{state} = 0;")
-    return [ode[f"d/dt({state})"] if state in moving else ZERO for state in declared.initial]
