@@ -19,7 +19,7 @@ def probes(roots: Sequence[Term], count: int = _COUNT) -> dict[Term, np.ndarray]
     """Return ``count`` seeded values for each leaf, which reach the branches that tests of it choose between.
 
     Amounts span five orders of magnitude. Constants move a little, so that nothing is true by a coincidence of
-    estimates. A column is 0, 1, or at or beside a number that it is compared with.
+    estimates. A column is 0, 1, or on either side of what it is compared with.
     """
     generator = np.random.default_rng(0)
     terms = ordered(roots)
@@ -29,6 +29,9 @@ def probes(roots: Sequence[Term], count: int = _COUNT) -> dict[Term, np.ndarray]
             if not subject.operands and (value := fixed_value(bound)) is not None:
                 beside = [value - 0.5, value + 0.5] if test.kind == "<" else [value + 1]
                 bounds.setdefault(subject, []).extend([value, *beside])
+            elif subject.operands and all(x.kind in ("column", "constant") for x in subject.leaves):
+                for column in subject.reads("column"):  # as in WT / 70 > 1
+                    bounds.setdefault(column, []).extend([-30, 30, 300])
     values = {}
     for term in (x for x in terms if not x.operands and x.kind != "number"):
         if term.kind == "constant":

@@ -105,7 +105,10 @@ BOUNDED = (
         ("CALL RANDOM(2, R) | F1 = R", {"SIM": SIMULATION}, "line 9: a value that CALL RANDOM sets"),
         ("F1 = 1 / IREP", {"SIM": SIMULATION}, "line 9: IREP has no value"),
         ("IF (ICALL.EQ.4) AMT = 2 * AMT", {"SIM": SIMULATION}, "line 9: AMT is an item of the data"),
-        ("IF (ICALL.EQ.4) F1 = 0.5", {"SIM": "(1)", "EST": ""}, "line 9: F1 is given a value in only one"),
+        ("IF (ICALL.EQ.4) F1 = 0.5", {"SIM": "(1)", "EST": ""}, "line 9: F1 is given a value only under"),
+        ("IF (ICALL.EQ.1) ALAG1 = 2", {}, "line 9: ALAG1 is given a value only under another ICALL"),
+        ("IF (ICALL.EQ.1) A_0(1) = 2", {}, r"line 9: A_0\(1\) is given a value only under"),
+        ("A_0(2) = 2", {}, r"line 9: A_0\(2\) is not of one of the 1 compartments"),
         ("", {"SIM": "(1 NONPARAMETRIC) ONLYSIM"}, "NONPARAMETRIC source"),
         ("PRED_IGNORE_DATA = 1", {}, "line 9: PRED_IGNORE_DATA is not supported"),
         ('" THETA = 2 * THETA', {}, "line 9: this verbatim code"),
@@ -175,6 +178,7 @@ CENSORED = "F_FLAG=1 | Y=CUMD | ENDIF"
         f"IF (BLQ.EQ.0) THEN | {MEASURED} | IF (BLQ.EQ.1) THEN | {CENSORED}",
         f"IF (BLQ.EQ.1) THEN | {CENSORED} | IF (BLQ.EQ.0.OR.NPDE_MODE.EQ.1) THEN | {MEASURED}",
         f"IF (DV.GT.LOQ) THEN | {MEASURED} | IF (DV.LT.LOQ) THEN | {CENSORED}",
+        f"IF (10*DV.GT.25) THEN | {MEASURED} | IF (10*DV.LE.25) THEN | {CENSORED}",
         "IF (BLQ.GT.0) F_FLAG=1 | IF (BLQ.EQ.1) Y=CUMD | IF (BLQ.EQ.0) Y=P+W*EPS(1)",
     ],
 )
@@ -278,6 +282,10 @@ def test_a_modelled_rate_follows_the_rows(stream):
     data = "1,0,100,0,10,-1 / 1,2,0,1,10,0 / 1,3,0,1,40,0 / 1,9,0,1,40,0"
     path = stream(data, INPUT="ID TIME AMT DV WT RATE", PK=lines("CL = 0 | V = 1 | R1 = WT"))
     assert predicted(path) == pytest.approx([0, 20, 60, 100])
+
+
+def test_a_model_time_of_zero_is_always_past(stream):
+    assert at_ten(stream(PK=PK + "MTIME(1) = 0\nF1 = 1 + MPAST(1)")) == pytest.approx(2 * AT_TEN)
 
 
 def test_a_record_may_be_continued(stream):

@@ -79,11 +79,24 @@ class NonmemCode(Scope):
         self.variables.pop({"ERROR": "F", "DES": "T"}.get(block, ""), None)
         for record in self.stream.all(block):
             code = parse_code(self.abbreviations.expanded(record.text.upper()), record.line)
-            for branch in code.walk():
-                if branch.kind == "if" and any(x.text == "ICALL" for x in branch.parts[0].walk()):
-                    self.by_step |= {x.parts[0].text: x.line for x in branch.walk() if x.is_sign("=")}
+            self.by_step |= self._assigned_by_step(code)
             self.run(code)
+        for name, line in self.by_step.items():
+            if name not in (*self.items.names, "F_FLAG"):  # which have a value on every row
+                cause = "is given a value only under another ICALL; give it a default above"
+                self.variables.setdefault(name, refused(line, f"{name} {cause}"))
         return dict(self.variables)
+
+    def _assigned_by_step(self, code: Syntax) -> dict[str, int]:
+        """Return the line of each variable that is assigned under a test of ICALL, but for a simulation never run."""
+        lines = {}
+        for branch in (x for x in code.walk() if x.kind == "if"):
+            words = {x.text for x in branch.parts[0].walk()}
+            if "ICALL" in words and ("4" not in words or self.stream.all("SIMULATION")):
+                for target in (x.parts[0] for x in branch.walk() if x.is_sign("=")):
+                    indices = ",".join(part.text for part in target.parts)
+                    lines[f"{target.text}({indices})" if indices else target.text] = target.line
+        return lines
 
     def assign(self, name: str, value: Term, line: int) -> None:
         if name == "CALLFL":

@@ -34,12 +34,8 @@ def dose_parameters(code: NonmemCode, pk: Mapping[str, Term], states: Sequence[s
     doses = DoseParameters()
     for (compartment, state), (role, prefix) in product(enumerate(states, 1), _PREFIXES.items()):
         name = f"{prefix}{compartment}"
-        if role in ("DUR", "RATE") and "RATE" not in code.items.names:
-            continue  # D1 and R1 are then names like any other
-        if name not in pk:
-            if name in code.by_step and code.stream.all("SIMULATION"):
-                cause = "is given a value in only one of simulation and estimation; give it a default above"
-                raise refusal(code.by_step[name], f"{name} {cause}")
+        # Without RATE in the data, D1 and R1 are names like any other.
+        if name not in pk or (role in ("DUR", "RATE") and "RATE" not in code.items.names):
             continue
         value, doses.unassigned[role, compartment] = of_dose(pk[name], role, compartment)
         doses.roles[f"{role}_{state}"] = value if role == "LAG" else between_rows(value)

@@ -1,6 +1,7 @@
 """A control stream as a model."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -213,6 +214,9 @@ class _Reader:
         numbers = list(range(1, len(names) + 1))
         if "CMT" not in self.code.items.names:  # nothing numbers the states, so the dosed one can be first
             numbers.sort(key=lambda n: n != compartments.dosed)
+        for name, line in self.code.lines.items():
+            if (found := re.fullmatch(r"(?:DADT|A_0)\((\d+)\)", name)) and int(found[1]) > len(names):
+                raise refusal(line, f"{name} is not of one of the {len(names)} compartments")
         at_start = {leaf("special", "A_0FLG"): ONE}
         initial = {names[n - 1]: substitute(self.pk.get(f"A_0({n})", ZERO), at_start) for n in numbers}
         structure = compartments.structure if set(initial.values()) == {ZERO} else None
@@ -261,7 +265,8 @@ class _Reader:
         for past, time in times.items():
             if time is None or leaf("column", "TIME") in time.leaves or DOSE_TIME in time.leaves:
                 raise refusal(past.line, f"{past.name} needs an MTIME that does not move with the rows")
-        return draft.substitute({past: apply(">", TIME, time) for past, time in times.items() if time})
+        passed = {past: apply("or", apply(">", TIME, x), apply("<=", x, 0)) for past, x in times.items() if x}
+        return draft.substitute(passed)
 
     def _with_mixture(self, draft: Draft) -> Draft:
         subpopulation = leaf("special", MIXNUM)
