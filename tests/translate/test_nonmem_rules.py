@@ -276,6 +276,10 @@ def test_the_rows_that_pk_is_called_with(stream, protocol, share):
 def test_a_covariate_that_pk_reads_once_cannot_change(stream):
     with pytest.raises(pk.RecordsError, match=r"WT changes from 70 to 80.*\$PK is called once"):
         at_ten(stream(PK="\nCALLFL=1" + PK + "CL = CL * WT / 70"), WT=[70, 80])
+    occasions = "K = ETA(2)\nIF (WT.EQ.2) K = ETA(3)\nCL = CL * EXP(K)"
+    path = stream(PK="\nCALLFL=1" + PK + occasions, OMEGA="0.09\n$OMEGA BLOCK(1) 0.02\n$OMEGA BLOCK(1) SAME")
+    with pytest.raises(pk.RecordsError, match="WT changes from 1 to 2"):
+        at_ten(path, WT=[1, 2])
 
 
 def test_a_modelled_rate_follows_the_rows(stream):

@@ -284,6 +284,9 @@ class _Reader:
         return draft.substitute({subpopulation: leaf("builtin", MIXNUM)})
 
     def _families(self, draft: Draft) -> list[list[list[Term]]]:
+        """Return the blocks of effects that may be those of occasions, which a $PK that is called once never sees."""
+        if self.code.protocols["PK"] == ONCE:
+            return []
         families = [
             [[leaf("effect", f"ETA{i}") for i in block] for block in same]
             for same in self.initial.blocks["OMEGA"]

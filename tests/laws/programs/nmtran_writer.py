@@ -426,8 +426,11 @@ class Run:
                 dose |= {"SS": rng.choice([1, 1, 2]), "II": 12}
             elif course and "EVID" in self.items and self.chance(0.25):
                 dose["EVID"] = 4
-            # In a user's own records a dose counts from when it is given, and in NONMEM from the row above.
-            if course and (self.chance(0.3) or (self.keeps_last_dose and self.has_own_records)):
+            # In a user's own records a dose counts from its own row, and has that row's covariates. NONMEM's code keeps
+            # a dose from the row above it, and with CALLFL=0 gives it the covariates of the first row of its time.
+            is_tied = self.has_own_records and self.keeps_last_dose
+            skips_ties = self.has_own_records and self.protocol in ("CALLFL=0", "(NEW TIME)")
+            if course and (self.chance(0.3) or is_tied) and not skips_ties:
                 rows.append(fixed | self._level(time))
             fixed["OCC"] = min(course + 1, 2)
             fixed["WT"] += 10 * (self.changes and self.chance(0.5))
