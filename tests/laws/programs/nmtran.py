@@ -25,7 +25,7 @@ def verdicts(seeds) -> list[Verdict]:
 
 
 def verdict(seed, folder):
-    """Compare each level's prediction and SD, or its likelihood if it is censored, and then omega."""
+    """Compare each level's prediction and SD, or its likelihood if it is censored; then omega and the unit of time."""
     run = Run(seed)
     nonmem = Nonmem(run.text, run.data)
     ids = sorted({row["ID"] for row in nonmem.rows})
@@ -40,7 +40,7 @@ def verdict(seed, folder):
     (folder / "run.mod").write_text(run.text)
     (folder / "data.csv").write_text(run.data)
     ours = partial(our_numbers, folder, run, nonmem, etas)
-    return judge(seed, ours, np.append(reference, nonmem.omega), rtol=2e-5)
+    return judge(seed, ours, np.r_[reference.ravel(), nonmem.omega.ravel(), True], rtol=2e-5)
 
 
 def natural_scale(level, run):
@@ -70,8 +70,7 @@ def our_numbers(folder, run, nonmem, etas):
     level = records.level[rows]
     z = np.log(level / latent) / sd if run.log_base else (level - latent) / sd
     numbers = np.where(records.censor[rows, None], np.c_[ndtr(z), 0 * z, 0 * z], np.c_[latent, sd, level])
-    assert model.units.time == run.time_unit, f"the unit of time is {model.units.time!r}"
-    return np.append(numbers, omega)
+    return np.r_[numbers.ravel(), omega.ravel(), model.units.time == run.time_unit]
 
 
 def own_records(nonmem, run, model):
