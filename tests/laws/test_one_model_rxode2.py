@@ -1,0 +1,30 @@
+"""One model, one set of numbers: pkpred refuses a program of rxode2, or agrees with rxode2 on it."""
+
+import os
+import shutil
+import subprocess
+from collections import Counter
+
+import pytest
+from programs.rxode2 import verdicts
+
+EXAMPLES = int(os.environ.get("PKPRED_EXAMPLES", 30))
+
+
+def has_rxode2():
+    test = "quit(status = !nzchar(system.file(package = 'rxode2')))"
+    return (
+        bool(shutil.which("Rscript")) and subprocess.run(["Rscript", "-e", test], check=False).returncode == 0
+    )
+
+
+@pytest.mark.slow
+def test_random_programs_are_refused_or_agree_with_rxode2():
+    if not has_rxode2():
+        pytest.skip("R with rxode2 is not installed")
+    results = verdicts(range(EXAMPLES))
+    counts = Counter(verdict.outcome for verdict in results)
+    print(dict(counts))
+    assert [verdict for verdict in results if verdict.outcome == "differs"] == []
+    assert counts["invalid"] <= 0.1 * len(results)
+    assert counts["agrees"] >= 0.8 * (len(results) - counts["invalid"])
