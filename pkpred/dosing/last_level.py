@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pkpred.engine.privacy import needed_records
 from pkpred.errors import Finding
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
@@ -73,6 +74,5 @@ def last_levels(scenario: Scenario) -> dict[int, LastLevel]:
         source.measured.prob(above=records.level[rows]).value,
         counts,
     )
-    return {
-        subject: LastLevel(records, *own) for subject, *own in zip(subjects.tolist(), *figures, strict=True)
-    }
+    bare = needed_records(records, ())  # a comparison keeps these, and may be pickled
+    return {subject: LastLevel(bare, *own) for subject, *own in zip(subjects.tolist(), *figures, strict=True)}
