@@ -1,6 +1,7 @@
 """The ``pkpred`` command belongs here. It reads options and prints results, and holds no statistics.
 
-Each subcommand is a module with ``add``, which declares it, and ``run``.
+Each subcommand is a module with ``add``, which declares it, and ``run``. One that runs a TOML file lists
+the ``FILE_KEYS`` that a hint may name.
 """
 
 import atexit
@@ -11,9 +12,9 @@ import sys
 from collections.abc import Sequence
 
 from pkpred.cli import check, demo, forecast, models, npde, recommend, simulate, study, vpc
-from pkpred.cli.hints import spelled
 from pkpred.cli.options import Parser
 from pkpred.cli.output import one_line
+from pkpred.cli.remedies import for_command
 from pkpred.errors import PkpredError
 from pkpred.version import VERSION
 
@@ -33,12 +34,15 @@ def parser() -> Parser:
     main.add_argument("--version", action="version", version=f"pkpred {VERSION}")
     commands = main.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for command in (forecast, recommend, simulate, study, vpc, npde, models, check, demo):
-        command.add(commands).set_defaults(run=command.run)
+        subcommand = command.add(commands)
+        subcommand.set_defaults(
+            run=command.run, flags=subcommand.flags, file_keys=getattr(command, "FILE_KEYS", ())
+        )
     return main
 
 
 def _fail(message: object) -> int:
-    print(f"pkpred: {one_line(spelled(message))}", file=sys.stderr)
+    print(f"pkpred: {one_line(message)}", file=sys.stderr)
     return 1
 
 
@@ -51,7 +55,10 @@ def _run(argv: Sequence[str] | None) -> int:
     if args.command is None:
         commands.print_help()
         return 0
-    return args.run(args) or 0
+    try:
+        return args.run(args) or 0
+    except PkpredError as error:
+        return _fail(for_command(error.message, args))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,8 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _run(argv)
         sys.stdout.flush()
         return status
-    except PkpredError as error:
-        return _fail(error.message)
     except MemoryError:
         return _fail("out of memory; ask for fewer times, draws or regimens")
     except KeyboardInterrupt:

@@ -38,6 +38,7 @@ def add(commands: Any) -> options.Parser:
     )
     options.add_records(parser)
     parser.add_argument("--seed", type=int, help="repeats a run exactly")
+    parser.add_argument("--model-output", metavar="NAME", help="which output, of a model that has several")
     parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is any finding")
     options.add_output(parser)
     return parser
@@ -59,7 +60,9 @@ def _contents(records: Records) -> dict[str, Any]:
     }
 
 
-def _findings(models: list[Model], records: Records, seed: int) -> dict[Any, list[Finding]]:
+def _findings(
+    models: list[Model], records: Records, seed: int, output: str | None
+) -> dict[Any, list[Finding]]:
     found = {}
 
     def visit(id: Any, findings: Sequence[Finding], answer: Any) -> None:
@@ -68,7 +71,7 @@ def _findings(models: list[Model], records: Records, seed: int) -> dict[Any, lis
         best = answer.best.findings if isinstance(answer, FitError) and answer.best else ()
         found[id] = [about(finding, id) for finding in (*findings, *best)]
 
-    subjects = Subjects.of(models, records, seed, visit=visit)
+    subjects = Subjects.of(models, records, seed, output=output, visit=visit)
     subjects.ask(
         lambda batch, _: BatchResults({}, batch.findings(), lambda subject: batch.pick([subject])), {}
     )
@@ -96,7 +99,7 @@ def run(args: Namespace) -> int:
     conditions = records.describe([name for model in models for name in model.columns] if models else None)
     if not models:
         findings += records.findings
-    checked = _findings(models, records, seed) if models else {}
+    checked = _findings(models, records, seed, args.model_output) if models else {}
     for subject in records.subjects():
         rows.append(_contents(subject))
         if models:

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from pkpred.cli.hints import spelled
 from pkpred.cli.subjects import future_options, report_paths
 from pkpred.errors import Finding, PkpredError, Place
 from pkpred.many.subjects import Subjects
@@ -61,7 +60,7 @@ def run_many(
     findings = [visitor.found[id] for id in records.ids]
     failed = [finding.message for finding in chain(*findings) if finding.code == "failed"]
     if len(failed) == len(records.ids):
-        raise PkpredError(f"all {len(failed)} subjects failed; the first: {spelled(failed[0])}")
+        raise PkpredError(f"all {len(failed)} subjects failed; the first: " + failed[0])
     shared, read = (
         table.attrs["conditions"],
         records.describe(name for each in models for name in each.columns),

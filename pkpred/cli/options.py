@@ -26,6 +26,11 @@ class Parser(argparse.ArgumentParser):
             self.error(f"unknown option {unknown[0]}" + (f"; did you mean {nearest!r}?" if nearest else ""))
         return found, rest
 
+    @property
+    def flags(self) -> set[str]:
+        """Every spelling of every option."""
+        return set(self._option_string_actions)
+
     def error(self, message: str) -> NoReturn:
         print(one_line(f"pkpred: {message} (see {self.prog} --help)"), file=sys.stderr)
         raise SystemExit(2)
@@ -135,6 +140,11 @@ def add_records(parser: Parser) -> None:
         help="a library name (see pkpred models) or a model's file; repeat it to average models",
     )  # fmt: skip
     add_model_units(parser)
+    add_reading(parser)
+
+
+def add_reading(parser: Parser) -> None:
+    """Add the options of `read_records`."""
     add = parser.add_argument_group("reading the records").add_argument
     add("--subject", metavar="ID", help="take only this subject")
     repeated: dict[str, Any] = {"action": "append", "type": _pair, "default": []}

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from pkpred import library
-from pkpred.cli.hints import spelled
+from pkpred.cli.remedies import for_command
 from pkpred.display import plain_table
 from pkpred.errors import Finding, PkpredError, plain_text
 from pkpred.files import write_atomically
@@ -167,7 +167,7 @@ def emit(result: CommandResult, args: Namespace) -> None:
     """Write the result where, and in the form that, the options ask."""
     form = _format(args)
     result = replace(
-        result, findings=[Finding(found.code, spelled(found.message)) for found in result.findings]
+        result, findings=[Finding(found.code, for_command(found.message, args)) for found in result.findings]
     )
     if form == "csv" and not args.output and sys.stdout.isatty():
         result = replace(result, table=plain_table(result.table))

@@ -9,6 +9,7 @@ from typing import Any
 from pkpred import arguments
 from pkpred.cli import options
 from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
+from pkpred.cli.subjects import patient_table
 from pkpred.errors import PkpredError
 from pkpred.library import as_model
 from pkpred.model.stated_units import joined_units, with_units
@@ -25,6 +26,7 @@ _EXAMPLES = """\
   pkpred simulate job.toml --target "AUC24/MIC >= 400" --mic 0.5=10 1=85 2=5 --plot attainment.png"""
 _ROWS_SHOWN = 60
 _PASSED_ON = ("times", "patients", "replicates", "seed", "output", "include")
+FILE_KEYS = (*_PASSED_ON, "doses", "count", "every")
 
 
 def add(commands: Any) -> options.Parser:
@@ -33,6 +35,7 @@ def add(commands: Any) -> options.Parser:
     add("job", metavar="JOB", help="a TOML file with the model, the patients, the doses and the times")
     add("--folder", help="stream the profiles here, as Parquet; memory stays flat")
     add("--patients", type=int, metavar="N", help="in place of the file's")
+    add("--replicates", type=int, metavar="N", help="in place of the file's")
     add("--seed", type=int, help="in place of the file's")
     add("--threads", type=int, metavar="N", help="default: as many as there are processors")
     question = parser.add_mutually_exclusive_group().add_argument
@@ -40,6 +43,7 @@ def add(commands: Any) -> options.Parser:
     question("--target", help="show the share of the patients who attain it")
     add("--mic", nargs="+", metavar="X", help="MICs for the target; as X=WEIGHT, for the cumulative response")
     options.add_model_units(parser)
+    options.add_reading(parser)
     options.add_output(parser)
     add("--plot", metavar="FILE", help="also write the plot of attainment: .png, .svg or .pdf")
     return parser
@@ -66,10 +70,12 @@ def _simulation(args: Namespace) -> Simulation:
             and Path(os.path.realpath(target)).is_relative_to(os.path.realpath(args.folder))
         ):
             raise PkpredError(f"{target} is inside the simulation's own folder; choose another place")
+    units = joined_units(spec.get("units"), options.model_units(args))
+    model = with_units(as_model(spec["model"], path.parent), units)
     if "subjects" in spec:
-        subjects = path.parent / str(spec["subjects"])
-    elif isinstance(subjects.get("table"), str):
-        subjects["table"] = path.parent / subjects["table"]
+        subjects = patient_table(args, path, str(spec["subjects"]), [model])
+    elif (table := patient_table(args, path, subjects.get("table"), [model])) is not None:
+        subjects["table"] = table
     doses = {
         name: [_regimen(entry, f"[doses] {name}") for entry in arguments.listed(plan)]
         for name, plan in arguments.table(spec.get("doses", {}), "[doses]").items()
@@ -77,11 +83,10 @@ def _simulation(args: Namespace) -> Simulation:
     given = {key: spec[key] for key in _PASSED_ON if key in spec}
     given |= {
         key: vars(args)[key]
-        for key in ("patients", "seed", "folder", "threads")
+        for key in ("patients", "replicates", "seed", "folder", "threads")
         if vars(args)[key] is not None
     }
-    units = joined_units(spec.get("units"), options.model_units(args))
-    return simulate(with_units(as_model(spec["model"], path.parent), units), subjects, doses or None, **given)
+    return simulate(model, subjects, doses or None, **given)
 
 
 def _regimen(entry: Any, place: str) -> Regimen:

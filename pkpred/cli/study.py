@@ -11,12 +11,15 @@ import pandas as pd
 
 from pkpred.cli import options
 from pkpred.cli.output import CommandResult, check_outputs, emit, write_plot
+from pkpred.cli.subjects import patient_table
 from pkpred.errors import PkpredError
+from pkpred.model.stated_units import joined_units
+from pkpred.records import Records
 from pkpred.report import plot_calibration
 from pkpred.report.canvas import blank_axes
 from pkpred.running.results import Results, read_study
 from pkpred.text import read_text
-from pkpred.trials.study import load_study
+from pkpred.trials.study import Study, load_study
 from pkpred.trials.trial import run_study
 
 _EXAMPLES = """\
@@ -27,6 +30,7 @@ _EXAMPLES = """\
 
 With --folder, the same command again resumes an interrupted run."""
 _TABLES = ("summary", "scores", "differences", "calibration", "failures", "rows")
+FILE_KEYS = ("output", "amounts", "intervals", "every", "count", "drift")
 
 
 def add(commands: Any) -> options.Parser:
@@ -46,6 +50,7 @@ def add(commands: Any) -> options.Parser:
     add("--by", nargs="+", metavar="COLUMN", help="what scores are split by (default: arm, kind and period)")
     add("--reference", metavar="ARM", help="what differences are taken from (default: the first arm)")
     options.add_model_units(parser)
+    options.add_reading(parser)
     options.add_output(parser)
     add("--plot", metavar="FILE", help="also write the calibration plot: .png, .svg or .pdf")
     return parser
@@ -57,6 +62,21 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
     elif isinstance(value, str):
         yield value
+
+
+def _study(path: Path, args: Namespace) -> Study:
+    """Load a study's file, with its table of patients read as the options say."""
+    try:
+        spec = tomllib.loads(read_text(path))
+        table = patient_table(args, path, spec.get("population", {}).get("table"), [])
+    except (AttributeError, ValueError, RecursionError):  # `load_study` says what is wrong with the file
+        table = None
+    units = options.model_units(args)
+    if not isinstance(table, Records):
+        return load_study(path, units=units)
+    spec["population"]["table"] = table
+    spec["units"] = joined_units(spec.get("units"), units)
+    return Study.from_dict({"name": path.stem, **spec}, base=path.parent)
 
 
 def _results(args: Namespace) -> Results:
@@ -73,9 +93,10 @@ def _results(args: Namespace) -> Results:
         for option in ("folder", "patients", "replicates", "seed"):
             if getattr(args, option) is not None:
                 raise PkpredError(f"--{option} is for running a study's file, but {path} is a folder")
+        patient_table(args, path, None, [])
         check_outputs(args, stored)
         return read_study(path, partial=True)
-    study = load_study(path, units=options.model_units(args))
+    study = _study(path, args)
     # Any text in the file may be the path of a model or a table of patients.
     named = (path.parent / text for text in _texts(tomllib.loads(read_text(path))))
     check_outputs(args, [path, *named, *stored])

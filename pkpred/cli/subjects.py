@@ -22,7 +22,9 @@ from pkpred.reading import read_records
 from pkpred.records import Records
 from pkpred.report import plot_forecast, write_report
 from pkpred.report.canvas import blank_axes
+from pkpred.running.store import digest
 
+_LONGEST_STEM = 120
 _READING = (
     "column",
     "unit",
@@ -36,6 +38,7 @@ _READING = (
     "timezone",
     "decimal",
     "sheet",
+    "encoding",
 )
 
 
@@ -54,6 +57,19 @@ def _codes(pairs: list[tuple[str, str]]) -> dict[str, dict[str, str | None]]:
             raise PkpredError(f"--code {key}={meaning} must be NAME:CELL=MEANING, as in ADM:1=depot")
         codes.setdefault(name.upper(), {})[cell] = meaning or None
     return codes
+
+
+def patient_table(args: Namespace, file: Path, table: Any, models: list[Model]) -> Any:
+    """Return the ``table`` that a TOML file names: its path, or its records if any option says how to read them."""
+    options = [name for name in (*_READING, "subject") if getattr(args, name) not in (None, [])]
+    if not isinstance(table, str):
+        if options:
+            raise PkpredError(
+                f"--{options[0].replace('_', '-')} is for a table's file, and {file} names none"
+            )
+        return table
+    path = file.parent / table
+    return records_of(Namespace(**vars(args), records=[path]), models) if options else path
 
 
 def records_of(args: Namespace, models: list[Model]) -> Records:
@@ -119,10 +135,16 @@ def future_options(args: Namespace) -> dict[str, Any]:
     }
 
 
+def _file_stem(id: Any) -> str:
+    """Return an ID as any file system takes it. A long one is cut, and ends in a fingerprint of the whole."""
+    stem = quote(str(id), safe="", errors="backslashreplace")
+    return stem if len(stem) <= _LONGEST_STEM else f"{stem[: _LONGEST_STEM - 17]}-{digest([stem])[:16]}"
+
+
 def report_paths(args: Namespace, records: Records) -> dict[Any, Path]:
     """Where each subject's report goes, in the folder of --reports, which is made if need be."""
     folder = Path(args.reports)
-    paths = {id: folder / f"subject-{quote(str(id), safe='')}.html" for id in records.ids}
+    paths = {id: folder / f"subject-{_file_stem(id)}.html" for id in records.ids}
     if len({path.name.casefold() for path in paths.values()}) < len(paths):
         raise PkpredError(
             "--reports: some IDs differ only in letter case, so their files could not be told apart"

@@ -26,7 +26,7 @@ def add_check(commands: Any, name: str, summary: str, examples: str) -> options.
     add("--replicates", type=int, default=1000, metavar="N", help="of the data set (default: 1000)")
     add("--seed", type=int, help="makes the result repeatable")
     add("--threads", type=int, metavar="N", help="default: as many as there are processors")
-    add("--of", metavar="OUTPUT", help="which output, for a model that has several")
+    add("--model-output", "--of", metavar="NAME", help="which output, for a model that has several")
     options.add_output(parser)
     add("--plot", metavar="FILE", help="also write the plot: .png, .svg or .pdf")
     return parser
@@ -38,7 +38,7 @@ def check_arguments(args: Namespace) -> dict[str, Any]:
     check_outputs(args, [*args.records, *args.model])
     model = load_model(args.model[0], units=model_units(args))
     options = {name: getattr(args, name) for name in ("seed", "replicates", "threads")}
-    return {"model": model, "records": records_of(args, [model]), "output": args.of, **options}
+    return {"model": model, "records": records_of(args, [model]), "output": args.model_output, **options}
 
 
 def add(commands: Any) -> options.Parser:
