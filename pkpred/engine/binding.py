@@ -1,7 +1,7 @@
 """Reads a table of values whose columns bind names of a model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,18 @@ _OF_OCCASION = re.compile(r"(\w+)\[(\d{1,9})\]")
 def occasion_column(name: str, occasion: int) -> str:
     """The column of an effect on an occasion, which users count from 1."""
     return f"{name}[{occasion + 1}]"
+
+
+def echoed_names(model: Model, columns: Iterable[str]) -> dict[str, str]:
+    """Return the columns that are named after a parameter or an effect of a model, each with the model's name."""
+    names = (*model.parameters, *model.support.names, *model.random.names, *model.occasion.names)
+    by_stem = {_stem(name): name for name in names}
+    return {column: by_stem[_stem(column)] for column in columns if _stem(column) in by_stem}
+
+
+def _stem(name: str) -> str:
+    """Return what the spellings of a name share, such as eta.cl and ETA_CL, ETA(1) and ETA1, or kappa[2] and kappa."""
+    return re.sub(r"\[\d+\]$|[\W_]", "", name).upper()
 
 
 def as_columns(table: Any, what: str) -> dict[str, Any]:

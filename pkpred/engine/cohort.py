@@ -10,6 +10,7 @@ import numpy as np
 
 from pkpred._kernels import kernels
 from pkpred.engine.ageing import Ageing
+from pkpred.engine.binding import echoed_names
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
 from pkpred.engine.mrgsolve_rows import check_mrgsolve_rows
@@ -67,10 +68,9 @@ class Cohort:
 
     def echoed(self) -> list[str]:
         """The model's parameters and effects that are also the names of columns, which have no effect."""
-        model = self.model
-        names = (*model.parameters, *model.support.names, *model.random.names, *model.occasion.names)
-        used = self.records.sources(model.columns)
-        return [name for name in names if name.upper() in self.records.others and name.upper() not in used]
+        used = self.records.sources(self.model.columns)
+        unread = [column for column in self.records.others if column not in used]
+        return list(dict.fromkeys(echoed_names(self.model, unread).values())) if unread else []
 
     def with_rounded_ages(self) -> "Cohort":
         """Return the cohort of a lone subject with its ages as they are stored. A batch is never stored."""

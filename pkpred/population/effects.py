@@ -1,12 +1,12 @@
 """The true random effects of virtual patients."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from pkpred.engine import random
+from pkpred.engine.binding import echoed_names
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY
@@ -44,9 +44,7 @@ def check_unbound(model: Model, columns: Iterable[str], *, dose_records: bool = 
 
     Only ``dose_records`` can be read with an option that sets a column aside.
     """
-    names = (*model.parameters, *model.support.names, *model.random.names, *model.occasion.names)
-    by_stem = {_stem(name): name for name in names}
-    bound = {column: by_stem[_stem(column)] for column in columns if _stem(column) in by_stem}
+    bound = echoed_names(model, columns)
     if not bound:
         return
     remedy = "leave such columns out"
@@ -57,8 +55,3 @@ def check_unbound(model: Model, columns: Iterable[str], *, dose_records: bool = 
         "own. To use a column, make it one of the model's [covariates]. If it is not meant for the model, as with "
         "the estimates of an earlier run, " + remedy
     )
-
-
-def _stem(name: str) -> str:
-    """Return what the spellings of a name share, such as eta.cl and ETA_CL, ETA(1) and ETA1, or kappa[2] and kappa."""
-    return re.sub(r"\[\d+\]$|[\W_]", "", name).upper()

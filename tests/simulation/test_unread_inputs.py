@@ -88,3 +88,10 @@ def test_a_study_with_such_a_column_unless_something_reads_it():
             pk.Study.from_dict({**study, "population": population})
     kept = pk.run_study({**study, "population": {"table": PEOPLE.assign(CL=3), "keep": "CL"}})
     assert set(kept.table()["CL"]) == {3}
+
+
+def test_a_prediction_and_a_fit_say_that_they_ignore_such_a_column():
+    records = RECORDS[:2].assign(**{"eta.cl": 1})
+    with pytest.warns(UserWarning, match="eta_cl are not used"):
+        pk.predict(MODEL, records)
+    assert "has its own eta_cl" in pk.fit(MODEL, records, seed=1).conditions["unused columns"]
