@@ -203,6 +203,11 @@ def test_a_unit_is_not_given_to_what_it_does_not_describe(load):
             r"line 3: rxode2 gives transit\(\)",
         ),
         ("cl <- 1; v <- 9\nf(central) <- 9 / dose()\ncp <- linCmt()", r"line 2: beside linCmt\(\)"),
+        ("x <- transit(3, 1)\nd/dt(a) <- x - a\nf(a) <- 0\ncp <- a", r"line 1: transit\(\) stands above"),
+        (
+            "d/dt(a) <- b; x <- transit(3, 1)\nd/dt(b) <- x; f(b) <- 0; cp <- a",
+            r"line 2: transit\(\) must stand",
+        ),
         ("v <- 9\ncp <- linCmt(cl = 2, v)", r"line 2: the arguments of linCmt\(\) must be names"),
         ("cl <- 1; v <- 9; vd <- 3\ncp <- linCmt()", r"line 2: linCmt\(\) needs"),
         (

@@ -60,6 +60,7 @@ class Rxode2Code(RScope):
     compartments : those, and then any others that cmt() declares.
     solved : the structure of linCmt(), with its parameters.
     last_dose : the line on which each compartment's last dose is read; "" stands for any compartment.
+    in_transit : the compartments whose doses transit() carries.
     defaults : the value of each covariate that the code gives one, for records without its column.
     interpolations : the statement, such as nocb(WT), that names each covariate.
     """
@@ -86,6 +87,7 @@ class Rxode2Code(RScope):
         self.is_solved = any(node.text == "linCmt" for node in calls)
         self.solved: tuple[Structure, dict[str, Term]] | None = None
         self.last_dose: dict[str, int] = {}
+        self.in_transit: set[str] = set()
         self.defaults: dict[str, float] = {}
         self.interpolations: dict[str, Syntax] = {}
         self._calls = calls
@@ -176,10 +178,7 @@ class Rxode2Code(RScope):
             )
         if node.text == "linCmt":  # its arguments only add to the names that it looks among
             if any(part.kind != "name" for part in node.parts):
-                raise refusal(
-                    node.line,
-                    "the arguments of linCmt() must be names",
-                )
+                raise refusal(node.line, "the arguments of linCmt() must be names")
             solved = solved_structure(self._names, partial(self._solved_parameter, node.line), node.line)
             if self.solved and self.solved != solved:
                 raise refusal(node.line, "linCmt() is used twice, with different parameters")
@@ -192,7 +191,7 @@ class Rxode2Code(RScope):
         if node.text == "gamma":
             return refused(node.line, "rxode2 takes gamma() for its log; write gammafn() or lgamma()")
         if node.text == "transit" and len(node.parts) in (2, 3):
-            self._latest_state(node)
+            self.in_transit.add(self._latest_state(node))
             n, mtt, *share = map(self.value, node.parts)
             # The marker keeps the line, and is taken out once its use has been checked.
             return apply("transit", n, mtt) * leaf("special", "transit()", line=node.line) * (*share, ONE)[0]
@@ -214,11 +213,9 @@ class Rxode2Code(RScope):
             (x.text, x.parts[0].text if x.parts[0].kind == "name" else x.text) for x in earlier if x.parts
         ]
         latest = [name for function, name in named if function == DERIVATIVE][-1:]
-        if not latest or self.is_solved:
-            raise refusal(
-                call.line,
-                f"{call.text}() needs an equation above it; name the compartment, as in podo(depot)",
-            )
+        if not latest:
+            remedy = "name it, as in podo(depot)" if call.text == "podo" else "move it into that equation"
+            raise refusal(call.line, f"{call.text}() stands above the equation of its compartment; {remedy}")
         # rxode2 looks that compartment up by the order in which any statement first names them.
         naming = (*_PROPERTIES, *self.states, "cmt")
         order = list(dict.fromkeys(name for function, name in named if function in naming))
@@ -234,13 +231,9 @@ class Rxode2Code(RScope):
         return self.read(name, line)
 
     def _is_na(self, value: Term, line: int) -> Term:
-        for unknown in value.reads("refused"):
-            return unknown
-        for unset in value.reads("unset"):
-            return refused(
-                line, f"is.na() of {unset.name}, which keeps an earlier row's value, is not supported"
-            )
-        return _is_missing(value)
+        if unset := value.reads("unset"):
+            return refused(line, f"is.na() of {unset[0].name}, which an earlier row sets, is not supported")
+        return next(iter(value.reads("refused")), None) or _is_missing(value)
 
     def value(self, node: Syntax) -> Term:
         if node.is_sign("<", ">", "<=", ">=", "==", "!="):

@@ -57,17 +57,17 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
         for column in columns
     }
     unit = script.concentration_unit()
-    is_only_concentration = len(draft.outputs) == 1 and ("Cc" in draft.outputs or "Cc" not in code.variables)
-    tables = script.tables(unit if is_only_concentration else "") | {
+    # The other endpoints may be effects, in any unit.
+    concentrations = list(filter(_CONCENTRATION.match, draft.outputs))
+    is_for_all = len(draft.outputs) == 1 and (bool(concentrations) or "Cc" not in code.variables)
+    tables = script.tables(unit if is_for_all else "") | {
         "name": name,
         "covariate_carry": carry.rule,
         "conventions": carry.conventions,
         "doses_into": _only_dosed(draft, code) or None,
     }
     model = lower(dataclasses.replace(draft, covariates=covariates), tables)
-    if len(draft.outputs) > 1 and unit:  # the other endpoints may be effects, in any unit
-        return with_units(model, dict.fromkeys(filter(_CONCENTRATION.match, draft.outputs), unit))
-    return model
+    return with_units(model, dict.fromkeys(concentrations, unit)) if unit and not is_for_all else model
 
 
 def _without_errors(script: Script) -> list[Syntax]:
@@ -147,18 +147,18 @@ def _fraction(code: Rxode2Code, state: str) -> Term:
 
 def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
     """The structure and its parameters, if linCmt() is all there is; and each state's rate of change, in order."""
-    own = {state: _derivative(code, state) for state in code.states}
+    written = {state: _derivative(code, state) for state in code.states}
     if not code.solved:
-        return None, {}, own
+        return None, {}, written
     structure, roles = code.solved
-    if own.keys() & structure.states:
+    if written.keys() & structure.states:
         raise ModelError("a compartment of linCmt() also has an equation")
     amounts = [leaf("state", state) for state in structure.states]
     solved = dict(zip(structure.states, equations_of(structure, roles, amounts), strict=True))
-    if not own:
+    if not written:
         return structure, dict(roles), solved
     # rxode2 numbers the written states before the peripheral ones.
-    return None, {}, {x: solved[x] for x in structure.states[: 1 + structure.absorption]} | own | solved
+    return None, {}, {x: solved[x] for x in structure.states[: 1 + structure.absorption]} | written | solved
 
 
 def _derivative(code: Rxode2Code, state: str) -> Term:
@@ -166,11 +166,10 @@ def _derivative(code: Rxode2Code, state: str) -> Term:
     if _TRANSIT in change.leaves and fixed_value(code.variables.get(f"F({state})", ONE)) != 0:
         cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
         raise refusal(code.lines.get(f"F({state})", code.lines[f"d/dt({state})"]), cause)
-    if (
-        _TRANSIT in change.leaves
-        and sum(_TRANSIT in code.variables.get(f"d/dt({x})", ZERO).leaves for x in code.states) > 1
-    ):
-        raise refusal(code.lines[f"d/dt({state})"], "transit() in several equations is not supported")
+    if _TRANSIT in change.leaves and code.in_transit != {state}:
+        raise refusal(
+            code.lines[f"d/dt({state})"], "transit() must stand within the equation of just one compartment"
+        )
     return substitute(change, {_TRANSIT: ONE})
 
 
