@@ -20,20 +20,29 @@ def measurable(
 ) -> dict[str, Term]:
     """Return what has a residual; or else the likeliest of what is captured, of the variables, or of the states."""
     reported = likely_outputs(captured)
+    hidden = _with_residuals({name: x for name, x in variables.items() if name not in captured})
     if noisy := _with_residuals(captured):
-        return {name: x for name, x in reported.items() if name == "DV"} | noisy
-    noisy = _with_residuals(variables)
-    for name, y in noisy.items() if reported else ():
+        means = {name: substitute(y, dict.fromkeys(y.reads("error"), ZERO)) for name, y in hidden.items()}
+        beside = {name: y for name, y in hidden.items() if means[name] in captured.values()}
+        named = {name: x for name, x in reported.items() if name == "DV"}
+        noisy = {name: x for name, x in variables.items() if name in beside or name in noisy} | noisy
+        return named | (_levels(noisy) or noisy)
+    hidden = _levels(hidden) or hidden
+    for name, y in hidden.items() if reported else ():
         if measured(y, _covariance(sigma), y.line).value not in captured.values():
             cause = f"cannot tell whether {name}, which has a residual, or {', '.join(reported)} is measured"
             raise refusal(y.line, f"{cause}; capture the one that is, with its residual")
-    return noisy or reported or likely_outputs(variables) or {state: leaf("state", state) for state in states}
+    return hidden or reported or likely_outputs(variables) or {name: leaf("state", name) for name in states}
 
 
 def _with_residuals(variables: Mapping[str, Term]) -> dict[str, Term]:
-    """Return the variables that move and have a residual: DV or Y, if those are among them."""
-    noisy = {name: x for name, x in variables.items() if x.reads("error") and x.reads("state", "refused")}
-    return {name: x for name, x in noisy.items() if name in ("DV", "Y")} or noisy
+    """Return the variables that move and have a residual."""
+    return {name: x for name, x in variables.items() if x.reads("error") and x.reads("state", "refused")}
+
+
+def _levels(noisy: Mapping[str, Term]) -> dict[str, Term]:
+    """Return those of the variables with a residual whose names say that they are the levels."""
+    return {name: y for name, y in noisy.items() if name in ("DV", "Y")}
 
 
 def _covariance(sigma: np.ndarray) -> Covariance:
