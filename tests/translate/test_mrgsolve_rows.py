@@ -51,7 +51,7 @@ def test_what_is_captured_is_measured(load, more):
 def test_a_variable_with_a_residual_is_measured_if_its_mean_is_captured(load):
     table = "capture CP = CENT / V; double PK = CP + EPS(1); double X = CENT + EPS(1); capture PD = 3 * CP + EPS(1);"
     model = load(source(more=f"$SIGMA 1\n$TABLE {table}"), ".cpp")
-    assert [output.name for output in model.outputs] == ["PK", "PD"]
+    assert [output.name for output in model.outputs] == ["PD", "PK"]
 
 
 def test_outputs_that_have_no_usual_name_are_all_kept(load):

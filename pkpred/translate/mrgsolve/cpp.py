@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pkpred import limits
 from pkpred.translate.mrgsolve.blocks import Block, words_of
@@ -62,9 +62,8 @@ class Program:
             alike = [block for block in blocks if block.name == name]
             statements = [x for block in alike for x in self._statements(block, is_first=block is alike[0])]
             self.trees[name] = Syntax("block", "", tuple(statements), 0)
-        for block in blocks:
-            if block.name == "CAPTURE":
-                self._add_captures(block)
+        listed = [entry for block in blocks if block.name == "CAPTURE" for entry in self._listed(block)]
+        self.captures = dict(listed) | self.captures
 
     def _statements(self, block: Block, *, is_first: bool) -> tuple[Syntax, ...]:
         if block.text.rfind("/*") > block.text.rfind("*/"):
@@ -120,7 +119,8 @@ class Program:
             text = re.sub(r"\w+", lambda x: f" {self._macros[x[0]]} " if x[0] in self._macros else x[0], text)
         raise refusal(line, "the macros are nested too deeply")
 
-    def _add_captures(self, block: Block) -> None:
+    def _listed(self, block: Block) -> Iterator[tuple[str, Syntax]]:
+        """Yield the name and the expression of each entry of $CAPTURE."""
         for line, text in block.lines():
             entries = text.partition(":")[0] if block.is_on("annotated") else text
             for entry in words_of(re.sub(r"\s*=\s*", "=", entries)):
@@ -131,7 +131,7 @@ class Program:
                 nodes = _parsed(self._preprocessed(code or name, line), line, by_lines=False).parts
                 if len(nodes) != 1:
                     raise refusal(line, "one value is needed here")
-                self.captures[identifier(name)] = nodes[0]
+                yield identifier(name), nodes[0]
 
 
 def _parsed(text: str, line: int, *, by_lines: bool) -> Syntax:

@@ -82,7 +82,9 @@ class History:
         self._read_early: list[Term] = []
 
     def _resolved(self, variables: Mapping[str, Term]) -> dict[str, Term]:
-        return {name: substitute(substitute(x, self.kept), self._specials) for name, x in variables.items()}
+        waiting = {name: x for name, x in variables.items() if x.reads("unset", "special")}
+        resolved = {name: substitute(substitute(x, self.kept), self._specials) for name, x in waiting.items()}
+        return {**variables, **resolved}
 
     def rate(self, term: Term) -> Term:
         """Return a rate as mrgsolve has it while it advances, when $MAIN has already run for the next row.

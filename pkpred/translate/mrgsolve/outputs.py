@@ -25,8 +25,7 @@ def measurable(
         means = {name: substitute(y, dict.fromkeys(y.reads("error"), ZERO)) for name, y in hidden.items()}
         beside = {name: y for name, y in hidden.items() if means[name] in captured.values()}
         named = {name: x for name, x in reported.items() if name == "DV"}
-        noisy = {name: x for name, x in variables.items() if name in beside or name in noisy} | noisy
-        return named | (_levels(noisy) or noisy)
+        return named | (_levels(noisy) or noisy | beside)
     hidden = _levels(hidden) or hidden
     for name, y in hidden.items() if reported else ():
         if measured(y, _covariance(sigma), y.line).value not in captured.values():
