@@ -11,7 +11,8 @@
 #' @param source A library name such as "vancomycin/goti2018", or the path of a file: TOML, a NONMEM control
 #'   stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2 or nlmixr2 model (.R).
 #' @param units Those that the source does not state, as in `list(time = "day", amount = "mg", WT = "kg")`. The names
-#'   are time, amount, concentration, and those of covariates and outputs. Clock times and a difftime need the unit of time.
+#'   are time, amount, concentration, and those of covariates and outputs. Clock times and a difftime need
+#'   the unit of time.
 #' @return A `pkpred_model`; from `pk_list_models()`, a data frame with a row for each model.
 #' @examplesIf pk_available()
 #' pk_list_models()$name

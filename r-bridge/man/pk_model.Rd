@@ -19,7 +19,8 @@ pk_list_models()
 rxode2 or nlmixr2; or a model of mrgsolve, with its parameters as they have been updated.}
 
 \item{units}{Those that the source does not state, as in \code{list(time = "day", amount = "mg", WT = "kg")}. The names
-are time, amount, concentration, and those of covariates and outputs. Clock times and a difftime need the unit of time.}
+are time, amount, concentration, and those of covariates and outputs. Clock times and a difftime need
+the unit of time.}
 
 \item{source}{A library name such as "vancomycin/goti2018", or the path of a file: TOML, a NONMEM control
 stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2 or nlmixr2 model (.R).}

@@ -79,6 +79,7 @@ OTHER_VALUES = {
     "conventions": "nonmem",
     "doses_into": ["tissue"],
     "measure": "peak",
+    "at_least": 0,
 }
 
 

@@ -1,4 +1,5 @@
 # In days: CL 0.3 and V 5, so 400 mg gives 80 exp(-0.06 t).
+# nolint start: object_usage_linter.
 in_days <- function() {
   ini({
     cl <- 0.3
@@ -12,6 +13,7 @@ in_days <- function() {
     cp ~ add(sd)
   })
 }
+# nolint end
 dated <- data.frame(TIME = as.POSIXct("2026-05-04 08:00", tz = "UTC") + c(0, 2) * 86400, AMT = c(400, 0))
 after_two_days <- 80 * exp(-0.12)
 remedy <- 'units = list("time" = "h")'
@@ -45,7 +47,8 @@ test_that("a control stream and its run take units, and advice says that the est
   for (model in list(pk_load_model(control, units = days), run$model)) {
     expect_within(pk_predict(model, dated)$latent[2], after_two_days, 1e-6)
   }
-  advice <- pk_recommend(pk_fit(run$model, run$records, seed = 1), "trough > 40", amounts = 300, intervals = 7, seed = 1)
+  fitted <- pk_fit(run$model, run$records, seed = 1)
+  advice <- pk_recommend(fitted, "trough > 40", amounts = 300, intervals = 7, seed = 1)
   expect_match(advice$statement, "initial estimates")
 })
 
