@@ -311,3 +311,14 @@ def test_the_command_line_reads_and_refuses_alike(tmp_path, monkeypatch, capsys)
     assert latent(tmp_path / "good.toml", FORM=1) == pytest.approx(np.exp(-1.5), rel=1e-4)
     assert main(["models", "bad.cpp"]) != 0
     assert "line 5: base has no value here" in capsys.readouterr().err
+
+
+def test_a_stored_posterior_opens_with_rows_that_a_fit_refuses(load, tmp_path, monkeypatch):
+    model = load(source("D_CENT = WT / 70 * exp(ETA(1));") + "\n$OMEGA 0.1", ".cpp")
+    rows = BOLUS | {"RATE": [-2, 0], "II": [5, 0], "ADDL": [1, 0], "WT": [70, 90]}
+    with monkeypatch.context() as patch:
+        patch.setattr("pkpred.engine.cohort.check_mrgsolve_rows", lambda *_: None)
+        pk.save(pk.Posterior.from_draws(model, rows, {"ETA1": [0.1, 0.3]}), tmp_path / "stored")
+    assert isinstance(pk.load(tmp_path / "stored"), pk.Posterior)
+    with pytest.raises(pk.RecordsError, match="changes as it repeats"):
+        latent(model, rows)
