@@ -13,6 +13,7 @@ _BASES = (1.0, math.log(10), math.log(2))
 _ROUNDED = 2e-3  # how far 2.303 or 0.434 may be from the number that it stands for
 _GUARD = 0.011  # a number up to this is added to keep a log finite, and a larger one to shift the scale
 _STEP = 1e-6
+_EXACT = 1e9  # a prediction below this keeps the digits of a number added to it
 _FAR = 1024  # a log beyond any floor or ceiling
 _SHIFT = leaf("special", "the change in a log")
 
@@ -100,7 +101,7 @@ def _check_unshifted(mean: Term, base: float, values: Mapping[Term, np.ndarray],
     doubled = {state: 2 * values[state] for state in mean.reads("state")}
     with np.errstate(all="ignore"):
         once, twice = (np.exp(base * evaluate(mean, x)) for x in (values, {**values, **doubled}))
-        added = (2 * once - twice)[np.isfinite(once) & (once != twice)]
+        added = (2 * once - twice)[(once < twice) & (twice < _EXACT)]
     if added.size and abs(added[0]) > _GUARD and np.allclose(added, added[0], rtol=1e-2, atol=0):
         cause = f"the levels are logs of the prediction plus {added[0]:.3g}, and an error about that is not supported"
         raise refusal(

@@ -71,7 +71,7 @@ def test_an_effect_that_reads_a_log_is_not_taken_for_one(stream, mean, value):
     assert at_ten(stream(ERROR=f"\nY = {mean} + EPS(1)", THETA="4 50 1")) == pytest.approx(value)
 
 
-@pytest.mark.parametrize("mean", ["LOG(F+1)", "LOG10(1+1000*F)", "LOG(A(1)+V) - LOG(V)"])
+@pytest.mark.parametrize("mean", ["LOG(F+1)", "LOG10(1+1000*F)", "LOG(A(1)+V) - LOG(V)", "LOG(1+F*(WT-0.5))"])
 def test_the_log_of_a_shifted_level_is_refused(stream, mean):
     with pytest.raises(pk.ModelError, match="line 10: the levels are logs of the prediction plus 1,"):
         pk.load_model(stream(ERROR=f"\nY = {mean} + EPS(1)"))

@@ -228,4 +228,8 @@ class NonmemCode(Scope):
             is_free = item not in ("ID", *EVENT_ITEMS) or (item in ("DV", "MDV") and self.block == "ERROR")
             if not (is_free and self.stream.simulates):
                 raise refusal(node.line, f"{node.text} is an item of the data, and cannot be assigned")
+        if node.kind == "call":
+            raise refusal(
+                node.line, f"{node.text}(...) cannot be assigned here, or its index is not a fixed number"
+            )
         return super().target(node)
