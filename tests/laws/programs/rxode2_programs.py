@@ -391,6 +391,7 @@ class _Author:
             x for x in ("WT", "AGE", "SEX", "FLOW", "DIAL") if re.search(rf"\b{x}\b", "\n".join(self.code))
         ]
         rule = self.rng.choice(["nocb"] * 6 + ["locf", "linear"])
+        self.traits.add(rule)
         if self.is_function and self.chance(0.3):
             self.head.append(f'covsInterpolation <- "{rule}"')
         elif used:
@@ -433,8 +434,9 @@ class _Author:
             if "transit" not in self.traits and self.chance(0.2):
                 row |= {"ii": 4, "addl": self.rng.choice([1, 2])}
             elif not time and not self.traits & {"last dose", "timed", "saturable"} and self.chance(0.15):
-                row |= {"ii": 12, "ss": 1}
-            elif time == 24 and self.chance(0.1):
+                # Beside linCmt(), rxode2 stops before the equations have reached their steady state.
+                row |= {} if self.traits >= {"solved", "response"} else {"ii": 12, "ss": 1}
+            elif time == 24 and self.chance(0.1) and not self.modelled:  # or rxode2 stops an infusion twice
                 row["evid"] = 4
             rows.append(row)
         return rows
@@ -474,21 +476,37 @@ class _Author:
         }
         return columns if "lacks WT" in self.traits else columns | {"WT": self.weights(columns)}
 
+    def must_be_steady(self, columns):
+        """Return whether a change in a covariate would make rxode2's answer an accident of its steps."""
+        is_infused = any(columns["rate"] + columns["dur"])
+        accidents = [
+            {
+                "solved",
+                "infused",
+            },  # the end of an infusion or of a lag ends a step too, with another row's value
+            {"solved", "lagged"},
+            {"solved", "response"},  # the equations see another concentration than linCmt() reports
+            {"sized", "lagged"},  # F is worked out again as a dose enters, and as an infusion ends
+            {"sized", "infused", "nocb"},
+            {"lagged", "nocb"},  # a lagged dose takes its row along with it
+            {"steady state"},  # on the way there, it reads the rows that follow
+            {"assigns WT"},  # while it solves, it may have no value for a covariate that the code assigns
+        ]
+        traits = (
+            self.traits
+            | ({"infused"} if is_infused else set())
+            | ({"steady state"} if any(columns["ss"]) else set())
+        )
+        return any(accident <= traits for accident in accidents)
+
     def weights(self, columns):
-        """Return each row's weight. It changes, or is empty, only where rxode2's answer is no accident of its steps."""
+        """Return each row's weight, which may change or be empty."""
         weights = [self.rng.randint(50, 95)]
-        is_lagged = "lagged" in self.traits
-        # In linCmt() the end of an infusion or of a lag ends a step too, with the covariates of an earlier row.
-        has_hidden_steps = is_lagged or "response" in self.traits or any(columns["rate"] + columns["dur"])
-        is_steady = ("solved" in self.traits and has_hidden_steps) or self.traits >= {"sized", "lagged"}
-        # On the way to a steady state, rxode2 reads the covariates of the rows that follow.
-        if is_steady or any(columns["ss"]) or self.chance(0.3):
+        if self.must_be_steady(columns) or self.chance(0.3):
             return weights * len(columns["time"])
+        is_lagged = "lagged" in self.traits
         for time in columns["time"][1:]:
-            # A lagged dose takes its row's covariates along with it, and code that assigns WT may see an empty cell.
-            is_waiting = is_lagged and (time - columns["time"][0]) % 4 < 1.5
+            is_waiting = is_lagged and (time - columns["time"][0]) % 4 < 1.5  # doses are multiples of 4 apart
             choices = [weights[-1] if is_waiting else self.rng.randint(50, 95)]
-            weights.append(
-                self.rng.choice(choices + [None] * (not is_lagged and "assigns WT" not in self.traits))
-            )
+            weights.append(self.rng.choice(choices + [None] * (not is_lagged)))
         return weights
