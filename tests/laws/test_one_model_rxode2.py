@@ -6,9 +6,11 @@ import subprocess
 from collections import Counter
 
 import pytest
-from programs.rxode2 import verdicts
+from laws.programs.rxode2 import verdicts
 
-EXAMPLES = int(os.environ.get("PKPRED_EXAMPLES", 30))
+# The last dose's time from amt, nocb(), a variable assigned below its endpoint, and a compartment from columns.
+RARE_KINDS = {21, 22, 44, 722}
+SEEDS = sorted({*range(int(os.environ.get("PKPRED_EXAMPLES", 20))), *RARE_KINDS})
 
 
 def has_rxode2():
@@ -22,7 +24,7 @@ def has_rxode2():
 def test_random_programs_are_refused_or_agree_with_rxode2():
     if not has_rxode2():
         pytest.skip("R with rxode2 is not installed")
-    results = verdicts(range(EXAMPLES))
+    results = verdicts(SEEDS)
     counts = Counter(verdict.outcome for verdict in results)
     print(dict(counts))
     assert [verdict for verdict in results if verdict.outcome == "differs"] == []
