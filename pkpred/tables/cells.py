@@ -22,7 +22,7 @@ FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]{3,12}[!?])")  # as a spreadsheet wr
 _NUMBERS = (float, int, Real, Decimal, np.bool_)  # the plain types first, which are the quickest to test
 _INFINITE = "it must be finite"
 _WHOLE_ID = re.compile(r"-?(?:0|[1-9]\d{0,30})(?=(?:[.,]0*)?$)")
-_TABLE_ID = re.compile(r"\d\.\d+E\+0\d")  # as NONMEM prints it
+_TABLE_ID = re.compile(r"\d\.\d+[Ee]\+0\d")  # as NONMEM prints it
 _EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _SIGNS = str.maketrans(

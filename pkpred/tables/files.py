@@ -39,7 +39,8 @@ def read_sheets(
     marked
         Whether to keep full rows of data that begin with #, for the caller to judge.
     """
-    file, separator = Path(path).expanduser(), None
+    file = Path(path).expanduser()
+    usual = None  # the decimal mark where no cell proves one; text in a workbook may be of any locale
     if kind := _OTHER_FORMATS.get(file.suffix.lower()):
         raise RecordsError(
             f"{file.name} is {kind} file; read it into a data frame first, or export it as CSV"
@@ -50,15 +51,16 @@ def read_sheets(
         else:
             text = read_text(file, encoding)
             table, separator = text_table(text, file.name, known, marked)
-            if separator != ";" and ('"' if separator == "," else ",") not in text:  # no cell has a comma
-                decimal = decimal or "."
+            if separator != ";":
+                usual = "."
+                if ('"' if separator == "," else ",") not in text:  # no cell has a comma
+                    decimal = decimal or "."
             tables = {"": table}
     except OSError as error:
         raise RecordsError(f"cannot read {file}: {error.strerror or error}") from error
     except (UnicodeError, LookupError) as error:
         cause = 'save it as "CSV UTF-8", or state its encoding, such as ' + hint("encoding", "cp1251")
         raise RecordsError(f"{file.name}: {error}; " + cause) from error
-    usual = None if separator == ";" else "."
     return {
         name: table
         and dataclasses.replace(table, decimal=decimal or decimal_mark(table.columns, default=usual))

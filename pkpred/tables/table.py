@@ -1,6 +1,7 @@
 """Cells under a header."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 
 from pkpred.errors import Place, RecordsError, at, suggest
 from pkpred.tables.cells import decimal_mark, empty_cells, is_empty, parse_numbers, shown
-from pkpred.units import is_unit
+from pkpred.units import is_same, is_unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,16 @@ class Table:
         top = ["" if is_empty(cells[0]) else str(cells[0]).strip(" ()[]") for cells in self.columns]
         if any(text[:1].isdigit() for text in top) or not any(map(is_unit, top)):
             return self
-        names = [f"{name} ({unit})" if unit else name for name, unit in zip(self.names, top, strict=True)]
+        names = []
+        for name, unit in zip(self.names, top, strict=True):
+            stated = re.search(r"[(\[]([^()\[\]]*)[)\]]$", name)
+            if unit and stated and is_unit(stated[1]):
+                if not is_same(stated[1], unit):
+                    raise RecordsError(
+                        at(Place(row=int(self.rows[0])), f"{name} has the unit {unit} here; state one")
+                    )
+                unit = ""
+            names.append(f"{name} ({unit})" if unit else name)
         return dataclasses.replace(self.keep(np.arange(len(self.rows)) > 0), names=tuple(names))
 
     def numbers(self, name: str) -> np.ndarray:
@@ -90,6 +100,8 @@ def frame_table(source: pd.DataFrame | Mapping[Any, Any], *, decimal: str | None
         name is not None and name not in source.columns for name in source.index.names
     ):
         source = source.reset_index(allow_duplicates=True)
+    if not isinstance(source, pd.DataFrame):
+        source = _aligned(source)
     names, columns = [], []
     for name, values in source.items():
         names.append(str(name))
@@ -103,8 +115,35 @@ def frame_table(source: pd.DataFrame | Mapping[Any, Any], *, decimal: str | None
     return Table(tuple(names), tuple(columns), np.arange(1, length + 1), decimal or decimal_mark(columns))
 
 
+def _aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Return a dict's columns with those that have an index, as a Series has, in the order of the longest."""
+    labelled = {
+        name: pd.Series(values) for name, values in columns.items() if isinstance(values, pd.Series | Mapping)
+    }
+    if not labelled:
+        return columns
+    longest = max(labelled, key=lambda name: len(labelled[name]))
+    index = labelled[longest].index
+    has_lists = any(pd.api.types.is_list_like(columns[name]) for name in columns.keys() - labelled.keys())
+    for name, values in labelled.items():
+        if values.index.equals(index):
+            continue
+        if has_lists or not (index.is_unique and values.index.is_unique and values.index.isin(index).all()):
+            raise RecordsError(
+                f"the columns {longest} and {name} have different indexes, so their rows cannot be matched; "
+                "give all the columns one index, or give them as lists"
+            )
+        labelled[name] = values.reindex(index)
+    return {**columns, **labelled}
+
+
 def _cells(name: str, values: Any) -> Any:
     """A NumPy array of numbers, times or objects; or a DatetimeIndex, which alone can hold a time zone."""
+    if isinstance(values, np.ma.MaskedArray):
+        cells = _cells(name, values.data)
+        return np.where(
+            values.mask, np.array(None, cells.dtype if cells.dtype.kind in "fmM" else object), cells
+        )
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return pd.DatetimeIndex(values)

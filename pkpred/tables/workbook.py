@@ -12,11 +12,12 @@ from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
 from pkpred.errors import LimitError, RecordsError, require, suggest
-from pkpred.tables.cells import is_number
+from pkpred.tables.cells import is_number, objects
 from pkpred.tables.layout import Header, Known, find_header, grid_table, is_comment
 from pkpred.tables.table import Table
 
 SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_WITH_MARKUP = (".xlsx", ".xlsm")
 _MOST_BLANKS = 5_000_000  # calamine lays a sheet out whole, from its first cell to its last
 _FILLED = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
 _STYLED = re.compile(rb'<(?:\w+:)?c(?=[^>]*\sr="(\w+)")[^>]*\ss="(\d+)"')
@@ -36,6 +37,7 @@ class _Markup:
     """The XML of an .xlsx sheet, for what calamine does not tell. It is empty for other formats."""
 
     xml: bytes
+    percent_styles: frozenset[bytes] = frozenset()
 
     def check_extent(self, place: str) -> None:
         cells = _FILLED.findall(self.xml)
@@ -55,6 +57,16 @@ class _Markup:
     def _styles(self) -> dict[bytes, bytes]:
         return dict(_STYLED.findall(self.xml))
 
+    def percentages(self) -> list[tuple[int, int]]:
+        """Return the row and column of each cell that shows its number times 100, with a % sign."""
+        if not self.percent_styles:
+            return []
+        return [
+            (int(row) - 1, _column_number(letters) - 1)
+            for letters, row in _FILLED.findall(self.xml)
+            if self._styles.get(letters + row) in self.percent_styles
+        ]
+
     def style(self, row: int, column: int) -> bytes | None:
         return self._styles.get(_address(row, column).encode())
 
@@ -72,7 +84,7 @@ def _address(row: int, column: int) -> str:
 
 
 def _markup(file: Path, sheet: str) -> _Markup:
-    if file.suffix.lower() not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(file):
+    if file.suffix.lower() not in _WITH_MARKUP or not zipfile.is_zipfile(file):
         return _Markup(b"")
     with zipfile.ZipFile(file) as archive:
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -80,7 +92,21 @@ def _markup(file: Path, sheet: str) -> _Markup:
         entry = {entry.get("name"): entry for entry in entries}[sheet]
         key = [value for name, value in entry.items() if name.endswith("}id")][-1]
         target = {link.get("Id"): link.attrib["Target"] for link in links}[key]
-        return _Markup(archive.read(str(PurePosixPath("/xl") / target).lstrip("/")))
+        return _Markup(archive.read(str(PurePosixPath("/xl") / target).lstrip("/")), _percent_styles(archive))
+
+
+def _percent_styles(archive: zipfile.ZipFile) -> frozenset[bytes]:
+    """Return the numbers of the styles that scale by 100. A % sign in quotes or after a backslash is only text."""
+    if "xl/styles.xml" not in archive.namelist():
+        return frozenset()
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {"9": "0%", "10": "0.00%"}  # built in
+    codes |= {x.attrib["numFmtId"]: x.attrib["formatCode"] for x in styles.iterfind("{*}numFmts/{*}numFmt")}
+    return frozenset(
+        str(number).encode()
+        for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
+        if "%" in re.sub(r'"[^"]*"|[\\_*].', "", codes.get(style.get("numFmtId", ""), ""))
+    )
 
 
 def _grid(book: Any, file: Path, name: str) -> list[list[Any]]:
@@ -94,6 +120,9 @@ def _grid(book: Any, file: Path, name: str) -> list[list[Any]]:
         grid += [[] for _ in range(row + 1 - len(grid))]
         grid[row] += [""] * (column + 1 - len(grid[row]))
         grid[row][column] = _Unsaved()
+    for row, column in markup.percentages():
+        if is_number(grid[row][column]):
+            grid[row][column] = f"{100 * grid[row][column]:#.15g}%"  # no 12.500, which could be thousands
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
         for cells in grid[top + 1 : bottom + 1]:
             cells[left : left + 1] = grid[top][left : left + 1]
@@ -137,7 +166,8 @@ def _grids(stream: BinaryIO, file: Path, sheets: Sequence[Any]) -> dict[str, lis
         raise RecordsError(f"{file.name} cannot be read as a workbook: {error}") from error
 
 
-def _table(grid: list[list[Any]], header: Header, place: str, marked: bool) -> Table:
+def _table(grid: list[list[Any]], header: Header, file: Path, sheet: str, marked: bool) -> Table:
+    place = f"{file.name}, sheet {sheet}"
     if not header.line:
         raise RecordsError(f"{place} has no header row of column names")
     faults = (require("python_calamine", "excel").CellError, _Unsaved)
@@ -149,7 +179,20 @@ def _table(grid: list[list[Any]], header: Header, place: str, marked: bool) -> T
                     f"{place}, cell {_address(number - 1, column)}: its formula gives {cell.value}; "
                     "mend the formula or empty the cell"
                 )
-    return grid_table(list(rows), aligned=False, marked=marked)
+    table = grid_table(list(rows), aligned=False, marked=marked)
+    return table if file.suffix.lower() in _WITH_MARKUP else _without_fractions(table)
+
+
+def _without_fractions(table: Table) -> Table:
+    """Where formats cannot be seen, 0.35 under a header in % may show as 35%. It is then no number."""
+    for i, header in enumerate(table.names):
+        cells = table.columns[i]
+        if "%" in header and all(cell <= 1 for cell in cells if is_number(cell)):
+            doubted = [
+                f"{x:g} or {100 * x:g}% (save as .xlsx to tell)" if is_number(x) and x else x for x in cells
+            ]
+            table = table.with_column(i, objects(doubted))
+    return table
 
 
 def sheet_tables(
@@ -164,7 +207,7 @@ def sheet_tables(
     chosen = [name for name, header in headers.items() if sheets or header.is_convincing(known)]
     chosen = chosen or [max(headers, key=headers.__getitem__)]
     return {
-        name: _table(grid, headers[name], f"{file.name}, sheet {name}", marked) if name in chosen else None
+        name: _table(grid, headers[name], file, name, marked) if name in chosen else None
         for name, grid in grids.items()
         if grid or name in chosen
     }
