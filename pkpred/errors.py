@@ -13,6 +13,7 @@ _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f"  # C0, DEL and C1
     r"\u2028\u2029"  # line and paragraph separators
     r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # marks that change the direction of writing
+    r"\ufffe\uffff"  # which XML forbids
     r"\ud800-\udfff]"  # lone surrogates, which stand for bytes that could not be decoded
 )
 
@@ -215,7 +216,7 @@ class Finding:
 # Findings that put the data or the fit in doubt, and then those about the result; each list is worst first.
 DOUBTS = (
     *("failed_checks", "other_patient", "units", "implausible_dose", "changed", "implausible_level"),
-    *("high_last_level", "unexplained_level", "overlap", "far_from_prior"),
+    *("high_last_level", "unexplained_level", "overlap", "inconsistent_covariate", "far_from_prior"),
 )
 _SEVERITY = (
     *DOUBTS,

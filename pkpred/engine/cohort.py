@@ -17,6 +17,7 @@ from pkpred.engine.mrgsolve_rows import check_mrgsolve_rows
 from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.privacy import needed_records, with_rounded_ages
 from pkpred.engine.routes import Routes, pumped_states, read_routes
+from pkpred.engine.unread import check_against_model
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
 from pkpred.reading import as_records
@@ -209,8 +210,7 @@ def one_subject(model: Model, records: Any) -> Records:
 def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) -> Records:
     """Records, a path or a DataFrame, as records in the model's units."""
     records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
-    if levels_matter:
-        records.check_levels_were_read(model.columns, model.name)
+    check_against_model(model, records, levels_matter=levels_matter)
     level = _level_unit(model, records.units.get("DV"))
     if records.units or records.clock:
         check_units_are_known(records, units.time, units.amount, level)

@@ -89,7 +89,7 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
     for name in compiled.covariates:
         values = recorded_values(model, records, name)
         check_one_name(model, records, name)
-        _refuse(records, with_usual_range(name, model.covariates[name]).refusal(name, values))
+        _refuse(records, name, with_usual_range(name, model.covariates[name]).refusal(name, values))
         columns[name] = carrier.carry(values, name, model.carry_of(name))
         if name in model.advancing:
             ages[name] = from_first_row(records, values, columns[name], model.advancing[name])
@@ -114,7 +114,7 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
             refusal = covariate.refusal(name, values)
             if refusal and name in model.derived and covariate.values and covariate.description:
                 refusal = refusal[0], f"{refusal[1]}: {covariate.description}"
-            _refuse(records, refusal)
+            _refuse(records, name, refusal)
     return columns
 
 
@@ -169,9 +169,9 @@ def _check_constant(model: Model, records: Records, name: str, values: np.ndarra
         raise RecordsError(records.at(row, "; ".join(filter(None, causes))))
 
 
-def _refuse(records: Records, refusal: tuple[int, str] | None) -> None:
+def _refuse(records: Records, name: str, refusal: tuple[int, str] | None) -> None:
     if refusal:
-        raise RecordsError(records.at(*refusal))
+        raise RecordsError(records.at_cell(refusal[0], next(iter(records.sources([name])), None), refusal[1]))
 
 
 def covariate_formula(name: str, **values: Numbers) -> np.ndarray:

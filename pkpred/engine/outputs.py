@@ -10,7 +10,7 @@ from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.records.codes import WRITTEN_DVID
-from pkpred.tables.cells import distinct, objects, per_cell
+from pkpred.tables.cells import distinct, objects, per_cell, shown
 
 
 def position_of(label: Any, names: Sequence[str]) -> int | None:
@@ -28,7 +28,7 @@ def read_outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarr
     """(rows,) the position of each row's output. Only a level must have one; other rows default to the first."""
     outputs = np.zeros(len(records), np.int32)
     if len(model.outputs) == 1 and not model.outputs[0].when:
-        _check_one_output(model, records)
+        _check_one_output(model, compiled, records)
         return outputs
     rows = np.flatnonzero((records.evid == 0) | (records.output != ""))
     cells = (records.output[rows], _codes(model, records)[rows], records.compartment[rows])
@@ -43,18 +43,31 @@ def read_outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarr
     return outputs
 
 
-def _check_one_output(model: Model, records: Records) -> None:
-    """Levels of two analytes must not be pooled as one."""
-    measured = ~np.isnan(records.level)
+def _check_one_output(model: Model, compiled: Compiled, records: Records) -> None:
+    """Refuse levels of two analytes, which would be pooled, and those of a compartment that is not measured."""
+    measured, output = records.is_level, model.outputs[0].name
     for column, labels in (("DVID", records.output), ("CMT", records.compartment)):
-        kinds = set(labels[measured].tolist()) - {""}
-        positions = {position_of(kind, model.state_names) for kind in kinds}
-        if len(kinds) > 1 and (column == "DVID" or len(positions) > 1 or None in positions):
-            raise RecordsError(
-                f"the levels have several values of {column} ({', '.join(sorted(map(str, kinds)))}), but the "
-                f"model has one output, {model.outputs[0].name}; keep only its rows, "
-                "as with " + hint("keep", {column: sorted(kinds, key=str)[0]}) + ", or give it [outputs]"
-            )
+        kinds = set(labels[measured].tolist())
+        if kinds <= {""}:
+            continue
+        dosed = set(labels[records.is_dose].tolist()) if column == "CMT" else set()
+        if len(kinds | dosed) == 1:  # filled all the way down, so it tells nothing apart
+            continue
+        if column == "CMT":
+            fitting = {kind for kind in kinds if _of_compartment(model, compiled, kind) is not None}
+        else:
+            fitting = {kind for kind in kinds if position_of(kind, [output]) is not None}
+        for label in sorted(kinds - fitting - {""}, key=str):
+            cause = f"{column} is {shown(label)}, but the model has one output, {output}. Give it [outputs]"
+            if len(kinds - {""}) > 1:
+                cause += (
+                    f", or since the levels have several values of {column}, keep only its rows, as with "
+                )
+                cause += hint("keep", {column: min(fitting or kinds - {""}, key=str)})
+            cause += ". If this level is of that output, empty the cell"
+            if label not in dosed:
+                cause += ", or pass " + hint("codes", {column: {label: 0 if column == "CMT" else 1}})
+            raise RecordsError(records.at(np.argmax(measured & (labels == label)), cause))
 
 
 def _codes(model: Model, records: Records) -> np.ndarray:
@@ -107,6 +120,8 @@ def _output_of(model: Model, compiled: Compiled, dvid: Any, code: float | None, 
         found = 0
     else:
         found = _of_compartment(model, compiled, compartment)
+        if found is not None and isinstance(compartment, int) and "CMT" in model.outputs[found].when:
+            raise ValueError(f"CMT is {compartment}; {_choices(model)}")
     if found is not None:
         return found
     if model.selector and not dvid:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from difflib import SequenceMatcher
 from functools import lru_cache
 
 from pkpred.errors import RecordsError
@@ -54,15 +55,17 @@ def check_one_name(model: Model, records: Records, name: str) -> None:
 
 @lru_cache(maxsize=512)
 def _named_like(column: str, columns: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the other columns whose names are another for this one, hold it as a word, or are short for it."""
+    """Return the other columns whose names are another for this one, hold it, are short for it or are near it."""
     usual = dialects.covariate(column)
+    name = dialects.letters(column)
 
     def is_alike(other: str) -> bool:
         if dialects.is_known(other):
             return dialects.are_one_covariate(column, other)
         short = dialects.letters(other)
         return (
-            (len(short) > 1 and dialects.letters(column).startswith(short))
+            (len(short) > 1 and name.startswith(short))
+            or (abs(len(short) - len(name)) < 3 and SequenceMatcher(None, short, name).ratio() > 0.8)
             or column in re.findall(r"[^\W_]+", other)
             or (usual is not None and dialects.covariate_in(other) == usual.name)
         )

@@ -13,6 +13,7 @@ from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.reading import as_records
 from pkpred.records import Records, Regimen
+from pkpred.records.hints import taking_no_options
 
 Doses: TypeAlias = Regimen | Sequence[Regimen] | pd.DataFrame
 """One course of treatment: a regimen, a list of them or an event table."""
@@ -72,7 +73,10 @@ def read_candidates(regimens: Any, covariates: Any, models: Sequence[Model]) -> 
 
 def _as_records(table: pd.DataFrame, models: Sequence[Model]) -> Records:
     columns = [name for model in models for name in model.columns]
-    records = in_model_units(models[0], as_records(table, columns, levels_matter=False), levels_matter=False)
+    with taking_no_options("An event table"):
+        records = in_model_units(
+            models[0], as_records(table, columns, levels_matter=False), levels_matter=False
+        )
     if records.clock is None and _has_clock_times(table):  # which would be counted from the first of them
         raise RecordsError(
             "doses: TIME holds clock times without a full date; add the dates, or give elapsed time as numbers"

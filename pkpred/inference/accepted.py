@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from pkpred.engine.compiler import compile_model
+from pkpred.engine.outputs import read_outputs
 from pkpred.engine.usual_covariates import with_usual_range
 from pkpred.errors import RecordsError
+from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
 from pkpred.records import Records
+from pkpred.tables.cells import per_cell
 from pkpred.units import is_like, is_unit
 
 
@@ -20,7 +24,21 @@ def as_accepted(spec: Mapping[str, Any], records: Records) -> tuple[Model, Recor
         spec = {**spec, "units": {**spec["units"], "time": "h"}}  # its day was 24 of them
     model = Model.from_dict(spec)
     records = dataclasses.replace(records, units=_units_as_taken(model, records))
-    return _with_values_possible(model, records), records
+    return _with_values_possible(model, records), _with_levels_as_taken(model, records)
+
+
+def _with_levels_as_taken(model: Model, records: Records) -> Records:
+    """Return the records with a CMT and DVID on each level that name the output which it was fitted to."""
+    with contextlib.suppress(RecordsError):
+        read_outputs(model, compile_model(model, prior_names(model)), records)
+        return records
+    if len(model.outputs) == 1:
+        records = dataclasses.replace(records, output=np.where(records.is_level, "", records.output))
+        places = np.full(len(records), "", object)
+    else:  # the one that reads the state, whatever its `when`
+        states = {number: name.lower() for number, name in enumerate(model.state_names, 1)}
+        places = per_cell(records.compartment, lambda label: states.get(label, label))
+    return dataclasses.replace(records, compartment=np.where(records.is_level, places, records.compartment))
 
 
 def _units_as_taken(model: Model, records: Records) -> dict[str, str]:

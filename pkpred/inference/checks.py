@@ -18,6 +18,7 @@ from pkpred.inference.uncertain_doses import sample_posterior
 from pkpred.inference.valleys import have_modes_apart
 from pkpred.records.clock_changes import clock_change_findings
 from pkpred.records.doubts_of_doses import dose_findings
+from pkpred.records.identity import identity_findings
 from pkpred.units import factor, is_unit
 
 _FEW_LEVELS = 4  # up to which each says so much that it is worth a refit, which is then quick
@@ -39,6 +40,7 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
         for subject, finding in (
             *clock_change_findings(cohort.records),
             *dose_findings(cohort.records),
+            *identity_findings(cohort.records, cohort.records.sources(cohort.model.columns)),
             *changes(sample),
             *cohort.range_findings(),
         ):

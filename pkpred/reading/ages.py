@@ -9,6 +9,7 @@ import numpy as np
 from pkpred.errors import RecordsError
 from pkpred.records import covariates
 from pkpred.records.account import Reading
+from pkpred.records.identity import contradictions
 from pkpred.records.records import Records
 from pkpred.tables.cells import empty_cells, id_text, per_cell, shown
 from pkpred.tables.dates import DAY, read_stamps
@@ -60,6 +61,8 @@ def _days_old(records: Records, date_order: str | None) -> np.ndarray:
         raise RecordsError(
             "an age follows from a date of birth only if the records have dates; add a column AGE"
         )
+    for _, message in contradictions(records, "DOB"):
+        raise RecordsError(message + "; mend one, or add a column AGE")
     rows = np.flatnonzero(~empty_cells(cells))
     texts = per_cell(cells[rows], lambda cell: re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", id_text(cell)))
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pkpred import limits
-from pkpred.errors import at, hint
+from pkpred.errors import PkpredError, at, hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.quantities import read_quantity
 from pkpred.reading.timeline import read_span
 from pkpred.records import dialects
-from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
 from pkpred.records.doubts_of_doses import disagree
-from pkpred.records.hints import set_aside
-from pkpred.tables.cells import distinct, per_cell, word
+from pkpred.records.hints import read_as, set_aside
+from pkpred.tables.cells import distinct
+from pkpred.units import convert
 
 
 def _or_zero(values: np.ndarray) -> np.ndarray:
@@ -87,48 +87,14 @@ def event_codes(dose: np.ndarray, reset: np.ndarray, other: np.ndarray) -> np.nd
     return np.where(reset, np.where(dose, 4, 3), np.where(dose, 1, np.where(other, 2, 0))).astype(np.int32)
 
 
-def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
-    """CMT, or for a dose that has none, what its route says. A route that the user has coded comes first."""
-    compartment, places = columns.labels("CMT"), np.full(len(columns), "", object)
-    headers, dialect = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}, dialects.dialects()
-    if not headers.isdisjoint(dialect["intravenous_doses"]):
-        places[dose] = INTRAVENOUS
-    elif not headers.isdisjoint(dialect["intravenous_infusions"]):
-        places[doses.duration > 0] = INTRAVENOUS
-    if "ROUTE" not in columns or not dose.any():
-        return np.where(compartment == "", places, compartment) if "CMT" in columns else places
-    columns.used.add("ROUTE")
-    written, routes = per_cell(columns.cells["ROUTE"], word), columns.meanings("ROUTE")
-    header, codes = columns.header("ROUTE"), columns.options.codes
-    stated = {word(value) for key in ("ROUTE", header) for value in codes.get(key, {}).values()} - {""}
-    known, coded = routes.astype(bool), per_cell(written, stated.__contains__, bool)
-    places[known] = np.where(routes[known] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
-    named = (coded & ~known) | (written == "depot") | (written == "central")
-    places[named] = per_cell(written[named], label)
-    against = dose & ~coded & (routes == "intravenous") & (compartment == "depot")
-    columns.refuse(against, "ROUTE", "CMT is the depot; mend one, or pass " + set_aside("ROUTE"))
-    unplaced = dose & (compartment == "") & ~known & ~named
-    compartment = np.where(dose & (coded | (compartment == "")), places, compartment)
-    kinds = np.where(known, routes, written)
-    if len(distinct(kinds[dose])[1]) > 1:
-        _check_routes(columns, kinds, compartment, dose & ~named, unplaced)
-    return compartment
-
-
-def _check_routes(
-    columns: Columns, kinds: np.ndarray, compartment: np.ndarray, rows: np.ndarray, unplaced: np.ndarray
-) -> None:
-    """Doses by different routes must each go to a known place, and not to the same one."""
-    for kind in distinct(kinds[rows & (kinds != "")])[1]:
-        own = rows & (kinds == kind)
-        others = set(compartment[rows & ~own & (kinds != "")])
-        unplaced = unplaced | (own & per_cell(compartment, others.__contains__, bool))
-    if unplaced.any():
-        example = {word(columns.cells["ROUTE"][unplaced.argmax()]) or "its code": "its compartment"}
-        cause = "the doses have several routes. Say where each goes, as in "
-        cause += hint("codes", {columns.header("ROUTE"): example})
-        cause += ", or pass " + set_aside("ROUTE") + " if it makes no difference"
-        columns.refuse(unplaced, "ROUTE", cause)
+def check_common_names(columns: Columns, doses: DoseColumns, level: np.ndarray) -> None:
+    """Refuse a column such as Duration that stands on the levels too, since it may describe the patient."""
+    for role, values in (("DUR", doses.duration), ("II", doses.interval)):
+        header = columns.written(role)
+        if role not in columns.options.columns and dialects.is_common(columns.header(role), role):
+            cause = "it stands on a level too, so it may describe the patient. If so, pass "
+            cause += hint("covariates", [header]) + "; if it is about the doses, " + read_as(role, header)
+            columns.refuse(level & (values > 0) & (doses.amount == 0), role, cause)
 
 
 def check_doses(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:
@@ -184,7 +150,11 @@ def _check_repeats(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> No
         refuse(interval > 0, "II", cause)
     if not (np.count_nonzero(addl) or np.count_nonzero(steady) or len(columns) > limits.DOSES):
         return
-    refuse((addl > 0) & (interval == 0), "II", "a dose with ADDL needs a positive interval")
+    refuse(
+        (addl > 0) & (interval == 0),
+        "II",
+        "a dose with ADDL needs a positive interval; add II, or pass " + hint("fill", {"II": ...}),
+    )
     refuse((steady > 0) & ~constant & (interval == 0), "II", "a dose with SS needs a positive interval")
     with np.errstate(over="ignore"):
         counts = np.bincount(columns.subject, weights=addl + dose)
@@ -211,6 +181,10 @@ def read_taken(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.nda
     if "PTAKEN" not in columns:
         return np.ones(len(dose))
     taken = read_quantity(columns, "PTAKEN")
+    try:
+        taken = convert(taken, columns.units.get("PTAKEN", "fraction"), "fraction")
+    except PkpredError:
+        columns.fail(int(np.argmin(np.isnan(taken))), "PTAKEN", "a probability has no unit but %")
     taken[np.isnan(taken) | ~dose] = 1
     columns.refuse((taken < 0) | (taken > 1), "PTAKEN", "a probability lies between 0 and 1")
     repeated = (doses.addl > 0) | (doses.steady > 0)

@@ -1,48 +1,44 @@
 """Refuses records whose subjects or doses contradict their other columns, or whose levels may have gone unread."""
 
+from itertools import islice
+
 import numpy as np
 
 from pkpred.errors import RecordsError
 from pkpred.reading.options import Options
-from pkpred.reading.unread import as_numbers, steps
-from pkpred.records import covariates, dialects
-from pkpred.records.hints import OTHER_SUBJECT, set_aside
-from pkpred.records.records import Records, unread_levels
+from pkpred.reading.unread import as_numbers
+from pkpred.records import dialects
+from pkpred.records.doubts_of_doses import time_unit
+from pkpred.records.hints import OTHER_SUBJECT, read_as, set_aside
+from pkpred.records.identity import contradictions, steps
+from pkpred.records.records import Records
+from pkpred.records.suspicions import unread_levels
 from pkpred.tables.cells import distinct, empty_cells, per_cell, shown, word
-
-_ANOTHER_SUBJECT = "if these rows are of different subjects, " + OTHER_SUBJECT
+from pkpred.units import factor, is_like
 
 
 def check_subjects(records: Records, options: Options) -> None:
-    """A subject has one sex, one date of birth and one of each identifier, and grows no younger."""
+    """Refuse records in which it is not certain whose each row is.
+
+    That is so if a second identifier disagrees with the ID; or if there is no ID, and a sex or an age changes.
+    """
+    if "ID" in options.unused or "ID" in options.columns:
+        return
+    headers = {reading.covariate: reading.header for reading in records.account.columns}
+    read_id = records.account.headers("ID")
     for name, values in records.others.items():
-        usual = dialects.covariate(name)
-        is_age = usual is not None and usual.name == "AGE" and values.dtype != object
-        is_sex = (usual is not None and usual.name == "SEX") or name in covariates.SEXES.values()
-        is_id = dialects.has_role(name, "ID") and "ID" not in options.unused and "ID" not in options.columns
-        if not (is_age or is_sex or is_id or name == "DOB") or not np.count_nonzero(values != values[0]):
+        is_id = dialects.has_role(name, "ID")
+        if read_id and not is_id:
             continue
-        before, after = steps(
-            records, values > 0 if is_age else ~empty_cells(values)
-        )  # 0 and -99 are fillers
-        if is_age:
-            wrong = (values[after] < 0.98 * values[before]) & (
-                records.period[after] == records.period[before]
-            )
-        else:
-            words = per_cell(values, lambda cell: covariates.SEXES.get(word(cell), word(cell)))
-            wrong = words[after] != words[before]
-        if wrong.any():
-            i, j = after[wrong.argmax()], before[wrong.argmax()]
+        causes: list[str] = [message for _, message in islice(contradictions(records, name), 1)]
+        if is_id and len(records.ids) == len(records) > len(distinct(values)[1]) > 1:
+            causes.append(f"every row has an ID of its own, but {name} repeats")
+        if causes:
+            other = "pass " + read_as("ID", headers[name]) if is_id else OTHER_SUBJECT
+            same = read_as("ID", read_id[0]) if read_id else set_aside("ID")
             raise RecordsError(
-                records.at(
-                    i,
-                    f"{name} is {shown(values[i])}, but {shown(values[j])} in "
-                    f"{records.row_name(j)}; " + _ANOTHER_SUBJECT,
-                )
+                causes[0] + "; if the rows are of different subjects, " + other + ", and if not, pass " + same
             )
-        if is_id and len(records.ids) == len(records) > len(distinct(values)[1]):
-            raise RecordsError(f"every row has an ID of its own, but {name} repeats; " + _ANOTHER_SUBJECT)
 
 
 def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
@@ -61,7 +57,7 @@ def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
         on_samples = (written & samples).any() and not (written & ~samples).any()
         # With EVID, a column that is 0 on dose rows is as likely a program's prediction.
         likely = on_samples and not (records.account.headers("EVID") and (filled & ~samples).any())
-        if options.levels_matter and (likely or (filled.all() and _repeats_the_dose(records, values))):
+        if options.levels_matter and (likely or (filled.mean() > 0.8 and _repeats_the_dose(records, values))):
             raise unread_levels(records, header, name, int(written.argmax()))
         if on_samples or (dialects.is_suspect(name, "DV") and (written & samples).any()):
             suspected.append(name)
@@ -69,10 +65,10 @@ def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
 
 
 def _repeats_the_dose(records: Records, values: np.ndarray) -> bool:
-    """Whether a column called Dose only repeats the subject's dose beside each of these values."""
+    """Whether a column of amounts, other than NONMEM's, only repeats the subject's dose beside each of these values."""
     headers = [dialects.split_name(header)[0] for header in records.account.headers("AMT")]
     before, after = steps(records, records.is_dose)
-    if "DOSE" not in headers or not records.is_dose.all() or not len(after):
+    if "AMT" in headers or not records.is_dose.all() or not len(after):
         return False
     return (records.amount[before] == records.amount[after]).all() and (
         values[before] != values[after]
@@ -81,13 +77,23 @@ def _repeats_the_dose(records: Records, values: np.ndarray) -> bool:
 
 def check_frequency(records: Records) -> None:
     """An order has one row for a course of doses, and a record of administrations has one for each dose."""
-    reach = 2 * per_cell(records.others["FREQUENCY"], dialects.hours_between_doses, float)
+    cells, unit = records.others["FREQUENCY"], time_unit(records)
+    reach = 2 * per_cell(cells, dialects.hours_between_doses, float)
+    reach *= factor("h", unit) if is_like("h", unit) else 1
     alone = records.is_dose & (records.addl == 0) & (records.steady == 0)
     before, after = steps(records, records.is_dose)
     gaps = records.time[after] - records.time[before]
     alone[before] &= gaps > reach[before]
     alone[after] &= gaps > reach[after]
     alone &= records.time[records.offsets[1:] - 1][records.subject_index] - records.time > reach / 2
+    unknown = (
+        np.isnan(reach) & ~empty_cells(cells) & records.is_dose & (records.addl == 0) & (records.steady == 0)
+    )
+    if unknown.any():  # such a frequency cannot matter if there is a row for another dose of the same order
+        words = per_cell(cells, word)
+        alike = words[before] == words[after]
+        unknown[before[alike]] = unknown[after[alike]] = False
+        alone |= unknown
     if alone.any():
         i = int(alone.argmax())
         raise RecordsError(

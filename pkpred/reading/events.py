@@ -5,11 +5,13 @@ import numpy as np
 from pkpred.errors import hint
 from pkpred.reading import infusions
 from pkpred.reading.columns import Columns
-from pkpred.reading.doses import DoseColumns, check_doses, event_codes, read_compartments, read_taken
+from pkpred.reading.doses import DoseColumns, check_common_names, check_doses, event_codes, read_taken
 from pkpred.reading.levels import read_levels, read_outputs
+from pkpred.reading.routes import read_compartments
 from pkpred.reading.status import read_status
 from pkpred.reading.timeline import Timeline, read_times
 from pkpred.records import dialects
+from pkpred.records.hints import set_aside
 from pkpred.tables.cells import ParsedNumbers, distinct, per_cell, word
 
 DOSE_COLUMNS = ("RATE", "DUR", "CMT", "ROUTE", "II", "ADDL", "SS", "STATUS", "PTAKEN")
@@ -44,7 +46,7 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
     if "RESET" in columns:
         cause = "the row is also a reset. Give the level a row of its own, before or after, or set MDV to 1"
         columns.refuse(measured & reset & ~(evid >= 3) & (doses.amount == 0), "DV", cause)
-    status = read_status(columns, doses, evid)
+    status = read_status(columns, doses, evid, measured)
     held = status.held
     doses.clear(held)
     columns.leave_out(held & ~status.stops, "with a dose not given")
@@ -55,6 +57,7 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
     elif "RATE" in columns and "EVID" not in columns:
         idle |= infusions.read_pump(columns, doses, timeline, measured, status)
     columns.refuse(doses.amount < 0, "AMT", "a dose must be positive")
+    check_common_names(columns, doses, written)
     dose = _find_doses(columns, evid, doses, measured) & ~held & ~idle
     nothing = doses.settle(columns, dose, reset)
     columns.leave_out(nothing, "with a dose of 0")
@@ -106,10 +109,13 @@ def _split_shared_rows(columns: Columns) -> None:
     shared = (amounts > 0) & ~columns.empty("DV")
     split = shared.copy()
     if how == "once":
-        first = np.unique(columns.subject, return_index=True)[1]
-        cause = hint("shared_rows", "once") + " needs the same dose on all the rows of a subject"
-        columns.refuse(amounts != amounts[first][columns.subject], "AMT", cause)
+        first = np.unique(_first_of_course(columns))
+        cause = (
+            hint("shared_rows", "once") + " needs the same dose on all the rows of a subject, or of its OCC"
+        )
+        columns.refuse(amounts != amounts[_first_of_course(columns)], "AMT", cause)
         shared[:], split[:], split[first] = True, False, True
+        columns.leave_out(~split, "repeats of the one dose")
     counts = 1 + split
     columns.repeat(counts)
     copies = np.zeros(len(columns), bool)
@@ -121,6 +127,18 @@ def _split_shared_rows(columns: Columns) -> None:
     columns.put("DV", copies, None)
     if how == "once":
         columns.put("TIME", copies, 0)
+
+
+def _first_of_course(columns: Columns) -> np.ndarray:
+    """Return for each row the first of its subject, or of its occasion if the clock starts again with that."""
+    order = np.argsort(columns.subject, kind="stable")
+    begins = np.append(True, np.diff(columns.subject[order]) != 0)
+    if "OCC" in columns and "TIME" in columns:
+        occasion = per_cell(columns.cells["OCC"], word)[order]
+        begins[1:] |= (occasion[1:] != occasion[:-1]) & (np.diff(columns.parse("TIME").values[order]) < 0)
+    first = np.empty_like(order)
+    first[order] = order[np.flatnonzero(begins)[np.cumsum(begins) - 1]]
+    return first
 
 
 def _find_doses(columns: Columns, evid: np.ndarray, doses: DoseColumns, measured: np.ndarray) -> np.ndarray:
@@ -137,16 +155,17 @@ def _find_doses(columns: Columns, evid: np.ndarray, doses: DoseColumns, measured
         cause = (
             "the row is also a dose. Give the level a row of its own, or set MDV to 1 to ignore it; or pass "
         )
-        cause += (
-            hint("shared_rows", "both") + " for a level and then a dose, or " + hint("shared_rows", "once")
-        )
-        cause += " if the amount only repeats the one dose at time 0"
+        cause += hint("shared_rows", "both") + " for a level and then a dose"
+        if (doses.amount == doses.amount[_first_of_course(columns)]).all():
+            cause += (
+                ", or " + hint("shared_rows", "once") + " if the amount only repeats the one dose at time 0"
+            )
         columns.refuse(both, "DV", cause)
     return dose
 
 
 def _way_to_leave_out(columns: Columns, wrong: np.ndarray) -> str:
-    """A hint, if some column of flags marks just these rows."""
+    """Return a remedy: to leave these rows out if some column of flags marks just them, or else to count them."""
     for name in columns.cells:
         words = per_cell(columns.cells[name], word)
         rest = distinct(words[~wrong])[1]
@@ -157,7 +176,7 @@ def _way_to_leave_out(columns: Columns, wrong: np.ndarray) -> str:
             and set(rest).isdisjoint(words[wrong])
         ):
             return "; mend EVID, or leave such rows out with " + hint("keep", {name: rest})
-    return ""
+    return "; mend EVID, or pass " + set_aside("EVID") + " if every amount was given"
 
 
 def _is_simulated(columns: Columns, dose: np.ndarray, both: np.ndarray) -> bool:

@@ -12,8 +12,8 @@ from pkpred.reading.status import Status
 from pkpred.reading.timeline import Timeline, time_to_end
 from pkpred.records.codes import ENDLESS
 from pkpred.records.hints import set_aside
-from pkpred.tables.cells import distinct, per_cell, word
-from pkpred.units import factor
+from pkpred.tables.cells import distinct, per_cell
+from pkpred.units import factor, is_like
 
 
 def _time_unit(columns: Columns, timeline: Timeline) -> str | None:
@@ -33,7 +33,9 @@ def _set_durations(
 
 
 def read_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, dose: np.ndarray) -> None:
-    """A dose with no duration or rate lasts until its END."""
+    """A dose with no duration or rate lasts until its END, and a duration must agree with it."""
+    if not columns.is_pump_log:
+        _check_ends(columns, doses, timeline, dose & ~columns.empty("END") & (doses.duration > 0))
     ended = dose & ~columns.empty("END") & (doses.duration == 0) & (doses.rate == 0)
     if not ended.any():
         return
@@ -46,6 +48,19 @@ def read_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, dose: np
     cause = "another dose has the same end, so it may be that of their order; if so, pass " + set_aside("END")
     columns.refuse(shared, "END", cause)
     _set_durations(columns, doses, timeline, ended, lengths)
+
+
+def _check_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, rows: np.ndarray) -> None:
+    """Refuse those of these rows whose END is not that of their duration, to within a minute or 2%."""
+    unit = _time_unit(columns, timeline) or ""
+    given = columns.units.get("DUR", unit)
+    if not rows.any() or not (given == unit or is_like(given, unit)):
+        return
+    margin = factor("min", unit) if is_like("min", unit) else 0
+    durations, wrong = doses.duration[rows] * factor(given, unit), rows.copy()
+    wrong[rows] = ~np.isclose(time_to_end(columns, timeline, rows), durations, 0.02, margin)
+    cause = f"that is not when {columns.written('DUR')} ends the dose; mend one, or pass "
+    columns.refuse(wrong, "END", cause + set_aside("END") + " or " + set_aside("DUR"))
 
 
 def read_pump(
@@ -65,7 +80,7 @@ def read_pump(
     columns.refuse(setting & (doses.rate < 0), "RATE", "a pump's rate cannot be negative")
     cause = "in a pump's log a row with this status needs its rate, or 0 if the pump stopped"
     columns.refuse(status.goes_on & columns.empty("RATE") & ~measured, "STATUS", cause)
-    line = distinct(per_cell(columns.cells["CMT"], word))[0] if "CMT" in columns else 0
+    line = _lines(columns, setting) if "CMT" in columns else 0
     line = line * len(columns.ids) + columns.subject
     index = np.flatnonzero(setting)
     index = index[np.lexsort((timeline.time[index], line[index]))]
@@ -97,6 +112,16 @@ def read_pump(
     _set_durations(columns, doses, timeline, index, lengths)
     doses.rate[setting] = 0
     return setting & ~measured & (doses.amount == 0)
+
+
+def _lines(columns: Columns, setting: np.ndarray) -> np.ndarray:
+    """Number the pumps by their CMT. A setting that has none is of the subject's one pump, and is given its CMT."""
+    labels = columns.labels("CMT")
+    named = pd.Series(labels).where(setting & (labels != "")).groupby(columns.subject)
+    count, blank = named.transform("nunique").to_numpy(), setting & (labels == "")
+    columns.refuse(blank & (count > 1), "CMT", "the log has several pumps, so each row must name its own")
+    columns.put("CMT", blank & (count == 1), named.transform("first").to_numpy(object))
+    return distinct(columns.labels("CMT"))[0]
 
 
 def _amount_per_rate(columns: Columns, doses: DoseColumns, timeline: Timeline, row: int) -> float:

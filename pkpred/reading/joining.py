@@ -12,7 +12,8 @@ from pkpred.errors import RecordsError
 from pkpred.reading.ordering import arrange, check_repeats, refuse_restart
 from pkpred.reading.parts import TableRecords, in_common_units, with_common_names
 from pkpred.reading.sources import about
-from pkpred.records.account import Account, tally
+from pkpred.records import dialects
+from pkpred.records.account import Account, UntimedCells, tally
 from pkpred.records.clock import Clock
 from pkpred.records.hints import A_ZONE, read_as
 from pkpred.records.records import Records
@@ -154,8 +155,19 @@ def _check_spellings(parts: Sequence[TableRecords], texts: list[list[str]]) -> N
         if dosed and dosed.isdisjoint(own):
             raise RecordsError(
                 f"{part.name} shares no subject with the doses: it has the ID {own[0]}, and they have {min(dosed)}. "
-                "If they go by different columns, name the common one, as in " + read_as("ID", "MRN")
+                "If they go by different columns, name the common one, as in "
+                + read_as("ID", _shared_identifier(parts))
             )
+
+
+def _shared_identifier(parts: Sequence[TableRecords]) -> str:
+    """Return the header of an identifier that every table has, if there is one."""
+    first, *rest = ([column.header for column in part.records.account.columns] for part in parts)
+    shared = (header for header in first if all(header in headers for headers in rest))
+    unread = (
+        header for header in shared if any(header not in x.records.account.headers("ID") for x in parts)
+    )
+    return next((x for x in unread if dialects.has_role(dialects.split_name(x)[0], "ID")), "its name")
 
 
 def _check_times(timed: Sequence[TableRecords]) -> None:
@@ -210,8 +222,11 @@ def _stacked(tables: list[Records], name: str) -> np.ndarray:
 def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Records:
     """A value with no time holds on every row; or at first, if the subject has values with times too."""
     others, unusable = dict(records.others), dict(records.account.unusable)
+    untimed, ids = dict(records.account.untimed), np.array(records.ids, object)
     for name, values in part.records.others.items():
         rows = np.flatnonzero((subject >= 0) & ~empty_cells(values))
+        cells = UntimedCells(part.name, ids[subject[rows]], part.records.row[rows], values[rows])
+        untimed[name] = (*untimed.get(name, ()), cells)
         facts = np.full(len(records.ids), None if values.dtype == object else np.nan)
         facts[subject[rows]] = values[rows]
         differs = per_cell(values[rows], word) != per_cell(facts[subject[rows]], word)
@@ -228,7 +243,9 @@ def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Re
         merged = np.where(wanted, facts[records.subject_index], timed)
         others[name] = _as_text(merged) if merged.dtype == object else merged
     return dataclasses.replace(
-        records, others=others, account=dataclasses.replace(records.account, unusable=unusable)
+        records,
+        others=others,
+        account=dataclasses.replace(records.account, unusable=unusable, untimed=untimed),
     )
 
 

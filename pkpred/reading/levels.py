@@ -52,6 +52,7 @@ def read_levels(
     if below.any() or censor.any() or "LLOQ" in columns:
         censor[_put_limits(columns, level, censor, below, filler)] = 1
     censor[~observed] = 0
+    _check_code(columns, level, censor)
     if filler:
         _check_filler(columns, (level == 0) & (censor == 0), dose, time)
     if "LIMIT" in columns and censor.any():
@@ -132,11 +133,30 @@ def _put_limits(
         )
         if "BLQ" in columns and (level[unknown] > 0).all():
             cause += ", or " + read_as("CENS", columns.header("BLQ")) + " if DV holds the limit"
+        if "BLQ" in columns:
+            cause += ", or " + set_aside("BLQ") + " if that column is no flag"
         columns.refuse(unknown, "DV", cause)
     if not filler:
         needed |= zero & (limit > 0)
     level[needed] = limit[needed]
     return needed
+
+
+def _check_code(columns: Columns, level: np.ndarray, censor: np.ndarray) -> None:
+    """Refuse a whole negative number that recurs among levels that are otherwise positive, since it is a code."""
+    negative = (level < 0) & (censor == 0)
+    if (
+        np.count_nonzero(negative) > 1
+        and np.ptp(level[negative]) == 0
+        and (code := level[negative][0]) % 1 == 0
+    ):
+        cause = "it recurs, so it may be a code. Pass " + hint("codes", {"DV": {int(code): None}})
+        cause += (
+            " if it means no level, and "
+            + hint("codes", {"DV": {int(code): "BLQ"}})
+            + " if one below the limit"
+        )
+        columns.refuse(negative, "DV", cause)
 
 
 def _check_filler(columns: Columns, zero: np.ndarray, dose: np.ndarray, time: np.ndarray) -> None:

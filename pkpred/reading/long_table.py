@@ -79,19 +79,6 @@ def _groups(tests: list[str], drug: str | None, options: Options) -> dict[str, l
     return free | groups
 
 
-def _doubtful(groups: dict[str, list[str]], options: Options) -> dict[str, str]:
-    """Why a usual covariate cannot be read: another test holds its name, as "Creatinine, whole blood" does."""
-    usual = {found.name: key for key in groups if (found := dialects.covariate(key))}
-    doubts = {}
-    for test in groups:
-        name = None if dialects.covariate(test) or test in options.covariates else dialects.covariate_in(test)
-        if name in usual and name not in options.columns:
-            members = groups[usual[name]]
-            cause = f"the test {shown(test)} may be {name} too. Pass " + read_as(name, [*members, test])
-            doubts[usual[name]] = cause + " if so, and " + read_as(name, members) + " if not"
-    return doubts
-
-
 def columns_of(table: Table, drug: str | None, options: Options, joined: bool) -> Columns:
     """The table's named columns. A long table gets one for each test, and DV for the levels of ``drug``."""
     found = _long_columns(table, options)
@@ -125,7 +112,6 @@ def columns_of(table: Table, drug: str | None, options: Options, joined: bool) -
     headers, arrays = zip(*wide, strict=True)
     columns = name_columns(dataclasses.replace(table, names=headers, columns=arrays), options, joined)
     columns.tests = tuple(names)
-    columns.unusable |= _doubtful(groups, options)
     columns.readings |= {table.names[test]: "the test", table.names[result]: "its result"}
     if unit is not None:
         columns.readings[table.names[unit]] = "its unit"

@@ -65,8 +65,36 @@ def _candidates(headers: tuple[str, ...]) -> dict[str, dict[int, int]]:
 
 
 def _ranks(table: Table, role: str, taken: Collection[int]) -> dict[int, int]:
+    """Return the columns that may have this meaning. One that does not suit it counts only if no other fills it."""
     ranks = _candidates(table.names).get(role, {})
-    return {i: rank for i, rank in ranks.items() if i not in taken and (not rank or _fits(table, i, role))}
+    ranks = {i: rank for i, rank in ranks.items() if i not in taken and (not rank or _fits(table, i, role))}
+    if len(ranks) < 2 and role != "RATE":
+        return ranks
+    suited = {i: rank for i, rank in ranks.items() if _suits(table, i, role)}
+    if suited or (role == "RATE" and all(_has_lengths(table, i) for i in ranks)):
+        return suited
+    return ranks
+
+
+def _has_lengths(table: Table, rates: int) -> bool:
+    """Say whether each row with a value in the column ``rates`` has a duration or an end too."""
+    rows = ~empty_cells(table.columns[rates])
+    lengths = (*_ranks(table, "DUR", ()), *_ranks(table, "END", ()))
+    return any(not empty_cells(table.columns[i])[rows].any() for i in lengths)
+
+
+def _suits(table: Table, i: int, role: str) -> bool:
+    """A column is ruled out by a unit of another kind, and as the levels by standing on just the doses."""
+    if not dialects.can_be_in(role, split_name(table.names[i])[1]):
+        return False
+    return role != "DV" or not is_of_doses(table, i)
+
+
+def is_of_doses(table: Table, i: int) -> bool:
+    """Say whether a column has values, and only on rows with an amount."""
+    filled = ~empty_cells(table.columns[i])
+    amounts = (parse_numbers(np.asarray(table.columns[k])).values for k in _surest(_ranks(table, "AMT", ())))
+    return bool(filled.any()) and any((values[filled] > 0).all() for values in amounts)
 
 
 def _surest(ranks: dict[int, int]) -> list[int]:
@@ -177,13 +205,25 @@ def _merge(columns: Columns, key: str, i: int) -> None:
     columns.readings[table.names[i]] = key
 
 
+def _unit_in(name: str, key: str) -> str:
+    """Return the unit that ends a header with this meaning. Under an unknown name it may be per kg, or the like."""
+    for match in dialects.roles(name):
+        if match.name == key:
+            return match.unit
+    units = [unit for _, unit in dialects.endings(name) if len(unit) > 1 and "like" in dialects.entry(key)]
+    fitting = [
+        x for x in units if dialects.can_be_in(key, x) or dialects.can_be_in(key, x.rpartition("/")[0] or x)
+    ]
+    return fitting[-1] if fitting else ""
+
+
 def name_columns(table: Table, options: Options, joined: bool) -> Columns:
     """Give each column its upper-case name: by the user's mapping, by its header, or by a dialect."""
     names = [split_name(header)[0] or f"COLUMN_{i + 1}" for i, header in enumerate(table.names)]
     chosen = _assign_roles(table, names, options)
     columns = Columns(table, options, joined)
     for key, i in chosen.items():
-        columns.add(key, i, next((m.unit for m in dialects.roles(names[i]) if m.name == key), ""))
+        columns.add(key, i, _unit_in(names[i], key))
     spent = {i for key, i in chosen.items() if not dialects.stays(key) and names[i] not in options.covariates}
     spent |= {i for key, i in chosen.items() if key == names[i] or key in _READ_LATER}
     for key, headers in options.columns.items():

@@ -45,7 +45,8 @@ def read_one(columns: Columns) -> Records:
         fields["evid"][(fields["evid"] == 0) & columns.empty("DV")] = 2
     if columns.joined and timeline.of_day is not None and timeline.clock is None:
         raise RecordsError(
-            "its clock times have no full dates, so they cannot be joined with other tables; add them"
+            "its clock times have no full dates, so they cannot be joined with other tables; add them, or if "
+            "a column has them, pass " + read_as("DATE")
         )
     return records_of(columns, fields, timeline)
 

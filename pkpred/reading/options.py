@@ -35,6 +35,7 @@ class Options:
     zone: str | None = None
     comment: str | None = None
     shared_rows: str | None = None
+    overlap: str | None = None
     covariates: frozenset[str] = frozenset()
     levels_matter: bool = True
 
@@ -46,6 +47,7 @@ class Options:
         timezone: str | dt.tzinfo | None,
         comment: str | None,
         shared_rows: str | None,
+        overlap: str | None,
         covariates: Any,
     ) -> "Options":
         given = {option: _by_name(option, value) for option, value in by_column.items()}
@@ -58,6 +60,8 @@ class Options:
             raise RecordsError(f'comment is {comment!r}; it must be "#" or ""')
         if shared_rows is not None:
             arguments.choice(shared_rows, "shared_rows", ("both", "once"), error=RecordsError)
+        if overlap is not None:
+            arguments.choice(overlap, "overlap", ("replace", "add"), error=RecordsError)
         headers = {name: arguments.listed(x) for name, x in given["columns"].items() if not _is_none(x)}
         named = [] if covariates is None else arguments.listed(covariates)
         return cls(
@@ -71,6 +75,7 @@ class Options:
             zone,
             comment,
             shared_rows,
+            overlap,
             frozenset(split_name(str(name))[0] for name in named),
         )
 

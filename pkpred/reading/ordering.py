@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from pkpred.errors import RecordsError
+from pkpred.errors import RecordsError, hint
 from pkpred.reading.occasions import with_occasion_resets
 from pkpred.records.hints import OTHER_SUBJECT
 from pkpred.records.records import Records
@@ -119,6 +119,11 @@ def check_repeats(records: Records, starts: np.ndarray, runs: np.ndarray | None)
     if twins := _twins(records, records.is_dose, moment, ("amount", *_DOSE), None):
         remedy = ". Remove one, or add the amounts up if both were given. If they are of different subjects, "
         remedy += OTHER_SUBJECT + "; a new course needs EVID 4 or a column OCC"
+        outputs = records.output[list(twins)]
+        if outputs[0] != outputs[1] and outputs[1]:
+            remedy = ". If each output repeats the doses, choose one, as with " + hint(
+                "keep", {"DVID": outputs[1]}
+            )
         _refuse(records, *twins, "the same dose stands in", remedy)
     if runs is None:
         return

@@ -20,12 +20,12 @@ from pkpred.reading.selection import select
 from pkpred.reading.sources import read_tables
 from pkpred.reading.timeline import Timeline, has_times
 from pkpred.records import Records, dialects
+from pkpred.records.hints import taking_no_options
 from pkpred.tables import Table
 from pkpred.tables.cells import distinct, shown, word
 
 _TIMES = ("TIME", "DAY", *dialects.DATE_COLUMNS)
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|sd)( \D*| ?\(.*\)|:)?")
-_NO_OPTIONS = ". A table without doses takes no such options, so rename, remove or mend the column instead"
 
 
 class PatientTable(NamedTuple):
@@ -59,13 +59,9 @@ def read_patients(
     if len(tables) > 1:
         raise RecordsError(f"there are several tables and no dose records ({', '.join(tables)}); keep one")
     (table,) = tables.values()
-    try:
+    with taking_no_options("A table without doses"):
         records = _visits(table, options) if longitudinal else _row_for_each(table, options)
         check_subjects(records, options)
-    except RecordsError as error:
-        if error.hints:
-            raise RecordsError(error.message + _NO_OPTIONS) from None
-        raise
     _check_ids(records)
     return PatientTable(with_ages(records, None) if "DOB" in records.others else records, False)
 

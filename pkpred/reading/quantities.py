@@ -41,6 +41,8 @@ def read_other(columns: Columns, name: str) -> np.ndarray:
         if marks is not None:
             text = marks.astype(bool)
             mixed[text] = per_cell(cells[text], lambda cell: str(cell).strip())
+    if dialects.are_one_covariate(name, "SEX") and not (values > 0).any():  # fillers among M and F
+        mixed[values <= 0] = None
     return mixed
 
 
@@ -59,7 +61,7 @@ def pair_units(columns: Columns) -> dict[str, str]:
         if "units" in entry:
             own += [key for key in found if re.fullmatch(entry["units"], key)]
         if name in ("AMT", "DV"):
-            own += filter(_is_shared, found)
+            own += [key for key in found if _is_shared(key) and not _is_ward(columns, found[key])]
         if key := next((key for key in own if key in found), None):
             pairs[name] = found[key]
     return pairs
@@ -67,6 +69,17 @@ def pair_units(columns: Columns) -> dict[str, str]:
 
 def _is_shared(column: str) -> bool:
     return bool(re.fullmatch(dialects.dialects()["shared_units"], dialects.letters(column)))
+
+
+def _is_ward(columns: Columns, name: str) -> bool:
+    """A column Unit is a hospital's if no word in it could be a unit, and it does not tell doses from other rows."""
+    cells = per_cell(columns.cells[name], word)
+    words = [part for cell in set(cells) for part in re.findall(r"[^\W\d]{2,}|/|^\w$", cell)]
+    forms = dialects.dialects()["dose_forms"]
+    if name != "UNIT" or any(x == "/" or is_unit(x) or "gram" in x or re.fullmatch(forms, x) for x in words):
+        return False
+    dose = columns.parse("AMT").values > 0 if "AMT" in columns else np.zeros(len(columns), bool)
+    return bool(dose.all() or not dose.any()) or not set(cells[dose]).isdisjoint(cells[~dose])
 
 
 def _listed_unit(cell: Any, name: str, column: str) -> str:

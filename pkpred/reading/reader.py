@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime as dt
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pkpred import arguments
@@ -12,11 +12,12 @@ from pkpred.reading.columns import Columns
 from pkpred.reading.doubts import check_frequency, check_subjects, suspected_levels
 from pkpred.reading.joining import join, table_index
 from pkpred.reading.long_table import columns_of
-from pkpred.reading.names import find_columns, headed
+from pkpred.reading.names import find_columns, headed, is_of_doses, role_columns
 from pkpred.reading.one_table import headers_of, missing_column, occasions_of, read_one
 from pkpred.reading.options import Options
 from pkpred.reading.ordering import arrange
 from pkpred.reading.parts import TableRecords
+from pkpred.reading.repeats import with_repeats_settled
 from pkpred.reading.selection import select, the_drug
 from pkpred.reading.sources import TableSources, about, read_tables
 from pkpred.reading.timeline import has_times
@@ -42,6 +43,7 @@ def read_records(
     fill: Mapping[str, Any] | None = None,
     covariates: Sequence[str] | None = None,
     shared_rows: str | None = None,
+    overlap: str | None = None,
     date_order: str | None = None,
     timezone: str | dt.tzinfo | None = None,
     decimal: str | None = None,
@@ -74,6 +76,9 @@ def read_records(
     shared_rows
         For rows with both a dose and a level: "both", the level and then the dose; or "once", if the amount only
         repeats the subject's one dose, at time 0.
+    overlap
+        For a dose that falls on another row's repeats, or a new order that begins among them: "replace", if it ends
+        those repeats; or "add", if all are given, as in NONMEM.
     date_order
         "dmy", "mdy", "ymd" or "ydm", for dates such as 03/04/2026. NONMEM's DATE is "mdy".
     timezone
@@ -93,7 +98,7 @@ def read_records(
         With the subject, row, column and value of the first cell that breaks a rule.
     """
     by_column = {"columns": columns, "units": units, "keep": keep, "codes": codes, "fill": fill}
-    options = Options.of(by_column, date_order, timezone, comment, shared_rows, covariates)
+    options = Options.of(by_column, date_order, timezone, comment, shared_rows, overlap, covariates)
     if decimal not in (None, ".", ","):
         raise RecordsError(f'decimal is {decimal!r}; it must be "." or ","')
     sheets = [] if sheet is None else arguments.listed(sheet)
@@ -120,6 +125,7 @@ def dose_records(found: dict[str, Table | None], options: Options) -> Records:
         with about(name if joined else ""):
             tables[name] = select(table, options)
     drug = the_drug(tables.values(), options)
+    options = _without_bags(tables.values(), options)
     named: dict[str, Columns] = {}
     for name, table in tables.items():
         with about(name if joined else ""):
@@ -134,10 +140,14 @@ def dose_records(found: dict[str, Table | None], options: Options) -> Records:
         (columns,) = named.values()
         records = arrange(read_one(columns), occasions_of(columns))
     check_subjects(records, options)
+    suspected: dict[str, str] = {}
     for index, columns in enumerate(named.values()):
         if has_times(columns):
-            check_unread(records.keep(table_index(records) == index) if joined else records, columns)
-    suspected = suspected_levels(records, options)
+            suspected |= check_unread(
+                records.keep(table_index(records) == index) if joined else records, columns
+            )
+    suspected |= dict.fromkeys(suspected_levels(records, options), "DV")
+    records = with_repeats_settled(records, options.overlap)
     if "FREQUENCY" in records.others and "FREQUENCY" not in options.covariates:
         check_frequency(records)
     if "DOB" in records.others:
@@ -147,6 +157,19 @@ def dose_records(found: dict[str, Table | None], options: Options) -> Records:
         account = dataclasses.replace(records.account, unread_sheets=unread, suspected=suspected)
         records = dataclasses.replace(records, account=account)
     return with_filled_covariates(records, options.fill)
+
+
+def _without_bags(tables: Collection[Table], options: Options) -> Options:
+    """Return the options with a concentration on just the doses as a covariate, if another table has the levels."""
+    if len(tables) < 2 or "DV" in options.columns:
+        return options
+    bags, levels = set[str](), set[str]()
+    for table in tables:
+        for i in role_columns(table, "DV", options):
+            (bags if is_of_doses(table, i) else levels).add(dialects.split_name(table.names[i])[0])
+    return (
+        dataclasses.replace(options, covariates=options.covariates | (bags - levels)) if levels else options
+    )
 
 
 def _check_drug(columns: Columns, drug: str | None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pkpred.errors import Place, RecordsError, at, hint
 from pkpred.reading.names import find_columns, role_columns
@@ -16,6 +17,7 @@ from pkpred.tables import Table
 from pkpred.tables.cells import (
     distinct,
     empty_cells,
+    is_empty,
     parse_cell,
     parse_numbers,
     per_cell,
@@ -27,6 +29,20 @@ from pkpred.tables.cells import (
 from pkpred.tables.layout import COMMENTS
 
 _OF_LEVELS = ("DVID", "CMT", "TEST", "CENS", "BLQ", "LLOQ", "MDV")
+_OF_DOSES = (
+    "ID",
+    "TIME",
+    "DAY",
+    *dialects.DATE_COLUMNS,
+    "OCC",
+    "EVID",
+    "AMT",
+    "RATE",
+    "DUR",
+    "CMT",
+    "ROUTE",
+    "DRUG",
+)
 
 
 def select(table: Table, options: Options, *, has_footers: bool = True) -> Table:
@@ -54,12 +70,20 @@ def select(table: Table, options: Options, *, has_footers: bool = True) -> Table
 
 
 def _without_footers(table: Table) -> Table:
-    """Return the table without the totals and the like at its foot."""
+    """Return the table without the totals, notes and the like at its foot."""
     first = table.columns[0]
     if first.dtype != object:
         return table
+
+    def is_footer(row: int) -> bool:
+        text = word(first[row])
+        is_note = len(re.findall(r"[^\W\d]{2,}", text)) > 1 and all(
+            is_empty(x[row]) for x in table.columns[1:]
+        )
+        return is_note or bool(re.fullmatch(dialects.dialects()["footers"], text))
+
     end = len(first)
-    while end > 1 and re.fullmatch(dialects.dialects()["footers"], word(first[end - 1])):
+    while end > 1 and is_footer(end - 1):
         end -= 1
     times = (
         i for i, name in enumerate(table.names) if dialects.has_role(dialects.split_name(name)[0], "TIME")
@@ -103,9 +127,14 @@ def _without_marked(table: Table, i: int, any_word: bool) -> Table:
 
 
 def _decoded(table: Table, i: int, codes: Mapping[Any, Any]) -> Table:
-    meanings = {word(code): value for code, value in codes.items()}
-    cells = per_cell(table.columns[i], lambda cell: meanings.get(word(cell), cell))
-    emptied = empty_cells(cells) & ~np.isin(per_cell(table.columns[i], word), ("", "0"))
+    def key(cell: Any) -> Any:
+        """A number is the same code however it is written."""
+        number, *marks = parse_cell(cell, table.decimal)
+        return word(cell) if any(marks) or np.isnan(number) else number
+
+    meanings = {key(code): value for code, value in codes.items()}
+    cells = per_cell(table.columns[i], lambda cell: meanings.get(key(cell), cell))
+    emptied = empty_cells(cells) & per_cell(table.columns[i], key).astype(bool)
     return table.with_column(i, cells).counting(emptied, f"with {table.names[i]} coded as empty")
 
 
@@ -136,6 +165,8 @@ def _kept(table: Table, column: int, values: list[str], options: Options) -> Tab
     elif not dialects.is_known(header) and not is_drug and not (chosen & doses).any():
         ids = [distinct(np.asarray(table.columns[i]))[0] for i in role_columns(table, "ID", options)]
         spared = other & events & (np.isin(ids[0], ids[0][chosen]) if ids else True)
+    if spared.any():
+        spared &= ~_repeated_for_each(table, column, events & (chosen | spared), chosen, options)
     for i in role_columns(table, "DV", options):
         if (levels := spared & _has(table, "DV", options)).any():
             table = table.with_column(i, where_else_empty(~levels, table.columns[i]))
@@ -147,6 +178,22 @@ def _kept(table: Table, column: int, values: list[str], options: Options) -> Tab
             drugs = list(dict.fromkeys(text.split()[0] for text in words[rows]))
             table = dataclasses.replace(table, examples={**table.examples, reason: "; ".join(drugs[:5])})
     return table.keep(~other)
+
+
+def _repeated_for_each(
+    table: Table, column: int, events: np.ndarray, chosen: np.ndarray, options: Options
+) -> np.ndarray:
+    """Mark the events that only repeat another under another value of the column, as for each analyte."""
+    rows = np.concatenate([np.flatnonzero(events & chosen), np.flatnonzero(events & ~chosen)])
+    keys = [
+        per_cell(table.columns[i][rows], word)
+        for role in _OF_DOSES
+        for i in role_columns(table, role, options)
+    ]
+    labels = pd.Series(per_cell(table.columns[column][rows], word))
+    repeated = np.zeros(len(events), bool)
+    repeated[rows] = labels != labels.groupby(keys).transform("first")
+    return repeated
 
 
 def _is_drug(text: str, values: list[str]) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from pkpred.errors import hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.doses import DoseColumns
+from pkpred.records import dialects
 from pkpred.records.hints import set_aside
 from pkpred.tables.cells import distinct, per_cell, word
 from pkpred.units import is_like
@@ -36,7 +37,8 @@ def _coded(columns: Columns, rows: np.ndarray, meaning: str) -> str:
     return hint("codes", {columns.written("STATUS"): dict.fromkeys(words, meaning)})
 
 
-def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray) -> Status:
+def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray, measured: np.ndarray) -> Status:
+    """Read the statuses. That of a dose or of a ``measured`` level must be understood."""
     none = np.zeros(len(columns), bool)
     if "STATUS" not in columns:
         return Status(none, none, none, none)
@@ -48,13 +50,29 @@ def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray) -> Statu
         words = np.where(flags == 1, "given", np.where(flags == 0, "no", words))
     known, empty = words.astype(bool), words == ""
     about = ~empty if "RATE" in columns and not amount.any() else dosing
-    if not (mapped or known.any() or _varies_within_a_subject(columns, about)):
+    levels = measured & ~dosing & ~empty
+    is_everywhere = (~about & ~empty).any() or about.all() or empty.all()
+    varies = any(_varies_within_a_subject(columns, rows) for rows in (about, levels))
+    if is_everywhere and not (mapped or known.any() or varies):
         return Status(none, none, none, none)  # it describes the subject, not the dose
     columns.used.add("STATUS")
     cause = "it must say whether the dose was given. "
     if (unknown := dosing & ~known & ~empty).any():
-        cause += "Say what it means, as in " + _coded(columns, unknown, "given") + ' (or "held"), or pass '
-        columns.refuse(unknown, "STATUS", cause + set_aside("STATUS"))
+        remarks = distinct(per_cell(columns.cells["STATUS"][unknown], word))[1][:8]
+        likely = {remark: "held" if dialects.status_in(remark) else "given" for remark in remarks}
+        cause += 'Say whether it means "given" or "held", as in ' + hint(
+            "codes", {columns.written("STATUS"): likely}
+        )
+        columns.refuse(unknown, "STATUS", cause + ", or pass " + set_aside("STATUS"))
+    if (unknown := levels & ~known).any():
+        if mapped:  # most remarks on a level are of no account
+            unknown &= per_cell(columns.cells["STATUS"], dialects.status_in).astype(bool)
+        remedies = (
+            _coded(columns, unknown, "final") + " if it does, and " + _coded(columns, unknown, "cancelled")
+        )
+        columns.refuse(
+            unknown, "STATUS", "it must say whether the level counts. Pass " + remedies + " if not"
+        )
     if not mapped or (words == "given").any():  # a column of remarks names only the exceptions
         columns.refuse(
             dosing & empty, "STATUS", cause + "If all such were, pass " + hint("fill", {"STATUS": "given"})

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pkpred.errors import RecordsError, hint
+from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.quantities import read_quantity
 from pkpred.records import dialects
@@ -16,6 +16,7 @@ from pkpred.records.dialects import DATE_COLUMNS
 from pkpred.records.hints import A_ZONE, set_aside
 from pkpred.tables.cells import NOT_A_NUMBER, ParsedNumbers, distinct, parse_cell, parse_numbers, per_cell
 from pkpred.tables.dates import DAY, HOUR, ORDERS, Fail, Stamps, crosses_february, read_stamps
+from pkpred.units import convert
 
 
 def _reporter(columns: Columns, name: str) -> Fail:
@@ -207,7 +208,14 @@ def time_to_end(columns: Columns, timeline: Timeline, rows: np.ndarray) -> np.nd
         parsed = columns.parse("END")
         if parsed.problems is not None and (wrong := parsed.problems[index] != "").any():
             fail(int(wrong.argmax()), parsed.problems[index][wrong][0])
-        length = read_quantity(columns, "END", parsed)[index] - timeline.time[index]
+        end = read_quantity(columns, "END", parsed)[index]
+        if "END" in columns.units and "TIME" not in columns.units:
+            fail(0, "it has a unit, so TIME needs one too, as in " + hint("units", {"TIME": "h"}))
+        try:
+            end = convert(end, columns.units["END"], columns.units["TIME"]) if "END" in columns.units else end
+        except PkpredError as error:
+            fail(0, error.message)
+        length = end - timeline.time[index]
     else:
         clock = timeline.clock
         ends = read_stamps(columns.cells["END"][index], fail, order=clock.date_order if clock else None)
@@ -222,9 +230,10 @@ def time_to_end(columns: Columns, timeline: Timeline, rows: np.ndarray) -> np.nd
             columns.fail(index[orders.argmax()], "FREQUENCY", cause)
     if timeless.any():
         fail(int(timeless.argmax()), "it needs a time of day")
+    length = length.round(9)
     if (length < 0).any():
         fail(int(np.argmax(length < 0)), "that is before the dose began")
-    return length.round(12)
+    return length
 
 
 def _check_not_serial(columns: Columns, time: np.ndarray) -> None:

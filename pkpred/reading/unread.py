@@ -7,31 +7,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkpred.errors import RecordsError, hint
+from pkpred.errors import hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.selection import mark
 from pkpred.records import dialects
 from pkpred.records.covariates import SEXES
-from pkpred.records.hints import read_as
+from pkpred.records.hints import either, read_as
+from pkpred.records.identity import steps
 from pkpred.records.records import Records
-from pkpred.tables.cells import distinct, per_cell, shown, word
-from pkpred.units import is_like
+from pkpred.records.suspicions import OF_DOSES, unread_column
+from pkpred.tables.cells import distinct, empty_cells, per_cell, word
+from pkpred.units import factor, is_like, is_unit
 
 
 class Suspicion(NamedTuple):
-    """A meaning that a column has if any of ``rows`` is true. The usual ``remedy`` is to give it that meaning."""
+    """A meaning that a column has if any of ``rows`` is true. The usual ``remedy`` is to give it that meaning.
+
+    One without a ``cause`` is left until there is a model, which may read the column or show that it cannot matter.
+    """
 
     role: str
     rows: np.ndarray
-    cause: str
+    cause: str = ""
     remedy: str = ""
 
 
-def check_unread(records: Records, columns: Columns) -> None:
-    """``records`` are the rows of the table that ``columns`` are of, sorted."""
+def check_unread(records: Records, columns: Columns) -> dict[str, str]:
+    """Refuse the columns that seem to have a meaning, and return those that only may, with that meaning.
+
+    ``records`` are the rows of the table that ``columns`` are of, sorted.
+    """
     if not len(records):
-        return
-    options = columns.options
+        return {}
+    options, suspected = columns.options, {}
     settled = options.unused if options.levels_matter else options.unused | {"DV", "DVID", "BLQ"}
     read = {columns.index[name] for name in columns.used & columns.index.keys()}
     read |= {columns.index[name] for name in ("OCC", "DRUG", "IGNORE") if name in columns}
@@ -40,26 +48,16 @@ def check_unread(records: Records, columns: Columns) -> None:
             continue
         if name in options.columns or columns.header(name) in options.covariates | options.unused:
             continue
-        for rule in (_by_words, _by_header, _by_unit, _by_ties):
-            for role, rows, cause, remedy in rule(records, columns, name):
-                if role not in settled and rows.any():
-                    header, row = columns.written(name), rows.argmax()
-                    raise RecordsError(
-                        records.at(
-                            row,
-                            f"{header} is {shown(records.others[name][row])}; {cause}. If so, "
-                            + (remedy or "pass " + read_as(role, header))
-                            + "; if not, pass "
-                            + hint("covariates", [header]),
-                        )
-                    )
-
-
-def steps(records: Records, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of these rows that follow one another within a subject."""
-    index = np.flatnonzero(rows)
-    own = np.diff(records.subject_index[index]) == 0
-    return index[:-1][own], index[1:][own]
+        for rule in (_by_words, _by_header, _by_unit, _by_ties, _by_place, _by_logarithm):
+            for suspicion in rule(records, columns, name):
+                if suspicion.role in settled or not suspicion.rows.any():
+                    continue
+                if suspicion.cause:
+                    row, header = int(suspicion.rows.argmax()), columns.written(name)
+                    remedy = suspicion.remedy or "pass " + read_as(suspicion.role, header)
+                    raise unread_column(records, header, name, row, suspicion.cause + ". If so, " + remedy)
+                suspected[name] = suspicion.role
+    return suspected
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
@@ -88,6 +86,8 @@ def _by_words(records: Records, columns: Columns, name: str) -> Iterator[Suspici
     if "STATUS" in columns.used:
         yield Suspicion("STATUS", status == "void", "the row may be void", "remove such rows")
     else:
+        events = dose | records.is_level
+        status[events] = per_cell(values[events], dialects.status_in)
         rows = (status == "void") | (dose & np.isin(status, ("held", "planned")))
         if columns.is_pump_log:
             rows |= np.isin(status, ("held", "stopped", "ended"))
@@ -96,16 +96,29 @@ def _by_words(records: Records, columns: Columns, name: str) -> Iterator[Suspici
         yield Suspicion(
             "ROUTE", _unlike_the_first(route, dose), "it may be the route, which differs between the doses"
         )
-    if "DVID" not in columns and "usual" in kind:
+        yield Suspicion("ROUTE", dose)
+    if "DVID" not in columns and "usual" in kind and "other" in kind and "other" not in kind[dose]:
         usual = hint("keep", {columns.written(name): distinct(values[kind == "usual"])[1]})
         remedy = "pass " + usual + ", or for a model of both " + read_as("DVID", columns.written(name))
-        yield Suspicion("DVID", kind == "other", "it may say that something else was measured", remedy)
+        yield Suspicion(
+            "DVID", _other_specimens(records, columns, kind), "something else may have been measured", remedy
+        )
     if "DRUG" not in columns and not dialects.is_accounted_for(name):
         drugs = per_cell(values, lambda cell: dialects.drug_in(word(cell).partition(" ")[0]))
         if drugs[dose].all():
             yield Suspicion(
                 "DRUG", _unlike_the_first(drugs, dose), "it may be the drug, which differs between the doses"
             )
+
+
+def _other_specimens(records: Records, columns: Columns, kind: np.ndarray) -> np.ndarray:
+    """Mark the results of an unusual specimen: levels beside the usual kind, and a laboratory's usual tests."""
+    measured = np.zeros(len(records), bool)
+    if columns.tests or ("usual" in kind[records.is_level] and kind[records.is_level].all()):
+        measured |= records.is_level
+    for test in filter(dialects.covariate, records.others.keys() & set(columns.tests)):
+        measured |= ~empty_cells(records.others[test])
+    return measured & (kind == "other")
 
 
 def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
@@ -132,27 +145,85 @@ def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspic
         yield Suspicion("AMT", apart, "it may be a dose that was not read", remedy)
     if "RATE" in columns and "RATE" not in columns.units and unit.lower().endswith("ml"):
         remedy = "write the rates as amounts per time, with their unit"
-        yield Suspicion("RATE", apart & dose, "RATE has no unit, and may be a volume per time", remedy)
+        yield Suspicion(
+            "RATE",
+            apart & (records.rate + columns.is_pump_log * records.amount > 0),
+            "RATE has no unit, and may be a volume per time",
+            remedy,
+        )
     if dialects.is_accounted_for(name):
         return
     if "ID" not in columns and dialects.is_suspect(name, "ID"):
         words = per_cell(values, word)
         yield Suspicion("ID", _unlike_the_first(words, words != ""), "it may tell subjects apart")
+    if (numbered := re.fullmatch(r"(ADDL|II|SS)\W?_?\d+", name)) and numbered[1] not in columns:
+        yield Suspicion(numbered[1], dose & positive, f"it may be {numbered[1]}")
     if dialects.is_suspect(name, "IGNORE"):
         yield Suspicion(
             "IGNORE",
             dose & per_cell(values, lambda cell: mark(cell) is not False, bool),
             "it may mark doses that were not given",
         )
-    if not columns.cells.keys() & {"DUR", "RATE", "END"} and not (positive & (records.evid == 0)).any():
-        if dialects.is_suspect(name, "RATE"):
-            yield Suspicion(
-                "RATE", positive & dose, "it stands on just the doses, and may be how fast they ran"
-            )
-        if dialects.is_suspect(name, "DUR") or is_like(unit, "h"):
-            yield Suspicion(
-                "DUR", positive & dose, "it stands on just the doses, and may be how long they ran"
-            )
+
+
+def _by_place(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
+    """The doses have no stated length, and the column has numbers that could give one.
+
+    If they stand on samples too they describe the patient, unless the header says that they do not.
+    """
+    if dialects.is_accounted_for(name):
+        return
+    values, unit = as_numbers(records.others[name]), records.units.get(name, "")
+    rows = (values > 0) & records.is_dose
+    is_filled_down = re.search(dialects.entry("DUR")["telling"], name.lower())
+    if not rows.any() or ((values[records.evid == 0] > 0).any() and not is_filled_down):
+        return
+    if not all(columns.empty(role).all() for role in ("DUR", "RATE", "END")):
+        return
+    named = [role for role in ("RATE", "DUR") if dialects.is_suspect(name, role)]
+    possible = [role for role in named or ("DUR", "RATE") if dialects.can_be_in(role, unit)]
+    possible = [role for role in possible if _gives_lengths(records, role, name, rows)]
+    if possible and (named or is_unit(unit)):
+        remedy = "pass " + either(read_as(role, columns.written(name)) for role in possible)
+        yield Suspicion(possible[0], rows, OF_DOSES, remedy)
+    elif possible and (records.evid == 0).any() and not _is_of_the_course(records, values):
+        yield Suspicion(possible[0], rows)
+
+
+def _gives_lengths(records: Records, role: str, name: str, rows: np.ndarray) -> bool:
+    """Say whether infusions with these durations would take at most a week, or at these rates would not overlap."""
+    values, unit = as_numbers(records.others[name])[rows], records.units.get(name, "")
+    if role == "DUR":
+        return bool(np.all(values * factor(unit, "h") <= 168 if is_unit(unit) else values <= 24 * 60))
+    if is_unit(unit) or " " not in name:
+        return bool(np.all(records.amount[rows] / values > 1e-2)) or is_unit(unit)
+    before, after = steps(records, records.is_dose)
+    room = np.full(len(records), 48.0)
+    room[before] = 1.1 * (records.time[after] - records.time[before])
+    return bool(np.all(records.amount[rows] / values <= room[rows]))
+
+
+def _is_of_the_course(records: Records, values: np.ndarray) -> bool:
+    """Say whether a column flags the doses, counts or times them, or is written at just the first of a kind."""
+    if np.isin(values, (0, 1)).all():
+        return True
+    before, after = steps(records, records.is_dose)
+    rises, gaps = values[after] - values[before], records.time[after] - records.time[before]
+    counts_up = len(after) > 1 and ((rises == 1).all() or np.allclose(rises, gaps, rtol=0.2))
+    alike = records.compartment[before] == records.compartment[after]
+    return bool(counts_up or (alike.any() and np.isnan(values[after]).all()))
+
+
+def _by_logarithm(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
+    """The levels are the logarithms of the column, as NONMEM's often are."""
+    rows = np.flatnonzero(records.is_level)[:50]
+    values = as_numbers(records.others[name][rows])
+    rows, values = rows[values > 0], values[values > 0]
+    if len(set(values)) < 3 or "DV" in columns.options.columns:
+        return
+    if any(np.mean(abs(log(values) - records.level[rows]) < 0.03) > 0.8 for log in (np.log, np.log10)):
+        rows = np.arange(len(records)) == rows[0]
+        yield Suspicion("DV", rows, f"{columns.written('DV')} is its logarithm, so it may hold the levels")
 
 
 def _by_unit(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
@@ -185,7 +256,7 @@ def _by_ties(records: Records, columns: Columns, name: str) -> Iterator[Suspicio
         differs[after] = (
             (words[before] != words[after]) & (words[before] != "") & (words[after] != "")
         ).all()
-        if role == "ID" and (not level.any() or set(words[after]) & set(words[level])):
+        if role == "ID" and (set(words[after]) & set(words[level]) or not (level.any() or "ID" in columns)):
             remedy = (
                 "pass "
                 + read_as("ID", columns.written(name))

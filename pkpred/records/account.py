@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pkpred.arguments import listed
 from pkpred.errors import Hint, Message
 from pkpred.records.dialects import split_name
@@ -21,6 +23,15 @@ class Reading(NamedTuple):
     covariate: str
 
 
+class UntimedCells(NamedTuple):
+    """The cells of a column in a table without times, whose values were copied to the rows of other tables."""
+
+    table: str
+    ids: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Account:
     """It is about whole tables, and is shared by every part of the records.
@@ -31,8 +42,9 @@ class Account:
     tables : if there are several, the name of each and its first position among the rows of all.
     unusable : why a covariate cannot be read.
     forgotten : how many unused columns were dropped, with their names, before the records were stored.
-    suspected : if no column was read as the levels, the unread ones that may hold them.
+    suspected : the columns that may have a meaning, with that meaning. Only a model can show that they matter.
     examples : for some reasons of ``left_out``, what the rows held, such as the names of other drugs.
+    untimed : by column, where the values that have no time stand. It is not stored.
     """
 
     columns: tuple[Reading, ...] = ()
@@ -41,8 +53,9 @@ class Account:
     unusable: Mapping[str, str] = field(default_factory=dict)
     unread_sheets: tuple[str, ...] = ()
     forgotten: int = 0
-    suspected: tuple[str, ...] = ()
+    suspected: Mapping[str, str] = field(default_factory=dict)
     examples: Mapping[str, str] = field(default_factory=dict)
+    untimed: Mapping[str, tuple[UntimedCells, ...]] = field(default_factory=dict)
 
     def table_at(self, position: int) -> str:
         """The name of a row's table, or "" if there is only one."""
@@ -114,7 +127,7 @@ class Account:
             "unusable": {name: _stored(why) for name, why in self.unusable.items()},
             "unread_sheets": list(self.unread_sheets),
             "forgotten": self.forgotten,
-            "suspected": list(self.suspected),
+            "suspicions": dict(self.suspected),
             "examples": dict(self.examples),
         }
 
@@ -129,7 +142,9 @@ class Account:
             {name: _message(parts) for name, parts in dict(plain["unusable"]).items()},
             tuple(listed(plain["unread_sheets"])),
             int(plain["forgotten"]),
-            tuple(listed(plain.get("suspected", []))),
+            dict(
+                plain.get("suspicions") or dict.fromkeys(listed(plain.get("suspected", [])), "DV")
+            ),  # as in 0.2.0
             dict(plain["examples"]),
         )
 

@@ -123,7 +123,9 @@ def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarra
                 values[code] = read(cell)
         except ValueError as error:
             row = int(np.argmax(codes == code))
-            raise RecordsError(records.at(row, f"{name} is {shown(cell)}; " + error.args[0])) from None
+            raise RecordsError(
+                records.at_cell(row, name, f"{name} is {shown(cell)}; " + error.args[0])
+            ) from None
     return values[codes]
 
 

@@ -78,13 +78,16 @@ def _patterns(section: str) -> dict[str, list[re.Pattern[str]]]:
     }
 
 
+def endings(name: str) -> list[tuple[str, str]]:
+    """Return each way to read a header such as dose_mg_per_kg as a name and then a unit, the shortest unit first."""
+    words = [word for word in re.findall(r"[^ _.,]+", name.lower()) if word != "per"]
+    readings = ((letters("".join(words[:-count])), "/".join(words[-count:])) for count in (1, 2, 3))
+    return [(text, unit) for text, unit in readings if text and is_unit(unit)]
+
+
 @lru_cache(maxsize=2048)
 def _matches(section: str, name: str) -> tuple[Match, ...]:
-    words = re.findall(r"[^ _.,]+", name.lower())
-    readings = [(letters(name), "")]
-    for count in (1, 2):  # the last words may be a unit
-        if len(words) > count and is_unit(unit := "/".join(words[-count:])):
-            readings.append((letters("".join(words[:-count])), unit))
+    readings = [(letters(name), ""), *endings(name)]
     found = []
     for meaning, patterns in _patterns(section).items():
         for text, unit in readings:
@@ -96,6 +99,14 @@ def _matches(section: str, name: str) -> tuple[Match, ...]:
 
 def _fits(unit: str, entry: dict[str, Any]) -> bool:
     return any(is_like(unit, like) for like in (entry.get("like", ""), *entry.get("per", [])[2:]))
+
+
+def can_be_in(role: str, unit: str) -> bool:
+    """Say whether a column with this meaning can be in this unit, as it can in one that is not known."""
+    like = entry(role).get("like")
+    if not like or not is_unit(unit):
+        return True
+    return any(is_like(unit, like.replace("mg", amount)) for amount in ("mg", "mol", "IU"))
 
 
 @lru_cache(maxsize=2048)
@@ -143,6 +154,12 @@ def is_suspect(name: str, role: str) -> bool:
     return bool(re.search(entry(role)["suspect"], name.lower().replace("_", " ")))
 
 
+@lru_cache(maxsize=2048)
+def is_common(name: str, role: str) -> bool:
+    """Say whether a header with this meaning is one that covariates have too."""
+    return bool(re.fullmatch(entry(role)["common"], letters(name)))
+
+
 @lru_cache(maxsize=1024)
 def drug_in(text: str) -> str | None:
     """The well-known drug that a word of this text names, spelt the same way for all its spellings."""
@@ -162,7 +179,27 @@ def _words(role: str) -> dict[str, str]:
 def meaning(role: str, cell: Any) -> str | None:
     """What a cell of such a column means: "" if it is empty, None if it is not a known word."""
     text = word(cell)
-    return text and _words(role).get(text)
+    meant = text and _words(role).get(text)
+    if meant is None and role == "ROUTE":
+        first, *rest = re.split(r"[ ,;:(/)-]+", text)
+        named = {_words(role).get(part) for part in (first, *rest) if part not in entry(role)["vague"]} - {
+            None
+        }
+        return _words(role).get(first) if named == {_words(role).get(first)} else None
+    return meant
+
+
+def status_in(remark: Any) -> str | None:
+    """Return "held" or "void" if some words of a remark say so, and otherwise what the whole of it means."""
+    text = " ".join(re.findall(r"[^\W_]+", word(remark).replace("n't", " not")))
+    words = entry("STATUS")["words"]
+    negated = (
+        rf"(not|never|un|no dose) ?(\w+ )?({'|'.join(map(re.escape, words['given']))}|give|take|receive)\w*"
+    )
+    for status, phrases in (("void", words["void"]), ("held", [*words["held"], negated])):
+        if re.search(rf"\b({'|'.join(phrases)})\b", text):
+            return status
+    return meaning("STATUS", remark)
 
 
 def hours_between_doses(cell: Any) -> float:

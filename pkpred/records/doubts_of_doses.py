@@ -6,13 +6,31 @@ import numpy as np
 
 from pkpred.errors import Finding, Mend
 from pkpred.records.rows import Rows
+from pkpred.units import factor, is_like
 
 _SLIP = 9  # times the doses before it, or a ninth of them: a lost or extra digit, and not a change of regimen
 
 
 def infusion_lengths(records: Rows) -> np.ndarray:
-    """How long each row's dose runs, as far as the row says."""
-    return np.divide(records.amount, records.rate, out=records.duration.copy(), where=records.rate > 0)
+    """Return how long each row's dose runs in the unit of TIME, as far as the row says."""
+    lengths = records.duration * size_on_clock(records, "DUR")
+    rates = records.rate / size_on_clock(records, "RATE")
+    return np.divide(records.amount, rates, out=lengths, where=records.rate > 0)
+
+
+def time_unit(records: Rows) -> str:
+    """Return the unit of the records' times, or "" if they state none."""
+    return records.clock.unit if records.clock else records.units.get("TIME", "")
+
+
+def size_on_clock(records: Rows, column: str) -> float:
+    """Return one unit of DUR or II, or of AMT / RATE, in the unit of TIME; NaN if only a model can relate them."""
+    if column not in records.units:
+        return 1.0
+    given, wanted = records.units[column], time_unit(records)
+    if column == "RATE":
+        given, wanted = f"{records.units.get('AMT', given.partition('/')[0])}/{wanted}", given
+    return factor(given, wanted) if is_like(given, wanted) else np.nan
 
 
 def dose_findings(records: Rows) -> Iterator[tuple[int, Finding]]:
@@ -22,7 +40,7 @@ def dose_findings(records: Rows) -> Iterator[tuple[int, Finding]]:
         return
     lengths, subjects = infusion_lengths(records)[rows], records.subject_index[rows]
     starts, before, after = records.time[rows], rows[:-1], rows[1:]
-    ends = starts + records.addl[rows] * records.interval[rows] + lengths
+    ends = starts + records.addl[rows] * records.interval[rows] * size_on_clock(records, "II") + lengths
     alike = (
         (subjects[:-1] == subjects[1:])
         & (records.period[before] == records.period[after])

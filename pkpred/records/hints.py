@@ -1,9 +1,10 @@
 """The hints that many messages about records give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
-from pkpred.errors import hint
+from pkpred.errors import RecordsError, hint
 
 A_ZONE = hint("timezone", "Europe/Paris")
 
@@ -21,3 +22,15 @@ def either(hints: Iterable[str]) -> str:
 
 
 OTHER_SUBJECT = "name the column that tells them apart, as in " + read_as("ID")
+
+
+@contextmanager
+def taking_no_options(table: str) -> Iterator[None]:
+    """Add to an error that names options of the reader that this kind of table cannot be given them."""
+    try:
+        yield
+    except RecordsError as error:
+        if not any(remedy.option != "model_units" for remedy in error.hints):
+            raise
+        remedy = f". {table} takes no such options, so rename, remove or mend the column instead"
+        raise RecordsError(error.message + remedy) from None

@@ -19,7 +19,7 @@ from pkpred.records.codes import LONGEST_REAL, WRITTEN_DVID
 from pkpred.records.doubts_of_doses import disagree, dose_findings
 from pkpred.records.hints import read_as, set_aside
 from pkpred.records.rows import ROW_FIELDS, Rows
-from pkpred.tables.cells import objects, shown
+from pkpred.tables.cells import objects
 from pkpred.units import convert, is_like, is_unit
 
 _VERSION = 1
@@ -60,24 +60,6 @@ class Records(Rows):
     def describe(self, names: Iterable[str] | None = None) -> dict[str, str]:
         """What each column was read as, and which rows were left out. ``names`` are a model's covariates."""
         return self.account.describe(self.ids, None if names is None else self.sources(names))
-
-    def check_levels_were_read(self, covariates: Iterable[str], drug: str = "") -> None:
-        """Raise if a column that may hold the levels is not among a model's ``covariates``.
-
-        ``drug`` is any text that names the model's drug, such as "vancomycin/goti2018". It raises too if the
-        levels are named after another well-known drug.
-        """
-        used = self.sources(covariates) if self.account.suspected else {}
-        for header, _, name in self.account.columns:
-            if name in self.account.suspected and name not in used and (samples := self.evid == 0).any():
-                raise unread_levels(self, header, name, int(samples.argmax()))
-        own = dialects.drug_in(drug)
-        for header in self.account.headers("DV"):
-            if own and dialects.drug_in(header) not in (None, own) and self.is_level.any():
-                raise RecordsError(
-                    f"{header} is a level of another drug than that of {drug}; "
-                    "if none of that has been measured, read the records with " + set_aside("DV")
-                )
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -304,13 +286,6 @@ def level_text(records: Records, row: int) -> str:
     """A row's level, such as "12.5" or "below 4"."""
     side = ("", "below ", "above ")[records.censor[row]]
     return f"{side}{records.level[row]:g}"
-
-
-def unread_levels(records: Records, header: str, name: str, row: int) -> RecordsError:
-    """The error for a column that may hold the levels."""
-    cause = "no column is named as the levels, and this one may hold them. Pass " + read_as("DV", header)
-    cause += " if so, and " + set_aside("DV") + " if not"
-    return RecordsError(records.at(row, f"{header} is {shown(records.others[name][row])}; " + cause))
 
 
 def _plain(values: np.ndarray) -> list[Any]:

@@ -221,3 +221,12 @@ class Rows:
     def at(self, i: int | np.integer, cause: str) -> Message:
         """Return the message that begins with the place of row ``i``."""
         return self.place(i) + ": " + cause
+
+    def at_cell(self, i: int | np.integer, column: str | None, cause: str) -> Message:
+        """As `at`, but for a value that came from a table without times, with its place in that table."""
+        id = self.ids[self.subject_index[i]]
+        for cells in self.account.untimed.get(column or "", ()):
+            rows = cells.rows[(cells.ids == id) & (cells.values == self.others[str(column)][i])].tolist()
+            if rows:
+                return Message(Place(id, rows[0], f"row {rows[0]} of {cells.table}"), ": ", cause)
+        return self.at(i, cause)

@@ -31,13 +31,15 @@
 #' @param shared_rows For rows with both a dose and a level: "both", the level and then the dose; or "once", if the
 #'   amount only repeats the subject's one dose, at time 0.
 #' @param comment "#" skips every line of a file that begins with it; "" reads those that are full rows.
+#' @param overlap For a dose that falls on another row's repeats, or a new order that begins among them: "replace",
+#'   if it ends those repeats; or "add", if all are given, as in NONMEM.
 #' @return A `pkpred_records`, with the fields `ids`, `units` and `findings`. `as.data.frame()` gives its rows.
 #' @examplesIf pk_available()
 #' pk_read_records(pk_example_patient())
 #' @export
 pk_read_records <- function(source, columns = NULL, units = NULL, date_order = NULL, timezone = NULL,
                             decimal = NULL, sheet = NULL, encoding = NULL, keep = NULL, codes = NULL, fill = NULL,
-                            covariates = NULL, shared_rows = NULL, comment = NULL) {
+                            covariates = NULL, shared_rows = NULL, comment = NULL, overlap = NULL) {
   forward("read_records")
 }
 

@@ -59,7 +59,9 @@ def test_rates_that_are_volumes(read, settle):
         read("TIME,Dose (mg),Volume (mL),Rate / 0,1000,250,125")
     with pytest.raises(RecordsError, match=r"the row is a level.*the unit of RATE"):
         read("TIME,Rate,Concentration (mg/mL) / 0,16,5 / 24,12,5")
-    assert settle("TIME,Dose (mg),Rate (mL/h),Duration (h) / 0,1000,250,1", "mL/h", then=in_mg).duration == 1
+    assert in_mg(read("TIME,Dose (mg),Rate (mL/h),Duration (h) / 0,1000,250,1")).duration == 1
+    with pytest.raises(RecordsError, match="mL/h"):
+        in_mg(read("TIME,Dose (mg),Rate (mL/h),Duration (h) / 0,1000,250,"))
 
 
 def test_a_dose_that_is_a_rate(settle):

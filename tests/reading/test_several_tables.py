@@ -85,7 +85,7 @@ def test_what_is_stored_of_several_tables(read, tmp_path):
     pk.save(posterior, tmp_path / "a.pkpred")
     for private in (b"A B", b"1961", b"table0.csv", b"CRP", b"meropenem"):
         assert private not in (tmp_path / "a.pkpred").read_bytes()
-    assert_array_equal(pk.load(tmp_path / "a.pkpred").summary(), posterior.summary())
+    assert_allclose(pk.load(tmp_path / "a.pkpred").summary(), posterior.summary(), 1e-4)  # the age is rounded
 
 
 def test_a_level_at_the_time_of_a_dose_is_a_trough(read):

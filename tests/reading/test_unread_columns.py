@@ -153,20 +153,23 @@ def test_levels_that_may_be_predictions(read):
     text = "TIME,AMT,CP,EVID,MDV / 0,100,0,1,1 / 4,0,2.4,0,0"
     records = pk.Records.from_plain(read(text).to_plain())
     with pytest.raises(RecordsError, match=r'row 3: CP is 2.4; .*columns=\{"DV": "CP"\}'):
-        records.check_levels_were_read(["WT"])
-    records.check_levels_were_read(["CP"])
+        pk.fit(model_a(), records)
+    assert pk.fit(model_a(V="30 + CP", covariates={"CP": {}}), records).records.numbers("CP")[1] == 2.4
     for header in ("CP", None):
-        read(text, columns={"DV": header}).check_levels_were_read([])
+        assert levels(pk.fit(model_a(), read(text, columns={"DV": header})).records) == [2.4] * bool(header)
 
 
 def test_the_level_of_another_drug(read, settle):
     labs = LABS + TROUGH.replace("Vancomycin", "Gentamicin")
+    vancomycin = model_a(name="vancomycin/goti2018")
     doses = f"MRN,Given at,Dose,Drug / 7,{AT}08:00,1000,Vancomycin"
     assert not levels(settle([doses, labs], "level of another drug"))
     assert levels(read(doses, labs + TROUGH.replace(",15,", ",9,"))) == [9]
     with pytest.raises(RecordsError, match="another drug than that of vancomycin/goti2018"):
-        read(DOSES, labs).check_levels_were_read([], "vancomycin/goti2018")
-    read(DOSES, LABS + TROUGH).check_levels_were_read([], "vancomycin/goti2018")
+        pk.fit(vancomycin, read(DOSES, labs))
+    assert levels(pk.fit(vancomycin, read(DOSES, LABS + TROUGH)).records) == [15]
+    with pytest.raises(RecordsError, match="Drug is 'Gentamicin', but the model is vancomycin/goti2018"):
+        pk.fit(vancomycin, read(doses.replace("Vancomycin", "Gentamicin")))
 
 
 def test_other_spellings_of_a_test(read, settle):
@@ -178,10 +181,12 @@ def test_other_spellings_of_a_test(read, settle):
     assert [levels(settle(tables, "a level too", choice)) for choice in (0, 1)] == [[15, 12], [15]]
 
     def highest(records):
-        return np.nanmax(pk.Records.from_plain(records.to_plain()).numbers("SCR"))
+        return np.nanmax(
+            pk.fit(model_a(V="30 * SCR", covariates={"SCR": {}}), records).records.numbers("SCR")
+        )
 
     tables = [DOSES, LABS + TROUGH + f" / 7,{AT}21:00,Creatinine enzymatic,3,mg/dL"]
-    assert [settle(tables, "may be SCR too", choice, highest) for choice in (0, 1)] == [3, 1]
+    assert [settle(tables, "may be a second name", choice, highest) for choice in (0, 1)] == [3, 1]
 
 
 def test_another_specimen_or_analyte(settle):
@@ -206,9 +211,8 @@ def test_an_unusual_test_needs_no_time_of_day(read):
         ("TIME,AMT,DV,LIMIT / 0,100,.,0.1 / 2,.,<0.1,0.1", "LIMIT is 0.1", [0.1]),
         ("TIME,AMT,DV,CENS,LLOQ / 0,100,.,0,1.5 / 12,.,0.75,1,1.5", "LLOQ is higher", [1.5]),
         ("TIME,AMT,DV,EXCLUDE / 0,100,., / 1,.,2,Include / 2,.,9,haemolysed", "yes or no", [2]),
-        ("TIME,AMT,DV,UNIT / 0,100,.,ICU / 4,.,2,ICU", "holds no units", [2]),
+        ("TIME,AMT,DV,UNIT / 0,100,.,tablets / 4,.,2,tablets", "holds no units", [2]),
         ("TIME,AMT,DV,EVID,CMT / 0,100,.,201,1 / 4,.,2,0,2", "another compartment", [2]),
-        ("TIME,AMT,DV,ROUTE,CMT / 0,100,.,IV,depot / 4,.,2,.,.", "CMT is the depot", [2]),
         ("TIME,AMT,DV,CMT,UNIT / 0,100,.,1,mg / 4,.,2,2,mg/L / 5,.,7,3,score", "its own unit", [2]),
     ],
 )

@@ -37,7 +37,7 @@ not_needed <- list(
     "*.scenario", "*.source", "*.of", "*.criteria", "*.choice", "*.candidates", "*.figures", "Target.is_steady",
     paste0(rep(c("Comparison.", "Recommendation."), 2), rep(c("subject", "name"), each = 2)),
     "*.again", "*.cautions", "Target.counts_from_doses", "Regimen.pumped", "Regimen.goes_on",
-    "Regimen.describe_dosing", "Records.row_time", "Records.check_levels_were_read",
+    "Regimen.describe_dosing", "Records.row_time",
     "Simulation.design", "Simulation.execution",
     "Adherence.sample", "Distribution.pooled",
     "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",

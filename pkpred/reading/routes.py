@@ -1,0 +1,72 @@
+"""Where each dose goes, by its CMT, its route or the dialect of its table."""
+
+import numpy as np
+
+from pkpred.errors import hint
+from pkpred.reading.columns import Columns
+from pkpred.reading.doses import DoseColumns
+from pkpred.records import dialects
+from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
+from pkpred.records.hints import either, set_aside
+from pkpred.tables.cells import distinct, per_cell, word
+
+
+def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
+    """CMT, or for a dose that has none, what its route says. A route that the user has coded comes first."""
+    compartment, places = columns.labels("CMT"), np.full(len(columns), "", object)
+    headers, dialect = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}, dialects.dialects()
+    if not headers.isdisjoint(dialect["intravenous_doses"]):
+        places[dose] = INTRAVENOUS
+    elif not headers.isdisjoint(dialect["intravenous_infusions"]):
+        places[doses.duration > 0] = INTRAVENOUS
+    if "ROUTE" not in columns or not dose.any():
+        return np.where(compartment == "", places, compartment) if "CMT" in columns else places
+    columns.used.add("ROUTE")
+    written, routes = per_cell(columns.cells["ROUTE"], word), columns.meanings("ROUTE")
+    header, codes = columns.header("ROUTE"), columns.options.codes
+    stated = {word(value) for key in ("ROUTE", header) for value in codes.get(key, {}).values()} - {""}
+    known, coded = routes.astype(bool), per_cell(written, stated.__contains__, bool)
+    places[known] = np.where(routes[known] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
+    named = (coded & ~known) | (written == "depot") | (written == "central")
+    places[named] = per_cell(written[named], label)
+    unplaced = dose & (compartment == "") & ~known & ~named
+    compartment = np.where(dose & (coded | (compartment == "")), places, compartment)
+    kinds = np.where(known, routes, written)
+    if len(distinct(kinds[dose])[1]) > 1:
+        unplaced |= _sharing_a_place(kinds, compartment, dose & ~named & (kinds != ""))
+        _refuse(columns, unplaced, "the doses have several routes")
+    elif not _is_default(columns, kinds[dose][0]):
+        _refuse(columns, unplaced, "that is not a route that pkpred knows")
+    return compartment
+
+
+def _is_default(columns: Columns, route: str) -> bool:
+    """Say whether the one route of all the doses needs no reading.
+
+    Monolix's ADM and Pmetrics' INPUT count a model's inputs from 1, and a model may read the route for itself.
+    """
+    header = columns.header("ROUTE")
+    return not route or (route == "1" and "ROUTE" not in header) or header in columns.options.covariates
+
+
+def _sharing_a_place(kinds: np.ndarray, compartment: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Mark those of the rows whose compartment another kind of route goes into too."""
+    shared = np.zeros(len(rows), bool)
+    for kind in distinct(kinds[rows])[1]:
+        alike = rows & (kinds == kind)
+        shared |= alike & per_cell(compartment, set(compartment[rows & ~alike]).__contains__, bool)
+    return shared
+
+
+def _refuse(columns: Columns, rows: np.ndarray, cause: str) -> None:
+    if not rows.any():
+        return
+    route = word(columns.cells["ROUTE"][rows.argmax()])
+    if route:
+        remedies = [
+            hint("codes", {columns.header("ROUTE"): {route: place}}) for place in ("central", "depot")
+        ]
+    else:
+        remedies = [hint("fill", {"ROUTE": usual}) for usual in ("IV", "PO")]
+    cause += ". Say where this dose goes, as in " + either(remedies)
+    columns.refuse(rows, "ROUTE", cause + ", or pass " + set_aside("ROUTE") + " if it makes no difference")
