@@ -79,7 +79,7 @@ def check(problem, solver, rtol, floor):
     model = pk.Model.from_dict(
         {"structure": {"compartments": compartments, "absorption": oral}, "solver": solver}
     )
-    records = {name: [dose[name] for dose in doses] for name in doses[0]}
+    records = pk.read_records({name: [dose[name] for dose in doses] for name in doses[0]}, overlap="add")
     posterior = pk.Posterior.from_draws(model, records, {name: [p[name] for p in draws] for name in draws[0]})
     expected = [[superposed(p, doses, time) for time in times] for p in draws]
     np.testing.assert_allclose(pk.forecast(posterior, times).latent.draws(), expected, rtol=rtol, atol=floor)

@@ -91,7 +91,7 @@ def test_any_linear_system_matches_the_matrix_exponential(system, doses):
     doses = [
         dose | {"CMT": 1 + dose["CMT"] % rates.shape[1]} for dose in sorted(doses, key=lambda d: d["TIME"])
     ]
-    records = {name: [dose[name] for dose in doses] for name in doses[0]}
+    records = pk.read_records({name: [dose[name] for dose in doses] for name in doses[0]}, overlap="add")
     expected = [
         [superposed(matrix_of(own), lag, doses, time)[read] for time in times]
         for own, lag in zip(rates, lags, strict=True)
