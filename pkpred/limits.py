@@ -8,6 +8,7 @@ import numpy as np
 from pkpred.errors import LimitError
 
 DOSES = 1_000_000  # per subject, after ADDL is expanded
+CYCLE = 400  # doses before a regimen repeats: a year of daily ones
 OCCASIONS = 100_000  # per subject
 VALUES = 500_000_000  # draws x times: 4 GB of latent values
 EXPRESSION_CHARACTERS = 4_000

@@ -41,7 +41,10 @@ FIELDS: dict[type, tuple[list[str], list[str]]] = {
         pk.Model: ("name about state_names", ""),
         pk.Records: ("ids units findings", ""),
         pk.NonmemRun: ("model records", ""),
-        pk.Regimen: ("amount start every count duration rate compartment steady_state round_to", ""),
+        pk.Regimen: (
+            "amount start every count duration rate compartment steady_state round_to",
+            "cycle period",
+        ),
         pk.Adherence: ("missed late delay size_sd", ""),
         pk.Target: (
             "measure above below per level mic free at after window from_start from_first_dose output at_least "

@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import datetime as dt
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from pkpred import arguments, limits
 from pkpred.errors import RecordsError, hint
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
+from pkpred.records.cycles import in_turn, shortest, turns
 from pkpred.tables.cells import is_empty, is_number
 from pkpred.tables.dates import read_cell
 from pkpred.units import quantity_text, rate_text
@@ -23,17 +24,18 @@ StartTime = float | str | dt.date | np.datetime64
 
 @dataclass(frozen=True, repr=False)
 class Regimen:
-    """Equal doses at equal intervals, in the model's units.
+    """Doses that repeat a cycle of amounts and intervals, in the model's units.
 
     Parameters
     ----------
     amount
         Each dose. 0 holds all doses from ``start`` on. Text such as "15 * WT" is an expression of the
-        subject's covariates, as they are at ``start``.
+        subject's covariates, as they are at ``start``. Several amounts, such as ``[3, 2]``, are given in
+        turn, and a 0 among them is a dose left out.
     start
         The time of the first dose: a number, or a clock time if the records have dates.
     every
-        The interval.
+        The interval; or several in turn, such as ``[48, 48, 72]``. The first follows the first dose.
     count
         The number of doses. By default 1 without ``every``; with it, as many as any question reaches.
     duration, rate
@@ -49,10 +51,12 @@ class Regimen:
         `Regimen.continuous` sets it.
     """
 
-    amount: Any  # a float; or text, which forecasting/amounts.py works out before any dose is planned
+    # Each is one value, or a tuple of several in its shortest form. An amount is a float; or text, which
+    # forecasting/amounts.py works out before any dose is planned.
+    amount: Any
     _: dataclasses.KW_ONLY
     start: StartTime
-    every: float | None = None
+    every: Any = None
     count: int | None = None
     duration: float | str | None = None
     rate: float | str | None = None
@@ -64,8 +68,15 @@ class Regimen:
     def __post_init__(self) -> None:
         endless = isinstance(self.amount, float) and self.amount == math.inf
         step = None if self.round_to is None else _number("round_to", self.round_to)
-        amount = math.inf if endless else _amount(self.amount, step)
-        every = None if self.every is None else _number("every", self.every)
+        amount = math.inf if endless else _cycle("amount", self.amount, lambda value: _amount(value, step))
+        every = (
+            None if self.every is None else _cycle("every", self.every, lambda value: _number("every", value))
+        )
+        if isinstance(amount, tuple) and every is None:
+            raise RecordsError("regimen: amounts in turn need an interval; give " + hint("every"))
+        limits.check(
+            math.lcm(len(turns(amount)), len(turns(every))), limits.CYCLE, "doses in a regimen's cycle"
+        )
         count = None if self.count is None else _count(self.count)
         duration, rate = _infusion("duration", self.duration), _infusion("rate", self.rate)
         if duration is not None and rate is not None:
@@ -96,7 +107,7 @@ class Regimen:
             rate=rate,
             compartment=compartment,
             steady_state=steady_state,
-            round_to=step if isinstance(amount, str) else None,
+            round_to=step if str in map(type, turns(amount)) else None,
             pumped=constant and (endless or pumped),
         )
 
@@ -125,6 +136,19 @@ class Regimen:
         )
 
     @property
+    def cycle(self) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+        """The amounts of one whole cycle, and the interval after each. With no ``every``, that is infinite."""
+        amounts = turns(self.amount)
+        intervals = turns(self.every or math.inf)
+        length = math.lcm(len(amounts), len(intervals))
+        return amounts * (length // len(amounts)), intervals * (length // len(intervals))
+
+    @property
+    def period(self) -> float:
+        """The time after which the doses repeat; infinite if they do not."""
+        return sum(self.cycle[1])
+
+    @property
     def goes_on(self) -> bool:
         """Whether it repeats or runs continuously, and is not a single dose."""
         return self.amount != 0 and (self.pumped or (self.every is not None and self.count != 1))
@@ -151,8 +175,8 @@ class Regimen:
             if isinstance(self.rate, float)
             else "the model's rate"
         )
-        size = self.amount if isinstance(self.amount, str) else f"{self.amount:.10g}"
-        words = [rate, "continuously"] if self.amount == math.inf else [f"{size} {amount_unit}".rstrip()]
+        sizes = [size if isinstance(size, str) else f"{size:.10g}" for size in turns(self.amount)]
+        words = [rate, "continuously"] if self.amount == math.inf else [in_turn(sizes, amount_unit)]
         if self.round_to:
             words += [f"(to the nearest {self.round_to:g})"]
         if self.duration is not None:
@@ -172,7 +196,7 @@ class Regimen:
                 str(self.compartment),
             ]
         if self.every is not None:
-            words += ["every", quantity_text(self.every, time_unit)]
+            words += ["every", in_turn([f"{interval:g}" for interval in turns(self.every)], time_unit)]
         return " ".join(words)
 
     def to_plain(self) -> dict[str, Any]:
@@ -180,6 +204,7 @@ class Regimen:
         start = self.start.isoformat() if isinstance(self.start, dt.date) else self.start
         amount = None if self.amount == math.inf else self.amount
         plain = {"version": _VERSION, **vars(self), "amount": amount, "start": start}
+        plain |= {name: list(value) for name, value in plain.items() if isinstance(value, tuple)}
         if not self.pumped or amount is None:
             del plain["pumped"]
         if self.round_to is None:
@@ -214,6 +239,17 @@ def regimen_list(doses: Any) -> tuple[Regimen, ...]:
 def rounded(amounts: Any, step: float) -> Any:
     """To the nearest multiple of ``step``; a half goes up."""
     return np.floor(amounts / step + 0.5 + 1e-9) * step
+
+
+def _cycle(name: str, values: Any, read: Callable[[Any], Any]) -> Any:
+    """Read one value, or several that are taken in turn."""
+    if isinstance(values, float | int | str):
+        return read(values)
+    values = arguments.listed(values)
+    if not values:
+        raise _wrong(name, values, "it needs at least one value")
+    limits.check(len(values), limits.CYCLE, "doses in a regimen's cycle")
+    return shortest([read(value) for value in values])
 
 
 def _amount(value: Any, step: float | None) -> float | str:

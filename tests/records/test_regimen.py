@@ -48,7 +48,7 @@ def test_a_clock_start_is_stored_with_its_offset():
         ({"amount": math.nan}, "amount is nan"),
         ({"amount": math.inf}, "Regimen.continuous"),
         ({"amount": "750"}, "must be a number"),
-        ({"amount": [1, 2]}, "must be a number"),
+        ({"amount": [1, 2]}, "amounts in turn need an interval"),
         ({"start": None}, "start is None"),
         ({"start": pd.NaT}, "start is NaT"),
         ({"start": "tomorrow"}, "start is 'tomorrow'"),
