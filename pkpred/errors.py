@@ -216,12 +216,20 @@ class Finding:
 # Findings that put the data or the fit in doubt, and then those about the result; each list is worst first.
 DOUBTS = (
     *("failed_checks", "other_patient", "units", "implausible_dose", "changed", "implausible_level"),
-    *("high_last_level", "unexplained_level", "overlap", "inconsistent_covariate", "far_from_prior"),
+    *(
+        "high_last_level",
+        "absent_drug",
+        "unexplained_level",
+        "overlap",
+        "inconsistent_covariate",
+        "far_from_prior",
+    ),
 )
 _SEVERITY = (
     *DOUBTS,
     *(
         "no_candidate",
+        "over_limit",
         "high_at_first",
         "waits",
         "accumulates",
@@ -229,7 +237,7 @@ _SEVERITY = (
         "no_dose",
         "covariate_range",
     ),
-    *("fades", "target_unlikely", "edge_of_search", "clock_change"),
+    *("fades", "limited", "target_unlikely", "edge_of_search", "clock_change"),
 )
 _MILD = ("prior", "precision", "near_constraint", "too_close")
 _RANKS = {code: rank for rank, code in enumerate((*_SEVERITY, "", *_MILD))}

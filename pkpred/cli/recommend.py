@@ -68,6 +68,11 @@ def add(commands: Any) -> options.Parser:
     )
     for name, text in _LIMITS.items():
         add(f"--{name.replace('_', '-')}", type=options.number, metavar="X", help=f"a limit on {text}")
+    add(
+        "--max-exposure",
+        metavar="TEXT",
+        help='replaces the model\'s limit on exposure, such as "P(AUC24 > 600) <= 0.5"; or "none"',
+    )
     add("--count", type=int, metavar="N", help="doses in each regimen (default: no end)")
     add("--compartment", metavar="NAME", help="default: that of the last dose")
     add(
@@ -136,7 +141,9 @@ def run(args: Namespace) -> int:
     }
     if args.times and not (args.report or args.reports or args.plot):
         raise PkpredError("--times is for --report and --plot; a target states its own window")
-    search |= {name: getattr(args, name) for name in ("hold", "count", "compartment", *_LIMITS)}
+    search |= {
+        name: getattr(args, name) for name in ("hold", "count", "compartment", "max_exposure", *_LIMITS)
+    }
     times = args.times and options.listed(args.times, "--times")
     models, records, saved = prepare(args)
     if len(records.ids) == 1:

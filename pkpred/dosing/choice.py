@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Candidates, earliest
+from pkpred.dosing.ceilings import ceiling_risks, placed, settles
+from pkpred.dosing.courses import left_out
 from pkpred.dosing.last_level import LastLevel, last_levels
 from pkpred.dosing.present import Present, present_of
 from pkpred.dosing.scoring import WITHIN, Scores, alike, score, score_each
-from pkpred.dosing.steady_state import reads_time
 from pkpred.dosing.target import Target
+from pkpred.dosing.usual import Practice
 from pkpred.dosing.waiting import first_risks, waits_needed
 from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
@@ -21,12 +23,16 @@ from pkpred.errors import Finding
 from pkpred.forecasting.scenario import Scenario, check_adherence
 from pkpred.inference.batch import Batch
 
+NEAR_TIE = 0.05  # the probability that the usual interval may cost
+_AS_GOOD = 0.99  # of the highest probability, where no dose is enough
+
 
 def choose(
     batch: Batch,
     target: Target,
     candidates: Sequence[Candidates],
     *,
+    practices: Sequence[Practice] = (),
     screen: bool = False,
     **conditions: Any,
 ) -> list[tuple["Choice", int]]:
@@ -42,7 +48,8 @@ def choose(
     found: list[Any] = [None] * len(batch)
     for subjects in alike(candidates):
         part, own = scenario.pick(subjects), [candidates[subject] for subject in subjects]
-        choice = Choice(part, target, own, score(part, own), screen)
+        heeded = [practices[subject] if practices else Practice() for subject in subjects]
+        choice = Choice(part, target, own, score(part, own), heeded, screen)
         for position, subject in enumerate(subjects):
             found[subject] = (choice, position)
     return found
@@ -52,13 +59,14 @@ def choose(
 class Choice:
     """Of subjects whose candidates are alike. Arrays are (subjects, candidates) unless stated.
 
-    ``screen`` is as in `Scenario.findings`.
+    ``practices`` differ only in their usual interval. ``screen`` is as in `Scenario.findings`.
     """
 
     scenario: Scenario
     target: Target
     candidates: Sequence[Candidates]
     scores: Scores
+    practices: Sequence[Practice]
     screen: bool
 
     @cached_property
@@ -73,9 +81,35 @@ class Choice:
                 slack[..., k] = p[..., k] - target.at_least
         return slack.round(12)
 
+    @property
+    def ceilings(self) -> tuple[Target, ...]:
+        return self.practices[0].ceilings
+
+    @cached_property
+    def risks(self) -> np.ndarray:
+        """(subjects, candidates, limits): the probability of passing the level of each limit on exposure."""
+        return ceiling_risks(self.taken_as_planned, self.candidates, self.ceilings)
+
+    @cached_property
+    def excess(self) -> np.ndarray:
+        """(subjects, candidates, limits): how far each of those risks is past a bound that rules candidates out."""
+        if not self.practices[0].binding:
+            return np.zeros((*self.slack.shape[:2], 0))
+        return (self.risks - [ceiling.at_most for ceiling in self.ceilings]).round(12).clip(min=0)
+
+    @cached_property
+    def _courses(self) -> list[np.ndarray | None]:
+        return once_each(self.candidates, lambda subject: left_out(self.candidates[subject]))
+
+    @cached_property
+    def uncounted(self) -> np.ndarray:
+        """Whether a candidate has counted doses that the target's window leaves out."""
+        none = np.zeros(self.slack.shape[1], bool)
+        return np.array([none if marked is None else marked for marked in self._courses])
+
     @cached_property
     def allowed(self) -> np.ndarray:
-        return self.slack.min(axis=2) >= 0
+        return (self.slack.min(axis=2) >= 0) & ~self.excess.any(axis=2) & ~self.uncounted
 
     def _present_of(self, subject: int) -> Present | None:
         cohort = self.scenario.batch.members[0].cohort
@@ -97,21 +131,37 @@ class Choice:
         distance = np.where((p == 0) | (len(ends) == 2) | certain, distance, 0).round(6)
         rates = np.array([own.dose_rates for own in self.candidates])
         rates = (rates / rates.max(axis=1, keepdims=True).clip(min=1e-300)).round(12)
-        lowest = np.where(self.allowed & (aim.at_least is not None), rates, 0)
-        keys = np.array(
-            [distance, -p, lowest, short[..., 0], short[..., 1:].sum(axis=2)]
-        )  # the last counts most
-        if aim.shortest_interval:
-            keys = np.insert(
-                keys, -2, self.allowed * np.array([own.intervals for own in self.candidates]), axis=0
-            )
-        order = np.lexsort((rates, *keys))
-        tied = (keys == keys[:, np.arange(len(p)), order[:, 0], None]).all(axis=0)
-        if tied.sum() == len(p):
-            return order
         intervals = np.array([own.intervals for own in self.candidates])
+        usual = np.array([[practice.interval] for practice in self.practices], float)
+        unusual = np.nan_to_num(np.abs(np.log(intervals.clip(min=1e-9) / usual))).round(9)
+        keys = [short[..., 0], short[..., 1:].sum(axis=2), self.excess.sum(axis=2), self.uncounted]
+        if aim.shortest_interval:
+            keys.insert(0, self.allowed * intervals)
+        if aim.enough is not None:
+            keys = [*self._lowest_first(rates, unusual), *keys]
+        near = _first_by(keys)
+        near &= (p > 0) & (p >= (p * near).max(axis=1, keepdims=True) - NEAR_TIE)
+        keys = [distance, -p, np.where(near, unusual, np.inf), *keys]  # the last counts most
+        tied = _first_by(keys)
+        if tied.sum() == len(p):
+            return np.lexsort((rates, *keys))
         changed = intervals != np.array([[present and present.every] for present in self.present], float)
         return np.lexsort((changed, rates, -self._later(tied & (len(ends) == 2)), *keys))
+
+    def _lowest_first(self, rates: np.ndarray, unusual: np.ndarray) -> list[np.ndarray]:
+        """Return the keys that put first the lowest dose that is enough, or that does as well as any."""
+        aim = self.target
+        p = self.scores.p[:, :, 0, WITHIN]
+        reached = self.allowed
+        if aim.at_least is None:
+            highest = (p * self.allowed).max(axis=1, keepdims=True)
+            enough = np.where(highest >= aim.enough, aim.enough, _AS_GOOD * highest)
+            reached = self.allowed & (p >= enough) & (p > 0)
+        loads = np.array(once_each(self.candidates, lambda subject: _loads(self.candidates[subject])))
+        keys = [loads, rates]
+        if aim.measure == "peak" or aim.after is not None:  # or the longest interval would always win
+            keys.append(unusual)
+        return [np.where(reached, key, np.inf) for key in keys]
 
     def _later(self, tied: np.ndarray) -> np.ndarray:
         """How those that tie over a window do at steady state, as when it holds nothing but a loading dose."""
@@ -139,8 +189,7 @@ class Choice:
     def _kept_up(self, subject: int, positions: list[int]) -> Candidates | None:
         """Some candidates, with an aim over a window moved to steady state; None if it means nothing there."""
         own, aim = self.candidates[subject], self.candidates[subject].criteria[0]
-        timed = any(reads_time(b.cohort.model, b.cohort.compiled.inputs) for b in self.scenario.branches)
-        if aim.span is None or not aim.movable or timed or self.scenario.varying[subject]:
+        if aim.span is None or not aim.movable or not settles(self.scenario, subject):
             return None
         plans = [own.plan(position) for position in positions]
         if any(len(kept) != 1 or not kept[0].goes_on for kept in map(own.planner.maintained, plans)):
@@ -156,11 +205,22 @@ class Choice:
         return {subject: p[0, 0] for subject, p in score_each(self.taken_as_planned, asked)}
 
     @cached_property
+    def _with_ceilings(self) -> list[Candidates]:
+        """The candidates with the limits on exposure among their criteria, since those too can call for a wait."""
+        ceilings = placed(self.ceilings)
+        return once_each(
+            self.candidates,
+            lambda i: dataclasses.replace(
+                self.candidates[i], criteria=[*self.candidates[i].criteria, *ceilings]
+            ),
+        )
+
+    @cached_property
     def at_first(self) -> dict[int, float]:
         """By subject, the probability that the first interval of the one ranked first is too high."""
         return first_risks(
             self.taken_as_planned,
-            self.candidates,
+            self._with_ceilings,
             self.first_plans,
             dict.fromkeys(range(len(self.order)), 0.0),
         )
@@ -170,7 +230,13 @@ class Choice:
         def pumped(subject: int) -> bool:
             return (present := self._present_of(subject)) is not None and present.rate is not None
 
-        return waits_needed(self.taken_as_planned, self.candidates, self.first_plans, self.at_first, pumped)
+        # A wait would push the last doses of a course out of a window that stays where it is.
+        risks = {
+            subject: risk
+            for subject, risk in self.at_first.items()
+            if self._courses[subject] is None or self.candidates[subject].criteria[0].from_start
+        }
+        return waits_needed(self.taken_as_planned, self._with_ceilings, self.first_plans, risks, pumped)
 
     @cached_property
     def first_plans(self) -> list[Plan]:
@@ -202,3 +268,19 @@ class Choice:
         for subject, last in self.last_levels.items():
             found[subject] += last.findings()
         return found
+
+
+def _first_by(keys: list[np.ndarray]) -> np.ndarray:
+    """Mark each subject's candidates that tie for first place by these keys, of which the last counts most."""
+    first = np.ones(keys[0].shape, bool)
+    for key in reversed(keys):
+        first &= key == np.where(first, key, np.inf).min(axis=1, keepdims=True)
+    return first
+
+
+def _loads(candidates: Candidates) -> np.ndarray:
+    """Return the amount of each candidate's loading doses."""
+    loads = np.zeros(len(candidates))
+    for family in candidates.families:
+        loads[family.positions] = sum(regimen.amount for regimen in family.lead if regimen.every is None)
+    return loads

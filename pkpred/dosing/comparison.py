@@ -1,5 +1,6 @@
 """One subject's regimens, compared by the posterior probability of a target."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,13 +13,15 @@ from pkpred.arguments import TableLike, Window
 from pkpred.display import Display, Displayed, sentence
 from pkpred.dosing.advice_table import FOREMOST, advice_table
 from pkpred.dosing.candidates import Candidates, Family, earliest, group, read_plans
+from pkpred.dosing.ceilings import read_ceilings
 from pkpred.dosing.choice import Choice, choose
 from pkpred.dosing.criteria import Criterion, check_ahead, place, span_text
-from pkpred.dosing.doubts import doubt_sentences
+from pkpred.dosing.doubts import doubt_sentences, model_sentences
 from pkpred.dosing.expected import EXPOSURE_COLUMNS, auc_length, expected_exposures
-from pkpred.dosing.findings import off_target, within_error, without_steady_state
+from pkpred.dosing.findings import at_the_ceiling, off_target, within_error, without_steady_state
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
+from pkpred.dosing.usual import Practice
 from pkpred.engine.planner import Plan, Planner
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.adherence import Adherence
@@ -29,9 +32,11 @@ from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
+from pkpred.units import usual_span
 
 Candidate = Regimen | list[Regimen]
 _SHORTEST = "the shortest interval that meets the constraints"
+_WORTH_A_LEVEL = 0.2  # a risk of too much
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +49,7 @@ class Comparison(Displayed):
     regimens : the candidates, each a `Regimen` or a list of them.
     best, regimen : the best candidate's position, and itself; None if none meets the constraints.
     probability : that the best one is within the aim's range.
-    statement : the outcome in words, after any doubt about the data.
+    statement : the outcome in words, after any doubt about the data, and with the risk of too much.
     present : the row that the regimen at the end of the records would have; empty if there is none.
     conditions, findings : what the result holds under, and what is doubtful about it.
     """
@@ -140,6 +145,7 @@ class Comparison(Displayed):
         choice, subject = self.choice, self.subject
         names = [self.name(position) for position in range(len(self))]
         columns = {"regimen": names, "rank": choice.order[subject].argsort() + 1, **self.figures()}
+        columns |= {f"p_limit{k}": risks for k, risks in enumerate(choice.risks[subject].T, 1)}
         if choice.scores.unbounded[subject].any():
             columns["p_no_steady_state"] = choice.scores.unbounded[subject]
         columns["allowed"], columns["best"] = choice.allowed[subject], np.arange(len(self)) == self.best
@@ -167,20 +173,17 @@ class Comparison(Displayed):
     @cached_property
     def cautions(self) -> list[str]:
         """The sentences that come before the outcome."""
-        initial = [
-            f"Model {model.name} has only initial estimates, which were not fitted to any data."
-            for model in self.choice.scenario.batch.models
-            if model.about.get("estimates") == "initial"
-        ]
-        return [*initial[:1], *self._doubts(), *map(sentence, self._notes())]
+        models = self.choice.scenario.batch.models
+        return [*model_sentences(models), *self._doubts(), *map(sentence, self._notes())]
 
     def _notes(self) -> list[str]:
         """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
+        notes = [x.cause or x.message for x in at_the_ceiling(self.choice, self.subject, self.name)]
         if self.best is None:
-            return []
+            return notes
         found = off_target(self.choice, self.subject, self.best)
-        notes = [x.message for x in found if x.code in ("high_at_first", "accumulates", "fades")]
-        if self.target.shortest_interval and self.target.at_least is None:
+        notes += [x.message for x in found if x.code in ("high_at_first", "accumulates", "fades")]
+        if self.target.shortest_interval and self.target.enough is None:
             p = self.choice.scores.p[self.subject, :, 0, WITHIN] * self.choice.allowed[self.subject]
             if round(p.max(), 2) > round(p[self.best], 2):
                 notes.append(
@@ -205,14 +208,68 @@ class Comparison(Displayed):
     def outcome_sentences(self) -> list[str]:
         """The sentences that name the best candidate, or say why there is none."""
         if self.best is not None:
-            return [f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."]
+            best = f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."
+            return [best, *self.safety_sentences]
         nearest = int(self.choice.order[self.subject, 0])
         unmet = np.flatnonzero(self.choice.slack[self.subject, nearest] < 0).tolist()
-        shortfalls = " and ".join(self._shortfall(nearest, k) for k in unmet)
+        shortfalls = [self._shortfall(nearest, k) for k in unmet]
+        passed = np.flatnonzero(self.choice.excess[self.subject, nearest]).tolist()
+        for k in passed:
+            ceiling = self.choice.ceilings[k]
+            risk = self.choice.risks[self.subject, nearest, k]
+            shortfalls.append(f"P({ceiling.event}) = {risk:.3g} (must be at most {ceiling.at_most})")
+        if self.choice.uncounted[self.subject, nearest]:
+            shortfalls.append("doses that the window does not count")
         return [
             "No candidate meets the constraints, so none is recommended.",
-            f"The nearest has {shortfalls}: {self.name(nearest)}.",
+            f"The nearest has {' and '.join(shortfalls)}: {self.name(nearest)}.",
         ]
+
+    @property
+    def safety_sentences(self) -> list[str]:
+        """The sentences that say whether the best is the lowest dose that is enough, and its risk of too much."""
+        assert self.best is not None
+        choice = self.choice
+        at = (self.subject, self.best)
+        p = choice.scores.p[at]
+        sentences = []
+        if (enough := self.target.enough) is not None:
+            sentences.append(
+                f"It is the lowest dose that reaches probability {enough:g}."
+                if p[0, WITHIN] >= enough
+                else f"No allowed dose reaches probability {enough:g}, and it is the lowest that comes nearest."
+            )
+        risks = {}
+        for k, criterion in enumerate(self.criteria):
+            target = criterion.target
+            if target.at_most is None and target.below is not None:
+                over = dataclasses.replace(target, above=target.below, below=None)
+                event = dataclasses.replace(criterion, target=over)
+                risks[event.event(choice.scenario.batch.records, self.subject)] = p[k, ABOVE]
+            elif target.at_most is not None and target.below is None:
+                risks[self._event(k)] = p[k, WITHIN]
+        for ceiling, risk in zip(choice.ceilings, choice.risks[at], strict=True):
+            kept_up = "" if self.target.is_steady else " as the doses build up"
+            risks[ceiling.event + kept_up] = risk
+        words = [f"P({event}) = {risk:.2f}" for event, risk in risks.items()]
+        if unbounded := choice.scores.unbounded[at]:
+            words.append(f"P(no steady state) = {unbounded:.2g}")
+        if not words:
+            return [*sentences, "No upper limit is stated, so the risk of too much is not known."]
+        sentences.append(f"Risk of too much: {', '.join(words)}.")
+        if max(risks.values(), default=0) > _WORTH_A_LEVEL and self.subject not in choice.last_levels:
+            sentences += self._when_to_measure(self.candidates.plan(self.best))
+        return sentences
+
+    def _when_to_measure(self, plan: Plan) -> list[str]:
+        """Advise a level before the second dose, if the doses are more than a day apart."""
+        batch = self.choice.scenario.batch
+        unit = batch.model.units.time
+        interval = plan[-1].cycle[1][0]
+        if not (plan[-1].goes_on and usual_span(unit) < interval < np.inf):
+            return []
+        when = batch.records.time_text(self.candidates.planner.start(plan[-1]) + interval, unit, self.subject)
+        return [f"Measure a level before the dose at {when}."]
 
     def _shortfall(self, position: int, criterion: int) -> str:
         target = (self.target, *self.target.constraints)[criterion]
@@ -225,10 +282,10 @@ class Comparison(Displayed):
         records, conditions = self.scenario.posterior.records, {}
         for k, criterion in enumerate(self.criteria):
             span, text = criterion.span, str(criterion.target)
-            if k == 0 and self.target.at_least is None:
+            if k == 0 and self.target.enough is None:
                 text = self.target.event
             elif k == 0:
-                text = f"the lowest dose with P({self.target.event}) >= {self.target.at_least:g}"
+                text = f"the lowest dose with P({self.target.event}) >= {self.target.enough:g}"
             if k == 0 and self.target.shortest_interval:
                 text += f", at {_SHORTEST}"
             when = "at steady state, under the last covariates"
@@ -236,6 +293,8 @@ class Comparison(Displayed):
                 when = f"{span_text(records, *span, self.scenario.batch.model.units.time)}, after the recorded doses"
             kind = "measured" if criterion.target.measure == "measured" else "latent"
             conditions[f"constraint{k}" if k else "aim"] = f"{text} ({kind}; {when})"
+        for k, ceiling in enumerate(self.choice.ceilings, 1):
+            conditions[f"limit{k}"] = f"{ceiling} (at steady state, or at the end of a course)"
         length, unit = auc_length(self.scenario, self.criteria[0]), self.scenario.batch.model.units.time
         conditions["exposures"] = (
             f"latent medians and 90% intervals where the aim is judged; "
@@ -256,6 +315,7 @@ class Comparison(Displayed):
 
     def _own_findings(self) -> Iterator[Finding]:
         yield from without_steady_state(self.choice, self.subject, self.name)
+        yield from at_the_ceiling(self.choice, self.subject, self.name)
         if self.best is None:
             yield Finding("no_candidate", " ".join(self.outcome_sentences))
             return
@@ -288,8 +348,10 @@ def _compared(
     families: Sequence[Family], aim: Target, output: str | None, conditions: dict[str, Any], batch: Batch
 ) -> Comparison:
     candidates = candidates_of(families, aim, Planner(batch.members[0].cohort), output)
+    stated = batch.model.searches[None].get("max_exposure")
+    practice = Practice(read_ceilings(stated and stated.text), binding=False)
     return Comparison(
-        *choose(batch, aim, [candidates], **conditions)[0],
+        *choose(batch, aim, [candidates], practices=[practice], **conditions)[0],
         partial(_compared, families, aim, output, conditions),
     )
 

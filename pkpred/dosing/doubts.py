@@ -1,19 +1,23 @@
 """What advice says first when its data are in doubt."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pkpred.display import sentence
+from pkpred.display import counted, sentence
+from pkpred.engine.cohort import join
 from pkpred.errors import DOUBTS, Finding, Mend, PkpredError, worst_first
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import fit_subject
+from pkpred.inference.likelihood import Likelihood, prior_names
+from pkpred.model import Model
 from pkpred.progress import progress
 from pkpred.records import Records
 
 _AS_IT_STANDS = "What follows takes the model and the records as they stand."
+_RECENT = 3  # levels that a second opinion rests on, where a fit of them all is slow
 
 
 def worst_doubt(findings: Iterable[Finding]) -> Finding | None:
@@ -26,31 +30,57 @@ def what_to_check(doubt: Finding) -> str:
     return "patient" if doubt.code in ("changed", "high_last_level") else "data"
 
 
-def doubt_sentences(findings: Iterable[Finding], batch: Batch, advise: Callable[[Batch], str]) -> list[str]:
+def model_sentences(models: Sequence[Model]) -> list[str]:
+    """Say so if one of the models was never fitted."""
+    initial = [model.name for model in models if model.about.get("estimates") == "initial"]
+    return [
+        f"Model {name} has only initial estimates, which were not fitted to any data." for name in initial[:1]
+    ]
+
+
+def doubt_sentences(
+    findings: Iterable[Finding], batch: Batch, advise: Callable[[Batch], str] | None = None
+) -> list[str]:
     """Word the worst doubt about a lone subject, and what ``advise`` says once its row is mended."""
     doubt = worst_doubt(findings)
     if doubt is None:
         return []
-    doubted = what_to_check(doubt)
-    sentences = [sentence(f"check the {doubted} first: " + (doubt.cause or doubt.message))]
-    if doubted == "patient" and not any(model.drift.names for model in batch.models):
-        supposing, drift = "Allowing for drift", "auto"
+    cause = doubt.cause if advise and doubt.cause else doubt.message
+    sentences = [sentence(f"check the {what_to_check(doubt)} first: " + cause)]
+    if advise and all(draws.qualities[0].fitted for draws in batch.members):
+        sentences += _second_opinion(doubt, batch, advise)
+    return [*sentences, _AS_IT_STANDS]
+
+
+def _second_opinion(doubt: Finding, batch: Batch, advise: Callable[[Batch], str]) -> list[str]:
+    """Fit again as if the doubt were borne out, and word the advice then."""
+    drifting = what_to_check(doubt) == "patient" and not any(model.drift.names for model in batch.models)
+    if drifting:
+        supposing = "Allowing for drift"
     elif doubt.mend:
         amount = doubt.mend.amount
-        supposing, drift = "Without that level" if amount is None else f"If it was {amount:.10g}", None
+        supposing = "Without that level" if amount is None else f"If it was {amount:.10g}"
     else:
-        return [*sentences, _AS_IT_STANDS]
-    if all(draws.qualities[0].fitted for draws in batch.members):
-        try:
-            records = _mended(batch.records, doubt.mend) if doubt.mend else batch.records
-            with progress(None, " evaluations") as watch:
-                refitted = fit_subject(
-                    *with_drift(batch.models, drift), records, batch.members[0].seed, None, watch=watch
-                )
-            sentences.append(f"{supposing}, {advise(refitted)}.")
-        except PkpredError as error:
-            sentences.append(f"{supposing}, there is no advice: {error}.")
-    return [*sentences, _AS_IT_STANDS]
+        return []
+    try:
+        records = _mended(batch.records, doubt.mend) if doubt.mend else batch.records
+        models, priors = with_drift(batch.models, "auto" if drifting else None)
+        if any(Likelihood.of(join(model, records, prior_names(model))).is_slow for model in models):
+            levels = np.flatnonzero(records.is_level)
+            if drifting:  # the levels since the change stand in for the drift
+                levels = levels[
+                    levels >= levels[records.row[levels] == doubt.place.row].min(initial=levels[-1])
+                ]
+                models, priors = with_drift(batch.models, None)
+            recent = levels[-_RECENT:]
+            records = records.without_levels(~np.isin(np.arange(len(records)), recent))
+            alone = f"the last {counted(len(recent), 'level')} alone"
+            supposing = f"On {alone}" if drifting else f"{supposing}, and on {alone}"
+        with progress(None, " evaluations") as watch:
+            refitted = fit_subject(models, priors, records, batch.members[0].seed, None, watch=watch)
+        return [f"{supposing}, {advise(refitted)}."]
+    except PkpredError as error:
+        return [f"{supposing}, there is no advice: {error}."]
 
 
 def _mended(records: Records, mend: Mend) -> Records:

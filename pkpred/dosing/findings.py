@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pkpred.dosing.choice import Choice
+from pkpred.dosing.choice import NEAR_TIE, Choice
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.waiting import PROBABLY
-from pkpred.errors import Finding
+from pkpred.errors import Finding, hint
 
 Name = Callable[[int], str]  # of a candidate, or of a criterion
 
@@ -30,7 +30,7 @@ def within_error(
     """``close`` marks the candidates that cannot be told from the best."""
     scores, order = choice.scores, choice.order[subject]
     rivals = order[close[order]].tolist()
-    if rivals and choice.target.at_least is None:
+    if rivals and choice.target.enough is None:
         more = f", and {len(rivals) - 1} more" if len(rivals) > 1 else ""
         yield Finding("too_close", f"too close to call between {name(best)} and {name(rivals[0])}{more}")
     margins = clear_margin(scores.deviations.shape[-1]) * scores.mcse[subject, best, :, WITHIN]
@@ -66,6 +66,27 @@ def off_target(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
                 code,
                 f"the best regimen suits the window, but if it is kept up it ends {word} the range with "
                 f"probability {later[side]:.2g}; review it later, or add a constraint at steady state",
+            )
+
+
+def at_the_ceiling(choice: Choice, subject: int, name: Name) -> Iterator[Finding]:
+    """Report that the best passes a limit on exposure, or that a limit ruled out a better candidate."""
+    best = choice.best[subject]
+    p = choice.scores.p[subject, :, 0, WITHIN]
+    sought = np.minimum(p, choice.target.enough or 1) * (choice.slack[subject].min(axis=1) >= 0)
+    rival = int(np.lexsort((choice.candidates[subject].dose_rates, -sought))[0])
+    better = sought[rival] > (0 if best is None else sought[best] + NEAR_TIE)
+    for ceiling, risks in zip(choice.ceilings, choice.risks[subject].T, strict=True):
+        passed = risks.round(12) > ceiling.at_most
+        if best is not None and passed[best]:
+            yield Finding("over_limit", f"the best regimen passes the model's limit on exposure, {ceiling}")
+        elif better and passed[rival] and choice.practices[subject].binding:
+            cause = (
+                f"the limit on exposure, {ceiling}, rules out {name(rival)}, which meets the aim with "
+                f"probability {p[rival]:.2f}"
+            )
+            yield Finding(
+                "limited", cause + "; to replace the limit, give " + hint("max_exposure"), cause=cause
             )
 
 

@@ -97,7 +97,7 @@ class SamplingTimes(ScenarioResult):
         posterior = self.scenario.posterior
         when = posterior.records.time_text(self.time, posterior.model.units.time)
         after = self.sd * np.sqrt(1 - self.reduction[self.best])
-        return (
+        return self._after_doubts(
             f"A level at {when} tells most about {self.target.event}: "
             f"it is expected to bring the SD from {self.sd:.3g} to {after:.3g}."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from pkpred.display import Displayed
+from pkpred.dosing.doubts import doubt_sentences, model_sentences
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.scenario import Scenario
 
@@ -21,3 +22,8 @@ class ScenarioResult(Displayed):
     def findings(self) -> tuple[Finding, ...]:
         """What is doubtful about it, the worst first."""
         return worst_first(self.scenario.findings()[0])
+
+    def _after_doubts(self, answer: str) -> str:
+        """Return an answer, led by any doubt about the model or the data."""
+        batch = self.scenario.batch
+        return " ".join([*model_sentences(batch.models), *doubt_sentences(self.findings, batch), answer])

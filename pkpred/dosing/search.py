@@ -10,7 +10,8 @@ import numpy as np
 
 from pkpred import arguments, limits
 from pkpred.dosing.candidates import MOST_CANDIDATES, Family
-from pkpred.dosing.usual import usual_arguments, usual_settings
+from pkpred.dosing.ceilings import read_ceilings
+from pkpred.dosing.usual import Practice, usual_arguments, usual_settings
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
@@ -64,6 +65,7 @@ class Search:
     max_dose: float = math.inf
     max_rate: float = math.inf
     max_mean_rate: float = math.inf
+    practice: Practice = dataclasses.field(default_factory=Practice)
     unfilled: tuple[str | None, dict[str, Any], bool] | None = None  # the arguments of `usual_settings`
 
     @classmethod
@@ -128,6 +130,7 @@ class Search:
             max_dose=most_dose,
             max_rate=most_rate,
             max_mean_rate=most_daily,
+            practice=Practice(read_ceilings(given.get("max_exposure")), given.get("usual_interval")),
         )
         limits.check(search.size, MOST_CANDIDATES, "candidate regimens")
         return search
@@ -136,7 +139,8 @@ class Search:
     def size(self) -> int:
         """The most candidates that a subject can have; a guess while the model has yet to fill some in."""
         shapes = len(self.intervals) * max(len(self.routes), 1) * len(self.amounts) + len(self.rates)
-        shapes = max(shapes, _USUAL_SIZE) if self.unfilled else shapes
+        if self.unfilled and any(self.unfilled[1][name] is None for name in ("amounts", "intervals")):
+            shapes = max(shapes, _USUAL_SIZE)
         return shapes * (1 + len(self.loading) + (self.hold or 0))
 
     def families(

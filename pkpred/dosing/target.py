@@ -16,6 +16,7 @@ from pkpred.errors import PkpredError, hint, plain_text, suggest
 from pkpred.model import Model
 
 FORMAT = 1
+_ENOUGH = 0.9  # for a one-sided aim that states no probability
 LEVELS = ("latent", "measured")
 MEASURES = ("auc", "average", "peak", "trough", "time_above", *LEVELS)
 
@@ -53,7 +54,8 @@ class Target:
         Which output, for a model that has several. A constraint's default is the aim's.
     at_least, at_most
         Bounds on the probability of the range; a constraint needs one. An aim with ``at_least`` asks for
-        the lowest dose that reaches this probability, in place of the highest probability.
+        the lowest dose that reaches this probability, in place of the highest probability. A one-sided aim
+        without it asks for the lowest dose that reaches 0.9, or that comes nearest.
     shortest_interval
         Keep to the shortest interval at which some regimen meets the constraints.
     constraints
@@ -181,6 +183,13 @@ class Target:
         return all(
             each.window in (None, STEADY) and each.at in (None, "end") for each in (self, *self.constraints)
         )
+
+    @property
+    def enough(self) -> float | None:
+        """The probability that the lowest dose is sought for; None if the aim is the likeliest dose in a range."""
+        if self.at_least is None and None in (self.above, self.below):
+            return _ENOUGH
+        return self.at_least
 
     @property
     def counts_from_doses(self) -> bool:

@@ -37,7 +37,7 @@ class TimeBelow(ScenarioResult):
     time, mcse : the time and its Monte Carlo error; None if the probability is not reached by ``until``.
     clock : that time on the clock, if the records have dates.
     start, until : the times that were searched.
-    statement : the answer in words.
+    statement : the answer in words, after any doubt about the data.
     """
 
     scenario: Scenario
@@ -55,6 +55,9 @@ class TimeBelow(ScenarioResult):
 
     @property
     def statement(self) -> str:
+        return self._after_doubts(self._answer())
+
+    def _answer(self) -> str:
         event = f"below {quantity_text(self.level, self.scenario.unit)} with probability {self.probability:g}"
         unit = self.scenario.posterior.model.units.time
         when = self.scenario.posterior.records.time_text(self.until if self.time is None else self.time, unit)

@@ -1,32 +1,50 @@
-"""The model's usual grid of doses, where the user gives none."""
+"""The model's usual grid of doses and its limits, where the user gives none."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkpred import limits
 from pkpred.dosing.candidates import MOST_CANDIDATES
+from pkpred.dosing.target import Target
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.covariates import formula_of
 from pkpred.errors import ModelError, PkpredError, hint
 from pkpred.model import Model
-from pkpred.model.usual import LIMITS, Setting
+from pkpred.model.usual import LIMITS, LISTS, Setting
+
+
+class Practice(NamedTuple):
+    """What a choice heeds beside its target.
+
+    Attributes
+    ----------
+    ceilings : the limits on exposure.
+    interval : the usual one for the subject, which wins a near tie.
+    binding : whether a candidate past a limit is ruled out, or only reported.
+    """
+
+    ceilings: tuple[Target, ...] = ()
+    interval: float | None = None
+    binding: bool = True
 
 
 def usual_settings(
     model: Model, target: str | None, given: Mapping[str, Any], steady: bool
 ) -> dict[str, Setting]:
     """Those of the model, or of its ``target``, that fill in for arguments of `recommend` that were not given."""
-    settings = {key: x for key, x in model.searches[target].items() if given[key] is None}
+    settings = {key: x for key, x in model.searches[target].items() if given.get(key) is None}
     if steady:
         settings.pop("loading", None)
+    if given["intervals"] is not None:
+        settings.pop("usual_interval", None)
     if given["amounts"] is None and (given["continuous"] is None or given["intervals"] is not None):
         return settings
-    kept = ["intervals"] if given["amounts"] is not None else []
-    if given["durations"] is None:
-        kept.append("max_rate")
+    kept = [*LIMITS] if given["amounts"] is None else [*LIMITS, "intervals", "usual_interval"]
+    if given["amounts"] is not None and given["durations"] is not None:  # together they state the rate
+        kept.remove("max_rate")
     return {key: settings[key] for key in kept if key in settings}
 
 
@@ -35,11 +53,14 @@ def usual_arguments(settings: Mapping[str, Setting], cohort: Cohort) -> list[tup
     records, model = cohort.records, cohort.model
     columns, found = cohort.covariates_at(records.offsets[1:] - 1), []
     for key, setting in settings.items():
+        if not setting.nodes:
+            found.append([(key, setting.text or ())] * len(records.ids))
+            continue
         formula = formula_of(model, setting.nodes)
         if missing := [name for name in formula.names if name not in columns]:
             raise PkpredError(
                 f"model {model.name} takes its usual {key} from {missing[0]}, which this posterior does not read; give "
-                + hint(key)
+                + hint("intervals" if key == "usual_interval" else key)
             )
         values = formula(columns, len(records.ids)).T
         if not np.isfinite(values).all() or (setting.ranged and (values[:, 2] <= 0).any()):
@@ -48,7 +69,7 @@ def usual_arguments(settings: Mapping[str, Setting], cohort: Cohort) -> list[tup
         if setting.ranged:
             found.append([(key, _multiples(*row)) for row in rows])
         else:
-            found.append([(key, row[0] if key in LIMITS else tuple(row)) for row in rows])
+            found.append([(key, tuple(row) if key in LISTS else row[0]) for row in rows])
     return list(zip(*found, strict=True))
 
 

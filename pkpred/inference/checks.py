@@ -11,7 +11,7 @@ from pkpred.inference.change import changes
 from pkpred.inference.draws import Draws
 from pkpred.inference.levels import AtLevels
 from pkpred.inference.likelihood import Likelihood, is_correlated, prior_names
-from pkpred.inference.quality import ALARM, PARETO_LIMIT, Quality
+from pkpred.inference.quality import ALARM, PARETO_LIMIT, TRACE, Quality
 from pkpred.inference.samplers import resolve_draws
 from pkpred.inference.screen import suspicious
 from pkpred.inference.uncertain_doses import sample_posterior
@@ -19,6 +19,7 @@ from pkpred.inference.valleys import have_modes_apart
 from pkpred.records.clock_changes import clock_change_findings
 from pkpred.records.doubts_of_doses import dose_findings
 from pkpred.records.identity import identity_findings
+from pkpred.records.records import level_text
 from pkpred.units import factor, is_unit
 
 _FEW_LEVELS = 4  # up to which each says so much that it is worth a refit, which is then quick
@@ -78,6 +79,7 @@ def _of_subject(sample: Draws) -> Iterator[Finding]:
     if quality.fitted:
         distance = _prior_surprise(cohort, sample)
         yield from _of_levels(fitted, explained, distance, seed)
+        yield from _absent(fitted, explained)
         if distance < ALARM:
             message = (
                 f"this patient is far out in the prior (p = {distance:.1g}): the model may not suit them"
@@ -179,6 +181,7 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
     in_fit = {level: fitted.surprise(level) for level in explained}
     suspects = sorted(explained, key=in_fit.__getitem__)[: 8 if distance < 0.01 else 4]
     flagged = {}
+    slow = Likelihood.of(cohort).is_slow
     for level in suspects:
         if len(explained) > _FEW_LEVELS and distance >= 0.01 and in_fit[level] >= 0.1:
             continue
@@ -186,9 +189,11 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
         rough = _reweighted(fitted, level, 50) if len(explained) > _FEW_LEVELS or distance >= 0.05 else None
         if rough and rough.surprise(level) > 3 * threshold:
             continue
-        refit = _refit(cohort, level, seed)
+        refit = _refit(cohort, _all_but_neighbours(fitted, level) if slow else level, seed)
         if refit and (surprise := refit.surprise(level)) < threshold:
             flagged[level] = _implausible(refit, level, surprise)
+        if slow:  # the worst suspect stands for all
+            break
     if not flagged and distance >= ALARM:
         return
     prior = _refit(cohort, np.arange(len(fitted.rows)), seed)
@@ -205,6 +210,32 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
     # One wrong level drags the fit away from the right ones, so it is the one that the prior doubts most.
     if flagged:
         yield flagged[min(flagged, key=(prior or fitted).surprise)]
+
+
+def _all_but_neighbours(fitted: AtLevels, level: int) -> np.ndarray:
+    """Return a level, and all others but the few nearest to it, which predict it nearly as well as all do."""
+    nearest_first = np.argsort(np.abs(np.arange(len(fitted.rows)) - level), kind="stable")
+    return np.append(level, nearest_first[_FEW_LEVELS:])
+
+
+def _absent(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
+    """Doubt the last level that shows next to no drug where even the fit has plenty.
+
+    An additive error lets the model take such a level for noise, but an assay would have seen that much drug.
+    """
+    records = fitted.cohort.records
+    means = fitted.latent @ fitted.sample.weighting.weights[0]
+    for level in reversed(explained):
+        row = fitted.rows[level]
+        value = records.level[row]
+        if records.censor[row] >= 0 and 0 <= value < TRACE * means[level] and fitted.tails(level)[0] < 0.1:
+            message = records.at(
+                row,
+                f"the level {level_text(records, row)} shows next to no drug, where the fit has a latent "
+                f"{means[level]:.3g}. Check the sample, and that the doses before it were given",
+            )
+            yield Finding("absent_drug", message, Mend(int(row)))
+            return
 
 
 def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:

@@ -16,6 +16,8 @@ from pkpred.model import Model
 
 Watch = Callable[[int, int | None], None] | None  # told the evaluations so far, and in all if that is known
 
+_QUICK_SLOPES = 2_000  # levels x random effects, whose fit takes about a quarter of a second
+
 
 def prior_names(model: Model) -> tuple[str, ...]:
     """The names that a fit draws for a subject."""
@@ -74,6 +76,11 @@ class Likelihood:
         certain = cohort.with_uncertain(False) if cohort.rows["uncertain"].any() else cohort
         unseen = correlated & (levels["censor"] != 0)
         return cls(cohort, build_schedule(certain, Question.LEVELS), rows, levels, unseen, watch)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a fit takes too long to be repeated for a check, as on a long course with occasions or drift."""
+        return len(self.levels) * self.schedule.layout.effects > _QUICK_SLOPES
 
     def without(self, which: np.ndarray | int) -> "Likelihood":
         """With some levels known only to be below a value that nothing reaches, so that they say nothing."""

@@ -16,6 +16,7 @@ _METHODS = {
 }
 PARETO_LIMIT = 0.7
 ALARM = 1e-3  # the chance that one check raises a finding on a healthy patient
+TRACE = 0.03  # the share of the fitted value below which a level shows no drug
 
 
 @dataclass(frozen=True)

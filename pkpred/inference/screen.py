@@ -11,7 +11,7 @@ import numpy as np
 from pkpred.inference.draws import Draws
 from pkpred.inference.likelihood import Likelihood, is_correlated
 from pkpred.inference.linear import Linear
-from pkpred.inference.quality import ALARM
+from pkpred.inference.quality import ALARM, TRACE
 
 _MOST_EFFECTS = 500  # its cost grows as their cube
 _MARGIN = 5.0  # times the full checks' ALARM, since the model is not linear
@@ -45,8 +45,10 @@ def _screen(sample: Draws, likelihood: Likelihood) -> np.ndarray:
     left_out = (residuals - slopes @ (gain @ residuals))[..., 0] ** 2
     left_out /= (1 - (slopes * gain.mT).sum(axis=2)).clip(min=1e-12)
     flagged = left_out.max(axis=1) > [_chi_squared(1, _MARGIN * ALARM / max(n, 1)) for n in counts.tolist()]
+    absent = np.abs(linear.misfits + linear.relative) < 2 * TRACE * linear.relative
     return (
         flagged
+        | (absent & (linear.misfits < -1)).any(axis=1)
         | linear.broken
         | (linear.distance > _chi_squared(sample.cohort.model.random.rank, 1.5 * ALARM))
     )

@@ -11,7 +11,7 @@ from pkpred.model.graph import Graph, Node, Source
 from pkpred.model.residual import expression
 
 LISTS = ("amounts", "intervals", "durations", "continuous", "loading")
-LIMITS = ("max_dose", "max_daily", "max_rate")
+LIMITS = ("max_dose", "max_daily", "max_rate", "max_exposure")
 _RANGE = ("from", "to", "step")
 
 
@@ -37,15 +37,25 @@ def read_conditions(table: Mapping[str, Any], covariates: Collection[str]) -> di
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """One key of [search]: its values, or if ``ranged`` the two ends and the step of which they are multiples."""
+    """One key of [search]: its values, or if ``ranged`` the two ends and the step of which they are multiples.
 
-    nodes: tuple[Node, ...]
-    ranged: bool
+    The limit on exposure has no values, but the ``text`` of its constraints.
+    """
+
+    nodes: tuple[Node, ...] = ()
+    ranged: bool = False
+    text: str = ""
 
 
 def read_search(table: Any, place: str, covariates: Collection[str]) -> dict[str, Setting]:
     settings = {}
-    for key, given in arguments.table(table, place, (*LISTS, *LIMITS), error=ModelError).items():
+    keys = (*LISTS, *LIMITS, "usual_interval")
+    for key, given in arguments.table(table, place, keys, error=ModelError).items():
+        if key == "max_exposure":
+            if not isinstance(given, str):
+                raise ModelError(f'{place} {key} must be text, such as "P(AUC24 > 600) <= 0.5"')
+            settings[key] = Setting(text=given)
+            continue
         ranged = key in LISTS and isinstance(given, Mapping)
         if ranged:
             if set(given) != set(_RANGE):

@@ -136,8 +136,7 @@ def comparison_answer(comparison: Comparison) -> list[str]:
         )
     if span and target.from_start and not records.clock:
         lines.append(f"The window is {' to '.join(time_text(comparison.scenario, time) for time in span)}.")
-    if target.at_least is not None:
-        lines.append(f"This is the lowest dose that reaches {100 * target.at_least:g}%.")
+    lines += comparison.safety_sentences
     return lines
 
 

@@ -48,7 +48,7 @@ pk_time_above <- function(x, level, free = 1, fraction = FALSE) {
 #'   recorded dose.
 #' @param output Which output, for a model that has several.
 #' @param at_least,at_most Bounds on the probability of the range; a constraint needs one. An aim with
-#'   `at_least` asks for the lowest dose that reaches it.
+#'   `at_least` asks for the lowest dose that reaches it, and a one-sided aim without it for 0.9.
 #' @param shortest_interval Keep to the shortest interval at which some regimen meets the constraints.
 #' @param constraints A list of targets, or their text.
 #' @param description Free text.
@@ -86,6 +86,8 @@ pk_target_parse <- function(text) forward("Target.parse")
 #' @param hold Also try leaving out the first doses, up to this many. Without it, doses wait while the level is
 #'   too high.
 #' @param max_dose,max_daily,max_rate Limits on one dose, the amount per day, and the rate of an infusion.
+#' @param max_exposure A limit on exposure, such as "P(AUC24 > 600) <= 0.5", or "none". Like the other limits,
+#'   it replaces the model's own, which holds for any target.
 #' @param count,compartment Those of each regimen.
 #' @return A `pkpred_comparison`, with the fields `table` (a row for each candidate), `regimens`, `best` (a
 #'   row's number), `regimen` (that candidate), `probability`, `statement`, `present` (the
@@ -110,7 +112,8 @@ pk_compare <- function(posterior, regimens, target, window = NULL, from_start = 
 pk_recommend <- function(posterior, target, start = NULL, amounts = NULL, intervals = NULL, durations = NULL,
                          continuous = NULL, loading = NULL, hold = NULL, max_dose = NULL, max_daily = NULL,
                          max_rate = NULL, count = NULL, compartment = NULL, window = NULL, from_start = FALSE,
-                         seed = NULL, threads = NULL, output = NULL, adherence = NULL, covariates = NULL) {
+                         seed = NULL, threads = NULL, output = NULL, adherence = NULL, covariates = NULL,
+                         max_exposure = NULL) {
   checked(forward("recommend"))
 }
 

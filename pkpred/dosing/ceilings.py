@@ -1,0 +1,114 @@
+"""Limits on exposure, which hold whatever the target is, and the risk that each candidate passes them."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pkpred import arguments
+from pkpred.dosing.candidates import Candidates, Family
+from pkpred.dosing.courses import last_dose
+from pkpred.dosing.criteria import Criterion
+from pkpred.dosing.scoring import WITHIN, score_each
+from pkpred.dosing.steady_state import reads_time
+from pkpred.dosing.target import Target, read_target
+from pkpred.engine.planner import Planner
+from pkpred.engine.plans import once_each
+from pkpred.errors import PkpredError, hint
+from pkpred.forecasting.scenario import Scenario
+from pkpred.units import usual_span
+
+Span = tuple[float, float] | None
+_DAYS_AHEAD = 7  # the least that doses are followed for, where they have no steady state
+
+
+def read_ceilings(stated: Any) -> tuple[Target, ...]:
+    """Read ``max_exposure``: one or several limits such as "P(AUC24 > 600) <= 0.5", or "none"."""
+    if stated is None or (isinstance(stated, str) and stated.lower() == "none"):
+        return ()
+    ceilings = []
+    for target in map(read_target, arguments.listed(stated)):
+        ceilings += [dataclasses.replace(target, constraints=()), *target.constraints]
+    for ceiling in ceilings:
+        timed = ceiling.window or ceiling.at not in (None, "end")
+        whole_area = ceiling.measure == "auc" and ceiling.per is None
+        if ceiling.at_most is None or ceiling.below is not None or timed or whole_area:
+            raise PkpredError(
+                hint("max_exposure")
+                + f" has {str(ceiling)!r}; a limit bounds the probability of too much, and has no window, as in "
+                + hint("max_exposure", "P(AUC24 > 600) <= 0.5")
+            )
+    return tuple(ceilings)
+
+
+def settles(scenario: Scenario, subject: int) -> bool:
+    """Return whether doses that are kept up would bring a subject to a steady state."""
+    timed = any(reads_time(b.cohort.model, b.cohort.compiled.inputs) for b in scenario.branches)
+    return not timed and not scenario.varying[subject]
+
+
+def placed(ceilings: Sequence[Target], span: Span = None) -> list[Criterion]:
+    """Return the limits as criteria over a window, or at steady state."""
+    return [Criterion(ceiling, span, ceiling.output) for ceiling in ceilings]
+
+
+def ceiling_risks(
+    scenario: Scenario, candidates: Sequence[Candidates], ceilings: Sequence[Target]
+) -> np.ndarray:
+    """Return the probability (subjects, candidates, limits) that each limit's level is passed.
+
+    A candidate that gives no dose has none, whatever is in the body now.
+    """
+    risks = np.zeros((len(candidates), len(candidates[0]), len(ceilings)))
+    if not ceilings:
+        return risks
+    day = usual_span(scenario.batch.model.units.time)
+    keys = [(own, settles(scenario, subject)) for subject, own in enumerate(candidates)]
+    questions = once_each(keys, lambda subject: _questions(*keys[subject], ceilings, day))
+    for number in range(max(map(len, questions))):
+        asked = [parts[number][0] if number < len(parts) else None for parts in questions]
+        for subject, p in score_each(scenario, asked):
+            risks[subject, questions[subject][number][1]] = p[..., WITHIN]
+    return risks
+
+
+def _questions(
+    candidates: Candidates, steady: bool, ceilings: Sequence[Target], day: float
+) -> list[tuple[Candidates, np.ndarray]]:
+    """Part the candidates by when their exposure is highest. Each part comes with its positions among them all."""
+    horizon = max((criterion.span[1] for criterion in candidates.criteria if criterion.span), default=-np.inf)
+    by_span: dict[Span, list[Family]] = {}
+    for family in candidates.families:
+        if any(regimen.amount for regimen in (*family.lead, family.unit)):
+            span = _highest(family, candidates.planner, None if steady else horizon, day)
+            by_span.setdefault(span, []).append(family)
+    questions = []
+    for span, families in by_span.items():
+        positions = np.sort(np.concatenate([family.positions for family in families]))
+        renumbered = [dataclasses.replace(x, positions=positions.searchsorted(x.positions)) for x in families]
+        questions.append((Candidates(renumbered, placed(ceilings, span), candidates.planner), positions))
+    return questions
+
+
+def _highest(family: Family, planner: Planner, horizon: float | None, day: float) -> Span:
+    """Return the last cycle or day of a family's doses, or None for their steady state.
+
+    With a ``horizon`` there is no steady state, and doses that have no end are followed at least that far.
+    """
+    dosed = [regimen for regimen in (*family.lead, family.unit) if regimen.amount]
+    first = min(map(planner.start, dosed))
+    final = max(dosed, key=lambda regimen: last_dose(regimen, planner)[0])
+    time, interval = last_dose(final, planner)
+    period = final.period if final.every else day
+    if time < math.inf:
+        end = time + (interval or day)
+    elif horizon is None:
+        return None
+    else:
+        start = planner.start(final)
+        end = start + period * math.ceil(max(horizon - start, _DAYS_AHEAD * day) / period)
+    length = period * math.ceil(day / period - 1e-9)
+    begin = max(first, end - length)
+    return begin, max(end, begin + day)

@@ -1,0 +1,55 @@
+"""Courses of a counted number of doses, and whether a target's window holds them."""
+
+import math
+
+import numpy as np
+
+from pkpred.dosing.candidates import Candidates
+from pkpred.engine.planner import Plan, Planner
+from pkpred.records import Regimen
+
+_INSTANT = 1e-9
+
+
+def last_dose(regimen: Regimen, planner: Planner) -> tuple[float, float]:
+    """Return when a regimen's last dose starts, which is infinite if it has no end, and the interval after that."""
+    if regimen.every is None:
+        return (math.inf if regimen.amount == math.inf else planner.start(regimen)), 0.0
+    if regimen.count is None:
+        return math.inf, 0.0
+    intervals = regimen.cycle[1]
+    cycles, place = divmod(regimen.count - 1, len(intervals))
+    return planner.start(regimen) + cycles * regimen.period + sum(intervals[:place]), intervals[place]
+
+
+def _course(plan: Plan, planner: Planner) -> tuple[float, float, float]:
+    """Return the times of a plan's first and last doses, and the interval after the last. With none, all are NaN."""
+    dosed = [regimen for regimen in plan if regimen.amount]
+    if not dosed:
+        return math.nan, math.nan, math.nan
+    return min(map(planner.start, dosed)), *max(last_dose(regimen, planner) for regimen in dosed)
+
+
+def left_out(candidates: Candidates) -> np.ndarray | None:
+    """Mark the candidates whose counted doses run past a window over which the target adds up the whole course.
+
+    A window is taken to do so if it has an unscaled AUC, and the doses of some candidate all fall before its end.
+    Without such a window the result is None.
+    """
+    ends = [
+        criterion.span[1]
+        for criterion in candidates.criteria
+        if criterion.span and criterion.target.measure == "auc" and criterion.target.per is None
+    ]
+    if not ends:
+        return None
+    courses = np.empty((len(candidates), 3))
+    for family in candidates.families:
+        courses[family.positions] = _course((*family.lead, family.unit), candidates.planner)
+    first, last, interval = courses.T
+    room = max(ends) - last
+    if not (room > _INSTANT).any():
+        return None
+    # A delay may use up spare time, but none of the last dose's own interval, whose area would go uncounted.
+    delay = first - np.nanmin(first)
+    return (last < math.inf) & ((room <= _INSTANT) | (room + _INSTANT < np.minimum(interval, room + delay)))
