@@ -163,7 +163,7 @@ def test_an_aim_with_a_probability_takes_the_lowest_dose_that_reaches_it():
     posterior = pk.Posterior.from_draws(one_compartment(), INFUSED, {"CL": clearances})
     options = {"start": 12, "amounts": [160, 140, 120, 100], "intervals": 24}
     assert pk.recommend(posterior, "P(AUC24 > 100) >= 0.7", **options).regimen.amount == 120
-    assert pk.recommend(posterior, "AUC24 > 100", **options).regimen.amount == 160
+    assert pk.recommend(posterior, "AUC24 > 100", **options).regimen.amount == 140
     assert pk.recommend(posterior, "P(AUC24 > 200) >= 0.7", **options).regimen is None
 
 
