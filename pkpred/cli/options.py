@@ -100,9 +100,27 @@ def _pair(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _supposed(text: str) -> tuple[str, float]:
-    name, value = _pair(text)
-    return name, number(value)
+def supposed_covariates(pairs: list[tuple[str, str]]) -> dict[str, Any] | None:
+    """Return the ``covariates`` that --suppose gives: numbers, expressions, and sessions as in HD:every=48."""
+    covariates: dict[str, Any] = {}
+    for left, text in named(pairs, "--suppose").items():
+        name, colon, key = (part.strip() for part in left.partition(":"))
+        if name in covariates and not (colon and isinstance(covariates[name], dict)):
+            raise PkpredError(f"--suppose gives {name} both a value and sessions")
+        if not colon:
+            covariates[name] = text if re.search("[A-Za-z]", text) else _one_number(text, left)
+        elif key == "every":
+            covariates.setdefault(name, {})[key] = numbers(text.split(), f"--suppose {left}")
+        else:
+            covariates.setdefault(name, {})[key] = text if key == "start" else _one_number(text, left)
+    return covariates or None
+
+
+def _one_number(text: str, name: str) -> float:
+    try:
+        return number(text)
+    except argparse.ArgumentTypeError as error:
+        raise PkpredError(f"--suppose {name}: {error}") from None
 
 
 def named(pairs: list[tuple[str, Any]], option: str) -> dict[str, Any]:
@@ -204,8 +222,9 @@ def add_fit(parser: Parser) -> None:
     add("--threads", type=int, metavar="N", help="default: as many as there are processors")
     add("--model-output", metavar="NAME", help="which output, of a model that has several")
     add(
-        "--suppose", action="append", type=_supposed, default=[], metavar="NAME=VALUE",
-        help="a future covariate value, as in SCR=2.0; repeatable",
+        "--suppose", action="append", type=_pair, default=[], metavar="NAME=VALUE",
+        help="a future covariate, as in SCR=2.0 or X=daily_dose/WT; or sessions, with HD:start=49, HD:every=48 "
+        "and HD:duration=4; repeatable",
     )  # fmt: skip
     add("--quick", action="store_true", help="for many subjects: fully check only suspicious levels")
     add("--missed", type=number, metavar="P", help="the probability that each future dose is missed")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from pkpred.cli.options import model_units, named
+from pkpred.cli.options import model_units, named, supposed_covariates
 from pkpred.cli.output import check_outputs, write_plot
 from pkpred.dosing.comparison import Comparison
 from pkpred.engine import random
@@ -133,7 +133,7 @@ def future_options(args: Namespace) -> dict[str, Any]:
         "threads": args.threads,
         "output": args.model_output,
         "adherence": None if args.missed is None else Adherence(missed=args.missed),
-        "covariates": named(args.suppose, "--suppose") or None,
+        "covariates": supposed_covariates(args.suppose),
     }
 
 

@@ -74,7 +74,7 @@ def _parts(model: Model, inputs: tuple[str, ...], output: int) -> tuple[Node, st
 def _still(cohort: Cohort, name: str, since: Any) -> np.ndarray | None:
     """(subjects,) a covariate's value; None if it changes for somebody from ``since`` on."""
     records = cohort.records
-    if cohort.restarts or (cohort.ageing and name in cohort.ageing.rates):
+    if cohort.restarts or cohort.changes_between_rows(name):
         return None
     values, subjects = cohort.covariates[name][cohort.rows["context"]], records.subject_index
     in_force = records.last_row(records.time < np.broadcast_to(since, len(records.ids))[subjects])

@@ -72,7 +72,7 @@ class Superposition:
         if (
             not compiled.linear
             or target.measure in ("time_above", "measured")
-            or self.branch.follows is not None
+            or self.branch.cohort.follows_doses
         ):
             return None
         if not compiled.outputs[self.branch.output].proportional:

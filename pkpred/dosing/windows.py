@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.monotone import Monotone
-from pkpred.dosing.steady_state import ASK_FOR_WINDOW, NOT_WITH_ADHERENCE, check_timeless, steady_rows
+from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE, check_timeless, steady_rows
 from pkpred.dosing.thresholds import Threshold, threshold_draws
 from pkpred.engine.planner import ALL, Planner
 from pkpred.engine.plans import Plans, once_each, plan_keys
@@ -73,11 +73,8 @@ class WindowedBranch:
             ends = np.array(spans)
         elif uncertain:
             raise PkpredError(NOT_WITH_ADHERENCE)
-        elif name := next(filter(None, scenario.varying), None):
-            raise PkpredError(
-                f"the supposed {name} changes with time, so there is no steady state; " + ASK_FOR_WINDOW
-            )
         else:
+            scenario.check_steady()
             check_timeless(cohort.model, cohort.compiled.inputs)
             keys = list(zip(keys, records.time[records.offsets[1:] - 1].tolist(), strict=True))
             found = once_each(keys, lambda i: steady_rows(cohort, plans[i], i))

@@ -1,7 +1,7 @@
 """Records joined to a compiled model: the rows and covariate contexts that the kernels read."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,12 +11,15 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.engine.ageing import Ageing
 from pkpred.engine.binding import echoed_names
+from pkpred.engine.changing import DAILY_DOSE, DOSE, Changing, CovariateRule, planned_daily_doses
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
+from pkpred.engine.model_rules import model_rules
 from pkpred.engine.mrgsolve_rows import check_mrgsolve_rows
 from pkpred.engine.outputs import numbered, position_of, read_outputs
 from pkpred.engine.privacy import needed_records, with_rounded_ages
 from pkpred.engine.routes import Routes, pumped_states, read_routes
+from pkpred.engine.sessions import CovariateRhythm
 from pkpred.engine.unread import check_against_model
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
@@ -24,7 +27,7 @@ from pkpred.reading import as_records
 from pkpred.records import Records
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS
 from pkpred.records.records import MEASURED
-from pkpred.units import is_like, is_same, unstated_unit
+from pkpred.units import is_like, is_same, unstated_unit, usual_span
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
 # The kinds of unit that each column is measured in, as a model's [units] names them.
@@ -46,6 +49,7 @@ class Cohort:
     ageing : how ages move on from there, if the model has any.
     ages_held : whether they stop where the planned doses are put at steady state.
     drift_held : whether drift stops at the end of each subject's records.
+    changing : the rules by which covariates change between rows, if there are any.
     """
 
     model: Model
@@ -57,6 +61,7 @@ class Cohort:
     ageing: Ageing | None = None
     ages_held: bool = False
     drift_held: bool = False
+    changing: Changing | None = None
 
     def describe(self) -> dict[str, str]:
         """What the model made of each column of the records, and which rows were left out."""
@@ -95,14 +100,66 @@ class Cohort:
     def pick(self, subjects: Any) -> "Cohort":
         """The subjects at these ascending positions."""
         chosen = self.records.rows_of(subjects)
-        return dataclasses.replace(self, records=self.records.take(*chosen), rows=self.rows[chosen[0]])
+        changing = self.changing and self.changing.pick(subjects)
+        return dataclasses.replace(
+            self, records=self.records.take(*chosen), rows=self.rows[chosen[0]], changing=changing
+        )
 
     def covariates_at(self, rows: Any) -> dict[str, Any]:
         """Each column that the model reads, on these rows."""
         contexts, times = self.rows["context"][rows], self.records.time[rows]
         if self.ageing and np.count_nonzero(times > self.ageing.still_until):
-            return self.ageing.advanced(self.covariates, contexts, self.ageing.steps(contexts, times))
-        return {name: values[contexts] for name, values in self.covariates.items()}
+            columns = self.ageing.advanced(self.covariates, contexts, self.ageing.steps(contexts, times))
+        else:
+            columns = {name: values[contexts] for name, values in self.covariates.items()}
+        return self.changing.on_rows(self.records, rows, columns) if self.changing else columns
+
+    @property
+    def rules(self) -> Sequence[tuple[CovariateRule, ...]]:
+        """Each subject's rules for its covariates."""
+        return self.changing.rules if self.changing else [()] * len(self.records.ids)
+
+    def with_rules(self, rules: Sequence[tuple[CovariateRule, ...]]) -> "Cohort":
+        """Return the cohort with these rules for each subject, beside those that it has."""
+        if not any(rules):
+            return self
+        joined = [earlier + later for earlier, later in zip(self.rules, rules, strict=True)]
+        return dataclasses.replace(self, changing=Changing.of(joined, self.model, self.records, self.rows))
+
+    def under(self, planned: Sequence[np.ndarray]) -> "Cohort":
+        """Return the cohort whose covariates follow each subject's ``planned`` rows, where a rule reads the doses."""
+        if self.changing is None:
+            return self
+        for rules, rows in zip(self.rules, planned, strict=True) if DOSE in self.changing.reads else ():
+            is_continuous = rows["amount"] >= usual_span(self.model.units.time) * rows["rate"]
+            if is_continuous[rows["rate"] > 0].any() and (
+                names := [x.name for x in rules if DOSE in x.reads]
+            ):
+                raise RecordsError(
+                    f"the covariate {names[0]} follows the size of a dose, which a continuous infusion does not "
+                    "have; state it with " + hint("supposed", {names[0]: ...})
+                )
+        if DAILY_DOSE not in self.changing.reads:
+            return self
+        tables = planned_daily_doses(self.model, self.records, self.rows, planned)
+        return dataclasses.replace(self, changing=self.changing.with_planned(tables))
+
+    @property
+    def follows_doses(self) -> bool:
+        """Whether some covariate follows the doses, so that their effects do not add up."""
+        return bool(self.changing and self.changing.reads & {DOSE, DAILY_DOSE})
+
+    def changes_between_rows(self, name: str) -> bool:
+        """Return whether a covariate advances with the clock, or has a rule for some subject."""
+        return bool(
+            (self.ageing and name in self.ageing.rates) or (self.changing and name in self.changing.names)
+        )
+
+    def rhythm(self, subject: int) -> CovariateRhythm:
+        """Return what the rules for a subject's covariates ask of a steady state."""
+        if self.changing is None:
+            return CovariateRhythm()
+        return self.changing.rhythm(subject, int(self.records.period[self.records.offsets[subject + 1] - 1]))
 
     def _ages_by(self, times: np.ndarray) -> bool:
         """Whether a step of age may bear on these times. An adaptive solver looks ahead to the next one."""
@@ -117,7 +174,28 @@ class Cohort:
         return self
 
     def aged(self, events: np.ndarray, extents: np.ndarray) -> tuple["Cohort", np.ndarray, np.ndarray]:
-        """A schedule's events and extents with the steps that ages take, and the cohort that has their contexts."""
+        """Return a schedule's events and extents with each change between rows, and the cohort of their contexts."""
+        if not (self.changing and len(events)):
+            return self._with_steps_of_age(events, extents)
+        events, counts, columns = self.changing.stepped(
+            events, extents["events"], self.records, self.covariates
+        )
+        extents["events"], extents["first_event"] = counts, counts.cumsum() - counts
+        numbers, added = _distinct_in_turn(columns, len(events))
+        events["context"] = len(self.contexts) + numbers
+        cohort = self._with_contexts(added, int(numbers[-1]) + 1)
+        cohort = dataclasses.replace(cohort, ageing=Ageing.of(self.model, cohort.covariates))
+        return cohort._with_steps_of_age(events, extents)
+
+    def _with_contexts(self, added: Mapping[str, np.ndarray], count: int) -> "Cohort":
+        """Return the cohort with so many further contexts, which have these covariates."""
+        covariates = {name: np.append(values, added[name]) for name, values in self.covariates.items()}
+        contexts = np.vstack([self.contexts, self.compiled.context(added, count).T])
+        return dataclasses.replace(self, covariates=covariates, contexts=np.ascontiguousarray(contexts))
+
+    def _with_steps_of_age(
+        self, events: np.ndarray, extents: np.ndarray
+    ) -> tuple["Cohort", np.ndarray, np.ndarray]:
         ageing = self.ageing
         if not (ageing and len(events) and self._ages_by(events["time"])):
             return self, events, extents
@@ -133,13 +211,7 @@ class Cohort:
         keys, numbers = np.unique(steps[moved] * known + events["context"][moved], return_inverse=True)
         events["context"][moved] = known + numbers
         later = ageing.advanced(self.covariates, keys % known, keys // known)
-        covariates = {name: np.append(values, later[name]) for name, values in self.covariates.items()}
-        contexts = np.vstack([self.contexts, self.compiled.context(later, len(keys)).T])
-        return (
-            dataclasses.replace(self, covariates=covariates, contexts=np.ascontiguousarray(contexts)),
-            events,
-            extents,
-        )
+        return self._with_contexts(later, len(keys)), events, extents
 
     def run_by(self, compiled: Compiled) -> "Cohort":
         """With another program of the same model and inputs."""
@@ -278,14 +350,22 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool
     columns = read_covariates(model, compiled, records)
     if not is_stored:
         check_mrgsolve_rows(model, compiled, records, rows["state"], columns)
-    changed = np.zeros(len(records), bool)
+    rows["context"], covariates = _distinct_in_turn(columns, len(records))
+    contexts = np.ascontiguousarray(compiled.context(covariates, int(rows["context"][-1]) + 1).T)
+    cohort = Cohort(model, compiled, records, rows, covariates, contexts, Ageing.of(model, covariates))
+    return cohort.with_rules(model_rules(model, compiled, records, columns))
+
+
+def _distinct_in_turn(
+    columns: Mapping[str, np.ndarray], count: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Number ``count`` rows of covariates so that equal neighbours share a number, and give the values of each."""
+    changed = np.zeros(count, bool)
     for values in columns.values():
         changed[1:] |= values[1:] != values[:-1]
-    rows["context"] = changed.cumsum()
+    numbers = changed.cumsum()
     changed[0] = True
-    covariates = {name: values[changed] for name, values in columns.items()}
-    contexts = np.ascontiguousarray(compiled.context(covariates, int(rows["context"][-1]) + 1).T)
-    return Cohort(model, compiled, records, rows, covariates, contexts, Ageing.of(model, covariates))
+    return numbers, {name: values[changed] for name, values in columns.items()}
 
 
 def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:

@@ -77,7 +77,7 @@ class Compiled:
     closed : whether it is a built-in structure that always runs in closed form.
     exact : whether it runs in closed form or by the matrix exponential, and so is not integrated.
     linear : whether the states are linear in the doses and zero without them, so that doses superpose.
-    reads_dose : whether any expression reads ``dose``.
+    reads_dose, reads_daily_dose : whether any expression reads ``dose``, and whether any reads ``daily_dose``.
     saturable : whether it eliminates by VMAX and KM.
     transit_states : the state whose doses go by transit, and then any that must not be dosed beside it.
     """
@@ -99,6 +99,7 @@ class Compiled:
     exact: bool
     linear: bool
     reads_dose: bool
+    reads_daily_dose: bool
     saturable: bool
     transit_states: tuple[int, ...]
 
@@ -179,7 +180,8 @@ def _compile(
     ranged = [
         (name, covariate, node)
         for name, covariate, node in ranged
-        if not node.sources & ~Source.COVARIATE and used.issuperset(leaves([node]))
+        if not node.sources & ~Source.COVARIATE
+        and all(leaf in used and leaf.label in model.covariates for leaf in leaves([node]))
     ]
     names = [name for name in model.parameters if name not in inputs and not held.named[name].dynamic]
     unknown: set[Node] = set()  # what rests on a value that the program does not read
@@ -208,6 +210,8 @@ def _compile(
         exact=method.exact,
         linear=_is_linear(model, held, method),
         reads_dose=sources.get("dose") == Source.LAST_DOSE,
+        reads_daily_dose=sources.get("daily_dose") == Source.COVARIATE
+        and "daily_dose" not in model.covariates,
         saturable="VMAX" in held.roles,
         transit_states=transit_states(model, held),
     )

@@ -81,8 +81,8 @@ def recorded_values(model: Model, records: Records, name: str) -> np.ndarray:
 
 
 def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[str, np.ndarray]:
-    """The columns (rows,) that ``compiled.context`` reads."""
-    columns: dict[str, np.ndarray] = {}
+    """The columns (rows,) that ``compiled.context`` reads. The daily dose is 0 until a rule gives it."""
+    columns = {"daily_dose": np.zeros(len(records))} if compiled.reads_daily_dose else {}
     if not compiled.covariates:
         return columns
     carrier, ages = Carrier(records), {}

@@ -1,89 +1,139 @@
 """Covariates that describe the dose, which must not keep their old value under a new regimen."""
 
-import dataclasses
-import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from pkpred.engine.ageing import Ageing
+from pkpred.engine.changing import Changing, CovariateRule, planned_daily_doses
 from pkpred.engine.cohort import Cohort
-from pkpred.engine.plans import once_each
 from pkpred.errors import Place, RecordsError, at, hint
+from pkpred.library import _files, load_model
 from pkpred.model import Model
+from pkpred.model.covariate import OF_A_DAY, OF_A_DOSE, is_amount_a_day
 from pkpred.model.equations import own_equations
 from pkpred.model.graph import Node, leaves
 from pkpred.model.parts import DOSING
-from pkpred.units import usual_span
+from pkpred.units import factor, is_like
 
-_NAME = re.compile(r"(DAILY_?|TOTAL_?)?DOSE?(_?(MG|KG|MG_?KG|AMT|DAY|DAILY))?|TDD|DD", re.IGNORECASE)
+Stated = Sequence[Collection[str]]  # for each subject, the covariates whose future is given, in upper case
+
+
+def dose_covariates(cohort: Cohort) -> list[str]:
+    """Return the covariates that a cohort's program reads and that may describe its doses."""
+    return [name for name in _describing(cohort.model) if name in cohort.compiled.covariates]
 
 
 @lru_cache(maxsize=32)
-def _names(covariates: tuple[str, ...]) -> list[str]:
-    return [name for name in covariates if _NAME.fullmatch(name)]
+def _describing(model: Model) -> dict[str, str | None]:
+    """Return those covariates, each with the expression that its name stands for, if it is one of the usual names.
 
-
-def who_follows(
-    cohort: Cohort,
-    rows: Sequence[np.ndarray],
-    stated: Sequence[Sequence[tuple[float, str, float]]],
-    more_doses: bool,
-) -> np.ndarray | None:
-    """(subjects,) whose dose covariates take the amounts of their planned ``rows``; None if nobody's do.
-
-    That is so where they equal AMT on every dose row. Any other must be among the ``stated`` changes.
+    What a library model says of a covariate also holds for a copy of it that says nothing, such as a stored one.
     """
-    names, records = _names(tuple(cohort.compiled.covariates)), cohort.records
-    if cohort.model.conventions.imported and cohort.compiled.dosing:
-        _check_fillers(cohort, rows, stated, more_doses)
-    if not names:
-        return None
-    values, follows = cohort.covariates_at(slice(None)), np.zeros(len(rows), bool)
-    differs = {
-        name: records.any_row((records.amount > 0) & ~np.isclose(values[name], records.amount, 1e-9, 0))
-        for name in names
-    }
-    for subject, own in enumerate(rows):
-        open_names = [
-            name for name in names if name.upper() not in {change[1].upper() for change in stated[subject]}
-        ]
-        if not open_names or not (more_doses or own["amount"].any()):
+    published = _published(model).covariates
+    describing: dict[str, str | None] = {}
+    for name, covariate in model.covariates.items():
+        by_day = is_amount_a_day(covariate.unit, model.units.amount)
+        is_usual = OF_A_DOSE.fullmatch(name) or OF_A_DAY.fullmatch(name)
+        said = (covariate.describes_dose, published.get(name, covariate).describes_dose)
+        if not next((x for x in said if x is not None), is_usual or by_day or "DOSE" in name.upper()):
             continue
-        unknown = [name for name in open_names if differs[name][subject]]
-        if unknown or len(open_names) < len(names):
-            name = (unknown or open_names)[0]
-            raise RecordsError(
-                at(
-                    Place(records.ids[subject]),
-                    f"the covariate {name} describes the dose, but is not AMT on every "
-                    "dose row, so its value under the regimen is unknown. State it with "
-                    + hint("supposed", {name: ...})
-                    + ", or write the model in terms of dose",
-                )
-            )
-        follows[subject] = True
-    return follows if follows.any() else None
+        source, unit = ("daily_dose", "/d") if by_day or OF_A_DAY.fullmatch(name) else ("dose", "")
+        unit = model.units.amount + unit
+        scale = factor(unit, covariate.unit) if is_like(unit, covariate.unit) else 1.0
+        if not (is_usual or covariate.describes_dose) or (
+            source != "dose" and not is_like(model.units.time, "d")
+        ):
+            describing[name] = None
+        else:
+            describing[name] = source if scale == 1 else f"{scale!r} * {source}"
+    return describing
 
 
-def _check_fillers(
-    cohort: Cohort,
-    rows: Sequence[np.ndarray],
-    stated: Sequence[Sequence[tuple[float, str, float]]],
-    more_doses: bool,
-) -> None:
+def _published(model: Model) -> Model:
+    """Return the library's model of the same name, or else the model itself."""
+    return load_model(model.name) if model.name in _files() else model
+
+
+def following_rules(
+    cohort: Cohort, planned: Sequence[np.ndarray], stated: Stated, more_doses: bool
+) -> list[tuple[CovariateRule, ...]]:
+    """Return each subject's rules by which covariates follow its ``planned`` rows; and refuse those that cannot.
+
+    One follows if the records prove that it is the dose, or the daily dose. With ``more_doses``, other plans will
+    be tried from the same starts.
+    """
+    records = cohort.records
+    rules: list[tuple[CovariateRule, ...]] = [()] * len(planned)
+    if cohort.model.conventions.imported and cohort.compiled.dosing:
+        _check_fillers(cohort, planned, stated, more_doses)
+    for name in dose_covariates(cohort):
+        expression = _describing(cohort.model)[name]
+        is_dosed = records.any_row(records.amount > 0)
+        agrees = _agrees(cohort, name, expression, planned) if expression else np.zeros(len(planned), bool)
+        for subject, rows in enumerate(planned):
+            if name.upper() in stated[subject] or not (more_doses or rows["amount"].any()):
+                continue
+            if expression and agrees[subject] and (is_dosed[subject] or not more_doses):
+                period = int(records.period[records.offsets[subject + 1] - 1])
+                rules[subject] += (CovariateRule(name, expression, period, float(rows["time"][0])),)
+            elif expression or is_dosed[subject] or more_doses:  # or else it was given with these very doses
+                raise _unknown(cohort, name, subject)
+    return rules
+
+
+def _agrees(cohort: Cohort, name: str, expression: str, planned: Sequence[np.ndarray]) -> np.ndarray:
+    """Return (subjects,) whether a covariate equals an expression on every dose row; without any, at the first dose."""
+    records = cohort.records
+    rule = CovariateRule(name, expression, 0)
+    scale = float(rule.formula(dict.fromkeys(rule.reads, 1.0), 1)[0, 0])
+    is_dose = records.amount > 0
+    expected = np.where(is_dose, records.amount, np.nan)
+    first = np.array([next(iter(rows["amount"][rows["amount"] > 0]), np.nan) for rows in planned])
+    if rule.reads_daily_dose:
+        changing = Changing.of([(rule,)] * len(planned), cohort.model, records, cohort.rows)
+        assert changing
+        expected = np.where(is_dose, changing.daily_on_rows(records), np.nan)
+        tables = planned_daily_doses(cohort.model, records, cohort.rows, planned)
+        first = np.array([next(iter(daily), np.nan) for _, daily in tables])
+    lasts = records.offsets[1:] - 1
+    expected[lasts] = np.where(records.any_row(is_dose), expected[lasts], first)
+    values = cohort.covariates_at(slice(None))[name]
+    return ~records.any_row(np.abs(values - scale * expected) > 1e-3 * np.abs(values))
+
+
+def _unknown(cohort: Cohort, name: str, subject: int) -> RecordsError:
+    expression = _describing(cohort.model)[name]
+    cause = f"the covariate {name} describes the dose, but the records do not show it to be {expression}"
+    if not expression:
+        cause = f"the covariate {name} may describe the dose"
+    remedy = "write the model in terms of those"
+    if not cohort.model.conventions.imported:
+        remedy += (
+            ". If it has nothing to do with this drug's doses, give it describes_dose = false in the model"
+        )
+    return RecordsError(
+        at(
+            Place(cohort.records.ids[subject]),
+            f"{cause}, so its value under the regimen is unknown. State it with "
+            + hint("supposed", {name: ...})
+            + f", as a number or an expression of dose or daily_dose; or {remedy}",
+        )
+    )
+
+
+def _check_fillers(cohort: Cohort, rows: Sequence[np.ndarray], stated: Stated, more_doses: bool) -> None:
     """A column that only doses read, and that is 0 between them, says nothing of the doses to come."""
     records, values = cohort.records, cohort.covariates_at(slice(None))
     last_dose, last = records.last_row(records.is_dose), records.offsets[1:] - 1
-    for name, every_dose in _read_only_by_doses(cohort.model).items():
-        if name not in values or _NAME.fullmatch(name):
+    for name, every_dose in read_only_by_doses(cohort.model).items():
+        if name not in values or name in _describing(cohort.model):
             continue
         column = values[name]
         is_filler = ~records.any_row(~records.is_dose & (column != 0)) & (column[last_dose] != column[last])
         for subject in np.flatnonzero(is_filler & (last_dose >= 0)).tolist():
             is_read = more_doses or (every_dose | (rows[subject]["rate"] < 0)).any()
-            if is_read and name.upper() not in {change[1].upper() for change in stated[subject]}:
+            if is_read and name.upper() not in stated[subject]:
                 value = float(column[last_dose[subject]])
                 raise RecordsError(
                     records.at(
@@ -96,8 +146,8 @@ def _check_fillers(
 
 
 @lru_cache(maxsize=32)
-def _read_only_by_doses(model: Model) -> dict[str, bool]:
-    """Those covariates, and whether each bears on every dose, or only on those with a modelled duration or rate."""
+def read_only_by_doses(model: Model) -> dict[str, bool]:
+    """Return those covariates, and whether each bears on every dose, or only on those with a modelled length."""
     equations = own_equations(model)
 
     def read_by(kinds: Collection[str]) -> set[Node]:
@@ -107,36 +157,3 @@ def _read_only_by_doses(model: Model) -> dict[str, bool]:
     read = read_by(DOSING).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))
     nodes = {name: equations.named[name] for name in model.covariates}
     return {name: node in read_by(("F", "LAG")) for name, node in nodes.items() if node in read}
-
-
-def following(
-    cohort: Cohort, rows: Sequence[np.ndarray], follows: np.ndarray
-) -> tuple[Cohort, list[np.ndarray]]:
-    """With a copy of every context for each planned amount, and each subject's rows pointing at theirs."""
-    amounts = np.unique(np.concatenate([own["amount"] for own in rows]))
-    count, names = len(cohort.contexts), _names(tuple(cohort.compiled.covariates))
-    for own, following_doses in zip(rows, follows, strict=True):
-        if (
-            following_doses
-            and (own["amount"] >= usual_span(cohort.model.units.time) * own["rate"])[own["rate"] > 0].any()
-        ):
-            raise RecordsError(
-                f"the covariate {names[0]} is the size of a dose, which a continuous infusion does not have; "
-                "state it with " + hint("supposed", {names[0]: ...})
-            )
-    covariates = {
-        name: np.append(values, amounts.repeat(count) if name in names else np.tile(values, len(amounts)))
-        for name, values in cohort.covariates.items()
-    }
-    contexts = np.ascontiguousarray(cohort.compiled.context(covariates, count * (1 + len(amounts))).T)
-
-    def pointed(subject: int) -> np.ndarray:
-        own = rows[subject].copy()
-        own["context"] = count * (1 + np.searchsorted(amounts, own["amount"])) if follows[subject] else 0
-        return own
-
-    keys = list(zip(map(id, rows), follows.tolist(), strict=True))
-    ageing = Ageing.of(cohort.model, covariates)
-    return dataclasses.replace(cohort, covariates=covariates, contexts=contexts, ageing=ageing), once_each(
-        keys, pointed
-    )

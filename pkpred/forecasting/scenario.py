@@ -1,7 +1,7 @@
 """Posteriors under stated future conditions, ready to be asked about times or windows."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ import numpy as np
 
 from pkpred.engine import random
 from pkpred.engine.cohort import Cohort
-from pkpred.engine.dose_covariates import following, who_follows
+from pkpred.engine.covariate_expressions import covariate_expression
+from pkpred.engine.dose_covariates import Stated, dose_covariates, following_rules
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import (
     Plans,
@@ -24,18 +25,20 @@ from pkpred.engine.plans import (
 from pkpred.engine.schedule import Question, Schedule, build_schedule
 from pkpred.engine.simulation import FaultCode, fault_error, simulate_with_faults
 from pkpred.engine.threads import resolve_threads
-from pkpred.errors import Finding, PkpredError
+from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import read_doses
 from pkpred.forecasting.noise import Noise
-from pkpred.forecasting.what_if import Changes, Supposed, with_changes
+from pkpred.forecasting.switching import Assumption, assumptions_of
+from pkpred.forecasting.what_if import Changes, Statement, Supposed, changes_among, supposing
 from pkpred.inference.averaging import AnyPosterior, batch_of, posterior_of
 from pkpred.inference.batch import NOTABLE, Batch
 from pkpred.inference.draws import Draws, uncertain_doses
 from pkpred.model.residual import TERMS
 from pkpred.records import regimen_list
+from pkpred.records.cycles import turns
 from pkpred.version import VERSION
 
 _REPEATED = 4096  # draws for an exact posterior whose future is itself random
@@ -62,7 +65,6 @@ class Branch:
     draws : with the cohort as it was fitted.
     cohort : with the supposed covariates.
     planned : the future doses, in the kernels' form.
-    follows : (subjects,) whose covariates take the size of those doses; None if nobody's do.
     """
 
     shares: np.ndarray
@@ -70,14 +72,10 @@ class Branch:
     cohort: Cohort
     planned: np.ndarray
     output: int
-    follows: np.ndarray | None = None
 
     def under(self, rows: list[np.ndarray]) -> "Branch":
         """With each subject's planned rows."""
-        cohort, rows = (
-            (self.cohort, rows) if self.follows is None else following(self.cohort, rows, self.follows)
-        )
-        return Branch(self.shares, self.draws, cohort, stacked(rows), self.output, self.follows)
+        return Branch(self.shares, self.draws, self.cohort.under(rows), stacked(rows), self.output)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +87,8 @@ class Scenario:
     starts : (subjects,) when each plan begins; infinite without one.
     whole_course : whether adherence bears on recorded doses too, and its chances hang on each dose's number
         and not on its time, as for the true patients of a trial.
+    supposed, changes : the future covariates as they were given; and each subject's that are numbers.
+    assumptions : for each subject, the covariates whose future is in doubt and was not given.
     """
 
     batch: Batch
@@ -100,6 +100,8 @@ class Scenario:
     threads: int | None
     branches: tuple[Branch, ...]
     whole_course: bool
+    supposed: Supposed | None
+    assumptions: list[list[Assumption]]
 
     @classmethod
     def of(
@@ -119,18 +121,26 @@ class Scenario:
         """``random_draws`` says that a question will give each draw something of its own, such as an MIC; and
         ``more_doses`` that it will try other plans from the same starts."""
         check_adherence(adherence, plans)
+        unsized = plans
         plans = sized_plans(batch, plans, covariates)
         uncertain = adherence is not None
         rows = [plan_rows(draws.cohort, plans, uncertain=uncertain) for draws in batch.members]
         starts = np.array([own[0]["time"] if len(own) else np.inf for own in rows[0]])
         check_starts(batch.members[0].cohort, starts)
-        changes: list[Changes] = [[]] * len(plans)
+        supposed = None
+        statements: list[list[Statement]] = [[]] * len(plans)
         if covariates is not None:
-            supposed = Supposed.read(covariates, batch.models)
-            changes = supposed.changes(batch.members[0].cohort, starts)
+            supposed = Supposed.read(covariates, batch.models).of_subjects(batch.records.ids)
+            statements = supposed.statements(batch.members[0].cohort, starts)
+        assumptions: list[list[Assumption]] = [[] for _ in plans]
         branches = []
         for shares, draws, planned in zip(batch.shares, batch.members, rows, strict=True):
-            cohort = with_changes(draws.cohort, changes) if any(changes) else draws.cohort
+            stated = _stated(draws.cohort, statements, unsized)
+            following = following_rules(draws.cohort, planned, stated, more_doses)
+            cohort = supposing(draws.cohort, statements).with_rules(following).under(planned)
+            for subject, assumption in assumptions_of(draws.cohort, starts, stated):
+                if assumption not in assumptions[subject]:
+                    assumptions[subject].append(assumption)
             if uncertain and (whole_course or not all(plans)):
                 unplanned = whole_course | (starts == np.inf)[cohort.records.subject_index]
                 cohort = cohort.with_uncertain(unplanned | (cohort.records.taken < 1))
@@ -141,14 +151,41 @@ class Scenario:
                 or cohort.rows["uncertain"].any()
             ):
                 draws = draws.repeated(_REPEATED)
-            follows = who_follows(draws.cohort, planned, changes, more_doses)
-            if follows is not None:
-                cohort, planned = following(cohort, planned, follows)
             branches.append(
-                Branch(shares, draws, cohort, stacked(planned), cohort.model.output_index(output), follows)
+                Branch(shares, draws, cohort, stacked(planned), cohort.model.output_index(output))
             )
         seed, threads = random.resolve_seed(seed), resolve_threads(threads)
-        return cls(batch, plans, starts, adherence, changes, seed, threads, tuple(branches), whole_course)
+        changes = [changes_among(stated) if stated else [] for stated in statements]
+        scenario = cls(
+            batch, plans, starts, adherence, changes, seed, threads, tuple(branches), whole_course,
+            supposed, assumptions,
+        )  # fmt: skip
+        scenario._check_future(is_advice=more_doses)
+        return scenario
+
+    def _check_future(self, *, is_advice: bool) -> None:
+        """Refuse advice, and doses at steady state, that hang on a future which is not known."""
+        for subject, plan in enumerate(self.plans):
+            is_steady = any(regimen.steady_state for regimen in plan)
+            for assumption in self.assumptions[subject]:
+                if assumption.switches and (is_steady or (is_advice and not assumption.is_charted)):
+                    raise assumption.refusal("steady state" if is_steady else "advice")
+            if is_steady and any(branch.cohort.rhythm(subject).periods for branch in self.branches):
+                raise PkpredError(
+                    "a regimen at steady state has no sessions before it; give the doses that lead up to it"
+                )
+
+    def check_steady(self) -> None:
+        """Refuse to judge a steady state if some subject's covariates are not known to settle."""
+        for assumptions, name in zip(self.assumptions, self.varying, strict=True):
+            for assumption in assumptions:
+                if assumption.switches:
+                    raise assumption.refusal("steady state")
+            if name:
+                raise PkpredError(
+                    f"the supposed {name} changes with time, so there is no steady state; give a window, such as "
+                    + hint("window", (72, 96))
+                )
 
     @classmethod
     def of_one(cls, posterior: AnyPosterior, doses: Any, **conditions: Any) -> "Scenario":
@@ -167,15 +204,13 @@ class Scenario:
                 planned["subject"] < 0, -1, np.searchsorted(subjects, planned["subject"])
             )
             parts = (branch.shares[subjects], branch.draws.pick(subjects), branch.cohort.pick(subjects))
-            follows = (
-                None
-                if branch.follows is None or not branch.follows[subjects].any()
-                else branch.follows[subjects]
-            )
-            branches.append(Branch(*parts, planned, branch.output, follows))
+            branches.append(Branch(*parts, planned, branch.output))
+        batch = self.batch.pick(subjects)
         return dataclasses.replace(
             self,
-            batch=self.batch.pick(subjects),
+            batch=batch,
+            supposed=self.supposed and self.supposed.of_subjects(batch.records.ids),
+            assumptions=[self.assumptions[i] for i in subjects],
             plans=[self.plans[i] for i in subjects],
             starts=self.starts[subjects],
             changes=[self.changes[i] for i in subjects],
@@ -198,12 +233,14 @@ class Scenario:
 
     @cached_property
     def varying(self) -> list[str | None]:
-        """For each subject, a supposed covariate that takes several values, and so has no steady state."""
-        found = []
-        for own in self.changes:
-            last = {name: value for _, name, value in own}
-            found.append(next((name for _, name, value in own if value != last[name]), None))
-        return found
+        """For each subject, a covariate that switches or is supposed to take several values: it has no steady state."""
+        varying = []
+        for changes, assumptions in zip(self.changes, self.assumptions, strict=True):
+            last = {name: value for _, name, value in changes}
+            names = [name for _, name, value in changes if value != last[name]]
+            names += [assumption.name for assumption in assumptions if assumption.switches]
+            varying.append(names[0] if names else None)
+        return varying
 
     def keys(self, purpose: str) -> np.ndarray:
         return random.keys(self.seed, purpose, self.batch.records.ids)
@@ -292,6 +329,8 @@ class Scenario:
     def findings(self, *, screen: bool = False) -> list[list[Finding]]:
         """For each subject: the posterior's, and those about the conditions."""
         found = self.batch.findings(screen=screen)
+        for findings, assumptions in zip(found, self.assumptions, strict=True):
+            findings += [assumption.finding for assumption in assumptions]
         for subject, finding in last_periods(self.branches[0].draws.cohort):
             found[subject].append(finding)
         for branch in self.branches:
@@ -307,13 +346,17 @@ class Scenario:
         planned, stopped = Planner(cohort).describe(self.regimens), None
         if planned:
             stopped = stopped_infusion(cohort, float(self.starts[0]))
+        last = cohort.covariates_at(-1)
         latest = ", ".join(
-            f"{name} {cohort.covariates_at(-1)[name]:.4g} {model.covariates[name].unit}".rstrip()
+            f"{name} {last[name]:.4g} {model.covariates[name].unit}".rstrip()
             for name in cohort.compiled.covariates
         )
         supposed = ", ".join(
             f"{name} {value:g} from {cohort.records.time_text(time, units.time)}"
             for time, name, value in self.changes[0]
+        )
+        changing = ", ".join(
+            rule.describe(cohort.records, units.time) for rule in cohort.rules[0] if rule.since > -np.inf
         )
         errors = (each.cohort.model.outputs[each.output].error.describe() for each in self.branches)
         bound = [name for name in branch.draws.names if name.rpartition(".")[2] in TERMS]
@@ -329,12 +372,30 @@ class Scenario:
             "adherence": self.adherence.describe(units.time) if self.adherence else "",
             "covariates": latest and f"carried {model.covariate_carry}; last {latest}",
             "supposed": supposed,
+            "changing": changing,
             "error": "; ".join([*errors, f"{', '.join(bound)} from the draws"] if bound else errors),
             "units": units.describe(self.unit),
             "seed": str(self.seed),
             "version": f"pkpred {VERSION}",
         }
         return {name: text for name, text in conditions.items() if text}
+
+
+def _stated(cohort: Cohort, statements: Sequence[Sequence[Statement]], plans: Plans) -> Stated:
+    """Return for each subject the covariates that have a statement or a rule.
+
+    One that an amount is worked out from counts too if no dose is recorded, for it was given with that amount.
+    """
+    stated: list[Collection[str]] = [()] * len(plans)
+    for subject, (supposed, rules) in enumerate(zip(statements, cohort.rules, strict=True)):
+        if supposed or rules:
+            stated[subject] = {entry.name.upper() for entry in (*supposed, *rules)}
+    if dose_covariates(cohort):
+        for subject in np.flatnonzero(~cohort.records.any_row(cohort.records.is_dose)).tolist():
+            texts = [x for regimen in plans[subject] for x in turns(regimen.amount) if isinstance(x, str)]
+            names = [name for text in texts for name in covariate_expression(text, "regimen: amount").names]
+            stated[subject] = {*stated[subject], *names}
+    return stated
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -1,18 +1,23 @@
 """Future covariates that the user supposes."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pkpred import arguments
 from pkpred.engine.binding import as_columns
+from pkpred.engine.changing import DAILY_DOSE, DOSE, Changing, CovariateRule
 from pkpred.engine.cohort import Cohort, join
+from pkpred.engine.covariate_expressions import covariate_expression
 from pkpred.engine.covariates import Carrier
-from pkpred.errors import PkpredError, suggest
+from pkpred.engine.sessions import Sessions
+from pkpred.engine.usual_covariates import with_usual_range
+from pkpred.errors import PkpredError, RecordsError, suggest
 from pkpred.model import Model
 from pkpred.tables.cells import id_text, objects, per_cell
 from pkpred.units import is_same
@@ -20,10 +25,19 @@ from pkpred.units import is_same
 Changes = list[tuple[float, str, float]]  # from this time on, this covariate has this value
 
 
+class Statement(NamedTuple):
+    """From ``time`` on, a covariate has a value, follows an expression or comes in sessions."""
+
+    time: float
+    name: str
+    value: float | str | Sessions
+
+
 @dataclass(frozen=True, eq=False)
 class Supposed:
     """Rows of future values. Without ``times`` they hold from a subject's start, or else from its last row.
 
+    A value is a number, an expression, a dict that describes sessions, or None for an empty cell.
     ``rows`` has each subject's rows, by ID as text; None if all rows are everybody's.
     """
 
@@ -51,8 +65,9 @@ class Supposed:
                     f"covariates: the model has no covariate {name!r}; {suggest(name, known.values())}"
                 )
             _check_one_unit(name, models)
-            values[known[name.upper()]] = found = _with_gaps(
-                column, f"covariates: {name}", "TIME" in about or "ID" in about
+            cells = [column] if isinstance(column, Mapping) else arguments.listed(column)
+            values[known[name.upper()]] = found = objects(
+                _read_cell(cell, f"covariates: {name}", bool(about)) for cell in cells
             )
             if found.shape != (count,):
                 raise PkpredError(
@@ -82,8 +97,13 @@ class Supposed:
             yield repr((name, None if values is None else values.tolist()))
 
     def changes(self, cohort: Cohort, starts: np.ndarray) -> list[Changes]:
-        """Each subject's, in time order."""
-        records, changes = cohort.records, list[Changes]()
+        """Return those of each subject's `statements` that give a number."""
+        return list(map(changes_among, self.statements(cohort, starts)))
+
+    def statements(self, cohort: Cohort, starts: np.ndarray) -> list[list[Statement]]:
+        """Return what is supposed of each subject, in time order."""
+        records = cohort.records
+        statements = []
         everybodys = np.arange(1 if self.times is None else len(self.times))
         defaults = np.where(starts < np.inf, starts, records.time[records.offsets[1:] - 1])
         for subject, id in enumerate(records.ids):
@@ -100,13 +120,28 @@ class Supposed:
                     "put past values in the records and fit again"
                 )
             listed = [
-                (time, name, float(x[i]))
+                _placed(Statement(time, name, x[i]), cohort, subject, is_timed=self.times is not None)
                 for name, x in self.values.items()
                 for i, time in zip(own, times.tolist(), strict=True)
-                if not np.isnan(x[i])
+                if x[i] is not None
             ]
-            changes.append(sorted(listed, key=lambda change: change[0]))
-        return changes
+            statements.append(sorted(listed, key=lambda statement: statement.time))
+        return statements
+
+
+def changes_among(statements: Sequence[Statement]) -> Changes:
+    """Return the statements that give a number."""
+    return [(time, name, value) for time, name, value in statements if isinstance(value, float)]
+
+
+def _placed(statement: Statement, cohort: Cohort, subject: int, *, is_timed: bool) -> Statement:
+    """Return a statement with any sessions on the subject's clock. Those before the last level are as recorded."""
+    time, name, value = statement
+    if not isinstance(value, Mapping):
+        return statement
+    start = arguments.number(cohort.records.elapsed(value["start"], subject), f"covariates: {name} start")
+    since = time if is_timed else max(min(start, time), float(cohort.fixed_times[subject]))
+    return Statement(since, name, Sessions(start, value["every"], value["duration"]))
 
 
 def _check_one_unit(name: str, models: Sequence[Model]) -> None:
@@ -120,16 +155,135 @@ def _check_one_unit(name: str, models: Sequence[Model]) -> None:
             )
 
 
-def _with_gaps(column: Any, name: str, allowed: bool) -> np.ndarray:
-    """Numbers. Where that is allowed, an empty cell is NaN, and changes nothing."""
-    cells = objects(arguments.listed(column))
-    filled = ~pd.isna(cells) if allowed else np.ones(len(cells), bool)
-    values = np.full(len(cells), np.nan)
-    values[filled] = arguments.floats(cells[filled].tolist(), name).ravel()
-    return values
+def _read_cell(cell: Any, place: str, may_be_empty: bool) -> float | str | dict[str, Any] | None:
+    """Return a number, an expression or checked sessions; or None for an empty cell, which changes nothing."""
+    if isinstance(cell, Mapping):
+        return _read_sessions(cell, place)
+    if may_be_empty and np.ndim(cell) == 0 and pd.isna(cell):
+        return None
+    if isinstance(cell, str) and covariate_expression(cell, place).names:
+        return cell
+    value = covariate_expression(cell, place)({}, 1) if isinstance(cell, str) else cell
+    return arguments.number(arguments.floats(value, place), place)
 
 
-def with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
+def _read_sessions(cell: Mapping[str, Any], place: str) -> dict[str, Any]:
+    keys = ("start", "every", "duration")
+    arguments.table(cell, place, keys)
+    if missing := [key for key in keys if cell.get(key) is None]:
+        raise PkpredError(f"{place}: sessions need start, every and duration, but there is no {missing[0]}")
+    every = tuple(arguments.between(x, f"{place} every", 1e-6) for x in arguments.listed(cell["every"]))
+    duration = arguments.between(cell["duration"], f"{place} duration", 1e-6)
+    if not every or duration >= min(every):
+        raise PkpredError(
+            f"{place}: sessions of {duration:g} need intervals that are longer, but every is {list(every)}"
+        )
+    return {"start": cell["start"], "every": every, "duration": duration}
+
+
+def supposing(cohort: Cohort, statements: Sequence[Sequence[Statement]]) -> Cohort:
+    """Return the cohort with the future that each subject's statements give, and the past as it was."""
+    if not any(statements):
+        return cohort
+    rules = [tuple(_rules(cohort, subject, stated)) for subject, stated in enumerate(statements)]
+    if any(changes := list(map(changes_among, statements))):
+        cohort = _with_changes(cohort, changes)
+    return dataclasses.replace(cohort, changing=Changing.of(rules, cohort.model, cohort.records, cohort.rows))
+
+
+def _rules(cohort: Cohort, subject: int, statements: Sequence[Statement]) -> Iterator[CovariateRule]:
+    """Yield all of a subject's rules. Each holds until the next statement about its covariate."""
+    records = cohort.records
+    period = int(records.period[records.offsets[subject + 1] - 1])
+    rules = list(cohort.rules[subject])
+    names = {name.upper(): name for name in cohort.compiled.covariates}
+    for time, stated_name, value in statements:
+        if (name := names.get(stated_name.upper())) is None:
+            continue
+        covariate = cohort.model.covariates[name]
+        replaced = [
+            rule for rule in rules if (rule.name, rule.period) == (name, period) and rule.until > time
+        ]
+        rules = [rule._replace(until=time) if rule in replaced else rule for rule in rules]
+        if isinstance(value, float):
+            if value and covariate.lasts:  # a flag that is still on does not begin again
+                ends = min((rule.since for rule in replaced if rule.value == 0), default=time)
+                rules.append(
+                    CovariateRule(name, 0.0, period, ends if ends > time else time + covariate.lasts)
+                )
+            continue
+        if covariate.advances or covariate.constant or (covariate.lasting and isinstance(value, Sessions)):
+            raise PkpredError(
+                f"covariates: {name} describes the patient, so its future must be given in numbers"
+            )
+        rule = CovariateRule(name, value, period, time)
+        if isinstance(value, Sessions):
+            if refusal := with_usual_range(name, covariate).refusal(name, np.array([0.0, 1.0])):
+                raise PkpredError(
+                    f"covariates: in sessions a covariate is 1 and 0 by turns, but {refusal[1]}"
+                )
+            rules += _around_sessions(cohort, subject, rule, value)
+        else:
+            rules.append(rule._replace(fixed=_fixed(cohort, subject, rule, statements)))
+    return (rule for rule in rules if rule.since < rule.until)
+
+
+def _around_sessions(
+    cohort: Cohort, subject: int, rule: CovariateRule, sessions: Sessions
+) -> list[CovariateRule]:
+    """Return the rules of sessions. The records hold until the first, and one that they end in runs its course."""
+    records = cohort.records
+    first = max(rule.since, sessions.start)
+    rows = np.arange(*records.offsets[subject : subject + 2])
+    rows = rows[records.is_current[rows] & (records.time[rows] <= first)]
+    is_on = cohort.covariates_at(rows)[rule.name] != 0
+    if not is_on[-1:].any():
+        return [rule._replace(since=first)]
+    began = len(rows) - int(np.append(is_on[::-1], False).argmin())
+    began = max(began - (cohort.model.covariate_carry == "backward"), 0)
+    ends = max(records.time[rows[began]] + sessions.duration, cohort.fixed_times[subject])
+    first = max(first, ends) if sessions.start < first else first
+    return [
+        rule._replace(value=0.0, since=float(ends), until=float(first)),
+        rule._replace(since=float(first)),
+    ]
+
+
+def _fixed(
+    cohort: Cohort, subject: int, rule: CovariateRule, statements: Sequence[Statement]
+) -> dict[str, float]:
+    """Return the columns that an expression reads and the model does not, as they are when its rule begins."""
+    names = set(rule.reads) - {DOSE, DAILY_DOSE, *map(str.upper, cohort.compiled.covariates)}
+    values = latest_values(
+        cohort.pick([subject]), sorted(names), np.array([rule.since]), [changes_among(statements)],
+        f"covariates: {rule.name} is {rule.value}, which",
+    )  # fmt: skip
+    return {name: float(column[0]) for name, column in values.items()}
+
+
+def latest_values(
+    cohort: Cohort, names: Sequence[str], times: np.ndarray, changes: Sequence[Changes], reader: str
+) -> dict[str, np.ndarray]:
+    """Return columns (subjects,), named in upper case, as recorded or supposed by ``times``. ``reader`` needs them."""
+    records = cohort.records
+    passed = (records.time <= times[records.subject_index]) | ~records.is_current
+    rows = np.maximum(records.last_row(passed), records.offsets[:-1])
+    units = {name.upper(): covariate.wanted_unit for name, covariate in cohort.model.covariates.items()}
+    columns = {}
+    for name in names:
+        if not records.sources([name]):
+            raise RecordsError(f"{reader} needs {name}, but there is no such column")
+        columns[name] = Carrier(records).carry(records.numbers(name, unit=units.get(name)), name, "forward")[
+            rows
+        ]
+    for subject, supposed in enumerate(changes):
+        for time, name, value in supposed:
+            if name.upper() in columns and time <= times[subject]:
+                columns[name.upper()][subject] = value
+    return columns
+
+
+def _with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
     """With each change as a step, whatever the model's rule for carrying, and the past as it was."""
     records, model = cohort.records, cohort.model
     # Each time gets two rows: one ends the old value, and one starts the new.

@@ -1,10 +1,15 @@
 """A covariate's unit, and the values that it may take."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from pkpred.units import SHARE
+from pkpred.units import SHARE, is_like, is_same
+
+# The usual names of a covariate that holds the size of a dose, and of one that holds the daily dose.
+OF_A_DOSE = re.compile(r"DOSE?(_?(MG|KG|MG_?KG|AMT))?", re.IGNORECASE)
+OF_A_DAY = re.compile(r"(DAILY|TOTAL)_?DOSE?(_?(MG|KG|MG_?KG))?|DOSE?_?(DAY|DAILY)|TDD|DD", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,8 @@ class Covariate:
 
     One that ``advances`` is an age, which grows with the clock. A ``lasting`` one describes the patient, and
     cannot switch on and off. The ``default`` holds if the records have no column for it. A ``constant`` one has
-    one value for each subject.
+    one value for each subject. A flag that ``lasts`` for some time is 0 from then on. ``describes_dose`` says
+    whether it depends on this drug's doses, where its name or unit would mislead.
     """
 
     unit: str = ""
@@ -25,6 +31,8 @@ class Covariate:
     lasting: bool = False
     constant: bool = False
     default: float | None = None
+    lasts: float | None = None
+    describes_dose: bool | None = None
 
     @property
     def wanted_unit(self) -> str:
@@ -56,6 +64,13 @@ class Covariate:
         for value in self.values or ():
             unlisted &= given != value
         return unlisted
+
+
+def is_amount_a_day(unit: str, amount: str) -> bool:
+    """Return whether a unit is one such as mg/day or mg/kg/d. ``amount`` is the model's unit of doses."""
+    first, *per = unit.split("/")
+    is_amount = any(is_same(first, x) or is_like(first, x) for x in (amount, "mg", "mol", "IU") if x)
+    return is_amount and any(is_same(part, "d") for part in per)
 
 
 def _ranges(*ranges: tuple[float, float, str]) -> tuple[Covariate, ...]:

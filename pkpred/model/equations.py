@@ -119,6 +119,8 @@ def build_equations(model: ModelDefinition, bound: Collection[str], *, interpola
                 )
             if name in ("dose", "tad"):
                 return graph.leaf(name, Source.LAST_DOSE)
+            if name == "daily_dose":
+                return graph.leaf(name, Source.COVARIATE)
             if name in roles:
                 raise ModelError(f"the model needs {name}: give it in [parameters], or as a column of draws")
             hint = suggest(name, [*named, *model.parameters])

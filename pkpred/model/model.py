@@ -91,7 +91,7 @@ class Model(ModelDefinition):
                 name: _covariate(
                     f"[covariates] {name}",
                     x,
-                    ("default", "advances", "lasting", "constant"),
+                    ("default", "advances", "lasting", "constant", "lasts", "describes_dose"),
                 )
                 for name, x in tables["covariates"].items()
             },
@@ -200,13 +200,20 @@ def _covariate(place: str, given: Any, further: tuple[str, ...] = ()) -> Covaria
     }
     if "default" in spec:
         fields["default"] = arguments.number(spec["default"], f"{place} default", error=ModelError)
+    if "lasts" in spec:
+        fields["lasts"] = arguments.between(spec["lasts"], f"{place} lasts", 1e-6, error=ModelError)
     for key in (spec.keys() & further) - fields.keys():
         fields[key] = arguments.flag(spec[key], f"{place} {key}", error=ModelError)
     for key in spec.keys() - fields.keys():
         fields[key] = tuple(arguments.floats(spec[key], f"{place} {key}", error=ModelError).ravel().tolist())
         if key != "values" and (len(fields[key]) != 2 or fields[key][0] > fields[key][1]):
             raise ModelError(f"{place} {key} is {spec[key]}; it must be [lowest, highest]")
-    return Covariate(**fields)
+    covariate = Covariate(**fields)
+    if covariate.lasts and (covariate.advances or covariate.constant or covariate.refusal("", np.zeros(1))):
+        raise ModelError(
+            f"{place} lasts for a time and is then 0, which the rest of its entry does not allow"
+        )
+    return covariate
 
 
 def _check_ages(model: Model) -> None:

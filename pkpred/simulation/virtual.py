@@ -15,7 +15,7 @@ import numpy as np
 
 from pkpred.arguments import Arrays
 from pkpred.engine.cohort import Cohort, join
-from pkpred.engine.dose_covariates import who_follows
+from pkpred.engine.dose_covariates import dose_covariates
 from pkpred.engine.planner import Plan, Planner
 from pkpred.errors import PkpredError
 from pkpred.forecasting.amounts import amounts_of, follows_covariates, of_unit_size
@@ -120,7 +120,7 @@ class Virtual:
         if self.patients.recorded or (steady and follows_covariates(plan)):
             return np.zeros(count, bool)
         first = cohort.pick([0])
-        if who_follows(first, [Planner(first).rows(of_unit_size(plan))], [[]], False) is not None:
+        if cohort.changing or dose_covariates(cohort):
             return np.zeros(count, bool)
         if cohort.ageing is None:
             return np.ones(count, bool)

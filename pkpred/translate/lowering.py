@@ -11,6 +11,7 @@ import numpy as np
 
 from pkpred.errors import ModelError
 from pkpred.model import Model
+from pkpred.model.covariate import OF_A_DAY, OF_A_DOSE
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Structure
 from pkpred.records.dialects import are_one_covariate
 from pkpred.translate.residuals import Measured
@@ -138,6 +139,8 @@ def state_names(names: Sequence[str]) -> list[str]:
 
 def is_usual_covariate(name: str) -> bool:
     """Return whether a constant of this name is surely meant to be replaced by a column of the data."""
+    if OF_A_DOSE.fullmatch(name) or OF_A_DAY.fullmatch(name):
+        return True
     return any(name.upper() == x or are_one_covariate(name.upper(), x) for x in _USUAL_COVARIATES.split())
 
 
