@@ -39,8 +39,8 @@ _EXAMPLES = """\
 A target with no window is judged at steady state. If no candidate meets the
 constraints, that is the answer, and the exit status is still 0."""
 _LISTS = {
-    "amounts": "the doses to try (default: the model's usual ones)",
-    "intervals": "the intervals to try (default: the model's usual ones)",
+    "amounts": "the doses to try; 3/2 gives 3 and 2 in turn (default: the model's usual ones)",
+    "intervals": "the intervals to try; 48/48/72 is a cycle (default: the model's usual ones)",
     "durations": "infusion times to try (default: like the last dose)",
     "continuous": "rates of continuous infusion to try",
     "loading": "larger first doses to try",
@@ -96,7 +96,7 @@ def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
     if times is None:
         day, start = usual_span(posterior.model.units.time), planner.start(plan[-1])
         ends = [each.span[1] if each.span else start + 3 * day for each in comparison.criteria]
-        step = plan[-1].every or day
+        step = plan[-1].period if plan[-1].every else day
         last = max(1, int(np.ceil((max(ends) - start) / step - 1e-9)))
         times = start + step * np.arange(max(1, last - 3), last + 1)
     supposed = {name: value for _, name, value in scenario.changes[0]} or None  # --suppose gives no times
@@ -135,10 +135,23 @@ def result_of(comparison: Comparison) -> CommandResult:
     )
 
 
+def _values(words: list[str], name: str) -> list[Any] | None:
+    """Read the numbers of an option. A word with slashes, such as 48/48/72, is a cycle of amounts or intervals."""
+    values: list[Any] = []
+    for word in words:
+        if "/" in word and name in ("amounts", "intervals"):
+            if not all(word.split("/")) or "," in word:
+                raise PkpredError(
+                    f"--{name} {word}: write a cycle as numbers with slashes between, such as 3/2"
+                )
+            values.append(options.numbers(word.split("/"), f"--{name}"))
+        else:
+            values += options.numbers([word], f"--{name}")
+    return values or None
+
+
 def run(args: Namespace) -> int:
-    search: dict[str, Any] = {
-        name: options.numbers(getattr(args, name), f"--{name}") or None for name in _LISTS
-    }
+    search: dict[str, Any] = {name: _values(getattr(args, name), name) for name in _LISTS}
     if args.times and not (args.report or args.reports or args.plot):
         raise PkpredError("--times is for --report and --plot; a target states its own window")
     search |= {

@@ -166,6 +166,12 @@ class Comparison(Displayed):
         row |= {f"p_constraint{k}": p[k, WITHIN] for k in range(1, len(p))}
         return pd.DataFrame([row | dict(zip(EXPOSURE_COLUMNS, self._expected(plan), strict=True))])
 
+    @property
+    def present_regimen(self) -> Regimen | None:
+        """The regimen that the records prove, carried on from its next dose; None if there is none."""
+        plan = self.choice.present_plans[self.subject]
+        return plan[0] if plan else None
+
     def _expected(self, plan: Plan) -> np.ndarray:
         """Return the EXPOSURE_COLUMNS of a plan."""
         return expected_exposures(self.scenario, [plan], self.criteria[:1])[0]
@@ -300,6 +306,8 @@ class Comparison(Displayed):
             f"latent medians and 90% intervals where the aim is judged; "
             f"the AUC is per {length:g} {unit or 'units of time'}"
         )
+        if present := self.choice.present[self.subject]:
+            conditions["present"] = present.describe(self.scenario.batch.model.units.amount, unit)
         if last := self.choice.last_levels.get(self.subject):
             conditions["last level"] = last.describe()
         planned = (

@@ -7,6 +7,7 @@ import numpy as np
 from pkpred.dosing.candidates import Candidates
 from pkpred.engine.planner import Plan, Planner
 from pkpred.records import Regimen
+from pkpred.records.cycles import time_to_dose
 
 _INSTANT = 1e-9
 
@@ -17,9 +18,8 @@ def last_dose(regimen: Regimen, planner: Planner) -> tuple[float, float]:
         return (math.inf if regimen.amount == math.inf else planner.start(regimen)), 0.0
     if regimen.count is None:
         return math.inf, 0.0
-    intervals = regimen.cycle[1]
-    cycles, place = divmod(regimen.count - 1, len(intervals))
-    return planner.start(regimen) + cycles * regimen.period + sum(intervals[:place]), intervals[place]
+    last = time_to_dose(regimen.every, regimen.count - 1)
+    return planner.start(regimen) + last, time_to_dose(regimen.every, regimen.count) - last
 
 
 def _course(plan: Plan, planner: Planner) -> tuple[float, float, float]:

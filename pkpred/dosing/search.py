@@ -2,14 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pkpred import arguments, limits
-from pkpred.dosing.candidates import MOST_CANDIDATES, Family
+from pkpred.arguments import Numbers
+from pkpred.dosing.candidates import MOST_CANDIDATES, Family, resized
 from pkpred.dosing.ceilings import read_ceilings
 from pkpred.dosing.usual import Practice, usual_arguments, usual_settings
 from pkpred.engine.cohort import Cohort
@@ -18,8 +20,12 @@ from pkpred.engine.plans import once_each
 from pkpred.errors import PkpredError, hint
 from pkpred.model import Model
 from pkpred.records import Records, Regimen
+from pkpred.records.cycles import mean_of, shortest, time_to_dose, turned, turns
 from pkpred.units import day_length
 
+NumbersOrCycles: TypeAlias = Numbers | Sequence[Numbers]
+"""One number or several. An inner sequence is a cycle, whose values are taken in turn."""
+Turns = float | tuple[float, ...]  # one value, or a cycle of them
 InfusionOptions = dict[str, Any]  # a duration or a rate, as arguments of `Regimen`
 Shapes = Iterator[tuple[Plan, Regimen, np.ndarray]]  # the lead, unit and sizes of families
 _USUAL_SIZE = 100  # about as many candidates as a model's own grid has
@@ -51,14 +57,16 @@ class Start:
 class Search:
     """The checked arguments of `recommend`. Limits that were not given are infinite.
 
-    Without ``routes`` or a ``compartment``, doses are given like each subject's last.
+    Without ``routes`` or a ``compartment``, doses are given like each subject's last. ``amounts`` are those that
+    are the same each time, and ``amount_cycles`` the others.
     """
 
     amounts: np.ndarray
-    intervals: list[float]
+    intervals: list[Turns]
     routes: list[InfusionOptions]
     compartment: Any = None
     rates: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    amount_cycles: tuple[tuple[float, ...], ...] = ()
     loading: tuple[float, ...] = ()
     hold: int | None = None
     count: int | None = None
@@ -100,10 +108,10 @@ class Search:
             math.inf if given[name] is None else arguments.between(given[name], name, 1e-12)
             for name in ("max_dose", "max_rate", "max_daily")
         )
-        amounts, lengths, loading = (
-            _options(given[name], name, 0) for name in ("amounts", "durations", "loading")
-        )
-        intervals, rates = (_options(given[name], name) for name in ("intervals", "continuous"))
+        amounts = _cycles(given["amounts"], "amounts", 0)
+        intervals = _cycles(given["intervals"], "intervals")
+        lengths, loading = (_options(given[name], name, 0) for name in ("durations", "loading"))
+        rates = _options(given["continuous"], "continuous")
         if bool(amounts) != bool(intervals) or not (intervals or rates):
             raise PkpredError(
                 "recommend needs "
@@ -119,7 +127,8 @@ class Search:
         if most_daily < math.inf:
             most_daily /= day_length(model.units.time, hint("max_daily") + " is an amount per day")
         search = cls(
-            amounts=np.array(amounts),
+            amounts=np.array([amount for amount in amounts if not isinstance(amount, tuple)]),
+            amount_cycles=tuple(amount for amount in amounts if isinstance(amount, tuple)),
             intervals=intervals,
             routes=[{"duration": length} for length in lengths],
             compartment=given["compartment"],
@@ -138,7 +147,8 @@ class Search:
     @property
     def size(self) -> int:
         """The most candidates that a subject can have; a guess while the model has yet to fill some in."""
-        shapes = len(self.intervals) * max(len(self.routes), 1) * len(self.amounts) + len(self.rates)
+        amounts = len(self.amounts) + len(self.amount_cycles)
+        shapes = len(self.intervals) * max(len(self.routes), 1) * amounts + len(self.rates)
         if self.unfilled and any(self.unfilled[1][name] is None for name in ("amounts", "intervals")):
             shapes = max(shapes, _USUAL_SIZE)
         return shapes * (1 + len(self.loading) + (self.hold or 0))
@@ -157,13 +167,13 @@ class Search:
             kept.insert(0, ((), Regimen(0, start=start.given), np.zeros(1)))
         if not kept:
             raise PkpredError(
-                "no candidate is left: each exceeds "
+                "no candidate is left: each outlasts its interval, or exceeds "
                 + hint("max_dose")
                 + ", "
                 + hint("max_daily")
                 + " or "
                 + hint("max_rate")
-                + ", or outlasts its interval"
+                + ". A model's own limits hold until these replace them"
             )
         families, first = [], 0
         for lead, unit, sizes in kept:
@@ -174,18 +184,19 @@ class Search:
     def _shapes(self, start: Start, routes: list[InfusionOptions]) -> Shapes:
         if len(self.rates):
             yield from self._continuous(start, routes[0])
-        for every in self.intervals:
-            for route in routes:
-                usual = route.get("duration", 0.0)
-                if self.max_rate == math.inf or usual == "model" or "rate" in route:
-                    yield from self._intermittent(start, self.amounts, every, route)
-                    continue
-                lengths = np.array(
-                    [self._slow_enough(start, amount, usual) for amount in self.amounts.tolist()]
-                )
-                for length in [usual] if self.routes else dict.fromkeys(lengths.tolist()):
-                    way = {"duration": length} if length else route
-                    yield from self._intermittent(start, self.amounts[lengths == length], every, way)
+        sized: list[tuple[Turns, np.ndarray]] = [(1.0, self.amounts)] if len(self.amounts) else []
+        sized += [(cycle, np.array([mean_of(cycle)])) for cycle in self.amount_cycles]
+        for every, route, (amount, sizes) in product(self.intervals, routes, sized):
+            usual = route.get("duration", 0.0)
+            if self.max_rate == math.inf or usual == "model" or "rate" in route:
+                yield from self._intermittent(start, amount, sizes, every, route)
+                continue
+            lengths = np.array(
+                [self._slow_enough(start, dose, usual) for dose in _largest(amount, sizes).tolist()]
+            )
+            for length in [usual] if self.routes else dict.fromkeys(lengths.tolist()):
+                way = {"duration": length} if length else route
+                yield from self._intermittent(start, amount, sizes[lengths == length], every, way)
 
     def _slow_enough(self, start: Start, amount: float, usual: float) -> float:
         """The usual length of an infusion; or if that would pass the highest rate, the next round one that does not."""
@@ -209,31 +220,39 @@ class Search:
                 yield Regimen(amount, start=start.after(), compartment=self.compartment, **way)
 
     def _intermittent(
-        self, start: Start, amounts: np.ndarray, every: float, route: InfusionOptions
+        self, start: Start, amount: Turns, sizes: np.ndarray, every: Turns, route: InfusionOptions
     ) -> Shapes:
+        """``sizes`` are mean amounts, and ``amount`` gives the proportions of their cycle."""
         duration, rate = route.get("duration"), route.get("rate")
-        if isinstance(duration, float) and duration > every:
+        gap = min(turns(every))
+        if isinstance(duration, float) and duration > gap:
             return
-        most = min(
-            self.max_dose, self.max_mean_rate * every, rate * every if type(rate) is float else math.inf
-        )
-        sizes = amounts[amounts <= most * _SLACK]
-        unit = Regimen(
-            1, start=start.after(), every=every, count=self.count, compartment=self.compartment, **route
-        )
-        yield (), unit, sizes
-        for load in self._loads(start, route):
-            if self.count != 1 and _length(load) <= every:
-                rest = dataclasses.replace(
-                    unit, start=start.after(every), count=self.count and self.count - 1
-                )
-                yield (load,), rest, sizes[sizes < load.amount]
-        for held in range(1, (self.hold or 0) + 1):
-            yield (
-                (Regimen(0, start=start.given),),
-                dataclasses.replace(unit, start=start.after(held * every)),
-                sizes,
+        most = min(self.max_dose, rate * gap if type(rate) is float else math.inf)
+        sizes = sizes[_largest(amount, sizes) <= most * _SLACK]
+        sizes = sizes[sizes <= self.max_mean_rate * mean_of(every) * _SLACK]
+
+        def unit(skipped: int, count: int | None) -> Regimen:
+            """Return the doses of size 1 that follow the first few of the cycle."""
+            regimen = Regimen(
+                turned(amount, skipped),
+                start=start.after(time_to_dose(every, skipped)),
+                every=turned(every, skipped),
+                count=count,
+                compartment=self.compartment,
+                **route,
             )
+            return resized(regimen, 1.0)
+
+        yield (), unit(0, self.count), sizes
+        for load in self._loads(start, route):
+            if self.count != 1 and _length(load) <= turns(every)[0]:
+                yield (
+                    (load,),
+                    unit(1, self.count and self.count - 1),
+                    sizes[_largest(amount, sizes) < load.amount],
+                )
+        for held in range(1, (self.hold or 0) + 1):
+            yield (Regimen(0, start=start.given),), unit(held, self.count), sizes
 
     def _continuous(self, start: Start, route: InfusionOptions) -> Shapes:
         yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), self.rates
@@ -254,6 +273,29 @@ def _length(dose: Regimen) -> float:
     if isinstance(dose.rate, float):
         return dose.amount / dose.rate
     return dose.duration if isinstance(dose.duration, float) else 0.0
+
+
+def _largest(amount: Turns, sizes: np.ndarray) -> np.ndarray:
+    """Return the largest dose of a cycle at each of some mean amounts."""
+    return sizes * (max(turns(amount)) / mean_of(amount))
+
+
+def _cycles(given: Any, name: str, least: float = 1e-12) -> list[Turns]:
+    """Return distinct numbers and cycles, in the order given. An inner sequence is a cycle."""
+    items = [] if given is None else arguments.listed(given)
+    limits.check(len(items), MOST_CANDIDATES, name)
+    if all(isinstance(item, float | int | str) or np.isscalar(item) for item in items):
+        return list(_options(given, name, least))
+    cycles = []
+    for item in items:
+        values = arguments.floats(item, name)
+        if values.ndim > 1 or not values.size:
+            raise PkpredError(
+                f"each of {name} must be a number, or a sequence of numbers that are taken in turn"
+            )
+        _options(values, name, least)
+        cycles.append(shortest(values.tolist()))
+    return list(dict.fromkeys(cycles))
 
 
 def _options(given: Any, name: str, least: float = 1e-12) -> list[float]:

@@ -79,8 +79,8 @@ pk_target_parse <- function(text) forward("Target.parse")
 #' @param target A [pk_target()], its text or list, or the name of one of the model's targets.
 #' @param window,from_start Replace those of the target.
 #' @param start When the next dose is due; by default one interval after the last.
-#' @param amounts,intervals,durations One number or several of each. By default doses are given like the
-#'   last recorded one.
+#' @param amounts,intervals,durations One number or several of each. In a list of amounts or intervals, a vector is
+#'   a cycle, as in `list(48, c(48, 48, 72))`. By default doses are given like the last recorded one.
 #' @param continuous Rates of continuous infusion to try.
 #' @param loading Amounts to try as a larger first dose, as well as none.
 #' @param hold Also try leaving out the first doses, up to this many. Without it, doses wait while the level is
@@ -91,7 +91,7 @@ pk_target_parse <- function(text) forward("Target.parse")
 #' @param count,compartment Those of each regimen.
 #' @return A `pkpred_comparison`, with the fields `table` (a row for each candidate), `regimens`, `best` (a
 #'   row's number), `regimen` (that candidate), `probability`, `statement`, `present` (the
-#'   row of the regimen that the records end on), `target`, `conditions` and
+#'   row of the regimen that the records end on), `present_regimen` (that regimen), `target`, `conditions` and
 #'   `findings`. If no candidate meets the constraints, `best` and `regimen` are `NULL`.
 #' @examplesIf pk_available()
 #' posterior <- pk_fit("vancomycin/goti2018", pk_example_patient(), seed = 1)

@@ -59,7 +59,8 @@ pk_recommend_many <- function(model, records, target, start = NULL, amounts = NU
                               max_daily = NULL, max_rate = NULL, count = NULL, compartment = NULL,
                               window = NULL, from_start = FALSE, seed = NULL, threads = NULL, output = NULL,
                               adherence = NULL, covariates = NULL, draws = NULL, check = FALSE,
-                              executor = NULL, batch_size = NULL, progress = NULL, drift = NULL) {
+                              executor = NULL, batch_size = NULL, progress = NULL, drift = NULL,
+                              max_exposure = NULL) {
   if (!is.null(names(start))) start <- as.list(start)
   forward("recommend_many")
 }

@@ -97,8 +97,8 @@ def test_the_users_arguments_win_key_by_key():
     assert tried(intervals=6) == ({250, 500, 750, 1000}, {6}, 600)  # at most 4500 mg a day
     assert tried(intervals=6, max_daily=9000)[0] == usual
     assert tried(amounts=[3000, 4000]) == ({3000}, {24, 48}, pytest.approx(600, rel=0.1))
-    assert tried(amounts=[4000], durations=1)[2] == 4000
-    assert tried(amounts=[4000], max_rate=1000)[2] == 1000
+    assert tried(amounts=[3000], durations=1)[2] == 3000
+    assert tried(amounts=[4000], max_dose=4000, max_rate=1000)[2] == 1000
     assert tried(durations=1)[0] == {250, 500}
     assert tried(continuous=[50, 80]) == ({np.inf}, {None}, 80)
 
