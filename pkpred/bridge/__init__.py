@@ -17,6 +17,7 @@ from pkpred.dosing.candidates import read_plans
 from pkpred.errors import FindingWarning, plain_text
 from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.event_tables import read_candidates, read_doses
+from pkpred.forecasting.what_if import without_columns
 from pkpred.inference.averaging import batch_of, check_posterior
 from pkpred.library import as_model, as_models
 from pkpred.population.population import names_read_by
@@ -106,6 +107,7 @@ class _Call:
         if "posterior" in options:
             self._read_event_tables(options, given)
             self._size_amounts(options)
+            self._fill_expressions(options, given)
         if name == "read_nonmem_run":
             self.kept |= {key: os.path.abspath(x) for key, x in options.items() if isinstance(x, str)}
         if name.startswith("."):
@@ -152,6 +154,20 @@ class _Call:
             if any(new is not old for new, old in zip(numbers, plans, strict=True)):
                 options[key] = numbers if key == "regimens" else numbers[0]
                 self.kept[key] = _states(options[key])
+
+    def _fill_expressions(self, options: dict[str, Any], given: WireValue) -> None:
+        """Do as `_size_amounts` does for the expressions of supposed covariates."""
+        if not isinstance(supposed := options.get("covariates"), dict):
+            return
+        cohort = batch_of(check_posterior(options["posterior"])).members[0].cohort
+        filled = {
+            name: without_columns(value, name, cohort)
+            for name, value in supposed.items()
+            if isinstance(value, str) and name.upper() not in ("ID", "TIME")
+        }
+        if filled:
+            options["covariates"] = supposed | filled
+            self.kept["covariates"] = given["covariates"] | filled
 
     def read(self, node: Any, unit: str | None) -> Any:
         """A Python value from R's form of it."""

@@ -110,7 +110,9 @@ def supposed_covariates(pairs: list[tuple[str, str]]) -> dict[str, Any] | None:
         if not colon:
             covariates[name] = text if re.search("[A-Za-z]", text) else _one_number(text, left)
         elif key == "every":
-            covariates.setdefault(name, {})[key] = numbers(text.split(), f"--suppose {left}")
+            covariates.setdefault(name, {})[key] = [
+                _one_number(interval, left) for interval in text.split("/")
+            ]
         else:
             covariates.setdefault(name, {})[key] = text if key == "start" else _one_number(text, left)
     return covariates or None

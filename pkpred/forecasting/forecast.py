@@ -169,7 +169,9 @@ def forecast(
         How the doses of ``doses``, or without them the recorded doses after the last level, may go wrong.
     covariates
         Supposed future values, such as ``{"SCR": 2.0}``, in the model's units. They hold from the first
-        future dose (without ``doses``, from the last row), or from the times in a TIME column.
+        future dose (without ``doses``, from the last row), or from the times in a TIME column. A value may
+        be an expression, as in ``{"X": "daily_dose / WT"}``; or sessions, during which it is 1 and between which it
+        is 0, as in ``{"HD": {"start": 49, "every": 48, "duration": 4}}``.
     time_sd
         The SD of a normal error in each sampling time.
     """

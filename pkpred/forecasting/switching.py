@@ -118,7 +118,7 @@ def _is_recent(cohort: Cohort, row: int, start: float) -> bool:
 
 
 def assumption_sentences(
-    assumptions: list[Assumption], batch: Batch, start: float, advise: Callable[[Batch], str]
+    assumptions: list[Assumption], batch: Batch, start: float, advise: Callable[[Batch], str] | None = None
 ) -> list[str]:
     """Word what a lone subject's advice assumes, and what ``advise`` says with the other value from ``start`` on."""
     sentences = []
@@ -126,7 +126,7 @@ def assumption_sentences(
         name = assumption.name
         change = assumption.change.parts[-1]
         sentences.append(sentence(f"{change}, and what follows takes it to stay {assumption.value:g}"))
-        if assumption.is_charted:
+        if advise is None or assumption.is_charted:
             continue
         rule = CovariateRule(name, assumption.other, int(batch.records.period[-1]), start)
         members = tuple(

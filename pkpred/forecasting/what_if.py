@@ -1,6 +1,7 @@
 """Future covariates that the user supposes."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -224,7 +225,7 @@ def _rules(cohort: Cohort, subject: int, statements: Sequence[Statement]) -> Ite
                 )
             rules += _around_sessions(cohort, subject, rule, value)
         else:
-            rules.append(rule._replace(fixed=_fixed(cohort, subject, rule, statements)))
+            rules.append(rule._replace(fixed=_fixed(cohort, subject, rule, changes_among(statements))))
     return (rule for rule in rules if rule.since < rule.until)
 
 
@@ -249,16 +250,23 @@ def _around_sessions(
     ]
 
 
-def _fixed(
-    cohort: Cohort, subject: int, rule: CovariateRule, statements: Sequence[Statement]
-) -> dict[str, float]:
-    """Return the columns that an expression reads and the model does not, as they are when its rule begins."""
-    names = set(rule.reads) - {DOSE, DAILY_DOSE, *map(str.upper, cohort.compiled.covariates)}
-    values = latest_values(
-        cohort.pick([subject]), sorted(names), np.array([rule.since]), [changes_among(statements)],
-        f"covariates: {rule.name} is {rule.value}, which",
-    )  # fmt: skip
-    return {name: float(column[0]) for name, column in values.items()}
+def _fixed(cohort: Cohort, subject: int, rule: CovariateRule, changes: Changes) -> dict[str, float]:
+    """Return the last values of the columns that a rule's expression reads and the model does not."""
+    names = sorted(set(rule.reads) - {DOSE, DAILY_DOSE, *map(str.upper, cohort.compiled.covariates)})
+    if not names:
+        return {}
+    reader = f"covariates: {rule.name} is {rule.value}, which"
+    columns = latest_values(cohort.pick([subject]), names, np.array([np.inf]), [changes], reader)
+    return {name: float(column[0]) for name, column in columns.items()}
+
+
+def without_columns(expression: str, name: str, cohort: Cohort) -> str:
+    """Return a lone subject's expression for a covariate, with numbers for the columns that its model does not have."""
+    fixed = _fixed(cohort, 0, CovariateRule(name, expression, 0), [])
+    numbers = {key: f"({fixed[key]!r})" for key in fixed.keys() - set(map(str.upper, cohort.model.columns))}
+    return re.sub(
+        r"\b[A-Za-z_]\w*\b(?!\s*(\(|=[^=]))", lambda word: numbers.get(word[0].upper(), word[0]), expression
+    )
 
 
 def latest_values(

@@ -12,6 +12,8 @@
 #' @param output Which output, for a model that has several.
 #' @param adherence How future doses may go wrong; see [pk_adherence()].
 #' @param covariates Supposed future values, such as `c(SCR = 2)`, or a data frame with a TIME column.
+#'   In a list, a value may be an expression, as in `list(X = "daily_dose / WT")`; or sessions, during which it
+#'   is 1 and between which it is 0, as in `list(HD = list(start = 49, every = 48, duration = 4))`.
 #' @param time_sd The SD of a normal error in each sampling time.
 #' @return A `pkpred_forecast`, with the fields `times`, `clock_times`, `latent`, `measured`, `conditions`
 #'   and `findings`.
