@@ -1,9 +1,10 @@
 """Posteriors under stated future conditions, ready to be asked about times or windows."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import read_doses
 from pkpred.forecasting.noise import Noise
-from pkpred.forecasting.switching import Assumption, assumptions_of
+from pkpred.forecasting.switching import Assumption, assumptions_of, refuse_switching
 from pkpred.forecasting.what_if import Changes, Statement, Supposed, changes_among, supposing
 from pkpred.inference.averaging import AnyPosterior, batch_of, posterior_of
 from pkpred.inference.batch import NOTABLE, Batch
@@ -160,27 +161,27 @@ class Scenario:
             batch, plans, starts, adherence, changes, seed, threads, tuple(branches), whole_course,
             supposed, assumptions,
         )  # fmt: skip
-        scenario._check_future(is_advice=more_doses)
-        return scenario
-
-    def _check_future(self, *, is_advice: bool) -> None:
-        """Refuse advice, and doses at steady state, that hang on a future which is not known."""
-        for subject, plan in enumerate(self.plans):
-            is_steady = any(regimen.steady_state for regimen in plan)
-            for assumption in self.assumptions[subject]:
-                if assumption.switches and (is_steady or (is_advice and not assumption.is_charted)):
-                    raise assumption.refusal("steady state" if is_steady else "advice")
-            if is_steady and any(branch.cohort.rhythm(subject).periods for branch in self.branches):
+        if more_doses:
+            scenario.check_advice(starts)
+        for plan, doubtful in zip(plans, assumptions, strict=True):
+            if doubtful and any(regimen.steady_state for regimen in plan):
+                refuse_switching(doubtful, "steady state")
+        for subject, plan in enumerate(plans):
+            if any(x.steady_state for x in plan) and any(x.cohort.rhythm(subject).periods for x in branches):
                 raise PkpredError(
                     "a regimen at steady state has no sessions before it; give the doses that lead up to it"
                 )
+        return scenario
+
+    def check_advice(self, ends: Iterable[float] | None = None) -> None:
+        """Refuse advice that hangs on a covariate which switches, up to each subject's end or else for ever."""
+        for assumptions, end in zip(self.assumptions, repeat(np.inf) if ends is None else ends, strict=False):
+            refuse_switching(assumptions, "advice", end)
 
     def check_steady(self) -> None:
         """Refuse to judge a steady state if some subject's covariates are not known to settle."""
         for assumptions, name in zip(self.assumptions, self.varying, strict=True):
-            for assumption in assumptions:
-                if assumption.switches:
-                    raise assumption.refusal("steady state")
+            refuse_switching(assumptions, "steady state")
             if name:
                 raise PkpredError(
                     f"the supposed {name} changes with time, so there is no steady state; give a window, such as "

@@ -11,7 +11,7 @@ from pkpred.display import sentence
 from pkpred.engine.changing import CovariateRule
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.dose_covariates import Stated, dose_covariates, read_only_by_doses
-from pkpred.errors import Finding, Message, PkpredError, RecordsError, hint
+from pkpred.errors import Finding, PkpredError, Place, RecordsError, at, hint
 from pkpred.inference.batch import Batch
 from pkpred.model import Model
 from pkpred.model.equations import own_equations
@@ -22,37 +22,42 @@ from pkpred.units import usual_span
 class Assumption(NamedTuple):
     """A covariate that is taken to keep its last ``value``. It had the ``other`` one until its ``change``, in words.
 
-    It ``switches`` if it has gone and come back. It ``is_charted`` if the records change it after the plan starts.
+    It ``switches`` if it has gone and come back. If the records change it after the plan starts, its future is
+    ``known_until`` some time; otherwise that is -inf.
     """
 
     name: str
     value: float
     other: float
-    change: Message
+    change: str
+    place: Place
     switches: bool
-    is_charted: bool
+    known_until: float
 
     @property
     def finding(self) -> Finding:
         """What a result says of it."""
         return Finding(
             "assumed_covariate",
-            self.change + f", and is taken to stay {self.value:g} for ever. " + self._remedy,
-        )
-
-    def refusal(self, what: str) -> RecordsError:
-        """Return the error for a question, such as "advice", that hangs on its future."""
-        return RecordsError(
-            self.change + f", so there is no {what} until its future is known. " + self._remedy
+            at(self.place, f"{self.change}, and is taken to stay {self.value:g} for ever. " + self.remedy),
         )
 
     @property
-    def _remedy(self) -> str:
+    def remedy(self) -> str:
+        """How to state its future."""
         constant = "State one value with " + hint("supposed", {self.name: self.value})
         if {self.value, self.other} != {0, 1}:
             return constant
         sessions = {self.name: dict.fromkeys(("start", "every", "duration"), ...)}
         return constant + ", or sessions with " + hint("supposed", sessions)
+
+
+def refuse_switching(assumptions: list[Assumption], what: str, until: float = np.inf) -> None:
+    """Refuse a question, such as "advice", if a covariate switches and is not known ``until`` the end of it."""
+    for assumption in assumptions:
+        if assumption.switches and assumption.known_until < until:
+            cause = f"{assumption.change}, so there is no {what} until its future is known. "
+            raise RecordsError(at(assumption.place, cause + assumption.remedy))
 
 
 def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterator[tuple[int, Assumption]]:
@@ -63,35 +68,54 @@ def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterat
     for name in _acting(cohort.model):
         if name not in cohort.compiled.covariates or name in dose_covariates(cohort):
             continue
-        covariate = cohort.model.covariates[name]
         values = cohort.covariates[name][cohort.rows["context"]]
-        states = values if covariate.values else values != 0
-        if (states == states[0]).all():
-            continue
-        rows = np.flatnonzero(
-            records.is_current & (records.is_dose | (name not in read_only_by_doses(cohort.model)))
-        )
-        subjects = records.subject_index[rows]
-        changes = np.flatnonzero((states[rows[1:]] != states[rows[:-1]]) & (np.diff(subjects) == 0)) + 1
-        for subject in np.unique(subjects[changes]).tolist():
-            if name.upper() in stated[subject]:
-                continue
-            begin, end = np.searchsorted(subjects, [subject, subject + 1])
-            changed = changes[slice(*np.searchsorted(changes, [begin, end]))]
-            row = rows[changed[-1]]
-            seen = set(values[rows[begin:end]].tolist())
-            switches = not covariate.lasting and len(changed) >= len(set(states[rows[begin:end]].tolist()))
-            is_charted = bool(records.time[row] > starts[subject])
-            is_flag = bool(covariate.values) or seen == {0, 1}
-            if switches or (is_flag and not is_charted and _is_recent(cohort, row, starts[subject])):
-                value = float(values[rows[end - 1]])
-                other = float(values[rows[changed[-1] - 1]])
-                when = records.time_text(records.time[row], cohort.model.units.time, subject)
-                change = f"changed from {other:g} to {values[row]:g} at {when}"
-                change = (
-                    f"{name} switches in the records, and last {change}" if switches else f"{name} {change}"
-                )
-                yield subject, Assumption(name, value, other, records.at(row, change), switches, is_charted)
+        is_read = records.is_current & (records.is_dose | (name not in read_only_by_doses(cohort.model)))
+        least = np.minimum.reduceat(np.where(is_read, values, np.inf), records.offsets[:-1])
+        most = np.maximum.reduceat(np.where(is_read, values, -np.inf), records.offsets[:-1])
+        may_switch = (least < most) & (bool(cohort.model.covariates[name].values) | (2 * least <= most))
+        for subject in np.flatnonzero(may_switch).tolist():
+            rows = np.arange(*records.offsets[subject : subject + 2])
+            rows = rows[is_read[rows]]
+            if name.upper() not in stated[subject] and (
+                assumption := _assumption(cohort, name, rows, values[rows], starts[subject])
+            ):
+                yield subject, assumption
+
+
+def _assumption(
+    cohort: Cohort, name: str, rows: np.ndarray, values: np.ndarray, start: float
+) -> Assumption | None:
+    """Return what is assumed of a covariate with these ``values`` on one subject's ``rows``, if that is in doubt.
+
+    A measurement may well go and come back, so one that is never 0 must change again to count as switching.
+    """
+    records = cohort.records
+    covariate = cohort.model.covariates[name]
+    has_two_values = len(np.unique(values)) == 2
+    is_coded = bool(covariate.values) or not values.all()
+    states = values if covariate.values or has_two_values else values != 0
+    changes = np.flatnonzero(states[1:] != states[:-1]) + 1
+    if not len(changes):
+        return None
+    row = rows[changes[-1]]
+    switches = not covariate.lasting and len(changes) >= len(np.unique(states)) + (not is_coded)
+    is_flag = bool(covariate.values) or (is_coded and has_two_values)
+    if not (switches or (is_flag and records.time[row] <= start and _is_recent(cohort, row, start))):
+        return None
+
+    # The last value is trusted for as long as it has ever held between two changes, at the least.
+    times = records.time[rows[changes]]
+    spells = np.diff(times)[states[changes[:-1]] == states[-1]]
+    known_until = (
+        max(times[-1] + min(spells, default=0), records.time[rows[-1]]) if times[-1] > start else -np.inf
+    )
+    other = float(values[changes[-1] - 1])
+    when = records.time_text(times[-1], cohort.model.units.time, records.subject_index[row])
+    change = f"changed from {other:g} to {values[changes[-1]]:g} at {when}"
+    change = f"{name} switches in the records, and last {change}" if switches else f"{name} {change}"
+    return Assumption(
+        name, float(values[-1]), other, change, records.at(row, change).place, switches, float(known_until)
+    )
 
 
 @lru_cache(maxsize=32)
@@ -124,9 +148,10 @@ def assumption_sentences(
     sentences = []
     for assumption in assumptions:
         name = assumption.name
-        change = assumption.change.parts[-1]
-        sentences.append(sentence(f"{change}, and what follows takes it to stay {assumption.value:g}"))
-        if advise is None or assumption.is_charted:
+        sentences.append(
+            sentence(f"{assumption.change}, and what follows takes it to stay {assumption.value:g}")
+        )
+        if advise is None or assumption.switches:
             continue
         rule = CovariateRule(name, assumption.other, int(batch.records.period[-1]), start)
         members = tuple(

@@ -39,7 +39,8 @@ pk_recommend(
   threads = NULL,
   output = NULL,
   adherence = NULL,
-  covariates = NULL
+  covariates = NULL,
+  max_exposure = NULL
 )
 }
 \arguments{
@@ -59,12 +60,14 @@ pk_recommend(
 
 \item{adherence}{How future doses may go wrong; see \code{\link[=pk_adherence]{pk_adherence()}}.}
 
-\item{covariates}{Supposed future values, such as \code{c(SCR = 2)}, or a data frame with a TIME column.}
+\item{covariates}{Supposed future values, such as \code{c(SCR = 2)}, or a data frame with a TIME column.
+In a list, a value may be an expression, as in \code{list(X = "daily_dose / WT")}; or sessions, during which it
+is 1 and between which it is 0, as in \code{list(HD = list(start = 49, every = 48, duration = 4))}.}
 
 \item{start}{When the next dose is due; by default one interval after the last.}
 
-\item{amounts, intervals, durations}{One number or several of each. By default doses are given like the
-last recorded one.}
+\item{amounts, intervals, durations}{One number or several of each. In a list of amounts or intervals, a vector is
+a cycle, as in \code{list(48, c(48, 48, 72))}. By default doses are given like the last recorded one.}
 
 \item{continuous}{Rates of continuous infusion to try.}
 
@@ -76,11 +79,14 @@ too high.}
 \item{max_dose, max_daily, max_rate}{Limits on one dose, the amount per day, and the rate of an infusion.}
 
 \item{count, compartment}{Those of each regimen.}
+
+\item{max_exposure}{A limit on exposure, such as "P(AUC24 > 600) <= 0.5", or "none". Like the other limits,
+it replaces the model's own, which holds for any target.}
 }
 \value{
 A \code{pkpred_comparison}, with the fields \code{table} (a row for each candidate), \code{regimens}, \code{best} (a
 row's number), \code{regimen} (that candidate), \code{probability}, \code{statement}, \code{present} (the
-row of the regimen that the records end on), \code{target}, \code{conditions} and
+row of the regimen that the records end on), \code{present_regimen} (that regimen), \code{target}, \code{conditions} and
 \code{findings}. If no candidate meets the constraints, \code{best} and \code{regimen} are \code{NULL}.
 }
 \description{

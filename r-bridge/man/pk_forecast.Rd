@@ -32,7 +32,9 @@ every recorded dose from their first start on, and may not start before the last
 
 \item{adherence}{How future doses may go wrong; see \code{\link[=pk_adherence]{pk_adherence()}}.}
 
-\item{covariates}{Supposed future values, such as \code{c(SCR = 2)}, or a data frame with a TIME column.}
+\item{covariates}{Supposed future values, such as \code{c(SCR = 2)}, or a data frame with a TIME column.
+In a list, a value may be an expression, as in \code{list(X = "daily_dose / WT")}; or sessions, during which it
+is 1 and between which it is 0, as in \code{list(HD = list(start = 49, every = 48, duration = 4))}.}
 
 \item{time_sd}{The SD of a normal error in each sampling time.}
 }

@@ -18,7 +18,8 @@ pk_read_records(
   fill = NULL,
   covariates = NULL,
   shared_rows = NULL,
-  comment = NULL
+  comment = NULL,
+  overlap = NULL
 )
 }
 \arguments{
@@ -55,6 +56,9 @@ stands for an empty cell.}
 amount only repeats the subject's one dose, at time 0.}
 
 \item{comment}{"#" skips every line of a file that begins with it; "" reads those that are full rows.}
+
+\item{overlap}{For a dose that falls on another row's repeats, or a new order that begins among them: "replace",
+if it ends those repeats; or "add", if all are given, as in NONMEM.}
 }
 \value{
 A \code{pkpred_records}, with the fields \code{ids}, \code{units} and \code{findings}. \code{as.data.frame()} gives its rows.

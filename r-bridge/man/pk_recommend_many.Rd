@@ -44,8 +44,8 @@ pk_recommend_many(
 
 \item{start}{By default each subject's own next dose; or one time for all, or times named by ID.}
 
-\item{amounts, intervals, durations}{One number or several of each. By default doses are given like the
-last recorded one.}
+\item{amounts, intervals, durations}{One number or several of each. In a list of amounts or intervals, a vector is
+a cycle, as in \code{list(48, c(48, 48, 72))}. By default doses are given like the last recorded one.}
 
 \item{continuous}{Rates of continuous infusion to try.}
 

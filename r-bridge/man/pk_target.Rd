@@ -52,7 +52,7 @@ recorded dose.}
 \item{output}{Which output, for a model that has several.}
 
 \item{at_least, at_most}{Bounds on the probability of the range; a constraint needs one. An aim with
-\code{at_least} asks for the lowest dose that reaches it.}
+\code{at_least} asks for the lowest dose that reaches it, and a one-sided aim without it for 0.9.}
 
 \item{constraints}{A list of targets, or their text.}
 

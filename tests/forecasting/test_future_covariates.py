@@ -155,9 +155,18 @@ def test_sessions_that_are_charted_ahead_serve_a_window_and_no_steady_state():
         pk.compare(posterior, plan, "AUC24 > 1")
 
 
-def test_measurements_that_come_back_do_not_switch():
+@pytest.mark.parametrize("codes", [(1, 2, 1, 2), (0, 250, 0), (300, 0, 250)])
+def test_other_codes_switch_too(codes):
+    posterior = pk.fit(DIALYSIS, charted([(0, 1000)], "HD", enumerate(codes)))
+    with pytest.raises(pk.RecordsError, match="HD switches in the records"):
+        pk.compare(posterior, Regimen(260, start=54, every=48), "AUC24 > 1")
+
+
+@pytest.mark.parametrize("values", [(2, 1, 2), (1.9, 2, 1.9, 2), (1, 3, 1, 2)])
+def test_measurements_that_come_back_do_not_switch(values):
+    steps = enumerate(values)
     model = model_of({"SCR": {}}, CL="2 / SCR", V=50)
-    posterior = pk.fit(model, charted([(0, 100)], "SCR", [(0, 1), (1, 2), (2, 1), (3, 2)]))
+    posterior = pk.fit(model, charted([(0, 100)], "SCR", steps))
     advice = pk.compare(posterior, Regimen(100, start=12, every=24), "AUC24 > 1")
     assert advice.table["mean"][0] == pytest.approx(100)
     assert "assumed_covariate" not in [finding.code for finding in advice.findings]
