@@ -84,7 +84,16 @@ def recommend_each(
     subjects = list(range(len(batch)))
     for round in range(_ROUNDS + 1):
         candidates = _candidates(batch, target, searches, [begins[subject] for subject in subjects], output)
-        chosen, later = choose(batch.pick(subjects), target, candidates, **conditions), {}
+        chosen, later = (
+            choose(
+                batch.pick(subjects),
+                target,
+                candidates,
+                practices=[searches[i].practice for i in subjects],
+                **conditions,
+            ),
+            {},
+        )
         for subject, (choice, position) in zip(subjects, chosen, strict=True):
             start, again = (
                 begins[subject],
@@ -177,6 +186,7 @@ def recommend(
     max_dose: float | None = None,
     max_daily: float | None = None,
     max_rate: float | None = None,
+    max_exposure: str | None = None,
     count: int | None = None,
     compartment: str | int | None = None,
     window: Window | None = None,
@@ -209,6 +219,8 @@ def recommend(
         Also try leaving out the first doses, up to this many. Without it, doses wait while the level is too high.
     max_dose, max_daily, max_rate
         Limits on one dose, on the mean maintenance amount per day, and on the rate of an infusion.
+    max_exposure
+        A limit such as "P(AUC24 > 600) <= 0.5", or "none". Each of the model's limits holds until it is replaced.
     count, compartment
         Those of each `Regimen`. The default compartment is that of the last recorded dose.
 
@@ -220,6 +232,7 @@ def recommend(
         batch.model, target, aim.is_steady,
         amounts=amounts, intervals=intervals, durations=durations, continuous=continuous, loading=loading,
         hold=hold, max_dose=max_dose, max_daily=max_daily, max_rate=max_rate, count=count, compartment=compartment,
+        max_exposure=max_exposure,
     )  # fmt: skip
     check_search(search, aim, adherence)
     conditions = {"seed": seed, "threads": threads, "adherence": adherence, "covariates": covariates}

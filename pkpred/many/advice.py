@@ -44,6 +44,7 @@ def recommend_many(
     max_dose: float | None = None,
     max_daily: float | None = None,
     max_rate: float | None = None,
+    max_exposure: str | None = None,
     count: int | None = None,
     compartment: str | int | None = None,
     window: Window | None = None,
@@ -79,6 +80,7 @@ def recommend_many(
         amounts=amounts, intervals=intervals, durations=durations, continuous=continuous,
         loading=loading, hold=hold, max_dose=max_dose, max_daily=max_daily, max_rate=max_rate, count=count,
         compartment=compartment,
+        max_exposure=max_exposure,
     )  # fmt: skip
     return subjects.collect(AdviceRequest.of(subjects, aim, search, start).job(), execution)
 
