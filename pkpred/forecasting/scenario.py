@@ -390,7 +390,7 @@ def _stated(cohort: Cohort, statements: Sequence[Sequence[Statement]], plans: Pl
     stated: list[Collection[str]] = [()] * len(plans)
     for subject, (supposed, rules) in enumerate(zip(statements, cohort.rules, strict=True)):
         if supposed or rules:
-            stated[subject] = {entry.name.upper() for entry in (*supposed, *rules)}
+            stated[subject] = {x.name.upper() for x in supposed} | {rule.name.upper() for rule in rules}
     if dose_covariates(cohort):
         for subject in np.flatnonzero(~cohort.records.any_row(cohort.records.is_dose)).tolist():
             texts = [x for regimen in plans[subject] for x in turns(regimen.amount) if isinstance(x, str)]

@@ -4,7 +4,7 @@ one_compartment <- function(covariate, clearance, volume) {
     parameters = list(CL = clearance, V = volume), error = list(proportional = 0.1)
   )
 }
-latent_means <- function(forecast) subset(summary(forecast), kind == "latent")$mean
+latent_means <- function(forecast) summary(forecast)$mean[summary(forecast)$kind == "latent"]
 
 dialysis <- one_compartment("HD", "0.5 + 4 * HD", 14)
 charted <- data.frame(TIME = c(0, 1, 5), AMT = c(1000, 0, 0), EVID = c(1, 2, 2), HD = c(0, 1, 0))
@@ -25,8 +25,9 @@ test_that("sessions repeat, in elapsed and in clock times, for one subject and m
 })
 
 test_that("advice waits for the sessions to come", {
+  dialysed <- pk_fit(dialysis, charted)
   advise <- function(...) {
-    pk_recommend(pk_fit(dialysis, charted), "AUC24 in 70-120", start = 54, amounts = c(100, 260, 820), intervals = 48, ...)
+    pk_recommend(dialysed, "AUC24 in 70-120", start = 54, amounts = c(100, 260, 820), intervals = 48, ...)
   }
   expect_error(advise(), "HD switches in the records.*covariates = list\\(HD = 0\\)", class = "pkpred_records_error")
   expect_equal(advise(covariates = list(HD = list(start = 49, every = 48, duration = 4)))$regimen$amount, 260)
