@@ -27,6 +27,9 @@ DOSE, DAILY_DOSE = "DOSE", "DAILY_DOSE"  # as an expression's formula names what
 _PLANNED = -1  # in place of a period of the records
 _TIE = 1.5e-14  # as in src/simulation/schedule.pxi
 Kind = kernels.Kind
+# For each covariate: the sorted keys of its steps, their values, and the numbers of their rules. A value is NaN where
+# an expression gives it, and the number is -1 where no rule holds.
+Timetables = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 class CovariateRule(NamedTuple):
@@ -160,7 +163,12 @@ class Changing:
         )
         daily = np.ravel(self.daily_on_rows(records)[rows])
         moments = Moments(subjects, periods, times + _tie(times), np.full(len(times), np.nan), daily)
-        ruled = self._applied({name: np.ravel(x) for name, x in columns.items()}, moments, records.ids)
+        ruled = self._applied(
+            {name: np.ravel(x) for name, x in columns.items()},
+            self._timetables(moments),
+            moments,
+            records.ids,
+        )
         return {name: values.reshape(shape)[()] for name, values in ruled.items()}
 
     def daily_on_rows(self, records: Records) -> np.ndarray:
@@ -174,7 +182,8 @@ class Changing:
         moments = self._moments(events, counts, records)
         is_context = events["kind"] == Kind.CONTEXT
         governing = np.maximum.accumulate(np.arange(len(events)) * is_context)
-        after, step_times = self._places(moments)
+        timetables = self._timetables(moments)
+        after, step_times = _places(timetables, moments)
         doses = self._new_doses(moments)
 
         # Each new event copies the context that governs its place. It comes before a dose, or after what it follows.
@@ -195,7 +204,9 @@ class Changing:
             moments.times, places, np.append(step_times + _tie(step_times), moments.times[doses])
         )
         moments = Moments(*(part[origins] for part in moments))._replace(times=exact)
-        columns = self._applied({name: x[contexts] for name, x in covariates.items()}, moments, records.ids)
+        columns = self._applied(
+            {name: x[contexts] for name, x in covariates.items()}, timetables, moments, records.ids
+        )
         return np.insert(events, places, added), np.bincount(moments.subjects, minlength=len(counts)), columns
 
     def _moments(self, events: np.ndarray, counts: np.ndarray, records: Records) -> Moments:
@@ -225,18 +236,6 @@ class Changing:
             np.where(is_dosed, daily, np.nan),
         )
 
-    def _places(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-        """Return the event that each step follows, and its time. An adaptive solver must see those past the last."""
-        keys = _keys(*moments[:3])
-        steps = np.unique(np.concatenate([table[0] for table in self._timetables(moments).values()]))
-        after = np.searchsorted(keys, steps) - 1
-        following = np.minimum(after + 1, len(keys) - 1)
-        is_passed = (keys.real[following] != steps.real) & (
-            moments.subjects[following] == moments.subjects[after]
-        )
-        inside = (after >= 0) & (keys.real[after] == steps.real) & ~is_passed & np.isfinite(steps.imag)
-        return after[inside], steps.imag[inside]
-
     def _new_doses(self, moments: Moments) -> np.ndarray:
         """Return the events at which something that the rules read of the schedule changes."""
         changed = np.zeros(len(moments.times) - 1, bool)
@@ -258,11 +257,8 @@ class Changing:
     def _each_rule(self) -> Iterator[tuple[int, CovariateRule]]:
         return ((subject, rule) for subject, rules in enumerate(self.rules) for rule in rules)
 
-    def _timetables(self, moments: Moments) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Return for each covariate the sorted keys of its steps, their values, and the numbers of their rules.
-
-        A value is NaN where an expression gives it, and the number is -1 where no rule holds.
-        """
+    def _timetables(self, moments: Moments) -> Timetables:
+        """Return the steps of every rule, up to just past each subject's last moment."""
         lasts = np.zeros(len(self.rules))
         np.maximum.at(lasts, moments.subjects, moments.times)
         listed: dict[str, list[tuple[int, int, float, float, int]]] = {}
@@ -283,12 +279,12 @@ class Changing:
         return tables
 
     def _applied(
-        self, columns: dict[str, np.ndarray], moments: Moments, ids: Sequence[Any]
+        self, columns: dict[str, np.ndarray], timetables: Timetables, moments: Moments, ids: Sequence[Any]
     ) -> dict[str, np.ndarray]:
         """Return the ``columns`` of some moments as the rules leave them. An expression sees the other rules' work."""
         keys = _keys(*moments[:3])
         in_force = {}
-        for name, (steps, values, numbers) in self._timetables(moments).items():
+        for name, (steps, values, numbers) in timetables.items():
             latest = np.searchsorted(steps, keys, "right") - 1
             in_force[name] = np.where((latest >= 0) & (steps.real[latest] == keys.real), numbers[latest], -1)
             _replace(columns, name, np.where(in_force[name] >= 0, values[latest], np.nan))
@@ -311,6 +307,19 @@ class Changing:
                 raise RecordsError(at(Place(ids[moments.subjects[wrong][0]]), cause))
             _replace(columns, name, np.where(holds, values, np.nan))
         return columns
+
+
+def _places(timetables: Timetables, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+    """Return the event that each step follows, and its time. An adaptive solver must see those past the last."""
+    keys = _keys(*moments[:3])
+    steps = np.unique(np.concatenate([table[0] for table in timetables.values()]))
+    after = np.searchsorted(keys, steps) - 1
+    following = np.minimum(after + 1, len(keys) - 1)
+    is_passed = (keys.real[following] != steps.real) & (
+        moments.subjects[following] == moments.subjects[after]
+    )
+    inside = (after >= 0) & (keys.real[after] == steps.real) & ~is_passed & np.isfinite(steps.imag)
+    return after[inside], steps.imag[inside]
 
 
 def _replace(columns: dict[str, np.ndarray], name: str, values: np.ndarray) -> None:

@@ -32,17 +32,15 @@ def model_rules(
 def _endings(
     model: Model, records: Records, name: str, is_on: np.ndarray
 ) -> Iterator[tuple[int, CovariateRule]]:
-    """Yield a rule for each run of rows on which a flag is on, from where it was first entered in that run."""
+    """Yield a rule for each run of rows on which a flag stays on for longer than it lasts from its first entry."""
     subjects, periods = records.subject_index, records.period
-    clocks = np.cumsum((np.diff(subjects, prepend=-1) != 0) | (np.diff(periods, prepend=0) != 0))
-    runs = clocks + np.cumsum(np.diff(is_on, prepend=is_on[0]))
-    entered = np.flatnonzero(is_on & ~np.isnan(recorded_values(model, records, name)))
-    firsts = np.unique(runs, return_index=True)[1]
-    onsets = dict(zip(runs[firsts[is_on[firsts]]].tolist(), firsts[is_on[firsts]].tolist(), strict=True))
-    onsets |= dict(zip(runs[entered[::-1]].tolist(), entered[::-1].tolist(), strict=True))
-    rows = list(onsets.values())
-    for row, later in zip(rows, [*rows[1:], None], strict=True):
-        ends = float(records.time[row]) + (model.covariates[name].lasts or 0.0)
-        until = math.inf if later is None or clocks[later] != clocks[row] else float(records.time[later])
-        if ends < until:
-            yield int(subjects[row]), CovariateRule(name, 0.0, int(periods[row]), ends, until)
+    is_new_clock = np.append(True, (subjects[1:] != subjects[:-1]) | (periods[1:] != periods[:-1]))
+    firsts = np.flatnonzero(is_new_clock | np.append(True, is_on[1:] != is_on[:-1])).tolist()
+    is_entered = ~np.isnan(recorded_values(model, records, name))
+    for first, after in zip(firsts, [*firsts[1:], len(records)], strict=True):
+        if is_on[first]:
+            entry = first + is_entered[first:after].argmax()
+            ends = float(records.time[entry]) + (model.covariates[name].lasts or 0.0)
+            until = math.inf if after == len(records) or is_new_clock[after] else float(records.time[after])
+            if ends < until:
+                yield int(subjects[first]), CovariateRule(name, 0.0, int(periods[first]), ends, until)

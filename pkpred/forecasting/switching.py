@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,20 +66,27 @@ def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterat
         return
     records = cohort.records
     for name in _acting(cohort.model):
-        if name not in cohort.compiled.covariates or name in dose_covariates(cohort):
+        if name not in cohort.compiled.covariates:
+            continue
+        seen = cohort.covariates[name].tolist()
+        if not _may_switch(cohort.model, name, min(seen), max(seen)) or name in dose_covariates(cohort):
             continue
         values = cohort.covariates[name][cohort.rows["context"]]
         is_read = records.is_current & (records.is_dose | (name not in read_only_by_doses(cohort.model)))
         least = np.minimum.reduceat(np.where(is_read, values, np.inf), records.offsets[:-1])
         most = np.maximum.reduceat(np.where(is_read, values, -np.inf), records.offsets[:-1])
-        may_switch = (least < most) & (bool(cohort.model.covariates[name].values) | (2 * least <= most))
-        for subject in np.flatnonzero(may_switch).tolist():
+        for subject in np.flatnonzero(_may_switch(cohort.model, name, least, most)).tolist():
             rows = np.arange(*records.offsets[subject : subject + 2])
             rows = rows[is_read[rows]]
             if name.upper() not in stated[subject] and (
                 assumption := _assumption(cohort, name, rows, values[rows], starts[subject])
             ):
                 yield subject, assumption
+
+
+def _may_switch(model: Model, name: str, least: Any, most: Any) -> Any:
+    """Return whether a covariate that ranges so widely may be a code, as opposed to a measurement."""
+    return (least < most) & (bool(model.covariates[name].values) | (2 * least <= most))
 
 
 def _assumption(
