@@ -180,34 +180,31 @@ class Changing:
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Return events with a change of context at each step, each subject's count, and each event's covariates."""
         moments = self._moments(events, counts, records)
-        is_context = events["kind"] == Kind.CONTEXT
-        governing = np.maximum.accumulate(np.arange(len(events)) * is_context)
         timetables = self._timetables(moments)
-        after, step_times = _places(timetables, moments)
+        followed, step_times = _places(timetables, moments, events["time"])
         doses = self._new_doses(moments)
 
-        # Each new event copies the context that governs its place. It comes before a dose, or after what it follows.
-        places = np.append(after + 1, doses)
-        added = events[governing[places - 1]]
-        following = np.minimum(places, len(events) - 1)
-        latest = np.where(
-            moments.subjects[following] == moments.subjects[places - 1], events["time"][following], np.inf
-        )
-        latest[places == len(events)] = np.inf
-        times = np.append(step_times, events["time"][doses]).clip(events["time"][places - 1], latest)
-        added["time"] = added["order"] = times
-        added["slot"] = -1
-        contexts = np.where(events["kind"] == Kind.DOSE, events["context"], events["context"][governing])
-        contexts = np.insert(contexts, places, added["context"])
-        origins = np.insert(np.arange(len(events)), places, np.append(after, doses))
-        exact = np.insert(
-            moments.times, places, np.append(step_times + _tie(step_times), moments.times[doses])
-        )
+        # A new event comes at each step, and just before each of those doses. It copies the context in force there.
+        numbers = np.arange(len(events))
+        governing = np.maximum.accumulate(numbers * (events["kind"] == Kind.CONTEXT))
+        earlier = np.concatenate([numbers, followed, doses - 1])
+        order = np.argsort(earlier, kind="stable")
+        earlier = earlier[order]
+        is_new = order >= len(events)
+        longer = events.take(np.where(is_new, governing[earlier], earlier))
+        times = np.concatenate([events["time"], step_times, events["time"][doses]])[order]
+        longer["time"][is_new] = longer["order"][is_new] = times[is_new]
+        longer["slot"][is_new] = -1
+
+        origins = np.concatenate([numbers, followed, doses])[order]
+        exact = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])[order]
         moments = Moments(*(part[origins] for part in moments))._replace(times=exact)
-        columns = self._applied(
-            {name: x[contexts] for name, x in covariates.items()}, timetables, moments, records.ids
+        contexts = np.where(
+            longer["kind"] == Kind.DOSE, longer["context"], events["context"][governing[earlier]]
         )
-        return np.insert(events, places, added), np.bincount(moments.subjects, minlength=len(counts)), columns
+        columns = {name: values[contexts] for name, values in covariates.items()}
+        columns = self._applied(columns, timetables, moments, records.ids)
+        return longer, np.bincount(moments.subjects, minlength=len(counts)), columns
 
     def _moments(self, events: np.ndarray, counts: np.ndarray, records: Records) -> Moments:
         """Return the moment of each event. A step comes before all else at its time, but after a window's end."""
@@ -220,11 +217,12 @@ class Changing:
         closes = kinds == Kind.CLOSE_WINDOW
         closes[:-1] |= closes[1:] & (times[:-1] == times[1:])
 
-        # Before a subject's first dose there is no drug, so that dose may stand for the time before it too.
+        # The first dose stands for the time before it too, as it does for the mark of a cycle's steady state.
         is_dose = (kinds == Kind.DOSE) | (kinds == Kind.STEADY)
         latest = np.maximum.accumulate(np.where(is_dose, numbers, -1))
+        is_dose &= (events["amount"] > 0) | (events["rate"] > 0)
         coming = np.minimum.accumulate(np.where(is_dose, numbers, len(events) - 1)[::-1])[::-1]
-        doses = np.where(latest >= firsts, latest, coming)
+        doses = coming[np.maximum(latest, firsts)]
         is_dosed = is_dose[doses] & (subjects[doses] == subjects)
         is_planned = events["row"][doses] >= np.diff(records.offsets)[subjects]
         daily = self._daily_at(_keys(subjects, np.where(is_planned, _PLANNED, periods[doses]), times[doses]))
@@ -309,7 +307,7 @@ class Changing:
         return columns
 
 
-def _places(timetables: Timetables, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+def _places(timetables: Timetables, moments: Moments, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the event that each step follows, and its time. An adaptive solver must see those past the last."""
     keys = _keys(*moments[:3])
     steps = np.unique(np.concatenate([table[0] for table in timetables.values()]))
@@ -319,7 +317,8 @@ def _places(timetables: Timetables, moments: Moments) -> tuple[np.ndarray, np.nd
         moments.subjects[following] == moments.subjects[after]
     )
     inside = (after >= 0) & (keys.real[after] == steps.real) & ~is_passed & np.isfinite(steps.imag)
-    return after[inside], steps.imag[inside]
+    is_tied = (keys.real[following] == steps.real) & (following > after) & (times[following] < steps.imag)
+    return after[inside], np.where(is_tied, times[following], np.maximum(steps.imag, times[after]))[inside]
 
 
 def _replace(columns: dict[str, np.ndarray], name: str, values: np.ndarray) -> None:
