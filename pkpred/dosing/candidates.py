@@ -14,13 +14,14 @@ from pkpred.dosing.criteria import Criterion
 from pkpred.engine.planner import Plan, Planner
 from pkpred.errors import PkpredError
 from pkpred.records import Regimen, regimen_list
+from pkpred.records.cycles import mean_of
 
 MOST_CANDIDATES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """The plans ``lead`` then ``unit`` scaled by each of ``sizes``: amounts, or rates of an endless infusion.
+    """The plans ``lead`` then ``unit`` scaled by each of ``sizes``: mean amounts, or rates of an endless infusion.
 
     ``positions`` are their places among all candidates.
     """
@@ -41,12 +42,12 @@ class Family:
     def schedule(self) -> Hashable:
         """When and where its doses are given."""
         unit = self.unit
-        return self.lead, unit.start, unit.every, unit.count, unit.compartment, unit.amount == math.inf
+        return self.lead, unit.start, unit.every, unit.count, unit.compartment, _proportions(unit)
 
     def adds_up(self, planner: Planner, *, steady: bool) -> bool:
         """Whether a linear model's curves differ by a multiple of the unit's, over a window or at steady state."""
         unit, whole = self.unit, (*self.lead, self.unit)
-        if len(self.sizes) < 2 or not unit.amount or (unit.rate is not None and unit.amount < math.inf):
+        if len(self.sizes) < 2 or not unit.amount or (unit.rate is not None and unit.amount != math.inf):
             return False  # at a fixed rate, a larger dose would run for longer
         if steady:
             return not self.lead or planner.maintained(whole) == (unit,)
@@ -56,7 +57,9 @@ class Family:
         """Each member's amount per time in the long run; or its whole amount, if nothing repeats."""
         whole, rates = (*self.lead, self.unit), np.zeros(len(self.sizes))
         for regimen in planner.maintained(whole) or whole:
-            rates += (self.sizes if regimen is self.unit else size_of(regimen)) / (regimen.every or 1)
+            rates += (self.sizes if regimen is self.unit else size_of(regimen)) / (
+                mean_of(regimen.every) or 1
+            )
         return rates
 
 
@@ -111,8 +114,10 @@ class Candidates:
 
     @cached_property
     def intervals(self) -> np.ndarray:
-        """Of each candidate's last regimen; 0 if it has none."""
-        return np.array([family.unit.every or 0 for family in self.families])[self._members[0].astype(int)]
+        """The mean interval of each candidate's last regimen; 0 if it has none."""
+        return np.array([mean_of(family.unit.every) for family in self.families])[
+            self._members[0].astype(int)
+        ]
 
     def instead(self, plans: Sequence[Plan], criteria: Sequence[Criterion] | None = None) -> "Candidates":
         """Other plans for the same subject."""
@@ -120,15 +125,29 @@ class Candidates:
 
 
 def size_of(regimen: Regimen) -> float:
-    return float(regimen.rate or 0) if regimen.amount == math.inf else regimen.amount
+    """Return a regimen's mean amount, or its rate if it runs without end."""
+    return float(regimen.rate or 0) if regimen.amount == math.inf else mean_of(regimen.amount)
+
+
+def _proportions(regimen: Regimen) -> Hashable:
+    """Return what regimens of different sizes share: the ratios of a cycle's amounts, or that they have no end."""
+    if not isinstance(regimen.amount, tuple):
+        return regimen.amount == math.inf
+    return tuple(round(amount / max(regimen.amount), 10) for amount in regimen.amount)
 
 
 def resized(regimen: Regimen, size: float) -> Regimen:
+    """Return a regimen with another size. A cycle keeps its proportions."""
     if size == size_of(regimen):
         return regimen
     if regimen.amount == math.inf and size:
         return dataclasses.replace(regimen, rate=size)
-    return dataclasses.replace(regimen, amount=size)
+    if not isinstance(regimen.amount, tuple):
+        return dataclasses.replace(regimen, amount=size)
+    amounts = [amount * size / size_of(regimen) for amount in regimen.amount]
+    if size != 1:  # a unit keeps every digit, so that it scales back to the amounts as they were written
+        amounts = [float(f"{amount:.13g}") for amount in amounts]
+    return dataclasses.replace(regimen, amount=amounts)
 
 
 def earliest(families: Sequence[Family], planner: Planner) -> Regimen:
@@ -151,14 +170,14 @@ def group(plans: Sequence[Plan]) -> list[Family]:
     members: dict[Any, list[int]] = {}
     for position, plan in enumerate(plans):
         last = plan[-1]
-        kind = "endless" if last.amount == math.inf else (last.rate, last.amount > 0, last.pumped)
+        kind = "endless" if last.amount == math.inf else (last.rate, last.amount != 0, last.pumped)
         shape = (last.start, last.every, last.count, last.duration, last.compartment, last.steady_state)
-        members.setdefault((plan[:-1], kind, shape), []).append(position)
+        members.setdefault((plan[:-1], kind, shape, _proportions(last)), []).append(position)
     families = []
     for positions in members.values():
         *lead, last = plans[positions[0]]
         sizes = np.array([size_of(plans[position][-1]) for position in positions])
         families.append(
-            Family(tuple(lead), resized(last, float(last.amount > 0)), sizes, np.array(positions))
+            Family(tuple(lead), resized(last, float(last.amount != 0)), sizes, np.array(positions))
         )
     return families

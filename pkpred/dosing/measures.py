@@ -27,7 +27,8 @@ def measure(windowed: WindowedBranch, target: Target) -> np.ndarray:
     if target.measure == "time_above":
         return windowed.share_above(target.level, target.free)
     if target.measure in LEVELS:
-        raw = windowed.at(_time_of(windowed, target))[:, 0]
+        levels = windowed.at(windowed.level_times(target.after))
+        raw = (levels.max if _judges_highest(target) else levels.min)(axis=1)
     else:
         raw = windowed.window()[:, _EXPOSURES[target.measure]]
     return raw * multiplier(windowed, target)
@@ -58,18 +59,27 @@ def limits_of(target: Target) -> tuple[float, float]:
     return low, np.inf if target.below is None else target.below * (1 + 1e-12)
 
 
-def _time_of(windowed: WindowedBranch, target: Target) -> np.ndarray:
-    return windowed.last if target.after is None else windowed.first + target.after
+def _judges_highest(target: Target) -> bool:
+    """Whether a level is the highest over the intervals of a cycle, and not the lowest.
+
+    With one limit it is the one that fares worst. With two, a level after a dose is a peak, and one before a trough.
+    """
+    if (target.above is None) == (target.below is None):
+        return target.after is not None
+    return (target.above is None) == (target.at_most is None)
 
 
 def measured_chances(windowed: WindowedBranch, target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The latent value, and the chances of a measured one below and above the range; each (subjects, draws)."""
-    branch, times = windowed.branch, _time_of(windowed, target)
+    branch, times = windowed.branch, windowed.level_times(target.after)
     schedule = windowed.scenario.schedule(branch, Question.TIMES, times)
     latent, sds = windowed.simulate(schedule, sds=branch.cohort.compiled.outputs[branch.output].measurable)
+    judged = (latent.argmax if _judges_highest(target) else latent.argmin)(axis=1)[:, None]
+    latent = np.take_along_axis(latent, judged, 1)
+    sds = None if sds is None else np.take_along_axis(sds, judged, 1)
     unbounded = np.isinf(latent)
     finite = (None if part is None else np.where(unbounded, 1.0, part) for part in (latent, sds))
-    measured = measured_values(windowed.scenario, branch, times, *finite)  # type: ignore[arg-type]
+    measured = measured_values(windowed.scenario, branch, times[:, :1], *finite)  # type: ignore[arg-type]
     below, above = np.zeros((2, *latent[:, 0].shape))
     if target.above is not None:
         below = np.where(unbounded[:, 0], 0.0, chances(measured, below=target.above / target.free))

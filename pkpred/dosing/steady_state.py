@@ -2,33 +2,35 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from fractions import Fraction
-from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan, Planner
+from pkpred.engine.steady_cycles import reads_time
 from pkpred.errors import PkpredError, hint
 from pkpred.model import Model
-from pkpred.model.equations import build_equations
-from pkpred.model.graph import Source
 from pkpred.records import Regimen
 from pkpred.units import usual_span
 
 _RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
-_LONGEST_CYCLE = 60  # intervals, before regimens that run side by side repeat together
 ASK_FOR_WINDOW = "give a window, such as " + hint("window", (72, 96))
 NOT_WITH_ADHERENCE = "with uncertain adherence there is no steady state; " + ASK_FOR_WINDOW
 
 
-@lru_cache(maxsize=32)
-def reads_time(model: Model, inputs: tuple[str, ...]) -> bool:
-    """Whether the latent curve depends on ``t``, when these names come from the draws."""
-    equations = build_equations(model, inputs, interpolated=False)
-    acting = [*(equations.named[name] for name in equations.roles), *equations.derivatives]
-    return any(node.sources & Source.TIME for node in (*acting, *(out.value for out in equations.outputs)))
+class SteadyWindow(NamedTuple):
+    """The ``rows`` that put a plan at steady state, and one whole cycle of it from ``first`` to ``last``.
+
+    ``doses`` are the times since ``first`` at which the regimen that starts last gives one.
+    """
+
+    rows: np.ndarray
+    first: float
+    last: float
+    doses: tuple[float, ...] = (0.0,)
 
 
 def check_timeless(model: Model, inputs: tuple[str, ...]) -> None:
@@ -49,21 +51,16 @@ def _run_in(cohort: Cohort, cycle: float) -> float:
     return math.ceil(_RUN_IN * longest / cycle - 1e-9) * cycle
 
 
-def _cycle(intervals: Sequence[float], day: float) -> float:
-    """The time after which doses at all of these intervals repeat."""
-    if not intervals:
-        return day
-    cycle = intervals[0]
-    for interval in intervals[1:]:
-        ratio = Fraction(interval / cycle).limit_denominator(_LONGEST_CYCLE)
-        if abs(ratio * cycle / interval - 1) > 1e-9:
-            raise PkpredError(f"doses every {cycle:g} and every {interval:g} share no cycle; give a window")
-        cycle *= ratio.numerator
-    return cycle
+def _dose_times(regimen: Regimen, cycle: float) -> tuple[float, ...]:
+    """Return when a regimen gives its doses in the first ``cycle``. An infusion without end has only its start."""
+    amounts, intervals = regimen.cycle
+    repeats = max(round(cycle / sum(intervals)), 1)
+    times = accumulate((intervals * repeats)[:-1], initial=0.0)
+    return tuple(time for time, amount in zip(times, amounts * repeats, strict=True) if amount)
 
 
-def steady_rows(cohort: Cohort, plan: Plan, subject: int) -> tuple[np.ndarray, float, float]:
-    """Rows that put a subject's plan at steady state under the last covariates, and one whole cycle of it."""
+def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
+    """Put a subject's plan at steady state under the last covariates."""
     model, records = cohort.model, cohort.records
     planner = Planner(cohort, subject)
     kept = planner.maintained(plan)
@@ -73,10 +70,7 @@ def steady_rows(cohort: Cohort, plan: Plan, subject: int) -> tuple[np.ndarray, f
             + hint("every")
             + ", or give a window"
         )
-    if len(kept) > 1 and not cohort.compiled.linear:
-        raise PkpredError("regimens side by side have no simple steady state in this model; give a window")
-    day = usual_span(model.units.time)
-    cycle = _cycle([regimen.every for regimen in kept if regimen.every], day)
+    cycle = planner.steady_period(kept)
     starts = list(map(planner.start, kept or plan[:1]))
     shift = max(0.0, float(records.time[records.offsets[subject + 1] - 1]) - min(starts))
     occasions = model.occasion_every if cohort.compiled.occasion_effects else None
@@ -85,13 +79,13 @@ def steady_rows(cohort: Cohort, plan: Plan, subject: int) -> tuple[np.ndarray, f
     if not kept:  # without doses, the steady state is the one before any
         rows = planner.rows((Regimen(0, start=starts[0] + shift),))
         rows["evid"] = 4
-        return rows, starts[0] + shift + day, starts[0] + shift + 2 * day
+        return SteadyWindow(rows, starts[0] + shift + cycle, starts[0] + shift + 2 * cycle)
     regimens = [
-        dataclasses.replace(regimen, start=start + shift, count=None, steady_state=True)
+        planner.placed(
+            dataclasses.replace(regimen, count=None), (start if regimen.every else min(starts)) + shift
+        )
         for regimen, start in zip(kept, starts, strict=True)
     ]
-    parts = [planner.rows((regimen,)) for regimen in sorted(regimens, key=planner.start)]
-    rows = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    rows["steady"][1:] = 2 * (rows["steady"][1:] > 0)
+    rows = np.array(planner.steady_rows(regimens), kernels.ROW_TYPE)
     first = max(starts) + shift + _run_in(cohort, cycle)
-    return rows, first, first + cycle
+    return SteadyWindow(rows, first, first + cycle, _dose_times(kept[-1], cycle))

@@ -17,13 +17,14 @@ import numpy as np
 from pkpred.dosing.candidates import Family
 from pkpred.dosing.measures import measure, multiplier, wanted_for
 from pkpred.dosing.monotone import Monotone
-from pkpred.dosing.target import Target
+from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.windows import AUC, TROUGH, Spans, Wanted, WindowedBranch, without_doses
 from pkpred.engine.planner import Planner
 from pkpred.engine.plans import once_each
 from pkpred.engine.schedule import Kind, dose_lengths
 from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.records import Regimen
+from pkpred.records.regimen import is_cycle
 from pkpred.units import usual_span
 
 Families = Sequence[Family]  # one of each subject, with the same sizes
@@ -99,6 +100,12 @@ class Superposition:
         )
         wanted = wanted_for([bare])
         inner = self._kept(wanted, lambda: Superposition(self.scenario, monotone.branch, self.spans, wanted))
+        if (
+            target.measure in LEVELS
+            and not monotone.rises
+            and inner._unit(families).level_times(0).shape[1] > 1
+        ):
+            return None  # the lowest level of a cycle is at its highest amount
         lines = inner.lines(families, bare)
         scale = lines and multiplier(inner._unit(families), target)
         return lines and lines._replace(then=lambda amounts: monotone(amounts) * scale)
@@ -134,7 +141,11 @@ class Superposition:
             or self.scenario.adherence is not None
         ):
             return None
-        if structure.absorption or structure.compartments > 2:
+        if (
+            structure.absorption
+            or structure.compartments > 2
+            or any(is_cycle(family.unit) for family in families)
+        ):
             return None
         history, unit = self._history(families), self._unit(families)
         first, last, instant = history.first, history.last, _instant(history)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.monotone import Monotone
-from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE, check_timeless, steady_rows
+from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE, check_timeless, steady_window
 from pkpred.dosing.thresholds import Threshold, threshold_draws
 from pkpred.engine.planner import ALL, Planner
 from pkpred.engine.plans import Plans, once_each, plan_keys
@@ -43,6 +43,7 @@ class WindowedBranch:
     unbounded : (subjects, draws) where there has turned out to be no steady state; their values are infinite.
         If None, that is an error.
     wanted : the exposures that are worked out. The others are meaningless.
+    doses : each subject's times since ``first`` at which an interval begins; None if the window is taken as one.
     """
 
     scenario: Scenario
@@ -51,6 +52,7 @@ class WindowedBranch:
     last: np.ndarray
     unbounded: np.ndarray | None = None
     wanted: Wanted = EVERYTHING
+    doses: Sequence[tuple[float, ...]] | None = None
     _windows: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -66,6 +68,7 @@ class WindowedBranch:
         """Under these plans in place of the scenario's. Over a window, ``only`` is as in `Planner.rows`."""
         cohort, records = branch.cohort, branch.cohort.records
         keys, uncertain = plan_keys(cohort, plans), scenario.adherence is not None
+        doses = None
         if spans[0] is not None:
             rows = once_each(
                 keys, lambda i: Planner(cohort, i).rows(plans[i], uncertain=uncertain, only=only)
@@ -77,13 +80,24 @@ class WindowedBranch:
             scenario.check_steady()
             check_timeless(cohort.model, cohort.compiled.inputs)
             keys = list(zip(keys, records.time[records.offsets[1:] - 1].tolist(), strict=True))
-            found = once_each(keys, lambda i: steady_rows(cohort, plans[i], i))
-            rows, ends = [own[0] for own in found], np.array([own[1:] for own in found])
+            steady = once_each(keys, lambda i: steady_window(cohort, plans[i], i))
+            rows = [window.rows for window in steady]
+            ends = np.array([(window.first, window.last) for window in steady])
+            doses = [window.doses for window in steady]
             if (held := cohort.held_still(ends)) is not cohort:
                 branch = dataclasses.replace(branch, cohort=held)
         branch = branch.under(rows)
         unbounded = np.zeros(branch.draws.weighting.weights.shape, bool)
-        return cls(scenario, branch, ends[:, :1], ends[:, 1:], unbounded, wanted)
+        return cls(scenario, branch, ends[:, :1], ends[:, 1:], unbounded, wanted, doses)
+
+    def level_times(self, after: float | None) -> np.ndarray:
+        """Return the times (subjects, intervals) so long ``after`` each interval begins; with None, at its end."""
+        doses = self.doses or [(0.0,)]
+        count = max(map(len, doses))
+        offsets = np.array([times + times[-1:] * (count - len(times)) for times in doses])
+        if after is None:
+            return np.where(offsets > 0, self.first + offsets, self.last)
+        return self.first + offsets + after
 
     def schedule(self) -> Schedule:
         return self.scenario.schedule(self.branch, Question.WINDOW, np.hstack([self.first, self.last]))

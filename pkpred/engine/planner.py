@@ -1,7 +1,7 @@
 """What a list of regimens means for one subject: when each starts and ends, and where its doses go."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort, dosed_state
 from pkpred.engine.routes import DosePart, Routes, pumped_states
+from pkpred.engine.steady_cycles import STEADY_CYCLE, common_period
 from pkpred.errors import RecordsError, hint
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
+from pkpred.records.cycles import doses_within, time_to_dose, turns
+from pkpred.units import usual_span
 
 Plan = tuple[Regimen, ...]
 ALL = slice(None)
@@ -75,11 +78,13 @@ class Planner(NamedTuple):
             return regimen.start
         return float(self.cohort.records.elapsed(regimen.start, self.subject)[0])
 
+    def placed(self, regimen: Regimen, start: float, number: int = 0) -> PlacedRegimen:
+        return PlacedRegimen(number, regimen, start, self._parts(regimen))
+
     def placed_regimens(self, plan: Plan) -> list[PlacedRegimen]:
         """By start."""
         placed_regimens = [
-            PlacedRegimen(number, each, self.start(each), self._parts(each))
-            for number, each in enumerate(plan)
+            self.placed(regimen, self.start(regimen), number) for number, regimen in enumerate(plan)
         ]
         if len(placed_regimens) > 1:
             placed_regimens.sort(key=lambda placed: (placed.start, not placed.regimen.steady_state))
@@ -96,15 +101,15 @@ class Planner(NamedTuple):
         return placed_regimens
 
     def _ends(self, later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
-        """A hold ends everything before it. A regimen that goes on ends one with no count into the same state,
-        unless the two interleave."""
+        """A hold ends everything before it, and so does a steady state. A regimen that goes on ends one with no count
+        into the same state, unless it starts within that one's first interval, and so takes turns with it."""
         first, second, gap = earlier.regimen, later.regimen, later.start - earlier.start
-        if second.amount == 0:
+        if second.amount == 0 or (second.steady_state and not _at_one_steady_state(earlier, later)):
             return gap > 0
         shared = {part.state for part in earlier.parts} & {part.state for part in later.parts}
         if not (shared and first.goes_on and first.count is None and second.goes_on):
             return False
-        if first.every is None or second.every is None or gap >= first.every * (1 - 1e-12):
+        if second.every is None or not _within_first_interval(first, gap):
             return gap > 0
         if first.every != second.every:
             units = self.cohort.model.units
@@ -147,46 +152,86 @@ class Planner(NamedTuple):
     def rows(self, plan: Plan, *, uncertain: bool = False, only: slice = ALL) -> np.ndarray:
         """In the kernels' form, by start. Regimens outside ``only`` give no doses, but still end the others."""
         rows: list[PlannedRow] = []
-        steady_since, dosing = None, range(len(plan))[only]
+        dosing = range(len(plan))[only]
+        together: list[list[PlacedRegimen]] = []
         for placed in self.placed_regimens(plan):
-            regimen, start = placed.regimen, placed.start
-            if placed.number not in dosing:
-                rows.append(PlannedRow(start))
-                continue
-            count = regimen.count or math.inf if regimen.every and regimen.amount else 1
-            if regimen.every and placed.end < math.inf:
-                count = min(count, math.ceil((placed.end - start) / regimen.every * (1 - 1e-12)))
-            for state, share, rate, duration in placed.parts:
-                steady = 0 if not regimen.steady_state else 2 if start == steady_since else 1
-                if steady:
-                    steady_since = start
-                    self._check_steady(steady)
-                if (
-                    steady and regimen.every is None
-                ):  # a constant infusion: its steady state, and then more of it
-                    rows.append(PlannedRow(start, rate=rate, state=state, steady=steady))
-                    steady = 0
-                pumped = (
+            if together and _at_one_steady_state(together[-1][0], placed):
+                together[-1].append(placed)
+            else:
+                together.append([placed])
+        for regimens in together:
+            first = regimens[0]
+            if first.number not in dosing:
+                rows.append(PlannedRow(first.start))
+            elif first.regimen.steady_state:
+                rows += self.steady_rows(regimens)
+            else:
+                rows += _from_start(first.start, self._dose_rows(first, uncertain), give_all=False)
+        return np.array(rows, kernels.ROW_TYPE)
+
+    def _dose_rows(self, placed: PlacedRegimen, uncertain: bool = False) -> list[PlannedRow]:
+        """Return a row for each part of each dose of a regimen's cycle. It may have a count of 0."""
+        regimen = placed.regimen
+        amounts, intervals = regimen.cycle
+        count, period = 1.0, 0.0
+        if regimen.every and regimen.amount:
+            count = min(
+                regimen.count or math.inf, max(doses_within(regimen.every, placed.end - placed.start), 1)
+            )
+            period = sum(intervals)
+        rows, time = [], placed.start
+        for number, (amount, interval) in enumerate(zip(amounts, intervals, strict=True)):
+            repeats = count if count == math.inf else math.ceil((count - number) / len(amounts))
+            for state, share, rate, duration in placed.parts if amount else ():
+                is_stopped = (
                     placed.end < math.inf
                     and rate >= 0
                     and (regimen.pumped or pumped_states(self.cohort.model)[state])
                 )
-                amount = (
-                    share * regimen.amount
-                    if regimen.amount < math.inf
-                    else rate * min(placed.end - start, ENDLESS)
+                size = share * amount if amount < math.inf else rate * min(placed.end - time, ENDLESS)
+                stop = placed.end if is_stopped else math.inf
+                rows.append(
+                    PlannedRow(
+                        time,
+                        size,
+                        rate,
+                        duration,
+                        period,
+                        doses=repeats,
+                        stop=stop,
+                        state=state,
+                        uncertain=uncertain,
+                    )
                 )
-                stop = placed.end if pumped else math.inf
-                row = PlannedRow(
-                    start, amount, rate, duration, regimen.every or 0,
-                    doses=count, stop=stop, state=state, steady=steady, uncertain=uncertain,
-                )  # fmt: skip
-                rows.append(row)
-        return np.array(rows, kernels.ROW_TYPE)
+            time += interval
+        return rows
 
-    def _check_steady(self, steady: int) -> None:
-        if steady == 2 and not self.cohort.compiled.linear:
-            raise RecordsError("regimen: steady states side by side add together only in a linear model")
+    def steady_rows(self, regimens: Sequence[PlacedRegimen]) -> list[PlannedRow]:
+        """Return the rows of regimens that have all been kept up for ever when the first of them starts."""
+        start = min(placed.start for placed in regimens)
+        rows = [_moved_back(row, start) for placed in regimens for row in self._dose_rows(placed)]
+        if not rows:
+            return [PlannedRow(start, steady=1)]
+        is_plain = all(row.time == start for row in rows)
+        if not is_plain or (len(rows) > 1 and not self.cohort.compiled.linear):
+            period = self.steady_period([placed.regimen for placed in regimens])
+            rows = _from_start(start, [row._replace(level=period) for row in rows], give_all=True)
+            if rows[-1].time > start or not rows[-1].interval:
+                rows.append(PlannedRow(start, interval=period, level=period))
+            return [*rows[:-1], rows[-1]._replace(steady=STEADY_CYCLE)]
+        steady = []
+        for number, row in enumerate(rows):
+            code = 2 if number else 1
+            if row.interval:
+                steady.append(row._replace(steady=code))
+            else:  # a constant infusion: its steady state, and then more of it
+                steady += [PlannedRow(start, rate=row.rate, state=row.state, steady=code), row]
+        return steady
+
+    def steady_period(self, regimens: Sequence[Regimen]) -> float:
+        """Return the time after which regimens and the sessions of covariates repeat together; or else a day."""
+        periods = [regimen.period for regimen in regimens if regimen.every]
+        return common_period(periods) if periods else usual_span(self.cohort.model.units.time)
 
     def describe(self, plan: Plan) -> str:
         """In words, with what was taken from the records and what ends each regimen."""
@@ -214,6 +259,38 @@ class Planner(NamedTuple):
         return "; ".join(words)
 
 
+def _at_one_steady_state(earlier: PlacedRegimen, later: PlacedRegimen) -> bool:
+    """Whether two regimens start at steady state together, or the later within the first interval of the other."""
+    first, second = earlier.regimen, later.regimen
+    if not (first.steady_state and second.steady_state and first.amount and second.amount):
+        return False
+    gap = later.start - earlier.start
+    return gap == 0 or (first.count is None and bool(second.every) and _within_first_interval(first, gap))
+
+
+def _within_first_interval(regimen: Regimen, time_since: float) -> bool:
+    return regimen.every is not None and time_since < turns(regimen.every)[0] * (1 - 1e-12)
+
+
+def _moved_back(row: PlannedRow, start: float) -> PlannedRow:
+    """Return a row with the doses that it would have given from ``start`` on, had it begun long before."""
+    if row.time == start or not row.interval:
+        return row
+    earlier = math.floor((row.time - start) / row.interval + 1e-12)
+    return row._replace(time=max(start, row.time - earlier * row.interval), doses=row.doses + earlier)
+
+
+def _from_start(start: float, rows: list[PlannedRow], *, give_all: bool) -> list[PlannedRow]:
+    """Return the rows of a cycle as the kernels need them. With ``give_all``, those with no doses stay, as no dose.
+
+    A row at ``start`` leads. The rest go latest first, since a later row would open an occasion of its own.
+    """
+    if rows and all(row.time == start for row in rows):
+        return rows
+    rows = [row if row.doses else row._replace(evid=2) for row in rows if row.doses or give_all]
+    return [PlannedRow(start), *sorted(rows, key=lambda row: -row.time)]
+
+
 def _as_written(regimen: Regimen) -> tuple[float, float]:
     """RATE and DUR."""
     rate = (
@@ -237,5 +314,5 @@ def _counted_end(placed: PlacedRegimen) -> float:
     """When a regimen would be over if nothing ended it."""
     regimen, part = placed.regimen, placed.parts[0]
     if regimen.every:
-        return placed.start + (regimen.count or math.inf) * regimen.every
+        return placed.start + time_to_dose(regimen.every, regimen.count or math.inf)
     return placed.start + (regimen.amount / part.rate if part.rate > 0 else part.duration)

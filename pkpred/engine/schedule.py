@@ -1,6 +1,7 @@
 """The flat list of events that answers one question about a cohort (src/simulation/schedule.pxi)."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,14 @@ from pkpred import limits
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.inputs import Layout
+from pkpred.engine.steady_cycles import (
+    STEADY_CYCLE,
+    SteadyCycle,
+    find_mark,
+    first_cycle,
+    kept_up,
+    marked_rows,
+)
 from pkpred.errors import RecordsError
 from pkpred.records.codes import LONGEST_REAL
 
@@ -22,13 +31,15 @@ _NO_TIMES = np.empty((1, 0))
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """``events`` of all subjects in turn, and for each subject an extent: its events, columns of results,
-    occasions and uncertain doses. ``columns`` is the total, and ``layout`` has room for any subject."""
+    occasions and uncertain doses. ``columns`` is the total, and ``layout`` has room for any subject. ``cycles``
+    has, by subject, what repeats in a steady state that the kernels cannot settle."""
 
     cohort: Cohort
     events: np.ndarray
     extents: np.ndarray
     columns: int
     layout: Layout
+    cycles: Mapping[int, SteadyCycle] = dataclasses.field(default_factory=dict)
 
     @property
     def subject_index(self) -> np.ndarray:
@@ -80,6 +91,33 @@ def build_schedule(
     planned: np.ndarray = NO_PLAN,
 ) -> Schedule:
     """``times`` is (subjects, times), or (1, times) for all. ``planned`` rows replace later recorded doses."""
+    schedule = _listed(cohort, question, times, output, planned)
+    if STEADY_CYCLE not in planned["steady"].tolist():
+        return schedule
+    marks = marked_rows(cohort, planned)
+    periods = marks["level"]
+    ahead = _listed(
+        cohort, Question.TIMES, np.nan_to_num(marks["time"] + periods)[:, None], output, kept_up(planned)
+    )
+    asked = schedule.cohort
+    cycles = {}
+    for subject, period in enumerate(periods.tolist()):
+        events = schedule.of_subject(subject)
+        if (mark := find_mark(events)) is not None:
+            cycles[subject] = first_cycle(
+                ahead.of_subject(subject), period, events[mark], len(asked.contexts)
+            )
+    covariates = {
+        name: np.append(values, ahead.cohort.covariates[name]) for name, values in asked.covariates.items()
+    }
+    contexts = np.vstack([asked.contexts, ahead.cohort.contexts])
+    both = dataclasses.replace(asked, covariates=covariates, contexts=contexts)
+    return dataclasses.replace(schedule, cohort=both, cycles=cycles)
+
+
+def _listed(
+    cohort: Cohort, question: Question, times: np.ndarray, output: int, planned: np.ndarray
+) -> Schedule:
     model = cohort.model
     every = model.occasion_every if cohort.compiled.occasion_effects else None
     length = every if isinstance(every, float) else 0.0
@@ -121,7 +159,7 @@ def build_schedule(
 
 
 def _check_amounts(events: np.ndarray) -> None:
-    constant = (events["kind"] == Kind.STEADY) & (events["amount"] == 0)
+    constant = (events["kind"] == Kind.STEADY) & (events["amount"] == 0) & (events["rate"] != 0)
     endless = constant | (dose_lengths(events) > LONGEST_REAL)
     if endless.any():
         raise RecordsError(

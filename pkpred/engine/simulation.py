@@ -1,6 +1,6 @@
 """Walks draws through a schedule, and turns the faults of any of them into errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,12 +10,12 @@ from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.level_covariates import split_by_slope
 from pkpred.engine.memory import allocate
+from pkpred.engine.run_in import NO_STATE, Fault, Walked, walk_settled
 from pkpred.engine.schedule import Kind, Schedule
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import LimitError, Message, ModelError, PkpredError, Place, SolverError
 from pkpred.model.residual import BOUNDS
 
-Fault = tuple[int, int, int, float, float]  # subject, draw, code, value, time
 FaultCode = kernels.FaultCode
 _WORTH_SORTING = 1024  # draws
 
@@ -27,14 +27,30 @@ def simulate_with_faults(
     sds: bool = False,
     threshold: np.ndarray | None = None,
     threads: int | None = 1,
-) -> tuple[np.ndarray, np.ndarray | None, list[Fault]]:
+) -> Walked:
     """As `simulate`, but faults are returned, and the values of those draws are meaningless."""
+    if not schedule.cycles:
+        return _walked(schedule, inputs, threshold, sds=sds, threads=threads, blank=allocate)
+    walk = partial(_walked, sds=sds, threads=threads, blank=lambda *shape: np.zeros(shape))
+    return walk_settled(schedule, inputs, threshold, walk)
+
+
+def _walked(
+    schedule: Schedule,
+    inputs: np.ndarray,
+    threshold: np.ndarray | None,
+    *,
+    sds: bool,
+    threads: int | None,
+    blank: Callable[..., np.ndarray],
+) -> Walked:
+    """Run the kernels. ``blank`` makes the arrays that they fill."""
     cohort, draws = schedule.cohort, inputs.shape[2]
     limits.check_values(schedule.columns * draws, "draws × times")
     if inputs.shape[0] != len(schedule.extents) or inputs.shape[1] < schedule.layout.rows:
         raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
-    values = allocate(schedule.columns, draws)
-    scales = allocate(*values.shape) if sds else None
+    values = blank(schedule.columns, draws)
+    scales = blank(*values.shape) if sds else None
 
     def walk(cohort: Cohort, extents: np.ndarray, effort: np.ndarray | None = None) -> list[Fault]:
         given = (
@@ -73,7 +89,8 @@ def simulate_with_faults(
     inputs = np.array([own.take(index, axis=1) for own, index in zip(inputs, order, strict=True)])
     threshold = None if threshold is None else np.take_along_axis(threshold, order, 1)
     met = walk(cohort, schedule.extents)
-    for column, subject in enumerate(np.arange(len(order)).repeat(schedule.extents["columns"])):
+    owners = np.arange(len(order)).repeat(np.diff(schedule.extents["first_column"], append=schedule.columns))
+    for column, subject in enumerate(owners):
         for rows in (values,) if scales is None else (values, scales):
             rows[column, order[subject]] = rows[column].copy()
     return values, scales, [(fault[0], int(order[fault[:2]]), *fault[2:]) for fault in met]
@@ -120,6 +137,8 @@ def simulate(
 
 def _why_unsteady(cohort: Cohort, state: int) -> str:
     """The cause, given the number of a state that does not settle."""
+    if state == NO_STATE:
+        return "the output still changes from one cycle to the next, however many are given"
     model, name = cohort.model, cohort.model.state_names[state]
     if name in model.states:
         return f"the state {name} does not settle, however many doses are given"

@@ -15,22 +15,28 @@ from pkpred.errors import Place, RecordsError, at
 from pkpred.forecasting.what_if import Changes, Supposed
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
+from pkpred.records.cycles import turns
 from pkpred.records.regimen import rounded
 
 
 def follows_covariates(plan: Plan) -> bool:
-    return any(isinstance(regimen.amount, str) for regimen in plan)
+    return any(isinstance(amount, str) for regimen in plan for amount in turns(regimen.amount))
 
 
 def of_unit_size(plan: Plan) -> Plan:
     """With 1 for each amount that follows from covariates."""
-    return tuple(_with_amount(regimen, 1.0) for regimen in plan)
+    return tuple(
+        _with_amounts(
+            regimen, [1.0 if isinstance(amount, str) else amount for amount in turns(regimen.amount)]
+        )
+        for regimen in plan
+    )
 
 
-def _with_amount(regimen: Regimen, amount: float) -> Regimen:
-    if not isinstance(regimen.amount, str):
+def _with_amounts(regimen: Regimen, amounts: Sequence[float]) -> Regimen:
+    if not follows_covariates((regimen,)):
         return regimen
-    return dataclasses.replace(regimen, amount=amount, round_to=None)
+    return dataclasses.replace(regimen, amount=amounts, round_to=None)
 
 
 def _starts(cohort: Cohort, regimen: Regimen) -> np.ndarray:
@@ -41,20 +47,24 @@ def _starts(cohort: Cohort, regimen: Regimen) -> np.ndarray:
 
 
 def amounts_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()) -> np.ndarray:
-    """(subjects,) each one's dose, from the latest covariates, recorded or supposed, when the regimen starts."""
+    """Return each subject's amounts (subjects, turns), from the covariates, recorded or supposed, at the start."""
+    return np.column_stack([_amount_of(cohort, regimen, amount, changes) for amount in turns(regimen.amount)])
+
+
+def _amount_of(
+    cohort: Cohort, regimen: Regimen, amount: float | str, changes: Sequence[Changes]
+) -> np.ndarray:
     records = cohort.records
-    if not isinstance(regimen.amount, str):
-        return np.full(len(records.ids), regimen.amount)
-    formula, starts = covariate_expression(regimen.amount, "regimen: amount"), _starts(cohort, regimen)
+    if not isinstance(amount, str):
+        return np.full(len(records.ids), amount)
+    formula, starts = covariate_expression(amount, "regimen: amount"), _starts(cohort, regimen)
     passed = (records.time <= starts[records.subject_index]) | ~records.is_current
     rows = np.maximum(records.last_row(passed), records.offsets[:-1])
     units = {name.upper(): covariate.wanted_unit for name, covariate in cohort.model.covariates.items()}
     columns = {}
     for name in formula.names:
         if not records.sources([name]):
-            raise RecordsError(
-                f"regimen: the amount {regimen.amount} needs {name}, but there is no such column"
-            )
+            raise RecordsError(f"regimen: the amount {amount} needs {name}, but there is no such column")
         columns[name] = Carrier(records).carry(records.numbers(name, unit=units.get(name)), name, "forward")[
             rows
         ]
@@ -63,7 +73,7 @@ def amounts_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()
             if name.upper() in columns and time <= starts[subject]:
                 columns[name.upper()][subject] = value
     exact = formula(columns, len(rows))[0]
-    return rounded_doses(exact, regimen.round_to, records.ids, f"the amount {regimen.amount}")
+    return rounded_doses(exact, regimen.round_to, records.ids, f"the amount {amount}")
 
 
 def rounded_doses(exact: np.ndarray, round_to: float | None, ids: Sequence[Any], what: str) -> np.ndarray:
@@ -96,5 +106,6 @@ def sized_plans(batch: Batch, plans: Plans, covariates: Any = None) -> Plans:
 
 
 def _sized(cohort: Cohort, plan: Plan, changes: Sequence[Changes]) -> list[Plan]:
-    amounts = list(zip(*(amounts_of(cohort, regimen, changes).tolist() for regimen in plan), strict=True))
-    return once_each(amounts, lambda subject: tuple(map(_with_amount, plan, amounts[subject])))
+    by_regimen = [map(tuple, amounts_of(cohort, regimen, changes).tolist()) for regimen in plan]
+    amounts = list(zip(*by_regimen, strict=True))
+    return once_each(amounts, lambda subject: tuple(map(_with_amounts, plan, amounts[subject])))

@@ -29,7 +29,8 @@ def _at_means(scenario: Scenario, branch: Branch, schedule: Schedule) -> np.ndar
         compile_model(cohort.model, branch.draws.names, plug_in=True),
     )
 
-    events = schedule.events.copy()
+    parts = [schedule.events, *(cycle.events for cycle in schedule.cycles.values())]
+    events = np.concatenate(parts, dtype=schedule.events.dtype)
     read = (events["kind"] == Kind.CONTEXT) | (events["kind"] == Kind.DOSE)
     pairs = np.column_stack([events["context"], events["occasion"], events["day"]])[read]
     pairs, index = np.unique(pairs, axis=0, return_inverse=True)
@@ -47,6 +48,8 @@ def _at_means(scenario: Scenario, branch: Branch, schedule: Schedule) -> np.ndar
     doses = only_doses.zeros(1, 1)
     only_doses.dose_part(doses)[..., 0] = layout.dose_part(inputs) @ weights
     cohort = dataclasses.replace(cohort, compiled=averaged, contexts=contexts)
-    at_means = dataclasses.replace(schedule, events=events, layout=only_doses, cohort=cohort)
+    events, repeated = np.split(events, [len(schedule.events)])
+    cycles = {subject: cycle._replace(events=repeated) for subject, cycle in schedule.cycles.items()}
+    at_means = dataclasses.replace(schedule, events=events, layout=only_doses, cohort=cohort, cycles=cycles)
     values, _, faults = simulate_with_faults(at_means, doses)
     return np.full(len(values), np.nan) if faults else values[:, 0]

@@ -22,6 +22,7 @@ from pkpred.population.distributions import correlate, covariate_values, read_co
 from pkpred.population.effects import check_unbound, true_effects
 from pkpred.population.table import read_population_table
 from pkpred.population.visits import Visits
+from pkpred.records.cycles import turns
 from pkpred.units import day_length
 
 MOST_PATIENTS = 1_000_000_000
@@ -46,7 +47,13 @@ def _names_in(text: str) -> set[str]:
 
 def names_read_by(entries: Iterable[Any]) -> set[str]:
     """Return the covariates, in upper case, that the expressions among some amounts or covariates read."""
-    return {name for entry in entries if isinstance(entry, str) for name in _names_in(entry)}
+    return {
+        name
+        for entry in entries
+        for text in turns(entry)
+        if isinstance(text, str)
+        for name in _names_in(text)
+    }
 
 
 def covariate_units(models: Iterable[Model]) -> dict[str, str]:

@@ -21,9 +21,10 @@ def shortest(values: Sequence[Value]) -> Value | tuple[Value, ...]:
     return values[0] if length == 1 else values[:length]
 
 
-def in_turn(texts: Sequence[str], unit: str = "") -> str:
-    """Return text such as "3 and 2 mg in turn", or "3 mg" for one value."""
-    *earlier, last = texts
+def in_turn(values: Any, unit: str = "") -> str:
+    """Return text such as "3 and 2 mg in turn", or "3 mg" for one value. Values are numbers, or text."""
+    listed = values if isinstance(values, list) else turns(values)
+    *earlier, last = (value if isinstance(value, str) else f"{value:g}" for value in listed)
     last = f"{last} {unit}".rstrip()
     return f"{', '.join(earlier)} and {last} in turn" if earlier else last
 

@@ -196,7 +196,7 @@ class Regimen:
                 str(self.compartment),
             ]
         if self.every is not None:
-            words += ["every", in_turn([f"{interval:g}" for interval in turns(self.every)], time_unit)]
+            words += ["every", in_turn(self.every, time_unit)]
         return " ".join(words)
 
     def to_plain(self) -> dict[str, Any]:
@@ -222,6 +222,11 @@ class Regimen:
             return cls(math.inf if amount is None else amount, **fields)
         except (TypeError, ValueError) as error:
             raise RecordsError(f"the stored regimen cannot be read: {error}") from error
+
+
+def is_cycle(regimen: Regimen) -> bool:
+    """Whether a regimen's amounts or intervals differ from dose to dose."""
+    return isinstance(regimen.amount, tuple) or isinstance(regimen.every, tuple)
 
 
 def regimen_list(doses: Any) -> tuple[Regimen, ...]:

@@ -25,6 +25,7 @@ from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import once_each
 from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.amounts import amounts_of, of_unit_size
+from pkpred.records.cycles import mean_of
 from pkpred.running.execution import Execution
 from pkpred.simulation.design import Design
 from pkpred.simulation.virtual import PatientGroup
@@ -41,7 +42,7 @@ class Attainment(Displayed):
 
     Attributes
     ----------
-    table : a row for each regimen and MIC, with the mean ``daily_dose``, the mean ``amount`` and the interval
+    table : a row for each regimen and MIC, with the mean ``daily_dose``, the mean ``amount`` and mean interval
         ``every`` of its last part, the ``probability`` and its ``mcse``; and
         for each constraint, such as ``p_constraint1``, the share of patients in its range.
     response : for each regimen, the cumulative fraction of response ``cfr``, and its ``mcse``. It has no rows
@@ -87,8 +88,8 @@ def attainment(
         "regimen": names.repeat(count),
         "daily_dose": means[:, -2].repeat(count),
         "amount": means[:, -1].repeat(count),
-        "every": np.array([plan[-1].every if plan else None for plan in design.plans.values()], float).repeat(
-            count
+        "every": np.repeat(
+            [mean_of(plan[-1].every if plan else None) or np.nan for plan in design.plans.values()], count
         ),
         "mic": np.tile(np.array(mics, float), len(names)),
     }
@@ -192,7 +193,9 @@ def _sums(design: Design, aims: list[Target], weights: np.ndarray | None) -> pd.
             until, steady = max(span[1] if span else start for span in spans), None in spans
         found = virtual.ask(plan, partial(_chances, aims=aims), until, steady=steady)["chances"]
         response = (found[..., : len(aims)] * (0 if weights is None else weights)).sum(axis=2)
-        amounts = amounts_of(virtual.cohort, plan[-1]) if plan else np.full(len(response), np.nan)
+        amounts = (
+            amounts_of(virtual.cohort, plan[-1]).mean(axis=1) if plan else np.full(len(response), np.nan)
+        )
         doses = (_daily_doses(virtual.cohort, plan), np.where(amounts < np.inf, amounts, np.nan))
         parts.append(
             np.dstack([found, response, *(np.broadcast_to(x[:, None], response.shape) for x in doses)])
@@ -221,7 +224,7 @@ def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
     unit = of_unit_size(plan)
     kept = Planner(cohort).maintained(unit)
     rates = [
-        amounts_of(cohort, regimen) / regimen.every
+        amounts_of(cohort, regimen).mean(axis=1) / mean_of(regimen.every)
         if regimen.every
         else np.full(len(cohort.records.ids), size_of(regimen))
         for regimen, own in zip(plan, unit, strict=True)

@@ -202,7 +202,7 @@ class Design:
         return pd.DataFrame(labels | {name: values.ravel() for name, values in found.items()})
 
     def individuals(self) -> pd.DataFrame:
-        """Each patient's first covariates, random effects and amounts."""
+        """Each patient's first covariates, random effects and amounts; of a cycle, its mean amount."""
         virtual, records, plans = self.virtual(), self.patients.records, list(self.plans.values())
         columns = self.labels(np.ones(len(self.patients), int))
         first = {name: values[records.offsets[:-1]] for name, values in records.others.items()}
@@ -213,7 +213,7 @@ class Design:
             amounts = np.full((len(self.patients), self.replicates, len(plans)), np.nan)
             for column, plan in enumerate(plans):
                 if number < len(plan):
-                    amounts[..., column] = amounts_of(virtual.cohort, plan[number])[:, None]
+                    amounts[..., column] = amounts_of(virtual.cohort, plan[number]).mean(axis=1)[:, None]
             columns[f"amount{number + 1}" if number else "amount"] = amounts.ravel()
         return pd.DataFrame(columns)
 

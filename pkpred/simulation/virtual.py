@@ -25,6 +25,7 @@ from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
 from pkpred.population.effects import true_effects
 from pkpred.population.virtual_draws import VirtualDraws
+from pkpred.records.regimen import is_cycle
 from pkpred.simulation.patients import Patients
 
 _MOST_SUBJECTS = 1024  # in one schedule, where each has events of its own
@@ -114,10 +115,13 @@ class Virtual:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _can_go_abreast(self, plan: Plan, until: float, steady: bool) -> np.ndarray:
-        """(patients,). The kernels give a steady state's doses one size in all draws, and step ages by subject."""
+        """(patients,). The kernels give a steady state's doses one size in all draws, and step ages by subject.
+
+        Sizes by draw go to a regimen's one row, which a cycle does not have.
+        """
         cohort, count = self.cohort, len(self.patients)
-        steady = steady or any(regimen.steady_state for regimen in plan)
-        if self.patients.recorded or (steady and follows_covariates(plan)):
+        one_size = steady or any(regimen.steady_state or is_cycle(regimen) for regimen in plan)
+        if self.patients.recorded or (one_size and follows_covariates(plan)):
             return np.zeros(count, bool)
         first = cohort.pick([0])
         if cohort.changing or dose_covariates(cohort):
@@ -146,7 +150,9 @@ class Virtual:
         sizes, unit = None, of_unit_size(plan)
         if follows_covariates(plan):
             factors = [
-                amounts_of(cohort, regimen) if isinstance(regimen.amount, str) else np.ones(len(positions))
+                amounts_of(cohort, regimen)[:, 0]
+                if isinstance(regimen.amount, str)
+                else np.ones(len(positions))
                 for regimen in plan
             ]
             by_row = [factors[placed.number] for placed in Planner(one).placed_regimens(unit)]

@@ -10,6 +10,7 @@ from pkpred.dosing.candidates import Family
 from pkpred.dosing.comparison import Comparison
 from pkpred.engine.planner import Planner
 from pkpred.errors import PkpredError
+from pkpred.records.cycles import in_turn
 from pkpred.report.data.frames import Frames, labels
 from pkpred.report.wording import with_unit
 from pkpred.simulation.attainment import Attainment
@@ -32,10 +33,13 @@ def _names(family: Family, planner: Planner) -> tuple[str, str]:
     unit, units = family.unit, planner.cohort.model.units
     if not family.sizes.any() and not family.lead:
         return "no doses", "no doses"
-    pace = f"every {quantity_text(unit.every, units.time)}" if unit.every else "once"
+    pace = f"every {in_turn(unit.every, units.time)}" if unit.every else "once"
+    if isinstance(unit.amount, tuple):
+        least = min(filter(None, unit.amount))
+        pace += " as " + ":".join(f"{amount / least:.3g}" for amount in unit.amount)
     pace = "continuous" if unit.amount == math.inf else pace
     leads = [
-        quantity_text(lead.amount, units.amount)
+        in_turn(lead.amount, units.amount)
         if lead.amount
         else f"holding {quantity_text(planner.start(unit) - planner.start(lead), units.time)}"
         for lead in family.lead
