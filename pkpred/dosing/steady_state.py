@@ -10,7 +10,7 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan, Planner
-from pkpred.engine.steady_cycles import reads_time
+from pkpred.engine.steady_cycles import common_period, reads_time
 from pkpred.errors import PkpredError, hint
 from pkpred.model import Model
 from pkpred.records import Regimen
@@ -72,10 +72,13 @@ def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
         )
     cycle = planner.steady_period(kept)
     starts = list(map(planner.start, kept or plan[:1]))
-    shift = max(0.0, float(records.time[records.offsets[subject + 1] - 1]) - min(starts))
+    settled = max(float(records.time[records.offsets[subject + 1] - 1]), planner.rhythm.since)
+    shift = max(0.0, settled - min(starts))
     occasions = model.occasion_every if cohort.compiled.occasion_effects else None
-    if isinstance(occasions, float):  # doses keep their place in the occasion
-        shift = math.ceil(shift / occasions) * occasions
+    rounds = [*planner.rhythm.periods, *([occasions] if isinstance(occasions, float) else [])]
+    if rounds:  # doses keep their place among sessions, and in the occasion
+        step = common_period(rounds)
+        shift = math.ceil(shift / step) * step
     if not kept:  # without doses, the steady state is the one before any
         rows = planner.rows((Regimen(0, start=starts[0] + shift),))
         rows["evid"] = 4

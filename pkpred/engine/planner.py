@@ -10,6 +10,7 @@ import numpy as np
 from pkpred._kernels import kernels
 from pkpred.engine.cohort import Cohort, dosed_state
 from pkpred.engine.routes import DosePart, Routes, pumped_states
+from pkpred.engine.sessions import CovariateRhythm
 from pkpred.engine.steady_cycles import STEADY_CYCLE, common_period
 from pkpred.errors import RecordsError, hint
 from pkpred.records import Regimen
@@ -67,10 +68,14 @@ class Planner(NamedTuple):
         return _DEFAULT_ROUTES if self.cohort.routes is None else self.cohort.routes[self.subject]
 
     @property
+    def rhythm(self) -> CovariateRhythm:
+        return self.cohort.rhythm(self.subject)
+
+    @property
     def key(self) -> Hashable:
         """Equal for subjects to whom every plan means the same."""
         clock = self.cohort.records.clock
-        return (clock and int(clock.origins[self.subject]), self.routes)
+        return (clock and int(clock.origins[self.subject]), self.routes, self.rhythm)
 
     def start(self, regimen: Regimen) -> float:
         """In elapsed time."""
@@ -212,7 +217,7 @@ class Planner(NamedTuple):
         rows = [_moved_back(row, start) for placed in regimens for row in self._dose_rows(placed)]
         if not rows:
             return [PlannedRow(start, steady=1)]
-        is_plain = all(row.time == start for row in rows)
+        is_plain = not self.rhythm.periods and all(row.time == start for row in rows)
         if not is_plain or (len(rows) > 1 and not self.cohort.compiled.linear):
             period = self.steady_period([placed.regimen for placed in regimens])
             rows = _from_start(start, [row._replace(level=period) for row in rows], give_all=True)
@@ -230,7 +235,7 @@ class Planner(NamedTuple):
 
     def steady_period(self, regimens: Sequence[Regimen]) -> float:
         """Return the time after which regimens and the sessions of covariates repeat together; or else a day."""
-        periods = [regimen.period for regimen in regimens if regimen.every]
+        periods = [*(regimen.period for regimen in regimens if regimen.every), *self.rhythm.periods]
         return common_period(periods) if periods else usual_span(self.cohort.model.units.time)
 
     def describe(self, plan: Plan) -> str:

@@ -26,7 +26,7 @@ def once_each(keys: Sequence[Hashable], make: Callable[[int], Made]) -> list[Mad
 
 def plan_keys(cohort: Cohort, plans: Plans) -> list[Hashable]:
     """Equal for subjects whose plans mean the same."""
-    if cohort.records.clock is None and cohort.routes is None:
+    if cohort.records.clock is None and cohort.routes is None and cohort.changing is None:
         return list(map(id, plans))
     return [(id(plan), Planner(cohort, subject).key) for subject, plan in enumerate(plans)]
 

@@ -153,6 +153,7 @@ def _spliced(events: np.ndarray, cycle: SteadyCycle, past: np.ndarray) -> np.nda
     turn_back = cycle.events[:1].copy()
     turn_back["time"] = past["time"][0]
     turn_back["slot"] = 1
-    return np.concatenate(
-        [events[: mark * asked.any()], turn_back, past, cycle.events[:1], events[mark + 1 :]]
-    )
+    later = events[mark:].copy()
+    later["kind"][0] = Kind.CONTEXT
+    later["slot"][0] = -1
+    return np.concatenate([events[: mark * asked.any()], turn_back, past, later])

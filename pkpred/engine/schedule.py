@@ -13,10 +13,10 @@ from pkpred.engine.inputs import Layout
 from pkpred.engine.steady_cycles import (
     STEADY_CYCLE,
     SteadyCycle,
+    cycle_spans,
     find_mark,
     first_cycle,
     kept_up,
-    marked_rows,
 )
 from pkpred.errors import RecordsError
 from pkpred.records.codes import LONGEST_REAL
@@ -94,18 +94,15 @@ def build_schedule(
     schedule = _listed(cohort, question, times, output, planned)
     if STEADY_CYCLE not in planned["steady"].tolist():
         return schedule
-    marks = marked_rows(cohort, planned)
-    periods = marks["level"]
-    ahead = _listed(
-        cohort, Question.TIMES, np.nan_to_num(marks["time"] + periods)[:, None], output, kept_up(planned)
-    )
+    spans = cycle_spans(cohort, planned)
+    ahead = _listed(cohort, Question.TIMES, spans[:, 1:].copy(), output, kept_up(planned))
     asked = schedule.cohort
     cycles = {}
-    for subject, period in enumerate(periods.tolist()):
+    for subject, (_, begin, end) in enumerate(spans.tolist()):
         events = schedule.of_subject(subject)
         if (mark := find_mark(events)) is not None:
             cycles[subject] = first_cycle(
-                ahead.of_subject(subject), period, events[mark], len(asked.contexts)
+                ahead.of_subject(subject), events[mark], end - begin, len(asked.contexts)
             )
     covariates = {
         name: np.append(values, ahead.cohort.covariates[name]) for name, values in asked.covariates.items()

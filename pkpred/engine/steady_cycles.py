@@ -4,6 +4,7 @@ The kernels settle one repeated dose. For more, the planner marks the dose at wh
 of one common cycle from there, doses and changes of covariates alike, are what `run_in.py` repeats into the past.
 """
 
+import itertools
 import math
 from collections.abc import Iterable
 from fractions import Fraction
@@ -56,8 +57,11 @@ def reads_time(model: Model, inputs: tuple[str, ...]) -> bool:
     return any(node.sources & Source.TIME for node in (*acting, *(out.value for out in equations.outputs)))
 
 
-def marked_rows(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
-    """Return the marked row (subjects,) of each subject. Its level is NaN for a subject who has none."""
+def cycle_spans(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
+    """Return each subject's time of steady state, and the start and end of the first cycle that is like all later ones.
+
+    The result is (subjects, 3), with zeros for a subject whose plan has no mark.
+    """
     marks = planned[planned["steady"] == STEADY_CYCLE]
     if len(np.unique(marks["subject"])) < len(marks):
         raise RecordsError(f"regimen: only one cycle of a plan can start at steady state; {_LEAD_UP}")
@@ -65,11 +69,14 @@ def marked_rows(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
         raise PkpredError(
             f"model {cohort.model.name} changes with the time t, so a cycle has no steady state; {_LEAD_UP}"
         )
-    by_subject = np.zeros(len(cohort.records.ids), planned.dtype)
-    by_subject["level"] = math.nan
-    by_subject[slice(None) if marks["subject"][0] < 0 else marks["subject"]] = marks
-    _check_covariates(cohort, by_subject["time"], by_subject["time"] + by_subject["level"])
-    return by_subject
+    spans = np.zeros((len(cohort.records.ids), 3))
+    subjects = range(len(spans)) if marks["subject"][0] < 0 else marks["subject"].tolist()
+    for subject, mark in zip(subjects, itertools.cycle(marks)):
+        start, period = mark["time"], mark["level"]
+        passed = math.ceil(max(cohort.rhythm(subject).since - start, 0) / period)
+        spans[subject] = start, start + passed * period, start + (passed + 1) * period
+    _check_covariates(cohort, spans[:, 0], spans[:, 2])
+    return spans
 
 
 def _check_covariates(cohort: Cohort, starts: np.ndarray, ends: np.ndarray) -> None:
@@ -101,12 +108,14 @@ def find_mark(events: np.ndarray) -> int | None:
     return int(marks[0]) if len(marks) else None
 
 
-def first_cycle(events: np.ndarray, period: float, mark: np.void, contexts_before: int) -> SteadyCycle:
-    """Cut the cycle from a subject's events, whose output is asked for one ``period`` after the steady state.
+def first_cycle(events: np.ndarray, mark: np.void, period: float, contexts_before: int) -> SteadyCycle:
+    """Cut a cycle from a subject's events, in which the output is asked for at both its ends, and move it to ``mark``.
 
-    As in the kernels' own steady state, the occasion of the ``mark`` has always held.
+    As in the kernels' own steady state, the occasion of the mark has always held.
     """
-    cycle = events[find_mark(events) : np.argmax(events["kind"] == Kind.OUTPUT)].copy()
+    begin, end = np.flatnonzero(events["kind"] == Kind.OUTPUT)
+    cycle = events[begin:end].copy()
+    cycle["time"] += mark["time"] - cycle["time"][0]
     cycle["kind"][0] = Kind.CONTEXT
     cycle["slot"] = -1
     cycle["context"] += contexts_before

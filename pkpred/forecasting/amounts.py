@@ -8,11 +8,10 @@ import numpy as np
 
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.covariate_expressions import covariate_expression
-from pkpred.engine.covariates import Carrier
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import Plans, once_each
 from pkpred.errors import Place, RecordsError, at
-from pkpred.forecasting.what_if import Changes, Supposed
+from pkpred.forecasting.what_if import Changes, Supposed, latest_values
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 from pkpred.records.cycles import turns
@@ -58,21 +57,8 @@ def _amount_of(
     if not isinstance(amount, str):
         return np.full(len(records.ids), amount)
     formula, starts = covariate_expression(amount, "regimen: amount"), _starts(cohort, regimen)
-    passed = (records.time <= starts[records.subject_index]) | ~records.is_current
-    rows = np.maximum(records.last_row(passed), records.offsets[:-1])
-    units = {name.upper(): covariate.wanted_unit for name, covariate in cohort.model.covariates.items()}
-    columns = {}
-    for name in formula.names:
-        if not records.sources([name]):
-            raise RecordsError(f"regimen: the amount {amount} needs {name}, but there is no such column")
-        columns[name] = Carrier(records).carry(records.numbers(name, unit=units.get(name)), name, "forward")[
-            rows
-        ]
-    for subject, own in enumerate(changes):
-        for time, name, value in own:
-            if name.upper() in columns and time <= starts[subject]:
-                columns[name.upper()][subject] = value
-    exact = formula(columns, len(rows))[0]
+    columns = latest_values(cohort, formula.names, starts, changes, f"regimen: the amount {amount}")
+    exact = formula(columns, len(starts))[0]
     return rounded_doses(exact, regimen.round_to, records.ids, f"the amount {amount}")
 
 

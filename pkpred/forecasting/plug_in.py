@@ -31,7 +31,7 @@ def _at_means(scenario: Scenario, branch: Branch, schedule: Schedule) -> np.ndar
 
     parts = [schedule.events, *(cycle.events for cycle in schedule.cycles.values())]
     events = np.concatenate(parts, dtype=schedule.events.dtype)
-    read = (events["kind"] == Kind.CONTEXT) | (events["kind"] == Kind.DOSE)
+    read = np.isin(events["kind"], (Kind.CONTEXT, Kind.STEADY, Kind.DOSE))
     pairs = np.column_stack([events["context"], events["occasion"], events["day"]])[read]
     pairs, index = np.unique(pairs, axis=0, return_inverse=True)
     events["context"][read] = index.ravel()

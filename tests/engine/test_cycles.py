@@ -1,5 +1,6 @@
 """A cycle gives the numbers of its doses written out one by one, and its steady state those of a long run."""
 
+from dataclasses import replace
 from itertools import accumulate, cycle, islice
 
 import numpy as np
@@ -121,3 +122,39 @@ def test_a_target_at_steady_state_is_judged_over_the_whole_cycle(kind, amounts, 
             "latent after 2": latent(posterior, dosed + 2, regimen).max(axis=1).mean(),
         }
         assert mean == pytest.approx(expected[measure], rel=1e-4, abs=1e-5)
+
+
+DIALYSED = [
+    {"parameters": {"CL": "(0.02 + 4 * HD) * exp(eta)", "V": 14}},
+    {"parameters": {"CL": "4 * HD * exp(eta)", "V": 14, "VMAX": 2, "KM": 5}},
+    {"parameters": {"CL": "4 * HD * exp(eta)", "V": 14}},
+]
+
+
+@few
+@given(
+    st.sampled_from(DIALYSED),
+    amounts,
+    st.sampled_from([12, 24, 48, [48, 48, 72]]),
+    st.sampled_from([48, [48, 48, 72]]),
+    st.sampled_from([13, 49, 200]),
+)
+def test_doses_and_sessions_settle_in_their_common_cycle(spec, amounts, every, between, first):
+    records = pd.DataFrame({"TIME": [0], "AMT": [100], "HD": [0]})
+    posterior = pk.Posterior.from_draws(
+        model_of(spec | {"covariates": {"HD": {}}}), records, {"eta": [-1, 0.4]}
+    )
+    supposed = {"covariates": {"HD": {"start": first, "every": between, "duration": 4}}}
+    regimen = Regimen(amounts, start=12, every=every)
+    common = np.lcm(int(regimen.period), np.sum(between))
+    start = 12 + common * (1 + 6000 // common)
+    _, average, peak, trough = exposures(posterior, start, start + common, regimen, **supposed)
+    for measure, expected in {"AUC24": 24 * average, "peak": peak, "trough": trough}.items():
+        table = pk.compare(posterior, [regimen], f"{measure} in 1-2", seed=1, **supposed).table
+        assert table["mean"][0] == pytest.approx(expected, rel=1e-4)
+    steady = replace(regimen, steady_state=True)
+    np.testing.assert_allclose(
+        latent(posterior, [12, 12.5], steady, **supposed),
+        latent(posterior, [start, start + 0.5], regimen, **supposed),
+        1e-4,
+    )
