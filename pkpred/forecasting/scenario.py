@@ -139,6 +139,8 @@ class Scenario:
             stated = _stated(draws.cohort, statements, unsized)
             following = following_rules(draws.cohort, planned, stated, more_doses)
             cohort = supposing(draws.cohort, statements).with_rules(following).under(planned)
+            if cohort.changing and any(regimen.steady_state for plan in plans for regimen in plan):
+                planned = plan_rows(cohort, plans)  # sessions are part of the cycle that is at steady state
             for subject, assumption in assumptions_of(draws.cohort, starts, stated):
                 if assumption not in assumptions[subject]:
                     assumptions[subject].append(assumption)
@@ -166,11 +168,6 @@ class Scenario:
         for plan, doubtful in zip(plans, assumptions, strict=True):
             if doubtful and any(regimen.steady_state for regimen in plan):
                 refuse_switching(doubtful, "steady state")
-        for subject, plan in enumerate(plans):
-            if any(x.steady_state for x in plan) and any(x.cohort.rhythm(subject).periods for x in branches):
-                raise PkpredError(
-                    "a regimen at steady state has no sessions before it; give the doses that lead up to it"
-                )
         return scenario
 
     def check_advice(self, ends: Iterable[float] | None = None) -> None:

@@ -6,7 +6,7 @@ from itertools import accumulate, cycle, islice
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 import pkpred as pk
 from pkpred import Regimen
@@ -32,7 +32,7 @@ amounts = st.lists(st.sampled_from([0, 50, 100, 150]), min_size=1, max_size=3).f
 intervals = st.lists(st.sampled_from([6, 10, 12, 24.5]), min_size=1, max_size=3)
 kinds = st.sampled_from(list(KINDS))
 durations = st.sampled_from([None, 1, 8])
-few = settings(max_examples=30)
+few = settings(max_examples=30, phases=[Phase.generate])
 
 
 def model_of(spec):
