@@ -45,6 +45,7 @@ bench-avx2:
 # The figures of docs/validation.md.
 validate: .venv/installed
 	$(BIN)/python benchmarks/validation.py
+	$(BIN)/python benchmarks/safety.py
 
 # The tests on kernels built with AddressSanitizer and UBSan, in a copy of the package (GCC on Linux).
 sanitize: .venv/installed
