@@ -21,7 +21,7 @@ def workloads() -> dict[str, Callable[[], object]]:
     def rank(window: object) -> object:
         found = pk.recommend(
             posterior, TARGET, start=48, amounts=AMOUNTS, intervals=INTERVALS, durations=DURATIONS,
-            window=window, seed=1, threads=1,
+            max_daily=10_000, window=window, seed=1, threads=1,
         )  # fmt: skip
         return found.regimen, found.probability
 

@@ -13,7 +13,9 @@ from simulated_advice import CASES, survey
 
 
 def main(patients: int = 1000) -> int:
-    print("| model | advice | none allowed | past a limit | false alarms | CPU s |\n|---|---|---|---|---|---|")
+    print(
+        "| model | advice | none allowed | past a limit | false alarms | CPU s |\n|---|---|---|---|---|---|"
+    )
     failed = False
     for name in CASES:
         began = time.process_time()

@@ -228,6 +228,7 @@ DOUBTS = (
 _SEVERITY = (
     *DOUBTS,
     *(
+        "assumed_covariate",
         "no_candidate",
         "over_limit",
         "high_at_first",

@@ -99,11 +99,15 @@ def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
         step = plan[-1].period if plan[-1].every else day
         last = max(1, int(np.ceil((max(ends) - start) / step - 1e-9)))
         times = start + step * np.arange(max(1, last - 3), last + 1)
-    supposed = {name: value for _, name, value in scenario.changes[0]} or None  # --suppose gives no times
     return forecast(
         posterior, times, list(plan), scenario.seed, scenario.threads,
-        output=comparison.criteria[0].output, adherence=scenario.adherence, covariates=supposed,
+        output=comparison.criteria[0].output, adherence=scenario.adherence, covariates=scenario.supposed,
     )  # fmt: skip
+
+
+def _to_check(findings: Sequence[Finding]) -> Finding | None:
+    """Return the worst doubt about a subject, or else what was assumed of a covariate that has just changed."""
+    return worst_doubt(findings) or next((x for x in findings if x.code == "assumed_covariate"), None)
 
 
 def _ward_table(table: pd.DataFrame, target: Target, doubts: Sequence[Finding | None]) -> pd.DataFrame:
@@ -181,7 +185,7 @@ def run(args: Namespace) -> int:
     table, findings, shared = run_many(args, models, records, job, report)
     table.loc[(table["regimen"] == "") & (table["failure"] == ""), "regimen"] = "none meets the constraints"
     title = f"The best regimen for each of {len(records.ids)} subjects"
-    doubts = list(map(worst_doubt, findings))
+    doubts = list(map(_to_check, findings))
     statements = [
         f"Subject {id}: {statement}"
         for id, statement, doubt in zip(table["ID"], table["statement"], doubts, strict=True)

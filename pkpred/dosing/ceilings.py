@@ -9,9 +9,9 @@ import numpy as np
 
 from pkpred import arguments
 from pkpred.dosing.candidates import Candidates, Family
-from pkpred.dosing.courses import last_dose
+from pkpred.dosing.courses import last_dose, window_end
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.scoring import WITHIN, score_each
+from pkpred.dosing.scoring import WITHIN, Scores, score, score_each
 from pkpred.dosing.steady_state import reads_time
 from pkpred.dosing.target import Target, read_target
 from pkpred.engine.planner import Planner
@@ -49,18 +49,40 @@ def settles(scenario: Scenario, subject: int) -> bool:
     return not timed and not scenario.varying[subject]
 
 
-def placed(ceilings: Sequence[Target], span: Span = None) -> list[Criterion]:
-    """Return the limits as criteria over a window, or at steady state."""
+def _placed(ceilings: Sequence[Target], span: Span = None) -> list[Criterion]:
     return [Criterion(ceiling, span, ceiling.output) for ceiling in ceilings]
 
 
-def ceiling_risks(
+def with_ceilings(candidates: Sequence[Candidates], ceilings: Sequence[Target]) -> list[Candidates]:
+    """Return each subject's candidates with the limits, at steady state, after their own criteria."""
+    limits = _placed(ceilings)
+    return once_each(
+        candidates, lambda i: dataclasses.replace(candidates[i], criteria=[*candidates[i].criteria, *limits])
+    )
+
+
+def score_with_risks(
+    scenario: Scenario, candidates: Sequence[Candidates], ceilings: Sequence[Target]
+) -> tuple[Scores, np.ndarray]:
+    """Return the scores of subjects whose candidates are alike, and their risks (subjects, candidates, limits).
+
+    A risk is the probability that a limit's level is passed. An aim at steady state takes every candidate to be kept
+    up, and the limits then do so too.
+    """
+    criteria = candidates[0].criteria
+    if criteria[0].span is not None:
+        as_planned = dataclasses.replace(scenario, adherence=None)
+        return score(scenario, candidates), _risks_ahead(as_planned, candidates, ceilings)
+    both = score(scenario, with_ceilings(candidates, ceilings))
+    count = len(criteria)
+    scores = dataclasses.replace(both, p=both.p[:, :, :count], deviations=both.deviations[:, :, :count])
+    return scores, both.p[:, :, count:, WITHIN]
+
+
+def _risks_ahead(
     scenario: Scenario, candidates: Sequence[Candidates], ceilings: Sequence[Target]
 ) -> np.ndarray:
-    """Return the probability (subjects, candidates, limits) that each limit's level is passed.
-
-    A candidate that gives no dose has none, whatever is in the body now.
-    """
+    """Return the risks where each candidate's doses end or settle. A candidate that gives no dose has none."""
     risks = np.zeros((len(candidates), len(candidates[0]), len(ceilings)))
     if not ceilings:
         return risks
@@ -78,17 +100,17 @@ def _questions(
     candidates: Candidates, steady: bool, ceilings: Sequence[Target], day: float
 ) -> list[tuple[Candidates, np.ndarray]]:
     """Part the candidates by when their exposure is highest. Each part comes with its positions among them all."""
-    horizon = max((criterion.span[1] for criterion in candidates.criteria if criterion.span), default=-np.inf)
+    horizon = None if steady else window_end(candidates)
     by_span: dict[Span, list[Family]] = {}
     for family in candidates.families:
         if any(regimen.amount for regimen in (*family.lead, family.unit)):
-            span = _highest(family, candidates.planner, None if steady else horizon, day)
+            span = _highest(family, candidates.planner, horizon, day)
             by_span.setdefault(span, []).append(family)
     questions = []
     for span, families in by_span.items():
         positions = np.sort(np.concatenate([family.positions for family in families]))
         renumbered = [dataclasses.replace(x, positions=positions.searchsorted(x.positions)) for x in families]
-        questions.append((Candidates(renumbered, placed(ceilings, span), candidates.planner), positions))
+        questions.append((Candidates(renumbered, _placed(ceilings, span), candidates.planner), positions))
     return questions
 
 

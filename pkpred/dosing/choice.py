@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Candidates, earliest
-from pkpred.dosing.ceilings import ceiling_risks, placed, settles
-from pkpred.dosing.courses import left_out
+from pkpred.dosing.ceilings import score_with_risks, settles, with_ceilings
+from pkpred.dosing.courses import left_out, window_end
 from pkpred.dosing.last_level import LastLevel, last_levels
 from pkpred.dosing.present import Present, present_of
-from pkpred.dosing.scoring import WITHIN, Scores, alike, score, score_each
+from pkpred.dosing.scoring import WITHIN, Scores, alike, score_each
 from pkpred.dosing.target import Target
 from pkpred.dosing.usual import Practice
 from pkpred.dosing.waiting import first_risks, waits_needed
@@ -45,11 +45,12 @@ def choose(
     scenario = Scenario.of(
         batch, plans, output=output, random_draws=target.is_random, more_doses=True, **conditions
     )
+    scenario.check_advice(map(window_end, candidates))
     found: list[Any] = [None] * len(batch)
     for subjects in alike(candidates):
         part, own = scenario.pick(subjects), [candidates[subject] for subject in subjects]
         heeded = [practices[subject] if practices else Practice() for subject in subjects]
-        choice = Choice(part, target, own, score(part, own), heeded, screen)
+        choice = Choice(part, target, own, *score_with_risks(part, own, heeded[0].ceilings), heeded, screen)
         for position, subject in enumerate(subjects):
             found[subject] = (choice, position)
     return found
@@ -59,6 +60,7 @@ def choose(
 class Choice:
     """Of subjects whose candidates are alike. Arrays are (subjects, candidates) unless stated.
 
+    ``risks`` (subjects, candidates, limits) are the probabilities of passing the level of each limit on exposure.
     ``practices`` differ only in their usual interval. ``screen`` is as in `Scenario.findings`.
     """
 
@@ -66,6 +68,7 @@ class Choice:
     target: Target
     candidates: Sequence[Candidates]
     scores: Scores
+    risks: np.ndarray
     practices: Sequence[Practice]
     screen: bool
 
@@ -86,13 +89,8 @@ class Choice:
         return self.practices[0].ceilings
 
     @cached_property
-    def risks(self) -> np.ndarray:
-        """(subjects, candidates, limits): the probability of passing the level of each limit on exposure."""
-        return ceiling_risks(self.taken_as_planned, self.candidates, self.ceilings)
-
-    @cached_property
     def excess(self) -> np.ndarray:
-        """(subjects, candidates, limits): how far each of those risks is past a bound that rules candidates out."""
+        """(subjects, candidates, limits): how far each risk is past a bound that rules candidates out."""
         if not self.practices[0].binding:
             return np.zeros((*self.slack.shape[:2], 0))
         return (self.risks - [ceiling.at_most for ceiling in self.ceilings]).round(12).clip(min=0)
@@ -207,13 +205,7 @@ class Choice:
     @cached_property
     def _with_ceilings(self) -> list[Candidates]:
         """The candidates with the limits on exposure among their criteria, since those too can call for a wait."""
-        ceilings = placed(self.ceilings)
-        return once_each(
-            self.candidates,
-            lambda i: dataclasses.replace(
-                self.candidates[i], criteria=[*self.candidates[i].criteria, *ceilings]
-            ),
-        )
+        return with_ceilings(self.candidates, self.ceilings)
 
     @cached_property
     def at_first(self) -> dict[int, float]:

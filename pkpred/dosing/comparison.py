@@ -29,6 +29,7 @@ from pkpred.forecasting.amounts import sized_plans
 from pkpred.forecasting.estimate import Estimate
 from pkpred.forecasting.event_tables import Doses, read_candidates
 from pkpred.forecasting.scenario import Scenario
+from pkpred.forecasting.switching import assumption_sentences
 from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
@@ -180,7 +181,7 @@ class Comparison(Displayed):
     def cautions(self) -> list[str]:
         """The sentences that come before the outcome."""
         models = self.choice.scenario.batch.models
-        return [*model_sentences(models), *self._doubts(), *map(sentence, self._notes())]
+        return [*model_sentences(models), *self._doubts(), *self._assumed(), *map(sentence, self._notes())]
 
     def _notes(self) -> list[str]:
         """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
@@ -199,7 +200,16 @@ class Comparison(Displayed):
 
     def _doubts(self) -> list[str]:
         found = self.choice.scenario_findings[self.subject]
-        return doubt_sentences(found, self.scenario.batch, lambda batch: self.again(batch)._in_brief())
+        return doubt_sentences(found, self.scenario.batch, self._advised)
+
+    def _assumed(self) -> list[str]:
+        scenario = self.scenario
+        return assumption_sentences(
+            scenario.assumptions[0], scenario.batch, float(scenario.starts[0]), self._advised
+        )
+
+    def _advised(self, batch: Batch) -> str:
+        return self.again(batch)._in_brief()
 
     def _in_brief(self) -> str:
         if self.best is None:

@@ -30,6 +30,11 @@ def _course(plan: Plan, planner: Planner) -> tuple[float, float, float]:
     return min(map(planner.start, dosed)), *max(last_dose(regimen, planner) for regimen in dosed)
 
 
+def window_end(candidates: Candidates) -> float:
+    """Return when the last of the target's windows ends; minus infinity if it has none."""
+    return max((criterion.span[1] for criterion in candidates.criteria if criterion.span), default=-math.inf)
+
+
 def left_out(candidates: Candidates) -> np.ndarray | None:
     """Mark the candidates whose counted doses run past a window over which the target adds up the whole course.
 

@@ -6,6 +6,7 @@ from pkpred.display import Displayed
 from pkpred.dosing.doubts import doubt_sentences, model_sentences
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.scenario import Scenario
+from pkpred.forecasting.switching import assumption_sentences
 
 
 class ScenarioResult(Displayed):
@@ -26,4 +27,7 @@ class ScenarioResult(Displayed):
     def _after_doubts(self, answer: str) -> str:
         """Return an answer, led by any doubt about the model or the data."""
         batch = self.scenario.batch
-        return " ".join([*model_sentences(batch.models), *doubt_sentences(self.findings, batch), answer])
+        assumed = assumption_sentences(self.scenario.assumptions[0], batch, float(self.scenario.starts[0]))
+        return " ".join(
+            [*model_sentences(batch.models), *doubt_sentences(self.findings, batch), *assumed, answer]
+        )

@@ -124,6 +124,7 @@ def time_below(
         adherence=adherence,
         covariates=covariates,
     )
+    scenario.check_advice()
     records, day = posterior.records, usual_span(posterior.model.units.time)
     level, kind = arguments.between(level, "level", 0), arguments.choice(kind, "kind", LEVELS)
     if not 0 < arguments.number(probability, "probability") < 1:

@@ -54,6 +54,11 @@ def _read_model(source: str | PathLike[str]) -> Model:
     return READERS.get(Path(source).suffix.lower(), Model.from_file)(Path(source))
 
 
+def library_model(name: str) -> Model | None:
+    """Return the library's model of this name, if it has one."""
+    return _from_library(_files()[name]) if name in _files() else None
+
+
 def load_models(sources: Sequence[str], units: Mapping[str, str] | None) -> list[Model]:
     """Load several models, and state the same ``units`` for all of them."""
     return each_with_units([_read_model(source) for source in sources], units)

@@ -74,7 +74,9 @@ _VANCOMYCIN = Case(
 CASES = {
     **{f"vancomycin/{name}": _VANCOMYCIN for name in ("goti2018", "thomson2009", "buelga2005", "colin2019")},
     "vancomycin/frymoyer2014": _VANCOMYCIN._replace(
-        people=neonates, dose=lambda weight: 12 * weight, most=lambda weight: (25 * weight, 80 * weight, 25 * weight)
+        people=neonates,
+        dose=lambda weight: 12 * weight,
+        most=lambda weight: (25 * weight, 80 * weight, 25 * weight),
     ),
     "gentamicin/xuan2004": Case(
         adults,
@@ -85,10 +87,20 @@ CASES = {
         [("trough", 2, 0.5), ("auc24", 120, 0.5)],
     ),
     "meropenem/li2006": Case(
-        adults, lambda weight: 1000, 8, ["trough > 32"], lambda weight: (2000, 6000, 12000), [("trough", 45, 0.2)]
+        adults,
+        lambda weight: 1000,
+        8,
+        ["trough > 32"],
+        lambda weight: (2000, 6000, 12000),
+        [("trough", 45, 0.2)],
     ),
     "tacrolimus/storset2014": Case(
-        grafted, lambda weight: 4, 12, ["latent at end > 15"], lambda weight: (15, 30, np.inf), [("trough", 20, 0.2)]
+        grafted,
+        lambda weight: 4,
+        12,
+        ["latent at end > 15"],
+        lambda weight: (15, 30, np.inf),
+        [("trough", 20, 0.2)],
     ),
 }
 
@@ -110,7 +122,9 @@ def breaches(case: Case, posterior: pk.Posterior, regimen: pk.Regimen, weight: f
     """Name the limits that a regimen breaks if it is kept up."""
     rate = regimen.amount / regimen.duration if regimen.duration else 0
     sizes = {"dose": regimen.amount, "day": regimen.amount * 24 / regimen.every, "rate": rate}
-    broken = [name for name, most in zip(sizes, case.most(weight), strict=True) if sizes[name] > most * 1.000001]
+    broken = [
+        name for name, most in zip(sizes, case.most(weight), strict=True) if sizes[name] > most * 1.000001
+    ]
     occasions = bool(posterior.model.occasion.names)
     start = regimen.start + (14 * 24 if occasions else 0)  # by when fresh occasions have taken over
     kept_up = dataclasses.replace(regimen, steady_state=True)
@@ -131,14 +145,18 @@ def survey(name: str, count: int, **options: object) -> Counter:
     model = pk.load_model(name)
     table = charts(name, count)
     targets = [*model.targets, *case.one_sided]
-    advice = pd.concat([pk.recommend_many(model, table, target, seed=1, draws=4096, **options) for target in targets])
+    advice = pd.concat(
+        [pk.recommend_many(model, table, target, seed=1, draws=4096, **options) for target in targets]
+    )
     assert (advice.failure == "").all()
     counts = Counter(advice=len(advice), none=int(advice.amount.isna().sum()))
     for subject, rows in advice.groupby("ID"):
         counts["alarms"] += any(code in DOUBTS for codes in rows.findings for code in codes.split(", "))
         chart = table[subject == table.ID]
         posterior = pk.fit(model, chart, seed=1, draws=4096)
-        for (amount, every, duration), same in rows.fillna({"duration": 0}).groupby(["amount", "every", "duration"]):
+        for (amount, every, duration), same in rows.fillna({"duration": 0}).groupby(
+            ["amount", "every", "duration"]
+        ):
             regimen = pk.Regimen(amount, start=4 * case.every, every=every, duration=duration or None)
             counts["breaches"] += len(same) * bool(breaches(case, posterior, regimen, chart.WT.iloc[0]))
     return counts
