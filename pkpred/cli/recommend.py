@@ -71,7 +71,7 @@ def add(commands: Any) -> options.Parser:
     add(
         "--max-exposure",
         metavar="TEXT",
-        help='replaces the model\'s limit on exposure, such as "P(AUC24 > 600) <= 0.5"; or "none"',
+        help='replaces the model\'s limit on exposure, such as "P(AUC24 > 700) <= 0.4"; or "none"',
     )
     add("--count", type=int, metavar="N", help="doses in each regimen (default: no end)")
     add("--compartment", metavar="NAME", help="default: that of the last dose")

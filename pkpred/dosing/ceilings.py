@@ -14,7 +14,6 @@ from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.scoring import WITHIN, Scores, score, score_each
 from pkpred.dosing.steady_state import reads_time
 from pkpred.dosing.target import Target, read_target
-from pkpred.engine.planner import Planner
 from pkpred.engine.plans import once_each
 from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.scenario import Scenario
@@ -25,7 +24,7 @@ _DAYS_AHEAD = 7  # the least that doses are followed for, where they have no ste
 
 
 def read_ceilings(stated: Any) -> tuple[Target, ...]:
-    """Read ``max_exposure``: one or several limits such as "P(AUC24 > 600) <= 0.5", or "none"."""
+    """Read ``max_exposure``: one or several limits such as "P(AUC24 > 700) <= 0.4", or "none"."""
     if stated is None or (isinstance(stated, str) and stated.lower() == "none"):
         return ()
     ceilings = []
@@ -38,7 +37,7 @@ def read_ceilings(stated: Any) -> tuple[Target, ...]:
             raise PkpredError(
                 hint("max_exposure")
                 + f" has {str(ceiling)!r}; a limit bounds the probability of too much, and has no window, as in "
-                + hint("max_exposure", "P(AUC24 > 600) <= 0.5")
+                + hint("max_exposure", "P(AUC24 > 700) <= 0.4")
             )
     return tuple(ceilings)
 
@@ -87,7 +86,11 @@ def _risks_ahead(
     if not ceilings:
         return risks
     day = usual_span(scenario.batch.model.units.time)
-    keys = [(own, settles(scenario, subject)) for subject, own in enumerate(candidates)]
+    cohort = scenario.branches[0].cohort
+    keys = [
+        (own, settles(scenario, subject) and not cohort.rhythm(subject).periods)
+        for subject, own in enumerate(candidates)
+    ]
     questions = once_each(keys, lambda subject: _questions(*keys[subject], ceilings, day))
     for number in range(max(map(len, questions))):
         asked = [parts[number][0] if number < len(parts) else None for parts in questions]
@@ -100,11 +103,10 @@ def _questions(
     candidates: Candidates, steady: bool, ceilings: Sequence[Target], day: float
 ) -> list[tuple[Candidates, np.ndarray]]:
     """Part the candidates by when their exposure is highest. Each part comes with its positions among them all."""
-    horizon = None if steady else window_end(candidates)
     by_span: dict[Span, list[Family]] = {}
     for family in candidates.families:
         if any(regimen.amount for regimen in (*family.lead, family.unit)):
-            span = _highest(family, candidates.planner, horizon, day)
+            span = _highest(family, candidates, steady, day)
             by_span.setdefault(span, []).append(family)
     questions = []
     for span, families in by_span.items():
@@ -114,11 +116,12 @@ def _questions(
     return questions
 
 
-def _highest(family: Family, planner: Planner, horizon: float | None, day: float) -> Span:
+def _highest(family: Family, candidates: Candidates, steady: bool, day: float) -> Span:
     """Return the last cycle or day of a family's doses, or None for their steady state.
 
-    With a ``horizon`` there is no steady state, and doses that have no end are followed at least that far.
+    Doses with no end and no sure steady state are followed for some days, and to the end of the target's windows.
     """
+    planner = candidates.planner
     dosed = [regimen for regimen in (*family.lead, family.unit) if regimen.amount]
     first = min(map(planner.start, dosed))
     final = max(dosed, key=lambda regimen: last_dose(regimen, planner)[0])
@@ -126,11 +129,11 @@ def _highest(family: Family, planner: Planner, horizon: float | None, day: float
     period = final.period if final.every else day
     if time < math.inf:
         end = time + (interval or day)
-    elif horizon is None:
+    elif steady and len(planner.maintained(tuple(dosed))) == 1:
         return None
     else:
         start = planner.start(final)
-        end = start + period * math.ceil(max(horizon - start, _DAYS_AHEAD * day) / period)
+        end = start + period * math.ceil(max(window_end(candidates) - start, _DAYS_AHEAD * day) / period)
     length = period * math.ceil(day / period - 1e-9)
     begin = max(first, end - length)
     return begin, max(end, begin + day)

@@ -53,7 +53,7 @@ def read_search(table: Any, place: str, covariates: Collection[str]) -> dict[str
     for key, given in arguments.table(table, place, keys, error=ModelError).items():
         if key == "max_exposure":
             if not isinstance(given, str):
-                raise ModelError(f'{place} {key} must be text, such as "P(AUC24 > 600) <= 0.5"')
+                raise ModelError(f'{place} {key} must be text, such as "P(AUC24 > 700) <= 0.4"')
             settings[key] = Setting(text=given)
             continue
         ranged = key in LISTS and isinstance(given, Mapping)

@@ -86,7 +86,7 @@ pk_target_parse <- function(text) forward("Target.parse")
 #' @param hold Also try leaving out the first doses, up to this many. Without it, doses wait while the level is
 #'   too high.
 #' @param max_dose,max_daily,max_rate Limits on one dose, the amount per day, and the rate of an infusion.
-#' @param max_exposure A limit on exposure, such as "P(AUC24 > 600) <= 0.5", or "none". Like the other limits,
+#' @param max_exposure A limit on exposure, such as "P(AUC24 > 700) <= 0.4", or "none". Like the other limits,
 #'   it replaces the model's own, which holds for any target.
 #' @param count,compartment Those of each regimen.
 #' @return A `pkpred_comparison`, with the fields `table` (a row for each candidate), `regimens`, `best` (a

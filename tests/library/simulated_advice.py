@@ -1,7 +1,7 @@
 """Advice for patients who are simulated from a library model, checked against that model's limits.
 
-The limits are written out here, and each advised regimen is measured by `exposure` or `forecast`, so neither the model file's
-limits nor the search are taken on trust.
+The limits are written out here, and each advised regimen is measured by `exposure` or `forecast`, so neither
+the model file's limits nor the search are taken on trust.
 """
 
 import dataclasses
@@ -69,7 +69,7 @@ _VANCOMYCIN = Case(
     12,
     ["AUC24/MIC 1 > 400", "AUC24/MIC {1: 0.7, 2: 0.3} > 400"],
     lambda weight: (3000, 4500, 600),
-    [("auc24", 600, 0.5)],
+    [("auc24", 700, 0.4)],
 )
 CASES = {
     **{f"vancomycin/{name}": _VANCOMYCIN for name in ("goti2018", "thomson2009", "buelga2005", "colin2019")},
