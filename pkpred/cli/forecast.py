@@ -1,6 +1,7 @@
 """``pkpred forecast``: concentrations at some times, under recorded or planned doses."""
 
 import argparse
+import re
 from argparse import Namespace
 from functools import partial
 from itertools import chain
@@ -31,6 +32,7 @@ _EXAMPLES = """\
       --times "2026-03-05 07:30" --report forecast.html --save patient.npz
   pkpred forecast --posterior patient.npz --times 96 \\
       --dose 1500 --start 48 --duration 2 --dose 750 --start 60 --every 12
+  pkpred forecast patient.csv -m my-model.toml --times 96 --dose 3/2 --start 48 --every 12
   pkpred forecast ward.csv -m my-model.toml --times 24 48 -o ward-forecast.csv
 
 Latent is the model's concentration. Measured adds residual error: it is what
@@ -49,6 +51,19 @@ class _Planned(argparse.Action):
                 f"{option_string} is given twice for one regimen; put each --dose before its options"
             )
         plans[-1][self.dest] = True if self.nargs == 0 else values
+
+
+def _numbers_in_turn(text: str) -> list[float]:
+    """Read a number, or a cycle of them with slashes between."""
+    if "," in text:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number; write it as in 1250 or 0.5, or a cycle as in 48/48/72"
+        )
+    return list(map(options.number, text.split("/")))
+
+
+def _dose(text: str) -> list[float] | float | str:
+    return options.amount(text) if re.search(r"[*(]|/[^\d.]", text) else _numbers_in_turn(text)
 
 
 def add(commands: Any) -> options.Parser:
@@ -74,11 +89,11 @@ def add(commands: Any) -> options.Parser:
         "future doses", "They replace recorded doses from their start on. Repeat --dose for more."
     )
     for name, kind, metavar, text in (
-        ("--dose", options.amount, "AMOUNT", "each dose, such as 750 or '15 * WT'; 0 holds all doses"),
+        ("--dose", _dose, "AMOUNT", "each dose, such as 750, '15 * WT', or 3/2 in turn; 0 holds all doses"),
         ("--round-to", number, "X", "round it to a multiple of this"),
         ("--continuous", number, "RATE", "or a continuous infusion"),
         ("--start", str, "TIME", "of the first dose"),
-        ("--every", number, "X", "the interval"),
+        ("--every", _numbers_in_turn, "X", "the interval; or several in turn, such as 48/48/72"),
         ("--count", int, "N", "default: 1, or with --every no end"),
         ("--duration", modelled, "X", "of each infusion, or the word model"),
         ("--rate", modelled, "X", "of each infusion, or the word model"),
@@ -92,7 +107,7 @@ def add(commands: Any) -> options.Parser:
     return parser
 
 
-def _regimen(dose: float | None = None, continuous: float | None = None, **plan: Any) -> Regimen:
+def _regimen(dose: Any = None, continuous: float | None = None, **plan: Any) -> Regimen:
     if "start" not in plan or (dose is None and continuous is None):
         raise PkpredError("each regimen needs --dose (or --continuous) and then --start")
     if continuous is None:

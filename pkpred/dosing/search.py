@@ -20,12 +20,11 @@ from pkpred.engine.plans import once_each
 from pkpred.errors import PkpredError, hint
 from pkpred.model import Model
 from pkpred.records import Records, Regimen
-from pkpred.records.cycles import mean_of, shortest, time_to_dose, turned, turns
+from pkpred.records.cycles import Turns, mean_of, shortest, time_to_dose, turned, turns
 from pkpred.units import day_length
 
 NumbersOrCycles: TypeAlias = Numbers | Sequence[Numbers]
 """One number or several. An inner sequence is a cycle, whose values are taken in turn."""
-Turns = float | tuple[float, ...]  # one value, or a cycle of them
 InfusionOptions = dict[str, Any]  # a duration or a rate, as arguments of `Regimen`
 Shapes = Iterator[tuple[Plan, Regimen, np.ndarray]]  # the lead, unit and sizes of families
 _USUAL_SIZE = 100  # about as many candidates as a model's own grid has
@@ -108,8 +107,8 @@ class Search:
             math.inf if given[name] is None else arguments.between(given[name], name, 1e-12)
             for name in ("max_dose", "max_rate", "max_daily")
         )
-        amounts = _cycles(given["amounts"], "amounts", 0)
-        intervals = _cycles(given["intervals"], "intervals")
+        amounts = read_cycles(given["amounts"], "amounts", 0)
+        intervals = read_cycles(given["intervals"], "intervals")
         lengths, loading = (_options(given[name], name, 0) for name in ("durations", "loading"))
         rates = _options(given["continuous"], "continuous")
         if bool(amounts) != bool(intervals) or not (intervals or rates):
@@ -280,7 +279,7 @@ def _largest(amount: Turns, sizes: np.ndarray) -> np.ndarray:
     return sizes * (max(turns(amount)) / mean_of(amount))
 
 
-def _cycles(given: Any, name: str, least: float = 1e-12) -> list[Turns]:
+def read_cycles(given: Any, name: str, least: float = 1e-12) -> list[Turns]:
     """Return distinct numbers and cycles, in the order given. An inner sequence is a cycle."""
     items = [] if given is None else arguments.listed(given)
     limits.check(len(items), MOST_CANDIDATES, name)

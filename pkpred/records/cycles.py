@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
+from pkpred import arguments, limits
+from pkpred.errors import PkpredError
+
 Value = TypeVar("Value")
+Turns = float | tuple[float, ...]  # one number, or a cycle of them
 
 
 def turns(value: Value | tuple[Value, ...]) -> tuple[Value, ...]:
@@ -21,6 +25,20 @@ def shortest(values: Sequence[Value]) -> Value | tuple[Value, ...]:
     return values[0] if length == 1 else values[:length]
 
 
+def read_turns(values: Any, name: str, least: float) -> Turns:
+    """Read one number, or several that are taken in turn. None may be below ``least``."""
+    listed = arguments.listed(values)
+    if not listed:
+        raise PkpredError(f"{name} is empty; give a number, or several that are taken in turn")
+    limits.check(len(listed), limits.CYCLE, f"values in {name}")
+    return shortest([arguments.between(value, name, least) for value in listed])
+
+
+def plain_turns(value: Any) -> Any:
+    """Return a cycle as a list, as JSON and R hold it. Anything else stays as it is."""
+    return list(value) if isinstance(value, tuple) else value
+
+
 def in_turn(values: Any, unit: str = "") -> str:
     """Return text such as "3 and 2 mg in turn", or "3 mg" for one value. Values are numbers, or text."""
     listed = values if isinstance(values, list) else turns(values)
@@ -31,26 +49,26 @@ def in_turn(values: Any, unit: str = "") -> str:
 
 def turned(value: Any, steps: int) -> Any:
     """Return a cycle as it goes on after ``steps`` of its values."""
-    values = turns(value)
-    steps %= len(values)
-    return shortest(values[steps:] + values[:steps])
+    if not isinstance(value, tuple):
+        return value
+    steps %= len(value)
+    return value[steps:] + value[:steps]
 
 
-def mean_of(value: float | tuple[float, ...] | None) -> float:
+def mean_of(value: Turns | None) -> float:
     """Return the mean of a cycle of amounts or intervals; 0 for None."""
     return sum(value) / len(value) if isinstance(value, tuple) else value or 0.0
 
 
-def time_to_dose(every: float | tuple[float, ...], dose: float) -> float:
+def time_to_dose(every: Turns, dose: float) -> float:
     """Return the time from the first dose to the one that comes ``dose`` intervals later."""
-    intervals = turns(every)
-    if dose == math.inf:
-        return math.inf
-    cycles, rest = divmod(int(dose), len(intervals))
-    return cycles * sum(intervals) + sum(intervals[:rest])
+    if not isinstance(every, tuple) or dose == math.inf:
+        return dose * mean_of(every)
+    cycles, rest = divmod(int(dose), len(every))
+    return cycles * sum(every) + sum(every[:rest])
 
 
-def doses_within(every: float | tuple[float, ...], length: float) -> float:
+def doses_within(every: Turns, length: float) -> float:
     """Return how many doses come before a time ``length`` has passed since the first."""
     intervals = turns(every)
     if length == math.inf:

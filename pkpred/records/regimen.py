@@ -13,7 +13,7 @@ import numpy as np
 from pkpred import arguments, limits
 from pkpred.errors import RecordsError, hint
 from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS, label
-from pkpred.records.cycles import in_turn, shortest, turns
+from pkpred.records.cycles import in_turn, plain_turns, shortest, turns
 from pkpred.tables.cells import is_empty, is_number
 from pkpred.tables.dates import read_cell
 from pkpred.units import quantity_text, rate_text
@@ -204,7 +204,7 @@ class Regimen:
         start = self.start.isoformat() if isinstance(self.start, dt.date) else self.start
         amount = None if self.amount == math.inf else self.amount
         plain = {"version": _VERSION, **vars(self), "amount": amount, "start": start}
-        plain |= {name: list(value) for name, value in plain.items() if isinstance(value, tuple)}
+        plain = {name: plain_turns(value) for name, value in plain.items()}
         if not self.pumped or amount is None:
             del plain["pumped"]
         if self.round_to is None:

@@ -1,6 +1,7 @@
 """The charts of one arm's patients: what they were prescribed, and what was measured."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from pkpred.arguments import Arrays
 from pkpred.errors import PkpredError, Place, at
-from pkpred.records import Records
+from pkpred.records import Records, Regimen
+from pkpred.records.cycles import doses_within, time_to_dose, turns
 from pkpred.records.rows import ROW_FIELDS
 from pkpred.trials.course import Course
 from pkpred.trials.participants import Participants
@@ -16,7 +18,10 @@ from pkpred.trials.study import Arm
 
 
 class ChartRow(NamedTuple):
-    """Fields of `Records`. By default the row only holds covariates."""
+    """Fields of `Records`. By default the row only holds covariates.
+
+    A dose that ``continues`` the regimen of an earlier row opens no occasion.
+    """
 
     time: float
     evid: int = 2
@@ -29,6 +34,7 @@ class ChartRow(NamedTuple):
     level: float = np.nan
     censor: int = 0
     output: str = ""
+    continues: bool = False
 
 
 Entry = tuple[ChartRow, dict[str, float]]  # with the changing covariates that were measured then
@@ -55,18 +61,7 @@ class Chart:
     def add_period(self, patient: int, course: Course, levels: np.ndarray, censor: np.ndarray) -> None:
         """The doses, levels and covariates of a period that has ended."""
         entries, output = self.entries[patient], (self.arm.output or "").lower()
-        for regimen in course.plan:
-            assert isinstance(regimen.start, float)
-            count = course.doses_from(regimen.start)
-            if regimen.amount and count:
-                duration = 0.0 if isinstance(regimen.duration, str) else regimen.duration or 0.0
-                rate = -1.0 if isinstance(regimen.rate, str) else regimen.rate or 0.0
-                rate = -2.0 if isinstance(regimen.duration, str) else rate
-                repeats = (course.every, count - 1 if regimen.every else 0)
-                row = ChartRow(
-                    regimen.start, 1, regimen.amount, *repeats, duration, rate, regimen.compartment or ""
-                )
-                entries.append((row, {}))
+        entries += [(row, {}) for regimen in course.plan for row in _dose_rows(regimen, course)]
         for time, level, side in zip(course.samples, levels, censor, strict=False):
             entries.append((ChartRow(time, 0, level=level, censor=int(side), output=output), {}))
         for time, name in course.due:
@@ -117,12 +112,13 @@ class Chart:
     ) -> Records:
         order = np.lexsort((fields["evid"] == 1, fields["time"], subjects))  # a level, then a dose
         fields, subjects = {name: values[order] for name, values in fields.items()}, subjects[order]
+        opens = (fields["evid"] == 1) & ~fields.pop("continues")
         offsets = np.append(0, np.bincount(subjects).cumsum())
         others = {name: values[patients[subjects]] for name, values in self.participants.initial.items()}
         others |= {name: values[order] for name, values in changing.items()}
         for every in (self.arm.model.occasion_every, self.arm.true_model.occasion_every):
             if isinstance(every, str) and every != "dose":  # each regimen is an occasion, as in a forecast
-                doses = (fields["evid"] == 1).cumsum(dtype=float)
+                doses = opens.cumsum(dtype=float)
                 later = (fields["evid"] == 2) & (fields["time"] > 0)  # may fall within a planned regimen
                 others[every.upper()] = np.where(later, np.nan, doses - doses[offsets[subjects]])
         return Records.of(
@@ -135,6 +131,27 @@ class Chart:
         )
 
 
+def _dose_rows(regimen: Regimen, course: Course) -> Iterator[ChartRow]:
+    """Yield a row for each dose of a regimen's cycle that is given before the end of the period."""
+    assert isinstance(regimen.start, float)
+    duration = 0.0 if isinstance(regimen.duration, str) else regimen.duration or 0.0
+    rate = -1.0 if isinstance(regimen.rate, str) else regimen.rate or 0.0
+    rate = -2.0 if isinstance(regimen.duration, str) else rate
+    every = regimen.every or turns(course.every)[0]
+    count = min(doses_within(every, course.end - regimen.start), math.inf if regimen.every else 1)
+    amounts = regimen.cycle[0]
+    period = time_to_dose(every, len(amounts))
+    for number, amount in enumerate(amounts[: int(count)]):
+        if amount:
+            time = regimen.start + time_to_dose(every, number)
+            addl = int(count - number - 1) // len(amounts)
+            route = (duration, rate, regimen.compartment or "")
+            yield ChartRow(time, 1, amount, period, addl, *route, continues=any(amounts[:number]))
+
+
 def _fields(rows: Sequence[ChartRow]) -> Arrays:
     columns = zip(ChartRow._fields, zip(*rows, strict=True), strict=True)
-    return {name: np.array(values, ROW_FIELDS[name][0]) for name, values in columns}
+    return {
+        name: np.array(values, bool if name == "continues" else ROW_FIELDS[name][0])
+        for name, values in columns
+    }

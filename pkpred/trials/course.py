@@ -11,6 +11,7 @@ from pkpred import arguments, limits
 from pkpred.engine.planner import Plan
 from pkpred.errors import PkpredError
 from pkpred.records import Regimen
+from pkpred.records.cycles import Turns, doses_within, in_turn, time_to_dose, turned, turns
 
 MOST_VALUES = 1_000  # of arms, reviews, samples or candidate regimens
 
@@ -69,13 +70,14 @@ def plain_times(times: list[When]) -> list[Any]:
     ]
 
 
-def check_due(review: float, every: float, start: float, name: str) -> None:
+def check_due(review: float, every: Turns, start: float, name: str) -> None:
     """A new regimen begins at a review, so a dose of the old one must be due then."""
-    doses = max(review - start, 0) / every
+    length = max(review - start, 0)
+    doses = doses_within(every, length)
     limits.check(doses, limits.DOSES, "doses before a review")
-    if abs(doses - round(doses)) > 1e-9:
+    if abs(time_to_dose(every, doses) - length) > 1e-9 * sum(turns(every)):
         raise PkpredError(
-            f"{name}: with doses every {every:g} from {start:g}, none is due at the review at {review:g}"
+            f"{name}: with doses every {in_turn(every)} from {start:g}, none is due at the review at {review:g}"
         )
 
 
@@ -85,14 +87,15 @@ class Course:
 
     Attributes
     ----------
+    amount, every : as in `Regimen`. A cycle is turned to the first dose of the period, which may be the loading dose.
     wait, loading : how long after the start the doses begin, and the size of the first if it differs.
     reviews, orders : those still to come.
     reviewed : whether the period begins with a review.
     doses, sampled : how many doses were due before the start, held ones included; and when levels were taken.
     """
 
-    amount: float
-    every: float
+    amount: Turns
+    every: Turns
     route: Route
     reviews: tuple[When, ...]
     orders: tuple[Order, ...]
@@ -108,7 +111,8 @@ class Course:
         """If this regimen were to continue."""
         if not isinstance(when, AtDose):
             return when
-        return round(self.start + self.wait + (when.dose - self.doses - 1) * self.every + when.offset, 9)
+        since_first = time_to_dose(self.every, when.dose - self.doses - 1)
+        return round(self.start + self.wait + since_first + when.offset, 9)
 
     @cached_property
     def end(self) -> float:
@@ -134,20 +138,20 @@ class Course:
     def plan(self) -> Plan:
         return _plan(self.amount, self.every, self.route, self.start, self.wait, self.loading)
 
-    def doses_from(self, first: float) -> int:
-        """How many doses are due from ``first`` and before the period's end."""
-        return max(math.ceil((self.end - first) / self.every - 1e-9), 0)
-
     def following(self) -> "Course":
         """The next period, before its review."""
         limits.check(self.period, MOST_VALUES, "reviews of one patient")
-        doses, orders = self.doses + self.doses_from(self.start + self.wait), []
+        due = int(doses_within(self.every, self.end - self.start - self.wait))
+        doses = self.doses + due
+        orders = []
         for when, covariate in self.orders:
             if (time := self.time_of(when)) > self.end:
                 given = isinstance(when, AtDose) and when.dose <= doses
                 orders.append(Order(time if given else when, covariate))
         return dataclasses.replace(
             self,
+            amount=turned(self.amount, due),
+            every=turned(self.every, due),
             reviews=tuple(when for when in self.reviews if self.time_of(when) > self.end),
             orders=tuple(orders),
             reviewed=True,
@@ -162,10 +166,12 @@ class Course:
 
 @lru_cache(maxsize=4096)  # patients who share a plan's object share the work on it
 def _plan(
-    amount: float, every: float, route: Route, start: float, wait: float, loading: float | None
+    amount: Turns, every: Turns, route: Route, start: float, wait: float, loading: float | None
 ) -> Plan:
     first, plan = start + wait, [Regimen(0, start=start)] if wait else []
     if loading is not None:
         plan.append(Regimen(loading, start=first, **route._asdict()))
-        first += every
+        first += time_to_dose(every, 1)
+        amount = turned(amount, 1)
+        every = turned(every, 1)
     return (*plan, Regimen(amount, start=first, every=every, **route._asdict()))

@@ -17,6 +17,7 @@ from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
 from pkpred.inference.fit import isolating
 from pkpred.records import Records
+from pkpred.records.cycles import mean_of
 from pkpred.running.batches import Fitting, fill
 from pkpred.running.scores import FORECAST_COLUMNS, score_latent, score_measured
 from pkpred.trials import rules
@@ -45,7 +46,7 @@ def period_rows(
     }
     for name in ("amount", "every", "wait"):
         columns[name] = np.repeat(
-            [getattr(course, name) if outcomes else np.nan for course in courses], counts
+            [mean_of(getattr(course, name)) if outcomes else np.nan for course in courses], counts
         )
     used = np.arange(counts.max()) < counts[:, None]
     for name in _OUTCOMES:

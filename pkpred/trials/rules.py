@@ -10,13 +10,14 @@ from pkpred import arguments
 from pkpred.dosing.comparison import Comparison
 from pkpred.dosing.recommendation import recommend_each
 from pkpred.errors import FitError, PkpredError, SolverError
-from pkpred.forecasting.amounts import rounded_doses
+from pkpred.forecasting.amounts import follows_covariates, rounded_doses
 from pkpred.inference.batch import Batch
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import isolating
 from pkpred.inference.mode import find_modes
 from pkpred.population.population import evaluate_expression
 from pkpred.records import Records, Regimen
+from pkpred.records.cycles import plain_turns, read_turns, shortest, time_to_dose, turned, turns
 from pkpred.running.batches import check_plans
 from pkpred.trials.chart import Chart
 from pkpred.trials.course import AtDose, Course, Order, Route, When, check_due, read_times
@@ -27,10 +28,12 @@ _ANSWERS = ("amount", "every", "regimen", "loading", "samples", "covariate_sampl
 
 def first_courses(chart: Chart, treated: np.ndarray) -> list[Course]:
     """Each patient's first period, before any review at time 0."""
-    arm, amounts = chart.arm, _first_dose(chart, "amount", treated).tolist()
-    loadings = (
-        _first_dose(chart, "loading", treated).tolist() if "loading" in arm.start else [None] * len(amounts)
-    )
+    arm = chart.arm
+    by_turn = [_first_dose(chart, "amount", entry, treated) for entry in turns(arm.start.get("amount", 0.0))]
+    amounts = list(map(shortest, zip(*by_turn, strict=True)))
+    loadings: list[Any] = [None] * len(amounts)
+    if "loading" in arm.start:
+        loadings = _first_dose(chart, "loading", arm.start["loading"], treated)
     every, reviews = arm.start.get("every", arm.intervals[0]), tuple(when for when in arm.reviews if when)
     orders = _orders(arm.samples, arm.covariate_samples)
     return [
@@ -43,16 +46,16 @@ def _orders(samples: list[When], covariates: Mapping[str, list[When]]) -> tuple[
     return tuple(Order(when, name) for name, times in {"": samples, **covariates}.items() for when in times)
 
 
-def _first_dose(chart: Chart, key: str, treated: np.ndarray) -> np.ndarray:
+def _first_dose(chart: Chart, key: str, given: float | str, treated: np.ndarray) -> list[float]:
     """Return each patient's first ``amount`` or ``loading`` dose. One of exactly 0 holds the doses."""
     start, ids = chart.arm.start, chart.participants.ids
-    given, place = start.get(key, 0.0), f"start: {key}"
+    place = f"start: {key}"
     if isinstance(given, str):
         given = evaluate_expression(given, chart.participants.initial, len(ids), place)
     amounts = np.where(treated, given, 0.0)
     dosed = amounts != 0
     amounts[dosed] = rounded_doses(amounts[dosed], start.get("round_to"), ids[dosed].tolist(), place)
-    return amounts
+    return amounts.tolist()
 
 
 def as_advised(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> list[Course]:
@@ -66,7 +69,9 @@ def as_advised(arm: Arm, batch: Batch, courses: Sequence[Course], seed: int) -> 
     for course, advice in zip(courses, recommendations, strict=True):
         family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
         every = family.unit.every or course.every
-        advised.append(replace(course, amount=float(size), every=every, wait=float(advice.wait)))
+        advised.append(
+            replace(course, amount=family.plan(size)[-1].amount, every=every, wait=float(advice.wait))
+        )
     return advised
 
 
@@ -106,8 +111,8 @@ def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: l
             "id": id,
             "time": course.start,
             "dose": course.doses + 1,
-            "amount": course.amount,
-            "every": course.every,
+            "amount": plain_turns(course.amount),
+            "every": plain_turns(course.every),
             "covariates": chart.latest(patients[i]),
             "level_times": records.time[rows][measured].tolist(),
             "levels": records.level[rows][measured].tolist(),
@@ -128,7 +133,9 @@ def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: l
 
 def _answered(chart: Chart, course: Course, answer: Any, place: str) -> Course:
     if not isinstance(answer, Mapping):
-        answer = {"regimen" if isinstance(answer, Regimen | Comparison | list | tuple) else "amount": answer}
+        parts = answer if isinstance(answer, list | tuple) else [answer]
+        is_regimen = any(isinstance(part, Regimen | Comparison) for part in parts)
+        answer = {"regimen" if is_regimen else "amount": answer}
     if isinstance(answer.get("regimen"), Comparison):
         answer = {**answer, "regimen": answer["regimen"].regimen}
     answer = {key: x for key, x in arguments.table(answer, place, _ANSWERS).items() if x is not None}
@@ -138,8 +145,8 @@ def _answered(chart: Chart, course: Course, answer: Any, place: str) -> Course:
         course = _on_regimen(chart.arm, course, answer["regimen"], place)
     course = replace(
         course,
-        amount=arguments.between(answer.get("amount", course.amount), f"{place}: amount", 0),
-        every=arguments.between(answer.get("every", course.every), f"{place}: every", 1e-9),
+        amount=read_turns(answer.get("amount", course.amount), f"{place}: amount", 0),
+        every=read_turns(answer.get("every", course.every), f"{place}: every", 1e-9),
         loading=arguments.between(answer["loading"], f"{place}: loading", 0)
         if "loading" in answer
         else course.loading,
@@ -175,7 +182,7 @@ def _check_ahead(course: Course, when: When, place: str) -> None:
 def _on_regimen(arm: Arm, course: Course, given: Any, place: str) -> Course:
     """From a regimen; or as `recommend` lists them, from a hold, a loading dose and the maintenance doses."""
     plan = arguments.listed(given)
-    if not plan or not all(isinstance(each, Regimen) and isinstance(each.amount, float) for each in plan):
+    if not plan or not all(isinstance(each, Regimen) for each in plan) or follows_covariates(tuple(plan)):
         raise PkpredError(f"{place}: a regimen must be a Regimen whose amount is a number, or a list of them")
     for each in plan:
         if not isinstance(each.start, float) or each.start < course.start:
@@ -191,14 +198,21 @@ def _on_regimen(arm: Arm, course: Course, given: Any, place: str) -> Course:
         )
     route = Route(last.duration, last.rate, last.compartment or arm.compartment)
     loading, wait = first.amount if len(plan) > 1 else None, first.start - course.start
-    if loading is not None and plan != [
-        replace(last, amount=loading, start=first.start, every=None),
-        replace(last, start=first.start + last.every),
-    ]:
+    loaded = int(loading is not None)
+    amount = turned(last.amount, -loaded)
+    every = turned(last.every, -loaded)
+    if loaded and (
+        first.every
+        or plan
+        != [
+            replace(last, amount=loading, start=first.start, every=None),
+            replace(last, start=first.start + time_to_dose(every, 1)),
+        ]
+    ):
         raise PkpredError(
             f"{place}: only one loading dose can come before the regimen: one interval earlier, and given alike"
         )
-    course = replace(course, amount=last.amount, every=last.every, route=route, wait=wait, loading=loading)
+    course = replace(course, amount=amount, every=every, route=route, wait=wait, loading=loading)
     try:
         for model in (arm.model, arm.true_model) if route != arm.route else ():
             check_plans(model, None, [course.plan])

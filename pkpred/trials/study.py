@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments, limits
-from pkpred.dosing.search import Search
+from pkpred.dosing.search import Search, read_cycles
 from pkpred.dosing.target import Target, as_target
 from pkpred.engine import random
 from pkpred.engine.compiler import compile_model
@@ -34,6 +34,7 @@ from pkpred.population.population import (
     patient_count,
 )
 from pkpred.records import Regimen
+from pkpred.records.cycles import Turns, mean_of, plain_turns, read_turns, shortest, turns
 from pkpred.running.batches import check_plans
 from pkpred.text import read_text
 from pkpred.trials.course import MOST_VALUES, AtDose, Route, When, check_due, plain_times, read_times
@@ -67,8 +68,8 @@ class Arm:
     reviews: list[When]
     samples: list[When]
     covariate_samples: Mapping[str, list[When]]
-    amounts: list[float]
-    intervals: list[float]
+    amounts: list[Turns]
+    intervals: list[Turns]
     duration: float | str | None
     compartment: str | int | None
     adherence: Adherence | None
@@ -89,7 +90,9 @@ class Arm:
     def search(self) -> Search:
         """The candidates of a built-in rule."""
         route = {} if self.duration is None else {"duration": self.duration}
-        return Search(np.array(self.amounts), self.intervals, [route], self.compartment)
+        equal = np.array([amount for amount in self.amounts if not isinstance(amount, tuple)])
+        cycles = tuple(amount for amount in self.amounts if isinstance(amount, tuple))
+        return Search(equal, self.intervals, [route], self.compartment, amount_cycles=cycles)
 
     def to_dict(self) -> dict[str, Any]:
         plain = {
@@ -97,7 +100,9 @@ class Arm:
             "model": self.model.to_dict(),
             "true_model": self.true_model.to_dict(),
             "target": self.target.to_dict(),
-            "start": dict(self.start) or None,
+            "start": {key: plain_turns(value) for key, value in self.start.items()} or None,
+            "amounts": list(map(plain_turns, self.amounts)),
+            "intervals": list(map(plain_turns, self.intervals)),
             "reviews": plain_times(self.reviews),
             "samples": plain_times(self.samples),
             "covariate_samples": {name: plain_times(x) for name, x in self.covariate_samples.items()} or None,
@@ -234,14 +239,13 @@ def _given(table: Any, place: str, keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in arguments.table(table, place, keys).items() if value is not None}
 
 
-def _numbers(spec: Mapping[str, Any], name: str, *, zero: bool) -> list[float]:
-    values = arguments.floats(spec.get(name, []), name).ravel()
-    limits.check(len(values), MOST_VALUES, name)
-    if (values < 0).any() or not (zero or values.all()):
-        raise PkpredError(f"{name} has {values.min():g}; each must be {'0 or more' if zero else 'positive'}")
-    if len(np.unique(values)) < len(values):
+def _choices(given: Any, name: str, *, zero: bool) -> list[Turns]:
+    """Read the amounts or intervals that a rule may choose, each a number or a cycle, in rising order."""
+    choices = read_cycles(given, name, 0 if zero else 1e-12)
+    limits.check(len(choices), MOST_VALUES, name)
+    if len(choices) < len(arguments.listed(given)):
         raise PkpredError(f"{name} has the same value twice")
-    return sorted(values.tolist())
+    return sorted(choices, key=mean_of)
 
 
 def read_covariate_samples(given: Any, place: str = "covariate_samples") -> dict[str, list[When]]:
@@ -269,11 +273,18 @@ def _start(given: Any) -> dict[str, Any]:
     if start and not {"amount", "every"} <= start.keys():
         raise PkpredError("start needs amount and every")
     for key, value in start.items():
-        if not (isinstance(value, str) and key in ("amount", "loading")):
-            start[key] = arguments.between(
-                value, f"start: {key}", 0 if key in ("amount", "loading") else 1e-9
-            )
+        place = f"start: {key}"
+        if key == "every":
+            start[key] = read_turns(value, place, 1e-9)
+        elif key == "amount":
+            start[key] = shortest([_dose(entry, place) for entry in arguments.listed(value) or [value]])
+        else:
+            start[key] = _dose(value, place) if key == "loading" else arguments.between(value, place, 1e-9)
     return dict(sorted(start.items()))
+
+
+def _dose(given: Any, place: str) -> float | str:
+    return given if isinstance(given, str) else arguments.between(given, place, 0)
 
 
 def _arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
@@ -302,8 +313,8 @@ def _arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
         reviews=read_times(spec.get("reviews", []), "reviews", reviews=True),
         samples=read_times(spec.get("samples", []), "samples"),
         covariate_samples=read_covariate_samples(spec.get("covariate_samples", {})),
-        amounts=_numbers(spec, "amounts", zero=True),
-        intervals=_numbers({"intervals": start.get("every", []), **spec}, "intervals", zero=False),
+        amounts=_choices(spec.get("amounts", []), "amounts", zero=True),
+        intervals=_choices(spec.get("intervals", [start["every"]] if start else []), "intervals", zero=False),
         duration=route.duration,
         compartment=route.compartment,
         adherence=adherence,
@@ -338,8 +349,10 @@ def _check_dosing(arm: Arm) -> None:
         if not any(arm.amounts):
             raise PkpredError("it needs amounts, the doses that the rule may choose")
         limits.check(len(arm.amounts) * len(arm.intervals), MOST_VALUES, "amounts × intervals")
-        for every, review in itertools.product(arm.intervals, arm.review_times):
-            check_due(review, every, arm.review_times[0], "intervals")
+        for every, (earlier, review) in itertools.product(
+            arm.intervals, itertools.pairwise(arm.review_times)
+        ):
+            check_due(review, every, earlier, "intervals")
 
 
 def _check_models(arm: Arm) -> None:
@@ -382,5 +395,5 @@ def _check_covariates(name: str, arm: Arm, population: Population) -> None:
                 )
     check_changing(arm.covariate_samples, population.changing, f"arm {name}: covariate_samples")
     for key, value in arm.start.items():
-        if isinstance(value, str):
-            evaluate_expression(value, dict.fromkeys(population.names, 1.0), 1, f"arm {name}: start: {key}")
+        for text in (entry for entry in turns(value) if isinstance(entry, str)):
+            evaluate_expression(text, dict.fromkeys(population.names, 1.0), 1, f"arm {name}: start: {key}")

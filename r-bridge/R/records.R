@@ -84,13 +84,14 @@ convert_times <- function(method, x, times, subject) {
 
 #' Future doses
 #'
-#' `pk_regimen()` is equal doses at equal intervals, and `pk_regimen_continuous()` a constant infusion.
-#' Join several with `c()` or `list()`.
+#' `pk_regimen()` is doses that repeat a cycle of amounts and intervals, and `pk_regimen_continuous()` a constant
+#' infusion. Join several with `c()` or `list()`.
 #'
 #' @param amount Each dose. 0 holds all doses from `start` on. Text such as "15 * WT" is an expression of
-#'   the subject's covariates, as they are at `start`.
+#'   the subject's covariates, as they are at `start`. Several amounts, such as `c(3, 2)`, are given in turn, and a 0
+#'   among them is a dose left out.
 #' @param start The time of the first dose.
-#' @param every The interval.
+#' @param every The interval; or several in turn, such as `c(48, 48, 72)`. The first follows the first dose.
 #' @param count The number of doses. By default 1 without `every`; with it, as many as a question reaches.
 #' @param duration,rate Either makes each dose an infusion. "model" takes the value from the model.
 #' @param compartment A name or NONMEM's number. By default the depot, or else the central compartment.
@@ -99,6 +100,7 @@ convert_times <- function(method, x, times, subject) {
 #' @return A `pkpred_regimen`.
 #' @examplesIf pk_available()
 #' pk_regimen(750, start = 48, every = 12, count = 4, duration = 1)
+#' pk_regimen(c(3, 2), start = 48, every = 12)
 #' pk_regimen_continuous(60, start = 48)
 #' @export
 pk_regimen <- function(amount, start, every = NULL, count = NULL, duration = NULL, rate = NULL,

@@ -4,15 +4,19 @@ A new feature joins the strategy that it concerns, and every law then covers it.
 1 L/h and a volume of about 12 L, so doses of about 100 mg every 12 h are near the targets.
 """
 
+import math
 import os
 from dataclasses import dataclass
+from itertools import cycle, islice
 
+import numpy as np
 import pandas as pd
 from hypothesis import settings, strategies as st
 
 import pkpred as pk
 
 AMOUNTS = [50, 100, 150, 200, 300]
+AMOUNT_CYCLES = [[150, 100], [200, 0, 50], ["2 * WT", "1.15 * WT"], [100, "1.5 * WT"]]
 ERRORS = [
     {"additive": 0.5, "proportional": 0.1},
     {"additive": 1, "df": 5},
@@ -35,7 +39,7 @@ sampled = settings(max_examples=int(os.environ.get("PKPRED_EXAMPLES", 25)))
 
 seeds = st.integers(0, 99)
 targets = st.sampled_from(TARGETS)
-intervals = st.sampled_from([[12], [12, 24], [6, 8, 24]])
+intervals = st.sampled_from([[12], [12, 24], [6, 8, 24], [12, [10, 14]]])
 conditions = st.fixed_dictionaries(
     {},
     optional={
@@ -78,11 +82,14 @@ def models(draw, *, saturable=False, drifting=False):
 
 @dataclass(frozen=True)
 class Course:
-    """Equal doses from time 0 up to a review, with levels on the way. It writes itself for each entry point."""
+    """Doses from time 0 up to a review, with levels on the way. It writes itself for each entry point.
 
-    amount: float | str
+    A list of amounts or of intervals is a cycle.
+    """
+
+    amount: float | str | list[float | str]
     round_to: float | None
-    every: float
+    every: float | list[float]
     count: int
     duration: float | None
     samples: tuple[float, ...]
@@ -90,7 +97,7 @@ class Course:
     @property
     def review(self):
         """The time at which the next dose is due."""
-        return self.every * self.count
+        return time_after(self.every, self.count)
 
     def regimen(self):
         """Return the doses as a regimen that goes on past the review."""
@@ -111,25 +118,41 @@ class Course:
         """Return dose records with empty levels, for a table of patients with ID, WT and each one's ``amount``."""
         rows = []
         for patient in patients.itertuples():
-            dose = {
-                "AMT": patient.amount,
-                "DUR": self.duration or 0,
-                "II": self.every,
-                "ADDL": self.count - 1,
-            }
-            events = [{"TIME": 0, **dose}, *({"TIME": time} for time in self.samples)]
+            doses = [{"TIME": 0, "AMT": patient.amount, "II": self.every, "ADDL": self.count - 1}]
+            if isinstance(self.amount, list) or isinstance(self.every, list):
+                amounts = self.amount if isinstance(self.amount, list) else [self.amount]
+                doses = [
+                    {"TIME": time_after(self.every, number), "AMT": self._size(amount, patient.WT)}
+                    for number, amount in enumerate(islice(cycle(amounts), self.count))
+                    if amount
+                ]
+            events = [dose | {"DUR": self.duration or 0} for dose in doses] + [
+                {"TIME": time} for time in self.samples
+            ]
+            events.sort(key=lambda event: event["TIME"])
             rows += [{"ID": patient.ID, "WT": patient.WT, **event} for event in events]
         return pd.DataFrame(rows)
+
+    def _size(self, amount, weight):
+        exact = eval(str(amount), {"WT": weight})
+        return math.floor(exact / self.round_to + 0.5 + 1e-9) * self.round_to if self.round_to else exact
+
+
+def time_after(every, doses):
+    """Return when the next dose is due after so many, at one interval or at several in turn."""
+    return int(np.resize(every, doses).sum())
 
 
 @st.composite
 def courses(draw):
     """Draw a `Course`. Its amount may follow from WT, and may lie half way between two steps of its rounding."""
-    every = draw(st.sampled_from([8, 12, 24]))
+    every = draw(st.sampled_from([8, 12, 24, [10, 14], [12, 12, 24]]))
     count = draw(st.integers(2, 4))
-    half_hours = draw(st.sets(st.integers(0, every * count - 1), min_size=1, max_size=3))
+    half_hours = draw(st.sets(st.integers(0, time_after(every, count) - 1), min_size=1, max_size=3))
     return Course(
-        amount=draw(st.sampled_from([100, 112.5, "1.5 * WT", "1.15 * WT", "min(2 * WT, 150)"])),
+        amount=draw(
+            st.sampled_from([100, 112.5, "1.5 * WT", "1.15 * WT", "min(2 * WT, 150)", *AMOUNT_CYCLES])
+        ),
         round_to=draw(st.sampled_from([None, 1, 25])),
         every=every,
         count=count,

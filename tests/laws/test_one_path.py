@@ -55,10 +55,10 @@ def test_advice_alone_in_a_batch_and_in_a_trial(spec, course, population, target
         first = alone.table["rank"].argmin()
         regimen = np.ravel(alone.regimens[first])[-1]
         figures = alone.table.iloc[first]
-        assert (tried.amount, tried.every, tried.wait) == (regimen.amount, regimen.every, alone.wait)
+        assert (tried.amount, tried.every, tried.wait) == (regimen.amount, np.mean(regimen.every), alone.wait)
         assert tried.p_target == pytest.approx(figures["p_within"], abs=1e-9)
         if alone.regimen is not None:
-            assert (many.amount, many.every) == (regimen.amount, regimen.every)
+            assert (many.amount, many.every) == (regimen.amount, np.mean(regimen.every))
             assert [many.mean, many.p_within, many.p_within_mcse] == list(
                 figures[["mean", "p_within", "p_within_mcse"]]
             )
