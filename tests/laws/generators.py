@@ -122,7 +122,12 @@ class Course:
             if isinstance(self.amount, list) or isinstance(self.every, list):
                 amounts = self.amount if isinstance(self.amount, list) else [self.amount]
                 doses = [
-                    {"TIME": time_after(self.every, number), "AMT": self._size(amount, patient.WT)}
+                    {
+                        "TIME": time_after(self.every, number),
+                        "AMT": self._size(amount, patient.WT),
+                        "II": 0,
+                        "ADDL": 0,
+                    }
                     for number, amount in enumerate(islice(cycle(amounts), self.count))
                     if amount
                 ]
