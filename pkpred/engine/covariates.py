@@ -111,10 +111,7 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         if not (
             own and with_usual_range(name, own).is_within(covariate)
         ):  # or else it was checked before it was carried
-            refusal = covariate.refusal(name, values)
-            if refusal and name in model.derived and covariate.values and covariate.description:
-                refusal = refusal[0], f"{refusal[1]}: {covariate.description}"
-            _refuse(records, name, refusal)
+            _refuse(records, name, covariate.refusal(name, values))
     return columns
 
 

@@ -10,7 +10,7 @@ from pkpred.model import Model
 from pkpred.model.covariate import POSSIBLE, Covariate
 from pkpred.records import Records, covariates, dialects
 from pkpred.records.hints import read_as, set_aside
-from pkpred.tables.cells import empty_cells, is_number, per_cell
+from pkpred.tables.cells import empty_cells, is_number, per_cell, shown
 from pkpred.units import convert, is_like
 
 
@@ -31,7 +31,8 @@ def with_usual_range(name: str, covariate: Covariate) -> Covariate:
 def check_one_name(model: Model, records: Records, name: str) -> None:
     """Refuse a column that the model would pass over, although it may go on with a covariate under a second name.
 
-    Such a column is named like the covariate, has values where that has none, and never contradicts it.
+    Such a column is named like the covariate, has values where that has none, and never contradicts it. Or it has
+    another of its usual names, and agrees with it on only some rows.
     """
     column = covariates.source(records, name)
     if column is None or not (rivals := _named_like(column, tuple(records.others))):
@@ -46,11 +47,15 @@ def check_one_name(model: Model, records: Records, name: str) -> None:
         filled = ~empty_cells(others)
         adds = filled & empty_cells(values) & per_cell(others, is_number, bool)
         contradicts = filled & ~empty_cells(values) & (values != others)
-        if adds.any() and not contradicts.any() and rival not in records.sources(model.columns):
+        if contradicts.any():
+            adds = contradicts & (dialects.is_known(rival) and (values == others).any())
+        if adds.any() and rival not in records.sources(model.columns):
             second = headers.get(rival, rival)
-            cause = f"{second} is {others[adds][0]:g}, and may be a second name for {header}. Pass "
-            cause += read_as(column, [header, second]) + " if so, and " + set_aside(rival) + " if not"
-            raise RecordsError(records.at(int(adds.argmax()), cause))
+            cause = f"{second} is {shown(others[adds][0])}, and may be a second name for {header}. Pass "
+            cause += read_as(column, second if contradicts.any() else [header, second])
+            raise RecordsError(
+                records.at(int(adds.argmax()), cause + " if so, and " + set_aside(rival) + " if not")
+            )
 
 
 @lru_cache(maxsize=512)
@@ -62,6 +67,8 @@ def _named_like(column: str, columns: tuple[str, ...]) -> tuple[str, ...]:
     def is_alike(other: str) -> bool:
         if dialects.is_known(other):
             return dialects.are_one_covariate(column, other)
+        if any(dialects.meaning("DVID", part) == "other" for part in other.split()):  # as of urine
+            return False
         short = dialects.letters(other)
         return (
             (len(short) > 1 and name.startswith(short))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.outputs import read_outputs
+from pkpred.engine.unread import unusual_units
 from pkpred.engine.usual_covariates import with_usual_range
 from pkpred.errors import RecordsError
 from pkpred.inference.likelihood import prior_names
@@ -43,7 +44,8 @@ def _with_levels_as_taken(model: Model, records: Records) -> Records:
 
 def _units_as_taken(model: Model, records: Records) -> dict[str, str]:
     """Return the units of the records without those that were never related to the model's."""
-    units = dict(records.units)
+    unrelated = records.sources(unusual_units(model, records))
+    units = {column: unit for column, unit in records.units.items() if column not in unrelated}
     if len({output.unit for output in model.outputs}) > 1:
         units.pop("DV", None)
     for column, name in records.sources(model.covariates).items():

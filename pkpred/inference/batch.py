@@ -102,7 +102,8 @@ def check_alike(models: Sequence[Model]) -> None:
         ):
             raise PkpredError(
                 f"{models[0].name} and {other.name} differ in their units or outputs: "
-                f"{units(models[0])}, {units(other)}"
+                f"{units(models[0])}, {units(other)}. State any that a source leaves out with "
+                + hint("model_units")
             )
 
 

@@ -56,7 +56,9 @@ class Covariate:
             return i, f"{name} is {given[i]:g}, which is impossible{unit} ({span}); check the units"
         if self.values and np.count_nonzero(outside := self._unlisted(given)):
             i, allowed = int(outside.argmax()), " or ".join(f"{value:g}" for value in self.values)
-            return i, f"{name} is {given[i]:g}; it must be {allowed}"
+            return i, f"{name} is {given[i]:g}; it must be {allowed}" + (
+                self.description and f": {self.description}"
+            )
         return None
 
     def _unlisted(self, given: np.ndarray) -> np.ndarray:

@@ -96,9 +96,9 @@ class ModelDefinition:
         return names
 
     def output_index(self, name: str | None) -> int:
-        """The position of an output. None will do for a model that has only one."""
+        """The position of an output. None will do for the only one, or for a first that is that of CMT 0."""
         names = [output.name for output in self.outputs]
-        if name is None and len(names) > 1:
+        if name is None and len(names) > 1 and 0 not in self.outputs[0].when.get("CMT", ()):
             raise ModelError(
                 "the model has several outputs; choose " + hint("output") + f" from {', '.join(names)}"
             )

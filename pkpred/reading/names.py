@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pkpred.errors import RecordsError
+from pkpred.errors import PkpredError, RecordsError
 from pkpred.reading.columns import Columns
 from pkpred.reading.options import Options
 from pkpred.reading.quantities import pair_units
@@ -157,6 +157,8 @@ def _assign_roles(table: Table, names: list[str], options: Options) -> dict[str,
             ranks = {
                 i: rank for i, rank in ranks.items() if names[i] == own or names[i] not in options.covariates
             }
+        if role == "RATE" and "DUR" in options.fill:
+            ranks = {i: rank for i, rank in ranks.items() if _suits(table, i, role)}
         matches = _surest(ranks)
         if len(ranks) > len(matches) and "like" in dialects.entry(role):
             rivals = [i for i in ranks if i not in matches and names[i] not in options.covariates]
@@ -205,16 +207,16 @@ def _merge(columns: Columns, key: str, i: int) -> None:
     columns.readings[table.names[i]] = key
 
 
-def _unit_in(name: str, key: str) -> str:
-    """Return the unit that ends a header with this meaning. Under an unknown name it may be per kg, or the like."""
-    for match in dialects.roles(name):
-        if match.name == key:
-            return match.unit
-    units = [unit for _, unit in dialects.endings(name) if len(unit) > 1 and "like" in dialects.entry(key)]
-    fitting = [
-        x for x in units if dialects.can_be_in(key, x) or dialects.can_be_in(key, x.rpartition("/")[0] or x)
-    ]
-    return fitting[-1] if fitting else ""
+def _is_converted(columns: Columns, name: str, i: int) -> bool:
+    """Say whether the table's column ``i`` only repeats a named one in another unit."""
+    values = parse_numbers(np.asarray(columns.table.columns[i]), columns.decimal).values
+    try:
+        values = dialects.convert_as(
+            name, values, split_name(columns.table.names[i])[1], columns.units.get(name, "")
+        )
+    except PkpredError:
+        return False
+    return bool(np.any(values > 0)) and np.allclose(values, columns.parse(name).values, 0.01, equal_nan=True)
 
 
 def name_columns(table: Table, options: Options, joined: bool) -> Columns:
@@ -223,7 +225,8 @@ def name_columns(table: Table, options: Options, joined: bool) -> Columns:
     chosen = _assign_roles(table, names, options)
     columns = Columns(table, options, joined)
     for key, i in chosen.items():
-        columns.add(key, i, _unit_in(names[i], key))
+        units = (match.unit for match in dialects.roles(names[i]) if match.name == key)
+        columns.add(key, i, next(units, dialects.unit_in(names[i], key) if key in options.columns else ""))
     spent = {i for key, i in chosen.items() if not dialects.stays(key) and names[i] not in options.covariates}
     spent |= {i for key, i in chosen.items() if key == names[i] or key in _READ_LATER}
     for key, headers in options.columns.items():
@@ -241,7 +244,7 @@ def name_columns(table: Table, options: Options, joined: bool) -> Columns:
         if name not in columns.cells:
             usual = dialects.covariate(name)
             columns.add(name, i, usual.unit if usual else "")
-        elif not _same(columns.cells[name], table.columns[i]):
+        elif not (_same(columns.cells[name], table.columns[i]) or _is_converted(columns, name, i)):
             first = columns.written(name)
             why = f"the columns {first!r} and {table.names[i]!r} are both {name}; if they are its parts, add them up"
             columns.unusable[name] = why + ", and if not, choose one, as with " + read_as(name, first)

@@ -58,6 +58,7 @@ def pair_units(columns: Columns) -> dict[str, str]:
         entry = dialects.entry(name)
         endings = ["unit", "units", "uom", "u"] if "like" in entry else ["unit", "units", "uom"]
         own = [dialects.letters(stem) + ending for stem in (name, columns.header(name)) for ending in endings]
+        own += [key for key in found if _is_unit_of(key, name)]
         if "units" in entry:
             own += [key for key in found if re.fullmatch(entry["units"], key)]
         if name in ("AMT", "DV"):
@@ -65,6 +66,13 @@ def pair_units(columns: Columns) -> dict[str, str]:
         if key := next((key for key in own if key in found), None):
             pairs[name] = found[key]
     return pairs
+
+
+def _is_unit_of(header: str, name: str) -> bool:
+    """Say whether a header, in letters alone, is any usual name of this column and then a word for a unit."""
+    stem = re.sub(r"(units?|uom|u)$", "", header).upper()
+    is_of_role = "like" in dialects.entry(name) and dialects.has_role(stem, name)
+    return is_of_role or bool(dialects.covariate(name) and dialects.are_one_covariate(stem, name))
 
 
 def _is_shared(column: str) -> bool:

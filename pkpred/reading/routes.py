@@ -1,5 +1,7 @@
 """Where each dose goes, by its CMT, its route or the dialect of its table."""
 
+import re
+
 import numpy as np
 
 from pkpred.errors import hint
@@ -29,6 +31,7 @@ def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) ->
     places[known] = np.where(routes[known] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
     named = (coded & ~known) | (written == "depot") | (written == "central")
     places[named] = per_cell(written[named], label)
+    _check_lengths(columns, written, dose & (routes == "intravenous") & (doses.duration == 0))
     unplaced = dose & (compartment == "") & ~known & ~named
     compartment = np.where(dose & (coded | (compartment == "")), places, compartment)
     kinds = np.where(known, routes, written)
@@ -38,6 +41,15 @@ def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) ->
     elif not _is_default(columns, kinds[dose][0]):
         _refuse(columns, unplaced, "that is not a route that pkpred knows")
     return compartment
+
+
+def _check_lengths(columns: Columns, routes: np.ndarray, rows: np.ndarray) -> None:
+    """Refuse those of these doses whose route says that they are infusions, if nothing says how long they ran."""
+    rows = rows & per_cell(routes, re.compile(dialects.entry("ROUTE")["infused"]).search, bool)
+    if rows.any():
+        rows &= columns.empty("DUR") & columns.empty("RATE") & columns.empty("END")
+        cause = "an infusion needs its duration or rate. Add a column, or give all doses one, as in "
+        columns.refuse(rows, "ROUTE", cause + hint("fill", {"DUR": 1}))
 
 
 def _is_default(columns: Columns, route: str) -> bool:

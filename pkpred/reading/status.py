@@ -7,6 +7,7 @@ import numpy as np
 from pkpred.errors import hint
 from pkpred.reading.columns import Columns
 from pkpred.reading.doses import DoseColumns
+from pkpred.reading.selection import mark
 from pkpred.records import dialects
 from pkpred.records.hints import set_aside
 from pkpred.tables.cells import distinct, per_cell, word
@@ -45,7 +46,10 @@ def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray, measured
     amount = (doses.amount > 0) | (evid == 1) | (evid == 4)
     dosing = amount | (doses.rate > 0)
     words, mapped = columns.meanings("STATUS"), "STATUS" in columns.options.columns
-    if mapped or columns.header("STATUS") != "STATUS":  # in a column Given, 1 can only mean yes
+    if dialects.status_in(columns.header("STATUS")) == "held":  # a column such as Missed marks the exceptions
+        is_held = per_cell(columns.cells["STATUS"], lambda cell: mark(cell) is not False, bool)
+        words = np.where(dosing, np.where(is_held, "held", "given"), "").astype(object)
+    elif mapped or columns.header("STATUS") != "STATUS":  # in a column Given, 1 can only mean yes
         flags = columns.parse("STATUS").values
         words = np.where(flags == 1, "given", np.where(flags == 0, "no", words))
     known, empty = words.astype(bool), words == ""
@@ -73,7 +77,9 @@ def read_status(columns: Columns, doses: DoseColumns, evid: np.ndarray, measured
         columns.refuse(
             unknown, "STATUS", "it must say whether the level counts. Pass " + remedies + " if not"
         )
-    if not mapped or (words == "given").any():  # a column of remarks names only the exceptions
+    if (
+        words[dosing] == "given" if mapped else ~empty[dosing]
+    ).any():  # a column of remarks names only the exceptions
         columns.refuse(
             dosing & empty, "STATUS", cause + "If all such were, pass " + hint("fill", {"STATUS": "given"})
         )

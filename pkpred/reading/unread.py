@@ -16,7 +16,7 @@ from pkpred.records.hints import either, read_as
 from pkpred.records.identity import steps
 from pkpred.records.records import Records
 from pkpred.records.suspicions import OF_DOSES, unread_column
-from pkpred.tables.cells import distinct, empty_cells, per_cell, word
+from pkpred.tables.cells import distinct, empty_cells, per_cell, truth, word
 from pkpred.units import factor, is_like, is_unit
 
 
@@ -92,11 +92,15 @@ def _by_words(records: Records, columns: Columns, name: str) -> Iterator[Suspici
         if columns.is_pump_log:
             rows |= np.isin(status, ("held", "stopped", "ended"))
         yield Suspicion("STATUS", rows, "it may say which rows took place")
+        answers = per_cell(values, truth)
+        if {0, 1} <= set(answers[dose]) and empty_cells(values[records.evid == 0]).all():
+            yield Suspicion("STATUS", dose)
     if "ROUTE" not in columns and route[dose].all() and "intravenous" in route[dose]:
         yield Suspicion(
             "ROUTE", _unlike_the_first(route, dose), "it may be the route, which differs between the doses"
         )
-        yield Suspicion("ROUTE", dose)
+        if empty_cells(values[records.evid == 0]).all():  # unlike Stage IV
+            yield Suspicion("ROUTE", dose)
     if "DVID" not in columns and "usual" in kind and "other" in kind and "other" not in kind[dose]:
         usual = hint("keep", {columns.written(name): distinct(values[kind == "usual"])[1]})
         remedy = "pass " + usual + ", or for a model of both " + read_as("DVID", columns.written(name))
@@ -130,7 +134,7 @@ def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspic
         records.units.get(name, ""),
     )
     positive = as_numbers(values) > 0
-    if drug := dialects.drug_in(name):
+    if (drug := dialects.drug_in(name)) and not re.search(r"\b(MIC|AUC)", name):
         levels = [header for header, role in columns.readings.items() if role == "DV"]
         levels += [] if columns.tests or "DV" not in columns else [columns.written("DV")]
         if drug in map(dialects.drug_in, levels):
@@ -160,7 +164,7 @@ def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspic
         yield Suspicion(numbered[1], dose & positive, f"it may be {numbered[1]}")
     if dialects.is_suspect(name, "IGNORE"):
         yield Suspicion(
-            "IGNORE",
+            "STATUS" if dialects.status_in(name) == "held" and "STATUS" not in columns else "IGNORE",
             dose & per_cell(values, lambda cell: mark(cell) is not False, bool),
             "it may mark doses that were not given",
         )
@@ -205,7 +209,7 @@ def _gives_lengths(records: Records, role: str, name: str, rows: np.ndarray) -> 
 
 def _is_of_the_course(records: Records, values: np.ndarray) -> bool:
     """Say whether a column flags the doses, counts or times them, or is written at just the first of a kind."""
-    if np.isin(values, (0, 1)).all():
+    if {0, 1} == set(values[~np.isnan(values)]):
         return True
     before, after = steps(records, records.is_dose)
     rises, gaps = values[after] - values[before], records.time[after] - records.time[before]

@@ -58,6 +58,13 @@ def split_name(header: str) -> tuple[str, str]:
     name, bracket = text.upper(), ""
     if match and not match[2].replace(",", "").isdecimal():  # ETA(1) and ETA(2) are different columns
         name, bracket = match[1].upper(), match[2].strip()
+        whole = f"{bracket.upper()} {name}"  # as in Creatinine (serum) and Weight (actual)
+        if (
+            bracket
+            and not is_unit(bracket)
+            and (meaning("DVID", bracket) or roles(whole) or covariate(whole))
+        ):
+            name, bracket = whole, ""
     sides = [side.strip() for side in name.split("=")]  # NONMEM's CONC=DV
     if len(sides) == 2 and (sides[0] in DATE_COLUMNS or not {"DROP", "SKIP"} & {*sides}):
         name = next(filter(is_role, sides), sides[0])
@@ -97,6 +104,20 @@ def _matches(section: str, name: str) -> tuple[Match, ...]:
     return tuple(found)
 
 
+def unit_in(name: str, key: str) -> str:
+    """Return the unit that a header names, if it suits the meaning or the covariate that the user has given it."""
+    usual = covariate(key)
+    about = dialects()["covariates"][usual.name] if usual else entry(key)
+    text = letters(name)
+    units = [unit for _, unit in endings(f"x {name}") if len(unit) > 1]
+    units += [text[start:] for start in range(len(text) - 3) if is_unit(text[start:])][:1]  # as in InfMins
+    if usual:
+        return next((unit for unit in reversed(units) if _fits(unit, about)), "")
+    # An amount or a rate may be per kg.
+    fitting = [x for x in units if can_be_in(key, x) or can_be_in(key, x.rpartition("/")[0] or x)]
+    return max(fitting, key=lambda unit: unit.count("/"), default="") if "like" in about else ""
+
+
 def _fits(unit: str, entry: dict[str, Any]) -> bool:
     return any(is_like(unit, like) for like in (entry.get("like", ""), *entry.get("per", [])[2:]))
 
@@ -123,6 +144,12 @@ def has_role(name: str, role: str) -> bool:
 def covariate(name: str) -> Match | None:
     """The usual covariate that this name stands for, if any."""
     return None if is_role(name) else next(iter(_matches("covariates", name)), None)
+
+
+def usual_unit(name: str) -> str:
+    """Return the unit that a usual covariate most often has, or "" for any other name."""
+    usual = covariate(name.upper())
+    return dialects()["covariates"][usual.name].get("like", "") if usual else ""
 
 
 def covariate_in(name: str) -> str | None:
@@ -193,13 +220,20 @@ def status_in(remark: Any) -> str | None:
     """Return "held" or "void" if some words of a remark say so, and otherwise what the whole of it means."""
     text = " ".join(re.findall(r"[^\W_]+", word(remark).replace("n't", " not")))
     words = entry("STATUS")["words"]
-    negated = (
-        rf"(not|never|un|no dose) ?(\w+ )?({'|'.join(map(re.escape, words['given']))}|give|take|receive)\w*"
-    )
-    for status, phrases in (("void", words["void"]), ("held", [*words["held"], negated])):
-        if re.search(rf"\b({'|'.join(phrases)})\b", text):
-            return status
+    giving = "|".join(map(re.escape, [*words["given"], "give", "take", "receive", "administer"]))
+    if re.search(rf"\b(not|never|unable|no doses?) (\w+ )?({giving})", text):
+        return "held"
+    for status in ("void", "held"):
+        for mention in re.finditer(rf"(\b(no|not|never) (\w+ )?)?\b({'|'.join(words[status])})\b", text):
+            if not mention[1]:
+                return status
     return meaning("STATUS", remark)
+
+
+def says_intravenous(cell: Any) -> bool:
+    """Say whether some word of a cell, such as a product's name, names the intravenous route."""
+    parts = set(re.split(r"[ ,;:()/-]+", word(cell))) - set(entry("ROUTE")["vague"])
+    return "intravenous" in (meaning("ROUTE", cell), *(_words("ROUTE").get(part) for part in parts))
 
 
 def hours_between_doses(cell: Any) -> float:

@@ -114,7 +114,11 @@ class Records(Rows):
         if name == "AMT" and headers and is_like(given, "mg/h"):
             cause += ". If it is a pump's rate, pass " + read_as("RATE", headers[0])
         elif name == "RATE":
-            cause += ". If the doses have durations, pass " + set_aside("RATE")
+            cause += (
+                ". Pass " + set_aside("RATE")
+                if self.duration.any()
+                else ". Give each dose its duration, as in " + hint("fill", {"DUR": 1})
+            )
         elif units and not is_unit(given):
             cause += f". If {units[0]} holds no units, pass " + set_aside(units[0])
         raise RecordsError(cause)

@@ -13,23 +13,19 @@ from xml.etree import ElementTree
 
 from pkpred.errors import LimitError, RecordsError, require, suggest
 from pkpred.tables.cells import is_number, objects
-from pkpred.tables.layout import Header, Known, find_header, grid_table, is_comment
+from pkpred.tables.layout import Header, Known, NumberedCells, find_header, grid_table
 from pkpred.tables.table import Table
 
 SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _WITH_MARKUP = (".xlsx", ".xlsm")
 _MOST_BLANKS = 5_000_000  # calamine lays a sheet out whole, from its first cell to its last
 _FILLED = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+_UNSAVED_TEXT = "#N/A: no saved value, until a spreadsheet saves the file"
 _STYLED = re.compile(rb'<(?:\w+:)?c(?=[^>]*\sr="(\w+)")[^>]*\ss="(\d+)"')
 _UNSAVED = re.compile(  # a formula, and no value after it; that of t="str" may be empty text
     rb'<(?:\w+:)?c\s(?![^>]*t="str")[^>]*?\br="([A-Z]{1,3})(\d+)"[^>]*>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^<]*</[\w:]+>)'
     rb"(?!\s*<(?:\w+:)?v>[^<])"
 )
-
-
-@dataclass(frozen=True)
-class _Unsaved:
-    value: str = "no saved value, until a spreadsheet program has saved the file"
 
 
 @dataclass(frozen=True)
@@ -119,7 +115,7 @@ def _grid(book: Any, file: Path, name: str) -> list[list[Any]]:
     for row, column in markup.unsaved_formulas():
         grid += [[] for _ in range(row + 1 - len(grid))]
         grid[row] += [""] * (column + 1 - len(grid[row]))
-        grid[row][column] = _Unsaved()
+        grid[row][column] = _UNSAVED_TEXT
     for row, column in markup.percentages():
         if is_number(grid[row][column]):
             grid[row][column] = f"{100 * grid[row][column]:#.15g}%"  # no 12.500, which could be thousands
@@ -170,16 +166,11 @@ def _table(grid: list[list[Any]], header: Header, file: Path, sheet: str, marked
     place = f"{file.name}, sheet {sheet}"
     if not header.line:
         raise RecordsError(f"{place} has no header row of column names")
-    faults = (require("python_calamine", "excel").CellError, _Unsaved)
-    rows = list(enumerate(grid, 1))[header.line - 1 :]
-    for number, cells in rows:
-        for column, cell in enumerate(cells):
-            if isinstance(cell, faults) and not is_comment(cells):
-                raise RecordsError(
-                    f"{place}, cell {_address(number - 1, column)}: its formula gives {cell.value}; "
-                    "mend the formula or empty the cell"
-                )
-    table = grid_table(list(rows), aligned=False, marked=marked)
+    error = require("python_calamine", "excel").CellError  # which is kept as text, as in a CSV file
+    rows: list[NumberedCells] = [
+        (n, [x.value if isinstance(x, error) else x for x in cells]) for n, cells in enumerate(grid, 1)
+    ]
+    table = grid_table(rows[header.line - 1 :], aligned=False, marked=marked)
     return table if file.suffix.lower() in _WITH_MARKUP else _without_fractions(table)
 
 

@@ -269,6 +269,8 @@ def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]]]:
         codes = _only_codes(missing, columns[0]) if len(columns) == 1 else []
         if codes and allowed.get(columns[0], codes) == codes:
             allowed[columns[0]] = codes
+            stated = {**draft.covariates.get(columns[0].name, {}), "description": _lacks_default(unset)}
+            draft = dataclasses.replace(draft, covariates={**draft.covariates, columns[0].name: stated})
         else:
             has_value = Requirement(apply("not", missing), _lacks_default(unset))
             requirements[f"{unset.name}_has_a_value"] = has_value

@@ -93,7 +93,10 @@ def _derivative(root: Term, error: Term, line: int) -> Term:
         elif term.kind == "if" and error not in x[0].leaves:
             found[term] = apply("if", x[0], d[1], d[2])
         else:
-            raise refusal(term.line or line, f"the residual {error.name} cannot pass through {term.kind!r}")
+            cause = f"the residual {error.name} cannot pass through {term.kind!r}"
+            if term.kind in ("<", "min", "max", "if"):
+                cause += "; if this only puts a floor under simulated values, remove the line"
+            raise refusal(term.line or line, cause)
     return found[root]
 
 

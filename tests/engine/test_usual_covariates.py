@@ -76,8 +76,8 @@ def test_two_stated_units_are_related_or_refused():
 
 def test_a_remark_in_place_of_a_unit_has_a_remedy():
     model = model_of("WT", unit="kg")
-    (hint,) = remedies(lambda: as_read(model, {"Weight (actual)": 70}))
-    assert as_read(model, {"Weight (actual)": 70}, **{hint.option: hint.value}) == pytest.approx(70)
+    (hint,) = remedies(lambda: as_read(model, {"Weight (approx)": 70}))
+    assert as_read(model, {"Weight (approx)": 70}, **{hint.option: hint.value}) == pytest.approx(70)
 
 
 def test_one_supposed_number_cannot_serve_two_units():

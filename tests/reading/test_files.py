@@ -135,10 +135,15 @@ def test_workbooks(tmp_path):
 def test_a_formula_error_is_never_an_empty_cell(tmp_path, error, column, row):
     rows = [list(FRAME.columns), *FRAME.to_numpy().tolist()]
     rows[row][column] = error
-    with pytest.raises(RecordsError, match=f"sheet data, cell {'ABCDE'[column]}{row + 1}: .*{error[:4]}"):
+    with pytest.raises(RecordsError, match=f"row {row + 1}: {rows[0][column]} is '{error[:4]}"):
         read_records(workbook(tmp_path / "a.xlsx", data=rows))
     with pytest.raises(RecordsError, match=f"row {row + 1}: {rows[0][column]} is '{error[:4]}"):
         read_records(save(tmp_path, pd.DataFrame(rows).to_csv(index=False, header=False)))
+
+
+def test_a_formula_error_in_an_unused_column_does_no_harm(tmp_path):
+    rows = [[*FRAME.columns, "BMI"], *([*row, "#DIV/0!"] for row in FRAME.to_numpy().tolist())]
+    assert_is_the_patient(read_records(workbook(tmp_path / "a.xlsx", data=rows)))
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,11 @@ def at_one(request, read, tmp_path, capsys):
         ("ID,TIME,AMT,DV,DOB / 1,0,1000,.,1960-01-01 / 1,1,.,9,1961-01-01", INFUSED, BOLUS),
         ("ID,TIME,AMT / 1,0,1000 / NA = Not applicable.", INFUSED, BOLUS),
         ("TIME,AMT,DUR (min) / h,mg,min / 0,1000,60", INFUSED, OVER_ONE),
+        ("TIME,AMT,DV,Tablets / 0,1000,.,2 / 1,.,9,.", ORAL, SWALLOWED),
+        ("TIME,AMT,DV,Stage / 0,1000,.,IV / 1,.,9,IV", ORAL, SWALLOWED),
+        ("TIME,Dose,Comment / 0,1000,no doses missed; do not hold for level", INFUSED, BOLUS),
+        ("TIME,Dose,Level,Result status / 0,1000,, / 1,,9,Final", INFUSED, BOLUS),
+        ("TIME,Dose,Infusion time,Duration unit / 0,1000,120,min", INFUSED, OVER_TWO),
         ("TIME,AMT,DV,Unit / 0,1000,.,ICU / 1,.,9,ICU", INFUSED, BOLUS),
         ("TIME,Dose (mg),Unit / 0,1000,4 West", INFUSED, BOLUS),
         ("TIME,Dose (mg/kg),Dose (mg) / 0,12.5,1000", INFUSED, BOLUS),
@@ -85,7 +90,7 @@ def test_what_is_understood_or_cannot_matter(at_one, text, model, expected):
         ("TIME,AMT,ROUTE / 0,1000,Epidural infusion", INFUSED, "not a route"),
         ("TIME,AMT,ROUTE / 0,1000,IV then PO", ORAL, "not a route"),
         ("TIME,AMT,ADM / 0,1000,2", ORAL, "not a route"),
-        ("TIME,AMT,ROUTE,CMT / 0,1000,IV,1", ORAL, "CMT is the depot"),
+        ("TIME,AMT,ROUTE,CMT / 0,1000,IV,1", ORAL, "would go into the depot"),
         ("TIME,AMT,Voie / 0,1000,IV", ORAL, "Voie is 'IV'; the dose would go into the depot"),
         ("TIME,AMT,DV,Laufzeit / 0,1000,.,2 / 1,.,9,.", INFUSED, "row 2: Laufzeit is 2"),
         ("TIME,AMT,EXINFDUR / 0,1000,2", INFUSED, "row 2: EXINFDUR is 2"),
@@ -101,6 +106,10 @@ def test_what_is_understood_or_cannot_matter(at_one, text, model, expected):
         ("TIME,AMT,DUR,addl1 / 0,1000,1,7", INFUSED, "addl1 is 7; it may be ADDL"),
         ("TIME,AMT,DV,duration_inf_min / 0,1000,.,60 / 1,.,9,60", INFUSED, "how long or how fast"),
         ("TIME,AMT,DUR (h) / h,mg,min / 0,1000,60", INFUSED, "row 2: DUR .h. has the unit min here"),
+        ("TIME,Dose,Received / 0,1000,Yes / 12,1000,No", INFUSED, "row 3: Received is 'No'"),
+        ("TIME,Dose,Note / 0,1000,no access - unable to give", INFUSED, "which rows took place"),
+        ("TIME,Dose,Medication / 0,1000,Drugx 1 g IV bolus", ORAL, "would go into the depot"),
+        ("TIME,AMT,Route / 0,1000,IV over 2 h", INFUSED, "an infusion needs its duration"),
         ("TIME,AMT,Unit / 0,2,tablets", INFUSED, "tablets"),
         ("TIME,AMT,DUR,END / 0,1000,1,2", INFUSED, "not when DUR ends the dose"),
         ("TIME,AMT,Frequency / 0,1000,weekly", INFUSED, "may be an order"),
@@ -300,3 +309,73 @@ def test_a_level_whose_compartment_selects_no_output(read):
     spec = {key: table for key, table in ORAL.to_dict().items() if key != "error"}
     with pytest.raises(RecordsError, match="row 3: CMT is 1; a level must select one output"):
         pk.fit(spec | {"outputs": outputs}, read("TIME,AMT,DV,CMT / 0,100,.,1 / 1,.,9,1"))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("weight_lb / 0,1,176.37", {"WT": "weight_lb"}),
+        ("Mass in pounds / 0,1,176.37", {"WT": "Mass in pounds"}),
+        ("WT,Weight unit / 0,1,176.37,lb", None),
+        ("Weight,WTU / 0,1,176.37,lb", None),
+        ("Weight (lb),Weight (kg) / 0,1,176.37,80", None),
+        ("Weight (actual) / 0,1,80", None),
+    ],
+)
+def test_a_covariates_unit_counts_wherever_it_is_stated(read, text, columns):
+    assert read("TIME,AMT," + text, columns=columns).numbers("WT", unit="kg") == pytest.approx(80, abs=0.01)
+
+
+@pytest.mark.parametrize("header", ["Minutes", "InfMins", "Laufzeit_min"])
+def test_a_header_that_is_given_a_meaning_keeps_its_unit(read, header):
+    records = read(f"TIME,AMT,DV,{header} / 0,1000,.,120 / 1,.,9,.", columns={"DUR": header})
+    assert typical(records, INFUSED) == pytest.approx(OVER_TWO, abs=0.01)
+
+
+def test_a_missed_dose_keeps_the_covariates_of_its_row(settle):
+    records = settle("TIME,Dose,Missed,SCR / 0,100,0,1 / 12,100,1,3.5", "not given")
+    assert (records.amount.tolist(), records.numbers("SCR").tolist()) == ([100, 0], [1, 3.5])
+
+
+def test_the_creatinine_that_a_model_reads(read, settle):
+    model = one_compartment(CL="1 / SCR", tables={"covariates": {"SCR": {"unit": "mg/dL"}}})
+
+    def highest(records):
+        return np.nanmax(pk.fit(model, records).records.numbers("SCR"))
+
+    labs = "TIME,Test,Result,Unit / 0,Creatinine (serum),1.1,mg/dL / 1,Level,5,mg/L / 9,Creatinine (urine),25,mg/dL"
+    assert highest(read("TIME,AMT / 0,100", labs)) == 1.1
+    both = "TIME,AMT,SCR,Creatinine / 0,100,1.5,1.5 / 12,100,1.5,3.5"
+    assert [settle(both, "second name", choice, highest) for choice in (0, 1)] == [3.5, 1.5]
+
+
+STREAM = """$PROBLEM
+$INPUT ID TIME AMT DV CMT WT FORM
+$SUBROUTINES ADVAN3 TRANS4
+$PK
+CL = 4 * WT / 70
+V1 = 50
+Q = 1E-9
+V2 = 10
+S1 = V1
+S2 = V2
+IF (FORM.EQ.1) F1 = 1
+$ERROR
+Y = F + EPS(1)
+$SIGMA 1
+"""
+
+
+def test_records_for_a_control_stream(read, tmp_path):
+    (tmp_path / "a.ctl").write_text(STREAM)
+
+    def forecast(text, **units):
+        posterior = pk.fit(pk.load_model(tmp_path / "a.ctl", units=units), read("TIME,AMT,FORM," + text))
+        return pk.forecast(posterior, [1]).latent.mean().value  # of the central compartment
+
+    assert forecast("Weight (kg) / 0,1000,1,70") == pytest.approx(BOLUS, abs=0.01)
+    assert forecast("WT (lb) / 0,1000,1,154.3", WT="kg") == pytest.approx(BOLUS, abs=0.01)
+    with pytest.raises(RecordsError, match=r'WT is in lb, .* units=\{"WT": "kg"\}'):
+        forecast("WT (lb) / 0,1000,1,154.3")
+    with pytest.raises(RecordsError, match=r"FORM is 0; it must be 1: line 11 .* give F1 a default"):
+        forecast("WT / 0,1000,0,70")

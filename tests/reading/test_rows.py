@@ -147,7 +147,7 @@ def sheet(tmp_path):
 
 def test_a_formula_with_no_saved_value(sheet):
     sheet["B3"] = "=15*D2"
-    with pytest.raises(RecordsError, match=r"cell B3: .*no saved value"):
+    with pytest.raises(RecordsError, match=r"row 3: AMT .*no saved value"):
         pk.read_records(sheet.path_to())
 
 

@@ -75,7 +75,9 @@ def solved_structure(
     structure = Structure(len(values) // 2, "ka" in parameters)
     values += [parameters["ka"]] if structure.absorption else []
     if any(value.reads("state", "builtin") for value in values):
-        raise refusal(line, "the parameters of linCmt() change between rows, which is not supported")
+        raise refusal(
+            line, "the parameters of linCmt() change between rows; write it as equations, with d/dt"
+        )
     return structure, dict(zip(structure.parameters, values, strict=True))
 
 
