@@ -43,7 +43,8 @@ not_needed <- list(
     "Model.compiled", "Model.output_index", "Posterior.cohort", "Posterior.sample",
     "Posterior.members", "Records.clock", "Records.convert_levels", "Records.in_units",
     paste0("Records.", c(
-      "only", "account", "converted", "sources", "take", "insert", "row_name", "input_order", "subject_index",
+      "only", "account", "converted", "sources", "take", "insert", "row_name", "at_cell",
+      "input_order", "subject_index",
       "is_dose", "is_level", "is_current", "pick", "rows_of", "without_levels", "any_row", "last_row", "time_text"
     )),
     "Model.advancing", "Model.carry_of", "Model.default_state", "Model.doses_into",
