@@ -16,7 +16,7 @@ error = { proportional = 0.1 }
 CHARTED = pd.DataFrame({"TIME": [0, 1, 5], "AMT": [1000, 0, 0], "EVID": [1, 2, 2], "HD": [0, 1, 0], "WT": 50})
 SESSIONS = "--suppose HD:start=49 --suppose HD:duration=4 --suppose HD:every=48"
 RECOMMEND = (
-    "recommend one.csv -m hd.toml --target 'AUC24 in 70-120' --start 54 --amounts 100 260 820 --intervals 48"
+    "recommend one.csv -m hd.toml --target 'AUC24 in 70-120' --start 48 --amounts 100 260 820 --intervals 48"
 )
 
 

@@ -27,7 +27,7 @@ test_that("sessions repeat, in elapsed and in clock times, for one subject and m
 test_that("advice waits for the sessions to come", {
   dialysed <- pk_fit(dialysis, charted)
   advise <- function(...) {
-    pk_recommend(dialysed, "AUC24 in 70-120", start = 54, amounts = c(100, 260, 820), intervals = 48, ...)
+    pk_recommend(dialysed, "AUC24 in 70-120", start = 48, amounts = c(100, 260, 820), intervals = 48, ...)
   }
   expect_error(advise(), "HD switches in the records.*covariates = list\\(HD = 0\\)", class = "pkpred_records_error")
   expect_equal(advise(covariates = list(HD = list(start = 49, every = 48, duration = 4)))$regimen$amount, 260)
