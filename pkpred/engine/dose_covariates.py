@@ -8,7 +8,7 @@ import numpy as np
 from pkpred.engine.changing import Changing, CovariateRule, planned_daily_doses
 from pkpred.engine.cohort import Cohort
 from pkpred.errors import Place, RecordsError, at, hint
-from pkpred.library import _files, load_model
+from pkpred.library import library_model
 from pkpred.model import Model
 from pkpred.model.covariate import OF_A_DAY, OF_A_DOSE, is_amount_a_day
 from pkpred.model.equations import own_equations
@@ -30,7 +30,7 @@ def _describing(model: Model) -> dict[str, str | None]:
 
     What a library model says of a covariate also holds for a copy of it that says nothing, such as a stored one.
     """
-    published = _published(model).covariates
+    published = (library_model(model.name) or model).covariates
     describing: dict[str, str | None] = {}
     for name, covariate in model.covariates.items():
         by_day = is_amount_a_day(covariate.unit, model.units.amount)
@@ -48,11 +48,6 @@ def _describing(model: Model) -> dict[str, str | None]:
         else:
             describing[name] = source if scale == 1 else f"{scale!r} * {source}"
     return describing
-
-
-def _published(model: Model) -> Model:
-    """Return the library's model of the same name, or else the model itself."""
-    return load_model(model.name) if model.name in _files() else model
 
 
 def following_rules(

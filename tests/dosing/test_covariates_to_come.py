@@ -44,7 +44,9 @@ def doses_of(plan, until):
 @pytest.mark.parametrize(("records", "start"), [(ONE_SESSION, 48), (IN_A_SESSION, 96)])
 def test_advice_for_a_patient_on_dialysis(records, start):
     tables = {"random": {"names": ["eta"], "omega": [0.09]}}
-    posterior = pk.fit(model_of({"HD": {}}, tables=tables, CL="(0.5 + 4 * HD) * exp(eta)", V=14), records, seed=1)
+    posterior = pk.fit(
+        model_of({"HD": {}}, tables=tables, CL="(0.5 + 4 * HD) * exp(eta)", V=14), records, seed=1
+    )
     amounts = [
         pk.recommend(posterior, "AUC24 in 70-120", start=start, covariates=future, **GRID).regimen.amount
         for future in (SESSIONS, {"HD": 0}, {"HD": 1})
@@ -145,4 +147,4 @@ def test_the_time_to_dose_again_needs_the_sessions():
     # From 1000 / 14 mg/L, the level has fallen by this many e-folds when the second session begins.
     fallen = (0.5 * 49 + 4 * 4) / 14
     expected = 49 + (math.log(1000 / 14 / 3) - fallen) * 14 / 4.5
-    assert pk.time_below(posterior, 3, covariates=SESSIONS).time.value == pytest.approx(expected, abs=0.02)
+    assert pk.time_below(posterior, 3, covariates=SESSIONS).time == pytest.approx(expected, abs=0.02)
