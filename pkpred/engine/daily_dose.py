@@ -12,6 +12,7 @@ _SLACK = (
     1 / 12
 )  # of a day: how far the intervals of one schedule may differ, as doses are given early or late
 _SHARE = 0.15  # of an interval: the same, where that is less
+_ROUNDING = 1e-3  # of an amount: how far equal ones may differ, as when they come from a pump's rate
 
 
 def daily_doses(rows: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
@@ -22,8 +23,7 @@ def daily_doses(rows: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.divide(rows["amount"], rows["rate"], out=rows["duration"].copy(), where=rows["rate"] > 0)
     is_long = is_constant | ((rows["amount"] > 0) & (lengths >= day) & (rows["interval"] == 0))
     is_short = (rows["amount"] > 0) & ~is_long
-    times, amounts = _written_out(rows[is_short], cancelled[is_short])
-    daily = _of_doses(times / day, amounts)
+    times, daily = _of_rows(rows[is_short], cancelled[is_short], day)
     if not is_long.any():
         return times, daily
     infusions = rows[is_long]
@@ -39,8 +39,8 @@ def daily_doses(rows: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
     return all_times, all_daily
 
 
-def _written_out(rows: np.ndarray, cancelled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return rising times, and the amount at each.
+def _of_rows(rows: np.ndarray, cancelled: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
+    """Write rows out dose by dose, and return the rising times with the daily dose from each.
 
     An interval states a schedule, so doses at steady state go back, and the last ones go on, far enough to show it.
     """
@@ -59,7 +59,14 @@ def _written_out(rows: np.ndarray, cancelled: np.ndarray) -> tuple[np.ndarray, n
     origin = np.arange(len(rows)).repeat(counts.astype(int))
     numbers = np.arange(len(origin)) - np.searchsorted(origin, origin) - 2 * is_cut_short[origin]
     times, together = np.unique((start[origin] + numbers * interval[origin]).round(9), return_inverse=True)
-    return times, np.bincount(together, rows["amount"][origin])
+    amounts = np.bincount(together, rows["amount"][origin])
+    daily = _of_doses(times / day, amounts)
+    # Doses that were never given say nothing of the schedules before their own.
+    earlier = np.searchsorted(times, start[goes_on].min() - 1e-9) if goes_on.any() else 0
+    if earlier:
+        real = times <= lasts.max() + 1e-9
+        daily[:earlier] = _of_doses(times[real] / day, amounts[real])[:earlier]
+    return times, daily
 
 
 def _of_doses(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -75,7 +82,7 @@ def _of_doses(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
             cycle = amounts[first : first + length]
             times = days[first : first + count]
             daily[first : first + count] = cycle.sum() / _nominal(times[length:] - times[:-length])
-        elif amounts[first] in cycle:
+        elif (np.abs(cycle - amounts[first]) <= _ROUNDING * cycle).any():
             daily[first] = daily[first - 1]
         else:
             cycle = amounts[:0]
@@ -91,10 +98,14 @@ def _reaches(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     reaches = np.zeros((max(min(_LONGEST_CYCLE, len(days) // 2), 1), len(days)), np.int32)
     for length in range(1, min(len(reaches), len(days) - 1) + 1):
         differs = np.abs(gaps[length:] - gaps[:-length]) > slack[:-length]
-        differs |= np.abs(amounts[length:] - amounts[:-length]) > 1e-9 * amounts[length:]
+        differs |= np.abs(amounts[length:] - amounts[:-length]) > _ROUNDING * amounts[length:]
         numbers = np.arange(len(differs))
         alike = np.minimum.accumulate(np.where(differs, numbers, len(differs))[::-1])[::-1] - numbers
         reaches[length - 1, :-length] = np.where(alike >= length, alike + length, 0)
+        # The interval after the last dose is not seen. Only an even rhythm vouches for it, or else one missed dose
+        # would make a cycle of the doses around it.
+        if len(days) >= 2 * length and abs(gaps[-1 - length] - gaps[-2]) > slack[-2]:
+            reaches[length - 1, -2 * length] = 0
     return reaches
 
 
