@@ -1,26 +1,27 @@
-"""What a subject is being given now, as far as the records show, and when the next dose is due."""
+"""What a subject is being given now, as far as the records prove it, and when the next dose is due."""
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
+from pkpred.dosing.given import (
+    FILLS,
+    GivenDose,
+    given_doses,
+    held_times,
+    ordered_doses,
+    part_shares,
+    whole_doses,
+)
+from pkpred.dosing.rhythm import Rhythm, nearest_turn, rhythm_of, with_held
+from pkpred.dosing.rounds import round_of
 from pkpred.engine.cohort import Cohort
-from pkpred.engine.planner import Planner
-from pkpred.records import Records, Regimen
+from pkpred.records import Regimen
 from pkpred.records.codes import LONGEST_REAL
+from pkpred.records.cycles import mean_of, time_to_dose, turned, turns
 from pkpred.units import hour_length
 
-_USUAL_HOURS = (1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 96, 168, 336, 504, 672)
-_OFF_SCHEDULE = 0.15  # of an interval; how far charted times may stray from it
-_RECENT = 12  # rows that show the schedule
-
-
-class _Dose(NamedTuple):
-    time: float
-    amount: float
-    length: float
-    row: int
+_SHORT_HOURS = 4  # the longest infusion that is taken for a separate dose beside a continuous one
 
 
 @dataclass(frozen=True)
@@ -29,192 +30,212 @@ class Present:
 
     Attributes
     ----------
-    time, end : when the last dose of any kind began and ended.
-    every : the interval; None for a continuous infusion, and where the doses show no one regimen.
-    due : when the schedule has its next dose; None if the doses show none.
+    amount, time : of the last dose that kept to the schedule.
+    end : when the last dose of any kind ended.
+    before : the time up to which the doses were read.
     route : how doses are given, as arguments of `Regimen`. For a continuous infusion, how others would be, if
         that can be said.
     state : that they go into.
+    intervals, amounts : their cycles, from the last dose on; each is empty unless the records prove it.
+    shared_rate : that of all the cycle's infusions, if their lengths differ.
     rate : of a continuous infusion; else None.
+    on_hold : whether the doses have stopped.
     """
 
     amount: float
     time: float
     end: float
-    every: float | None
-    due: float | None
+    before: float
     route: dict[str, Any]
     compartment: Any
     state: int
+    intervals: tuple[float, ...] = ()
+    amounts: tuple[float, ...] = ()
+    shared_rate: float | None = None
     rate: float | None = None
+    on_hold: bool = False
+
+    @property
+    def every(self) -> float | None:
+        """The mean interval, if the records prove a cycle of them."""
+        return mean_of(self.intervals) if self.intervals else None
+
+    @property
+    def due(self) -> float | None:
+        """When that cycle has its next dose."""
+        return self.time + self.intervals[0] if self.intervals else None
+
+    def _turns_missed(self, time: float) -> int:
+        return max(0, nearest_turn(self.intervals, time - self.time) - 1)
+
+    def intervals_from(self, time: float) -> tuple[float, ...]:
+        """Return the cycle of intervals as it goes on from a next dose at about this time."""
+        return self.intervals and turns(turned(self.intervals, self._turns_missed(time) + 1))
 
     def regimen(self, start: Any) -> Regimen | None:
-        """Carrying on from ``start``; None if there is nothing to carry on."""
+        """Return the regimen carried on, or None if there is none. ``start`` is ``before``, as the user gave it.
+
+        It begins then, with the turn of its cycle that is nearest; or when that turn is due, if that is later.
+        """
+        if self.on_hold:
+            return None
         if self.rate is not None:
             return Regimen.continuous(self.rate, start=start, compartment=self.compartment)
-        if self.every is None:
+        if not self.amounts:
             return None
-        return Regimen(self.amount, start=start, every=self.every, compartment=self.compartment, **self.route)
+        missed = self._turns_missed(self.before)
+        due = self.time + time_to_dose(self.intervals, missed + 1)
+        return Regimen(
+            turned(self.amounts, missed),
+            start=due if due > self.before + 1e-6 else start,
+            every=self.intervals_from(self.before),
+            compartment=self.compartment,
+            **({"rate": self.shared_rate} if self.shared_rate else self.route),
+        )
 
     def describe(self, amount_unit: str, time_unit: str) -> str:
-        """Such as "750 mg over 1 h every 12 h"."""
+        """Return the regimen in words, such as "750 mg over 1 h every 12 h", or why there is none."""
         if regimen := self.regimen(0):
             return regimen.describe_dosing(amount_unit, time_unit)
-        last = Regimen(self.amount, start=0, compartment=self.compartment, **self.route)
-        return f"no regular regimen; last {last.describe_dosing(amount_unit, time_unit)}"
+        if self.rate is not None:
+            last = Regimen.continuous(self.rate, start=0, compartment=self.compartment)
+        else:
+            last = Regimen(self.amount, start=0, compartment=self.compartment, **self.route)
+        reason = "on hold" if self.on_hold else "no regular regimen"
+        return f"{reason}; last {last.describe_dosing(amount_unit, time_unit)}"
+
+    def next_dose(self, advised: float) -> float:
+        """Return when the next dose is due, if the mean interval from then on is the one ``advised``.
+
+        The cycle in the records has it, unless there is none or the advised interval is shorter. It is never
+        before the time up to which the doses were read.
+        """
+        if self.rate is not None:
+            return self.before
+        due = self.time + advised
+        if self.due is not None and self.every is not None:
+            due = min(due, self.due) if 0 < advised < self.every * (1 - 1e-6) else self.due
+        return max(self.before, self.end, due)
+
+    def reason_for(self, start: float) -> str:
+        """Return why the next dose is at a time that `next_dose` gave; nothing if the present regimen has it then."""
+        if self.on_hold:
+            reason = "the doses are on hold"
+        elif self.rate is not None or start == self.due:
+            return ""
+        elif self.due is None:
+            reason = "the doses show no cycle twice"
+        elif start < self.due:
+            reason = "the advised interval is shorter than the present one"
+        else:
+            return ""
+        if start == self.before:
+            return f"{reason}, and the records end then"
+        return (
+            reason
+            if start in (self.end, self.due)
+            else f"{reason}; that is one advised interval after the last"
+        )
 
 
 def last_time(cohort: Cohort, subject: int) -> float:
-    """That of a subject's last row, which stands for now."""
+    """Return the time of a subject's last row, which stands for now."""
     return float(cohort.records.time[cohort.records.offsets[subject + 1] - 1])
 
 
 def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
-    """From a subject's rows up to ``before`` and their earlier repeats, or else its first; None without doses."""
-    doses = _recent_doses(cohort, subject, before)
-    records = cohort.records
-    hour = hour_length(cohort.model.units.time)
-    if not doses:
+    """Read it from a subject's rows up to ``before`` and their earlier repeats; None if there are no doses."""
+    pieces = given_doses(cohort, subject, before)
+    if not pieces:
         return None
-    time, end = doses[-1].time, doses[-1].time + doses[-1].length
-    interval = float(records.interval[doses[-1].row])
-    every: float | None
-    due: float | None
-    if interval:
-        dose, every, due = doses[-1], interval, time + interval
-    elif hour is None:
-        dose, every, due = _even_schedule(_with_held(doses, records))
-    else:
-        dose, every, due = _schedule(_with_held(doses, records), hour)
-    state, compartment = int(cohort.rows["state"][dose.row]), records.compartment[dose.row] or None
-    parts = {part.state: part.share for part in Planner(cohort, subject).routes.given}
-    if len(parts) > 1 and state in parts:  # one dose, recorded as several rows
-        return Present(float(f"{dose.amount / parts[state]:.10g}"), time, end, every, due, {}, None, state)
-    # An infusion is continuous if it fills its interval, or a day. With no day to go by, the last gap stands in.
-    span = 24 * hour if hour else time - doses[-2].time if len(doses) > 1 and not every else math.inf
-    longest = min((1 - _OFF_SCHEDULE) * min(every or math.inf, span), LONGEST_REAL)
-    if dose.length >= longest:
-        short = [
-            each.length
-            for each in doses
-            if 0 < each.length <= (4 * hour if hour else dose.length / 6)
-            and each.amount / each.length > 2 * dose.amount / dose.length
-        ]
-        length = _round_length(short[-1], hour) if short else hour
-        route = {"duration": length} if length else {}
+    hour = hour_length(cohort.model.units.time)
+    now = min(before, last_time(cohort, subject))
+    held = held_times(cohort, subject, before)
+    doses = whole_doses(cohort, subject, pieces)
+    rhythm = _rhythm(cohort, subject, pieces, doses, held, hour)
+    last_to_end = max(reversed(doses), key=lambda dose: dose.end)
+    is_continuous = _is_continuous(cohort, last_to_end, rhythm, hour)
+    last = last_to_end if is_continuous else (rhythm and rhythm.slots[-1]) or doses[-1]
+    route, compartment = _way_in(cohort, subject, last, hour)
+    facts = (float(f"{last.amount:.10g}"), last.time, doses[-1].end, before)
+    if is_continuous:
+        route = _route_beside(last, pieces, hour)
+        is_stopped = now - last.end > (1 - FILLS) * min(last.length, 24 * (hour or math.inf))
         return Present(
-            dose.amount,
-            time,
-            end,
-            None,
-            None,
-            route,
-            compartment,
-            state,
-            float(f"{dose.amount / dose.length:.4g}"),
+            *facts, route, compartment, last.state, rate=float(f"{last.rate:.4g}"), on_hold=is_stopped
         )
-    modelled = {-1: {"rate": "model"}, -2: {"duration": "model"}}.get(records.rate[dose.row], {})
-    way: dict[str, Any] = {"duration": _round_length(dose.length, hour)} if dose.length else modelled
-    return Present(dose.amount, time, end, every, due, way, compartment, state)
+    if rhythm is None:
+        return Present(
+            *facts, route, compartment, last.state, on_hold=max(held, default=last.time) > last.time
+        )
+    intervals = rhythm.intervals
+    is_held = max(held, default=last.time) > last.time + FILLS * intervals[0]
+    has_lapsed = now - last.time > time_to_dose(intervals, 2) * (1 + 1e-9)  # two doses in a row are missing
+    cycle = round_of(rhythm.slots)
+    shared_rate = None
+    if any(_way_in(cohort, subject, dose, hour) != (route, compartment) for dose in cycle[:-1]):
+        if all(dose.state == last.state and abs(dose.rate - last.rate) < last.rate / 100 for dose in cycle):
+            shared_rate = float(f"{last.rate:.4g}")
+        else:
+            cycle = []  # a regimen has one way in
+    amounts = tuple(float(f"{dose.amount:.10g}") for dose in cycle)
+    return Present(
+        *facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=is_held or has_lapsed
+    )
 
 
-def _recent_doses(cohort: Cohort, subject: int, before: float) -> list[_Dose]:
-    """In time order; of a row with repeats, the last of them; and one for each time."""
-    records = cohort.records
-    own = slice(*records.offsets[subject : subject + 2].tolist())
-    rows = own.start + ((records.amount[own] > 0) & records.is_current[own]).nonzero()[0]
-    rows = rows[: max(1, records.time[rows].searchsorted(before, "right"))][-_RECENT:]
-    columns = (records.time, records.amount, records.rate, records.duration, records.interval, records.addl)
-    doses = {}
-    for row, time, amount, rate, duration, interval, addl in zip(
-        rows.tolist(), *(x[rows].tolist() for x in columns), strict=True
-    ):
-        if interval:
-            time += interval * min(addl, max(0, math.ceil((before - time) / interval - 1e-9) - 1))
-        doses[time] = _Dose(time, amount, amount / rate if rate > 0 else duration, row)
-    return sorted(doses.values())
+def _rhythm(
+    cohort: Cohort,
+    subject: int,
+    pieces: list[GivenDose],
+    doses: list[GivenDose],
+    held: list[float],
+    hour: float | None,
+) -> Rhythm | None:
+    """Return the rhythm that the doses prove, or else the one that their orders state.
 
-
-def _is_near(gap: float, other: float) -> bool:
-    return abs(gap - other) <= _OFF_SCHEDULE * other
-
-
-def _with_held(doses: list[_Dose], records: Records) -> list[_Dose]:
-    """With those between them that were not given, where they divide a gap evenly. Others were only put off."""
-    rows = slice(doses[0].row, doses[-1].row)
-    held = sorted(set(records.time[rows][records.held[rows]].tolist()))
-    if not held:
-        return doses
-    ordered = doses[:1]
-    for earlier, later in pairwise(doses):
-        times = [earlier.time, *(time for time in held if earlier.time < time < later.time), later.time]
-        even = (later.time - earlier.time) / (len(times) - 1)
-        if all(_is_near(end - start, even) for start, end in pairwise(times)):
-            ordered += [later._replace(time=time) for time in times[1:-1]]
-        ordered.append(later)
-    return ordered
-
-
-def _usual_near(gap: float, hour: float) -> float:
-    return hour * min(_USUAL_HOURS, key=lambda hours: abs(math.log(hour * hours / gap)))
-
-
-def _typical_gap(gaps: list[float], hour: float) -> float:
-    """The median of the last three. Of two the last, unless it is best explained by a dose that was left out."""
-    if len(gaps) > 2:
-        return sorted(gaps[-3:])[1]
-    last, twice = gaps[-1], 2 * _usual_near(gaps[0], hour)
-    left_out = _is_near(last, twice) and abs(last - twice) < abs(last - _usual_near(last, hour))
-    return gaps[0] if left_out else last
-
-
-def _schedule(doses: list[_Dose], hour: float) -> tuple[_Dose, float | None, float | None]:
-    """The last dose of a schedule, its interval and when its next is due. In doubt, the later."""
-    last, day = doses[-1], 24 * hour
-    gaps = [later.time - earlier.time for earlier, later in pairwise(doses)]
-    if not gaps or (len(gaps) == 1 and gaps[0] < 5 * hour and last.amount != doses[0].amount):
-        return last, None, None
-    for count in range(2, min(6, len(doses) - 2) + 1):  # the same round of doses every day
-        pairs = [(doses[-k], doses[-k - count]) for k in (1, 2)]
-        if all(
-            abs(now.time - then.time - day) <= 1.5 * hour and now.amount == then.amount for now, then in pairs
-        ):
-            equal = len({dose.amount for dose in doses[-count:]}) == 1
-            if not (equal and all(_is_near(gap, day / count) for gap in gaps[-count:])):
-                return last, day / count if equal else None, doses[-count].time + day
-            break
-    if (
-        len(gaps) > 2
-        and _is_near(gaps[-2], gaps[-3])
-        and gaps[-1] < gaps[-2] / 2
-        and last.amount != doses[-2].amount
-    ):
-        return _schedule(doses[:-1], hour)  # a top-up
-    gap = _typical_gap(gaps, hour)
-    usual = _usual_near(gap, hour)
-    every = usual if _is_near(gap, usual) else gap
-    return last, every, last.time + every
-
-
-def _even_schedule(doses: list[_Dose]) -> tuple[_Dose, float | None, float | None]:
-    """Return what `_schedule` does, for an unknown unit of time.
-
-    Usual intervals and daily rounds cannot be recognised then, so only even gaps show a schedule.
+    Held doses count as turns, unless the same ones are left out every week. An order yields to a longer cycle
+    that its own doses are a part of, as when each week's five days are one row.
     """
-    last = doses[-1]
-    gaps = [later.time - earlier.time for earlier, later in pairwise(doses[-4:])]
-    amounts = [dose.amount for dose in doses[-4:]]
-    if not gaps or (len(gaps) == 1 and last.amount != amounts[0]):
-        return last, None, None
-    every = sorted(gaps)[len(gaps) // 2]
-    if not all(_is_near(gap, every) for gap in gaps):
-        return last, None, None
-    alternates = last.amount != amounts[-2] and last.amount in amounts[:-2]
-    return last, None if alternates else every, last.time + every
+    seen = rhythm_of(doses, hour)
+    is_weekly = seen and hour and len(seen.intervals) > 1 and math.isclose(sum(seen.intervals), 168 * hour)
+    if held and not is_weekly:
+        seen = rhythm_of(with_held(doses, held), hour)
+    ordered = ordered_doses(cohort, pieces)
+    stated = rhythm_of(whole_doses(cohort, subject, ordered), hour) if ordered else None
+    if seen and stated and pieces[-1].time > cohort.records.time[pieces[-1].row]:
+        return seen if len(seen.intervals) > len(stated.intervals) else stated
+    return stated or seen
+
+
+def _is_continuous(cohort: Cohort, dose: GivenDose, rhythm: Rhythm | None, hour: float | None) -> bool:
+    """Say whether an infusion fills its interval. With none, it must fill a day, or be a long run of pieces."""
+    day = 24 * hour if hour else math.inf
+    interval = max(rhythm.intervals) if rhythm else float(cohort.records.interval[dose.row]) or day
+    is_renewed = rhythm is None and dose.pieces > 1 and dose.length > _SHORT_HOURS * (hour or 0)
+    return is_renewed or dose.length >= min(FILLS * interval, LONGEST_REAL)
+
+
+def _way_in(cohort: Cohort, subject: int, dose: GivenDose, hour: float | None) -> tuple[dict[str, Any], Any]:
+    """Return how a dose was given, as arguments of `Regimen`, and its compartment."""
+    if dose.state in part_shares(cohort, subject):  # the planner divides a dose that names neither
+        return {}, None
+    records = cohort.records
+    modelled = {-1: {"rate": "model"}, -2: {"duration": "model"}}.get(records.rate[dose.row], {})
+    route: dict[str, Any] = {"duration": _round_length(dose.length, hour)} if dose.length else modelled
+    return route, records.compartment[dose.row] or None
+
+
+def _route_beside(infusion: GivenDose, pieces: list[GivenDose], hour: float | None) -> dict[str, Any]:
+    """Return how separate doses would be given after a continuous infusion: like the last, or over an hour."""
+    longest = _SHORT_HOURS * hour if hour else min(infusion.length, LONGEST_REAL) / 6
+    short = [dose.length for dose in pieces if 0 < dose.length <= longest and dose.rate > 2 * infusion.rate]
+    length = _round_length(short[-1], hour) if short else hour
+    return {"duration": length} if length else {}
 
 
 def _round_length(length: float, hour: float | None) -> float:
-    """As it would be prescribed: to the minute, to five of them or to a quarter of an hour, by its size.
+    """Return a length as it is prescribed: to the minute, to five or to a quarter of an hour, by its size.
 
     In an unknown unit it only loses the error of a rounded rate.
     """
@@ -222,14 +243,4 @@ def _round_length(length: float, hour: float | None) -> float:
         return float(f"{length:.3g}")
     minutes = 60 * length / hour
     step = 15 if minutes > 40 else 5 if minutes > 4 else 1
-    rounded = max(1, round(minutes / step)) * step * hour / 60
-    return length if math.isclose(rounded, length) else rounded
-
-
-def next_due(cohort: Cohort, subject: int, interval: float) -> tuple[float, bool]:
-    """When the schedule has it, or now if that is later; and whether ``interval`` had to stand in for a schedule."""
-    now = last_time(cohort, subject)
-    present = present_of(cohort, subject, now)
-    if present is None or present.rate is not None:
-        return now, False
-    return max(now, present.end, present.due or present.time + interval), present.due is None
+    return max(1, round(minutes / step)) * step * hour / 60

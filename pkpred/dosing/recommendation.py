@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from pkpred.arguments import Numbers, TableLike, Time, Window
@@ -11,10 +12,12 @@ from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.choice import choose
 from pkpred.dosing.comparison import Candidate, Comparison, candidates_of
 from pkpred.dosing.findings import at_the_edge
-from pkpred.dosing.present import Present, next_due, present_of
-from pkpred.dosing.search import Search, Start
+from pkpred.dosing.given import repeats_after
+from pkpred.dosing.present import Present, last_time, present_of
+from pkpred.dosing.search import NumbersOrCycles, Search, Start
 from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE
 from pkpred.dosing.target import Target, TargetLike, as_target
+from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Planner
 from pkpred.engine.routes import pumped_states
 from pkpred.errors import Finding, PkpredError, hint
@@ -23,6 +26,7 @@ from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
+from pkpred.records.cycles import mean_of, turned
 from pkpred.units import hour_length, quantity_text, unstated_unit
 
 _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
@@ -32,10 +36,12 @@ _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
 class Recommendation(Comparison):
     """A `Comparison` of the candidates that `recommend` made.
 
-    ``wait`` is how long after the start they all begin, because the level is high now.
+    ``wait`` is how long after the start they all begin, because the level is high now. ``start_reason``
+    says why they start when they do, unless that was given or a cycle in the records proves it.
     """
 
     wait: float = 0.0
+    start_reason: str = ""
 
     def _candidate(self, position: int) -> Candidate:
         """A wait needs no hold before it, unless the records have doses to stop."""
@@ -51,7 +57,14 @@ class Recommendation(Comparison):
         return f"the level is too high for a dose now, so doses wait {quantity_text(self.wait, unit)}, until {until}"
 
     def _notes(self) -> list[str]:
-        return [self._waiting(), *super()._notes()] if self.wait else super()._notes()
+        notes = [self._waiting()] if self.wait else []
+        if self.start_reason:
+            batch = self.choice.scenario.batch
+            due = batch.records.time_text(
+                self.choice.scenario.starts[self.subject], batch.model.units.time, self.subject
+            )
+            notes.append(f"the next dose is taken to be due at {due}, since {self.start_reason}")
+        return [*notes, *super()._notes()]
 
     def _own_findings(self) -> Iterator[Finding]:
         yield from super()._own_findings()
@@ -75,42 +88,57 @@ def recommend_each(
     batch: Batch, target: Target, search: Search, starts: list[Any], output: str | None, **conditions: Any
 ) -> list[Recommendation]:
     """Each subject's, from its start or, where that is None, its next dose. ``conditions`` are those of `choose`."""
-    searches = search.for_subjects(batch.members[0].cohort)
-    begins = [
-        _start(batch, subject, given, min(searches[subject].intervals, default=0.0))
-        for subject, given in enumerate(starts)
-    ]
+    cohort = batch.members[0].cohort
+    searches = search.for_subjects(cohort)
+    firsts = [_first_start(batch, subject, start, searches[subject]) for subject, start in enumerate(starts)]
+    begins = [begin for begin, _ in firsts]
+    presents = [present for _, present in firsts]
     advice: list[Any] = [None] * len(batch)
     subjects = list(range(len(batch)))
     for round in range(_ROUNDS + 1):
-        candidates = _candidates(batch, target, searches, [begins[subject] for subject in subjects], output)
-        chosen, later = (
-            choose(
-                batch.pick(subjects),
-                target,
-                candidates,
-                practices=[searches[i].practice for i in subjects],
-                **conditions,
-            ),
-            {},
-        )
+        for subject in subjects:
+            if starts[subject] is None:
+                searches[subject] = _in_step(searches[subject], presents[subject], begins[subject])
+        candidates = _candidates(batch, target, searches, presents, [begins[i] for i in subjects], output)
+        practices = [searches[subject].practice for subject in subjects]
+        chosen = choose(batch.pick(subjects), target, candidates, practices=practices, **conditions)
+        moved = {}
         for subject, (choice, position) in zip(subjects, chosen, strict=True):
-            start, again = (
-                begins[subject],
-                partial(_recommend_one, target, search, starts[subject], output, conditions),
-            )
-            advice[subject] = Recommendation(choice, position, again, start.wait)
-            if start.assumed and not round:  # with no schedule to keep to, the chosen interval sets the start
-                begins[subject] = _start(batch, subject, None, choice.first_plans[position][-1].every or 0.0)
-            if begins[subject].elapsed > start.elapsed:
-                later[subject] = begins[subject]
+            start = begins[subject]
+            present = presents[subject] if starts[subject] is None else None
+            again = partial(_recommend_one, target, search, starts[subject], output, conditions)
+            reason = _start_reason(start, present, cohort) if present else ""
+            advice[subject] = Recommendation(choice, position, again, start.wait, reason)
+            interval = mean_of(choice.first_plans[position][-1].every)
+            due = present.next_dose(interval) if present else start.elapsed
+            # The advised interval sets the start, which may change the advice. In doubt the start is the later.
+            if not start.wait and (due > start.elapsed or (due < start.elapsed and not round)):
+                moved[subject] = _start_at(batch, subject, due)
             elif search.hold is None and position in choice.waits:
-                later[subject] = dataclasses.replace(start, wait=start.wait + choice.waits[position])
-        if not later:
+                moved[subject] = dataclasses.replace(start, wait=start.wait + choice.waits[position])
+        if not moved:
             break
-        subjects = list(later)
-        begins = [later.get(subject, start) for subject, start in enumerate(begins)]
+        subjects = list(moved)
+        begins = [moved.get(subject, start) for subject, start in enumerate(begins)]
     return advice
+
+
+def _in_step(search: Search, present: Present | None, start: Start) -> Search:
+    """Return the search with its cycles turned, if one of them is the present one, so that doses keep their days.
+
+    Cycles of amounts turn with it, since a larger dose may be meant for the longer interval.
+    """
+    if present is None or len(present.intervals) < 2:
+        return search
+    coming = present.intervals_from(start.elapsed + start.wait)
+    for every, turn in product(search.intervals, range(len(coming))):
+        if turned(every, turn) == coming:
+            return dataclasses.replace(
+                search,
+                intervals=[turned(cycle, turn) for cycle in search.intervals],
+                amount_cycles=tuple(turned(cycle, turn) for cycle in search.amount_cycles),
+            )
+    return search
 
 
 def _recommend_one(
@@ -120,13 +148,18 @@ def _recommend_one(
 
 
 def _candidates(
-    batch: Batch, target: Target, searches: Sequence[Search], starts: list[Start], output: str | None
+    batch: Batch,
+    target: Target,
+    searches: Sequence[Search],
+    presents: Sequence[Present | None],
+    starts: list[Start],
+    output: str | None,
 ) -> list[Candidates]:
     """Subjects who would have the same candidates share them."""
     cohort, made, candidates = batch.members[0].cohort, dict[Any, Candidates](), []
     for start in starts:
         search, planner = searches[start.subject], Planner(cohort, start.subject)
-        present = present_of(cohort, start.subject, start.elapsed - 1e-9)
+        present = presents[start.subject]
         pumped_only = present and present.rate is not None and not present.route
         if pumped_only and not search.routes and (search.intervals or search.loading):
             raise unstated_unit(
@@ -161,15 +194,35 @@ def _way_in(planner: Planner, present: Present | None, wanted: Any) -> tuple[dic
     )
 
 
-def _start(batch: Batch, subject: int, given: Any, interval: float) -> Start:
-    records = batch.records
+def _start_at(batch: Batch, subject: int, elapsed: float) -> Start:
+    """Return the start at an elapsed time, which is on the clock if the records are."""
+    clock = batch.records.clock_times(elapsed, subject) if batch.records.clock else None
     hour = hour_length(batch.model.units.time)
-    if given is None:
-        due, assumed = next_due(batch.members[0].cohort, subject, interval)
-        clock = records.clock_times(due, subject)
-        return Start(due if clock is None else clock[0], due, records, subject, hour, assumed=assumed)
-    hold = Regimen(0, start=given)
-    return Start(hold.start, Planner(batch.members[0].cohort, subject).start(hold), records, subject, hour)
+    return Start(elapsed if clock is None else clock[0], elapsed, batch.records, subject, hour)
+
+
+def _start_reason(start: Start, present: Present, cohort: Cohort) -> str:
+    """Return why the doses start when they do; nothing if that is just when the present regimen has its next."""
+    reasons = [present.reason_for(start.elapsed)]
+    if repeats_after(cohort, start.subject, present.before):
+        reasons.insert(0, "the repeats after the last row are taken to be on order, and not yet given")
+    return ", and ".join(filter(None, reasons))
+
+
+def _first_start(batch: Batch, subject: int, stated: Any, search: Search) -> tuple[Start, Present | None]:
+    """Return the start that was stated, or else the one to try first; and what the subject is on until then."""
+    cohort = batch.members[0].cohort
+    if stated is not None:
+        hold = Regimen(0, start=stated)
+        elapsed = Planner(cohort, subject).start(hold)
+        start = Start(hold.start, elapsed, batch.records, subject, hour_length(batch.model.units.time))
+        return start, present_of(cohort, subject, elapsed - 1e-9)
+    now = last_time(cohort, subject)
+    present = present_of(cohort, subject, now)
+    if present is None:
+        return _start_at(batch, subject, now), None
+    interval = present.every or min(map(mean_of, search.intervals), default=0.0)
+    return _start_at(batch, subject, present.next_dose(interval)), present
 
 
 def recommend(
@@ -177,8 +230,8 @@ def recommend(
     target: TargetLike,
     *,
     start: Time | None = None,
-    amounts: Numbers | None = None,
-    intervals: Numbers | None = None,
+    amounts: NumbersOrCycles | None = None,
+    intervals: NumbersOrCycles | None = None,
     durations: Numbers | None = None,
     continuous: Numbers | None = None,
     loading: Numbers | None = None,
@@ -206,11 +259,13 @@ def recommend(
     target
         A `Target`, its dict or its text, or the name of one of the model's targets.
     start
-        When the next dose is due; by default one interval after the last. Recorded doses from then on are replaced.
+        When the next dose is due; by default when the present regimen has it, or one advised interval after the
+        last if that is shorter or the records prove no regimen. Recorded doses from then on are replaced.
     amounts, intervals, durations
-        One number or several of each; a duration of 0 is a bolus or an oral dose. By default doses are given
-        like the last recorded one, but no faster than ``max_rate``. What is left out comes from the model's
-        [search] table, if it has one.
+        One number or several of each; a duration of 0 is a bolus or an oral dose. An inner sequence of amounts or
+        intervals is a cycle, which is turned to keep the days of the present one unless ``start`` is given. By
+        default doses are given like the last recorded one, but no faster than ``max_rate``. What is left out comes
+        from the model's [search] table, if it has one.
     continuous
         Rates of continuous infusion to try, as amount per time.
     loading

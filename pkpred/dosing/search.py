@@ -41,7 +41,6 @@ class Start:
     subject: int
     hour: float | None  # in the model's unit of time, if that is known
     wait: float = 0.0
-    assumed: bool = False  # whether the records showed no schedule for it to keep to
 
     def after(self, delay: float = 0.0) -> Any:
         """The time of a dose, on the clock if the start is."""

@@ -1,7 +1,6 @@
 """Whether a regimen's first interval would be too high after the recorded doses, and how long to wait if so."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 from pkpred.dosing.candidates import Candidates
@@ -12,6 +11,7 @@ from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Scenario
 from pkpred.records import Regimen
+from pkpred.records.cycles import doses_within, mean_of, time_to_dose, turns
 from pkpred.units import hour_length, usual_span
 
 PROBABLY = 0.5
@@ -58,7 +58,8 @@ def _first_interval(
     if not doses or any(regimen.steady_state for regimen in doses):
         return None, []
     first = min(map(own.planner.start, doses)) + wait
-    limits = [x for each in own.criteria if (x := _too_high(each, (first, first + (doses[0].every or day))))]
+    end = first + turns(doses[0].every or day)[0]
+    limits = [x for each in own.criteria if (x := _too_high(each, (first, end)))]
     if not limits:
         return None, []
     if wait:
@@ -75,13 +76,14 @@ def waits_needed(
 ) -> dict[int, float]:
     """By subject, the least wait after which the first interval is no longer probably too high.
 
-    It is in steps of half a day, or of the interval if that is shorter; around a ``pumped`` infusion, of an hour.
-    There is none where the dose itself is too
-    high, or no wait would do. A wait stops short of the end of a window on the records' clock.
+    It is in steps of half a day, or of the interval if that is shorter; around a ``pumped`` infusion, of an hour;
+    and for a cycle of intervals, of those, so that doses keep their days. There is none where the dose itself is
+    too high, or no wait would do. A wait stops short of the end of a window on the records' clock.
     """
     unit = scenario.batch.model.units.time
     day = usual_span(unit)
-    steps, low, high = {}, {}, {}
+    steps: dict[int, float | tuple[float, ...]] = {}
+    low, high = {}, {}
     risky = {subject: 0.0 for subject, risk in risks.items() if risk > PROBABLY}
     if not risky:
         return {}
@@ -89,12 +91,16 @@ def waits_needed(
     for subject, risk in first_risks(empty, candidates, plans, risky).items():
         if risk <= PROBABLY:
             every = plans[subject][-1].every
-            steps[subject] = day / 24 if pumped(subject) or not every else min(every, day / 2)
-            longest = _LONGEST_WAIT * (day if hour_length(unit) else max(day, every or 0))
-            low[subject], high[subject] = 0, math.ceil(longest / steps[subject])
+            if isinstance(every, tuple):
+                steps[subject] = every
+            else:
+                steps[subject] = day / 24 if pumped(subject) or not every else min(every, day / 2)
+            longest = _LONGEST_WAIT * (day if hour_length(unit) else max(day, mean_of(every)))
+            low[subject], high[subject] = 0, int(doses_within(steps[subject], longest))
 
     def are_safe(counts: dict[int, int]) -> dict[int, bool]:
-        found = first_risks(scenario, candidates, plans, {i: count * steps[i] for i, count in counts.items()})
+        waits = {subject: time_to_dose(steps[subject], count) for subject, count in counts.items()}
+        found = first_risks(scenario, candidates, plans, waits)
         return {subject: risk <= PROBABLY for subject, risk in found.items()}
 
     high = {subject: high[subject] for subject, safe in are_safe(high).items() if safe}
@@ -106,5 +112,5 @@ def waits_needed(
         ends = [each.span[1] for each in own.criteria if each.span and not each.from_start]
         if ends:
             left = min(ends) - own.planner.start(plans[subject][-1])
-            high[subject] = min(high[subject], math.ceil(left / steps[subject] - 1e-9) - 1)
-    return {subject: count * steps[subject] for subject, count in high.items() if count > 0}
+            high[subject] = min(high[subject], int(doses_within(steps[subject], left)) - 1)
+    return {subject: time_to_dose(steps[subject], count) for subject, count in high.items() if count > 0}

@@ -14,7 +14,7 @@ from pkpred.dosing.expected import EXPOSURE_COLUMNS, expected_exposures
 from pkpred.dosing.last_level import current_levels
 from pkpred.dosing.recommendation import Recommendation, check_search, recommend_each
 from pkpred.dosing.scoring import WITHIN
-from pkpred.dosing.search import Search
+from pkpred.dosing.search import NumbersOrCycles, Search
 from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.engine import random
 from pkpred.forecasting.adherence import Adherence
@@ -35,8 +35,8 @@ def recommend_many(
     target: TargetLike,
     *,
     start: Time | Mapping[Any, Time] | None = None,
-    amounts: Numbers | None = None,
-    intervals: Numbers | None = None,
+    amounts: NumbersOrCycles | None = None,
+    intervals: NumbersOrCycles | None = None,
     durations: Numbers | None = None,
     continuous: Numbers | None = None,
     loading: Numbers | None = None,

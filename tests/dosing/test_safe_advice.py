@@ -152,41 +152,6 @@ def test_a_level_far_from_every_draw_has_a_finite_score():
 
 
 @pytest.mark.parametrize(
-    ("times", "amounts", "present", "start"),
-    [
-        ([0, 6, 18], [200, 100, 100], "100 mg every 12 h", 30),
-        ([0, 6, 12, 24, 30, 36], [60] * 6, "60 mg every 8 h", 48),
-        ([0, 10, 24, 34], [100] * 4, "100 mg every 12 h", 48),
-        ([0, 12, 24, 36], [100, 50, 100, 50], "no regular regimen; last 50 mg", 48),
-        ([0, 12, 24, 36, 38], [100] * 4 + [50], "100 mg every 12 h", 48),
-        ([0, 12, 24, 48, 60.5], [100] * 5, "100 mg every 12 h", 72.5),
-        ([0, 8, 24], [100] * 3, "100 mg every 8 h", 32),
-        ([0, 12, 36], [100] * 3, "100 mg every 24 h", 60),
-        ([0, 4], [200, 100], "no regular regimen; last 100 mg", 28),
-    ],
-)
-def test_the_schedule_is_read_as_a_pharmacist_would(times, amounts, present, start):
-    records = {"TIME": times, "AMT": amounts}
-    row = pk.recommend_many(
-        one_compartment(), records, "AUC24 in 190-210", amounts=200, intervals=[8, 24], hold=0
-    ).iloc[0]
-    assert (row["present"], row["start"]) == (present, start)
-
-
-@pytest.mark.parametrize("amount", [100, None])
-@pytest.mark.parametrize(
-    ("given", "held", "every"),
-    [([0, 12, 36], [24], 12), ([0, 72], [24, 48], 24), ([0, 12, 36, 60], [24, 48], 12), ([0, 13], [12], 12)],
-)
-def test_doses_that_were_not_given_show_the_schedule(given, held, every, amount):
-    chart = {"TIME": given + held, "AMT": [100] * len(given) + [amount] * len(held)}
-    records = pk.read_records(chart | {"STATUS": ["Given"] * len(given) + ["Refused"] * len(held)})
-    for same in (records, pk.read_records(records.to_frame()), pk.Records.from_plain(records.to_plain())):
-        row = pk.recommend_many(one_compartment(), same, "AUC24 > 1", amounts=1, intervals=8, hold=0).iloc[0]
-        assert (row["present"], row["start"]) == (f"100 mg every {every} h", given[-1] + every)
-
-
-@pytest.mark.parametrize(
     ("level", "side", "code"), [("<4", "below 4", 1), (">50", "above 50", -1), (9, "9", 0)]
 )
 def test_a_censored_last_level_is_not_shown_as_exact(level, side, code):

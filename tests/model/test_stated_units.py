@@ -163,9 +163,9 @@ def test_a_length_of_time_needs_a_unit_to_be_converted_to(time):
     ("times", "amounts", "every", "start"),
     [
         ([0, 7, 14, 21], [100] * 4, 7, 28),  # in hours, 7 would pass for 8
-        ([0, 21, 42], [200, 100, 100], 21, 63),
-        ([0, 6, 12, 24, 30, 36], [100] * 6, None, 50),
-        ([0, 7, 14, 21], [100, 50] * 2, None, 28),
+        ([0, 21, 42], [200, 100, 100], 21, 56),  # the advised interval is shorter
+        ([0, 6, 12, 24, 30, 36], [100] * 6, (6, 6, 12), 48),
+        ([0, 7, 14, 21], [100, 50] * 2, 7, 28),
     ],
 )
 def test_the_present_regimen_is_found_in_any_unit(times, amounts, every, start, unit):
@@ -176,9 +176,7 @@ def test_the_present_regimen_is_found_in_any_unit(times, amounts, every, start, 
     advice = pk.recommend(posterior, "trough in 20-90", amounts=[200, 300], intervals=14 * unit, seed=1)
     assert advice.regimen.start == pytest.approx(start * unit)
     assert advice.regimen.duration == pytest.approx(0.02 * unit, rel=0.01)
-    assert list(advice.present["regimen"].str.split("every ").str[1]) == (
-        [f"{every * unit:g}"] if every else []
-    )
+    assert advice.present_regimen.every == pytest.approx(np.multiply(every, unit).tolist())
 
 
 def test_no_result_speaks_of_hours_or_days(folder):
