@@ -17,6 +17,18 @@ writers = st.randoms(use_true_random=True)
 ORIGIN = dt.datetime(2026, 1, 13, 8)
 PLACES = {"IV": "central", "PO": "depot"}
 
+# The period of some orders, and when each has its dose within that.
+CYCLES = [
+    (8, [0]),
+    (12, [0]),
+    (24, [0]),
+    (8, [0, 4]),
+    (24, [0, 12]),
+    (24, [0, 10]),
+    (24, [0, 6, 12]),
+    (168, [0, 48, 96]),
+]
+
 
 def weighed(spec):
     """Return the model of a dict from `generators.models`, which then states the unit of its weight."""
@@ -51,6 +63,12 @@ class History:
     weights: dict[float, float]
 
     @property
+    def last_orders(self):
+        """The orders of the last cycle."""
+        last = self.orders[-1]
+        return [order for order in self.orders if order.start + order.every * order.count > last.start]
+
+    @property
     def end(self):
         """A time after every row."""
         return max(*self.levels, *self.weights, *self.held, *(order.times[-1] for order in self.orders)) + 4
@@ -58,17 +76,18 @@ class History:
 
 @st.composite
 def histories(draw, spec):
-    """Draw a `History` for a model's dict. Orders follow one another, or two take turns."""
+    """Draw a `History` for a model's dict. Orders follow one another, or several take turns in a cycle."""
     is_infused = draw(st.booleans())
     routes = ["IV", "PO"] if spec["structure"]["absorption"] and not is_infused else ["IV"]
     orders, held, start = [], [], 0
     for _ in range(draw(st.integers(1, 3))):
         route = draw(st.sampled_from(routes))
         duration = draw(st.sampled_from([0.5, 2] if is_infused else [0, 0.5, 2])) if route == "IV" else 0
-        every, count = draw(st.sampled_from([8, 12, 24])), draw(st.integers(1, 4))
-        for turn in range(draw(st.sampled_from([1, 1, 2]))):
+        every, offsets = draw(st.sampled_from(CYCLES))
+        count = draw(st.integers(1, 4))
+        for offset in offsets:
             amount = draw(st.sampled_from([50, 100, 125]))
-            orders.append(Order(start + turn * every / 2, amount, every, count, duration, route))
+            orders.append(Order(start + offset, amount, every, count, duration, route))
         start += every * count
         if draw(st.booleans()):
             held.append(start)
@@ -84,12 +103,14 @@ class Writing:
     """Tables of cells, and the options that they are read with.
 
     ``idle`` are the cells that cannot matter, as (table, header, row): those of a held dose, for instance.
+    ``states`` has what it says beyond the doses that were given: their intervals as II, and held ones as STATUS.
     """
 
     tables: tuple[pd.DataFrame, ...]
     options: dict = field(default_factory=dict)
     dated: bool = False
     idle: frozenset = frozenset()
+    states: frozenset = frozenset()
 
     def time(self, hours):
         """Return a time as a question about these records gives it."""
@@ -220,6 +241,6 @@ def written(rng, history):
 
     tables = [_in_units(table, units, sizes).assign(ID=7) for table in tables]
     idle = {(number, header(name), row) for number, table in enumerate(tables) for name, row in _idle(table)}
-    return Writing(
-        tuple(table.rename(columns=header) for table in tables), options, bool(form), frozenset(idle)
-    )
+    states = {name for row in parts[2] for name in ("II", "STATUS") if row.get(name)}
+    headed = tuple(table.rename(columns=header) for table in tables)
+    return Writing(headed, options, bool(form), frozenset(idle), frozenset(states))

@@ -1,4 +1,7 @@
-"""Law 1: one history has one forecast, however it is written."""
+"""Law 1: one history has one forecast, one present regimen and one advice, however it is written."""
+
+import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -33,3 +36,51 @@ def test_every_writing_gives_the_same_forecast(tmp_path_factory, spec, data, rng
         )
         forecasts.append(forecast_of(model, history, writing, source))
     assert_allclose(forecasts[1:], [forecasts[0]] * 5, rtol=1e-4, atol=1e-8)
+
+
+def advice_of(model, writing, target):
+    """Return the words and the numbers of the advice, with the present regimen's next three weeks of doses."""
+    posterior = pk.fit(model, pk.read_records(list(writing.tables), **writing.options), seed=1)
+    advice = pk.recommend(posterior, target, amounts=generators.AMOUNTS, intervals=[6, 12, 24], seed=1)
+    present = re.split(" into| intra| extra", advice.conditions["present"])[0]  # a route has several names
+    words = (present, advice.best, advice.start_reason)
+    numbers = [advice.scenario.starts[0], advice.wait, *advice.table["p_within"], *advice.present["p_within"]]
+    regimen = advice.present_regimen
+    return words, numbers, regimen and doses_of(regimen, advice.candidates.planner.start(regimen), 12)
+
+
+def doses_of(regimen, start, count):
+    """Return the time, amount and duration of a regimen's first doses."""
+    amounts, intervals = (np.resize(values, count) for values in regimen.cycle)
+    times = start + np.cumsum(intervals) - intervals
+    return [(time, amount, regimen.duration or 0) for time, amount in zip(times, amounts, strict=True)]
+
+
+@pytest.mark.slow
+@generators.sampled
+@given(generators.models(), st.data(), generators.targets, writers)
+def test_every_writing_gives_the_same_present_regimen_and_advice(spec, data, target, rng):
+    model = weighed(spec)
+    history = data.draw(histories(spec))
+    last = history.orders[-1]
+    # Repeats count as given once the records go on past them.
+    now = last.times[-1] + data.draw(st.sampled_from([2.75, 3.75, 30.75]))
+    history = dataclasses.replace(history, weights=history.weights | {now: 80})
+    is_proved = last.count >= 3
+    kinds = {}
+    for writing in (written(rng, history) for _ in range(4)):
+        # An II says more than the doses only until they have shown it twice.
+        kind = writing.states - {"II"} if is_proved else writing.states
+        kinds.setdefault(kind, []).append(advice_of(model, writing, target))
+    for (words, numbers, doses), *others in kinds.values():
+        for other_words, other_numbers, other_doses in others:
+            assert other_words == words
+            assert_allclose(other_numbers, numbers, atol=2e-3)
+            assert_allclose(other_doses or [], doses or [], rtol=1e-6)
+        if is_proved and history.end - 4 < last.times[-1] + 4:
+            ordered = sorted(
+                (order.start + number * order.every, order.amount, order.duration)
+                for order in history.last_orders
+                for number in range(order.count, order.count + 12)
+            )
+            assert_allclose(doses, ordered[:12], rtol=1e-6)

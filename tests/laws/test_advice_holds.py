@@ -1,0 +1,141 @@
+"""Law 3: advice is what it says. Written out dose by dose, a regimen has the probabilities that were stated."""
+
+import math
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, strategies as st
+from laws import generators
+
+import pkpred as pk
+from pkpred.records import regimen_list
+
+WEEK = 168
+SETTLED = 6 * WEEK  # by when any patient is at steady state
+SESSIONS = [48, (48, 48, 72)]
+AMOUNTS = [100, (100, 50), (150, 0, 75)]
+INTERVALS = [8, 12, 24, (10, 14), (48, 48, 72)]
+# The aim's range, and the upper limit of a constraint, for each measure.
+RANGES = {"average": (5, 9), "trough": (1, 5), "peak": (12, 22)}
+
+
+def doses_until(regimen, end):
+    """Return a regimen's doses one by one, as (time, amount): all that are counted, or those before ``end``."""
+    doses = []
+    time = regimen.start
+    for amount, interval in cycle(zip(*regimen.cycle, strict=True)):
+        if len(doses) == regimen.count or time >= (math.inf if regimen.count else end):
+            return doses
+        doses.append((time, amount))
+        time += interval
+
+
+def written_out(plan, end):
+    """Return a plan as single doses."""
+    return [
+        pk.Regimen(amount, start=time, duration=regimen.duration, compartment=regimen.compartment)
+        for regimen in plan
+        for time, amount in doses_until(regimen, end)
+        if amount
+    ]
+
+
+def sessions_written_out(sessions, end):
+    """Return the steps of HD that sessions stand for, as the columns of a table."""
+    starts = pk.Regimen(1, start=sessions["start"], every=sessions["every"])
+    times = [time + after for time, _ in doses_until(starts, end) for after in (0, sessions["duration"])]
+    return {"TIME": times, "HD": [1, 0] * (len(times) // 2)}
+
+
+def common_period(plan, sessions):
+    """Return the time after which a plan's last regimen and any sessions repeat together."""
+    periods = [plan[-1].period if plan[-1].every else 24, *([np.sum(sessions["every"])] if sessions else [])]
+    return math.lcm(*map(round, periods))
+
+
+@st.composite
+def charts(draw):
+    """Draw the records of a cycle, some of whose last doses may be held, and a level that may be high."""
+    regimen = pk.Regimen(
+        draw(st.sampled_from(AMOUNTS)),
+        start=0,
+        every=draw(st.sampled_from(INTERVALS)),
+        count=draw(st.integers(1, 13)),
+    )
+    rows = pd.DataFrame(doses_until(regimen, 0), columns=["TIME", "AMT"])
+    rows["DUR"] = draw(st.sampled_from([0, 1]))
+    rows["STATUS"] = "Given"
+    rows.loc[max(1, len(rows) - draw(st.sampled_from([0, 0, 0, 1, 3]))) :, "STATUS"] = "Held"
+    rows = rows[rows["AMT"] > 0]
+    level = {
+        "TIME": rows["TIME"].max() + draw(st.sampled_from([2, 7.5])),
+        "DV": draw(st.sampled_from([3, 8, 20])),
+    }
+    return pd.concat([rows, pd.DataFrame([level])], ignore_index=True).assign(WT=70)
+
+
+searches = st.fixed_dictionaries(
+    {
+        "amounts": st.sampled_from([[50, 100, 200], [50, (100, 50), (300, 0, 150)]]),
+        "intervals": st.sampled_from([[12], [8, 24], [12, 48], [(10, 14)], [24, (48, 48, 72)]]),
+    }
+)
+over_a_window = st.fixed_dictionaries(
+    {},
+    optional={"count": st.sampled_from([1, 3]), "hold": st.sampled_from([0, 2]), "loading": st.just([300])},
+)
+
+
+@pytest.mark.slow
+@generators.sampled
+@given(generators.models(saturable=True), charts(), searches, st.sampled_from([*RANGES]), st.data())
+def test_the_stated_probabilities_hold_dose_by_dose(spec, records, search, measure, data):
+    spec.pop("occasion", None)  # their effects are drawn afresh, which would hide small faults
+    spec["parameters"]["CL"] = spec["parameters"]["CL"].replace(" + kappa", "")
+    low, high = RANGES[measure]
+    now = records["TIME"].max()
+    window = data.draw(st.sampled_from([None, None, (0, 24), (24, 96), (0, 168)]))
+    from_start = data.draw(st.booleans())
+    when = ""
+    if window:
+        search |= data.draw(over_a_window)
+        window = window if from_start else tuple(now + 72 + time for time in window)
+        when = f" over {window[0]:g}-{window[1]:g}" + " from start" * from_start
+    covariates = data.draw(st.sampled_from([None, {"WT": 100}]))
+    sessions = None
+    if data.draw(st.booleans()):
+        spec["covariates"]["HD"] = {}
+        spec["parameters"]["CL"] += " + 4 * HD"
+        records = records.assign(HD=0)
+        first = now + data.draw(st.sampled_from([1, 30]))
+        sessions = {"start": first, "every": data.draw(st.sampled_from(SESSIONS)), "duration": 4}
+        covariates = {"HD": sessions}
+    posterior = pk.fit(spec, records, draws=64, seed=1)
+    target = f"{measure} in {low}-{high}{when}, P(peak > 30) <= 0.9"
+    advice = pk.recommend(posterior, target, **search, covariates=covariates, seed=1)
+
+    start = advice.scenario.starts[0]
+    assert start >= now
+    if window and from_start:
+        window = tuple(start + advice.wait + time for time in window)
+    stated = [
+        (regimen_list(advice.regimens[advice.choice.order[0, 0]]), advice.table.sort_values("rank").iloc[0])
+    ]
+    if advice.present_regimen:
+        stated.append(([advice.present_regimen], advice.present.iloc[0]))
+    for plan, row in stated:
+        first, last = window or (start + SETTLED, start + SETTLED + common_period(plan, sessions))
+        doses = [pk.Regimen(0, start=start), *written_out(plan, last + 48)]
+        to_come = sessions_written_out(sessions, last + 48) if sessions else covariates
+        exposure = pk.exposure(posterior, first, last, doses, covariates=to_come, seed=1)
+        values = getattr(exposure, measure)
+        chances = {
+            "p_below": values.prob(below=low),
+            "p_within": values.prob(above=low, below=high),
+            "p_above": values.prob(above=high),
+            "p_constraint1": exposure.peak.prob(above=30),
+        }
+        for name, chance in chances.items():
+            assert row[name] == pytest.approx(np.asarray(chance.value).item(), abs=0.02), (name, plan)
