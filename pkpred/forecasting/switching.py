@@ -13,6 +13,7 @@ from pkpred.engine.cohort import Cohort
 from pkpred.engine.dose_covariates import Stated, dose_covariates, read_only_by_doses
 from pkpred.errors import Finding, PkpredError, Place, RecordsError, at, hint
 from pkpred.inference.batch import Batch
+from pkpred.library import library_model
 from pkpred.model import Model
 from pkpred.model.equations import own_equations
 from pkpred.model.graph import leaves
@@ -62,9 +63,18 @@ def refuse_switching(assumptions: list[Assumption], what: str, until: float = np
 
 def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterator[tuple[int, Assumption]]:
     """Yield each subject whose records cast doubt on a covariate that is not ``stated``. Plans begin at ``starts``."""
+    records = cohort.records
+    for name in _never_ending(cohort.model):
+        lasts = records.offsets[1:] - 1
+        for subject, value in enumerate(cohort.covariates_at(lasts).get(name, np.empty(0)).tolist()):
+            if value and name.upper() not in stated[subject]:
+                change = f"{name} ends by itself in the library's model, but not in this copy of it"
+                yield (
+                    subject,
+                    Assumption(name, value, 0.0, change, Place(records.ids[subject]), False, -np.inf),
+                )
     if len(cohort.contexts) == 1:
         return
-    records = cohort.records
     for name in _acting(cohort.model):
         if name not in cohort.compiled.covariates:
             continue
@@ -82,6 +92,13 @@ def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterat
                 assumption := _assumption(cohort, name, rows, values[rows], starts[subject])
             ):
                 yield subject, assumption
+
+
+@lru_cache(maxsize=32)
+def _never_ending(model: Model) -> list[str]:
+    """Return the flags that end in the library's model of the same name and not in this one, such as a stored one."""
+    published = (library_model(model.name) or model).covariates
+    return [name for name, x in model.covariates.items() if published.get(name, x).lasts and not x.lasts]
 
 
 def _may_switch(model: Model, name: str, least: Any, most: Any) -> Any:

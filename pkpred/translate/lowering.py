@@ -11,7 +11,6 @@ import numpy as np
 
 from pkpred.errors import ModelError
 from pkpred.model import Model
-from pkpred.model.covariate import OF_A_DAY, OF_A_DOSE
 from pkpred.model.parts import DOSING, KINETICS, SATURATION, Structure
 from pkpred.records.dialects import are_one_covariate
 from pkpred.translate.residuals import Measured
@@ -31,7 +30,9 @@ from pkpred.translate.terms import (
 )
 from pkpred.translate.writer import Writer, identifier, unused_name
 
-_USUAL_COVARIATES = "WT BW HT AGE SEX MALE FEMALE SCR CRCL CLCR EGFR BSA BMI FFM ALB PMA PNA GA OCC DVID"
+_USUAL_COVARIATES = (
+    "WT BW HT AGE SEX MALE FEMALE SCR CRCL CLCR EGFR BSA BMI FFM ALB PMA PNA GA OCC DVID DOSE DAILY_DOSE TDD"
+)
 _BUILT_IN = ("t", "pi", "dose", "tad")
 # No source says what its time, amounts and levels are measured in, so nothing can be converted to them.
 UNSTATED_UNITS = {"time": "", "amount": "", "concentration": ""}
@@ -139,8 +140,6 @@ def state_names(names: Sequence[str]) -> list[str]:
 
 def is_usual_covariate(name: str) -> bool:
     """Return whether a constant of this name is surely meant to be replaced by a column of the data."""
-    if OF_A_DOSE.fullmatch(name) or OF_A_DAY.fullmatch(name):
-        return True
     return any(name.upper() == x or are_one_covariate(name.upper(), x) for x in _USUAL_COVARIATES.split())
 
 

@@ -22,6 +22,7 @@ from hypothesis import given, settings, strategies as st
 
 import pkpred as pk
 from pkpred import Regimen
+from pkpred.engine.cohort import join
 
 VARIANTS = {
     "closed": DIALYSED,
@@ -238,6 +239,32 @@ def test_the_first_day_of_tacrolimus_ends():
     assert advice.probability.value == pytest.approx(stated.probability.value)
     assert advice.conditions["changing"] == "DAY1 0 from 24 h"
     assert pickle.loads(pickle.dumps(advice)).regimen == advice.regimen
+
+
+@pytest.mark.slow
+def test_a_stored_first_day_keeps_its_numbers_and_says_what_it_assumes():
+    stored = pk.load(Path(__file__).parents[1] / "released/6cb76aa/first_day.pkpred")
+    advice = pk.recommend(stored, "trough", seed=1)
+    kept, ended = (pk.recommend(stored, "trough", seed=1, covariates={"DAY1": x}) for x in (1, 0))
+    assert advice.regimen == kept.regimen != ended.regimen
+    assert advice.statement.startswith("DAY1 ends by itself in the library's model")
+    assert f"With DAY1 0, the advice would be {ended.name(ended.best)}" in advice.statement
+
+
+def test_each_subject_keeps_its_flag_when_a_batch_is_split():
+    ending = model_of({"EARLY": {"lasts": 24}}, **FIRST_DAYS)
+    rows = {"ID": [1, 2, 2, 3, 3], "TIME": [0, 0, 50, 40, 50], "AMT": 100, "EARLY": [0, 1, 1, 1, 1]}
+    cohort = join(ending, rows, ())
+    assert cohort.covariates_at(slice(None))["EARLY"].tolist() == [0, 1, 0, 1, 1]
+    assert cohort.pick([1, 2]).covariates_at(slice(None))["EARLY"].tolist() == [1, 0, 1, 1]
+
+
+def test_an_expression_ends_a_recorded_slope():
+    model = model_of({"X": {}}, "linear", CL="X", V=50)
+    records = {"TIME": [0, 200], "AMT": [100, 0], "EVID": [1, 2], "X": [2, 8]}
+    expected = latent(model, records, [150, 250], TWICE_A_DAY, covariates={"X": 4})
+    stated = {"X": "daily_dose / 50"}
+    assert latent(model, records, [150, 250], TWICE_A_DAY, covariates=stated) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
