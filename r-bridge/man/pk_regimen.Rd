@@ -27,11 +27,12 @@ pk_regimen_continuous(
 }
 \arguments{
 \item{amount}{Each dose. 0 holds all doses from \code{start} on. Text such as "15 * WT" is an expression of
-the subject's covariates, as they are at \code{start}.}
+the subject's covariates, as they are at \code{start}. Several amounts, such as \code{c(3, 2)}, are given in turn, and a 0
+among them is a dose left out.}
 
 \item{start}{The time of the first dose.}
 
-\item{every}{The interval.}
+\item{every}{The interval; or several in turn, such as \code{c(48, 48, 72)}. The first follows the first dose.}
 
 \item{count}{The number of doses. By default 1 without \code{every}; with it, as many as a question reaches.}
 
@@ -47,12 +48,13 @@ the subject's covariates, as they are at \code{start}.}
 A \code{pkpred_regimen}.
 }
 \description{
-\code{pk_regimen()} is equal doses at equal intervals, and \code{pk_regimen_continuous()} a constant infusion.
-Join several with \code{c()} or \code{list()}.
+\code{pk_regimen()} is doses that repeat a cycle of amounts and intervals, and \code{pk_regimen_continuous()} a constant
+infusion. Join several with \code{c()} or \code{list()}.
 }
 \examples{
 \dontshow{if (pk_available()) withAutoprint(\{ # examplesIf}
 pk_regimen(750, start = 48, every = 12, count = 4, duration = 1)
+pk_regimen(c(3, 2), start = 48, every = 12)
 pk_regimen_continuous(60, start = 48)
 \dontshow{\}) # examplesIf}
 }
