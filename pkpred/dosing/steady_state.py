@@ -83,12 +83,10 @@ def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
         rows = planner.rows((Regimen(0, start=starts[0] + shift),))
         rows["evid"] = 4
         return SteadyWindow(rows, starts[0] + shift + cycle, starts[0] + shift + 2 * cycle)
-    regimens = [
-        planner.placed(
-            dataclasses.replace(regimen, count=None), (start if regimen.every else min(starts)) + shift
-        )
-        for regimen, start in zip(kept, starts, strict=True)
-    ]
+    regimens = []
+    for regimen, start in zip(kept, starts, strict=True):
+        endless = regimen if regimen.count is None else dataclasses.replace(regimen, count=None)
+        regimens.append(planner.placed(endless, (start if regimen.every else min(starts)) + shift))
     rows = np.array(planner.steady_rows(regimens), kernels.ROW_TYPE)
     first = max(starts) + shift + _run_in(cohort, cycle)
     return SteadyWindow(rows, first, first + cycle, _dose_times(kept[-1], cycle))

@@ -48,13 +48,17 @@ class PlannedRow(NamedTuple):
 
 @dataclass(slots=True)
 class PlacedRegimen:
-    """The regimen at position ``number`` of a plan. ``end`` is when a later one ends it."""
+    """The regimen at position ``number`` of a plan. ``end`` is when a later one ends it.
+
+    ``joins`` is the start of an earlier steady state that it is part of.
+    """
 
     number: int
     regimen: Regimen
     start: float
     parts: tuple[DosePart, ...]
     end: float = math.inf
+    joins: float | None = None
 
 
 class Planner(NamedTuple):
@@ -96,6 +100,9 @@ class Planner(NamedTuple):
             running: list[PlacedRegimen] = []
             for later in placed_regimens:
                 for earlier in running:
+                    if _joins(later, earlier) and later.joins is None:
+                        later.joins = earlier.start if earlier.joins is None else earlier.joins
+                for earlier in running:
                     if self._ends(later, earlier):
                         earlier.end = later.start
                 running = [
@@ -106,10 +113,10 @@ class Planner(NamedTuple):
         return placed_regimens
 
     def _ends(self, later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
-        """A hold ends everything before it, and so does a steady state. A regimen that goes on ends one with no count
-        into the same state, unless it starts within that one's first interval, and so takes turns with it."""
+        """A hold ends everything before it, and so does a new steady state. A regimen that goes on ends one with
+        no count into the same state, unless it starts within that one's first interval, and so takes turns with it."""
         first, second, gap = earlier.regimen, later.regimen, later.start - earlier.start
-        if second.amount == 0 or (second.steady_state and not _at_one_steady_state(earlier, later)):
+        if second.amount == 0 or (second.steady_state and later.joins is None):
             return gap > 0
         shared = {part.state for part in earlier.parts} & {part.state for part in later.parts}
         if not (shared and first.goes_on and first.count is None and second.goes_on):
@@ -158,20 +165,15 @@ class Planner(NamedTuple):
         """In the kernels' form, by start. Regimens outside ``only`` give no doses, but still end the others."""
         rows: list[PlannedRow] = []
         dosing = range(len(plan))[only]
-        together: list[list[PlacedRegimen]] = []
-        for placed in self.placed_regimens(plan):
-            if together and _at_one_steady_state(together[-1][0], placed):
-                together[-1].append(placed)
-            else:
-                together.append([placed])
-        for regimens in together:
-            first = regimens[0]
-            if first.number not in dosing:
-                rows.append(PlannedRow(first.start))
-            elif first.regimen.steady_state:
-                rows += self.steady_rows(regimens)
-            else:
-                rows += _from_start(first.start, self._dose_rows(first, uncertain), give_all=False)
+        placed_regimens = self.placed_regimens(plan)
+        for placed in placed_regimens:
+            if placed.number not in dosing:
+                rows.append(PlannedRow(placed.start))
+            elif not placed.regimen.steady_state:
+                rows += _from_start(placed.start, self._dose_rows(placed, uncertain), give_all=False)
+            elif placed.joins is None:
+                joining = [other for other in placed_regimens if other.joins == placed.start]
+                rows += self.steady_rows([placed, *joining])
         return np.array(rows, kernels.ROW_TYPE)
 
     def _dose_rows(self, placed: PlacedRegimen, uncertain: bool = False) -> list[PlannedRow]:
@@ -195,19 +197,11 @@ class Planner(NamedTuple):
                 )
                 size = share * amount if amount < math.inf else rate * min(placed.end - time, ENDLESS)
                 stop = placed.end if is_stopped else math.inf
-                rows.append(
-                    PlannedRow(
-                        time,
-                        size,
-                        rate,
-                        duration,
-                        period,
-                        doses=repeats,
-                        stop=stop,
-                        state=state,
-                        uncertain=uncertain,
-                    )
-                )
+                row = PlannedRow(
+                    time, size, rate, duration, period,
+                    doses=repeats, stop=stop, state=state, uncertain=uncertain,
+                )  # fmt: skip
+                rows.append(row)
             time += interval
         return rows
 
@@ -264,7 +258,7 @@ class Planner(NamedTuple):
         return "; ".join(words)
 
 
-def _at_one_steady_state(earlier: PlacedRegimen, later: PlacedRegimen) -> bool:
+def _joins(later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
     """Whether two regimens start at steady state together, or the later within the first interval of the other."""
     first, second = earlier.regimen, later.regimen
     if not (first.steady_state and second.steady_state and first.amount and second.amount):

@@ -19,6 +19,7 @@ from pkpred.tables.dates import read_cell
 from pkpred.units import quantity_text, rate_text
 
 _VERSION = 1
+_IN_A_CYCLE = "doses in a regimen's cycle"
 StartTime = float | str | dt.date | np.datetime64
 
 
@@ -68,15 +69,12 @@ class Regimen:
     def __post_init__(self) -> None:
         endless = isinstance(self.amount, float) and self.amount == math.inf
         step = None if self.round_to is None else _number("round_to", self.round_to)
-        amount = math.inf if endless else _cycle("amount", self.amount, lambda value: _amount(value, step))
-        every = (
-            None if self.every is None else _cycle("every", self.every, lambda value: _number("every", value))
-        )
-        if isinstance(amount, tuple) and every is None:
-            raise RecordsError("regimen: amounts in turn need an interval; give " + hint("every"))
-        limits.check(
-            math.lcm(len(turns(amount)), len(turns(every))), limits.CYCLE, "doses in a regimen's cycle"
-        )
+        amount = math.inf if endless else _cycle("amount", self.amount, _amount, step)
+        every = None if self.every is None else _cycle("every", self.every, _number)
+        if isinstance(amount, tuple):
+            if every is None:
+                raise RecordsError("regimen: amounts in turn need an interval; give " + hint("every"))
+            limits.check(math.lcm(len(amount), len(turns(every))), limits.CYCLE, _IN_A_CYCLE)
         count = None if self.count is None else _count(self.count)
         duration, rate = _infusion("duration", self.duration), _infusion("rate", self.rate)
         if duration is not None and rate is not None:
@@ -107,7 +105,7 @@ class Regimen:
             rate=rate,
             compartment=compartment,
             steady_state=steady_state,
-            round_to=step if str in map(type, turns(amount)) else None,
+            round_to=step if step and str in map(type, turns(amount)) else None,
             pumped=constant and (endless or pumped),
         )
 
@@ -246,29 +244,27 @@ def rounded(amounts: Any, step: float) -> Any:
     return np.floor(amounts / step + 0.5 + 1e-9) * step
 
 
-def _cycle(name: str, values: Any, read: Callable[[Any], Any]) -> Any:
+def _cycle(name: str, values: Any, read: Callable[..., Any], *options: Any) -> Any:
     """Read one value, or several that are taken in turn."""
-    if isinstance(values, float | int | str):
-        return read(values)
+    if type(values) in (float, int, str):
+        return read(name, values, *options)
     values = arguments.listed(values)
     if not values:
         raise _wrong(name, values, "it needs at least one value")
-    limits.check(len(values), limits.CYCLE, "doses in a regimen's cycle")
-    return shortest([read(value) for value in values])
+    limits.check(len(values), limits.CYCLE, _IN_A_CYCLE)
+    return shortest([read(name, value, *options) for value in values])
 
 
-def _amount(value: Any, step: float | None) -> float | str:
+def _amount(name: str, value: Any, step: float | None) -> float | str:
     if isinstance(value, str):
         if not _names_something(value):
-            raise _wrong(
-                "amount", value, "it must be a number, or an expression of covariates such as '15 * WT'"
-            )
+            raise _wrong(name, value, "it must be a number, or an expression of covariates such as '15 * WT'")
         return value.strip()
-    amount = _number("amount", value, zero=True)
+    amount = _number(name, value, zero=True)
     if step is None or not amount:
         return amount
     if not rounded(amount, step):
-        raise _wrong("amount", value, f"to the nearest {step:g} that is no dose")
+        raise _wrong(name, value, f"to the nearest {step:g} that is no dose")
     return float(rounded(amount, step))
 
 

@@ -50,9 +50,10 @@ def _first_dose(chart: Chart, key: str, given: float | str, treated: np.ndarray)
     """Return each patient's first ``amount`` or ``loading`` dose. One of exactly 0 holds the doses."""
     start, ids = chart.arm.start, chart.participants.ids
     place = f"start: {key}"
+    exact: Any = given
     if isinstance(given, str):
-        given = evaluate_expression(given, chart.participants.initial, len(ids), place)
-    amounts = np.where(treated, given, 0.0)
+        exact = evaluate_expression(given, chart.participants.initial, len(ids), place)
+    amounts = np.where(treated, exact, 0.0)
     dosed = amounts != 0
     amounts[dosed] = rounded_doses(amounts[dosed], start.get("round_to"), ids[dosed].tolist(), place)
     return amounts.tolist()

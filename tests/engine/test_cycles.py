@@ -6,7 +6,7 @@ from itertools import accumulate, cycle, islice
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import Phase, given, settings, strategies as st
+from hypothesis import given, settings, strategies as st
 
 import pkpred as pk
 from pkpred import Regimen
@@ -32,7 +32,7 @@ amounts = st.lists(st.sampled_from([0, 50, 100, 150]), min_size=1, max_size=3).f
 intervals = st.lists(st.sampled_from([6, 10, 12, 24.5]), min_size=1, max_size=3)
 kinds = st.sampled_from(list(KINDS))
 durations = st.sampled_from([None, 1, 8])
-few = settings(max_examples=30, phases=[Phase.generate])
+few = settings(max_examples=30)
 
 
 def model_of(spec):
@@ -131,6 +131,7 @@ DIALYSED = [
 ]
 
 
+@pytest.mark.slow
 @few
 @given(
     st.sampled_from(DIALYSED),
@@ -167,6 +168,10 @@ def test_morning_and_evening_regimens_at_steady_state_are_one_cycle(kind):
     whole = Regimen([150, 50], start=12, every=[10, 14], steady_state=True)
     times = [6, 12, 15, 22, 30, 70]
     np.testing.assert_allclose(latent(posterior, times, pair), latent(posterior, times, whole), 1e-6)
+    extra = Regimen(40, start=14, duration=20)
+    np.testing.assert_allclose(
+        latent(posterior, times, [*pair, extra]), latent(posterior, times, [whole, extra]), 1e-6
+    )
     assert latent(posterior, [6], whole) == pytest.approx(latent(posterior, [6], None), rel=1e-5)
 
 
@@ -252,7 +257,9 @@ def test_adherence_and_expressions_act_on_each_dose_of_a_cycle():
 def test_the_curve_at_the_mean_parameters_has_the_cycles_steady_state():
     steady = Regimen([150, 50], start=12, every=12, steady_state=True)
     forecast = pk.forecast(posterior_of(KINDS["saturable"], [0.1]), [12, 30], steady, seed=1)
-    np.testing.assert_allclose(forecast.plug_in(), forecast.latent.weighted_draws()[0][0], 1e-6)
+    np.testing.assert_allclose(
+        forecast.diagnostics().table["plug_in"], forecast.latent.weighted_draws()[0][0], 1e-6
+    )
 
 
 def test_steady_states_of_cycles_that_are_refused():
