@@ -3,7 +3,7 @@ infused <- list(structure = list(compartments = 1), parameters = list(CL = 4, V 
 oral <- modifyList(infused, list(structure = list(absorption = TRUE), parameters = list(KA = 1)))
 course <- function(...) data.frame(TIME = 0:1, AMT = c(1000, NA), Level = c(NA, 9), ..., check.names = FALSE)
 at_one <- function(records, model = infused) pk_predict(model, records)$latent[2]
-refusal <- function(code, message) expect_error(code, message, class = "pkpred_records_error")
+refusal <- function(code, message) testthat::expect_error(code, message, class = "pkpred_records_error")
 
 test_that("a word or a column is understood, or refused with its remedy", {
   expect_within(at_one(course(DUR = c(1, NA), ROUTE = "INTRAVENOUS DRIP"), oral), 19.22, 0.01)
