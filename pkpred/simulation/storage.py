@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from pkpred import arguments
 from pkpred.engine.compiler import compile_model
 from pkpred.engine.privacy import needed_records, with_rounded_ages
@@ -11,6 +13,7 @@ from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
 from pkpred.population.population import Population, covariate_units, names_read_by
 from pkpred.records import Records, Regimen
+from pkpred.records.rows import ROW_FIELDS
 from pkpred.running.batches import id_column
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
@@ -44,13 +47,24 @@ def _with_source(design: Design, source: Records | Population) -> Design:
     return dataclasses.replace(design, patients=dataclasses.replace(design.patients, source=source))
 
 
+def _records_to_plain(records: Records) -> dict[str, Any]:
+    """Return records as plain data without the fields that say nothing, as most do in a table of patients."""
+    plain = records.to_plain()
+    for name, (dtype, blank) in ROW_FIELDS.items():
+        if np.array_equal(
+            getattr(records, name), np.full(len(records), blank, dtype), equal_nan=blank != blank
+        ):
+            del plain[name]
+    return plain
+
+
 def design_to_plain(design: Design) -> dict[str, Any]:
     """Return the whole of a design as the dicts, lists, numbers and times that `design_from_plain` takes."""
     patients, source = design.patients, design.patients.source
     return {
         "model": design.model.to_dict(),
         **(
-            {"records": source.to_plain()}
+            {"records": _records_to_plain(source)}
             if isinstance(source, Records)
             else {"population": source.to_dict()}
         ),
@@ -69,7 +83,11 @@ def design_from_plain(plain: Mapping[str, Any]) -> Design:
     """Return the design that `design_to_plain` took apart."""
     model, seed = Model.from_dict(plain["model"]), int(plain["seed"])
     if "records" in plain:
-        records = Records.from_plain(plain["records"])
+        stored = plain["records"]
+        blanks = {
+            name: np.full(stored["offsets"][-1], blank, dtype) for name, (dtype, blank) in ROW_FIELDS.items()
+        }
+        records = Records.from_plain(blanks | stored)
         patients = Patients(model, records, id_column(records.ids), seed, plain["recorded"])
     else:
         population = Population.from_dict(plain["population"], covariate_units([model]))
