@@ -158,7 +158,8 @@ class Choice:
         loads = np.array(once_each(self.candidates, lambda subject: _loads(self.candidates[subject])))
         keys = [loads, rates]
         if loads.any():  # or a loading dose would meet the window alone, before doses that are far too low
-            keys.append(self._later(reached & loads.any(axis=1, keepdims=True)) < aim.enough)
+            later = self._later(reached & loads.any(axis=1, keepdims=True))
+            keys.append(-later.clip(max=aim.enough).round(2))
         if aim.measure == "peak" or aim.after is not None:  # or the longest interval would always win
             keys.append(unusual)
         return [np.where(reached, key, np.inf) for key in keys]

@@ -130,6 +130,7 @@ def best_sampling_time(
         posterior, doses, seed=seed, threads=threads, output=output or aim.output, adherence=adherence,
         covariates=covariates, random_draws=aim.is_random,
     )  # fmt: skip
+    scenario.check_advice()
     records = posterior.records
     times = records.elapsed(times)
     if not times.size:
