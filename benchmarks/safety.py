@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "library"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from simulated_advice import CASES, survey
 
