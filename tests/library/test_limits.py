@@ -18,6 +18,6 @@ def test_advice_keeps_to_the_limits(name):
     assert counts["none"] <= 1
 
 
-@pytest.mark.parametrize("name", ["vancomycin/goti2018", "meropenem/li2006", "tacrolimus/storset2014"])
+@pytest.mark.parametrize("name", ["vancomycin/goti2018", "gentamicin/xuan2004", "tacrolimus/storset2014"])
 def test_the_survey_sees_a_limit_that_is_lifted(name):
     assert survey(name, 4, max_exposure="none")["breaches"] > 0
