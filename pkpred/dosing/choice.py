@@ -136,7 +136,7 @@ class Choice:
         if aim.shortest_interval:
             keys.insert(0, self.allowed * intervals)
         if aim.enough is not None:
-            keys = [*self._lowest_first(rates, unusual), *keys]
+            keys = [*self._lowest_first(aim.enough, rates, unusual), *keys]
         near = _first_by(keys)
         near &= (p > 0) & (p >= (p * near).max(axis=1, keepdims=True) - NEAR_TIE)
         keys = [distance, -p, np.where(near, unusual, np.inf), *keys]  # the last counts most
@@ -146,20 +146,20 @@ class Choice:
         changed = intervals != np.array([[present and present.every] for present in self.present], float)
         return np.lexsort((changed, rates, -self._later(tied & (len(ends) == 2)), *keys))
 
-    def _lowest_first(self, rates: np.ndarray, unusual: np.ndarray) -> list[np.ndarray]:
+    def _lowest_first(self, enough: float, rates: np.ndarray, unusual: np.ndarray) -> list[np.ndarray]:
         """Return the keys that put first the lowest dose that is enough, or that does as well as any."""
         aim = self.target
         p = self.scores.p[:, :, 0, WITHIN]
         reached = self.allowed
         if aim.at_least is None:
             highest = (p * self.allowed).max(axis=1, keepdims=True)
-            enough = np.where(highest >= aim.enough, aim.enough, _AS_GOOD * highest)
-            reached = self.allowed & (p >= enough) & (p > 0)
+            least = np.where(highest >= enough, enough, _AS_GOOD * highest)
+            reached = self.allowed & (p >= least) & (p > 0)
         loads = np.array(once_each(self.candidates, lambda subject: _loads(self.candidates[subject])))
         keys = [loads, rates]
         if loads.any():  # or a loading dose would meet the window alone, before doses that are far too low
             later = self._later(reached & loads.any(axis=1, keepdims=True))
-            keys.append(-later.clip(max=aim.enough).round(2))
+            keys.append(-later.clip(max=enough).round(2))
         if aim.measure == "peak" or aim.after is not None:  # or the longest interval would always win
             keys.append(unusual)
         return [np.where(reached, key, np.inf) for key in keys]

@@ -60,7 +60,7 @@ class Search:
     """
 
     amounts: np.ndarray
-    intervals: list[Turns]
+    intervals: Sequence[Turns]
     routes: list[InfusionOptions]
     compartment: Any = None
     rates: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))

@@ -51,7 +51,8 @@ def usual_settings(
 def usual_arguments(settings: Mapping[str, Setting], cohort: Cohort) -> list[tuple[tuple[str, Any], ...]]:
     """For each subject, the settings' keys and values at the covariates of its last row."""
     records, model = cohort.records, cohort.model
-    columns, found = cohort.covariates_at(records.offsets[1:] - 1), []
+    columns = cohort.covariates_at(records.offsets[1:] - 1)
+    found: list[list[tuple[str, Any]]] = []
     for key, setting in settings.items():
         if not setting.nodes:
             found.append([(key, setting.text or ())] * len(records.ids))

@@ -80,7 +80,7 @@ too high.}
 
 \item{count, compartment}{Those of each regimen.}
 
-\item{max_exposure}{A limit on exposure, such as "P(AUC24 > 600) <= 0.5", or "none". Like the other limits,
+\item{max_exposure}{A limit on exposure, such as "P(AUC24 > 700) <= 0.4", or "none". Like the other limits,
 it replaces the model's own, which holds for any target.}
 }
 \value{

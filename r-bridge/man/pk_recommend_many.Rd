@@ -32,7 +32,8 @@ pk_recommend_many(
   executor = NULL,
   batch_size = NULL,
   progress = NULL,
-  drift = NULL
+  drift = NULL,
+  max_exposure = NULL
 )
 }
 \arguments{
@@ -84,6 +85,9 @@ of a Dask scheduler uses its cluster. Results are the same.}
 
 \item{drift}{The SD, per root day, of a random walk in log clearance; or "auto", which averages a few sizes,
 zero among them, by their evidence.}
+
+\item{max_exposure}{A limit on exposure, such as "P(AUC24 > 700) <= 0.4", or "none". Like the other limits,
+it replaces the model's own, which holds for any target.}
 }
 \value{
 A data frame with a row for each subject: its last level and present regimen, the advice with its
