@@ -65,6 +65,7 @@ def _second_opinion(doubt: Finding, batch: Batch, advise: Callable[[Batch], str]
     try:
         records = _mended(batch.records, doubt.mend) if doubt.mend else batch.records
         models, priors = with_drift(batch.models, "auto" if drifting else None)
+        draws = None
         if any(Likelihood.of(join(model, records, prior_names(model))).is_slow for model in models):
             levels = np.flatnonzero(records.is_level)
             if drifting:  # the levels since the change stand in for the drift
@@ -72,12 +73,13 @@ def _second_opinion(doubt: Finding, batch: Batch, advise: Callable[[Batch], str]
                     levels >= levels[records.row[levels] == doubt.place.row].min(initial=levels[-1])
                 ]
                 models, priors = with_drift(batch.models, None)
+            draws = 1  # which stands for the fewest that a fit takes
             recent = levels[-_RECENT:]
             records = records.without_levels(~np.isin(np.arange(len(records)), recent))
             alone = f"the last {counted(len(recent), 'level')} alone"
             supposing = f"On {alone}" if drifting else f"{supposing}, and on {alone}"
         with progress(None, " evaluations") as watch:
-            refitted = fit_subject(models, priors, records, batch.members[0].seed, None, watch=watch)
+            refitted = fit_subject(models, priors, records, batch.members[0].seed, draws, watch=watch)
         return [f"{supposing}, {advise(refitted)}."]
     except PkpredError as error:
         return [f"{supposing}, there is no advice: {error}."]

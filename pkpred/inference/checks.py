@@ -23,6 +23,7 @@ from pkpred.records.records import level_text
 from pkpred.units import factor, is_unit
 
 _FEW_LEVELS = 4  # up to which each says so much that it is worth a refit, which is then quick
+_NEIGHBOURS = 8  # levels that another is checked against, where a fit of them all is slow
 _UNIT_SLIPS = {
     1e3: "a unit: doses in g for mg, or levels in ug/L for mg/L",
     1e-3: "a unit: doses in ug for mg, or levels in mg/L for ug/L",
@@ -47,12 +48,13 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
         ):
             found[subject].append(finding)
         for subject in np.flatnonzero(suspicious(sample) | apart).tolist() if screen else range(len(found)):
-            found[subject] += _of_subject(sample.pick([subject]))
+            changed = any(finding.code == "changed" for finding in found[subject])
+            found[subject] += _of_subject(sample.pick([subject]), changed)
         sample.checked[screen] = found
     return sample.checked[screen]
 
 
-def _of_subject(sample: Draws) -> Iterator[Finding]:
+def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
     cohort, quality, seed = sample.cohort, sample.qualities[0], sample.seed
     records = cohort.records
     measured = ~np.isnan(records.level)
@@ -78,7 +80,9 @@ def _of_subject(sample: Draws) -> Iterator[Finding]:
         return
     if quality.fitted:
         distance = _prior_surprise(cohort, sample)
-        yield from _of_levels(fitted, explained, distance, seed)
+        slow = Likelihood.of(cohort).is_slow
+        if not (slow and changed):  # a change explains the misfit, and makes each refit slower still
+            yield from _of_levels(fitted, explained, distance, slow)
         yield from _absent(fitted, explained)
         if distance < ALARM:
             message = (
@@ -173,15 +177,15 @@ def _median(at: AtLevels, level: int) -> float:
     return float(at.sample.weighting.summarise(at.latent[[level]], [0.5])[1][0, 0, 0])
 
 
-def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: int) -> Iterator[Finding]:
+def _of_levels(fitted: AtLevels, explained: list[int], distance: float, slow: bool) -> Iterator[Finding]:
     cohort = fitted.cohort
+    seed = fitted.sample.seed
     records = cohort.records
     threshold = ALARM / len(explained)
     # Among many levels, one that the others make surprising also fits badly; only those few are suspects.
     in_fit = {level: fitted.surprise(level) for level in explained}
     suspects = sorted(explained, key=in_fit.__getitem__)[: 8 if distance < 0.01 else 4]
     flagged = {}
-    slow = Likelihood.of(cohort).is_slow
     for level in suspects:
         if len(explained) > _FEW_LEVELS and distance >= 0.01 and in_fit[level] >= 0.1:
             continue
@@ -189,7 +193,7 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
         rough = _reweighted(fitted, level, 50) if len(explained) > _FEW_LEVELS or distance >= 0.05 else None
         if rough and rough.surprise(level) > 3 * threshold:
             continue
-        refit = _refit(cohort, _all_but_neighbours(fitted, level) if slow else level, seed)
+        refit = _refit(cohort, _all_but_neighbours(fitted, level, in_fit) if slow else level, seed)
         if refit and (surprise := refit.surprise(level)) < threshold:
             flagged[level] = _implausible(refit, level, surprise)
         if slow:  # the worst suspect stands for all
@@ -212,10 +216,11 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, seed: in
         yield flagged[min(flagged, key=(prior or fitted).surprise)]
 
 
-def _all_but_neighbours(fitted: AtLevels, level: int) -> np.ndarray:
-    """Return a level, and all others but the few nearest to it, which predict it nearly as well as all do."""
-    nearest_first = np.argsort(np.abs(np.arange(len(fitted.rows)) - level), kind="stable")
-    return np.append(level, nearest_first[_FEW_LEVELS:])
+def _all_but_neighbours(fitted: AtLevels, level: int, in_fit: dict[int, float]) -> np.ndarray:
+    """Return all levels but a few sound ones near to one of them, which predict it nearly as well as all do."""
+    sound = [other for other, surprise in in_fit.items() if other != level and surprise > 0.02]
+    nearest = sorted(sound, key=lambda other: abs(other - level))[:_NEIGHBOURS]
+    return np.setdiff1d(np.arange(len(fitted.rows)), nearest)
 
 
 def _absent(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
