@@ -19,7 +19,7 @@ from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.scenario import Scenario
 from pkpred.units import usual_span
 
-Span = tuple[float, float] | None
+WindowOrSteady = tuple[float, float] | None
 _DAYS_AHEAD = 7  # the least that doses are followed for, where they have no steady state
 
 
@@ -48,7 +48,7 @@ def settles(scenario: Scenario, subject: int) -> bool:
     return not timed and not scenario.varying[subject]
 
 
-def _placed(ceilings: Sequence[Target], span: Span = None) -> list[Criterion]:
+def _placed(ceilings: Sequence[Target], span: WindowOrSteady = None) -> list[Criterion]:
     return [Criterion(ceiling, span, ceiling.output) for ceiling in ceilings]
 
 
@@ -103,7 +103,7 @@ def _questions(
     candidates: Candidates, steady: bool, ceilings: Sequence[Target], day: float
 ) -> list[tuple[Candidates, np.ndarray]]:
     """Part the candidates by when their exposure is highest. Each part comes with its positions among them all."""
-    by_span: dict[Span, list[Family]] = {}
+    by_span: dict[WindowOrSteady, list[Family]] = {}
     for family in candidates.families:
         if any(regimen.amount for regimen in (*family.lead, family.unit)):
             span = _highest(family, candidates, steady, day)
@@ -116,7 +116,7 @@ def _questions(
     return questions
 
 
-def _highest(family: Family, candidates: Candidates, steady: bool, day: float) -> Span:
+def _highest(family: Family, candidates: Candidates, steady: bool, day: float) -> WindowOrSteady:
     """Return the last cycle or day of a family's doses, or None for their steady state.
 
     Doses with no end and no sure steady state are followed for some days, and to the end of the target's windows.
