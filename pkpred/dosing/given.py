@@ -116,8 +116,10 @@ def whole_doses(cohort: Cohort, subject: int, doses: list[GivenDose]) -> list[Gi
 
 
 def _runs_into(earlier: GivenDose, later: GivenDose) -> bool:
-    """Say whether an infusion ends about when another begins. The pause is judged by the length of its pieces."""
-    return abs(later.time - earlier.end) < (1 - FILLS) * earlier.length / earlier.pieces
+    """Say whether an infusion goes on from another with hardly a pause. A short and much faster one is a new dose."""
+    length = earlier.length / earlier.pieces
+    is_new = later.length < length and later.rate > 2 * earlier.rate
+    return not is_new and abs(later.time - earlier.end) < (1 - FILLS) * min(length, later.length)
 
 
 def part_shares(cohort: Cohort, subject: int) -> dict[int, float]:

@@ -195,7 +195,7 @@ def _rhythm(
     """Return the rhythm that the doses prove, or else the one that their orders state.
 
     Held doses count as turns, unless the same ones are left out every week. An order yields to a longer cycle
-    that its own doses are a part of, as when each week's five days are one row.
+    that all its doses fit into, as when each week's five days are one row.
     """
     seen = rhythm_of(doses, hour)
     is_weekly = seen and hour and len(seen.intervals) > 1 and math.isclose(sum(seen.intervals), 168 * hour)
@@ -203,9 +203,14 @@ def _rhythm(
         seen = rhythm_of(with_held(doses, held), hour)
     ordered = ordered_doses(cohort, pieces)
     stated = rhythm_of(whole_doses(cohort, subject, ordered), hour) if ordered else None
-    if seen and stated and pieces[-1].time > cohort.records.time[pieces[-1].row]:
-        return seen if len(seen.intervals) > len(stated.intervals) else stated
+    row = pieces[-1].row
+    if seen and stated and not cohort.records.steady[row]:
+        return seen if _cycle_length(seen) > max(_cycle_length(stated), cohort.records.addl[row]) else stated
     return stated or seen
+
+
+def _cycle_length(rhythm: Rhythm) -> int:
+    return math.lcm(len(rhythm.intervals), len(round_of(rhythm.slots)) or 1)
 
 
 def _is_continuous(cohort: Cohort, dose: GivenDose, rhythm: Rhythm | None, hour: float | None) -> bool:

@@ -174,7 +174,7 @@ def _opening_rounds(gaps: Intervals, length: int, hour: float | None, is_loaded:
 
     Those show the gap between the rounds only once. It is trusted if it stands out, and fits the calendar.
     """
-    if length < 2 or not 0 <= len(gaps) - (2 * length - 1) <= is_loaded:
+    if length < 2 or not min(gaps) or not 0 <= len(gaps) - (2 * length - 1) <= is_loaded:
         return ()
     rounds = gaps[1 - 2 * length :]
     is_repeated = all(map(_is_alike, rounds, rounds[length:])) and not _is_alike(min(rounds), max(rounds))

@@ -23,6 +23,7 @@ from pkpred.library import ModelLike, as_models
 from pkpred.many.subjects import BatchResults, Subjects
 from pkpred.reading import RecordsLike
 from pkpred.records import Regimen
+from pkpred.records.cycles import mean_of
 from pkpred.running.execution import Execution, ExecutorLike, Job
 
 _WORDS = ("present", "regimen", "statement")
@@ -184,9 +185,9 @@ def _row(advice: Recommendation) -> dict[str, Any]:
         return row
     last = advice.candidates.plan(best)[-1]
     numbers = {
-        name: x
+        name: mean_of(value)
         for name in ("amount", "every", "duration", "rate")
-        if isinstance(x := getattr(last, name), float) and x < np.inf
+        if isinstance(value := getattr(last, name), float | tuple) and value != np.inf
     }
     return (
         row

@@ -135,6 +135,8 @@ def test_extra_missed_and_held_doses_keep_their_places(records, present, due):
         ([(hours, 100, WEEK, 3) for hours in (0, 48, 96)], 100, IN_TURN, WEEK),
         ([(hours, 100, WEEK, 3) for hours in (0, 48, 96)], 671, IN_TURN, 4 * WEEK),
         ([(week * WEEK, 100, 48, 2) for week in range(3)], 500, IN_TURN, 3 * WEEK),
+        ([(12 * dose, 3 - dose % 2, 12, 0) for dose in range(4)], 40, "3 and 2 mg in turn every 12 h", 48),
+        ([(0, 3, 24, 1), (12, 2, 24, 1), (48, 3, 12, 9)], 50, "3 mg every 12 h", 60),
         ([(0, 100, 12, 3), (44, 75, 12, 9)], 45, "75 mg every 12 h", 56),
         ([(0, 100, 12, 3), (48, 75, 24, 9)], 49, "75 mg every 24 h", 72),
         ([(0, 100, 12, 3650)], 43_805, "100 mg every 12 h", 43_812),
@@ -158,6 +160,7 @@ def test_steady_states_side_by_side_are_one_cycle():
         ([0, 1, 12, 13, 24, 24.5, 25], [100, 0, 100, 0, 100, 100, 0], "100 mg over 1 h every 12 h"),
         ([0, 1, 2, 3], [100, 60, 60, 80], "80 mg/h continuously"),
         ([0, 30, 34], [100, 80, 0], "80 mg/h continuously"),
+        ([0, 30, 31], [10, 100, 0], "no regular regimen; last 100 mg over 1 h"),
         ([0, 30, 40], [100, 0, 0], "on hold; last 100 mg/h continuously"),
         ([0, 46, 336, 382, 672, 718], [10, 0] * 3, "460 mg over 46 h every 336 h"),
     ],
@@ -255,6 +258,9 @@ def test_a_ward_shows_each_cycle_in_python_and_on_the_command_line(tmp_path, cap
     table = pk.recommend_many(MODEL, ward, "AUC24 in 30-50", amounts=[100, 200], intervals=56, hold=0)
     assert list(table["present"]) == expected and list(table["start"]) == [4 * WEEK, 48, 36, 92]
     assert list(table["present_p_within"].fillna(-1)) == [1, 0, -1, -1]
+    cycles = pk.recommend_many(MODEL, ward, "AUC24 in 30-50", amounts=[(100, 50)], intervals=[(48, 48, 72)])
+    assert cycles["regimen"][0] == "100 and 50 mg in turn every 48, 48 and 72 h in turn from 672 h"
+    assert list(cycles.loc[0, ["amount", "every"]]) == [75, 56]
     assert "due at 92 h" in table["statement"][3]
 
     ward.to_csv(tmp_path / "ward.csv", index=False)
