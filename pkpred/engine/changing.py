@@ -26,7 +26,6 @@ from pkpred.units import day_length
 DOSE, DAILY_DOSE = "DOSE", "DAILY_DOSE"  # as an expression's formula names what it reads of the schedule
 _PLANNED = -1  # in place of a period of the records
 _TIE = 1.5e-14  # as in src/simulation/schedule.pxi
-Kind = kernels.Kind
 # For each covariate: the sorted keys of its steps, their values, and the numbers of their rules. A value is NaN where
 # an expression gives it, and the number is -1 where no rule holds.
 Timetables = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
@@ -186,7 +185,7 @@ class Changing:
 
         # A new event comes at each step, and just before each of those doses. It copies the context in force there.
         numbers = np.arange(len(events))
-        governing = np.maximum.accumulate(numbers * (events["kind"] == Kind.CONTEXT))
+        governing = np.maximum.accumulate(numbers * (events["kind"] == kernels.Kind.CONTEXT))
         earlier = np.concatenate([numbers, followed, doses - 1])
         order = np.argsort(earlier, kind="stable")
         earlier = earlier[order]
@@ -200,7 +199,7 @@ class Changing:
         exact = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])[order]
         moments = Moments(*(part[origins] for part in moments))._replace(times=exact)
         contexts = np.where(
-            longer["kind"] == Kind.DOSE, longer["context"], events["context"][governing[earlier]]
+            longer["kind"] == kernels.Kind.DOSE, longer["context"], events["context"][governing[earlier]]
         )
         columns = {name: values[contexts] for name, values in covariates.items()}
         columns = self._applied(columns, timetables, moments, records.ids)
@@ -212,13 +211,13 @@ class Changing:
         numbers = np.arange(len(events))
         firsts = (counts.cumsum() - counts)[subjects]
         kinds, times = events["kind"], events["time"]
-        restarts = ((kinds == Kind.CONTEXT) & (events["slot"] == 1)).cumsum()
+        restarts = ((kinds == kernels.Kind.CONTEXT) & (events["slot"] == 1)).cumsum()
         periods = restarts - restarts[firsts] + records.period[records.offsets[:-1]][subjects]
-        closes = kinds == Kind.CLOSE_WINDOW
+        closes = kinds == kernels.Kind.CLOSE_WINDOW
         closes[:-1] |= closes[1:] & (times[:-1] == times[1:])
 
         # The first dose stands for the time before it too, as it does for the mark of a cycle's steady state.
-        is_dose = (kinds == Kind.DOSE) | (kinds == Kind.STEADY)
+        is_dose = (kinds == kernels.Kind.DOSE) | (kinds == kernels.Kind.STEADY)
         latest = np.maximum.accumulate(np.where(is_dose, numbers, -1))
         is_dose &= (events["amount"] > 0) | (events["rate"] > 0)
         coming = np.minimum.accumulate(np.where(is_dose, numbers, len(events) - 1)[::-1])[::-1]
