@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,18 +28,25 @@ def read_ceilings(stated: Any) -> tuple[Target, ...]:
     if stated is None or (isinstance(stated, str) and stated.lower() == "none"):
         return ()
     ceilings = []
-    for target in map(read_target, arguments.listed(stated)):
+    for limit in arguments.listed(stated):
+        if not isinstance(limit, str | Target | Mapping):
+            raise _no_limit(limit)
+        target = read_target(limit)
         ceilings += [dataclasses.replace(target, constraints=()), *target.constraints]
     for ceiling in ceilings:
         timed = ceiling.window or ceiling.at not in (None, "end")
         whole_area = ceiling.measure == "auc" and ceiling.per is None
         if ceiling.at_most is None or ceiling.below is not None or timed or whole_area:
-            raise PkpredError(
-                hint("max_exposure")
-                + f" has {str(ceiling)!r}; a limit bounds the probability of too much, and has no window, as in "
-                + hint("max_exposure", "P(AUC24 > 700) <= 0.4")
-            )
+            raise _no_limit(str(ceiling))
     return tuple(ceilings)
+
+
+def _no_limit(stated: Any) -> PkpredError:
+    return PkpredError(
+        hint("max_exposure")
+        + f" has {stated!r}; a limit bounds the probability of too much, and has no window, as in "
+        + hint("max_exposure", "P(AUC24 > 700) <= 0.4")
+    )
 
 
 def settles(scenario: Scenario, subject: int) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pkpred.dosing.candidates import Candidates
+from pkpred.dosing.candidates import Candidates, earliest
 from pkpred.engine.planner import Plan, Planner
 from pkpred.records import Regimen
 from pkpred.records.cycles import time_to_dose
@@ -38,22 +38,24 @@ def window_end(candidates: Candidates) -> float:
 def left_out(candidates: Candidates) -> np.ndarray | None:
     """Mark the candidates whose counted doses run past a window over which the target adds up the whole course.
 
-    A window is taken to do so if it has an unscaled AUC, and the doses of some candidate all fall before its end.
-    Without such a window the result is None.
+    A window is taken to do so if it has an unscaled AUC, and either begins before the candidates, or ends after all
+    the doses of one of them. Without such a window the result is None.
     """
-    ends = [
-        criterion.span[1]
+    spans = [
+        criterion.span
         for criterion in candidates.criteria
         if criterion.span and criterion.target.measure == "auc" and criterion.target.per is None
     ]
-    if not ends:
+    if not spans:
         return None
+    begin, end = max(spans, key=lambda span: span[1])
     courses = np.empty((len(candidates), 3))
     for family in candidates.families:
         courses[family.positions] = _course((*family.lead, family.unit), candidates.planner)
     first, last, interval = courses.T
-    room = max(ends) - last
-    if not (room > _INSTANT).any():
+    room = end - last
+    start = candidates.planner.start(earliest(candidates.families, candidates.planner))
+    if not ((room > _INSTANT) | ((last < math.inf) & (begin < start))).any():
         return None
     # A delay may use up spare time, but none of the last dose's own interval, whose area would go uncounted.
     delay = first - np.nanmin(first)

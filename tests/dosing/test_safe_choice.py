@@ -122,7 +122,8 @@ def test_compare_reports_the_limit_and_rules_nothing_out(posterior):
 
 
 @pytest.mark.parametrize(
-    "limit", ["AUC24 < 700", "P(AUC > 700) <= 0.4", "P(trough < 5) <= 0.1", "P(peak > 50 over 0-24) <= 0.1"]
+    "limit",
+    [700, "AUC24 < 700", "P(AUC > 700) <= 0.4", "P(trough < 5) <= 0.1", "P(peak > 50 over 0-24) <= 0.1"],
 )
 def test_a_limit_must_bound_the_chance_of_too_much(posterior, limit):
     with pytest.raises(pk.PkpredError, match="a limit bounds the probability of too much"):
@@ -213,6 +214,12 @@ def test_counted_doses_count(options, first):
     assert advice.probability.value == pytest.approx(whole.value, abs=0.03) and whole.value > 0.7
     fitting = [isinstance(x, pk.Regimen) and x.every == 24 for x in advice.regimens]
     assert advice.table.allowed.tolist() == fitting
+
+
+def test_a_course_that_starts_too_late_for_its_window_is_not_advised():
+    draws = pk.Posterior.from_draws(one_compartment(), DOSED, {"CL": [1.0]})
+    advice = pk.recommend(draws, "AUC in 250-350 over 0-96", amounts=100, intervals=24, start=48, count=3)
+    assert advice.regimen is None and "doses that the window does not count" in advice.statement
 
 
 def test_a_window_on_the_first_day_need_not_hold_the_course():

@@ -280,6 +280,7 @@ class Situation:
             "compartment": (None, "peripheral"),
             "max_dose": (None, 60 if "amounts" in search else None),
             "max_daily": (None, 110),
+            "max_exposure": (None, "P(average > 0.001) <= 0.01"),
             "max_rate": (None, 5 if self.infused else None),
         }
 

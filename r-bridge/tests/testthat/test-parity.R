@@ -49,6 +49,7 @@ not_needed <- list(
     )),
     "Model.advancing", "Model.carry_of", "Model.default_state", "Model.doses_into",
     "Model.conventions", "Model.selector", "Model.sized_on_entry",
+    "*.safety_sentences", "Target.enough", "Recommendation.start_reason",
     "*.outcome_sentences", "*.shown", "Records.at",
     "Model.columns", "Records.place", "SamplingTimes.reduction", "SamplingTimes.deviations", "Target.is_random"
   )
