@@ -4,6 +4,7 @@ Any run of gaps that was seen twice in a row is a candidate. Each is laid over t
 gains by every gap that it foretells, the more the closer, and loses by a dose that is missed or extra. So a cycle
 outlives the slips of a real chart, and Monday, Wednesday and Friday are not taken for every 48 h. A longer cycle
 must gain enough to pay for its length, and for the change of regimen if it explains only the later doses.
+Where times are exact, two rounds at the end of the records settle it.
 """
 
 import math
@@ -20,7 +21,7 @@ Intervals = tuple[float, ...]
 
 # Shares of an interval.
 _EXACT = 1e-6
-_EARLY = 0.2  # gaps that differ by less are alike; one a quarter shorter is another regimen
+_EARLY = 0.19  # gaps that differ by less are alike; one a fifth shorter is another regimen
 _LATE = 0.3  # likewise, for one a third longer
 _ROUNDING = (0.08, 0.15)  # the least and the most that a charted interval may be moved to make it round
 _ROUND_HOURS = (168, 24, 12, 2, 1, 0.25)
@@ -52,12 +53,14 @@ class Overlay(NamedTuple):
     Attributes
     ----------
     steps : for each gap, how many turns it goes back; 0 where it leads to an extra dose.
+    deviations : how much longer each gap is than the interval of its turn, as a share of that.
     gains : the sum so far at each gap, less the cost of the cycle.
     seen : for each interval, the gaps that stood for just that one, the latest first.
     """
 
     intervals: Intervals
     steps: list[int]
+    deviations: list[float]
     gains: list[float]
     seen: list[list[float]]
 
@@ -66,15 +69,23 @@ class Overlay(NamedTuple):
         """How many of the last gaps it explains."""
         return self.gains.index(max(self.gains)) + 1
 
+    def disproves(self, other: "Overlay") -> bool:
+        """Say whether the gaps end in two exact rounds of this cycle, which the other plainly does not fit."""
+        count = 2 * len(self.intervals)
+        is_exact = sum(abs(deviation) <= _EXACT for deviation in self.deviations[:count]) == count
+        return is_exact and max(map(abs, other.deviations[:count])) > _EARLY / 2
+
     def beats(self, other: "Overlay") -> bool:
         """Say whether it gains more over the gaps that it explains. It pays for a change if the other goes on."""
+        if self.disproves(other) or other.disproves(self):
+            return self.disproves(other)
         change = _CHANGE if other.reach > self.reach else 0
         return max(self.gains) - change > max(other.gains[: self.reach])
 
 
 def rhythm_of(doses: list[GivenDose], hour: float | None) -> Rhythm | None:
     """Return the rhythm that the doses prove. ``hour`` is in the model's unit of time, if that is known."""
-    gaps = tuple(later.time - earlier.time for earlier, later in pairwise(doses))
+    gaps = tuple(float(f"{later.time - earlier.time:.9g}") for earlier, later in pairwise(doses))
     is_loaded = all(dose.amount < doses[0].amount for dose in doses[1:])
     overlay = _best_overlay(gaps, hour, is_loaded)
     if not overlay and len(doses) - is_loaded <= 2:
@@ -119,7 +130,7 @@ def _best_overlay(gaps: Intervals, hour: float | None, is_loaded: bool) -> Overl
         if is_kept and not is_in_step:
             continue
         overlay = _overlay(gaps, intervals, hour)
-        if sum(map(_is_prompt, _deviations(overlay))) < max(2, 2 * len(intervals) - 1):
+        if sum(map(_is_prompt, overlay.deviations)) < max(2, 2 * len(intervals) - 1):
             continue
         if (
             not best
@@ -139,7 +150,7 @@ def _candidates(gaps: Intervals, hour: float | None, is_loaded: bool) -> Iterato
     longest = 1 if _are_even(gaps) else (len(gaps) + 1) // 2
     for length in range(1, longest + 1):
         rounds = _two_rounds(gaps, length) or _opening_rounds(gaps, length, hour, is_loaded)
-        if not rounds or (length > 1 and _are_even(rounds)):
+        if not rounds or (length > 1 and not _stands_out(rounds, length)):
             continue
         cycle = _prescribed([list(rounds[turn::length]) for turn in range(length)], hour)
         if len(cycle) < length:
@@ -149,6 +160,12 @@ def _candidates(gaps: Intervals, hour: float | None, is_loaded: bool) -> Iterato
             if all(seen):
                 yield _prescribed(seen, hour)
             yield intervals
+
+
+def _stands_out(rounds: Intervals, length: int) -> bool:
+    """Say whether the gaps differ much more within a round than from one round to the next."""
+    scatter = max(abs(gap - rounds[earlier]) for earlier, gap in enumerate(rounds[length:]))
+    return not _are_even(rounds) and max(rounds) - min(rounds) > 2 * scatter
 
 
 def _are_even(gaps: Intervals) -> bool:
@@ -214,22 +231,22 @@ def _is_prompt(deviation: float) -> bool:
     return -_EARLY < deviation < _LATE
 
 
-def _deviations(overlay: Overlay) -> Iterator[float]:
-    for interval, gaps in zip(overlay.intervals, overlay.seen, strict=True):
-        yield from (gap / interval - 1 for gap in gaps)
-
-
 def _ends_in_step(gaps: Intervals, intervals: Intervals) -> bool:
-    """Say whether the last dose was on time by the one before it, or else by the one before that."""
-    last = intervals[-1]
-    two_late = sum(gaps[-2:]) - sum((intervals * 2)[-2:])
-    return _is_prompt(gaps[-1] / last - 1) or abs(two_late) < _EARLY * last
+    """Say whether the last dose was on time by the one before it, or else by the one before that.
+
+    Where the last two gaps are even they may begin another regimen, so both must be on time.
+    """
+    last_two = (intervals * 2)[-2:]
+    if abs(sum(gaps[-2:]) - sum(last_two)) < _EARLY * last_two[1]:
+        return True
+    are_prompt = [_is_prompt(gap / interval - 1) for gap, interval in zip(gaps[-2:], last_two, strict=True)]
+    return are_prompt[1] and (are_prompt[0] or not _are_even(gaps[-2:]))
 
 
 def _overlay(gaps: Intervals, intervals: Intervals, hour: float | None) -> Overlay:
     """Lay a cycle over the gaps until it no longer explains them. Each dose takes the nearest turn."""
     length = len(intervals)
-    overlay = Overlay(intervals, [], [], [[] for _ in intervals])
+    overlay = Overlay(intervals, [], [], [], [[] for _ in intervals])
     further = length - 1
     gain = highest = -_INTERVAL * (min(further, 1) if _may_fit_calendar(sum(intervals), hour) else further)
     turn = length - 1
@@ -252,6 +269,7 @@ def _overlay(gaps: Intervals, intervals: Intervals, hour: float | None) -> Overl
             elapsed = 0.0
         highest = max(highest, gain)
         overlay.steps.append(step)
+        overlay.deviations.append(deviation)
         overlay.gains.append(gain)
     return overlay
 

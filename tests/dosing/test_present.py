@@ -62,6 +62,7 @@ def advise(records, intervals, **options):
         ([0, 12, 24, 36, 60, 84], "100 mg every 24 h", 108),
         ([0, 24, 48, 60, 72], "100 mg every 12 h", 84),
         ([0, 8, 16, 24, 30, 36], "100 mg every 6 h", 42),
+        ([0, 10, 24, 34, 48, 58, 72, 80, 88], "100 mg every 8 h", 96),
         ([0, 12, 24, 36, 60], NONE, None),  # a missed dose, or a new interval
         ([0, 12, 24, 32], NONE, None),
         ([0, 12, 36], NONE, None),
@@ -74,6 +75,18 @@ def advise(records, intervals, **options):
 )
 def test_intervals_are_named_when_they_were_seen_twice(times, present, due):
     assert read(chart(times)) == (present, pytest.approx(due))
+
+
+CYCLES = [[8], [12], [18], [24], [48], [10, 14], [8, 16], [12, 24], [72, 96], [6, 6, 12], [48, 48, 72]]
+
+
+@pytest.mark.parametrize("new", CYCLES, ids=str)
+def test_a_new_cycle_is_named_once_it_was_seen_twice(new):
+    for old in CYCLES:
+        if old[:2] != new * 2:  # or the doses would be half way through the old cycle
+            times = np.cumsum([0, *old * 10, *new * 2])
+            expected = pk.Regimen(100, start=0, every=np.roll(new, -1)).describe_dosing("mg", "h")
+            assert read(chart(times)) == (expected, times[-1] + new[0]), old
 
 
 @pytest.mark.parametrize(

@@ -139,3 +139,25 @@ def test_the_stated_probabilities_hold_dose_by_dose(spec, records, search, measu
         }
         for name, chance in chances.items():
             assert row[name] == pytest.approx(np.asarray(chance.value).item(), abs=0.02), (name, plan)
+
+
+@pytest.mark.slow
+@generators.sampled
+@given(generators.models(), charts(), st.sampled_from([12, 24, (10, 14)]), st.integers(2, 4), st.data())
+def test_every_counted_dose_is_in_the_area_that_is_stated(spec, records, every, count, data):
+    posterior = pk.fit(spec, records, draws=64, seed=1)
+    start = records["TIME"].max() + 1
+    end = start + count * np.mean(every) + data.draw(st.sampled_from([0, 24]))
+    low = data.draw(st.sampled_from([100, 300]))
+    advice = pk.recommend(
+        posterior,
+        f"AUC in {low}-{1.5 * low} over {start:g}-{end:g}",
+        start=start,
+        amounts=[100, 200],
+        intervals=[every],
+        count=count,
+        hold=data.draw(st.sampled_from([None, 2])),
+        seed=1,
+    )
+    doses = written_out(regimen_list(advice.regimen), math.inf)
+    assert len(doses) == count and doses[-1].start < end

@@ -42,7 +42,9 @@ def advice_of(model, writing, target):
     """Return the words and the numbers of the advice, with the present regimen's next three weeks of doses."""
     posterior = pk.fit(model, pk.read_records(list(writing.tables), **writing.options), seed=1)
     advice = pk.recommend(posterior, target, amounts=generators.AMOUNTS, intervals=[6, 12, 24], seed=1)
-    present = re.split(" into| intra| extra", advice.conditions["present"])[0]  # a route has several names
+    present = re.sub(
+        r" (into |intra|extra)\w+", "", advice.conditions["present"]
+    )  # a route has several names
     words = (present, advice.best, advice.start_reason)
     numbers = [advice.scenario.starts[0], advice.wait, *advice.table["p_within"], *advice.present["p_within"]]
     regimen = advice.present_regimen
