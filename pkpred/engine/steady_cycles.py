@@ -25,7 +25,6 @@ from pkpred.model.graph import Source
 STEADY_CYCLE = 3
 _LONGEST_CYCLE = 60  # periods, before two that differ repeat together
 _LEAD_UP = "give the doses that lead up to it"
-Kind = kernels.Kind
 
 
 class SteadyCycle(NamedTuple):
@@ -104,7 +103,7 @@ def kept_up(planned: np.ndarray) -> np.ndarray:
 
 def find_mark(events: np.ndarray) -> int | None:
     """Return the position of the marked steady state among one subject's events."""
-    marks = np.flatnonzero((events["kind"] == Kind.STEADY) & (events["slot"] == STEADY_CYCLE))
+    marks = np.flatnonzero((events["kind"] == kernels.Kind.STEADY) & (events["slot"] == STEADY_CYCLE))
     return int(marks[0]) if len(marks) else None
 
 
@@ -113,10 +112,10 @@ def first_cycle(events: np.ndarray, mark: np.void, period: float, contexts_befor
 
     As in the kernels' own steady state, the occasion of the mark has always held.
     """
-    begin, end = np.flatnonzero(events["kind"] == Kind.OUTPUT)
+    begin, end = np.flatnonzero(events["kind"] == kernels.Kind.OUTPUT)
     cycle = events[begin:end].copy()
     cycle["time"] += mark["time"] - cycle["time"][0]
-    cycle["kind"][0] = Kind.CONTEXT
+    cycle["kind"][0] = kernels.Kind.CONTEXT
     cycle["slot"] = -1
     cycle["context"] += contexts_before
     cycle["occasion"] = mark["occasion"]

@@ -67,7 +67,7 @@ def test_a_rule_may_answer_with_amounts_alone():
 
 
 def test_a_built_in_rule_may_choose_a_cycle():
-    spec = study("probability", amounts=[20, [120, 80], 400], intervals=[[10, 14]])
+    spec = study("probability", target="AUC24 in 160-400", amounts=[20, [120, 80], 400], intervals=[[10, 14]])
     doses = {0: 150, 12: 50, 24: 150, 36: 120, 46: 80, 60: 120, 70: 80, 84: 120, 94: 80}
     check_levels(spec, doses)
     plain = pk.Study.from_dict(spec).to_dict()
