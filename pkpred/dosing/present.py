@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from pkpred.dosing.given import (
@@ -131,11 +132,9 @@ class Present:
             return ""
         if start == self.before:
             return f"{reason}, and the records end then"
-        return (
-            reason
-            if start in (self.end, self.due)
-            else f"{reason}; that is one advised interval after the last"
-        )
+        if start in (self.end, self.due):
+            return reason
+        return f"{reason}; that is one advised interval after the last"
 
 
 def last_time(cohort: Cohort, subject: int) -> float:
@@ -164,24 +163,30 @@ def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
         return Present(
             *facts, route, compartment, last.state, rate=float(f"{last.rate:.4g}"), on_hold=is_stopped
         )
+    held_after = max(held, default=last.time) - last.time
     if rhythm is None:
-        return Present(
-            *facts, route, compartment, last.state, on_hold=max(held, default=last.time) > last.time
-        )
+        return Present(*facts, route, compartment, last.state, on_hold=held_after > 0)
     intervals = rhythm.intervals
-    is_held = max(held, default=last.time) > last.time + FILLS * intervals[0]
     has_lapsed = now - last.time > time_to_dose(intervals, 2) * (1 + 1e-9)  # two doses in a row are missing
-    cycle = round_of(rhythm.slots)
-    shared_rate = None
-    if any(_way_in(cohort, subject, dose, hour) != (route, compartment) for dose in cycle[:-1]):
-        if all(dose.state == last.state and abs(dose.rate - last.rate) < last.rate / 100 for dose in cycle):
-            shared_rate = float(f"{last.rate:.4g}")
-        else:
-            cycle = []  # a regimen has one way in
-    amounts = tuple(float(f"{dose.amount:.10g}") for dose in cycle)
-    return Present(
-        *facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=is_held or has_lapsed
-    )
+    amounts, shared_rate = _amounts(cohort, subject, rhythm, hour)
+    on_hold = held_after > FILLS * intervals[0] or has_lapsed
+    return Present(*facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=on_hold)
+
+
+def _amounts(
+    cohort: Cohort, subject: int, rhythm: Rhythm, hour: float | None
+) -> tuple[tuple[float, ...], float | None]:
+    """Return the cycle of amounts if one regimen can give them, and their rate if only that is common to all."""
+    doses = round_of(rhythm.slots)
+    amounts = tuple(float(f"{dose.amount:.10g}") for dose in doses)
+    pairs = list(pairwise(doses))
+    if all(
+        _way_in(cohort, subject, one, hour) == _way_in(cohort, subject, other, hour) for one, other in pairs
+    ):
+        return amounts, None
+    if all(one.state == other.state and abs(one.rate - other.rate) < one.rate / 100 for one, other in pairs):
+        return amounts, float(f"{doses[-1].rate:.4g}")
+    return (), None
 
 
 def _rhythm(

@@ -12,7 +12,7 @@ from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.choice import choose
 from pkpred.dosing.comparison import Candidate, Comparison, candidates_of
 from pkpred.dosing.findings import at_the_edge
-from pkpred.dosing.given import repeats_after
+from pkpred.dosing.given import given_doses, repeats_after
 from pkpred.dosing.present import Present, last_time, present_of
 from pkpred.dosing.search import NumbersOrCycles, Search, Start
 from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE
@@ -46,8 +46,8 @@ class Recommendation(Comparison):
     def _candidate(self, position: int) -> Candidate:
         """A wait needs no hold before it, unless the records have doses to stop."""
         if self.wait and len(plan := self.candidates.plan(position)) == 2:
-            last = present_of(self.scenario.branches[0].draws.cohort, 0, ENDLESS)
-            if last is None or last.end < self.scenario.starts[0]:
+            doses = given_doses(self.scenario.branches[0].draws.cohort, 0, ENDLESS)
+            if all(dose.end < self.scenario.starts[0] for dose in doses):
                 return plan[1]
         return super()._candidate(position)
 
@@ -59,10 +59,9 @@ class Recommendation(Comparison):
     def _notes(self) -> list[str]:
         notes = [self._waiting()] if self.wait else []
         if self.start_reason:
-            batch = self.choice.scenario.batch
-            due = batch.records.time_text(
-                self.choice.scenario.starts[self.subject], batch.model.units.time, self.subject
-            )
+            scenario = self.choice.scenario
+            unit = scenario.batch.model.units.time
+            due = scenario.batch.records.time_text(scenario.starts[self.subject], unit, self.subject)
             notes.append(f"the next dose is taken to be due at {due}, since {self.start_reason}")
         return [*notes, *super()._notes()]
 

@@ -132,11 +132,8 @@ def _best_overlay(gaps: Intervals, hour: float | None, is_loaded: bool) -> Overl
         overlay = _overlay(gaps, intervals, hour)
         if sum(map(_is_prompt, overlay.deviations)) < max(2, 2 * len(intervals) - 1):
             continue
-        if (
-            not best
-            or (is_in_step > is_kept and len(intervals) <= len(best.intervals))
-            or overlay.beats(best)
-        ):
+        is_change = best and is_in_step and not is_kept and len(intervals) <= len(best.intervals)
+        if best is None or is_change or overlay.beats(best):
             best = overlay
             is_kept = is_in_step
     return best if is_kept else None
@@ -254,9 +251,8 @@ def _overlay(gaps: Intervals, intervals: Intervals, hour: float | None) -> Overl
     for gap in reversed(gaps):
         elapsed += gap
         deviation = elapsed / intervals[turn] - 1
-        step = (
-            1 if _is_prompt(deviation) else nearest_turn(intervals[turn::-1] + intervals[:turn:-1], elapsed)
-        )
+        backwards = intervals[turn::-1] + intervals[:turn:-1]
+        step = 1 if _is_prompt(deviation) else nearest_turn(backwards, elapsed)
         if step == 1:
             overlay.seen[turn].append(elapsed)
             gain += math.log(0.25 / (0.02 + abs(deviation))) if abs(deviation) < 2 * _EARLY else -_SLIP

@@ -259,6 +259,13 @@ def test_an_advised_cycle_keeps_the_days_of_the_present_one(amount, waited):
     assert advice.regimen == expected[waited]
 
 
+def test_a_wait_stops_a_pump_that_runs_on_past_a_bolus():
+    records = {"TIME": [0, 20, 24], "AMT": [None, 10, 0], "RATE": [100, None, None]}
+    advice = pk.recommend(pk.fit(MODEL, records), "average in 8-12", continuous=[10])
+    assert advice.wait and advice.regimen[0] == pk.Regimen(0, start=24)
+    assert advice.present_regimen == pk.Regimen.continuous(100, start=24)
+
+
 def test_a_ward_shows_each_cycle_in_python_and_on_the_command_line(tmp_path, capsys):
     charts = [
         chart(THRICE),
