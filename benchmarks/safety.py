@@ -21,7 +21,7 @@ def main(patients: int = 1000) -> int:
         began = time.process_time()
         counts = survey(name, patients)
         figures = " | ".join(f"{counts[key]:,}" for key in ("advice", "none", "breaches", "alarms"))
-        print(f"| `{name}` | {figures} | {time.process_time() - began:.1f} |", flush=True)
+        print(f"| `{name}` | {figures} | {time.process_time() - began:.0f} |", flush=True)
         failed |= counts["breaches"] > 0 or counts["alarms"] >= patients / 100
     return int(failed)
 

@@ -67,12 +67,13 @@ _VANCOMYCIN = Case(
     adults,
     lambda weight: 250 * np.round(12 * weight / 250),
     12,
-    ["AUC24/MIC 1 > 400", "AUC24/MIC {1: 0.7, 2: 0.3} > 400"],
+    ["AUC24/MIC {1: 0.7, 2: 0.3} > 400"],
     lambda weight: (3000, 4500, 600),
     [("auc24", 700, 0.4)],
 )
 CASES = {
-    **{f"vancomycin/{name}": _VANCOMYCIN for name in ("goti2018", "thomson2009", "buelga2005", "colin2019")},
+    "vancomycin/goti2018": _VANCOMYCIN._replace(one_sided=["AUC24/MIC 1 > 400", *_VANCOMYCIN.one_sided]),
+    **{f"vancomycin/{name}": _VANCOMYCIN for name in ("thomson2009", "buelga2005", "colin2019")},
     "vancomycin/frymoyer2014": _VANCOMYCIN._replace(
         people=neonates,
         dose=lambda weight: 12 * weight,
