@@ -42,6 +42,10 @@ def text_table(text: str, name: str, known: Known | None, marked: bool) -> tuple
         for separator in _SEPARATORS
         if separator in top or separator in ", "
     }
+    for separator, header in list(headers.items()):
+        names = next(_split([lines[header.line - 1]], separator)) if header.is_convincing(known) else []
+        if known and any(" " in name.strip() and known(name) for name in names):
+            headers.pop(" ", None)  # blanks would cut a name such as End time in two
     separator = max(headers, key=headers.__getitem__)
     start = headers[separator].line
     if not start or (known and headers[separator].known < 2 and _has_many_numbers(lines[start - 1])):

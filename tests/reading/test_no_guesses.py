@@ -379,3 +379,7 @@ def test_records_for_a_control_stream(read, tmp_path):
         forecast("WT (lb) / 0,1000,1,154.3")
     with pytest.raises(RecordsError, match=r"FORM is 0; it must be 1: line 11 .* give F1 a default"):
         forecast("WT / 0,1000,0,70")
+
+
+def test_blanks_within_cells_that_tabs_separate(read):
+    assert read(f"TIME\tDose (mg)\tEnd time\tCMT / {AT}08:00\t50\t{AT}08:30\tcentral").duration == 0.5
