@@ -171,7 +171,10 @@ class Comparison(Displayed):
     def present_regimen(self) -> Regimen | None:
         """The regimen that the records prove, carried on from its next dose; None if there is none."""
         plan = self.choice.present_plans[self.subject]
-        return plan[0] if plan else None
+        if not plan or not isinstance(plan[0].start, float):
+            return plan[0] if plan else None
+        clock = self.scenario.batch.records.clock_times(plan[0].start)
+        return plan[0] if clock is None else dataclasses.replace(plan[0], start=clock[0])
 
     def _expected(self, plan: Plan) -> np.ndarray:
         """Return the EXPOSURE_COLUMNS of a plan."""
