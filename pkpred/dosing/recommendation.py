@@ -26,7 +26,7 @@ from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
-from pkpred.records.cycles import mean_of, turned
+from pkpred.records.cycles import doses_within, mean_of, turned
 from pkpred.units import hour_length, quantity_text, unstated_unit
 
 _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
@@ -92,12 +92,12 @@ def recommend_each(
     firsts = [_first_start(batch, subject, start, searches[subject]) for subject, start in enumerate(starts)]
     begins = [begin for begin, _ in firsts]
     presents = [present for _, present in firsts]
+    for subject, start in enumerate(begins):
+        if starts[subject] is None:
+            searches[subject] = _in_step(searches[subject], presents[subject], start)
     advice: list[Any] = [None] * len(batch)
     subjects = list(range(len(batch)))
     for round in range(_ROUNDS + 1):
-        for subject in subjects:
-            if starts[subject] is None:
-                searches[subject] = _in_step(searches[subject], presents[subject], begins[subject])
         candidates = _candidates(batch, target, searches, presents, [begins[i] for i in subjects], output)
         practices = [searches[subject].practice for subject in subjects]
         chosen = choose(batch.pick(subjects), target, candidates, practices=practices, **conditions)
@@ -108,13 +108,15 @@ def recommend_each(
             again = partial(_recommend_one, target, search, starts[subject], output, conditions)
             reason = _start_reason(start, present, cohort) if present else ""
             advice[subject] = Recommendation(choice, position, again, start.wait, reason)
-            interval = mean_of(choice.first_plans[position][-1].every)
-            due = present.next_dose(interval) if present else start.elapsed
+            every = choice.first_plans[position][-1].every
+            due = present.next_dose(mean_of(every)) if present else start.elapsed
             # The advised interval sets the start, which may change the advice. In doubt the start is the later.
             if not start.wait and (due > start.elapsed or (due < start.elapsed and not round)):
                 moved[subject] = _start_at(batch, subject, due)
             elif search.hold is None and position in choice.waits:
                 moved[subject] = dataclasses.replace(start, wait=start.wait + choice.waits[position])
+                skipped = int(doses_within(every, choice.waits[position])) if every else 0
+                searches[subject] = _turned(searches[subject], skipped)
         if not moved:
             break
         subjects = list(moved)
@@ -123,21 +125,21 @@ def recommend_each(
 
 
 def _in_step(search: Search, present: Present | None, start: Start) -> Search:
-    """Return the search with its cycles turned, if one of them is the present one, so that doses keep their days.
-
-    Cycles of amounts turn with it, since a larger dose may be meant for the longer interval.
-    """
+    """Return the search with its cycles turned, if one of them is the present one, so that doses keep their days."""
     if present is None or len(present.intervals) < 2:
         return search
-    coming = present.intervals_from(start.elapsed + start.wait)
-    for every, turn in product(search.intervals, range(len(coming))):
-        if turned(every, turn) == coming:
-            return dataclasses.replace(
-                search,
-                intervals=[turned(cycle, turn) for cycle in search.intervals],
-                amount_cycles=tuple(turned(cycle, turn) for cycle in search.amount_cycles),
-            )
-    return search
+    coming = present.intervals_from(start.elapsed)
+    tries = product(search.intervals, range(len(coming)))
+    return _turned(search, next((turn for every, turn in tries if turned(every, turn) == coming), 0))
+
+
+def _turned(search: Search, count: int) -> Search:
+    """Return the search as it goes on after some doses. Amounts turn too, since one may suit the longer interval."""
+    intervals = [turned(cycle, count) for cycle in search.intervals]
+    amount_cycles = tuple(turned(cycle, count) for cycle in search.amount_cycles)
+    if (intervals, amount_cycles) == (search.intervals, search.amount_cycles):
+        return search  # subjects with the same search share their candidates
+    return dataclasses.replace(search, intervals=intervals, amount_cycles=amount_cycles)
 
 
 def _recommend_one(

@@ -257,6 +257,8 @@ def test_an_advised_cycle_keeps_the_days_of_the_present_one(amount, waited):
         pk.Regimen([150, 100, 100], start=THRICE[8], every=[72, 48, 48]),
     ]
     assert advice.regimen == expected[waited]
+    cycle = {"amounts": [(100, 150, 100)], "intervals": [[48, 72, 48]]}
+    assert pk.recommend(posterior, "average < 6", start=THRICE[7], **cycle).regimen == expected[waited]
 
 
 def test_a_wait_stops_a_pump_that_runs_on_past_a_bolus():
