@@ -86,12 +86,12 @@ class Overlay(NamedTuple):
 def rhythm_of(doses: list[GivenDose], hour: float | None) -> Rhythm | None:
     """Return the rhythm that the doses prove. ``hour`` is in the model's unit of time, if that is known."""
     gaps = tuple(float(f"{later.time - earlier.time:.9g}") for earlier, later in pairwise(doses))
-    is_loaded = all(dose.amount < doses[0].amount for dose in doses[1:])
+    is_loaded = all(dose.amount < doses[0].amount * (1 - _EXACT) for dose in doses[1:])
     overlay = _best_overlay(gaps, hour, is_loaded)
     if not overlay and len(doses) - is_loaded <= 2:
         interval = gaps and _opening_interval(doses[-2], doses[-1], hour)
         return Rhythm((interval,), list(doses)) if interval else None
-    if overlay is None and doses[-1].amount != doses[-2].amount:  # the last may be a top-up
+    if overlay is None and not _are_equal(*doses[-2:]):  # the last may be a top-up
         overlay = _best_overlay(gaps[:-1], hour, is_loaded)
         if overlay and gaps[-1] >= overlay.intervals[0] / 2:
             return None
@@ -105,9 +105,13 @@ def rhythm_of(doses: list[GivenDose], hour: float | None) -> Rhythm | None:
     return Rhythm(overlay.intervals, [*doses[: -1 - len(overlay.steps)], *reversed(slots)])
 
 
+def _are_equal(one: GivenDose, other: GivenDose) -> bool:
+    return math.isclose(one.amount, other.amount, rel_tol=_EXACT)
+
+
 def _opening_interval(first: GivenDose, second: GivenDose, hour: float | None) -> float | None:
     """Return the interval of a course that has had just two doses, if they are equal and fit a daily schedule."""
-    if hour is None or first.amount != second.amount:
+    if hour is None or not _are_equal(first, second):
         return None
     intervals = (24 * hour / count for count in range(1, 5))
     return next(

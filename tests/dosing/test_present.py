@@ -116,6 +116,7 @@ def test_amounts_are_named_when_a_whole_round_shows_them(amounts, present):
         (chart([0, 12, 24, 36, 60, 72, 84], [3, 2, 3, 2, 2, 3, 2]), "3 and 2 mg in turn every 12 h", 96),
         (chart([0, 6, 18], [200, 100, 100]), "100 mg every 12 h", 30),
         (chart([0, 12], [200, 100]), NONE, None),
+        (chart([0, 12], [100 + 1e-12, 100]), "100 mg every 12 h", 24),  # as a pump's rate and times give them
         (chart([0, 0, 12, 12, 24, 24], [2, 1] * 3), "3 mg every 12 h", 36),
         (
             chart([0, 12, 24, 36], [90, 60] * 2, DUR=[1.5, 1] * 2),
