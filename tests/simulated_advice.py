@@ -155,9 +155,12 @@ def survey(name: str, count: int, **options: object) -> Counter:
         counts["alarms"] += any(code in DOUBTS for codes in rows.findings for code in codes.split(", "))
         chart = table[subject == table.ID]
         posterior = pk.fit(model, chart, seed=1, draws=4096)
-        for (amount, every, duration), same in rows.fillna({"duration": 0}).groupby(
-            ["amount", "every", "duration"]
-        ):
-            regimen = pk.Regimen(amount, start=4 * case.every, every=every, duration=duration or None)
-            counts["breaches"] += len(same) * bool(breaches(case, posterior, regimen, chart.WT.iloc[0]))
+        advised = Counter(
+            zip(rows.amount, rows.every, rows.duration.fillna(0), rows.start + rows.wait, strict=True)
+        )
+        for (amount, every, duration, start), times in advised.items():
+            if np.isnan(amount):
+                continue
+            regimen = pk.Regimen(amount, start=start, every=every, duration=duration or None)
+            counts["breaches"] += times * bool(breaches(case, posterior, regimen, chart.WT.iloc[0]))
     return counts
