@@ -1,6 +1,6 @@
 thrice_weekly <- data.frame(TIME = rep(168 * 0:2, each = 3) + c(0, 48, 96), AMT = 100)
-advise <- function(records, every) {
-  pk_recommend(pk_fit(simple, records), "AUC24 in 1-9000", amounts = 100, intervals = every, hold = 0)
+advise <- function(records, every, model = simple) {
+  pk_recommend(pk_fit(model, records), "AUC24 in 1-9000", amounts = 100, intervals = every, hold = 0)
 }
 
 test_that("the present regimen is the cycle that the doses prove", {
