@@ -231,6 +231,7 @@ _SEVERITY = (
         "assumed_covariate",
         "no_candidate",
         "over_limit",
+        "too_high",
         "high_at_first",
         "waits",
         "accumulates",
@@ -238,7 +239,7 @@ _SEVERITY = (
         "no_dose",
         "covariate_range",
     ),
-    *("fades", "limited", "target_unlikely", "edge_of_search", "clock_change"),
+    *("fades", "no_lower_limit", "limited", "target_unlikely", "edge_of_search", "clock_change"),
 )
 _MILD = ("prior", "precision", "near_constraint", "too_close")
 _RANKS = {code: rank for rank, code in enumerate((*_SEVERITY, "", *_MILD))}

@@ -192,7 +192,7 @@ class Comparison(Displayed):
         if self.best is None:
             return notes
         found = off_target(self.choice, self.subject, self.best)
-        notes += [x.message for x in found if x.code in ("high_at_first", "accumulates", "fades")]
+        notes += [x.message for x in found if x.code != "target_unlikely"]
         if self.target.shortest_interval and self.target.enough is None:
             p = self.choice.scores.p[self.subject, :, 0, WITHIN] * self.choice.allowed[self.subject]
             if round(p.max(), 2) > round(p[self.best], 2):

@@ -6,6 +6,7 @@ import numpy as np
 
 from pkpred.dosing.choice import NEAR_TIE, Choice
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
+from pkpred.dosing.target import Target
 from pkpred.dosing.waiting import PROBABLY
 from pkpred.errors import Finding, hint
 
@@ -51,6 +52,14 @@ def off_target(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
             f"even the best regimen is within the range with probability {judged[WITHIN]:.2g}; "
             "other candidates, or another level, may do better",
         )
+    if judged[ABOVE] > PROBABLY and choice.target.at_most is None:
+        yield Finding("too_high", f"even the best regimen is too high with probability {judged[ABOVE]:.2f}")
+    rates = choice.candidates[subject].dose_rates
+    if rates[best] == rates.min() < rates.max() and not _guards_against_too_little(choice.target):
+        yield Finding(
+            "no_lower_limit",
+            "the target has no lower limit, so the lowest dose that was tried is the best, and it may be too little",
+        )
     steady = (
         choice.candidates[subject].criteria[0].span is None
     )  # then a dose that is itself too high is no news
@@ -67,6 +76,11 @@ def off_target(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
                 f"the best regimen suits the window, but if it is kept up it ends {word} the range with "
                 f"probability {later[side]:.2g}; review it later, or add a constraint at steady state",
             )
+
+
+def _guards_against_too_little(target: Target) -> bool:
+    """Say whether the aim or a constraint seeks to be above some value, or forbids being below one."""
+    return any((each.above if each.at_most is None else each.below) for each in (target, *target.constraints))
 
 
 def at_the_ceiling(choice: Choice, subject: int, name: Name) -> Iterator[Finding]:

@@ -14,12 +14,12 @@ from pkpred.dosing.given import (
     part_shares,
     whole_doses,
 )
-from pkpred.dosing.rhythm import Rhythm, nearest_turn, rhythm_of, with_held
+from pkpred.dosing.rhythm import Rhythm, is_alike, nearest_turn, rhythm_of, with_held
 from pkpred.dosing.rounds import round_of
 from pkpred.engine.cohort import Cohort
 from pkpred.records import Regimen
 from pkpred.records.codes import LONGEST_REAL
-from pkpred.records.cycles import mean_of, time_to_dose, turned, turns
+from pkpred.records.cycles import Turns, mean_of, time_to_dose, turned, turns
 from pkpred.units import hour_length
 
 _SHORT_HOURS = 4  # the longest infusion that is taken for a separate dose beside a continuous one
@@ -41,6 +41,7 @@ class Present:
     shared_rate : that of all the cycle's infusions, if their lengths differ.
     rate : of a continuous infusion; else None.
     on_hold : whether the doses have stopped.
+    gaps : between the doses, the latest last.
     """
 
     amount: float
@@ -55,6 +56,7 @@ class Present:
     shared_rate: float | None = None
     rate: float | None = None
     on_hold: bool = False
+    gaps: tuple[float, ...] = ()
 
     @property
     def every(self) -> float | None:
@@ -73,6 +75,19 @@ class Present:
         """Return the cycle of intervals as it goes on from a next dose at about this time."""
         return self.intervals and turns(turned(self.intervals, self._turns_missed(time) + 1))
 
+    def amounts_from(self, time: float) -> tuple[float, ...]:
+        """Return the cycle of amounts as it goes on from a next dose at about this time."""
+        return self.amounts and turned(self.amounts, self._turns_missed(time))
+
+    def leads_into(self, cycle: Turns) -> bool:
+        """Say whether the last round of doses fits a cycle of intervals that begins with the next dose.
+
+        A cycle that the records prove leaves room for no other.
+        """
+        if not isinstance(cycle, tuple) or len(self.intervals) > 1:
+            return False
+        return all(map(is_alike, reversed(self.gaps), reversed(turned(cycle, -1))))
+
     def regimen(self, start: Any) -> Regimen | None:
         """Return the regimen carried on, or None if there is none. ``start`` is ``before``, as the user gave it.
 
@@ -87,7 +102,7 @@ class Present:
         missed = self._turns_missed(self.before)
         due = self.time + time_to_dose(self.intervals, missed + 1)
         return Regimen(
-            turned(self.amounts, missed),
+            self.amounts_from(self.before),
             start=due if due > self.before + 1e-6 else start,
             every=self.intervals_from(self.before),
             compartment=self.compartment,
@@ -105,17 +120,17 @@ class Present:
         reason = "on hold" if self.on_hold else "no regular regimen"
         return f"{reason}; last {last.describe_dosing(amount_unit, time_unit)}"
 
-    def next_dose(self, advised: float) -> float:
-        """Return when the next dose is due, if the mean interval from then on is the one ``advised``.
+    def next_dose(self, advised: Turns) -> float:
+        """Return when the next dose is due, if the intervals from then on are those ``advised``.
 
-        The cycle in the records has it, unless there is none or the advised interval is shorter. It is never
-        before the time up to which the doses were read.
+        The cycle in the records has it, unless there is none, the advised interval is shorter, or the doses lead
+        into an advised cycle. It is never before the time up to which the doses were read.
         """
         if self.rate is not None:
             return self.before
-        due = self.time + advised
-        if self.due is not None and self.every is not None:
-            due = min(due, self.due) if 0 < advised < self.every * (1 - 1e-6) else self.due
+        due = self.time + turns(advised)[-1]
+        if self.due is not None and self.every is not None and not self.leads_into(advised):
+            due = min(due, self.due) if 0 < mean_of(advised) < self.every * (1 - 1e-6) else self.due
         return max(self.before, self.end, due)
 
     def reason_for(self, start: float) -> str:
@@ -128,8 +143,12 @@ class Present:
             reason = "the doses show no cycle twice"
         elif start < self.due:
             reason = "the advised interval is shorter than the present one"
-        else:
+        elif start == self.before:
+            reason = "a dose is overdue"
+        elif start == self.end:
             return ""
+        else:
+            reason = "the doses so far fit the advised cycle"
         if start == self.before:
             return f"{reason}, and the records end then"
         if start in (self.end, self.due):
@@ -164,13 +183,16 @@ def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
             *facts, route, compartment, last.state, rate=float(f"{last.rate:.4g}"), on_hold=is_stopped
         )
     held_after = max(held, default=last.time) - last.time
+    gaps = tuple(later.time - earlier.time for earlier, later in pairwise(doses) if later.time <= last.time)
     if rhythm is None:
-        return Present(*facts, route, compartment, last.state, on_hold=held_after > 0)
+        return Present(*facts, route, compartment, last.state, on_hold=held_after > 0, gaps=gaps)
     intervals = rhythm.intervals
     has_lapsed = now - last.time > time_to_dose(intervals, 2) * (1 + 1e-9)  # two doses in a row are missing
     amounts, shared_rate = _amounts(cohort, subject, rhythm, hour)
     on_hold = held_after > FILLS * intervals[0] or has_lapsed
-    return Present(*facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=on_hold)
+    return Present(
+        *facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=on_hold, gaps=gaps
+    )
 
 
 def _amounts(

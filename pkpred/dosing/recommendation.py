@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import Any
 
 from pkpred.arguments import Numbers, TableLike, Time, Window
@@ -13,6 +12,7 @@ from pkpred.dosing.choice import choose
 from pkpred.dosing.comparison import Candidate, Comparison, candidates_of
 from pkpred.dosing.findings import at_the_edge
 from pkpred.dosing.given import given_doses, repeats_after
+from pkpred.dosing.in_step import in_step, turned_search
 from pkpred.dosing.present import Present, last_time, present_of
 from pkpred.dosing.search import NumbersOrCycles, Search, Start
 from pkpred.dosing.steady_state import NOT_WITH_ADHERENCE
@@ -26,7 +26,7 @@ from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
 from pkpred.records.codes import ENDLESS
-from pkpred.records.cycles import doses_within, mean_of, turned
+from pkpred.records.cycles import doses_within, mean_of
 from pkpred.units import hour_length, quantity_text, unstated_unit
 
 _ROUNDS = 3  # of waiting, since the best regimen may differ after a wait
@@ -90,11 +90,7 @@ def recommend_each(
     cohort = batch.members[0].cohort
     searches = search.for_subjects(cohort)
     firsts = [_first_start(batch, subject, start, searches[subject]) for subject, start in enumerate(starts)]
-    begins = [begin for begin, _ in firsts]
-    presents = [present for _, present in firsts]
-    for subject, start in enumerate(begins):
-        if starts[subject] is None:
-            searches[subject] = _in_step(searches[subject], presents[subject], start)
+    begins, presents, searches = (list(part) for part in zip(*firsts, strict=True))
     advice: list[Any] = [None] * len(batch)
     subjects = list(range(len(batch)))
     for round in range(_ROUNDS + 1):
@@ -109,37 +105,19 @@ def recommend_each(
             reason = _start_reason(start, present, cohort) if present else ""
             advice[subject] = Recommendation(choice, position, again, start.wait, reason)
             every = choice.first_plans[position][-1].every
-            due = present.next_dose(mean_of(every)) if present else start.elapsed
+            due = present.next_dose(every or 0.0) if present else start.elapsed
             # The advised interval sets the start, which may change the advice. In doubt the start is the later.
             if not start.wait and (due > start.elapsed or (due < start.elapsed and not round)):
                 moved[subject] = _start_at(batch, subject, due)
             elif search.hold is None and position in choice.waits:
                 moved[subject] = dataclasses.replace(start, wait=start.wait + choice.waits[position])
                 skipped = int(doses_within(every, choice.waits[position])) if every else 0
-                searches[subject] = _turned(searches[subject], skipped)
+                searches[subject] = turned_search(searches[subject], skipped)
         if not moved:
             break
         subjects = list(moved)
         begins = [moved.get(subject, start) for subject, start in enumerate(begins)]
     return advice
-
-
-def _in_step(search: Search, present: Present | None, start: Start) -> Search:
-    """Return the search with its cycles turned, if one of them is the present one, so that doses keep their days."""
-    if present is None or len(present.intervals) < 2:
-        return search
-    coming = present.intervals_from(start.elapsed)
-    tries = product(search.intervals, range(len(coming)))
-    return _turned(search, next((turn for every, turn in tries if turned(every, turn) == coming), 0))
-
-
-def _turned(search: Search, count: int) -> Search:
-    """Return the search as it goes on after some doses. Amounts turn too, since one may suit the longer interval."""
-    intervals = [turned(cycle, count) for cycle in search.intervals]
-    amount_cycles = tuple(turned(cycle, count) for cycle in search.amount_cycles)
-    if (intervals, amount_cycles) == (search.intervals, search.amount_cycles):
-        return search  # subjects with the same search share their candidates
-    return dataclasses.replace(search, intervals=intervals, amount_cycles=amount_cycles)
 
 
 def _recommend_one(
@@ -210,20 +188,23 @@ def _start_reason(start: Start, present: Present, cohort: Cohort) -> str:
     return ", and ".join(filter(None, reasons))
 
 
-def _first_start(batch: Batch, subject: int, stated: Any, search: Search) -> tuple[Start, Present | None]:
-    """Return the start that was stated, or else the one to try first; and what the subject is on until then."""
+def _first_start(
+    batch: Batch, subject: int, stated: Any, search: Search
+) -> tuple[Start, Present | None, Search]:
+    """Return the start that is stated or tried first, what the subject is on until then, and the search from then."""
     cohort = batch.members[0].cohort
     if stated is not None:
         hold = Regimen(0, start=stated)
         elapsed = Planner(cohort, subject).start(hold)
         start = Start(hold.start, elapsed, batch.records, subject, hour_length(batch.model.units.time))
-        return start, present_of(cohort, subject, elapsed - 1e-9)
+        return start, present_of(cohort, subject, elapsed - 1e-9), search
     now = last_time(cohort, subject)
     present = present_of(cohort, subject, now)
     if present is None:
-        return _start_at(batch, subject, now), None
-    interval = present.every or min(map(mean_of, search.intervals), default=0.0)
-    return _start_at(batch, subject, present.next_dose(interval)), present
+        return _start_at(batch, subject, now), None, search
+    search = in_step(search, present)
+    interval = present.every or min(search.intervals, key=mean_of, default=0.0)
+    return _start_at(batch, subject, present.next_dose(interval)), present, search
 
 
 def recommend(

@@ -173,7 +173,8 @@ def _are_even(gaps: Intervals) -> bool:
     return max(gaps) - min(gaps) < _EARLY / 2 * max(gaps)
 
 
-def _is_alike(one: float, other: float) -> bool:
+def is_alike(one: float, other: float) -> bool:
+    """Say whether two gaps may stand for the same interval."""
     return abs(one - other) < _EARLY * max(one, other)
 
 
@@ -181,7 +182,7 @@ def _two_rounds(gaps: Intervals, length: int) -> Intervals:
     """Return the latest gaps that go twice through a cycle of this length, if any do."""
     run = 0
     for first in range(len(gaps) - length - 1, -1, -1):
-        run = run + 1 if _is_alike(gaps[first], gaps[first + length]) else 0
+        run = run + 1 if is_alike(gaps[first], gaps[first + length]) else 0
         if run == length:
             return gaps[first : first + 2 * length]
     return ()
@@ -195,7 +196,7 @@ def _opening_rounds(gaps: Intervals, length: int, hour: float | None, is_loaded:
     if length < 2 or not min(gaps) or not 0 <= len(gaps) - (2 * length - 1) <= is_loaded:
         return ()
     rounds = gaps[1 - 2 * length :]
-    is_repeated = all(map(_is_alike, rounds, rounds[length:])) and not _is_alike(min(rounds), max(rounds))
+    is_repeated = all(map(is_alike, rounds, rounds[length:])) and not is_alike(min(rounds), max(rounds))
     return rounds if is_repeated and _may_fit_calendar(sum(rounds[:length]), hour) else ()
 
 
@@ -217,7 +218,7 @@ def _prescribed(seen: list[list[float]], hour: float | None) -> Intervals:
     if hour and not is_exact:
         period = _round_time(sum(intervals), scatter, hour)
         intervals = [_round_time(interval, scatter, hour) for interval in intervals]
-        if len(set(intervals)) > 1 and _is_alike(sum(intervals) + max(intervals) - period, max(intervals)):
+        if len(set(intervals)) > 1 and is_alike(sum(intervals) + max(intervals) - period, max(intervals)):
             intervals[intervals.index(max(intervals))] += period - sum(intervals)
     return turns(shortest([float(f"{interval:.10g}") for interval in intervals]))
 

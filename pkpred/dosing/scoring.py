@@ -181,11 +181,22 @@ def _plan_of(families: Sequence[Family], member: int, subject: int) -> Plan:
 
 
 def _simulated(windowed: WindowedBranch, target: Target) -> np.ndarray:
-    """Simulate a target's measure, and return its sums (subjects, 4, batches)."""
+    """Simulate a target's measure, and return its sums (subjects, 4, batches).
+
+    A draw with no steady state is above any range that is sought, even one with no upper limit.
+    """
     weighting = windowed.branch.draws.weighting
-    if target.measure != "measured":
-        return tally_values(weighting, measure(windowed, target), *limits_of(target))
-    latent, below, above = measured_chances(windowed, target)
+    if target.measure == "measured":
+        values, below, above = measured_chances(windowed, target)
+    else:
+        values = measure(windowed, target)
+        low, high = limits_of(target)
+        if not np.any(windowed.unbounded):
+            return tally_values(weighting, values, low, high)
+        below, above = (values < low) * 1.0, (values > high) * 1.0
+    if target.at_most is None:
+        assert windowed.unbounded is not None
+        below, above = np.where(windowed.unbounded, 0.0, below), np.where(windowed.unbounded, 1.0, above)
     return np.stack(
-        [tally_values(weighting, x)[:, VALUE] for x in (below, 1 - below - above, above, latent)], axis=1
+        [tally_values(weighting, x)[:, VALUE] for x in (below, 1 - below - above, above, values)], axis=1
     )

@@ -17,7 +17,7 @@ from pkpred.dosing.usual import Practice, usual_arguments, usual_settings
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
-from pkpred.errors import PkpredError, hint
+from pkpred.errors import Message, PkpredError, hint
 from pkpred.model import Model
 from pkpred.records import Records, Regimen
 from pkpred.records.cycles import Turns, mean_of, shortest, time_to_dose, turned, turns
@@ -164,20 +164,20 @@ class Search:
         if not all(sizes.all() for _, _, sizes in found):
             kept.insert(0, ((), Regimen(0, start=start.given), np.zeros(1)))
         if not kept:
-            raise PkpredError(
-                "no candidate is left: each outlasts its interval, or exceeds "
-                + hint("max_dose")
-                + ", "
-                + hint("max_daily")
-                + " or "
-                + hint("max_rate")
-                + ". A model's own limits hold until these replace them"
-            )
+            raise self._none_left(start)
         families, first = [], 0
         for lead, unit, sizes in kept:
             families.append(Family(lead, unit, sizes, np.arange(first, first + len(sizes))))
             first += len(sizes)
         return families
+
+    def _none_left(self, start: Start) -> PkpredError:
+        daily = self.max_mean_rate * 24 * (start.hour or 1)
+        message = Message("no candidate is left: each outlasts its interval")
+        for name, most in {"max_dose": self.max_dose, "max_daily": daily, "max_rate": self.max_rate}.items():
+            if most < math.inf:
+                message += f", or exceeds {most:g} (" + hint(name) + ")"
+        return PkpredError(message + ". A model's own limits hold until you replace them by name")
 
     def _shapes(self, start: Start, routes: list[InfusionOptions]) -> Shapes:
         if len(self.rates):

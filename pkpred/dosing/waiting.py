@@ -77,9 +77,10 @@ def waits_needed(
     """By subject, the least wait after which the first interval is no longer probably too high.
 
     It is in steps of half a day, or of the interval if that is shorter; around a ``pumped`` infusion, of an hour;
-    and for a cycle of intervals, of those, so that doses keep their days. There is none where the dose itself is
-    too high, or no wait would do. A wait stops short of the end of a window on the records' clock.
+    and for a cycle or among sessions, of whole intervals, so that doses keep their days. There is none where the
+    dose itself is too high, or no wait would do. A wait stops short of the end of a window on the records' clock.
     """
+    cohort = scenario.branches[0].cohort
     unit = scenario.batch.model.units.time
     day = usual_span(unit)
     steps: dict[int, float | tuple[float, ...]] = {}
@@ -91,7 +92,7 @@ def waits_needed(
     for subject, risk in first_risks(empty, candidates, plans, risky).items():
         if risk <= PROBABLY:
             every = plans[subject][-1].every
-            if isinstance(every, tuple):
+            if every and (isinstance(every, tuple) or cohort.rhythm(subject).periods):
                 steps[subject] = every
             else:
                 steps[subject] = day / 24 if pumped(subject) or not every else min(every, day / 2)

@@ -143,7 +143,10 @@ class WindowedBranch:
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """Latent values (subjects, times, draws)."""
-        return self.simulate(self.scenario.schedule(self.branch, Question.TIMES, times))[0]
+        key = times.tobytes()  # a limit often asks for the same level as the aim
+        if key not in self._windows:
+            self._windows[key] = self.simulate(self.scenario.schedule(self.branch, Question.TIMES, times))[0]
+        return self._windows[key]
 
     def across(self, times: np.ndarray) -> np.ndarray:
         """As `at`, in closed form, for rising times that span the window's whole area, which the same walk gives."""

@@ -19,6 +19,8 @@ from pkpred.model.equations import own_equations
 from pkpred.model.graph import leaves
 from pkpred.units import usual_span
 
+_SESSION = 1 / 3  # of a day: the longest that a flag is on for, to be taken for a session
+
 
 class Assumption(NamedTuple):
     """A covariate that is taken to keep its last ``value``. It had the ``other`` one until its ``change``, in words.
@@ -112,6 +114,7 @@ def _assumption(
     """Return what is assumed of a covariate with these ``values`` on one subject's ``rows``, if that is in doubt.
 
     A measurement may well go and come back, so one that is never 0 must change again to count as switching.
+    A flag that is on for only the first hours shows records that began in a session.
     """
     records = cohort.records
     covariate = cohort.model.covariates[name]
@@ -122,8 +125,10 @@ def _assumption(
     if not len(changes):
         return None
     row = rows[changes[-1]]
-    switches = not covariate.lasting and len(changes) >= len(np.unique(states)) + (not is_coded)
     is_flag = bool(covariate.values) or (is_coded and has_two_values)
+    returns = len(changes) >= len(np.unique(states)) + (not is_coded)
+    is_brief = records.time[row] - records.time[rows[0]] <= _SESSION * usual_span(cohort.model.units.time)
+    switches = not covariate.lasting and (returns or bool(is_flag and is_brief and values[-1] == 0))
     if not (switches or (is_flag and records.time[row] <= start and _is_recent(cohort, row, start))):
         return None
 

@@ -148,3 +148,19 @@ def test_the_time_to_dose_again_needs_the_sessions():
     fallen = (0.5 * 49 + 4 * 4) / 14
     expected = 49 + (math.log(1000 / 14 / 3) - fallen) * 14 / 4.5
     assert pk.time_below(posterior, 3, covariates=SESSIONS).time == pytest.approx(expected, abs=0.02)
+
+
+def test_records_that_begin_in_a_session_need_those_to_come():
+    model = model_of({"HD": {}}, CL="0.5 + 4 * HD", V=14)
+    records = {"TIME": [0, 4, 47], "AMT": [260, 0, 0], "EVID": [1, 2, 2], "HD": [1, 0, 0]}
+    with pytest.raises(pk.RecordsError, match="HD switches in the records"):
+        pk.recommend(pk.fit(model, records), "AUC24 in 70-120", **GRID)
+
+
+def test_doses_that_wait_keep_their_place_among_the_sessions():
+    model = model_of({"HD": {}}, CL="0.5 + 4 * HD", V=14)
+    records = charted([(4 + 48 * n, 1000) for n in range(4)], "HD", written_sessions(0, [48], 4, 150))
+    sessions = {"HD": {"start": 192, "every": 48, "duration": 4}}
+    advice = pk.recommend(pk.fit(model, records), "AUC24 in 70-120", covariates=sessions, **GRID)
+    assert advice.wait == 48
+    assert advice.regimen.start % 48 == 4

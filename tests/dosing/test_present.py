@@ -294,3 +294,27 @@ def test_a_ward_shows_each_cycle_in_python_and_on_the_command_line(tmp_path, cap
     main(["recommend", *files, "--target", "AUC24 in 30-50", "--amounts", "100", "--intervals", "56"])
     printed = capsys.readouterr().out
     assert all(words in printed for words in expected)
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_a_cycle_that_is_tried_goes_on_from_doses_that_fit_it(count):
+    regimen = advise(chart(THRICE[:count]), [[48, 48, 72]]).regimen
+    assert (regimen.start + np.cumsum([0, *regimen.every])).tolist() == THRICE[count : count + 4]
+
+
+def test_a_cycle_that_the_doses_do_not_fit_follows_one_of_its_intervals():
+    assert advise(chart([0, 12, 36]), [[48, 48, 72]]).regimen == pk.Regimen(
+        100, start=108, every=[48, 48, 72]
+    )
+
+
+@pytest.mark.parametrize(("count", "amounts"), [(10, (4, 3)), (11, (3, 4))])
+def test_the_larger_amount_stays_in_the_morning(count, amounts):
+    posterior = pk.fit(MODEL, chart(12 * np.arange(count), np.resize([3, 2], count)))
+    regimen = pk.recommend(posterior, "AUC24 in 0.1-9000", amounts=[(4, 3)], intervals=12).regimen
+    assert (regimen.start, regimen.amount) == (12 * count, amounts)
+
+
+def test_the_statement_says_that_a_dose_is_overdue():
+    records = {"TIME": [0, 12, 24, 43], "AMT": [100, 100, 100, 0], "EVID": [1, 1, 1, 2]}
+    assert "due at 43 h, since a dose is overdue" in advise(records, 12).statement

@@ -282,3 +282,36 @@ def test_a_statement_on_a_long_course_refits_only_its_last_levels(levels, opinio
     statement = advice.statement
     second_opinion = statement.partition(opinion)[2].partition("What follows")[0]
     assert any(f" {amount} every 12 h" in second_opinion for amount in amounts), statement
+
+
+@pytest.mark.parametrize("aim", ["trough > 10", "measured at end > 10", "time above 10 > 90%"])
+def test_doses_that_pile_up_for_ever_meet_no_aim(aim):
+    spec = {
+        "structure": {"compartments": 1},
+        "parameters": {"VMAX": 20, "KM": 4, "V": 50},
+        "error": {"additive": 0.1},
+    }
+    draws = pk.Posterior.from_draws(pk.Model.from_dict(spec), DOSED, {"VMAX": np.repeat([18.0, 24.0], 10)})
+    target = f"{aim}, P(trough > 90) <= 1"
+    table = pk.recommend(draws, target, amounts=[250, 300], intervals=12, start=24, hold=0, seed=1).table
+    for column in ("p_no_steady_state", "p_above", "p_constraint1"):
+        assert table[column].tolist() == pytest.approx([0.5, 1])
+    assert table.p_within.tolist() == pytest.approx([0.5, 0])
+
+
+def test_advice_leads_with_a_best_that_is_too_high():
+    advice = pk.recommend(
+        pk.fit(one_compartment(), DOSED), "trough in 0.01-0.03", amounts=[200, 300], intervals=12, start=12
+    )
+    assert advice.statement.startswith("Even the best regimen is too high with probability 1.00.")
+
+
+@pytest.mark.parametrize("target", ["trough < 15", "P(AUC24 < 600) >= 0.8"])
+def test_advice_leads_with_a_target_that_has_no_lower_limit(posterior, target):
+    assert pk.recommend(posterior, target, seed=1).statement.startswith("The target has no lower limit")
+    assert "no_lower_limit" not in codes(pk.recommend(posterior, f"{target}, P(trough < 1) <= 1", seed=1))
+
+
+def test_an_empty_search_names_the_limits(posterior):
+    with pytest.raises(pk.PkpredError, match=r"3000 .max_dose.*4500 .max_daily.*600 .max_rate"):
+        pk.recommend(posterior, "auc", amounts=4000)

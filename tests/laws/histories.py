@@ -95,7 +95,9 @@ def histories(draw, spec):
     halves = st.integers(6, 2 * start).map(lambda half: half / 2)
     levels = draw(st.dictionaries(halves, st.sampled_from([2.5, 4.2, 7.75]), min_size=1, max_size=3))
     later = draw(st.dictionaries(halves.map(lambda time: time + 0.25), st.sampled_from([60, 85]), max_size=1))
-    return History(tuple(orders), tuple(held), levels, draw(st.booleans()), {0: 72.5, **later})
+    if censored := draw(st.booleans()):  # a limit that is many SDs above the curve cannot matter
+        levels[next(iter(levels))] = 2.5
+    return History(tuple(orders), tuple(held), levels, censored, {0: 72.5, **later})
 
 
 @dataclass(frozen=True)
