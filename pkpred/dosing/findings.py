@@ -53,7 +53,7 @@ def off_target(choice: Choice, subject: int, best: int) -> Iterator[Finding]:
             "other candidates, or another level, may do better",
         )
     if judged[ABOVE] > PROBABLY and choice.target.at_most is None:
-        yield Finding("too_high", f"even the best regimen is too high with probability {judged[ABOVE]:.2f}")
+        yield Finding("too_high", f"the best regimen is above the range with probability {judged[ABOVE]:.2f}")
     rates = choice.candidates[subject].dose_rates
     if rates[best] == rates.min() < rates.max() and not _guards_against_too_little(choice.target):
         yield Finding(

@@ -303,7 +303,7 @@ def test_advice_leads_with_a_best_that_is_too_high():
     advice = pk.recommend(
         pk.fit(one_compartment(), DOSED), "trough in 0.01-0.03", amounts=[200, 300], intervals=12, start=12
     )
-    assert advice.statement.startswith("Even the best regimen is too high with probability 1.00.")
+    assert advice.statement.startswith("The best regimen is above the range with probability 1.00.")
 
 
 @pytest.mark.parametrize("target", ["trough < 15", "P(AUC24 < 600) >= 0.8"])
