@@ -51,7 +51,11 @@ class Hint(NamedTuple):
 
 def _in_python(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_in_python(key)}: {_in_python(item)}" for key, item in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{_in_python(key)}: {_in_python(item) or '...'}" for key, item in value.items())
+            + "}"
+        )
     if isinstance(value, list | tuple):
         items = ", ".join(map(_in_python, value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"

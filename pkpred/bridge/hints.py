@@ -23,7 +23,11 @@ def _argument(hint: Hint) -> str:
 
 def _in_r(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "list(" + ", ".join(f"{_name(str(key))} = {_in_r(item)}" for key, item in value.items()) + ")"
+        return (
+            "list("
+            + ", ".join(f"{_name(str(key))} = {_in_r(item) or '...'}" for key, item in value.items())
+            + ")"
+        )
     if isinstance(value, list | tuple):
         return "c(" + ", ".join(map(_in_r, value)) + ")"
     if isinstance(value, str):

@@ -19,6 +19,7 @@ from pkpred.dosing.criteria import Criterion, check_ahead, place, span_text
 from pkpred.dosing.doubts import doubt_sentences, model_sentences
 from pkpred.dosing.expected import EXPOSURE_COLUMNS, auc_length, expected_exposures
 from pkpred.dosing.findings import at_the_ceiling, off_target, within_error, without_steady_state
+from pkpred.dosing.outcome import enough_sentences, risk_sentences, shortfall_sentences
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
 from pkpred.dosing.usual import Practice
@@ -33,11 +34,9 @@ from pkpred.forecasting.switching import assumption_sentences
 from pkpred.inference.averaging import AnyPosterior, batch_of
 from pkpred.inference.batch import Batch
 from pkpred.records import Regimen
-from pkpred.units import usual_span
 
 Candidate = Regimen | list[Regimen]
 _SHORTEST = "the shortest interval that meets the constraints"
-_WORTH_A_LEVEL = 0.2  # a risk of too much
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,75 +225,19 @@ class Comparison(Displayed):
     @property
     def outcome_sentences(self) -> list[str]:
         """The sentences that name the best candidate, or say why there is none."""
-        if self.best is not None:
-            best = f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."
-            return [best, *self.safety_sentences]
-        nearest = int(self.choice.order[self.subject, 0])
-        unmet = np.flatnonzero(self.choice.slack[self.subject, nearest] < 0).tolist()
-        shortfalls = [self._shortfall(nearest, k) for k in unmet]
-        passed = np.flatnonzero(self.choice.excess[self.subject, nearest]).tolist()
-        for k in passed:
-            ceiling = self.choice.ceilings[k]
-            risk = self.choice.risks[self.subject, nearest, k]
-            shortfalls.append(f"P({ceiling.event}) = {risk:.3g} (must be at most {ceiling.at_most})")
-        if self.choice.uncounted[self.subject, nearest]:
-            shortfalls.append("doses that the window does not count")
-        return [
-            "No candidate meets the constraints, so none is recommended.",
-            f"The nearest has {' and '.join(shortfalls)}: {self.name(nearest)}.",
-        ]
+        if self.best is None:
+            return shortfall_sentences(self.choice, self.subject, self.name, self._event)
+        best = f"Best of {len(self)}: {self.name(self.best)}, with {self.probability!r}."
+        return [best, *self.safety_sentences]
 
     @property
     def safety_sentences(self) -> list[str]:
         """The sentences that say whether the best is the lowest dose that is enough, and its risk of too much."""
         assert self.best is not None
-        choice = self.choice
-        at = (self.subject, self.best)
-        p = choice.scores.p[at]
-        sentences = []
-        if (enough := self.target.enough) is not None:
-            sentences.append(
-                f"It is the lowest dose that reaches probability {enough:g}."
-                if p[0, WITHIN] >= enough
-                else f"No allowed dose reaches probability {enough:g}, and it is the lowest that comes nearest."
-            )
-        risks = {}
-        for k, criterion in enumerate(self.criteria):
-            target = criterion.target
-            if target.at_most is None and target.below is not None:
-                over = dataclasses.replace(target, above=target.below, below=None)
-                event = dataclasses.replace(criterion, target=over)
-                risks[event.event(choice.scenario.batch.records, self.subject)] = p[k, ABOVE]
-            elif target.at_most is not None and target.below is None:
-                risks[self._event(k)] = p[k, WITHIN]
-        for ceiling, risk in zip(choice.ceilings, choice.risks[at], strict=True):
-            kept_up = "" if self.target.is_steady else " as the doses build up"
-            risks[ceiling.event + kept_up] = risk
-        words = [f"P({event}) = {risk:.2f}" for event, risk in risks.items()]
-        if unbounded := choice.scores.unbounded[at]:
-            words.append(f"P(no steady state) = {unbounded:.2g}")
-        if not words:
-            return [*sentences, "No upper limit is stated, so the risk of too much is not known."]
-        sentences.append(f"Risk of too much: {', '.join(words)}.")
-        if max(risks.values(), default=0) > _WORTH_A_LEVEL and self.subject not in choice.last_levels:
-            sentences += self._when_to_measure(self.candidates.plan(self.best))
-        return sentences
-
-    def _when_to_measure(self, plan: Plan) -> list[str]:
-        """Advise a level before the second dose, if the doses are more than a day apart."""
-        batch = self.choice.scenario.batch
-        unit = batch.model.units.time
-        interval = plan[-1].cycle[1][0]
-        if not (plan[-1].goes_on and usual_span(unit) < interval < np.inf):
-            return []
-        when = batch.records.time_text(self.candidates.planner.start(plan[-1]) + interval, unit, self.subject)
-        return [f"Measure a level before the dose at {when}."]
-
-    def _shortfall(self, position: int, criterion: int) -> str:
-        target = (self.target, *self.target.constraints)[criterion]
-        bound = f"at least {target.at_least}" if target.at_most is None else f"at most {target.at_most}"
-        found = self.choice.scores.p[self.subject, position, criterion, WITHIN]
-        return f"P({self._event(criterion)}) = {found:.3g} (must be {bound})"
+        return [
+            *enough_sentences(self.choice, self.subject, self.best),
+            *risk_sentences(self.choice, self.subject, self.best, self._event),
+        ]
 
     @property
     def conditions(self) -> Mapping[str, str]:

@@ -14,26 +14,20 @@ from pkpred.engine.binding import echoed_names
 from pkpred.engine.changing import DAILY_DOSE, DOSE, Changing, CovariateRule, planned_daily_doses
 from pkpred.engine.compiler import Compiled, compile_model
 from pkpred.engine.covariates import Carrier, read_covariates
+from pkpred.engine.dosed_states import address_doses
 from pkpred.engine.model_rules import model_rules
+from pkpred.engine.model_units import check_level_units, in_model_units
 from pkpred.engine.mrgsolve_rows import check_mrgsolve_rows
-from pkpred.engine.outputs import numbered, position_of, read_outputs
+from pkpred.engine.outputs import read_outputs
 from pkpred.engine.privacy import needed_records, with_rounded_ages
 from pkpred.engine.routes import Routes, pumped_states, read_routes
 from pkpred.engine.sessions import CovariateRhythm
-from pkpred.engine.unread import check_against_model
 from pkpred.errors import Finding, RecordsError, hint
 from pkpred.model import Model
-from pkpred.reading import as_records
 from pkpred.records import Records
-from pkpred.records.codes import EXTRAVASCULAR, INTRAVENOUS
-from pkpred.records.records import MEASURED
-from pkpred.units import is_like, is_same, unstated_unit, usual_span
+from pkpred.units import usual_span
 
 _COPIED = ("time", "amount", "rate", "duration", "interval", "level", "period", "evid", "steady", "censor")
-# The kinds of unit that each column is measured in, as a model's [units] names them.
-_KINDS: dict[str, tuple[str, ...]] = dict.fromkeys(("TIME", "II", "DUR"), ("time",))
-_KINDS |= {"AMT": ("amount",), "RATE": ("amount", "time"), "DV": ("concentration",)}
-_MODELLED = {-1: "RATE", -2: "DUR"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,64 +261,6 @@ class Cohort:
                 yield subject, Finding("covariate_range", records.at(i, message))
 
 
-def one_subject(model: Model, records: Any) -> Records:
-    """As `in_model_units`, for what holds only one subject."""
-    records = in_model_units(model, records)
-    if len(records.ids) > 1:
-        raise RecordsError(
-            f"a posterior is of one subject, but the records have {len(records.ids)}; choose one with "
-            + hint("subject", records.ids[0])
-            + ", or forecast or recommend for many at once"
-        )
-    return records
-
-
-def in_model_units(model: Model, records: Any, *, levels_matter: bool = True) -> Records:
-    """Records, a path or a DataFrame, as records in the model's units."""
-    records, units = as_records(records, model.columns, levels_matter=levels_matter), model.units
-    check_against_model(model, records, levels_matter=levels_matter)
-    level = _level_unit(model, records.units.get("DV"))
-    if records.units or records.clock:
-        check_units_are_known(records, units.time, units.amount, level)
-    return records.in_units(time=units.time, amount=units.amount, concentration=level)
-
-
-def _level_unit(model: Model, stated: str | None) -> str:
-    """Return the unit, of those of the outputs, that levels in the ``stated`` unit are converted to."""
-    units = [output.unit for output in model.outputs]
-    if stated and len(units) > 1:
-        units.sort(key=lambda unit: (not is_same(stated, unit), not is_like(stated, unit)))
-    return units[0]
-
-
-def _check_level_units(model: Model, records: Records, outputs: np.ndarray) -> None:
-    """Refuse a level whose output, at its position in ``outputs``, has another unit than the column of levels."""
-    stated = records.units.get("DV")
-    for position, output in enumerate(model.outputs if stated and len(model.outputs) > 1 else ()):
-        if (
-            not is_same(stated or "", output.unit)
-            and (rows := records.is_level & (outputs == position)).any()
-        ):
-            cause = f"this level of {output.name} is under the unit {stated}"
-            if not output.unit:
-                raise unstated_unit(records.at(int(rows.argmax()), cause), output.name, stated or "")
-            cause += f", but the model has it in {output.unit}; give each level in its output's unit, and state none"
-            raise RecordsError(records.at(int(rows.argmax()), cause))
-
-
-def check_units_are_known(records: Records, time: str, amount: str, concentration: str) -> None:
-    """Refuse records that state a unit which a model, whose units these are, has nothing to convert to."""
-    if records.clock and not is_like(time, "h"):
-        raise unstated_unit("the records have clock times")
-    wanted = {"time": time, "amount": amount, "concentration": concentration}
-    for name in filter(records.units.get, _KINDS):
-        stated = records.units[name]
-        kinds = _KINDS[name]
-        for kind, example in zip(kinds, stated.rsplit("/", len(kinds) - 1), strict=False):
-            if not wanted[kind] and np.any(getattr(records, MEASURED[name]) > 0):
-                raise unstated_unit(f"the records say that {name} is in {stated}", kind, example)
-
-
 def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool = False) -> Cohort:
     """Check records against the model compiled for ``inputs``, and lay them out.
 
@@ -338,10 +274,10 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool
     for name in _COPIED:
         rows[name] = getattr(records, name)
     rows["count"], rows["uncertain"] = records.addl + 1.0, records.taken < 1
-    _address_doses(model, compiled, records, rows)
+    address_doses(model, compiled, records, rows)
     rows["stop"] = np.where(pumped_states(model)[rows["state"]] & (records.rate >= 0), -np.inf, np.inf)
     rows["output"] = read_outputs(model, compiled, records)
-    _check_level_units(model, records, rows["output"])
+    check_level_units(model, records, rows["output"])
     if model.conventions.columns_replace_constants:
         _check_constants(model, records, inputs)
     if isinstance(model.occasion_every, str) and model.occasion_every != "dose" and compiled.occasion_effects:
@@ -366,77 +302,6 @@ def _distinct_in_turn(
     numbers = changed.cumsum()
     changed[0] = True
     return numbers, {name: values[changed] for name, values in columns.items()}
-
-
-def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
-    """Blood is the central compartment, or else the one state that the first output reads."""
-    names, read = model.state_names, compiled.outputs[0].states
-    blood = (
-        position_of("central", names)
-        if "central" in map(str.lower, names)
-        else read[0]
-        if len(read) == 1
-        else None
-    )
-    depot = position_of("depot", names) if "depot" in map(str.lower, names) else 0 if blood else None
-    state = blood if route == INTRAVENOUS else depot
-    if state is None:
-        raise ValueError(
-            f"the dose is {route}, and the model has no {'central compartment' if route == INTRAVENOUS else 'depot'}; "
-            f"it has {numbered(names)}. Leave such doses out with "
-            + hint("keep", {"ROUTE": "IV" if route == EXTRAVASCULAR else "PO"})
-            + ", or say where they go, as in "
-            + hint("codes", {"ROUTE": {"PO" if route == EXTRAVASCULAR else "IV": names[0]}})
-        )
-    return state
-
-
-def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, steady: int) -> int:
-    """The state that a dose goes into. Raises ValueError with the cause if the model cannot take it."""
-    names = model.state_names
-    state = position_of(label, names) if label else model.default_state
-    if state is None and label in (INTRAVENOUS, EXTRAVASCULAR):
-        state = _state_of_route(model, compiled, label)
-    if state is None:
-        raise ValueError(f"CMT is {label!r}; the model has {numbered(names)}")
-    if model.doses_into and names[state] not in model.doses_into:
-        raise ValueError(
-            f"the dose goes into {names[state]}; the model takes doses only into {', '.join(model.doses_into)}"
-        )
-    if compiled.closed and names[state].startswith("peripheral"):
-        raise ValueError(
-            f'CMT is {label!r}, a peripheral compartment; to dose it set [solver] method = "ode"'
-        )
-    if rate < 0 and (needed := f"{_MODELLED[int(rate)]}_{names[state]}") not in compiled.dosing:
-        raise ValueError(f"RATE is {rate:g}, which needs the parameter {needed} in the model")
-    if steady == 2 and not compiled.linear:
-        raise ValueError("SS is 2, which adds steady states together; that holds only for a linear model")
-    return state
-
-
-def _address_doses(model: Model, compiled: Compiled, records: Records, rows: np.ndarray) -> None:
-    unusual = (
-        (records.compartment != "") | (records.rate < 0) | (records.steady == 2) | bool(model.doses_into)
-    )
-    if not np.count_nonzero(unusual):
-        return
-    index = np.flatnonzero(unusual & ((records.evid == 1) | (records.evid == 4)))
-    kinds = zip(
-        records.compartment[index],
-        np.minimum(records.rate[index], 0).tolist(),
-        records.steady[index].tolist(),
-        strict=True,
-    )
-    states: dict[tuple[Any, float, int], int] = {}
-    found = []
-    for i, kind in zip(index, kinds, strict=True):
-        if kind not in states:
-            try:
-                states[kind] = dosed_state(model, compiled, *kind)
-            except ValueError as error:
-                raise RecordsError(records.at(i, error.args[0])) from None
-        found.append(states[kind])
-    rows["state"][index] = found
 
 
 def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) -> None:

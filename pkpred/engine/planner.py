@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pkpred._kernels import kernels
-from pkpred.engine.cohort import Cohort, dosed_state
+from pkpred.engine.cohort import Cohort
+from pkpred.engine.dosed_states import dosed_state
 from pkpred.engine.routes import DosePart, Routes, pumped_states
 from pkpred.engine.sessions import CovariateRhythm
 from pkpred.engine.steady_cycles import STEADY_CYCLE, common_period

@@ -10,7 +10,8 @@ import pandas as pd
 from pkpred.arguments import TableLike
 from pkpred.display import safe_to_print
 from pkpred.engine.binding import BoundValues, as_columns
-from pkpred.engine.cohort import Cohort, in_model_units, join
+from pkpred.engine.cohort import Cohort, join
+from pkpred.engine.model_units import in_model_units
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.errors import Finding, FindingWarning, PkpredError, hint

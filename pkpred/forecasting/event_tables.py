@@ -8,7 +8,7 @@ import pandas as pd
 
 from pkpred import arguments
 from pkpred.engine.binding import as_columns
-from pkpred.engine.cohort import in_model_units
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import RecordsError, hint
 from pkpred.model import Model
 from pkpred.reading import as_records

@@ -9,7 +9,8 @@ import numpy as np
 
 from pkpred import arguments
 from pkpred.engine import random
-from pkpred.engine.cohort import join, one_subject
+from pkpred.engine.cohort import join
+from pkpred.engine.model_units import one_subject
 from pkpred.errors import Finding, FitError, PkpredError, Place, at
 from pkpred.inference import samplers
 from pkpred.inference.averaging import AnyPosterior, posterior_of

@@ -10,7 +10,8 @@ from pkpred import arguments, limits
 from pkpred._kernels import kernels
 from pkpred.engine import random
 from pkpred.engine.binding import BoundValues, as_columns
-from pkpred.engine.cohort import Cohort, join, one_subject
+from pkpred.engine.cohort import Cohort, join
+from pkpred.engine.model_units import one_subject
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.errors import Finding, PkpredError

@@ -8,7 +8,8 @@ from pkpred._kernels import kernels
 from pkpred.display import safe_to_print
 from pkpred.engine import random
 from pkpred.engine.binding import occasion_column
-from pkpred.engine.cohort import in_model_units, join
+from pkpred.engine.cohort import join
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import FitError, ModelError, Place, RecordsError, at
 from pkpred.inference.draws import Draws
 from pkpred.inference.lattice import starts

@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pkpred.engine.cohort import join, one_subject
+from pkpred.engine.cohort import join
+from pkpred.engine.model_units import one_subject
 from pkpred.errors import Finding, Hint, Message, PkpredError, Place
 from pkpred.files import write_atomically
 from pkpred.inference.accepted import as_accepted

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkpred.engine.cohort import in_model_units
+from pkpred.engine.model_units import in_model_units
 from pkpred.engine.predict import predict
 from pkpred.errors import FitError, PkpredError
 from pkpred.inference.mode import find_modes

@@ -11,7 +11,8 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.arguments import Arrays
 from pkpred.engine import random
-from pkpred.engine.cohort import in_model_units, join
+from pkpred.engine.cohort import join
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario

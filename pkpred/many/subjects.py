@@ -12,7 +12,7 @@ import pandas as pd
 from pkpred import arguments
 from pkpred.arguments import Arrays
 from pkpred.display import safe_to_print
-from pkpred.engine.cohort import in_model_units
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import Finding, PkpredError
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.scenario import check_adherence

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pkpred.engine.cohort import check_units_are_known
+from pkpred.engine.model_units import check_units_are_known
 from pkpred.errors import PkpredError, RecordsError
 from pkpred.population.visits import Visits
 from pkpred.reading import read_patients

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments, limits
-from pkpred.engine.cohort import in_model_units
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import Finding, ModelError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.records import Records

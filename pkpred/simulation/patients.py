@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.engine import random
-from pkpred.engine.cohort import in_model_units
+from pkpred.engine.model_units import in_model_units
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.model import Model
 from pkpred.population.effects import check_unbound

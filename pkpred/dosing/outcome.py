@@ -1,0 +1,90 @@
+"""The end of a statement: whether the best dose is enough, its risk of too much, or why there is no best."""
+
+import dataclasses
+
+import numpy as np
+
+from pkpred.dosing.choice import Choice
+from pkpred.dosing.findings import Name
+from pkpred.dosing.scoring import ABOVE, WITHIN
+from pkpred.units import usual_span
+
+_WORTH_A_LEVEL = 0.2  # a risk of too much
+
+
+def shortfall_sentences(choice: Choice, subject: int, name: Name, event: Name) -> list[str]:
+    """Say that no candidate is allowed, and name each bound that the nearest misses."""
+    nearest = int(choice.order[subject, 0])
+    targets = (choice.target, *choice.target.constraints)
+    shortfalls = []
+    for k in np.flatnonzero(choice.slack[subject, nearest] < 0).tolist():
+        target = targets[k]
+        bound = f"at least {target.at_least}" if target.at_most is None else f"at most {target.at_most}"
+        shortfalls.append(
+            f"P({event(k)}) = {choice.scores.p[subject, nearest, k, WITHIN]:.3g} (must be {bound})"
+        )
+    for k in np.flatnonzero(choice.excess[subject, nearest]).tolist():
+        ceiling = choice.ceilings[k]
+        risk = choice.risks[subject, nearest, k]
+        shortfalls.append(f"P({ceiling.event}) = {risk:.3g} (must be at most {ceiling.at_most})")
+    if choice.uncounted[subject, nearest]:
+        shortfalls.append("doses that the window does not count")
+    return [
+        "No candidate meets the constraints, so none is recommended.",
+        f"The nearest has {' and '.join(shortfalls)}: {name(nearest)}.",
+    ]
+
+
+def enough_sentences(choice: Choice, subject: int, best: int) -> list[str]:
+    """Say whether the best reaches the probability that is sought, if the aim is the lowest dose that does."""
+    enough = choice.target.enough
+    if enough is None:
+        return []
+    if choice.scores.p[subject, best, 0, WITHIN] >= enough:
+        return [f"It is the lowest dose that reaches probability {enough:g}."]
+    return [f"No allowed dose reaches probability {enough:g}, and it is the lowest that comes nearest."]
+
+
+def risk_sentences(choice: Choice, subject: int, best: int, event: Name) -> list[str]:
+    """Give the best one's risk of too much, and say when to measure if that is high."""
+    risks = _risks(choice, subject, best, event)
+    words = [f"P({text}) = {risk:.2f}" for text, risk in risks.items()]
+    if unbounded := choice.scores.unbounded[subject, best]:
+        words.append(f"P(no steady state) = {unbounded:.2g}")
+    if not words:
+        return ["No upper limit is stated, so the risk of too much is not known."]
+    sentences = [f"Risk of too much: {', '.join(words)}."]
+    if max(risks.values(), default=0) > _WORTH_A_LEVEL and subject not in choice.last_levels:
+        sentences += _when_to_measure(choice, subject, best)
+    return sentences
+
+
+def _risks(choice: Choice, subject: int, best: int, event: Name) -> dict[str, float]:
+    """Return the probability of passing each upper limit of the target and of the model, by its words."""
+    p = choice.scores.p[subject, best]
+    risks = {}
+    for k, criterion in enumerate(choice.candidates[subject].criteria):
+        target = criterion.target
+        if target.at_most is None and target.below is not None:
+            over = dataclasses.replace(target, above=target.below, below=None)
+            passed = dataclasses.replace(criterion, target=over)
+            risks[passed.event(choice.scenario.batch.records, subject)] = p[k, ABOVE]
+        elif target.at_most is not None and target.below is None:
+            risks[event(k)] = p[k, WITHIN]
+    kept_up = "" if choice.target.is_steady else " as the doses build up"
+    for ceiling, risk in zip(choice.ceilings, choice.risks[subject, best], strict=True):
+        risks[ceiling.event + kept_up] = risk
+    return risks
+
+
+def _when_to_measure(choice: Choice, subject: int, best: int) -> list[str]:
+    """Advise a level before the second dose, if the doses are more than a day apart."""
+    batch = choice.scenario.batch
+    candidates = choice.candidates[subject]
+    unit = batch.model.units.time
+    regimen = candidates.plan(best)[-1]
+    interval = regimen.cycle[1][0]
+    if not (regimen.goes_on and usual_span(unit) < interval < np.inf):
+        return []
+    when = batch.records.time_text(candidates.planner.start(regimen) + interval, unit, subject)
+    return [f"Measure a level before the dose at {when}."]
