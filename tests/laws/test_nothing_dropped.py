@@ -16,7 +16,8 @@ import pkpred as pk
 def result_of(model, history, writing):
     """Return the mean curve, which rests on every dose, level and weight."""
     posterior = pk.fit(model, pk.read_records(list(writing.tables), **writing.options), seed=1)
-    times = [writing.time(hours) for hours in np.linspace(0.3, history.end + 24, 20)]
+    end = history.end + max(order.every for order in history.orders) + 24  # past one more repeat
+    times = [writing.time(hours) for hours in np.linspace(0.3, end, 20)]
     return pk.forecast(posterior, times, seed=1).latent.mean().value
 
 
