@@ -22,7 +22,7 @@ from pkpred.dosing.findings import at_the_ceiling, off_target, within_error, wit
 from pkpred.dosing.outcome import enough_sentences, risk_sentences, shortfall_sentences
 from pkpred.dosing.scoring import ABOVE, BELOW, WITHIN, clear_margin
 from pkpred.dosing.target import Target, TargetLike, as_target
-from pkpred.dosing.usual import Practice
+from pkpred.dosing.usual import Practice, search_settings
 from pkpred.engine.planner import Plan, Planner
 from pkpred.errors import Finding, worst_first
 from pkpred.forecasting.adherence import Adherence
@@ -250,7 +250,7 @@ class Comparison(Displayed):
                 text = f"the lowest dose with P({self.target.event}) >= {self.target.enough:g}"
             if k == 0 and self.target.shortest_interval:
                 text += f", at {_SHORTEST}"
-            when = "at steady state, under the last covariates"
+            when = "at steady state"
             if span:
                 when = f"{span_text(records, *span, self.scenario.batch.model.units.time)}, after the recorded doses"
             kind = "measured" if criterion.target.measure == "measured" else "latent"
@@ -312,7 +312,7 @@ def _compared(
     families: Sequence[Family], aim: Target, output: str | None, conditions: dict[str, Any], batch: Batch
 ) -> Comparison:
     candidates = candidates_of(families, aim, Planner(batch.members[0].cohort), output)
-    stated = batch.model.searches[None].get("max_exposure")
+    stated = search_settings(batch.model, None).get("max_exposure")
     practice = Practice(read_ceilings(stated and stated.text), binding=False)
     return Comparison(
         *choose(batch, aim, [candidates], practices=[practice], **conditions)[0],

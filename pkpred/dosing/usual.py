@@ -12,6 +12,7 @@ from pkpred.dosing.target import Target
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.covariates import formula_of
 from pkpred.errors import ModelError, PkpredError, hint
+from pkpred.library import library_model
 from pkpred.model import Model
 from pkpred.model.usual import LIMITS, LISTS, Setting
 
@@ -31,11 +32,25 @@ class Practice(NamedTuple):
     binding: bool = True
 
 
+def search_settings(model: Model, target: str | None) -> Mapping[str, Setting]:
+    """Return the model's settings for a target. A copy of a library model gains any limit that it lacks."""
+    published = library_model(model.name)
+    if published is None or (published.units, published.covariates.keys()) != (
+        model.units,
+        model.covariates.keys(),
+    ):
+        return model.searches[target]
+    return {
+        **{key: x for key, x in published.searches[None].items() if key in LIMITS},
+        **model.searches[target],
+    }
+
+
 def usual_settings(
     model: Model, target: str | None, given: Mapping[str, Any], steady: bool
 ) -> dict[str, Setting]:
     """Those of the model, or of its ``target``, that fill in for arguments of `recommend` that were not given."""
-    settings = {key: x for key, x in model.searches[target].items() if given.get(key) is None}
+    settings = {key: x for key, x in search_settings(model, target).items() if given.get(key) is None}
     if steady:
         settings.pop("loading", None)
     if given["intervals"] is not None:

@@ -1,5 +1,7 @@
 """The choice is safe by default: one-sided aims, a model's limits, counted doses, and what statements lead with."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -315,3 +317,10 @@ def test_advice_leads_with_a_target_that_has_no_lower_limit(posterior, target):
 def test_an_empty_search_names_the_limits(posterior):
     with pytest.raises(pk.PkpredError, match=r"3000 .max_dose.*4500 .max_daily.*600 .max_rate"):
         pk.recommend(posterior, "auc", amounts=4000)
+
+
+def test_a_stored_posterior_keeps_to_the_limits_of_the_library():
+    stored = pk.load(Path(__file__).parents[1] / "released/6cb76aa/neonate.pkpred")
+    assert "max_exposure" not in stored.model.searches[None]
+    assert "limited" in codes(pk.recommend(stored, "AUC24 > 1200", seed=1))
+    assert "limited" not in codes(pk.recommend(stored, "AUC24 > 1200", max_exposure="none", seed=1))

@@ -38,10 +38,17 @@ def test_every_writing_gives_the_same_forecast(tmp_path_factory, spec, data, rng
     assert_allclose(forecasts[1:], [forecasts[0]] * 5, rtol=1e-4, atol=1e-8)
 
 
-def advice_of(model, writing, target):
+def advice_of(model, writing, target, sessions):
     """Return the words and the numbers of the advice, with the present regimen's next three weeks of doses."""
     posterior = pk.fit(model, pk.read_records(list(writing.tables), **writing.options), seed=1)
-    advice = pk.recommend(posterior, target, amounts=generators.AMOUNTS, intervals=[6, 12, 24], seed=1)
+    advice = pk.recommend(
+        posterior,
+        target,
+        amounts=[*generators.AMOUNTS, (100, 50)],
+        intervals=[6, 12, 24, (10, 14)],
+        covariates=sessions and {"HD": sessions | {"start": writing.time(sessions["start"])}},
+        seed=1,
+    )
     present = re.sub(
         r" (into |intra|extra)\w+", "", advice.conditions["present"]
     )  # a route has several names
@@ -62,9 +69,11 @@ def doses_of(regimen, start, count):
 @generators.sampled
 @given(generators.models(), st.data(), generators.targets, writers)
 def test_every_writing_gives_the_same_present_regimen_and_advice(spec, data, target, rng):
-    model = weighed(spec)
+    spec["parameters"]["CL"] += " + 4 * HD"
+    model = pk.Model.from_dict(spec | {"covariates": {"WT": {"unit": "kg"}, "HD": {"default": 0}}})
     history = data.draw(histories(spec))
     last = history.orders[-1]
+    sessions = data.draw(st.sampled_from([None, {"start": history.end + 31, "every": 48, "duration": 4}]))
     # Repeats count as given once the records go on past them.
     now = last.times[-1] + data.draw(st.sampled_from([2.75, 3.75, 30.75]))
     history = dataclasses.replace(history, weights=history.weights | {now: 80})
@@ -73,7 +82,7 @@ def test_every_writing_gives_the_same_present_regimen_and_advice(spec, data, tar
     for writing in (written(rng, history) for _ in range(4)):
         # An II says more than the doses only until they have shown it twice.
         kind = writing.states - {"II"} if is_proved else writing.states
-        kinds.setdefault(kind, []).append(advice_of(model, writing, target))
+        kinds.setdefault(kind, []).append(advice_of(model, writing, target, sessions))
     for (words, numbers, doses), *others in kinds.values():
         for other_words, other_numbers, other_doses in others:
             assert other_words == words
