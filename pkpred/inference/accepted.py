@@ -12,26 +12,28 @@ from pkpred.engine.outputs import read_outputs
 from pkpred.engine.unread import unusual_units
 from pkpred.engine.usual_covariates import with_usual_range
 from pkpred.errors import RecordsError
-from pkpred.inference.likelihood import prior_names
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.tables.cells import per_cell
 from pkpred.units import is_like, is_unit
 
 
-def as_accepted(spec: Mapping[str, Any], records: Records) -> tuple[Model, Records]:
-    """Return a stored model and its records, which state outright what was taken on trust when they were fitted."""
+def as_accepted(spec: Mapping[str, Any], records: Records, drawn: tuple[str, ...]) -> tuple[Model, Records]:
+    """Return a stored model and its records, which state outright what was taken on trust when they were fitted.
+
+    ``drawn`` are the names that the posterior's draws bind.
+    """
     if "drift" in spec and not is_like(spec.get("units", {}).get("time", "h"), "h"):
         spec = {**spec, "units": {**spec["units"], "time": "h"}}  # its day was 24 of them
     model = Model.from_dict(spec)
     records = dataclasses.replace(records, units=_units_as_taken(model, records))
-    return _with_values_possible(model, records), _with_levels_as_taken(model, records)
+    return _with_values_possible(model, records), _with_levels_as_taken(model, records, drawn)
 
 
-def _with_levels_as_taken(model: Model, records: Records) -> Records:
+def _with_levels_as_taken(model: Model, records: Records, drawn: tuple[str, ...]) -> Records:
     """Return the records with a CMT and DVID on each level that name the output which it was fitted to."""
     with contextlib.suppress(RecordsError):
-        read_outputs(model, compile_model(model, prior_names(model)), records)
+        read_outputs(model, compile_model(model, drawn), records)
         return records
     if len(model.outputs) == 1:
         records = dataclasses.replace(records, output=np.where(records.is_level, "", records.output))

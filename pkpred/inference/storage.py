@@ -146,7 +146,7 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
     )
     occasions = {(occasion, name): next(rows) for occasion, name in stored["occasions"]}
     taken, unseen = ({row: next(rows) for row in stored[part]} for part in ("taken", "unseen"))
-    model, records = as_accepted(stored["model"], Records.from_plain(stored["records"]))
+    model, records = as_accepted(stored["model"], Records.from_plain(stored["records"]), names)
     cohort = join(model, one_subject(model, records), names, is_stored=True)
     parts = stored.get("note_parts") or [
         [message] for _, message in stored["notes"]

@@ -125,3 +125,19 @@ def test_a_folder_of_results(case, seed, kind):
         files = [path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()]
     assert_nothing_private(b"".join([content, *files, opened.to_csv().encode()]), rows)
     assert opened.select_dtypes("float").equals(expected.select_dtypes("float"))
+
+
+@sampled
+@given(cases(), st.sets(st.sampled_from(["CL", "V"]), min_size=1))
+def test_given_draws_of_parameters_that_the_model_leaves_out(case, names):
+    spec, rows, review = case
+    draws = {name: np.linspace(2, 12, 8) for name in sorted(names)}
+    kept = {"CL": "3 * WT / 70", "V": 20} | {
+        k: x for k, x in spec["parameters"].items() if k not in ("CL", "V")
+    }
+    model = {key: spec[key] for key in ("structure", "error")}
+    model |= {"covariates": {"WT": {}}, "parameters": {k: x for k, x in kept.items() if k not in names}}
+    posterior = pk.Posterior.from_draws(pk.Model.from_dict(model), rows, draws)
+    with tempfile.TemporaryDirectory() as folder:
+        pk.save(posterior, Path(folder, "saved"))
+        assert_same(latent(pk.load(Path(folder, "saved")), review), latent(posterior, review), model)
