@@ -11,7 +11,7 @@ import pytest
 from pkpred.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/reference/*.md"))]
 
 
 def blocks(page, language):
@@ -34,7 +34,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         exec(compile(text, page.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", ["simulation.md"])
+@pytest.mark.parametrize("page", ["reference/simulation.md"])
 def test_the_example_on_nonmem_files_runs(page, reference, monkeypatch):
     monkeypatch.chdir(reference / "pheno")
     monkeypatch.setenv("MPLBACKEND", "Agg")
@@ -44,7 +44,7 @@ def test_the_example_on_nonmem_files_runs(page, reference, monkeypatch):
 
 @pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
-    page = ROOT / "docs/command-line.md"
+    page = ROOT / "docs/reference/command-line.md"
     monkeypatch.chdir(tmp_path)
     (tmp_path / "patient.csv").write_text(blocks(page, "csv")[0])
     shutil.copy(ROOT / "docs/vancomycin-study/study.toml", tmp_path)
@@ -61,4 +61,4 @@ def test_links_lead_somewhere_and_every_page_is_listed():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
             ]
-    assert all(f"docs/{page.name}" in PAGES[0].read_text("utf-8") for page in PAGES[1:])
+    assert all(page.relative_to(ROOT).as_posix() in PAGES[0].read_text("utf-8") for page in PAGES[1:])

@@ -129,7 +129,10 @@ class Choice:
 
     @cached_property
     def order(self) -> np.ndarray:
-        """Best first; docs/dosing.md gives the rules. Those not allowed come last, by how far they fall short."""
+        """Rank the candidates, best first, by the rules of docs/reference/dosing.md.
+
+        Those that are not allowed come last, by how far they fall short.
+        """
         aim, p, short = self.target, self.scores.p[:, :, 0, WITHIN], -self.slack.clip(max=0)
         ends = [end for end in (aim.above, aim.below) if end is not None]
         middle = sum(ends) / len(ends)

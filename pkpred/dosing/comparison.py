@@ -50,7 +50,7 @@ class Comparison(Displayed):
 
     Attributes
     ----------
-    table : a row for each candidate, in the order given; docs/dosing.md lists the columns.
+    table : a row for each candidate, in the order given; docs/reference/dosing.md lists the columns.
     regimens : the candidates, each a `Regimen` or a list of them.
     best, regimen : the best candidate's position, and itself; None if none meets the constraints.
     probability : that the best one is within the aim's range.

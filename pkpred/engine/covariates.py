@@ -176,7 +176,7 @@ def covariate_formula(name: str, **values: Numbers) -> np.ndarray:
     """Evaluate a covariate formula outside a model, on numbers or arrays.
 
     ``covariate_formula("cockcroft_gault", age_y=60, weight_kg=80, creatinine_mg_dl=1.2, female=0)`` gives
-    mL/min. docs/models.md lists the formulas.
+    mL/min. docs/reference/models.md lists the formulas.
     """
     if name not in FORMULAS:
         raise ModelError(f"there is no covariate formula {name!r}; {suggest(name, FORMULAS)}")

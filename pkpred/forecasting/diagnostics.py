@@ -20,7 +20,7 @@ _RESIDUAL_ALARM = 5.5  # standard errors: under 1 in 10,000 over a thousand time
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Displayed):
-    """``table`` has a row for each time; docs/diagnostics.md explains its columns and the ``findings``."""
+    """``table`` has a row for each time; docs/reference/diagnostics.md explains its columns and the ``findings``."""
 
     table: pd.DataFrame
     findings: tuple[Finding, ...]

@@ -33,7 +33,7 @@ def load_model(source: str | PathLike[str], *, units: Mapping[str, str] | None =
     """A model from the library, by a name such as "vancomycin/goti2018", or from a file.
 
     A file is TOML, or by its suffix a NONMEM control stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2
-    or nlmixr2 model (.R). Those are parsed and never run; see docs/other-programs.md.
+    or nlmixr2 model (.R). Those are parsed and never run; see docs/reference/other-programs.md.
 
     ``units`` states those that the source does not, as in ``{"time": "day", "amount": "mg", "WT": "kg"}``. Its keys
     are "time", "amount", "concentration", and the names of covariates and outputs.

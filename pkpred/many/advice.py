@@ -71,7 +71,8 @@ def recommend_many(
 
     Returns
     -------
-    A row for each subject; docs/studies.md lists the columns. ``attrs`` holds the ``seed`` and the ``conditions``.
+    A row for each subject; docs/reference/studies.md lists the columns.
+    ``attrs`` holds the ``seed`` and the ``conditions``.
     """
     execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
     subjects = Subjects.of(

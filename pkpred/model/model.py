@@ -51,7 +51,7 @@ _table = partial(arguments.table, error=ModelError)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(ModelDefinition):
-    """A PK model. Make one with `load_model` or `Model.from_dict`; docs/models.md gives the tables.
+    """A PK model. Make one with `load_model` or `Model.from_dict`; docs/reference/models.md gives the tables.
 
     Attributes
     ----------

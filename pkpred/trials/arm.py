@@ -63,7 +63,7 @@ _AMOUNTS = {"amounts", "amount", "loading", "round_to"}
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """One way of treating the patients. docs/studies.md gives the meaning of each setting.
+    """One way of treating the patients. docs/reference/studies.md gives the meaning of each setting.
 
     ``rule`` is one of RULES, a function, or the name of a function that `run_study` will be given.
     """

@@ -35,7 +35,7 @@ _SHARED = ("format", "name", "description", "patients", "replicates", "seed", "p
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """A simulated trial. Made by `load_study` or `Study.from_dict`; docs/studies.md gives the tables."""
+    """A simulated trial. Made by `load_study` or `Study.from_dict`; docs/reference/studies.md gives the tables."""
 
     name: str
     description: str

@@ -47,7 +47,7 @@ def run_study(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Results:
-    """Run a simulated trial. docs/studies.md describes the study and the rows that it gives.
+    """Run a simulated trial. docs/reference/studies.md describes the study and the rows that it gives.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ cd "$scratch/tests"
 R_LIBS="$scratch${R_LIBS:+:$R_LIBS}" Rscript testthat.R
 
 # The R examples of the manual: each page's in one session, in an empty folder.
-for page in "$package/../README.md" "$package"/../docs/*.md; do
+for page in "$package/../README.md" "$package"/../docs/{,reference/}*.md; do
     cd "$(mktemp -d "$scratch/page.XXXXXX")"
     awk '/^```/ { inside = ($0 == "```r"); next } inside' "$page" > examples.R
     [ -s examples.R ] || continue

@@ -107,7 +107,7 @@ def numbers_of(program):
 
 
 def _residual(value, error):
-    """Return a residual of one SD as an expression, by the formulas of docs/models.md; times df, if there is one."""
+    """Return a residual of one SD as an expression, by the manual's formulas; times df, if there is one."""
     if "log" in error:
         return f"({value}) * (exp({error['log']}) - 1)"
     additive = error.get("additive", 0)
