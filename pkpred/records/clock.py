@@ -46,13 +46,14 @@ class Clock:
         return convert(float(HOUR), self.unit, "h")
 
     def elapsed(self, cells: Any, subject: int) -> np.ndarray:
-        """Elapsed times, (times,), of an array of clock times."""
+        """Return the elapsed times, (times,), of an array of clock times, for the subject at this position."""
 
         def fail(i: int, cause: str) -> NoReturn:
             raise RecordsError(f"the time {shown(cells[i])}: " + cause)
 
         stamps = read_stamps(cells, fail, order=self.date_order)
-        undated, local = np.isnan(stamps.day), np.isnan(stamps.offset)
+        undated = np.isnan(stamps.day)
+        local = np.isnan(stamps.offset)
         if stamps.yearless or undated.any():
             fail(int(np.argmax(undated)), "it needs a full date, as in 2026-03-04 08:30")
         if self.zone is None and not local.all():
@@ -62,7 +63,7 @@ class Clock:
         return (instants(stamps, self.zone, fail) - self.origins[subject]) / self.tick
 
     def times(self, elapsed: np.ndarray, origins: np.ndarray) -> pd.DatetimeIndex:
-        """The clock times that lie ``elapsed`` after ``origins``."""
+        """Return the clock times that lie ``elapsed`` after ``origins``."""
         steps = np.round(elapsed * self.tick)
         days = (origins + steps) / DAY
         if not np.all((days > _YEARS[0]) & (days < _YEARS[1])):
@@ -72,10 +73,11 @@ class Clock:
 
 
 def zone_info(zone: str) -> dt.tzinfo:
-    """The time zone called ``zone``."""
+    """Return the time zone with this name, which may be an offset such as "UTC+01:00"."""
     offset = re.fullmatch(r"(?:UTC)?([+-])([01]\d):([0-5]\d)", zone)
     if offset:
-        return dt.timezone(int(offset[1] + "1") * dt.timedelta(hours=int(offset[2]), minutes=int(offset[3])))
+        sign = -1 if offset[1] == "-" else 1
+        return dt.timezone(sign * dt.timedelta(hours=int(offset[2]), minutes=int(offset[3])))
     try:
         return ZoneInfo(zone)
     except (KeyError, ValueError, OSError) as error:
@@ -85,33 +87,34 @@ def zone_info(zone: str) -> dt.tzinfo:
 
 
 def zone_name(zone: Any) -> str | None:
-    """The name of a time zone object, if it has one."""
+    """Return the name of a time zone object, or None if it has none."""
     if zone is dt.UTC:
         return "UTC"
     return getattr(zone, "key", None) or getattr(zone, "zone", None)
 
 
 def offset_name(offset: float) -> str:
-    """The name of the zone that is always ``offset`` microseconds ahead of UTC."""
+    """Return the name of the zone that is always ``offset`` microseconds ahead of UTC."""
     hours, minutes = divmod(round(abs(offset) * 60 / HOUR), 60)
     return f"UTC{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
 
 
 def instants(stamps: Stamps, zone: str | None, fail: Fail) -> np.ndarray:
-    """Microseconds since 1970 (int64) of dated stamps. Those without an offset are local to ``zone``."""
+    """Return dated stamps as microseconds since 1970 (int64). Stamps without an offset are local to ``zone``."""
     remote = (stamps.day <= _YEARS[0]) | (stamps.day >= _YEARS[1])
     if remote.any():
         fail(int(np.argmax(remote)), "the year must be between 1702 and 2259")
     wall = stamps.day.astype(np.int64) * DAY + np.nan_to_num(stamps.time).astype(np.int64)
-    result = wall - np.nan_to_num(stamps.offset).astype(np.int64)
+    moments = wall - np.nan_to_num(stamps.offset).astype(np.int64)
     local = np.flatnonzero(np.isnan(stamps.offset))
     if zone is None or not len(local):
-        return result
-    index, info = pd.DatetimeIndex(wall[local].astype("datetime64[us]")), zone_info(zone)
-    placed = index.tz_localize(info, ambiguous="NaT", nonexistent="NaT")
+        return moments
+    index = pd.DatetimeIndex(wall[local].astype("datetime64[us]"))
+    tzinfo = zone_info(zone)
+    placed = index.tz_localize(tzinfo, ambiguous="NaT", nonexistent="NaT")
     if placed.hasnans:
         i = int(np.argmax(placed.isna()))
-        first, second = (index[i].to_pydatetime().replace(tzinfo=info, fold=fold) for fold in (0, 1))
+        first, second = (index[i].to_pydatetime().replace(tzinfo=tzinfo, fold=fold) for fold in (0, 1))
         if first.timestamp() > second.timestamp():
             fail(int(local[i]), f"that time was skipped in {zone} when the clocks went forward")
         fail(
@@ -119,12 +122,12 @@ def instants(stamps: Stamps, zone: str | None, fail: Fail) -> np.ndarray:
             f"that time came twice in {zone} when the clocks went back; "
             f"add the offset, {first:%z} for the first or {second:%z} for the second",
         )
-    result[local] = placed.as_unit("us").asi8
-    return result
+    moments[local] = placed.as_unit("us").asi8
+    return moments
 
 
 def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | None = None) -> np.ndarray:
-    """Numbers, clock times or both as elapsed times, float64 (times,). See `Records.elapsed`."""
+    """Return numbers, clock times or a mixture as elapsed times, float64 (times,). See `Records.elapsed`."""
     check_length(times, "times")
     try:
         cells = np.atleast_1d(times)
@@ -139,34 +142,41 @@ def elapsed_times(times: Any, clock: Clock | None, subject: int, unit: str | Non
             cells = objects(pd.Index(cells))
         elif cells.dtype != object:
             cells = np.atleast_1d(np.array(times, dtype=object))
-        values = np.array([_span(cell, clock.unit if clock else unit) for cell in cells], dtype=np.float64)
+        values = np.array(
+            [_elapsed_value(cell, clock.unit if clock else unit) for cell in cells], dtype=np.float64
+        )
         stamped = np.isnan(values)
         if stamped.any():
-            if clock is None and unit == "" and quantity_of(cells[stamped][0]):
-                raise unstated_unit(f"the time {shown(cells[stamped][0])} has a unit")
-            if clock is None and quantity_of(cells[stamped][0]):
-                raise RecordsError(
-                    f"the time {shown(cells[stamped][0])} has a unit, and the records' times have none; give a plain "
-                    "number, or read the records with their unit, as in " + hint("units", {"TIME": "h"})
-                )
             if clock is None:
-                raise RecordsError(
-                    f"the time {shown(cells[stamped][0])} is not a number, and the records have no dates "
-                    "to count it from; give it as elapsed time"
-                )
+                _refuse_without_clock(cells[stamped][0], unit)
             values[stamped] = clock.elapsed(cells[stamped], subject)
     if np.count_nonzero(np.isfinite(values)) < len(values):
         raise RecordsError(f"times must be finite, but one is {values[~np.isfinite(values)][0]}")
     return values
 
 
+def _refuse_without_clock(time: Any, unit: str | None) -> NoReturn:
+    """Raise the error for a time that is no plain number, and that records without dates cannot place."""
+    if not quantity_of(time):
+        raise RecordsError(
+            f"the time {shown(time)} is not a number, and the records have no dates "
+            "to count it from; give it as elapsed time"
+        )
+    if unit == "":
+        raise unstated_unit(f"the time {shown(time)} has a unit")
+    raise RecordsError(
+        f"the time {shown(time)} has a unit, and the records' times have none; give a plain "
+        "number, or read the records with their unit, as in " + hint("units", {"TIME": "h"})
+    )
+
+
 def is_elapsed(time: Any) -> bool:
     """Say whether one time is a number or a length of time, and so is no clock time."""
-    return _span(objects(pd.Index(np.atleast_1d(time)))[0], "h") is not None
+    return _elapsed_value(objects(pd.Index(np.atleast_1d(time)))[0], "h") is not None
 
 
-def _span(cell: Any, unit: str | None) -> float | None:
-    """A time given as a number or a length of time, or None if it may be a clock time."""
+def _elapsed_value(cell: Any, unit: str | None) -> float | None:
+    """Return a number, or a length of time in ``unit``, as a float; None for a cell that may be a clock time."""
     if quantity := quantity_of(cell):
         return convert(quantity.value, quantity.unit, unit) if unit else None
     if isinstance(cell, bool) or not (is_number(cell) or isinstance(cell, str)):

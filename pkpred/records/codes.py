@@ -24,7 +24,8 @@ def label(cell: Any) -> str | int:
         name = cell.strip().lower()
         if not name.startswith("-"):
             return "" if name in ("(default)", "(obs)") else name
-        value, problem = -1, ""
+        value = -1
+        problem = ""
     if value < 0:
         raise ValueError("switching a compartment off is not supported")
     if problem or value % 1 > 0:

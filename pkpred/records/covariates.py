@@ -1,4 +1,4 @@
-"""A covariate from the other columns of records: under any of its usual names, and in the unit wanted."""
+"""Finds a covariate among the other columns of records, under any of its usual names, and converts its unit."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -36,27 +36,27 @@ def usual_name(name: str) -> str:
 
 
 def source(records: Rows, name: str) -> str | None:
-    """The column that a covariate is read from, if there is one."""
+    """Return the name of the column that a covariate is read from, or None if there is no such column."""
     key = usual_name(name)
-    for own in (name.upper(), f"{name.upper()}_ORIGINAL", key):
-        if own in records.others:
-            return own
+    for spelling in (name.upper(), f"{name.upper()}_ORIGINAL", key):
+        if spelling in records.others:
+            return spelling
     usual = "SEX" if key in SEXES.values() else key
-    found = [column for column in records.others if dialects.are_one_covariate(column, usual)]
-    if len(found) > 1 and usual not in found:
+    candidates = [column for column in records.others if dialects.are_one_covariate(column, usual)]
+    if len(candidates) > 1 and usual not in candidates:
         headers = {reading.covariate: reading.header for reading in records.account.columns}
-        choices = [headers.get(column, column) for column in found]
+        choices = [headers.get(column, column) for column in candidates]
         raise RecordsError(
             f"{usual}: several could be it; to read them as one, pass "
             + read_as(usual, choices)
             + ", or else choose with "
             + either(read_as(usual, header) for header in choices)
         )
-    return usual if usual in found else next(iter(found), None)
+    return usual if usual in candidates else next(iter(candidates), None)
 
 
 def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
-    """See `Records.numbers`."""
+    """Return a covariate as floats, (rows,), converted to ``unit`` if both are stated. See `Records.numbers`."""
     column = source(records, name)
     if why := records.account.unusable.get(column or name.upper()):
         raise RecordsError(why)
@@ -66,23 +66,26 @@ def numbers(records: Rows, name: str, unit: str | None) -> np.ndarray:
         raise _missing(records, name)
     if usual_name(name) in SEXES.values() and dialects.are_one_covariate(column, "SEX"):
         return _decode(records, column, lambda cell: _is_sex(cell, usual_name(name)))
-    values, stated = records.others[column], records.units.get(column, "")
+    values = records.others[column]
+    stated_unit = records.units.get(column, "")
     if values.dtype == object:
         values = _decode(records, column, lambda cell: _number(cell, column))
     if name.upper() == "PAGE" and not column.startswith("PAGE"):
-        _check_age_units(name, unit, column, stated)
-    if not unit or not stated or (unit == SHARE and not is_like(stated, "%")):
+        _check_age_units(name, unit, column, stated_unit)
+    if not unit or not stated_unit or (unit == SHARE and not is_like(stated_unit, "%")):
         return values
     try:
-        return dialects.convert_as(column, values, stated, unit)
+        return dialects.convert_as(column, values, stated_unit, unit)
     except PkpredError as error:
-        cause = f"{column} is in {stated} but the model uses {unit}; {error}. "
-    if not is_unit(stated):
+        cause = f"{column} is in {stated_unit} but the model uses {unit}; {error}. "
+    if not is_unit(stated_unit):
         raise RecordsError(
             cause + f"If the values are in {unit}, read the records with " + hint("units", {column: unit})
         )
     if not is_unit(unit):
-        cause += f"If the model's are in {stated}, load it with " + hint("model_units", {name: stated})
+        cause += f"If the model's are in {stated_unit}, load it with " + hint(
+            "model_units", {name: stated_unit}
+        )
         raise RecordsError(cause)
     raise RecordsError(cause + f"If the values are in {unit}, write that")
 
@@ -91,11 +94,14 @@ def _missing(records: Rows, name: str) -> RecordsError:
     """Return the error for a covariate with no column. A column that is known to be something else is not offered."""
     key = usual_name(name)
     is_usual = key in _DERIVED_FROM or dialects.covariate(key)
-    nearest = nearest_name(name, (x for x in records.others if not (is_usual and dialects.covariate(x))))
-    near = f"their other columns are {', '.join(records.others) or 'none'}."
+    candidates = [column for column in records.others if not (is_usual and dialects.covariate(column))]
+    if nearest := nearest_name(name, candidates):
+        suggestion = f"did you mean {nearest!r}?"
+    else:
+        suggestion = f"their other columns are {', '.join(records.others) or 'none'}."
     derived = f" Add {_DERIVED_FROM[key]}." if key in _DERIVED_FROM else ""
     return RecordsError(
-        f"the records have no column {name}; {f'did you mean {nearest!r}?' if nearest else near}{derived}"
+        f"the records have no column {name}; {suggestion}{derived}"
         + " If it has another name, pass "
         + read_as(name)
         + "; or give everybody a value with "
@@ -103,11 +109,11 @@ def _missing(records: Rows, name: str) -> RecordsError:
     )
 
 
-def _check_age_units(name: str, unit: str | None, column: str, stated: str) -> None:
+def _check_age_units(name: str, unit: str | None, column: str, stated_unit: str) -> None:
     """Refuse to read PAGE from PMA without both units, since the one is usually in months and the other in weeks."""
     if not unit:
         raise unstated_unit(f"{name} would be read from {column}", name, "months")
-    if not stated:
+    if not stated_unit:
         raise RecordsError(
             f"the model's {name} is in {unit}, and {column} states no unit; say which, as in "
             + hint("units", {column: "weeks"})
@@ -115,6 +121,9 @@ def _check_age_units(name: str, unit: str | None, column: str, stated: str) -> N
 
 
 def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarray:
+    """Return a column as floats, calling ``read`` once for each distinct cell. Its ValueError is given the row's
+    place.
+    """
     codes, cells = distinct(records.others[name])
     values = np.full(len(cells), np.nan)
     for code, cell in enumerate(cells):
@@ -130,6 +139,7 @@ def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarra
 
 
 def _is_sex(cell: Any, wanted: str) -> float:
+    """Return 1.0 if a cell names the ``wanted`` sex, "MALE" or "FEMALE", and 0.0 if it names the other."""
     if str(cell).lower() not in SEXES:
         raise ValueError(
             f"codes differ between studies, so write M or F, add a column {wanted} of 0 and 1, "
@@ -139,6 +149,7 @@ def _is_sex(cell: Any, wanted: str) -> float:
 
 
 def _number(cell: Any, column: str) -> float:
+    """Return the number in a cell of a column that has some text; yes is 1 and no is 0. Other text is a ValueError."""
     value = truth(cell) if isinstance(cell, str) else cell
     if value is None:
         problem = parse_cell(cell, ".")[3] or parse_cell(cell, None)[3]
@@ -152,7 +163,9 @@ def _number(cell: Any, column: str) -> float:
 
 
 def with_filled_covariates(records: _Rows, fill: Mapping[str, Any]) -> _Rows:
-    """The option ``fill`` gives a covariate to the subjects that have no value of it."""
+    """Return the records with the covariates of the option ``fill`` given to the subjects that have no value of
+    them.
+    """
     for name, value in fill.items():
         if dialects.is_role(name):
             continue

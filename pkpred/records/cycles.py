@@ -46,7 +46,9 @@ def in_turn(values: Any, unit: str = "") -> str:
     listed = values if isinstance(values, list) else turns(values)
     texts = [value if isinstance(value, str) else _number_text(value) for value in listed]
     bare = [position for position, text in enumerate(texts) if not quantity_of(text)]
-    for position in bare[-1:] if len(bare) == len(texts) else bare:
+    if len(bare) == len(texts):
+        bare = bare[-1:]  # one unit at the end serves them all
+    for position in bare:
         texts[position] = f"{texts[position]} {unit_for(listed[position], unit)}".rstrip()
     return f"{', '.join(texts[:-1])} and {texts[-1]} in turn" if len(texts) > 1 else texts[0]
 

@@ -10,14 +10,17 @@ A_ZONE = hint("timezone", "Europe/Paris")
 
 
 def read_as(role: str, header: str | list[str] = "its name") -> str:
+    """Return the hint to read the column with this header in this role."""
     return hint("columns", {role: header})
 
 
 def set_aside(role: str) -> str:
+    """Return the hint to read no column in this role."""
     return hint("columns", {role: None})
 
 
 def either(hints: Iterable[str]) -> str:
+    """Join hints with "or". Unlike `str.join`, adding them keeps their options for R and the command line."""
     return reduce(lambda first, second: first + " or " + second, hints)
 
 

@@ -20,8 +20,11 @@ def steps(records: Rows, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def contradictions(records: Rows, name: str) -> Iterator[tuple[int, Message]]:
     """Yield each subject whose sex, date of birth or identifier changes in this column, or whose age falls."""
-    values, usual = records.others[name], dialects.covariate(name)
-    kind = usual.name if usual else "SEX" if name in SEXES.values() else name
+    values = records.others[name]
+    usual = dialects.covariate(name)
+    kind = "SEX" if name in SEXES.values() else name
+    if usual:
+        kind = usual.name
     is_age = kind == "AGE" and values.dtype != object
     if not (is_age or kind in ("SEX", "DOB") or dialects.has_role(name, "ID")):
         return

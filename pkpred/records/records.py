@@ -39,7 +39,8 @@ class Records(Rows):
     """The doses, levels and covariates of one subject or many. Made by `read_records`."""
 
     def numbers(self, name: str, *, unit: str | None = None) -> np.ndarray:
-        """A covariate, in any letter case or under another usual name, as floats (rows,) with NaN where empty.
+        """Return a covariate, in any letter case or under another usual name, as floats (rows,) with NaN where
+        empty.
 
         True and yes are 1, false and no are 0. MALE and FEMALE can come from a SEX column of words.
         If ``unit`` is given and the records state another for this column, the values are converted.
@@ -47,20 +48,19 @@ class Records(Rows):
         return covariates.numbers(self, name, unit)
 
     def sources(self, names: Iterable[str]) -> dict[str, str]:
-        """The columns of ``others`` that these covariates are read from, each with the covariate's name."""
+        """Return a map from the columns of ``others`` that these covariates are read from to the covariates' names."""
         return {column: name for name in names if (column := covariates.source(self, name))}
 
     def only(self, names: Iterable[str]) -> "Records":
-        """These records without the columns that none of the covariates ``names`` is read from."""
-        wanted = self.sources(
-            own for name in names for own in ((name, WRITTEN_DVID) if name == "DVID" else (name,))
-        )
+        """Return the records without the columns that none of the covariates ``names`` is read from."""
+        names = list(names)
+        wanted = self.sources([*names, WRITTEN_DVID] if "DVID" in names else names)
         others = {name: values for name, values in self.others.items() if name in wanted}
         units = {name: unit for name, unit in self.units.items() if name in others or name in MEASURED}
         return dataclasses.replace(self, others=others, units=units, account=self.account.only(wanted))
 
     def describe(self, names: Iterable[str] | None = None) -> dict[str, str]:
-        """What each column was read as, and which rows were left out. ``names`` are a model's covariates."""
+        """Say what each column was read as, and which rows were left out. ``names`` are a model's covariates."""
         return self.account.describe(self.ids, None if names is None else self.sources(names))
 
     @property
@@ -71,7 +71,7 @@ class Records(Rows):
     def in_units(
         self, *, time: str, amount: str, concentration: str, molar_mass: float | None = None
     ) -> "Records":
-        """The records in a model's units. A column with no stated unit is taken to be in them already."""
+        """Return the records in a model's units. A column with no stated unit is taken to be in them already."""
         records = self
         if self.model_time != time:
             records = copy.copy(self)  # which keeps what has been worked out from the rows
@@ -98,29 +98,38 @@ class Records(Rows):
         return dataclasses.replace(records, duration=np.where(records.rate > 0, 0.0, records.duration))
 
     def converted(self, wanted: Mapping[str, str], molar_mass: float | None = None) -> "Records":
-        """With some of TIME, AMT, RATE, DUR, II and DV in other units, as far as they have stated ones."""
+        """Return the records with some of TIME, AMT, RATE, DUR, II and DV in the ``wanted`` units.
+
+        A column that states no unit is left as it is.
+        """
         changes: dict[str, Any] = {}
         units = dict(self.units)
         for name, unit in wanted.items():
             if units.get(name, unit) == unit:
                 continue
-            given, units[name], values = units[name], unit, getattr(self, MEASURED[name])
+            stated_unit = units[name]
+            units[name] = unit
+            values = getattr(self, MEASURED[name])
             used = values > 0 if name == "RATE" else np.nan_to_num(values) != 0
-            converted = partial(self._converted, name, given, unit, molar_mass)
-            if used.any() and converted(1.0) != 1:
-                self._check_conversion(name, given, unit)
-                changes[MEASURED[name]] = np.where(used, converted(values), values)
+            in_new_unit = partial(self._converted, name, stated_unit, unit, molar_mass)
+            if used.any() and in_new_unit(1.0) != 1:
+                self._check_conversion(name, stated_unit, unit)
+                changes[MEASURED[name]] = np.where(used, in_new_unit(values), values)
                 if name == "DV":
-                    changes["bound"] = converted(self.bound)
+                    changes["bound"] = in_new_unit(self.bound)
         return dataclasses.replace(self, units=units, **changes) if units != self.units else self
 
-    def _converted(self, name: str, given: str, wanted: str, molar_mass: float | None, values: Any) -> Any:
+    def _converted(
+        self, name: str, stated_unit: str, wanted: str, molar_mass: float | None, values: Any
+    ) -> Any:
+        """Convert values of the column ``name``, or raise an error that says what to pass instead."""
         try:
-            return convert(values, given, wanted, molar_mass)
+            return convert(values, stated_unit, wanted, molar_mass)
         except PkpredError as error:
-            cause = f"{name} is in {given}, and is needed in {wanted}; {error}"
-        headers, units = self.account.headers(name), self.account.headers(f"the unit of {name}")
-        if name == "AMT" and headers and is_like(given, "mg/h"):
+            cause = f"{name} is in {stated_unit}, and is needed in {wanted}; {error}"
+        headers = self.account.headers(name)
+        unit_headers = self.account.headers(f"the unit of {name}")
+        if name == "AMT" and headers and is_like(stated_unit, "mg/h"):
             cause += ". If it is a pump's rate, pass " + read_as("RATE", headers[0])
         elif name == "RATE":
             cause += (
@@ -128,15 +137,17 @@ class Records(Rows):
                 if self.duration.any()
                 else ". Give each dose its duration, as in " + hint("fill", {"DUR": 1})
             )
-        elif units and not is_unit(given):
-            cause += f". If {units[0]} holds no units, pass " + set_aside(units[0])
+        elif unit_headers and not is_unit(stated_unit):
+            cause += f". If {unit_headers[0]} holds no units, pass " + set_aside(unit_headers[0])
         raise RecordsError(cause)
 
-    def _check_conversion(self, name: str, given: str, unit: str) -> None:
+    def _check_conversion(self, name: str, stated_unit: str, unit: str) -> None:
+        """Refuse to convert levels unasked, or to convert a column while another that depends on it states no unit."""
         if name == "DV" and not self.convert_levels:
             raise RecordsError(
-                f"the levels are in {given} but the model's are in {unit}; to convert them, read the records with "
-                + hint("units", {"DV": given})
+                f"the levels are in {stated_unit} but the model's are in {unit}; "
+                "to convert them, read the records with "
+                + hint("units", {"DV": stated_unit})
                 + f". Targets and results stay in {unit}"
             )
         for other in {"TIME": ("II", "DUR", "RATE"), "AMT": ("RATE",)}.get(name, ()):
@@ -144,25 +155,25 @@ class Records(Rows):
                 example = (
                     f"{self.units.get('AMT', 'mg')}/{self.units.get('TIME', 'h')}"
                     if other == "RATE"
-                    else given
+                    else stated_unit
                 )
                 raise RecordsError(
-                    f"{name} is in {given} but the model uses {unit}, so {other} could be in either; "
+                    f"{name} is in {stated_unit} but the model uses {unit}, so {other} could be in either; "
                     "state its unit in its header, or as in " + hint("units", {other: example})
                 )
 
     def elapsed(self, times: Times, subject: int = 0) -> np.ndarray:
-        """Numbers or clock times as elapsed times, float64 (times,), for the subject at this position."""
+        """Return numbers or clock times as elapsed times, float64 (times,), for the subject at this position."""
         return elapsed_times(times, self.clock, subject, self.units.get("TIME", self.model_time))
 
     def clock_times(self, times: Times, subject: int = 0) -> pd.DatetimeIndex | None:
-        """The clock times of elapsed ``times``, or None if the records have no dates."""
+        """Return the clock times of elapsed ``times``, or None if the records have no dates."""
         if self.clock is None:
             return None
         return self.clock.times(self.elapsed(times, subject), self.clock.origins[subject])
 
     def time_text(self, time: float, unit: str = "", subject: int = 0) -> str:
-        """One time in words: "71.5 h", or "2026-03-05 07:30" if the records have dates."""
+        """Return one time in words: "71.5 h", or "2026-03-05 07:30" if the records have dates."""
         clock = self.clock_times([time], subject)
         if clock is not None:
             return f"{clock[0]:%Y-%m-%d %H:%M %Z}".rstrip()
@@ -171,11 +182,14 @@ class Records(Rows):
         return length_text(time, unit) if is_hours else quantity_text(time, unit)
 
     def row_time(self, i: int) -> str:
-        """As `time_text`, of row ``i``."""
+        """Return the time of row ``i`` in words, as `time_text` writes it."""
         return self.time_text(self.time[i], subject=self.subject_index[i])
 
     def to_frame(self) -> pd.DataFrame:
-        """NONMEM-style columns in input order, which `read_records` reads back. Unused ones are left out."""
+        """Return the rows in input order, in NONMEM-style columns that `read_records` reads back.
+
+        Optional columns that no row uses are left out.
+        """
         counts = np.diff(self.offsets)
         time = self.clock.times(self.time, np.repeat(self.clock.origins, counts)) if self.clock else self.time
         columns = {
@@ -210,7 +224,7 @@ class Records(Rows):
         return pd.DataFrame(columns).take(self.input_order).reset_index(drop=True)
 
     def to_plain(self) -> dict[str, Any]:
-        """A dict of lists, numbers, text and None, fit for JSON, that `from_plain` restores exactly."""
+        """Return a dict of lists, numbers, text and None, fit for JSON, that `from_plain` restores exactly."""
         clock = self.clock and {**dataclasses.asdict(self.clock), "origins": self.clock.origins.tolist()}
         return {
             "version": _VERSION,
@@ -227,18 +241,19 @@ class Records(Rows):
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Records":
-        """The records that `to_plain` stored."""
+        """Return the records that `to_plain` stored."""
         try:
             if plain["version"] != _VERSION:
                 raise ValueError(f"they have version {plain['version']}, and this pkpred reads {_VERSION}")
-            text, clock = set(_array(plain["text"], object)), plain["clock"]
+            text_columns = set(_array(plain["text"], object))
+            clock = plain["clock"]
             optional = {name: [ROW_FIELDS[name][1]] * np.size(plain["time"]) for name in ("bound", "held")}
             plain = {**optional, **plain}
             records = cls(
                 ids=tuple(_array(plain["ids"], object)),
                 offsets=_array(plain["offsets"], np.int64),
                 others={
-                    name: _array(values, object if name in text else np.float64)
+                    name: _array(values, object if name in text_columns else np.float64)
                     for name, values in dict(plain["others"]).items()
                 },
                 units=dict(plain["units"]),
@@ -248,16 +263,7 @@ class Records(Rows):
                 account=Account.from_plain(plain["account"]) if "account" in plain else Account(),
                 **{name: _array(plain[name], dtype) for name, (dtype, _) in ROW_FIELDS.items()},
             )
-            offsets, subjects = records.offsets, len(records.ids)
-            arrays = [*(getattr(records, name) for name in ROW_FIELDS), *records.others.values()]
-            if (
-                offsets.shape != (subjects + 1,)
-                or offsets[0] != 0
-                or np.any(np.diff(offsets) < 0)
-                or any(values.shape != (offsets[-1],) for values in arrays)
-                or (records.clock and records.clock.origins.shape != (subjects,))
-            ):
-                raise ValueError("the lengths of their columns disagree")
+            _check_lengths(records)
         except KeyError as error:
             raise RecordsError(f"the stored records cannot be read: {error} is missing") from error
         except (TypeError, ValueError, OverflowError) as error:
@@ -265,6 +271,7 @@ class Records(Rows):
         return records
 
     def _title(self) -> str:
+        """Return the line that counts the subjects, rows, doses and levels."""
         counts = {
             "subject": len(self.ids),
             "row": len(self),
@@ -272,11 +279,11 @@ class Records(Rows):
             "level": int(np.sum(self.is_level)),
         }
         return "Records: " + ", ".join(
-            f"1 {noun}" if n == 1 else f"{n:,} {noun}s" for noun, n in counts.items()
+            f"1 {noun}" if count == 1 else f"{count:,} {noun}s" for noun, count in counts.items()
         )
 
     def _preview(self) -> tuple[pd.DataFrame, list[str]]:
-        """The first rows, and the lines below them."""
+        """Return the first rows as a table to print, and the lines that go below it."""
         first = self.select(0, 20)
         frame = first.keep(np.arange(len(first)) < 20).to_frame().iloc[:, :24]
         frame = frame.where(frame.notna(), np.nan)
@@ -301,16 +308,32 @@ class Records(Rows):
 
 
 def level_text(records: Records, row: int) -> str:
-    """A row's level, such as "12.5" or "below 4"."""
+    """Return a row's level in words, such as "12.5" or "below 4"."""
     side = ("", "below ", "above ")[records.censor[row]]
     return f"{side}{records.level[row]:g}"
 
 
+def _check_lengths(records: Records) -> None:
+    """Raise ValueError unless the arrays of stored records agree on the numbers of subjects and rows."""
+    offsets = records.offsets
+    subjects = len(records.ids)
+    arrays = [*(getattr(records, name) for name in ROW_FIELDS), *records.others.values()]
+    if (
+        offsets.shape != (subjects + 1,)
+        or offsets[0] != 0
+        or np.any(np.diff(offsets) < 0)
+        or any(values.shape != (offsets[-1],) for values in arrays)
+        or (records.clock and records.clock.origins.shape != (subjects,))
+    ):
+        raise ValueError("the lengths of their columns disagree")
+
+
 def _plain(values: np.ndarray) -> list[Any]:
+    """Return an array as a list, with None for NaN."""
     return np.where(np.isnan(values), None, values).tolist() if values.dtype.kind == "f" else values.tolist()  # type: ignore[call-overload]
 
 
 def _array(values: Any, dtype: Any) -> np.ndarray:
-    """R hands a list of one value back as the bare value."""
+    """Return stored values as an array. They may be one bare value, which is how R hands back a list of one."""
     items = values if isinstance(values, list | tuple | np.ndarray) else [values]
     return objects(items) if dtype is object else np.array(items, dtype=dtype)

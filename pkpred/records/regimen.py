@@ -1,4 +1,4 @@
-"""Future doses."""
+"""A regimen of future doses: how it is checked, converted, described and stored."""
 
 import ast
 import dataclasses
@@ -81,10 +81,13 @@ class Regimen:
                 raise RecordsError("regimen: amounts in turn need an interval; give " + hint("every"))
             limits.check(math.lcm(len(amount), len(turns(every))), limits.CYCLE, _IN_A_CYCLE)
         count = None if self.count is None else _count(self.count)
-        duration, rate = _infusion("duration", self.duration), _infusion("rate", self.rate)
+        duration = _infusion("duration", self.duration)
+        rate = _infusion("rate", self.rate)
         if endless and type(rate) is float and type(duration) is float:
             vars(self)["pumped"] = True
-            amount, duration, endless = rate * duration, None, False
+            amount = rate * duration
+            duration = None
+            endless = False
         if duration is not None and rate is not None and not endless:
             raise RecordsError("regimen: give a duration or a rate, not both")
         if every is None and count is not None and count > 1:
@@ -133,7 +136,7 @@ class Regimen:
         compartment: str | int | None = None,
         steady_state: bool = False,
     ) -> "Regimen":
-        """A constant infusion of ``rate`` (amount per time) for ``duration``, or without end."""
+        """Return a constant infusion of ``rate`` (amount per time) for ``duration``, or without end."""
         rate = _number("rate", rate, zero=True)
         length = None if duration is None else _number("duration", duration)
         return cls(
@@ -157,11 +160,11 @@ class Regimen:
 
     @property
     def goes_on(self) -> bool:
-        """Whether it repeats or runs continuously, and is not a single dose."""
+        """Whether the regimen repeats or runs continuously, and is not a single dose."""
         return self.amount != 0 and (self.pumped or (self.every is not None and self.count != 1))
 
     def describe(self, amount_unit: str = "", time_unit: str = "") -> str:
-        """The regimen in words: "750 mg over 1 h every 12 h from 48 h, 4 doses"."""
+        """Return the regimen in words: "750 mg over 1 h every 12 h from 48 h, 4 doses"."""
         start = (
             quantity_text(self.start, time_unit) if isinstance(self.start, float) else _clock_text(self.start)
         )
@@ -176,7 +179,7 @@ class Regimen:
         return ", ".join(parts)
 
     def describe_dosing(self, amount_unit: str = "", time_unit: str = "") -> str:
-        """As `describe`, without when it starts or ends."""
+        """Return the regimen in words, without when it starts or ends: "750 mg over 1 h every 12 h"."""
         rate = rate_text(self.rate, amount_unit, time_unit) if isinstance(self.rate, float) else self.rate
         words = [f"{rate} continuously" if self.amount == math.inf else in_turn(self.amount, amount_unit)]
         if self.round_to:
@@ -201,7 +204,7 @@ class Regimen:
         return " ".join(words)
 
     def to_plain(self) -> dict[str, Any]:
-        """A dict fit for JSON. An endless amount is None, and a clock time is text."""
+        """Return the regimen as a dict fit for JSON. An endless amount is None, and a clock time is text."""
         start = self.start.isoformat() if isinstance(self.start, dt.date) else self.start
         amount = None if self.amount == math.inf else self.amount
         plain = {"version": _VERSION, **vars(self), "amount": amount, "start": start}
@@ -214,10 +217,11 @@ class Regimen:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Regimen":
-        """The regimen that `to_plain` stored. Options that have defaults may be left out."""
+        """Return the regimen that `to_plain` stored. Options that have defaults may be left out."""
         try:
             fields = dict(plain)
-            version, amount = fields.pop("version", _VERSION), fields.pop("amount", None)
+            version = fields.pop("version", _VERSION)
+            amount = fields.pop("amount", None)
             if version != _VERSION:
                 raise ValueError(f"it has version {version}, and this pkpred reads {_VERSION}")
             return cls(math.inf if amount is None else amount, **fields)
@@ -226,13 +230,15 @@ class Regimen:
 
 
 def is_cycle(regimen: Regimen) -> bool:
-    """Whether a regimen's amounts or intervals differ from dose to dose."""
+    """Say whether a regimen's amounts or intervals differ from dose to dose."""
     return isinstance(regimen.amount, tuple) or isinstance(regimen.every, tuple)
 
 
 def regimen_list(doses: Any, units: Units | None = None) -> tuple[Regimen, ...]:
     """Return None, one `Regimen` or a list of them as a tuple; with a model's ``units``, in those."""
-    regimens = () if doses is None else tuple(doses) if isinstance(doses, list | tuple) else (doses,)
+    if doses is None:
+        return ()
+    regimens = tuple(doses) if isinstance(doses, list | tuple) else (doses,)
     for regimen in regimens:
         if not isinstance(regimen, Regimen):
             raise RecordsError(
@@ -246,11 +252,12 @@ def _in_units(regimen: Regimen, units: Units) -> Regimen:
     """Return a regimen with numbers for its quantities, except for those that are for each kg or m²."""
     rate_in = partial(units.amounts, per=units.time)
     readers: dict[str, Any] = {"amount": units.amounts, "round_to": units.amounts, "rate": rate_in}
-    changes = {
-        name: readers.get(name, units.lengths)(value, f"regimen: {name}")
-        for name in ("start", "every", "duration", *readers)
-        if str in map(type, turns(value := getattr(regimen, name)))
-    }
+    changes = {}
+    for name in ("start", "every", "duration", *readers):
+        value = getattr(regimen, name)
+        if str in map(type, turns(value)):
+            read = readers.get(name, units.lengths)
+            changes[name] = read(value, f"regimen: {name}")
     if isinstance(changes.get("round_to"), str):
         raise _wrong("round_to", regimen.round_to, "it must be a whole patient's amount, such as 250 mg")
     is_same = all(value == getattr(regimen, name) for name, value in changes.items())
@@ -258,7 +265,7 @@ def _in_units(regimen: Regimen, units: Units) -> Regimen:
 
 
 def rounded(amounts: Any, step: float) -> Any:
-    """To the nearest multiple of ``step``; a half goes up."""
+    """Round amounts to the nearest multiple of ``step``; a half goes up."""
     return np.floor(amounts / step + 0.5 + 1e-9) * step
 
 
@@ -274,6 +281,7 @@ def _cycle(name: str, values: Any, read: Callable[..., Any], *options: Any) -> A
 
 
 def _amount(name: str, value: Any, step: float | str | None) -> float | str:
+    """Read one amount. A number is rounded to ``step``; a quantity or an expression stays text."""
     if isinstance(value, str) and not quantity_of(value):
         if not _names_something(value):
             raise _wrong(
@@ -291,6 +299,7 @@ def _amount(name: str, value: Any, step: float | str | None) -> float | str:
 
 
 def _names_something(text: str) -> bool:
+    """Say whether text is an expression with a name in it, such as "15 * WT"."""
     limits.check(len(text), limits.EXPRESSION_CHARACTERS, "characters in a regimen's amount")
     try:
         return any(isinstance(node, ast.Name) for node in ast.walk(ast.parse(text.strip(), mode="eval")))
@@ -299,10 +308,12 @@ def _names_something(text: str) -> bool:
 
 
 def _wrong(name: str, value: Any, cause: str) -> RecordsError:
+    """Return the error for a wrong value of the regimen's argument ``name``."""
     return RecordsError(f"regimen: {name} is {value if is_number(value) else repr(value)}; {cause}")
 
 
 def _finite(name: str, value: Any) -> float:
+    """Return the regimen's argument ``name`` as a float, and refuse anything but a finite number."""
     if type(value) not in (int, float) and (not is_number(value) or isinstance(value, bool | np.bool_)):
         raise _wrong(
             name, value, "it must be a number in the model's units, or text with a unit that pkpred knows"
@@ -322,6 +333,7 @@ def _number(name: str, value: Any, *, zero: bool = False) -> float | str:
 
 
 def _count(value: Any) -> int:
+    """Read the number of doses, which must be whole, positive and within the limit."""
     count = _number("count", value)
     if isinstance(count, str) or not count.is_integer():
         raise _wrong("count", value, "it must be a whole number")
@@ -330,13 +342,14 @@ def _count(value: Any) -> int:
 
 
 def _infusion(name: str, value: Any) -> float | str | None:
-    """A duration or rate of 0 is a bolus, as in the records."""
+    """Read a duration or a rate, which may be "model". 0 gives None, since it means a bolus, as in the records."""
     if isinstance(value, str) and value.lower() == "model":
         return "model"
     return None if value is None else _number(name, value, zero=True) or None
 
 
 def _start(start: Any) -> Any:
+    """Read a regimen's start: a number, a time with its unit, or a clock time with its date."""
     if quantity := quantity_of(start):
         return str(quantity)
     if isinstance(start, np.datetime64):
@@ -359,4 +372,5 @@ def _start(start: Any) -> Any:
 
 
 def _clock_text(start: Any) -> str:
+    """Return a start that is no plain number in words, such as "2026-03-05 07:30"."""
     return f"{start:%Y-%m-%d %H:%M %Z}".rstrip() if isinstance(start, dt.datetime) else str(start)

@@ -83,11 +83,14 @@ class Rows:
     model_time: str | None = None
 
     @classmethod
-    def of(cls, ids: tuple[Any, ...], offsets: np.ndarray, **given: Any) -> Self:
-        """From some of the attributes. One value stands for a whole array, and the rest say nothing."""
+    def of(cls, ids: tuple[Any, ...], offsets: np.ndarray, **attributes: Any) -> Self:
+        """Make rows from some of their attributes.
+
+        One value stands for a whole array, and an array that is left out holds its blank from `ROW_FIELDS`.
+        """
         count = int(offsets[-1])
         fields: dict[str, Any] = {"others": {}, "units": {}, "clock": None, "convert_levels": False}
-        fields |= {"position": np.arange(count)} | given
+        fields |= {"position": np.arange(count)} | attributes
         for name, (dtype, blank) in ROW_FIELDS.items():
             values = np.asarray(fields.get(name, blank), dtype)
             fields[name] = values if values.ndim else values.repeat(count)
@@ -103,20 +106,26 @@ class Rows:
 
     @cached_property
     def is_dose(self) -> np.ndarray:
+        """Whether each row gives a dose, with or without a reset."""
         return (self.evid == 1) | (self.evid == 4)
 
     @cached_property
     def is_level(self) -> np.ndarray:
+        """Whether each row holds a level that counts."""
         return ~np.isnan(self.level)
 
     @cached_property
     def is_current(self) -> np.ndarray:
-        """The rows since the subject's clock last started again."""
+        """Whether each row comes after the last time that its subject's clock started again."""
         return self.period == self.period[self.offsets[1:] - 1][self.subject_index]
 
     @property
     def input_order(self) -> np.ndarray:
-        """The rows as they were given; or as they are, if only that order says what they mean."""
+        """The indices that put the rows back in input order.
+
+        They leave the rows as they are if there were several tables, or if input order would move a row across a
+        reset.
+        """
         order = np.argsort(self.position, kind="stable")
         by_subject = (
             order[np.argsort(self.subject_index[order], kind="stable")] if self.period.any() else order
@@ -126,7 +135,7 @@ class Rows:
         return order
 
     def subject(self, id: Any) -> Self:
-        """The records of the subject with this ID. 12, 12.0 and "12" are the same subject."""
+        """Return the records of the subject with this ID. 12, 12.0 and "12" are the same subject."""
         text = id_text(id)
         for candidate in (text, int(text)) if text.removeprefix("-").isdecimal() else (text,):
             if candidate in self.ids:
@@ -136,22 +145,24 @@ class Rows:
         raise RecordsError(f"there is no subject {id}; the IDs are {listed}")
 
     def subjects(self) -> Iterator[Self]:
-        """The records of each subject in turn."""
+        """Yield the records of each subject in turn."""
         return (self.select(index, index + 1) for index in range(len(self.ids)))
 
     def select(self, start: int, stop: int) -> Self:
-        """The subjects at positions ``start`` up to ``stop``, without copying."""
+        """Return the records of the subjects at positions ``start`` up to ``stop``, without copying."""
         start, stop, _ = slice(start, stop).indices(len(self.ids))
         stop = max(start, stop)
         offsets = self.offsets[start : stop + 1]
         return self.take(slice(int(offsets[0]), int(offsets[-1])), slice(start, stop), offsets - offsets[0])
 
     def pick(self, subjects: Any) -> Self:
-        """The subjects at these positions."""
+        """Return the records of the subjects at these ascending positions."""
         return self.take(*self.rows_of(subjects))
 
     def rows_of(self, subjects: Any) -> tuple[slice | np.ndarray, slice | np.ndarray, np.ndarray]:
-        """The arguments of `take` for the subjects at these ascending positions; slices if they are adjacent."""
+        """Return the arguments of `take` for the subjects at these ascending positions; slices if they are
+        adjacent.
+        """
         first, last = int(subjects[0]), int(subjects[-1]) + 1
         if last - first == len(subjects):
             offsets = self.offsets[first : last + 1]
@@ -162,20 +173,21 @@ class Rows:
         return rows, np.asarray(subjects), offsets
 
     def without_levels(self, rows: Any = True) -> Self:
-        """With no level on these rows; by default, on any."""
-        level, censor = np.where(rows, np.nan, self.level), np.where(rows, 0, self.censor)
+        """Return the records with no level on the marked ``rows``; by default, with no level at all."""
+        level = np.where(rows, np.nan, self.level)
+        censor = np.where(rows, 0, self.censor)
         return dataclasses.replace(self, level=level, censor=censor)
 
     def any_row(self, marked: np.ndarray) -> np.ndarray:
-        """(subjects,) whether any of a subject's rows is marked."""
+        """Return whether any of each subject's rows is marked, (subjects,)."""
         return np.logical_or.reduceat(marked, self.offsets[:-1])
 
     def last_row(self, marked: np.ndarray) -> np.ndarray:
-        """(subjects,) each subject's last marked row, or -1."""
+        """Return the index of each subject's last marked row, or -1 where none is marked, (subjects,)."""
         return np.maximum.reduceat(np.where(marked, np.arange(len(self)), -1), self.offsets[:-1])
 
     def keep(self, mask: Any) -> Self:
-        """The rows where ``mask`` is true. A subject left without rows is dropped, unless all are."""
+        """Return the rows where ``mask`` is true. A subject left without rows is dropped, unless all are."""
         mask = np.asarray(mask)
         if mask.dtype != bool or mask.shape != self.time.shape:
             raise RecordsError(f"keep needs true or false for each of the {len(self)} rows")
@@ -186,7 +198,10 @@ class Rows:
     def take(
         self, rows: Any, subjects: slice | np.ndarray = slice(None), offsets: np.ndarray | None = None
     ) -> Self:
-        """These rows, as those of the ``subjects`` at some positions. By default each keeps as many as it has."""
+        """Return these ``rows`` as the records of the subjects at the positions ``subjects``.
+
+        ``offsets`` says where each subject's rows begin. By default every subject keeps as many rows as it has.
+        """
         ids = self.ids[subjects] if isinstance(subjects, slice) else tuple(self.ids[i] for i in subjects)
         return type(self)(
             ids=ids,
@@ -200,18 +215,25 @@ class Rows:
             **{name: getattr(self, name)[rows] for name in ROW_FIELDS},
         )
 
-    def insert(self, places: np.ndarray, subjects: np.ndarray, **given: Any) -> Self:
-        """With a new row before each of the ascending ``places``, for the subjects at these positions."""
+    def insert(self, places: np.ndarray, subjects: np.ndarray, **attributes: Any) -> Self:
+        """Return the records with a new row before each of the ascending ``places``.
+
+        ``subjects`` holds the position of each new row's subject, and ``attributes`` its values that are not
+        blank.
+        """
         fields: dict[str, Any] = {
-            name: np.insert(getattr(self, name), places, given.get(name, blank))
+            name: np.insert(getattr(self, name), places, attributes.get(name, blank))
             for name, (_, blank) in ROW_FIELDS.items()
         }
-        others = {name: np.insert(x, places, np.array(None, x.dtype)) for name, x in self.others.items()}
+        others = {
+            name: np.insert(values, places, np.array(None, values.dtype))
+            for name, values in self.others.items()
+        }
         added = np.append(0, np.cumsum(np.bincount(subjects, minlength=len(self.ids))))
         return dataclasses.replace(self, offsets=self.offsets + added, others=others, **fields)
 
     def row_name(self, i: int | np.integer) -> str:
-        """ "row 7", and its table if there were several."""
+        """Return the name of row ``i`` for a message: "row 7", with its table if there were several."""
         if not self.row[i]:
             return "supposed covariates"
         table = self.account.table_at(self.position[i])
@@ -226,7 +248,10 @@ class Rows:
         return self.place(i) + ": " + cause
 
     def at_cell(self, i: int | np.integer, column: str | None, cause: str) -> Message:
-        """As `at`, but for a value that came from a table without times, with its place in that table."""
+        """Return the message that begins with the place of a cell of row ``i``.
+
+        A value that was copied from a table without times is placed in that table.
+        """
         id = self.ids[self.subject_index[i]]
         for cells in self.account.untimed.get(column or "", ()):
             rows = cells.rows[(cells.ids == id) & (cells.values == self.others[str(column)][i])].tolist()
