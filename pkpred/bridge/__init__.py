@@ -38,13 +38,13 @@ _NEVER_CACHED = (pk.Distribution, pk.Diagnostics, pk.NonmemRun, *objects.WHOLE_I
 
 
 class _StoppedInR(BaseException):
-    """An R function failed. R has kept its condition, and no handler of errors here may swallow it.
+    """The failure of an R function. R has kept its condition, and no handler of errors here may swallow it.
 
-    Its message is to lead that of the condition.
+    R puts this exception's message before the condition's own.
     """
 
 
-def call(name: str, given: Any) -> WireValue:
+def call(name: str, arguments: Any) -> WireValue:
     """Run one operation on arguments from R.
 
     Parameters
@@ -52,25 +52,30 @@ def call(name: str, given: Any) -> WireValue:
     name
         A public name such as "fit" or "Posterior.from_draws"; ".name" for a method or field of the argument
         ``x``; or one of `adapters.OPERATIONS`.
-    given
+    arguments
         The arguments by name, in the forms of `pkpred.bridge.wire`.
 
     Returns
     -------
-    ``value``, ``findings``, and ``kept``, the arguments that a result is to hold in place of those given; or
-    ``error``, the names of its classes, with ``message`` and ``best``.
+    On success, a dict of ``value``, ``findings`` and ``kept``, which has the arguments that the result is to hold in
+    place of those that R sent. On failure, a dict of ``error`` (the names of its classes), ``message`` and ``best``.
     """
-    work, given = _Call(), given or {}
+    reader = _Call()
+    arguments = arguments or {}
     try:
         with warnings.catch_warnings(action="ignore", category=FindingWarning):  # R raises its own
-            value = work.perform(name, given, "h" if name in _UNBOUND else None)
-        return {"value": _write(value, (name, given)), "findings": work.findings, "kept": work.kept}
+            value = reader.perform(name, arguments, "h" if name in _UNBOUND else None)
+        return {
+            "value": _write(value, (name, arguments)),
+            "findings": reader.findings,
+            "kept": reader.replacements,
+        }
     except _StoppedInR as stopped:
         return {"error": ["StoppedInR"], "message": str(stopped)}
     except pk.PkpredError as error:
-        kinds = [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, pk.PkpredError)]
+        classes = [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, pk.PkpredError)]
         return {
-            "error": kinds,
+            "error": classes,
             "message": hints.spelled(error.message),
             "best": _write(getattr(error, "best", None)),
         }
@@ -80,48 +85,33 @@ def call(name: str, given: Any) -> WireValue:
 
 
 class _Call:
-    """Reads the arguments of one call and runs it."""
+    """One call from R, which reads its arguments and runs."""
 
     def __init__(self) -> None:
         self.findings: list[dict[str, str]] = []
-        self.kept: dict[str, Any] = {}
+        self.replacements: dict[str, Any] = {}  # the arguments that the result holds in place of those sent
         self._calls_r = False
 
-    def perform(self, name: str, given: WireValue, unit: str | None) -> Any:
-        options, model, records = {}, None, None
-        for key, node in given.items():  # the arguments that have the model and the records come first
-            if records is not None:
-                for times in zones.times_in(key, node):
-                    records = as_records(records, model.needed_columns if model else (), levels_matter=False)
-                    if records.clock:
-                        zones.match_clock(key, times, records.clock)
-            if key == "records" and _is_table(node):
-                value: Any = wire.read_columns(node)
-            else:
-                value = self.read(node, None if key == "records" else "h" if key == "x" else unit)
-            if key == "model":
-                value = list(map(from_r_syntax, value)) if isinstance(value, list) else from_r_syntax(value)
-            if key == "model" and not name.startswith("model_from_"):
-                value = as_models(value) if isinstance(value, list) else as_model(value)
-            if model is None and (model := adapters.model_of(value)):
-                unit = model.units.time
-            if records is None:
-                records = value if key == "records" else adapters.records_of(value)
-            options[key] = value
+    def perform(self, name: str, arguments: WireValue, unit: str | None) -> Any:
+        """Run the operation ``name`` on R's arguments, and return its Python value.
+
+        Lengths of time are counted in ``unit``, until an argument brings a model with its own unit of time.
+        """
+        options = self._read_arguments(name, arguments, unit)
         if "posterior" in options:
-            self._read_event_tables(options, given)
+            self._read_event_tables(options, arguments)
             self._size_amounts(options)
-            self._fill_expressions(options, given)
+            self._fill_expressions(options, arguments)
         if name == "read_nonmem_run":
-            self.kept |= {key: os.path.abspath(x) for key, x in options.items() if isinstance(x, str)}
-        function: Any = (
-            partial(_member, options.pop("x"), name[1:])
-            if name.startswith(".")
-            else adapters.OPERATIONS.get(name) or attrgetter(name)(pk)
-        )
-        drawn = isinstance(given.get("seed"), dict)
-        if drawn and "folder" in options and read_manifest(options["folder"]):
-            options["seed"] = folder_seed(options["folder"], None)  # a run resumes with its own
+            paths = {key: os.path.abspath(path) for key, path in options.items() if isinstance(path, str)}
+            self.replacements |= paths
+        if name.startswith("."):
+            function: Any = partial(_member, options.pop("x"), name[1:])
+        else:
+            function = adapters.OPERATIONS.get(name) or attrgetter(name)(pk)
+        r_drew_seed = isinstance(arguments.get("seed"), dict)
+        if r_drew_seed and "folder" in options and read_manifest(options["folder"]):
+            options["seed"] = folder_seed(options["folder"], None)  # a run resumes with its own seed
         if self._calls_r and name == "run_study":
             if options.get("executor") is not None or options.get("threads", 1) != 1:
                 raise pk.PkpredError(
@@ -133,37 +123,77 @@ class _Call:
         with adapters.open_executor(options.pop("executor"), options.get("threads")) as executor:
             return function(**options, executor=executor)
 
-    def _read_event_tables(self, options: dict[str, Any], given: WireValue) -> None:
-        """An event table may have columns that nothing reads, so a result holds only its regimens and covariates."""
+    def _read_arguments(self, name: str, arguments: WireValue, unit: str | None) -> dict[str, Any]:
+        """Return R's arguments as Python values, with their times checked against the records' clock.
+
+        R sends the arguments that have the model and the records first, so that the others can be read by them.
+        """
+        options = {}
+        model = None
+        records = None
+        for key, node in arguments.items():
+            if records is not None:
+                for times in zones.times_in(key, node):
+                    records = as_records(records, model.needed_columns if model else (), levels_matter=False)
+                    if records.clock:
+                        zones.match_clock(key, times, records.clock)
+            value = self._read_argument(name, key, node, unit)
+            if model is None:
+                model = adapters.model_of(value)
+                unit = model.units.time if model else unit
+            if records is None:
+                records = value if key == "records" else adapters.records_of(value)
+            options[key] = value
+        return options
+
+    def _read_argument(self, name: str, key: str, node: Any, unit: str | None) -> Any:
+        """Return the Python value of the argument ``key`` of the operation ``name``."""
+        if key == "records":
+            return wire.read_columns(node) if _is_table(node) else self.read(node, None)
+        value = self.read(node, "h" if key == "x" else unit)
+        if key != "model":
+            return value
+        value = list(map(from_r_syntax, value)) if isinstance(value, list) else from_r_syntax(value)
+        if name.startswith("model_from_"):
+            return value
+        return as_models(value) if isinstance(value, list) else as_model(value)
+
+    def _read_event_tables(self, options: dict[str, Any], arguments: WireValue) -> None:
+        """Replace each event table among the options by its regimens and covariates.
+
+        An event table may have columns that nothing reads, and a result must not hold those.
+        """
         for key, read in (("doses", read_doses), ("regimens", read_candidates)):
-            if _has_table(given.get(key)):
+            if _has_table(arguments.get(key)):
                 models = [member.model for _, member in options["posterior"].members]
                 options[key], supposed = read(options[key], options.get("covariates"), models)
-                self.kept[key] = _states(options[key])
+                self.replacements[key] = _states(options[key])
                 if supposed is not options.get("covariates"):
-                    options["covariates"], self.kept["covariates"] = supposed, wire.write_frame(supposed)
+                    options["covariates"] = supposed
+                    self.replacements["covariates"] = wire.write_frame(supposed)
 
     def _size_amounts(self, options: dict[str, Any]) -> None:
         """Work out amounts that read a column which the posterior does not store, so that a result holds numbers."""
         posterior = check_posterior(options["posterior"])
-        stored = set(map(str.upper, posterior.model.columns))
+        stored_columns = set(map(str.upper, posterior.model.columns))
 
         def sized(doses: Any) -> Any:
             plan = regimen_list(doses, posterior.model.units)
-            if names_read_by_plan(plan) <= stored:
+            if names_read_by_plan(plan) <= stored_columns:
                 return doses
             return list(sized_plans(batch_of(posterior), [plan], options.get("covariates"))[0])
 
         for key in options.keys() & {"doses", "regimens"}:
             plans = read_plans(options[key]) if key == "regimens" else [options[key]]
-            numbers = list(map(sized, plans))
-            if any(new is not old for new, old in zip(numbers, plans, strict=True)):
-                options[key] = numbers if key == "regimens" else numbers[0]
-                self.kept[key] = _states(options[key])
+            sized_doses = list(map(sized, plans))
+            if any(new is not old for new, old in zip(sized_doses, plans, strict=True)):
+                options[key] = sized_doses if key == "regimens" else sized_doses[0]
+                self.replacements[key] = _states(options[key])
 
-    def _fill_expressions(self, options: dict[str, Any], given: WireValue) -> None:
-        """Do as `_size_amounts` does for the expressions of supposed covariates."""
-        if not isinstance(supposed := options.get("covariates"), dict):
+    def _fill_expressions(self, options: dict[str, Any], arguments: WireValue) -> None:
+        """Put numbers in place of the columns that a supposed covariate reads and the posterior does not store."""
+        supposed = options.get("covariates")
+        if not isinstance(supposed, dict):
             return
         cohort = batch_of(check_posterior(options["posterior"])).members[0].cohort
         filled = {
@@ -173,10 +203,10 @@ class _Call:
         }
         if filled:
             options["covariates"] = supposed | filled
-            self.kept["covariates"] = given["covariates"] | filled
+            self.replacements["covariates"] = arguments["covariates"] | filled
 
     def read(self, node: Any, unit: str | None) -> Any:
-        """A Python value from R's form of it."""
+        """Return the Python value that R's form of it stands for. Lengths of time are counted in ``unit``."""
         if isinstance(node, list):
             return [self.read(item, unit) for item in node]
         if isinstance(node, np.ndarray):
@@ -201,6 +231,7 @@ class _Call:
         return values.tolist() if values.dtype == object else values
 
     def _revive(self, state: WireValue, unit: str | None) -> Any:
+        """Return the object whose state R holds: from the cache, from its stored form, or by repeating its call."""
         if state["format"] != objects.FORMAT:
             raise pk.PkpredError(
                 f"this object has format {state['format']}, from pkpred {state['version']}; "
@@ -217,21 +248,26 @@ class _Call:
                 f"this result of pkpred {state['version']} is worked out anew by {VERSION}, and may differ"
             )
             self.findings.append({"code": "other_version", "message": message})
-        make = "released_simulation" if state.get("make") == "simulate" else state.get("make")
-        if make == "released_simulation" and (files := ", ".join(released.files_named(state["arguments"]))):
-            message = f"this simulation holds only the path of {files}, so it is worked out from what that holds now"
-            self.findings.append({"code": "from_files", "message": plain_text(message)})
+        operation = "released_simulation" if state.get("make") == "simulate" else state.get("make")
+        if operation == "released_simulation":
+            self._note_files(state["arguments"])
         value = cache.get(state["key"])
         if value is None:
-            value = self.perform(make, state["arguments"], None) if make else objects.restore(state)
+            value = self.perform(operation, state["arguments"], None) if operation else objects.restore(state)
             cache.put(state["key"], value)
         return objects.with_unsaved_columns(value, state)
+
+    def _note_files(self, arguments: WireValue) -> None:
+        """Add a finding if a simulation's arguments name files, which may have changed since it was saved."""
+        if files := ", ".join(released.files_named(arguments)):
+            message = f"this simulation holds only the path of {files}, so it is worked out from what that holds now"
+            self.findings.append({"code": "from_files", "message": plain_text(message)})
 
     def _read_run_again(self, state: WireValue) -> pk.NonmemRun:
         """Read a run from its files, which its check needs, and make sure that it is the one that R holds."""
         run = self.perform(state["make"], state["arguments"], None)
-        for name, held in self.read(state["fields"], None).items():
-            if objects.store(held) != objects.store(getattr(run, name)):
+        for name, value_in_r in self.read(state["fields"], None).items():
+            if objects.store(value_in_r) != objects.store(getattr(run, name)):
                 raise pk.PkpredError(f"the run's files no longer give its {name}; read the run again")
         return run
 
@@ -242,7 +278,8 @@ class _RFunction:
     __name__ = "R function"
 
     def __init__(self, function: Any, source: str) -> None:
-        self._function, self.source = function, source
+        self._function = function
+        self.source = source
 
     def __call__(self, argument: Any) -> Any:
         is_patient = isinstance(argument, dict) and "records" in argument
@@ -261,23 +298,25 @@ def _is_table(node: Any) -> bool:
 
 
 def _has_table(node: Any) -> bool:
+    """Return whether an argument from R is a data frame, or holds one in lists of any depth."""
     return any(map(_has_table, node)) if isinstance(node, list) else _is_table(node)
 
 
 def _states(value: Any) -> Any:
-    """Regimens, in lists of any depth, as R sends them."""
+    """Return regimens, in lists of any depth, in the form in which R sends them."""
     return list(map(_states, value)) if isinstance(value, list) else _write(value)["state"]
 
 
-def _member(x: Any, name: str, /, **options: Any) -> Any:
-    if name in objects.FIELDS[type(x)][1]:
-        return objects.field(x, name)
-    found = getattr(x, name)(**options)
-    return list(found) if isinstance(found, Iterator) else found
+def _member(holder: Any, name: str, /, **options: Any) -> Any:
+    """Return the field ``name`` of an object, or the result of its method of that name."""
+    if name in objects.FIELDS[type(holder)][1]:
+        return objects.field(holder, name)
+    result = getattr(holder, name)(**options)
+    return list(result) if isinstance(result, Iterator) else result
 
 
 def _write(value: Any, made_by: tuple[str, WireValue] | None = None) -> Any:
-    """R's form of a Python value. ``made_by`` is the call whose result it is."""
+    """Return R's form of a Python value. ``made_by`` is the call whose result it is."""
     if type(value) in objects.FIELDS:
         return _write_object(value, made_by)
     if isinstance(value, np.generic):
@@ -304,9 +343,13 @@ def _write(value: Any, made_by: tuple[str, WireValue] | None = None) -> Any:
 
 
 def _write_object(value: Any, made_by: tuple[str, WireValue] | None) -> WireValue:
-    """Without a stored form, R adds the call to the state. Without a key, it is never cached."""
+    """Return R's form of one of pkpred's objects: its state, and the fields that R holds.
+
+    If the object has no stored form, R adds the call to the state. An object with no key is never cached.
+    """
     state = {TAG: "object", "class": type(value).__name__, "format": objects.FORMAT, "version": VERSION}
-    whole, value = value, objects.as_stored(value)
+    whole = value
+    value = objects.as_stored(whole)
     if unsaved := objects.unsaved_columns(whole, value):
         state["unsaved"] = unsaved
     unbound = made_by is not None and made_by[0] in _UNBOUND
@@ -315,11 +358,11 @@ def _write_object(value: Any, made_by: tuple[str, WireValue] | None) -> WireValu
         key = objects.content_key(stored or list(made_by or ()))
         state |= {**(stored or {}), "key": key}
         cache.put(key, value)
-    held, asked = objects.FIELDS[type(value)]
+    held_fields, lazy_fields = objects.FIELDS[type(value)]
     return {
         TAG: "result",
         "state": state,
         "stored": stored is not None or isinstance(value, objects.WHOLE_IN_R),
-        "fields": {name: _write(objects.field(value, name)) for name in held},
-        "asked": asked,
+        "fields": {name: _write(objects.field(value, name)) for name in held_fields},
+        "asked": lazy_fields,
     }

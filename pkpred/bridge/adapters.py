@@ -28,13 +28,14 @@ from pkpred.translate.rxode2.model import from_rxode2
 
 
 def _posterior_of(value: Any) -> pk.Posterior | pk.ModelAverage | None:
+    """Return the posterior that an argument is or was made from, or None."""
     if isinstance(value, pk.Forecast | pk.Exposure | pk.Comparison):
         value = value.scenario and value.scenario.posterior
     return value if isinstance(value, pk.Posterior | pk.ModelAverage) else None
 
 
 def model_of(value: Any) -> pk.Model | None:
-    """The model behind an argument, if it has one."""
+    """Return the model behind an argument, or None if it has none."""
     if isinstance(value, pk.Model):
         return value
     if isinstance(value, pk.Fits):
@@ -48,7 +49,7 @@ def model_of(value: Any) -> pk.Model | None:
 
 
 def records_of(value: Any) -> pk.Records | None:
-    """The records behind an argument, if it has any."""
+    """Return the records behind an argument, or None if it has none."""
     if isinstance(value, pk.Records):
         return value
     holder = value if isinstance(value, pk.Fits) else _posterior_of(value)
@@ -57,7 +58,7 @@ def records_of(value: Any) -> pk.Records | None:
 
 @contextmanager
 def open_executor(executor: Any, threads: Any) -> Iterator[Any]:
-    """The executor that "processes" or the address of a Dask scheduler stands for, while a call lasts."""
+    """Open the executor that "processes" or the address of a Dask scheduler stands for, while a call lasts."""
     if not isinstance(executor, str):
         yield executor
     elif executor == "processes":  # spawned, since a fork would copy R too
@@ -78,7 +79,7 @@ def open_executor(executor: Any, threads: Any) -> Iterator[Any]:
 
 
 def show(x: Any) -> dict[str, Any]:
-    """What R prints."""
+    """Return the parts of an object's display, which R prints."""
     if isinstance(x, Displayed):
         shown = x.display().plain()
         return {**vars(shown), "findings": findings_frame(shown.findings)}
@@ -88,42 +89,40 @@ def show(x: Any) -> dict[str, Any]:
 
 
 def new_findings(x: Any) -> list[dict[str, str]]:
-    """The findings of a result, less those that its posterior has already raised."""
+    """Return the findings of a result, less those that its posterior has already raised."""
     scenario = getattr(x, "scenario", None)
-    known = scenario.posterior.findings if scenario else ()
+    already_raised = scenario.posterior.findings if scenario else ()
     return [
         {"code": finding.code, "message": spelled(finding.message)}
         for finding in x.findings
-        if finding not in known
+        if finding not in already_raised
     ]
 
 
 def chained_draws(x: pk.Forecast | pk.Distribution) -> dict[str, Any]:
-    """Equally weighted draws of each kind, and the number of their chains."""
+    """Return equally weighted draws of each kind (latent or measured), and the number of their chains."""
     parts = kinds(x) if isinstance(x, pk.Forecast) else [x]
     return {"draws": {part.kind: part.draws() for part in parts}, "chains": chains(parts[0].weighting)}
 
 
 def distribution_summary(x: pk.Distribution, quantiles: Any, above: Any = None, below: Any = None) -> Any:
+    """Return the summary columns of one distribution, as a forecast's summary has them."""
     return summary_columns([x], quantiles, above, below)
 
 
 def write_arviz(result: Any, path: str) -> None:
+    """Write a result to a netCDF file in ArviZ's layout."""
     converted = pk.to_arviz(result)
     with write_atomically(path) as file:
         try:
-            file.write(
-                bytes(
-                    converted.to_datatree().to_netcdf()
-                    if hasattr(converted, "to_datatree")
-                    else converted.to_netcdf()
-                )
-            )
+            tree = converted.to_datatree() if hasattr(converted, "to_datatree") else converted
+            file.write(bytes(tree.to_netcdf()))
         except (ImportError, ValueError) as error:
             raise pk.PkpredError(f"cannot write netCDF (pip install h5netcdf h5py): {error}") from None
 
 
 def each_part(x: pk.Results | pk.Simulation, f: Callable[[pd.DataFrame], Any], columns: Any = None) -> None:
+    """Call the R function ``f`` on each part of the rows in turn."""
     for part in x.parts(columns):
         f(part)
 

@@ -43,8 +43,8 @@ _COPIED_BYTES = 4_000_000  # of Parquet: the rows of a folder up to this size ar
 _SCORED = "table best regimen probability statement target conditions"
 # For each class, the fields that R holds, and those that it asks for when they are first used.
 FIELDS: dict[type, tuple[list[str], list[str]]] = {
-    kind: (held.split(), asked.split())
-    for kind, (held, asked) in {
+    kind: (held_fields.split(), lazy_fields.split())
+    for kind, (held_fields, lazy_fields) in {
         pk.Model: ("name about state_names", ""),
         pk.Records: ("ids units findings", ""),
         pk.NonmemRun: ("model records", ""),
@@ -83,12 +83,12 @@ FIELDS: dict[type, tuple[list[str], list[str]]] = {
 
 
 def chains(weighting: Any) -> int:
-    """How many chains equally weighted draws have; resampling mixes them."""
+    """Return how many chains the draws have once they are equally weighted. Resampling mixes them into one."""
     return weighting.chains if weighting.equal else 1
 
 
 def field(value: Any, name: str) -> Any:
-    """A field as R users expect it: positions count from 1, and seeds are text, which loses no digit."""
+    """Return a field as R users expect it: positions count from 1, and seeds are text, which loses no digit."""
     if name == "best":
         return None if value.best is None else value.best + 1
     if name == "seed":
@@ -103,13 +103,18 @@ def field(value: Any, name: str) -> Any:
         return findings_frame(value.findings)
     if name == "quality":
         return vars(value.quality)
-    if name in ("weights", "members"):
-        return [pair[name == "members"] for pair in value.members]
+    if name == "weights":
+        return [weight for weight, _ in value.members]
+    if name == "members":
+        return [member for _, member in value.members]
     return _conditions(value) if name == "conditions" else getattr(value, name)
 
 
 def _conditions(value: Any) -> Mapping[str, str]:
-    """R saves these with the object, so unused columns are counted and not named."""
+    """Return an object's conditions without the names of unused columns.
+
+    R saves the conditions with the object, so those columns are only counted.
+    """
     conditions = dict(value.conditions)
     if isinstance(value, pk.Diagnostics):
         conditions.pop("unused columns", None)
@@ -121,6 +126,7 @@ def _conditions(value: Any) -> Mapping[str, str]:
 
 
 def findings_frame(findings: Any) -> wire.WireValue:
+    """Return findings as an R data frame of codes and messages."""
     names = ["code", "message"]
     texts = [[hints.spelled(getattr(finding, name)) for finding in findings] for name in names]
     columns = [wire.write_vector(np.array(text, object)) for text in texts]
@@ -142,6 +148,12 @@ def as_stored(value: Any) -> Any:
     return value
 
 
+def _patient_columns(simulation: pk.Simulation) -> set[str]:
+    """Return the names of the columns that a simulation's patients have, beside their doses and levels."""
+    patient = simulation.design.patients.select(0, 1)
+    return {*patient.records.others, *patient.text_columns}
+
+
 def unsaved_columns(value: Any, stored: Any) -> str | None:
     """Keep for this session the patients of a simulation whose stored form lacks some of their columns.
 
@@ -149,8 +161,7 @@ def unsaved_columns(value: Any, stored: Any) -> str | None:
     """
     if not isinstance(value, pk.Simulation):
         return None
-    whole, kept = (x.design.patients.select(0, 1) for x in (value, stored))
-    if {*whole.records.others, *whole.text_columns} <= {*kept.records.others, *kept.text_columns}:
+    if _patient_columns(value) <= _patient_columns(stored):
         return None
     key = secrets.token_hex(16)
     _UNSAVED.put(key, value.design.patients)
@@ -164,7 +175,7 @@ def with_unsaved_columns(value: Any, state: wire.WireValue) -> Any:
 
 
 def store(value: Any) -> dict[str, Any] | None:
-    """The stored form of an object, or None if it has none."""
+    """Return the stored form of an object, or None if it has none."""
     if isinstance(value, AnyPosterior):
         header, arrays = to_plain(value)
         return {"text": header, "arrays": [array.T for array in arrays]}
@@ -189,6 +200,7 @@ def store(value: Any) -> dict[str, Any] | None:
 
 
 def _storable(value: Any) -> Any:
+    """Return a value that JSON cannot hold as a list, a number or text. A function is refused."""
     if callable(value):
         raise pk.PkpredError(
             "a study cannot hold a function; give the rule a name, and the function in rules="
@@ -197,7 +209,7 @@ def _storable(value: Any) -> Any:
 
 
 def restore(state: wire.WireValue) -> Any:
-    """The object that `store` took apart."""
+    """Return the object whose stored form `store` made."""
     kind = getattr(pk, state["class"])
     if kind in (pk.Posterior, pk.ModelAverage):
         return from_plain(state["text"], [np.array(array.T) for array in state["arrays"]])
@@ -231,14 +243,15 @@ def from_fields(kind: str, fields: dict[str, Any]) -> Any:
 
 
 def content_key(value: Any) -> str:
-    """A fingerprint of some plain data. An object within it stands as its own."""
-    found = hashlib.sha256()
+    """Return a fingerprint of some plain data. An object within it is represented by its own key."""
+    fingerprint = hashlib.sha256()
     for piece in _pieces(value):
-        found.update(piece)
-    return found.hexdigest()
+        fingerprint.update(piece)
+    return fingerprint.hexdigest()
 
 
 def _pieces(value: Any) -> Iterator[Any]:
+    """Yield the bytes that a fingerprint of some plain data is made from."""
     if isinstance(value, dict) and value.get(wire.TAG) == "object" and "key" in value:
         yield repr(value["key"]).encode()
     elif isinstance(value, dict | list):
@@ -253,13 +266,14 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 
 class Cache:
-    """The objects used last, up to a count and a rough size.
+    """A cache of the most recently used objects, up to a count and a rough size.
 
     The very last is kept whatever its size, and so are the latest fits of many subjects, which are slow to make again.
     """
 
     def __init__(self, most: int = 64, most_bytes: float = 48e6) -> None:
-        self._most, self._most_bytes = most, most_bytes
+        self._most = most
+        self._most_bytes = most_bytes
         self._entries: OrderedDict[str, tuple[Any, int]] = OrderedDict()
         self._latest_fits: dict[str, pk.Fits] = {}
 
@@ -270,7 +284,7 @@ class Cache:
         return self._entries[key][0]
 
     def put(self, key: str, value: Any) -> None:
-        if _is_in_folder(value):  # which may change
+        if _is_in_folder(value):  # the folder may change
             return
         if isinstance(value, pk.Fits):
             self._latest_fits = {key: value}
@@ -291,13 +305,14 @@ _UNSAVED = Cache(most=1000, most_bytes=1e9)
 
 
 def _is_in_folder(value: Any) -> bool:
+    """Return whether an object's rows are in a folder and not in memory."""
     if isinstance(value, pk.Results | pk.Simulation):
         return _is_in_folder(value.source)
     return isinstance(value, Store)
 
 
 def _size(value: Any) -> int:
-    """About how many bytes an object holds once it has been used."""
+    """Return about how many bytes an object holds once it has been used."""
     if isinstance(value, pk.Forecast):
         branches = value.scenario.branches if value.scenario else ()
         draws = sum(branch.draws.weighting.draws for branch in branches) or value.latent.weighting.draws

@@ -36,20 +36,20 @@ def released_simulation(
     output: str | None = None,
     include: Any = (),
     folder: str | None = None,
-    **how: Any,
+    **settings: Any,
 ) -> Simulation:
     """Make a simulation again from the arguments of `simulate`, with the rows of its folder if that is still there."""
-    chosen = Patients.of(model, subjects, patients, folder_seed(folder, seed))
-    design = Design.of(chosen, doses, times, replicates, output, include)
-    execution = Execution.of(how.get("threads"), None, how.get("batch_size"), None)
+    population = Patients.of(model, subjects, patients, folder_seed(folder, seed))
+    design = Design.of(population, doses, times, replicates, output, include)
+    execution = Execution.of(settings.get("threads"), None, settings.get("batch_size"), None)
     if folder is None or read_manifest(folder) is None:
         return Simulation(design, execution, run_profiles(design, execution))
     results = read_study(folder)
     stored = results.manifest["definition"]
     for key, value in design.definition().items():
-        if key != "patients" and json.dumps(value) != json.dumps(
-            stored.get(key)
-        ):  # fingerprints vary by release
+        if key == "patients":  # their fingerprints vary by release
+            continue
+        if json.dumps(value) != json.dumps(stored.get(key)):
             raise PkpredError(
                 f"{folder} now holds the results of a different simulation (they differ in {key})"
             )

@@ -26,9 +26,9 @@ _EXACT = 2**53  # the largest whole number that a double is sure to hold
 
 
 def read_vector(node: Any, unit: str | None) -> Any:
-    """An array from an R vector. Lengths of time become numbers in ``unit``, if one is given.
+    """Return an R vector as an array. Lengths of time become numbers in ``unit``, if one is given.
 
-    Those marked ``of_day`` never do: beside a date, a number would be read as the hour.
+    Lengths that are marked ``of_day`` never do: beside a date, a number would be read as the hour.
     """
     if not isinstance(node, Mapping):
         # A copy, since R owns that memory. R's NA is a signalling NaN, on which NumPy's arithmetic would warn.
@@ -41,10 +41,9 @@ def read_vector(node: Any, unit: str | None) -> Any:
         if not is_like(unit, "h"):
             raise unstated_unit("a difftime has a unit")
         return seconds / convert(1.0, unit, "s")
-    known = np.isfinite(seconds)
-    ticks = np.where(
-        known, np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64), np.iinfo(np.int64).min
-    )
+    is_finite = np.isfinite(seconds)
+    microseconds = np.round(np.where(is_finite, seconds, 0) * 1e6).astype(np.int64)
+    ticks = np.where(is_finite, microseconds, np.iinfo(np.int64).min)  # the least integer is NaT
     if node[TAG] == "span":
         return pd.TimedeltaIndex(ticks.view("timedelta64[us]"))
     times = pd.DatetimeIndex(ticks.view("datetime64[us]"))
@@ -52,12 +51,13 @@ def read_vector(node: Any, unit: str | None) -> Any:
 
 
 def read_zone(name: str) -> dt.tzinfo:
-    """A zone from its name, or from a fixed offset in POSIX's spelling."""
+    """Return the time zone that a name, or a fixed offset in POSIX's spelling, stands for."""
     fixed = re.match(r"<([+-]\d\d)(\d\d)>", name)
     return zone_info(f"{fixed[1]}:{fixed[2]}" if fixed else name)
 
 
 def read_frame(node: WireValue, unit: str | None) -> pd.DataFrame:
+    """Return an R data frame as a DataFrame, with lengths of time in ``unit`` if one is given."""
     frame = pd.DataFrame(dict(enumerate(read_vector(column, unit) for column in node["columns"])))
     frame.columns = listed(node["names"])
     if "rows" in node:
@@ -66,7 +66,7 @@ def read_frame(node: WireValue, unit: str | None) -> pd.DataFrame:
 
 
 def read_columns(node: WireValue) -> dict[str, Any] | pd.DataFrame:
-    """A frame of records as the dict that the reader takes, unless two columns have one name."""
+    """Return a frame of records as the dict that the reader takes, or as a DataFrame if two columns have one name."""
     names = listed(node["names"])
     if len(set(names)) < len(names):
         return read_frame(node, None)
@@ -74,16 +74,15 @@ def read_columns(node: WireValue) -> dict[str, Any] | pd.DataFrame:
 
 
 def _read_column(node: Any) -> Any:
+    """Return a column of records as an array, or as a Categorical if it is a factor."""
     cells = read_vector(node, None)
-    return (
-        pd.Categorical(cells, listed(node["levels"]))
-        if isinstance(node, Mapping) and "factor" in node
-        else cells
-    )
+    if isinstance(node, Mapping) and "factor" in node:
+        return pd.Categorical(cells, listed(node["levels"]))
+    return cells
 
 
 def write_vector(values: Any) -> Any:
-    """An array, Series or Index as an R vector."""
+    """Return an array, Series or Index as an R vector."""
     if isinstance(values.dtype, pd.DatetimeTZDtype) or values.dtype.kind == "M":
         return _write_times(pd.DatetimeIndex(values))
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.categories.dtype.kind == "O":
@@ -117,7 +116,10 @@ def write_vector(values: Any) -> Any:
 
 
 def _write_times(times: pd.DatetimeIndex) -> WireValue:
-    """Times without a zone go as UTC, which shows the same wall clock and never changes."""
+    """Return date-times as an R vector.
+
+    Times without a zone go as UTC, which shows the same wall clock and never changes.
+    """
     zone = "UTC" if times.tz is None else zone_name(times.tz)
     if zone is None:  # a fixed offset, in POSIX's spelling, where the sign is turned round
         offset = f"{dt.datetime(2000, 1, 1, tzinfo=times.tz):%z}"
@@ -136,7 +138,10 @@ def write_lists(columns: Mapping[str, list[Any]]) -> WireValue:
 
 
 def write_frame(frame: pd.DataFrame) -> WireValue:
-    """An index that says something becomes the first column. The seed, findings and conditions go too."""
+    """Return a DataFrame as an R data frame, with its seed, findings and conditions.
+
+    An index that is more than row numbers becomes the first column.
+    """
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     elif frame.index.dtype.kind not in "iu" and len(frame):

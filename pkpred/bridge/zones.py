@@ -1,4 +1,4 @@
-"""Whether R's date-times and the records' clock can be set against each other.
+"""The check that R's date-times and the records' clock can be set against each other.
 
 readr and readxl label clock times UTC, so that label does not say whether a time is an instant or what a
 clock on the wall showed. R sends such a time with no zone. Where the two readings differ, it is refused.
@@ -20,7 +20,7 @@ _TABLES_OF_VALUES = ("values", "draws")  # arguments whose dates are never count
 
 
 def times_in(name: str, node: Any) -> Iterator[dict[str, Any]]:
-    """The vectors of date-times in the argument ``name``, with those of its regimens, targets and tables."""
+    """Yield the vectors of date-times in the argument ``name``, with those of its regimens, targets and tables."""
     if name in _TABLES_OF_VALUES:
         return
     parts: list[Any] = []
@@ -41,7 +41,7 @@ def times_in(name: str, node: Any) -> Iterator[dict[str, Any]]:
 
 
 def _time_columns(frame: Mapping[str, Any]) -> list[Any]:
-    """The column TIME, or else any column, since the time may go by another name."""
+    """Return a frame's column TIME, or else all its columns, since the time may go by another name."""
     named = zip(listed(frame["names"]), frame["columns"], strict=True)
     return [column for name, column in named if name.upper() == "TIME"] or list(frame["columns"])
 
@@ -51,14 +51,14 @@ def match_clock(name: str, times: dict[str, Any], clock: Clock) -> None:
     zone = times["zone"]
     if zone is None and clock.zone is not None and not _is_utc(clock.zone):
         raise RecordsError(
-            f"{name}: {_first(times)} is labelled UTC, but the records are in {clock.zone}. readr and readxl "
+            f"{name}: {_first_time(times)} is labelled UTC, but the records are in {clock.zone}. readr and readxl "
             "label any clock time UTC, so it may be a time on either clock. For the records' clock, give it "
             'as text, as in format(x, "%F %T"); if it is truly UTC, add that, as in format(x, "%F %TZ")'
         )
     if zone is not None and clock.zone is None:
         if not _is_utc(zone):
             raise RecordsError(
-                f"{name}: {_first(times)} is in {zone}, but the records' clock times have no zone (the label "
+                f"{name}: {_first_time(times)} is in {zone}, but the records' clock times have no zone (the label "
                 "UTC, which readr and readxl give to any clock time, counts as none). Say where they were "
                 f'read, as in pk_read_records(data, timezone = "{zone}"), or give this time as text, '
                 'as in format(x, "%F %T")'
@@ -67,11 +67,12 @@ def match_clock(name: str, times: dict[str, Any], clock: Clock) -> None:
 
 
 def _is_utc(zone: str) -> bool:
-    """Whether the zone's clocks show UTC all year."""
+    """Return whether a zone's clocks show UTC all year."""
     info = wire.read_zone(zone)
     return not any(dt.datetime(2025, month, 1, tzinfo=info).utcoffset() for month in range(1, 13))
 
 
-def _first(times: Mapping[str, Any]) -> str:
-    known = pd.DatetimeIndex(wire.read_vector(times, None)).dropna()
-    return f"the time {known[0]:%Y-%m-%d %H:%M}" if len(known) else "an empty time"
+def _first_time(times: Mapping[str, Any]) -> str:
+    """Return words for a message that name the first time which is not missing."""
+    stated = pd.DatetimeIndex(wire.read_vector(times, None)).dropna()
+    return f"the time {stated[0]:%Y-%m-%d %H:%M}" if len(stated) else "an empty time"

@@ -41,6 +41,7 @@ Exit status: 0 on success, 1 for bad input or a failed fit, 2 for a mistake in t
 
 
 def parser() -> Parser:
+    """Return the parser of the whole command line, with every subcommand."""
     main = Parser(
         prog="pkpred", description="Posterior predictive forecasts of drug concentration.", epilog=_EXAMPLES
     )
@@ -68,18 +69,20 @@ def parser() -> Parser:
 
 
 def _fail(message: object) -> int:
+    """Print an error in one line, and return the exit status of a failure."""
     print(f"pkpred: {one_line(message)}", file=sys.stderr)
     return 1
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    commands = parser()
+    """Run the subcommand that the arguments name, and return its exit status."""
+    main_parser = parser()
     try:
-        args = commands.parse_args(argv)
+        args = main_parser.parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
     if args.command is None:
-        commands.print_help()
+        main_parser.print_help()
         return 0
     try:
         return args.run(args) or 0
@@ -110,5 +113,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _drop_output() -> None:
-    """Python flushes once more as it exits, and would complain again."""
+    """Send any further standard output to the null device.
+
+    Python flushes once more as it exits, and would report the same failure again.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

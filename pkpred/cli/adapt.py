@@ -19,6 +19,7 @@ _EXAMPLES = """\
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred adapt``, and return its parser."""
     parser = options.command(
         commands,
         "adapt",
@@ -38,6 +39,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """Adapt the model to the records, save it if asked, and write what changed and what that gains."""
     if len(args.model) != 1 or not args.records:
         raise PkpredError("adapting needs records, and one --model")
     check_outputs(args, args.records)

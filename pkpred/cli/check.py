@@ -29,6 +29,7 @@ covariates outside the studied range."""
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred check``, and return its parser."""
     parser = options.command(
         commands,
         "check",
@@ -45,7 +46,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def _contents(records: Records) -> dict[str, Any]:
-    """What was read for one subject, so that a misread date or column shows."""
+    """Return a summary of what was read for one subject, so that a misread date or column shows."""
     ends = [records.time.min(), records.time.max()]
     clock = records.clock_times(ends)
     first, last = ends if clock is None else clock
@@ -60,63 +61,63 @@ def _contents(records: Records) -> dict[str, Any]:
     }
 
 
+def _model_row(model: Model) -> dict[str, Any]:
+    """Return a model's name, outputs and covariates as a row of a table."""
+    return {
+        "model": model.name,
+        "outputs": ", ".join(output.name for output in model.outputs),
+        "covariates": ", ".join(model.covariates),
+    }
+
+
 def _findings(
     models: list[Model], records: Records, seed: int, output: str | None
 ) -> dict[Any, list[Finding]]:
-    found = {}
+    """Fit every subject, and return the findings of each by ID."""
+    findings_by_subject = {}
 
     def visit(id: Any, findings: Sequence[Finding], answer: Any) -> None:
         if isinstance(answer, RecordsError) and len(records.ids) == 1:
             raise answer
-        best = answer.best.findings if isinstance(answer, FitError) and answer.best else ()
-        found[id] = [about(finding, id) for finding in (*findings, *best)]
+        fit_findings = answer.best.findings if isinstance(answer, FitError) and answer.best else ()
+        findings_by_subject[id] = [about(finding, id) for finding in (*findings, *fit_findings)]
 
     subjects = Subjects.of(models, records, seed, output=output, visit=visit)
     subjects.ask(
         lambda batch, _: BatchResults({}, batch.findings(), lambda subject: batch.pick([subject])), {}
     )
-    return found
+    return findings_by_subject
 
 
 def run(args: Namespace) -> int:
+    """Check the model, the records or both. Return 1 if a fit failed, or under --strict if there is any finding."""
     if not args.records and not args.model:
         raise PkpredError("give RECORDS, --model or both (see pkpred check --help)")
     check_outputs(args, args.records)
     models = load_models(args.model, options.model_units(args))
     if not args.records:
-        rows = [
-            {
-                "model": m.name,
-                "outputs": ", ".join(o.name for o in m.outputs),
-                "covariates": ", ".join(m.covariates),
-            }
-            for m in models
-        ]
+        rows = list(map(_model_row, models))
         emit(CommandResult("No mistake found in the model", pd.DataFrame(rows)), args)
         return 0
-    records, seed = records_of(args, models), random.resolve_seed(args.seed)
-    rows, findings = [], list[Finding]()
+    records = records_of(args, models)
+    seed = random.resolve_seed(args.seed)
+    rows = []
+    findings = list[Finding]()
     conditions = records.describe([name for model in models for name in model.columns] if models else None)
     if not models:
         findings += records.findings
-    checked = _findings(models, records, seed, args.model_output) if models else {}
+    findings_by_subject = _findings(models, records, seed, args.model_output) if models else {}
     for subject in records.subjects():
         rows.append(_contents(subject))
         if models:
-            found = checked[subject.ids[0]]
-            rows[-1]["findings"] = ", ".join(dict.fromkeys(finding.code for finding in found))
-            findings += found
+            subject_findings = findings_by_subject[subject.ids[0]]
+            rows[-1]["findings"] = ", ".join(dict.fromkeys(finding.code for finding in subject_findings))
+            findings += subject_findings
     if models:
         conditions |= {"model": ", ".join(model.name for model in models), "seed": str(seed)}
-    verdict = counted(len(findings), "finding") if findings else "no findings" if models else "no broken rows"
-    emit(
-        CommandResult(
-            f"{', '.join(args.records)}: {verdict}",
-            pd.DataFrame(rows),
-            findings=findings,
-            conditions=conditions,
-        ),
-        args,
-    )
+    all_clear = "no findings" if models else "no broken rows"
+    verdict = counted(len(findings), "finding") if findings else all_clear
+    title = f"{', '.join(args.records)}: {verdict}"
+    emit(CommandResult(title, pd.DataFrame(rows), findings=findings, conditions=conditions), args)
     failed = any(finding.code == "failed" for finding in findings)
     return int(failed or (args.strict and bool(findings)))

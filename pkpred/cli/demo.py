@@ -17,6 +17,7 @@ _EXAMPLES = """\
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred demo``, and return its parser."""
     parser = options.command(
         commands, "demo", "work through an invented vancomycin patient", "[options]", _EXAMPLES
     )
@@ -26,12 +27,13 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """Print the invented patient's story, advice and forecast, and write the report if its packages are installed."""
     check_outputs(args, [])
-    choice, found = demo.work_through(args.seed)
-    advice = dataclasses.replace(recommend.result_of(choice), conditions={})
-    print(*demo.STORY, "", as_table(advice), as_table(forecast.result_of(found, above=20)), sep="\n")
+    comparison, prediction = demo.work_through(args.seed)
+    advice = dataclasses.replace(recommend.result_of(comparison), conditions={})
+    print(*demo.STORY, "", as_table(advice), as_table(forecast.result_of(prediction, above=20)), sep="\n")
     if all(importlib.util.find_spec(module) for module in ("matplotlib", "jinja2")):
-        write_report(os.path.realpath(args.report), found, comparison=choice)
+        write_report(os.path.realpath(args.report), prediction, comparison=comparison)
         print(one_line(f"Report: {args.report}"))
     else:
         print('For the HTML report, run pip install ".[report]" in the pkpred checkout, then this again.')

@@ -21,10 +21,11 @@ _EXAMPLES = """\
   pkpred fit levels.csv -m model.toml --levels -o levels.csv --plot goodness.png
   pkpred fit levels.csv -m model.toml --exposure 48 72"""
 _ROWS_SHOWN = 60
-_HIDDEN = "^(method|ess|pareto_k|log_evidence|failure)$|_mcse$"  # on a terminal
+_HIDDEN = "^(method|ess|pareto_k|log_evidence|failure)$|_mcse$"  # the columns that a terminal leaves out
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred fit``, and return its parser."""
     summary = "fit every subject, for parameters, residuals or exposures"
     parser = options.command(commands, "fit", summary, "RECORDS --model MODEL [options]", _EXAMPLES)
     options.add_records(parser)
@@ -42,7 +43,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def _table(fits: Fits, args: Namespace) -> tuple[str, pd.DataFrame]:
-    """Return the table that the options ask for, after its title."""
+    """Return the title and the table that the options ask for."""
     if args.levels:
         return "Predictions and residuals", fits.levels()
     if args.shrinkage:
@@ -56,11 +57,12 @@ def _table(fits: Fits, args: Namespace) -> tuple[str, pd.DataFrame]:
 
 
 def run(args: Namespace) -> int:
+    """Fit every subject and write one table. Return 1 if any subject failed."""
     if not args.records or not args.model:
         raise PkpredError("give RECORDS and --model (see pkpred fit --help)")
     if args.model_output and not (args.exposure or args.plot):
         raise PkpredError("--model-output is for --exposure and --plot; the other tables have every output")
-    options.exposure_times(args)
+    options.exposure_times(args)  # refuses these options without --exposure, before any work
     check_outputs(args, args.records)
     models = load_models(args.model, options.model_units(args))
     records = records_of(args, models)
@@ -82,7 +84,7 @@ def run(args: Namespace) -> int:
         ax = plot_goodness_of_fit(fits, output=args.model_output, log=args.log, ax=blank_axes((10, 6.8)))
         write_plot(args.plot, ax)
     shown = table.drop(columns=table.filter(regex=_HIDDEN).columns)[:_ROWS_SHOWN]
-    read = records.describe(name for model in models for name in model.columns)
+    as_read = records.describe(name for model in models for name in model.columns)
     conditions = fits.conditions if args.levels or args.shrinkage else table.attrs["conditions"]
-    emit(CommandResult(title, table, shown, (), findings, {**conditions, **read}), args)
+    emit(CommandResult(title, table, shown, (), findings, {**conditions, **as_read}), args)
     return int((status["failure"] != "").any())

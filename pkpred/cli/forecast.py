@@ -40,8 +40,10 @@ Latent is the model's concentration. Measured adds residual error: it is what
 a laboratory would report."""
 
 
-class _Planned(argparse.Action):
-    """Each --dose or --continuous begins a regimen, and the options after it belong to that one."""
+class _RegimenOption(argparse.Action):
+    """An option of a planned regimen. Each --dose or --continuous begins one, and the options after it belong to
+    it.
+    """
 
     def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: Any = None) -> None:
         plans = namespace.plans = namespace.plans or [{}]
@@ -60,6 +62,7 @@ def _dose(text: str) -> list[float | str] | str:
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred forecast``, and return its parser."""
     usage = "RECORDS --model MODEL --times TIME... [options]"
     parser = options.command(commands, "forecast", "forecast concentrations at some times", usage, _EXAMPLES)
     options.add_records(parser)
@@ -107,8 +110,10 @@ def add_doses(parser: options.Parser) -> None:
         ("--rate", modelled, "X", "of each infusion, or the word model"),
         ("--compartment", str, "NAME", "default: the depot, or else the central one"),
     ):
-        group.add_argument(name, action=_Planned, type=kind, metavar=metavar, help=text)
-    group.add_argument("--steady-state", action=_Planned, nargs=0, help="as if it had been given for ever")
+        group.add_argument(name, action=_RegimenOption, type=kind, metavar=metavar, help=text)
+    group.add_argument(
+        "--steady-state", action=_RegimenOption, nargs=0, help="as if it had been given for ever"
+    )
     parser.set_defaults(plans=None)
 
 
@@ -118,6 +123,7 @@ def planned_doses(args: Namespace) -> list[Regimen]:
 
 
 def _regimen(dose: Any = None, continuous: float | None = None, **plan: Any) -> Regimen:
+    """Return the regimen that one --dose or --continuous and its options describe."""
     if "start" not in plan or (dose is None and continuous is None):
         raise PkpredError("each regimen needs --dose (or --continuous) and then --start")
     if continuous is None:
@@ -128,29 +134,35 @@ def _regimen(dose: Any = None, continuous: float | None = None, **plan: Any) -> 
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    of_the_fit = ["method", "ess", "pareto_k", "log_evidence", "findings", "failure"]
-    return in_brief(table).drop(columns=of_the_fit, errors="ignore")
+    """Return a table of forecasts in brief, without the columns that describe the fit."""
+    fit_columns = ["method", "ess", "pareto_k", "log_evidence", "findings", "failure"]
+    return in_brief(table).drop(columns=fit_columns, errors="ignore")
 
 
 def result_of(
-    found: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None
+    prediction: Forecast, quantiles: Any = QUANTILES, above: Any = None, below: Any = None
 ) -> CommandResult:
-    assert found.scenario is not None
-    table = found.summary(quantiles, above=above, below=below)
-    whole = table.assign(ID=found.scenario.posterior.records.ids[0])[["ID", *table]]
-    conditions = _cuts(above, below) | dict(found.conditions)
-    return CommandResult(forecast_title(found), whole, _shown(table), (), found.findings, conditions)
+    """Return one subject's forecast as a command's result."""
+    assert prediction.scenario is not None
+    table = prediction.summary(quantiles, above=above, below=below)
+    with_id = table.assign(ID=prediction.scenario.posterior.records.ids[0])[["ID", *table]]
+    conditions = _threshold_conditions(above, below) | dict(prediction.conditions)
+    return CommandResult(
+        forecast_title(prediction), with_id, _shown(table), (), prediction.findings, conditions
+    )
 
 
-def _cuts(above: Any, below: Any) -> dict[str, str]:
+def _threshold_conditions(above: Any, below: Any) -> dict[str, str]:
+    """Return the conditions that say which thresholds the columns p_above and p_below refer to."""
     return {
-        f"p_{side}": f"{side} {in_turn(cut)}"
-        for side, cut in (("above", above), ("below", below))
-        if cut is not None
+        f"p_{side}": f"{side} {in_turn(threshold)}"
+        for side, threshold in (("above", above), ("below", below))
+        if threshold is not None
     }
 
 
 def run(args: Namespace) -> int:
+    """Write the forecast for one subject or for each of many. Return 1 if any of many failed."""
     times = options.listed(args.times, "--times")
     doses = planned_doses(args)
     level = arguments.between(args.level, "--level", 0.01, 0.9999)
@@ -159,13 +171,13 @@ def run(args: Namespace) -> int:
 
     units = models[0].units
     unit = models[0].output_named(args.model_output).unit
-    cuts = [units.levels(vars(args)[side], f"--{side}", unit) for side in ("above", "below")]
-    target = sorted(cut for cut in cuts if cut is not None) or None
+    thresholds = [units.levels(vars(args)[side], f"--{side}", unit) for side in ("above", "below")]
+    target = sorted(threshold for threshold in thresholds if threshold is not None) or None
     if len(records.ids) == 1:
         posterior = saved or fit_models(args, models, records)
-        found = forecast(posterior, times, doses, time_sd=args.time_sd, **future_options(args))
-        result = result_of(found, quantiles, args.above, args.below)
-        write_files(args, posterior, found, target, level=level)
+        prediction = forecast(posterior, times, doses, time_sd=args.time_sd, **future_options(args))
+        result = result_of(prediction, quantiles, args.above, args.below)
+        write_files(args, posterior, prediction, target, level=level)
         emit(result, args)
         return 0
 
@@ -175,18 +187,11 @@ def run(args: Namespace) -> int:
         ).job()
 
     report = partial(write_report, level=level, target=target, start=args.plot_from, log=args.log)
-    table, findings, shared = run_many(args, models, records, job, report)
+    table, findings, shared_conditions = run_many(args, models, records, job, report)
     planned = "".join(f", then {regimen.describe(units.amount, units.time)}" for regimen in doses)
-    conditions = _cuts(args.above, args.below) | {"doses": f"as recorded{planned}"} | shared
-    emit(
-        CommandResult(
-            f"Forecasts for {len(records.ids)} subjects",
-            table,
-            _shown(table),
-            (),
-            list(chain(*findings)),
-            conditions,
-        ),
-        args,
+    conditions = (
+        _threshold_conditions(args.above, args.below) | {"doses": f"as recorded{planned}"} | shared_conditions
     )
+    title = f"Forecasts for {len(records.ids)} subjects"
+    emit(CommandResult(title, table, _shown(table), (), list(chain(*findings)), conditions), args)
     return int(table["failure"].ne("").any())

@@ -24,14 +24,14 @@ def about(finding: Finding, subject: Any) -> Finding:
 
 @dataclass(frozen=True)
 class Visitor:
-    """Keeps each subject's findings, and has ``report`` write its answer to its path, if it has one."""
+    """A callback that keeps each subject's findings, and writes the report of each subject that has a path."""
 
     paths: dict[Any, Path]
     report: Callable[[Path, Any], None]
-    found: dict[Any, list[Finding]] = field(default_factory=dict)
+    findings: dict[Any, list[Finding]] = field(default_factory=dict)
 
     def __call__(self, id: Any, findings: Sequence[Finding], answer: Callable[[], Any] | PkpredError) -> None:
-        self.found[id] = [about(finding, id) for finding in findings]
+        self.findings[id] = [about(finding, id) for finding in findings]
         if id in self.paths and isinstance(answer, PkpredError):
             self.paths[id].unlink(missing_ok=True)  # an earlier run's advice must not pass for this one's
         elif id in self.paths and callable(answer):
@@ -49,20 +49,18 @@ def run_many(
 
     A failure does not stop the rest.
     """
-    conditions = future_options(args)
-    threads = conditions.pop("threads")
+    settings = future_options(args)
+    threads = settings.pop("threads")
     visitor = Visitor(report_paths(args, records) if args.reports else {}, report)
     subjects = Subjects.of(
-        models, records, draws=args.draws, drift=args.drift, check=not args.quick, visit=visitor, **conditions
+        models, records, draws=args.draws, drift=args.drift, check=not args.quick, visit=visitor, **settings
     )
     execution = Execution.of(1 if args.reports else threads, None, None, None)  # plots need one thread
     table = subjects.collect(job(subjects), execution)
-    findings = [visitor.found[id] for id in records.ids]
-    failed = [finding.message for finding in chain(*findings) if finding.code == "failed"]
-    if len(failed) == len(records.ids):
-        raise PkpredError(f"all {len(failed)} subjects failed; the first: " + failed[0])
-    shared, read = (
-        table.attrs["conditions"],
-        records.describe(name for each in models for name in each.columns),
-    )
-    return table, findings, {"model": shared["model"], **read, **shared}
+    findings = [visitor.findings[id] for id in records.ids]
+    failures = [finding.message for finding in chain(*findings) if finding.code == "failed"]
+    if len(failures) == len(records.ids):
+        raise PkpredError(f"all {len(failures)} subjects failed; the first: " + failures[0])
+    conditions = table.attrs["conditions"]
+    as_read = records.describe(name for model in models for name in model.columns)
+    return table, findings, {"model": conditions["model"], **as_read, **conditions}

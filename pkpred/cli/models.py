@@ -20,6 +20,7 @@ _EXAMPLES = """\
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred models``, and return its parser."""
     parser = options.command(
         commands, "models", "list the library's models, or show one", "[NAME] [options]", _EXAMPLES
     )
@@ -41,6 +42,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """List the library's models, print one model as TOML, or check a NONMEM run."""
     if args.check:
         _check_run(args)
     elif Path(args.name).suffix or args.name.startswith("examples/"):
@@ -52,7 +54,8 @@ def run(args: Namespace) -> None:
 
 
 def _check_run(args: Namespace) -> None:
-    from pkpred.io import read_nonmem_run  # with every translator, which other commands do without
+    """Compare a NONMEM control stream's model with its run's results, and fail if they disagree."""
+    from pkpred.io import read_nonmem_run  # imported here, since it loads every translator
 
     if not args.name or Path(args.name).suffix.lower() in (".cpp", ".r", ".toml"):
         raise PkpredError("--check needs a NONMEM control stream")
@@ -60,18 +63,19 @@ def _check_run(args: Namespace) -> None:
     table = read_nonmem_run(args.name, units=options.model_units(args)).check()
     emit(CommandResult(f"{args.name} against its own results", table, table), args)
     if not table["agrees"].all():
-        raise PkpredError(
-            f"the model does not reproduce the run's {' and '.join(table['quantity'][~table['agrees']])}"
-        )
+        disagreeing = table["quantity"][~table["agrees"]]
+        raise PkpredError(f"the model does not reproduce the run's {' and '.join(disagreeing)}")
 
 
 def _list(args: Namespace) -> None:
+    """List the library's models, or those of one drug. Print a model that is named in full as TOML."""
     check_outputs(args, [])
-    table, name = list_models(), args.name.lower()
+    table = list_models()
+    name = args.name.lower()
     if name:
         table = table[(table["drug"] == name) | (table["name"] == name)]
     if not len(table):
-        load_model(args.name)  # which suggests the nearest name
+        load_model(args.name)  # its error suggests the nearest name
         raise PkpredError(f"{args.name} is not in the library; to check a file, use pkpred check --model")
     if "/" in name and not (args.format or args.output):
         sys.stdout.write(toml_text(load_model(name, units=options.model_units(args)).to_dict()))

@@ -14,6 +14,7 @@ _EXAMPLES = "  pkpred npde levels.csv -m vancomycin/goti2018 -o npde.csv --plot 
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred npde``, and return its parser."""
     parser = add_check(commands, "npde", "check a model against real levels, one by one", _EXAMPLES)
     add = parser.add_argument_group("the check").add_argument
     add(
@@ -29,6 +30,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """Work out the NPDE of each level, and write the table and plot."""
     table = npde(**check_arguments(args), decorrelation=args.decorrelation)
     if args.plot:
         write_plot(args.plot, plot_npde(table, against=args.against, ax=blank_axes((6.4, 4.4))))

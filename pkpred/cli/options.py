@@ -1,4 +1,4 @@
-"""The parser, and the options that several commands share."""
+"""The command line's parser, and the options that several commands share."""
 
 import argparse
 import math
@@ -16,21 +16,22 @@ _AMBIGUOUS = re.compile(r"^\d+,(\d|25|75)$|(^|,)[1-9],\d{3}(,|$)|^[\d.,]*,0\d")
 
 
 class Parser(argparse.ArgumentParser):
-    """Keeps the layout of examples, takes no abbreviations, and reports a mistake in one line."""
+    """A parser that keeps the layout of examples, takes no abbreviations, and reports a mistake in one line."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        found, rest = super().parse_known_args(args, namespace)
-        if unknown := [word for word in rest if word.startswith("--")]:
+        """Parse the arguments, and refuse an unknown option with a suggestion of the nearest one."""
+        parsed, unparsed = super().parse_known_args(args, namespace)
+        if unknown := [word for word in unparsed if word.startswith("--")]:
             nearest = nearest_name(unknown[0].partition("=")[0], self._option_string_actions)
             self.error(f"unknown option {unknown[0]}" + (f"; did you mean {nearest!r}?" if nearest else ""))
-        return found, rest
+        return parsed, unparsed
 
     @property
     def flags(self) -> set[str]:
-        """Every spelling of every option."""
+        """The spellings of all this parser's options, such as -m and --model."""
         return set(self._option_string_actions)
 
     def error(self, message: str) -> NoReturn:
@@ -39,7 +40,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def command(commands: Any, name: str, summary: str, usage: str, examples: str) -> Parser:
-    """A subcommand, whose help ends in examples."""
+    """Add a subcommand whose help ends in examples, and return its parser."""
     return commands.add_parser(
         name,
         help=summary,
@@ -51,7 +52,7 @@ def command(commands: Any, name: str, summary: str, usage: str, examples: str) -
 
 
 def number(text: str) -> float:
-    """A finite number."""
+    """Read a finite number that has no unit."""
     try:
         if math.isfinite(value := float(text)):
             return value
@@ -73,11 +74,15 @@ def quantity(text: str) -> float | str:
 
 
 def quantity_or_model(text: str) -> float | str:
+    """Read a quantity, or the word "model", which leaves the value to the model."""
     return "model" if text.lower() == "model" else quantity(text)
 
 
 def in_turn(text: str) -> list[float | str]:
-    """Read a quantity, or a cycle of them with slashes between. A unit at the end, as in 2/2/3d, is that of all."""
+    """Read a quantity, or a cycle of quantities with slashes between them.
+
+    A unit at the end, as in 2/2/3d, applies to every number of the cycle.
+    """
     parts = re.split(r"/(?![^\W\d])", text)
     if "," in text or not all(parts):
         raise argparse.ArgumentTypeError(
@@ -89,11 +94,12 @@ def in_turn(text: str) -> list[float | str]:
 
 
 def _drift(text: str) -> float | str:
+    """Read the size of a drift, or the word "auto"."""
     return "auto" if text.lower() == "auto" else number(text)
 
 
 def listed(words: list[str], option: str) -> list[str]:
-    """Values given as separate words, or as numbers with commas between them."""
+    """Return an option's values, which may be separate words or numbers with commas between them."""
     values: list[str] = []
     for word in words:
         if _AMBIGUOUS.search(word):
@@ -119,6 +125,7 @@ def quantities(words: list[str], option: str, read: Callable[[str], Any] = quant
 
 
 def _pair(text: str) -> tuple[str, str]:
+    """Split NAME=VALUE into the name and the value."""
     name, equals, value = text.partition("=")
     if not equals or not name.strip():
         raise argparse.ArgumentTypeError(f"{text!r} must be NAME=VALUE")
@@ -133,9 +140,8 @@ def supposed_covariates(pairs: list[tuple[str, str]]) -> dict[str, Any] | None:
         if name in covariates and not (colon and isinstance(covariates[name], dict)):
             raise PkpredError(f"--suppose gives {name} both a value and sessions")
         if not colon:
-            covariates[name] = (
-                text if re.search("[A-Za-z]", text) else read_word(number, text, f"--suppose {left}")
-            )
+            is_expression = re.search("[A-Za-z]", text)
+            covariates[name] = text if is_expression else read_word(number, text, f"--suppose {left}")
         else:
             read: Any = {"start": str, "every": in_turn}.get(key, quantity)
             covariates.setdefault(name, {})[key] = read_word(read, text, f"--suppose {left}")
@@ -165,7 +171,7 @@ def model_units(args: argparse.Namespace) -> dict[str, str] | None:
 
 
 def add_records(parser: Parser) -> None:
-    """The records, how to read them, and the model."""
+    """Add the options that name the records and the model, and say how to read them."""
     parser.add_argument(
         "records",
         nargs="*",
@@ -241,7 +247,7 @@ def add_fitting(add: Callable[..., Any]) -> None:
 
 
 def add_fit(parser: Parser) -> None:
-    """How the posterior is made, kept and used."""
+    """Add the options that say how the posterior is fitted, saved and used."""
     add = parser.add_argument_group("the posterior").add_argument
     add("--posterior", metavar="FILE", help="use a saved posterior, in place of RECORDS and --model")
     add("--save", metavar="FILE", help="save the posterior, with its model and records")
@@ -269,6 +275,7 @@ def exposure_times(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_output(parser: Parser, *, pictures: bool = False) -> None:
+    """Add the options that say where and how the result is written; with ``pictures``, also reports and plots."""
     add = parser.add_argument_group("output").add_argument
     add(
         "--format", type=str.lower, choices=("table", "csv", "json"), help="default: a table, or as FILE ends"

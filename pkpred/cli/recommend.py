@@ -49,6 +49,7 @@ _LIMITS = {"max_dose": "one dose", "max_daily": "the amount per day", "max_rate"
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred recommend``, and return its parser."""
     usage = "RECORDS --model MODEL --target TARGET [options]"
     parser = options.command(
         commands, "recommend", "choose the regimen most likely to meet a target", usage, _EXAMPLES
@@ -87,37 +88,44 @@ def add(commands: Any) -> options.Parser:
 
 def _to_check(findings: Sequence[Finding]) -> Finding | None:
     """Return the worst doubt about a subject, or else what was assumed of a covariate that has just changed."""
-    return worst_doubt(findings) or next((x for x in findings if x.code == "assumed_covariate"), None)
+    assumptions = (finding for finding in findings if finding.code == "assumed_covariate")
+    return worst_doubt(findings) or next(assumptions, None)
+
+
+def _ward_note(doubt: Finding | None, wait: float) -> str:
+    """Return the few words that mark a subject who needs attention, or else an empty text."""
+    if doubt:
+        return f"CHECK THE {what_to_check(doubt).upper()}"
+    return "wait" if wait > 0 else ""
 
 
 def _ward_table(table: pd.DataFrame, target: Target, doubts: Sequence[Finding | None]) -> pd.DataFrame:
     """Return the rows of `recommend_many` for the terminal, with a note for each subject who needs attention."""
-    notes = [
-        f"CHECK THE {what_to_check(doubt).upper()}" if doubt else "wait" if wait > 0 else ""
-        for doubt, wait in zip(doubts, table["wait"], strict=True)
-    ]
+    notes = [_ward_note(doubt, wait) for doubt, wait in zip(doubts, table["wait"], strict=True)]
     levels = [
         "" if np.isnan(level) else f"{_SIGNS[censor]}{level:.10g}"
         for level, censor in zip(table["last_level"], table["last_level_censored"], strict=True)
     ]
-    subjects = table.iloc[:, : list(table).index("last_level")].assign(
-        note=notes
-    )  # a nomogram has its covariates
+    # The columns before the last level are the ID and, for a nomogram, its covariates.
+    subjects = table.iloc[:, : list(table).index("last_level")].assign(note=notes)
     if table["present"].any() or any(levels):
         subjects = subjects.assign(last_level=levels, present=table["present"])
     return subjects.join(advice_columns(table, target))
 
 
 def result_of(comparison: Comparison) -> CommandResult:
-    """Every candidate, best first; the terminal shows the first few."""
-    table, subject = comparison.table.sort_values("rank"), comparison.scenario.posterior.records.ids[0]
+    """Return a comparison as a command's result, with every candidate, best first. The terminal shows the first
+    few.
+    """
+    table = comparison.table.sort_values("rank")
+    subject = comparison.scenario.posterior.records.ids[0]
     best = [regimen.to_plain() for regimen in regimen_list(comparison.regimen)] or None
     return CommandResult(
         f"Regimens for subject {subject}",
         table.assign(ID=subject)[["ID", *table]],
         comparison.shown,
         comparison_answer(comparison),
-        [finding for finding in comparison.findings if finding.code != "no_candidate"],  # that is the answer
+        [finding for finding in comparison.findings if finding.code != "no_candidate"],  # the answer says so
         comparison.conditions,
         {"regimen": best},
     )
@@ -132,6 +140,7 @@ def _values(words: list[str], name: str) -> list[Any] | None:
 
 
 def run(args: Namespace) -> int:
+    """Write the best regimen for one subject or for each of many. Return 1 if any of many failed."""
     search: dict[str, Any] = {name: _values(getattr(args, name), name) for name in _LISTS}
     if args.times and not (args.report or args.reports or args.plot):
         raise PkpredError("--times is for --report and --plot; a target states its own window")
@@ -159,7 +168,7 @@ def run(args: Namespace) -> int:
             path, forecast_of_best(advice, times), comparison=advice, start=args.plot_from, log=args.log
         )
 
-    table, findings, shared = run_many(args, models, records, job, report)
+    table, findings, shared_conditions = run_many(args, models, records, job, report)
     table.loc[(table["regimen"] == "") & (table["failure"] == ""), "regimen"] = "none meets the constraints"
     title = f"The best regimen for each of {len(records.ids)} subjects"
     doubts = list(map(_to_check, findings))
@@ -169,6 +178,6 @@ def run(args: Namespace) -> int:
         if doubt
     ]
     shown = _ward_table(table, aim, doubts)
-    conditions = {"target": args.target, **shared}
+    conditions = {"target": args.target, **shared_conditions}
     emit(CommandResult(title, table, shown, statements, worst_first(chain(*findings)), conditions), args)
     return int(table["failure"].ne("").any())

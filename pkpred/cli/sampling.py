@@ -19,6 +19,7 @@ the target's measure that its levels are expected to remove."""
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred sampling``, and return its parser."""
     usage = "RECORDS --model MODEL --target TARGET --times TIME... [options]"
     parser = options.command(commands, "sampling", "choose when to take the next levels", usage, _EXAMPLES)
     options.add_records(parser)
@@ -36,6 +37,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """Fit one subject, and write the sets of sampling times in order of what they would tell."""
     times = options.listed(args.times, "--times")
     doses = planned_doses(args)
     models, records, saved = prepare(args)

@@ -38,6 +38,7 @@ FILE_KEYS = (*_PASSED_ON, "doses", "count", "every")
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred simulate``, and return its parser."""
     parser = options.command(commands, "simulate", "simulate a population", "JOB [options]", _EXAMPLES)
     add = parser.add_argument
     add("job", metavar="JOB", help="a TOML file with the model, the patients, the doses and the times")
@@ -75,8 +76,8 @@ def add(commands: Any) -> options.Parser:
     return parser
 
 
-def _simulation(args: Namespace) -> Simulation:
-    path = Path(args.job)
+def _read_job(path: Path) -> dict[str, Any]:
+    """Read a job's TOML file, and check its keys."""
     try:
         spec = tomllib.loads(read_text(path))
     except ValueError as error:
@@ -86,18 +87,45 @@ def _simulation(args: Namespace) -> Simulation:
         raise PkpredError(
             f"{path}: it needs a model, and may have subjects, the path of a table, or else [population]"
         )
+    return spec
+
+
+def _check_outside_folder(args: Namespace) -> None:
+    """Refuse an output or a plot that would be written inside the folder of --folder."""
+    if not args.folder:
+        return
+    for target in (args.output, args.plot):
+        if target and Path(os.path.realpath(target)).is_relative_to(os.path.realpath(args.folder)):
+            raise PkpredError(f"{target} is inside the simulation's own folder; choose another place")
+
+
+def _settings(spec: dict[str, Any], args: Namespace) -> dict[str, Any]:
+    """Return the keywords of `simulate` that the job's file states, with the command line's in their place."""
+    settings = {key: spec[key] for key in _PASSED_ON if key in spec}
+    for key in ("patients", "replicates", "seed", "folder", "threads"):
+        if getattr(args, key) is not None:
+            settings[key] = getattr(args, key)
+    if args.model_output is not None:
+        settings["output"] = args.model_output
+    lapses = dict(arguments.table(spec.get("adherence", {}), "[adherence]", _ADHERENCE))
+    if args.missed is not None:
+        lapses["missed"] = args.missed
+    settings["adherence"] = Adherence(**lapses) if lapses else None
+    return settings
+
+
+def _simulation(args: Namespace) -> Simulation:
+    """Return the simulation that the job's file and the options describe."""
+    path = Path(args.job)
+    spec = _read_job(path)
     values = _values(args.values, spec.get("values"), path.parent)
     subjects: Any = dict(arguments.table(spec.get("population", {}), "[population]"))
-    named = [spec["model"], spec.get("subjects"), subjects.get("table")]
-    files = [values] if isinstance(values, Path) else []
-    check_outputs(args, [path, *files, *(path.parent / name for name in named if isinstance(name, str))])
-    for target in (args.output, args.plot):
-        if (
-            args.folder
-            and target
-            and Path(os.path.realpath(target)).is_relative_to(os.path.realpath(args.folder))
-        ):
-            raise PkpredError(f"{target} is inside the simulation's own folder; choose another place")
+    named_files = [spec["model"], spec.get("subjects"), subjects.get("table")]
+    value_files = [values] if isinstance(values, Path) else []
+    check_outputs(
+        args, [path, *value_files, *(path.parent / name for name in named_files if isinstance(name, str))]
+    )
+    _check_outside_folder(args)
     units = joined_units(spec.get("units"), options.model_units(args))
     model = with_units(as_model(spec["model"], path.parent), units)
     if "subjects" in spec:
@@ -108,26 +136,13 @@ def _simulation(args: Namespace) -> Simulation:
         name: [_regimen(entry, f"[doses] {name}") for entry in arguments.listed(plan)]
         for name, plan in arguments.table(spec.get("doses", {}), "[doses]").items()
     }
-    given = {key: spec[key] for key in _PASSED_ON if key in spec}
-    given |= {
-        key: vars(args)[key]
-        for key in ("patients", "replicates", "seed", "folder", "threads")
-        if vars(args)[key] is not None
-    }
-    given |= {} if args.model_output is None else {"output": args.model_output}
-    lapses = dict(arguments.table(spec.get("adherence", {}), "[adherence]", _ADHERENCE))
-    lapses |= {} if args.missed is None else {"missed": args.missed}
-    given |= {
-        "values": values,
-        "adherence": Adherence(**lapses) if lapses else None,
-    }
-    return simulate(
-        model, None if isinstance(subjects, dict) and not subjects else subjects, doses or None, **given
-    )
+    if isinstance(subjects, dict) and not subjects:
+        subjects = None
+    return simulate(model, subjects, doses or None, values=values, **_settings(spec, args))
 
 
 def _values(words: list[str] | None, stated: Any, folder: Path) -> Any:
-    """Return the values of the option, or else of the job's file: a table by name, or the path of one."""
+    """Return the ``values`` of `simulate`: numbers by name, or a table's path. --values overrides the job's file."""
     stated = folder / stated if isinstance(stated, str) else stated
     if not words:
         return stated
@@ -143,20 +158,19 @@ def _values(words: list[str] | None, stated: Any, folder: Path) -> Any:
 def _by(words: list[str] | None) -> list[Any]:
     """Return the groups that words such as SEX, WT=50/80 and AGE=quartiles stand for."""
     groups: list[Any] = []
-    for name, _, cuts in (word.partition("=") for word in words or ()):
-        bands = (
-            cuts
-            if cuts.isalpha()
-            else options.quantities(cuts.split("/"), "--by", options.number)
-            if cuts
-            else None
-        )
-        groups.append({name: bands})
+    for word in words or ():
+        name, _, cuts = word.partition("=")
+        if not cuts:
+            groups.append({name: None})
+        elif cuts.isalpha():
+            groups.append({name: cuts})
+        else:
+            groups.append({name: options.quantities(cuts.split("/"), "--by", options.number)})
     return groups
 
 
 def _regimen(entry: Any, place: str) -> Regimen:
-    """With a rate and no amount it is a continuous infusion."""
+    """Return the regimen of an entry in [doses]. One with a rate and no amount is a continuous infusion."""
     keys = (
         "amount",
         "start",
@@ -178,6 +192,7 @@ def _regimen(entry: Any, place: str) -> Regimen:
 
 
 def _mics(words: list[str]) -> Any:
+    """Read the words of --mic as a list of MICs, or as MICs with their weights."""
     if not any("=" in word for word in words):
         return options.quantities(words, "--mic")
     if not all("=" in word for word in words):
@@ -190,25 +205,29 @@ def _mics(words: list[str]) -> Any:
 
 
 def run(args: Namespace) -> None:
+    """Simulate the job, and write its profiles, summary, exposures or attainment."""
     if args.mic and not args.target:
         raise PkpredError("--mic is for --target")
-    times = options.exposure_times(args)
-    found, by = _simulation(args), _by(args.by)
+    exposure_times = options.exposure_times(args)
+    simulation = _simulation(args)
+    by = _by(args.by)
     if args.plot and not args.target:
-        frames = simulation_data(found, by=by)
+        frames = simulation_data(simulation, by=by)
         write_plot(args.plot, draw_simulation(frames, blank_axes))
-    display, extra = found.display(), {}
+    display = simulation.display()
+    extra = {}
     if args.target:
-        attainment = found.attainment(args.target, args.mic and _mics(args.mic), by=by)
+        attainment = simulation.attainment(args.target, args.mic and _mics(args.mic), by=by)
         display = attainment.display()
-        table, extra = display.table, {"response": attainment.response.to_dict("records")}
+        table = display.table
+        extra = {"response": attainment.response.to_dict("records")}
         if args.plot:
             write_plot(args.plot, plot_target_attainment(attainment, ax=blank_axes((6.4, 4.4))))
     elif args.exposure:
-        table = found.exposure(*args.exposure, by=by, **times)
+        table = simulation.exposure(*args.exposure, by=by, **exposure_times)
     elif args.summary or by:
-        table = found.summary(by=by, variables=["latent", "measured", *found.design.included])
+        table = simulation.summary(by=by, variables=["latent", "measured", *simulation.design.included])
     else:
-        table = display.table if args.folder and not args.output else found.table()
+        table = display.table if args.folder and not args.output else simulation.table()
     shown = None if args.target else table[:_ROWS_SHOWN]
     emit(CommandResult(display.title, table, shown, (), display.findings, display.conditions, extra), args)

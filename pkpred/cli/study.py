@@ -34,6 +34,7 @@ FILE_KEYS = ("output", "amounts", "intervals", "every", "count", "drift")
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred study``, and return its parser."""
     summary = "run a simulated trial, or show its results"
     parser = options.command(commands, "study", summary, "STUDY [options]", _EXAMPLES)
     add = parser.add_argument
@@ -57,6 +58,7 @@ def add(commands: Any) -> options.Parser:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield every string in some nested dicts and lists."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
@@ -80,26 +82,27 @@ def _study(path: Path, args: Namespace) -> Study:
 
 
 def _results(args: Namespace) -> Results:
+    """Run the study that a TOML file describes, or read the results that a folder holds."""
     path = Path(args.study)
     folder = path if path.is_dir() else args.folder
     for option in ("output", "plot"):
         target = getattr(args, option)
         if folder and target and Path(os.path.realpath(target)).is_relative_to(os.path.realpath(folder)):
             raise PkpredError(f"--{option} {target} is inside the study's own folder; choose another place")
-    stored = list(Path(folder).rglob("*")) if folder and (args.output or args.plot) else []
+    stored_files = list(Path(folder).rglob("*")) if folder and (args.output or args.plot) else []
     if path.is_dir():
         if args.model_unit:
             raise PkpredError(f"--model-unit is for running a study's file, but {path} is a folder")
         for option in ("folder", "patients", "replicates", "seed"):
             if getattr(args, option) is not None:
                 raise PkpredError(f"--{option} is for running a study's file, but {path} is a folder")
-        patient_table(args, path, None, [])
-        check_outputs(args, stored)
+        patient_table(args, path, None, [])  # refuses the options for reading a table
+        check_outputs(args, stored_files)
         return read_study(path, partial=True)
     study = _study(path, args)
     # Any text in the file may be the path of a model or a table of patients.
-    named = (path.parent / text for text in _texts(tomllib.loads(read_text(path))))
-    check_outputs(args, [path, *named, *stored])
+    named_files = (path.parent / text for text in _texts(tomllib.loads(read_text(path))))
+    check_outputs(args, [path, *named_files, *stored_files])
     return run_study(
         study,
         folder,
@@ -110,7 +113,15 @@ def _results(args: Namespace) -> Results:
     )
 
 
+def _default_table(results: Results, args: Namespace) -> str:
+    """Return the name of the table to write when --show names none."""
+    if results.manifest["kind"] == "forecasts":
+        return "rows"
+    return "scores" if args.by or args.output or args.format in ("csv", "json") else "summary"
+
+
 def _table(results: Results, show: str, args: Namespace) -> pd.DataFrame:
+    """Return the table of results that ``show`` names."""
     if show == "differences":
         return results.differences(args.reference, args.by)
     if show == "rows":
@@ -121,14 +132,12 @@ def _table(results: Results, show: str, args: Namespace) -> pd.DataFrame:
 
 
 def run(args: Namespace) -> None:
+    """Run or read a study, and write one of its tables."""
     if args.reference is not None and args.show != "differences":
         raise PkpredError("--reference is for --show differences")
     results = _results(args)
     display = results.display()
-    wanted = args.by or args.output or args.format in ("csv", "json")
-    show = args.show or (
-        "rows" if results.manifest["kind"] == "forecasts" else "scores" if wanted else "summary"
-    )
+    show = args.show or _default_table(results, args)
     table = display.table if show == "summary" else _table(results, show, args)
     if args.plot:
         write_plot(args.plot, plot_calibration(results, by=args.by, ax=blank_axes((6.4, 6.4))))

@@ -1,4 +1,4 @@
-"""From the shared options to records and posteriors, and from a forecast to the files asked for."""
+"""The steps that commands share: reading records, fitting a posterior, and writing plots and reports."""
 
 import os
 from argparse import Namespace
@@ -44,6 +44,7 @@ _READING = (
 
 
 def _grouped(pairs: list[tuple[str, str]]) -> dict[str, list[str]]:
+    """Return the values of a repeated NAME=VALUE option, in a list for each name in upper case."""
     groups: dict[str, list[str]] = {}
     for name, value in pairs:
         groups.setdefault(name.upper(), []).append(value)
@@ -51,6 +52,7 @@ def _grouped(pairs: list[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def _codes(pairs: list[tuple[str, str]]) -> dict[str, dict[str, str | None]]:
+    """Return the ``codes`` of `read_records` that the --code options give."""
     codes: dict[str, dict[str, str | None]] = {}
     for key, meaning in pairs:
         name, colon, cell = key.partition(":")
@@ -74,7 +76,7 @@ def patient_table(args: Namespace, file: Path, table: Any, models: list[Model]) 
 
 
 def records_of(args: Namespace, models: list[Model]) -> Records:
-    """The records, or the chosen subject's."""
+    """Read the records as the options say. With --subject, return only that subject's."""
     columns = _grouped(args.column)
     records = read_records(
         args.records,
@@ -107,7 +109,7 @@ def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]
                 raise PkpredError(f"a saved posterior holds its own records, model and draws; drop {option}")
         posterior = load(args.posterior)
         if args.subject is not None:
-            posterior.records.subject(args.subject)
+            posterior.records.subject(args.subject)  # refuses an ID that is not the posterior's
         return [member.model for _, member in posterior.members], posterior.records, posterior
     if not args.records or not args.model:
         raise PkpredError(f"give RECORDS and --model, or --posterior (see pkpred {args.command} --help)")
@@ -123,11 +125,12 @@ def prepare(args: Namespace) -> tuple[list[Model], Records, AnyPosterior | None]
 
 
 def fit_models(args: Namespace, models: list[Model], records: Records) -> AnyPosterior:
+    """Fit the models to one subject's records, as the options say."""
     return fit(models, records, args.seed, draws=args.draws, drift=args.drift)
 
 
 def future_options(args: Namespace) -> dict[str, Any]:
-    """The arguments that `forecast` and `recommend` share."""
+    """Return the keyword arguments that `forecast` and `recommend` share."""
     return {
         "seed": args.seed,
         "threads": args.threads,
@@ -144,17 +147,17 @@ def _file_stem(id: Any) -> str:
 
 
 def report_paths(args: Namespace, records: Records) -> dict[Any, Path]:
-    """Where each subject's report goes, in the folder of --reports, which is made if need be."""
+    """Return the path of each subject's report in the folder of --reports, which is made if need be."""
     folder = Path(args.reports)
     paths = {id: folder / f"subject-{_file_stem(id)}.html" for id in records.ids}
     if len({path.name.casefold() for path in paths.values()}) < len(paths):
         raise PkpredError(
             "--reports: some IDs differ only in letter case, so their files could not be told apart"
         )
-    used = {
+    in_use = {
         os.path.realpath(path) for path in (*args.records, *args.model, args.posterior, args.output) if path
     }
-    if clashes := [path for path in paths.values() if os.path.realpath(path) in used]:
+    if clashes := [path for path in paths.values() if os.path.realpath(path) in in_use]:
         raise PkpredError(f"--reports would overwrite {clashes[0]}; choose another folder")
     folder.mkdir(exist_ok=True)
     return paths
@@ -169,14 +172,14 @@ def write_files(
     level: float = 0.9,
     comparison: Comparison | None = None,
 ) -> None:
-    """The saved posterior, plot and report, as far as they were asked for."""
-    shown = {"level": level, "target": target, "start": args.plot_from, "log": args.log}
+    """Write the saved posterior, the plot and the report, if the options ask for them."""
+    plot_options = {"level": level, "target": target, "start": args.plot_from, "log": args.log}
     if args.reports and result:
         path = report_paths(args, posterior.records)[posterior.records.ids[0]]
-        write_report(path, result, comparison=comparison, **shown)
+        write_report(path, result, comparison=comparison, **plot_options)
     if args.save:
         save(posterior, os.path.realpath(args.save))
     if result and args.plot:
-        write_plot(args.plot, plot_forecast(forecast_of(result), ax=blank_axes((8, 4.8)), **shown))
+        write_plot(args.plot, plot_forecast(forecast_of(result), ax=blank_axes((8, 4.8)), **plot_options))
     if result and args.report:
-        write_report(os.path.realpath(args.report), result, comparison=comparison, **shown)
+        write_report(os.path.realpath(args.report), result, comparison=comparison, **plot_options)

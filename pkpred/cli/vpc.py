@@ -19,7 +19,7 @@ _EXAMPLES = """\
 
 
 def add_check(commands: Any, name: str, summary: str, examples: str) -> options.Parser:
-    """A command with the options that every predictive check has."""
+    """Add a subcommand with the options that every predictive check has, and return its parser."""
     parser = options.command(commands, name, summary, "RECORDS --model MODEL [options]", examples)
     options.add_records(parser)
     add = parser.add_argument
@@ -33,15 +33,17 @@ def add_check(commands: Any, name: str, summary: str, examples: str) -> options.
 
 
 def check_arguments(args: Namespace) -> dict[str, Any]:
+    """Read the model and the records, and return the keyword arguments that `vpc` and `npde` share."""
     if len(args.model) != 1 or not args.records:
         raise PkpredError("a predictive check needs records, and one --model")
     check_outputs(args, [*args.records, *args.model])
     model = load_model(args.model[0], units=model_units(args))
-    options = {name: getattr(args, name) for name in ("seed", "replicates", "threads")}
-    return {"model": model, "records": records_of(args, [model]), "output": args.model_output, **options}
+    settings = {name: getattr(args, name) for name in ("seed", "replicates", "threads")}
+    return {"model": model, "records": records_of(args, [model]), "output": args.model_output, **settings}
 
 
 def add(commands: Any) -> options.Parser:
+    """Declare ``pkpred vpc``, and return its parser."""
     parser = add_check(commands, "vpc", "check a model against real levels, by their quantiles", _EXAMPLES)
     add = parser.add_argument_group("the check").add_argument
     add("--bins", nargs="+", type=options.number, metavar="X", help="how many, or their edges")
@@ -55,8 +57,9 @@ def add(commands: Any) -> options.Parser:
 
 
 def run(args: Namespace) -> None:
+    """Run the visual predictive check, and write its table and plot."""
     bins = args.bins[0] if args.bins and len(args.bins) == 1 else args.bins
-    found = vpc(
+    check = vpc(
         **check_arguments(args),
         bins=bins,
         against=args.against,
@@ -65,6 +68,6 @@ def run(args: Namespace) -> None:
     )
     if args.plot:
         size = (6.4, 5) if args.stratify is None else (10, 7)
-        write_plot(args.plot, plot_vpc(found, log=args.log, ax=blank_axes(size)))
-    display = found.display()
-    emit(CommandResult(display.title, found.table, None, (), display.findings, display.conditions), args)
+        write_plot(args.plot, plot_vpc(check, log=args.log, ax=blank_axes(size)))
+    display = check.display()
+    emit(CommandResult(display.title, check.table, None, (), display.findings, display.conditions), args)
