@@ -1,4 +1,4 @@
-"""Ages from a date of birth."""
+"""Works out ages from a date of birth."""
 
 import dataclasses
 import re
@@ -19,7 +19,7 @@ _CENTURY = 36_525
 
 
 def with_ages(records: Records, date_order: str | None) -> Records:
-    """With AGE on each row, unless it is there; for infants also PNA and, given GA, PMA."""
+    """Return the records with AGE on each row, unless they have it; for infants also with PNA and, given GA, PMA."""
     if covariates.source(records, "AGE"):
         return records
     account = records.account
@@ -28,11 +28,13 @@ def with_ages(records: Records, date_order: str | None) -> Records:
     except RecordsError as error:
         account = dataclasses.replace(account, unusable={**account.unusable, "AGE": error.message})
         return dataclasses.replace(records, account=account)
-    ages, gestation = {"AGE": (days / _YEAR, "y")}, None
+    ages = {"AGE": (days / _YEAR, "y")}
+    gestation = None
     if np.nanmin(days, initial=np.inf) < 2 * _YEAR:
         ages["PNA"] = days, "d"
-        if (gestation := covariates.source(records, "GA")) and records.others[gestation].dtype != object:
-            weeks = _of_subject(records, records.numbers("GA", unit="weeks"))
+        gestation = covariates.source(records, "GA")
+        if gestation and records.others[gestation].dtype != object:
+            weeks = _subject_maximum(records, records.numbers("GA", unit="weeks"))
             ages["PMA"] = weeks + days / 7, "weeks"
     ages = {name: age for name, age in ages.items() if not covariates.source(records, name)}
     columns = list(account.columns)
@@ -50,13 +52,15 @@ def with_ages(records: Records, date_order: str | None) -> Records:
     )
 
 
-def _of_subject(records: Records, values: np.ndarray) -> np.ndarray:
-    """A value that is the same for all of a subject's rows, on all of them."""
+def _subject_maximum(records: Records, values: np.ndarray) -> np.ndarray:
+    """Return on every row the largest of its subject's values, ignoring NaN."""
     return np.fmax.reduceat(values, records.offsets[:-1])[records.subject_index]
 
 
 def _days_old(records: Records, date_order: str | None) -> np.ndarray:
-    clock, cells = records.clock, records.others["DOB"]
+    """Return the subject's age in days at each row, from the column DOB."""
+    clock = records.clock
+    cells = records.others["DOB"]
     if clock is None:
         raise RecordsError(
             "an age follows from a date of birth only if the records have dates; add a column AGE"
@@ -75,11 +79,13 @@ def _days_old(records: Records, date_order: str | None) -> np.ndarray:
     born = np.full(len(records), np.nan)
     born[rows] = stamps.day + np.nan_to_num(stamps.time) / DAY
     wall = clock.times(records.time, clock.origins[records.subject_index]).tz_localize(None)
-    days = wall.as_unit("us").asi8 / DAY - _of_subject(records, born)
-    short = np.zeros(len(records))
-    short[rows] = per_cell(texts, lambda text: not re.search(r"\d{4}", text), bool)
-    days += _CENTURY * ((days < 0) & (_of_subject(records, short) > 0))  # 04/05/60 is not in 2060
-    unborn = _of_subject(records, (days < 0).astype(float))[rows] > 0
+    days = wall.as_unit("us").asi8 / DAY - _subject_maximum(records, born)
+    has_short_year = np.zeros(len(records))
+    has_short_year[rows] = per_cell(texts, lambda text: not re.search(r"\d{4}", text), bool)
+    days += _CENTURY * (
+        (days < 0) & (_subject_maximum(records, has_short_year) > 0)
+    )  # 04/05/60 is not in 2060
+    unborn = _subject_maximum(records, (days < 0).astype(float))[rows] > 0
     if unborn.any():
         fail(int(unborn.argmax()), "that is after a row of the records")
     return days

@@ -1,4 +1,4 @@
-"""The reading of each kind of column, with errors that name the cell."""
+"""The named columns of one table while they are read, with errors that name the cell."""
 
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -39,7 +39,7 @@ class Columns:
     tests : the tests of a long table, each of which has become a column.
     readings : by header, what became of the columns and tests that were merged into others.
     is_pump_log : whether the rates were read as a pump's log.
-    used : the names that were read for a meaning of their own.
+    used : the names that were read in a role, such as AMT, and not as covariates.
     unusable : why a covariate cannot be read; that matters only if a model asks for it.
     left_out : by reason, how many rows of each subject say less than they seem to.
     """
@@ -62,7 +62,8 @@ class Columns:
     subject: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
 
     def __post_init__(self) -> None:
-        self.rows, self.decimal = self.table.rows, self.table.decimal
+        self.rows = self.table.rows
+        self.decimal = self.table.decimal
 
     def __contains__(self, name: str) -> bool:
         return name in self.cells
@@ -72,27 +73,28 @@ class Columns:
 
     def add(self, name: str, i: int, unit: str) -> None:
         """Call the table's column ``i`` by this name. A unit in its header's brackets wins over ``unit``."""
-        self.cells[name], self.index[name] = self.table.columns[i], i
+        self.cells[name] = self.table.columns[i]
+        self.index[name] = i
         if unit := dialects.split_name(self.table.names[i])[1] or unit:
             self.units[name] = unit
 
     def header(self, name: str) -> str:
-        """The column's name in the table, in upper case and without its unit."""
+        """Return the table's name for the column, in upper case and without its unit."""
         return dialects.split_name(self.table.names[self.index[name]])[0] if name in self.index else name
 
     def written(self, name: str) -> str:
-        """The column's header as the table has it."""
+        """Return the column's header exactly as the table has it."""
         return self.table.names[self.index[name]] if name in self.index else name
 
     def stated_unit(self, name: str) -> str | None:
-        """The unit that the option ``units`` gives this column, under any of its names."""
+        """Return the unit that the option ``units`` gives this column under any of its names, or None."""
         for key, unit in self.options.units.items():
             if dialects.are_one_covariate(key, name) or dialects.are_one_covariate(key, self.header(name)):
                 return unit
         return None
 
     def empty(self, name: str) -> np.ndarray:
-        """Which cells are empty; all, if there is no such column."""
+        """Mark the empty cells of a column. All are marked if there is no such column."""
         return empty_cells(self.cells[name]) if name in self else np.ones(len(self), bool)
 
     def put(self, name: str, rows: np.ndarray, value: Any) -> None:
@@ -101,16 +103,18 @@ class Columns:
         self.cells[name] = np.where(rows, value, cells)
 
     def repeat(self, counts: np.ndarray) -> None:
-        """Let each row stand so many times."""
+        """Repeat each row as many times as ``counts`` says."""
         self.cells = {name: cells.repeat(counts) for name, cells in self.cells.items()}
-        self.rows, self.subject = self.rows.repeat(counts), self.subject.repeat(counts)
+        self.rows = self.rows.repeat(counts)
+        self.subject = self.subject.repeat(counts)
 
     def leave_out(self, rows: np.ndarray, reason: str) -> None:
         """Count these rows as left out."""
         if np.count_nonzero(rows):
             subjects, counts = np.unique(self.subject[rows], return_counts=True)
             self.left_out[reason] = {
-                str(self.ids[s]): n for s, n in zip(subjects, counts.tolist(), strict=True)
+                str(self.ids[subject]): count
+                for subject, count in zip(subjects, counts.tolist(), strict=True)
             }
 
     def place(self, i: int | np.integer) -> Place:
@@ -119,12 +123,13 @@ class Columns:
         return Place(self.ids[self.subject[i]] if self.ids else None, row, f"{self.row_word} {row}")
 
     def error(self, i: int | np.integer, name: str, cause: str) -> RecordsError:
-        """The error for the cell of column ``name`` in row ``i``."""
+        """Return the error for the cell of column ``name`` in row ``i``."""
         value = shown(self.cells[name][i]) if name in self else "missing"
         column = name if self.header(name) == name else f"{name} ({self.written(name)})"
         return RecordsError(at(self.place(i), f"{column} is {value}; " + cause))
 
     def fail(self, i: int | np.integer, name: str, cause: str) -> NoReturn:
+        """Raise the error for the cell of column ``name`` in row ``i``."""
         raise self.error(i, name, cause)
 
     def refuse(self, wrong: np.ndarray, name: str, cause: str) -> None:
@@ -133,21 +138,28 @@ class Columns:
             self.fail(int(np.argmax(wrong)), name, cause)
 
     def parse(self, name: str) -> ParsedNumbers:
-        """The column as numbers, with its problems still to be reported."""
+        """Return the column as numbers. Cells that cannot be read are noted, and left for `check` to report."""
         return parse_numbers(np.asarray(self.cells[name]), self.decimal)
 
     def meanings(self, name: str) -> np.ndarray:
-        """What each cell's word means: "" if it is empty, None if it is not known."""
+        """Return what each cell's word means in the role ``name``: "" if it is empty, None if it is not known."""
         return per_cell(self.cells[name], lambda cell: dialects.meaning(name, cell))
 
     def check(self, name: str, parsed: ParsedNumbers, used: np.ndarray | bool = True) -> None:
         """Report the first cell among the ``used`` rows that could not be read."""
-        if parsed.problems is not None and np.count_nonzero(wrong := (parsed.problems != "") & used):
+        if parsed.problems is None:
+            return
+        wrong = (parsed.problems != "") & used
+        if np.count_nonzero(wrong):
             i = int(np.argmax(wrong))
             self.fail(i, name, parsed.problems[i])
 
     def codes(self, name: str, allowed: tuple[int, ...] | None, cause: str, rows: Any = True) -> np.ndarray:
-        """A column of whole numbers or words for them, as floats. NaN where empty, absent or not in ``rows``."""
+        """Return a column of whole numbers, or of words for them, as floats.
+
+        A value is NaN where the cell is empty or not in ``rows``, or the column is absent. Any number that is
+        not ``allowed`` is refused with this ``cause``; None allows every whole number.
+        """
         if name not in self:
             return np.full(len(self), np.nan)
         self.used.add(name)
@@ -163,12 +175,14 @@ class Columns:
             if marks is not None:
                 self.refuse(marks.astype(bool) & rows, name, cause)
         values = np.where(rows, values, np.nan)
-        right = values == np.floor(values) if allowed is None else (values[:, None] == allowed).any(axis=1)
-        self.refuse(~right & ~np.isnan(values), name, cause)
+        is_allowed = (
+            values == np.floor(values) if allowed is None else (values[:, None] == allowed).any(axis=1)
+        )
+        self.refuse(~is_allowed & ~np.isnan(values), name, cause)
         return values
 
     def labels(self, name: str) -> np.ndarray:
-        """CMT or DVID: "" for the default, a positive int, or a lower-case name."""
+        """Return the labels of CMT or DVID: "" for the default, a positive int, or a lower-case name."""
         if name not in self:
             return np.full(len(self), "", dtype=object)
         self.used.add(name)
@@ -183,30 +197,40 @@ class Columns:
         return objects(labels)[codes]
 
     def read_subjects(self) -> None:
-        """Set ``ids``, and each row's index among them."""
+        """Set ``ids``, and set ``subject`` to each row's index among them. With no column ID there is one subject."""
         if not len(self):
             raise RecordsError("the records have a header but no rows")
         if "ID" not in self:
-            self.ids, self.subject = (1,), np.zeros(len(self), dtype=np.intp)
+            self.ids = (1,)
+            self.subject = np.zeros(len(self), dtype=np.intp)
             return
         self.used.add("ID")
         cells = np.asarray(self.cells["ID"])
         codes, ids = distinct(cells)
         if cells.dtype.kind not in "iu":
-            read = subject_ids(ids)
-            for code, (cell, id) in enumerate(zip(ids, read, strict=True)):
+            parsed_ids = subject_ids(ids)
+            for code, (cell, id) in enumerate(zip(ids, parsed_ids, strict=True)):
                 if isinstance(id, str) and (is_empty(cell) or FORMULA_ERROR.match(str(cell))):
                     self.refuse(codes == code, "ID", "every row needs its subject's ID")
-            merged, ids = distinct(objects(read))
+            merged, ids = distinct(objects(parsed_ids))
             codes = merged[codes]
-        self.ids, self.subject = tuple(ids), codes
+        self.ids = tuple(ids)
+        self.subject = codes
+        self._check_letter_case()
+
+    def _check_letter_case(self) -> None:
+        """Refuse two IDs that differ only in letter case, since they may be one subject or two."""
         spellings: dict[str, str] = {}
-        for index, id in enumerate(ids):
-            if isinstance(id, str) and (first := spellings.setdefault(id.casefold(), id)) != id:
+        for index, id in enumerate(self.ids):
+            if not isinstance(id, str):
+                continue
+            first = spellings.setdefault(id.casefold(), id)
+            if first != id:
                 cause = f"the ID {first} differs only in letter case; spell them alike, or tell them apart"
-                self.refuse(codes == index, "ID", cause)
+                self.refuse(self.subject == index, "ID", cause)
 
 
 def _code(name: str, cell: Any) -> float:
-    found = dialects.meaning(name, cell) or truth(cell)
-    return np.nan if found is None else float(found)
+    """Return the number that a word stands for in the role ``name``, such as 1 for "yes"; NaN for an unknown word."""
+    code = dialects.meaning(name, cell) or truth(cell)
+    return np.nan if code is None else float(code)

@@ -17,6 +17,7 @@ from pkpred.units import convert
 
 
 def _or_zero(values: np.ndarray) -> np.ndarray:
+    """Replace NaN by 0 in place, and return the array."""
     values[np.isnan(values)] = 0
     return values
 
@@ -34,6 +35,7 @@ class DoseColumns:
 
     @classmethod
     def read(cls, columns: Columns) -> "DoseColumns":
+        """Read the dose columns that the table has, and turn other programs' codes for a steady state into SS 1."""
         amount, rate, duration, interval, addl, steady = np.zeros((6, len(columns)))
         for name, values in (("AMT", amount), ("RATE", rate)):
             if name in columns:
@@ -46,15 +48,18 @@ class DoseColumns:
             columns.refuse(
                 (steady == 99) & (interval > 0), "SS", "it must be 0, 1, 2 or 3 where there is an II"
             )
-            steady[steady == 99], steady[steady == 3] = 0, 1  # nlmixr2's data fill the column with 99
+            steady[steady == 99] = 0  # nlmixr2's data fill the column with 99
+            steady[steady == 3] = 1
         if "ADDL" in columns:
-            further = "it must be a whole number of further doses, or -1 for a steady state"
-            addl = _or_zero(columns.codes("ADDL", None, further))
-            columns.refuse(addl < -1, "ADDL", further)
-            steady[addl == -1], addl[addl == -1] = 1, 0  # Pmetrics
+            cause = "it must be a whole number of further doses, or -1 for a steady state"
+            addl = _or_zero(columns.codes("ADDL", None, cause))
+            columns.refuse(addl < -1, "ADDL", cause)
+            steady[addl == -1] = 1  # Pmetrics marks a steady state so
+            addl[addl == -1] = 0
         return cls(amount, rate, duration, interval, addl, steady)
 
     def clear(self, rows: np.ndarray) -> None:
+        """Set every dose column to 0 on these rows."""
         if np.count_nonzero(rows):
             for values in vars(self).values():
                 values[rows] = 0
@@ -71,7 +76,7 @@ class DoseColumns:
         return zero
 
     def _are_zero(self, columns: Columns, dose: np.ndarray) -> np.ndarray:
-        """The doses whose amount is written as 0, as for a placebo."""
+        """Mark the doses whose amount is written as 0, as for a placebo."""
         zero = dose & (self.amount == 0)
         if not zero.any():
             return zero
@@ -79,12 +84,15 @@ class DoseColumns:
         return zero & ~columns.empty("AMT") & ~constant & (self.rate <= 0)
 
     def fields(self) -> dict[str, np.ndarray]:
+        """Return the arrays under their names in `Records`, in the types that it holds."""
         return {**vars(self), "addl": self.addl.astype(np.int32), "steady": self.steady.astype(np.int32)}
 
 
 def event_codes(dose: np.ndarray, reset: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return each row's EVID. One that is neither a dose, a reset nor an ``other`` event is a sample."""
-    return np.where(reset, np.where(dose, 4, 3), np.where(dose, 1, np.where(other, 2, 0))).astype(np.int32)
+    with_reset = np.where(dose, 4, 3)
+    without_reset = np.where(dose, 1, np.where(other, 2, 0))
+    return np.where(reset, with_reset, without_reset).astype(np.int32)
 
 
 def check_common_names(columns: Columns, doses: DoseColumns, level: np.ndarray) -> None:
@@ -99,13 +107,17 @@ def check_common_names(columns: Columns, doses: DoseColumns, level: np.ndarray) 
 
 def check_doses(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:
     """Check the dose rows, and leave at most one of the rate and the duration set on each."""
-    refuse, amount, rate, duration = columns.refuse, doses.amount, doses.rate, doses.duration
+    refuse = columns.refuse
+    amount = doses.amount
+    rate = doses.rate
+    duration = doses.duration
     if "RATE" in columns:
         cause = "it must be positive, 0 for a bolus, -1 for the model's rate or -2 for the model's duration"
         refuse((rate < 0) & (rate != -1) & (rate != -2), "RATE", cause)
     if "DUR" in columns:
         modelled = ((duration == -1) | (duration == -2)) & ((rate == 0) | (rate == duration))  # as in rxode2
-        rate[modelled], duration[modelled] = duration[modelled], 0
+        rate[modelled] = duration[modelled]
+        duration[modelled] = 0
         refuse(duration < 0, "DUR", "a duration must be positive")
         if "DUR" in columns.options.covariates:  # from which the model takes the duration itself
             duration[rate < 0] = 0
@@ -127,21 +139,15 @@ def check_doses(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartm
 
 
 def _check_repeats(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> None:
-    refuse, interval, addl, steady = columns.refuse, doses.interval, doses.addl, doses.steady
+    """Check II, ADDL and SS against one another and the amounts, and the number of doses against its limit."""
+    refuse = columns.refuse
+    interval = doses.interval
+    addl = doses.addl
+    steady = doses.steady
     refuse(interval < 0, "II", "an interval must be positive")
     constant = dose & (doses.amount == 0)
     if np.count_nonzero(constant):
-        cause = (
-            "a dose must have a positive amount; in a pump's log, give each bolus a DUR in place of its RATE"
-        )
-        refuse(constant & (steady == 0) & (doses.rate > 0), "AMT", cause)
-        refuse(constant & (steady == 0), "AMT", "a dose must have a positive amount")
-        cause = "a constant infusion at steady state (AMT 0) needs a RATE, not a duration"
-        refuse(constant & (doses.duration > 0), "DUR", cause)
-        refuse(constant & (doses.rate == -2), "RATE", cause)
-        cause = "a dose must have a positive amount, unless it is a constant infusion with a RATE and II 0"
-        refuse(constant & ((doses.rate == 0) | (interval > 0)), "AMT", cause)
-        refuse(constant & (addl > 0), "ADDL", "a constant infusion at steady state cannot be repeated")
+        _check_constant_infusions(columns, doses, constant)
     if "II" in columns and "ADDL" not in columns and "SS" not in columns:
         cause = "nothing says how often the dose is repeated. Add ADDL, or pass " + hint("fill", {"SS": 1})
         cause += (
@@ -164,20 +170,37 @@ def _check_repeats(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> No
         limits.check(counts[busiest], limits.DOSES, at(columns.place(row), "doses with ADDL"))
 
 
+def _check_constant_infusions(columns: Columns, doses: DoseColumns, rows: np.ndarray) -> None:
+    """Refuse the doses without an amount in ``rows``, unless they are constant infusions at steady state."""
+    refuse = columns.refuse
+    cause = "a dose must have a positive amount; in a pump's log, give each bolus a DUR in place of its RATE"
+    refuse(rows & (doses.steady == 0) & (doses.rate > 0), "AMT", cause)
+    refuse(rows & (doses.steady == 0), "AMT", "a dose must have a positive amount")
+    cause = "a constant infusion at steady state (AMT 0) needs a RATE, not a duration"
+    refuse(rows & (doses.duration > 0), "DUR", cause)
+    refuse(rows & (doses.rate == -2), "RATE", cause)
+    cause = "a dose must have a positive amount, unless it is a constant infusion with a RATE and II 0"
+    refuse(rows & ((doses.rate == 0) | (doses.interval > 0)), "AMT", cause)
+    refuse(rows & (doses.addl > 0), "ADDL", "a constant infusion at steady state cannot be repeated")
+
+
 def _check_durations(columns: Columns, doses: DoseColumns, dose: np.ndarray, compartment: np.ndarray) -> None:
-    """Among a subject's infusions into one compartment, an empty duration is more likely a gap than a bolus."""
+    """Refuse an empty duration among a subject's infusions into one compartment.
+
+    It is more likely a gap in the records than a bolus.
+    """
     bolus = dose & (doses.duration == 0) & (doses.rate == 0)
     if not bolus.any() or not doses.duration.any():
         return
     place = distinct(compartment)[0] * len(columns.ids) + columns.subject
-    unsaid = bolus & columns.empty("DUR") & columns.empty("END") & np.isin(place, place[doses.duration > 0])
-    cause = "other doses are infusions. Write its duration, or 0 for a bolus; for all, pass " + hint(
-        "fill", {"DUR": 0}
-    )
-    columns.refuse(unsaid, "DUR" if "DUR" in columns else "END", cause)
+    unstated = bolus & columns.empty("DUR") & columns.empty("END") & np.isin(place, place[doses.duration > 0])
+    cause = "other doses are infusions. Write its duration, or 0 for a bolus; for all, pass "
+    cause += hint("fill", {"DUR": 0})
+    columns.refuse(unstated, "DUR" if "DUR" in columns else "END", cause)
 
 
 def read_taken(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
+    """Return each row's probability that its dose was taken: PTAKEN, or 1 where that is empty or there is no dose."""
     if "PTAKEN" not in columns:
         return np.ones(len(dose))
     taken = read_quantity(columns, "PTAKEN")

@@ -25,27 +25,32 @@ def check_subjects(records: Records, options: Options) -> None:
     if "ID" in options.unused or "ID" in options.columns:
         return
     headers = {reading.covariate: reading.header for reading in records.account.columns}
-    read_id = records.account.headers("ID")
+    id_headers = records.account.headers("ID")
     for name, values in records.others.items():
         is_id = dialects.has_role(name, "ID")
-        if read_id and not is_id:
+        if id_headers and not is_id:
             continue
         causes: list[str] = [message for _, message in islice(contradictions(records, name), 1)]
         if is_id and len(records.ids) == len(records) > len(distinct(values)[1]) > 1:
             causes.append(f"every row has an ID of its own, but {name} repeats")
         if causes:
-            other = "pass " + read_as("ID", headers[name]) if is_id else OTHER_SUBJECT
-            same = read_as("ID", read_id[0]) if read_id else set_aside("ID")
+            if_different = "pass " + read_as("ID", headers[name]) if is_id else OTHER_SUBJECT
+            if_same = read_as("ID", id_headers[0]) if id_headers else set_aside("ID")
             raise RecordsError(
-                causes[0] + "; if the rows are of different subjects, " + other + ", and if not, pass " + same
+                causes[0]
+                + "; if the rows are of different subjects, "
+                + if_different
+                + ", and if not, pass "
+                + if_same
             )
 
 
 def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
-    """If no column was read as the levels: refuses one that looks like them, and returns those that only may be."""
+    """Return the columns that may hold the levels, if none was read as them. One that likely does is refused."""
     if "DV" in options.unused or records.account.headers("DV"):
         return ()
-    samples, suspected = records.evid == 0, []
+    samples = records.evid == 0
+    suspected = []
     for header, role, name in records.account.columns:
         if role or name not in records.others or dialects.is_accounted_for(name):
             continue
@@ -65,30 +70,37 @@ def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
 
 
 def _repeats_the_dose(records: Records, values: np.ndarray) -> bool:
-    """Whether a column of amounts, other than NONMEM's, only repeats the subject's dose beside each of these values."""
+    """Say whether the amounts only repeat each subject's dose on every row, beside ``values`` that vary like
+    levels.
+
+    A column with NONMEM's very name AMT is never taken so.
+    """
     headers = [dialects.split_name(header)[0] for header in records.account.headers("AMT")]
     before, after = steps(records, records.is_dose)
     if "AMT" in headers or not records.is_dose.all() or not len(after):
         return False
-    return (records.amount[before] == records.amount[after]).all() and (
-        values[before] != values[after]
-    ).mean() > 0.8
+    is_one_amount = (records.amount[before] == records.amount[after]).all()
+    return is_one_amount and (values[before] != values[after]).mean() > 0.8
 
 
 def check_frequency(records: Records) -> None:
-    """An order has one row for a course of doses, and a record of administrations has one for each dose."""
-    cells, unit = records.others["FREQUENCY"], time_unit(records)
+    """Refuse a dose with a FREQUENCY and no other dose near it, since its row may be an order.
+
+    An order has one row for a course of doses, and a record of administrations has one for each dose.
+    """
+    cells = records.others["FREQUENCY"]
+    unit = time_unit(records)
     reach = 2 * per_cell(cells, dialects.hours_between_doses, float)
     reach *= factor("h", unit) if is_like("h", unit) else 1
-    alone = records.is_dose & (records.addl == 0) & (records.steady == 0)
+    single = records.is_dose & (records.addl == 0) & (records.steady == 0)
+    alone = single.copy()
     before, after = steps(records, records.is_dose)
     gaps = records.time[after] - records.time[before]
     alone[before] &= gaps > reach[before]
     alone[after] &= gaps > reach[after]
-    alone &= records.time[records.offsets[1:] - 1][records.subject_index] - records.time > reach / 2
-    unknown = (
-        np.isnan(reach) & ~empty_cells(cells) & records.is_dose & (records.addl == 0) & (records.steady == 0)
-    )
+    last_time = records.time[records.offsets[1:] - 1][records.subject_index]
+    alone &= last_time - records.time > reach / 2
+    unknown = np.isnan(reach) & ~empty_cells(cells) & single
     if unknown.any():  # such a frequency cannot matter if there is a row for another dose of the same order
         words = per_cell(cells, word)
         alike = words[before] == words[after]

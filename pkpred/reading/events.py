@@ -22,7 +22,7 @@ _EVID = (
 
 
 def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
-    """The per-row fields of `Records`, checked, in input order."""
+    """Return the per-row fields of `Records`, checked and in input order, and the rows' times."""
     _fill(columns)
     _split_shared_rows(columns)
     evid = columns.codes("EVID", None, _EVID)
@@ -36,12 +36,7 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
     doses = DoseColumns.read(columns)
     levels = columns.parse("DV") if "DV" in columns else ParsedNumbers(np.full(len(columns), np.nan))
     ignored = columns.codes("MDV", (0, 1, 100, 101), "it must be 0 or 1") > 0
-    missing = levels.values < 0
-    if np.count_nonzero(missing):
-        missing = np.isin(levels.values, dialects.dialects()["missing_levels"])
-    written = (levels.values != 0) & ~np.isnan(levels.values) & ~missing
-    if levels.problems is not None:
-        written |= levels.problems != ""
+    written, missing = _written_and_missing(levels)
     measured = written & ~ignored
     if "RESET" in columns:
         cause = "the row is also a reset. Give the level a row of its own, before or after, or set MDV to 1"
@@ -59,8 +54,8 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
     columns.refuse(doses.amount < 0, "AMT", "a dose must be positive")
     check_common_names(columns, doses, written)
     dose = _find_doses(columns, evid, doses, measured) & ~held & ~idle
-    nothing = doses.settle(columns, dose, reset)
-    columns.leave_out(nothing, "with a dose of 0")
+    zero_dose = doses.settle(columns, dose, reset)
+    columns.leave_out(zero_dose, "with a dose of 0")
     if "END" in columns:
         infusions.read_ends(columns, doses, timeline, dose)
     compartment = read_compartments(columns, doses, dose)
@@ -68,8 +63,8 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         compartment = classic.compartments(columns, compartment)
     check_doses(columns, doses, dose, compartment)
 
-    other = idle | nothing | (evid == 2) | (np.isnan(evid) & ignored)
-    evid = event_codes(dose, reset, other)
+    other_event = idle | zero_dose | (evid == 2) | (np.isnan(evid) & ignored)
+    evid = event_codes(dose, reset, other_event)
     observed = (evid == 0) & ~ignored
     if "DV" in columns:
         columns.leave_out((written | (evid == 0)) & ~observed & ~dose, "with a level marked not to count")
@@ -81,23 +76,34 @@ def read_events(columns: Columns) -> tuple[dict[str, np.ndarray], Timeline]:
         **doses.fields(),
         **level_fields,
         "taken": read_taken(columns, doses, dose),
-        "held": (status.omitted | nothing) & ~dose,
+        "held": (status.omitted | zero_dose) & ~dose,
         "compartment": compartment,
         "output": read_outputs(columns, ~np.isnan(level_fields["level"])),
     }
     return fields, timeline
 
 
+def _written_and_missing(levels: ParsedNumbers) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the cells of DV that hold text or a number other than 0, and those with a code for no level, as -99."""
+    missing = levels.values < 0
+    if np.count_nonzero(missing):
+        missing = np.isin(levels.values, dialects.dialects()["missing_levels"])
+    written = (levels.values != 0) & ~np.isnan(levels.values) & ~missing
+    if levels.problems is not None:
+        written |= levels.problems != ""
+    return written, missing
+
+
 def _fill(columns: Columns) -> None:
     """Put the option ``fill`` into the empty cells of the rows that each column is about."""
     for name, value in columns.options.fill.items():
         if name in DOSE_COLUMNS and "AMT" in columns:
-            about = columns.parse("II" if name == "SS" and "II" in columns else "AMT").values > 0
+            rows = columns.parse("II" if name == "SS" and "II" in columns else "AMT").values > 0
         elif name in ("LLOQ", "LIMIT", "DVID") and "DV" in columns:
-            about = np.ones(len(columns), bool)
+            rows = np.ones(len(columns), bool)
         else:
             continue
-        columns.put(name, about & columns.empty(name), value)
+        columns.put(name, rows & columns.empty(name), value)
 
 
 def _split_shared_rows(columns: Columns) -> None:
@@ -114,19 +120,22 @@ def _split_shared_rows(columns: Columns) -> None:
             hint("shared_rows", "once") + " needs the same dose on all the rows of a subject, or of its OCC"
         )
         columns.refuse(amounts != amounts[_first_of_course(columns)], "AMT", cause)
-        shared[:], split[:], split[first] = True, False, True
+        shared[:] = True
+        split[:] = False
+        split[first] = True
         columns.leave_out(~split, "repeats of the one dose")
     counts = 1 + split
     columns.repeat(counts)
-    copies = np.zeros(len(columns), bool)
-    copies[np.cumsum(counts)[split] - (2 if how == "once" else 1)] = True
-    levels = shared.repeat(counts) & ~copies
+    dose_rows = np.zeros(len(columns), bool)
+    # Of a row's two copies, the one dose at time 0 is the first; any other dose follows its level.
+    dose_rows[np.cumsum(counts)[split] - (2 if how == "once" else 1)] = True
+    level_rows = shared.repeat(counts) & ~dose_rows
     for name in ("AMT", "EVID", *DOSE_COLUMNS):
         if name in columns:
-            columns.put(name, levels | (copies & (name == "EVID")), None)
-    columns.put("DV", copies, None)
+            columns.put(name, level_rows | (dose_rows & (name == "EVID")), None)
+    columns.put("DV", dose_rows, None)
     if how == "once":
-        columns.put("TIME", copies, 0)
+        columns.put("TIME", dose_rows, 0)
 
 
 def _first_of_course(columns: Columns) -> np.ndarray:
@@ -142,11 +151,15 @@ def _first_of_course(columns: Columns) -> np.ndarray:
 
 
 def _find_doses(columns: Columns, evid: np.ndarray, doses: DoseColumns, measured: np.ndarray) -> np.ndarray:
+    """Mark the doses, by EVID or else by their columns. Refuse an amount that is no dose, and a dose that is a
+    level.
+    """
     unstated = np.isnan(evid)
     # A row that only says how to give a dose is taken as one, so that its missing amount is reported.
     manner = (doses.rate != 0) | (doses.duration != 0) | (doses.addl != 0) | (doses.steady > 0)
     dose = np.where(unstated, (doses.amount > 0) | (manner & ~measured), (evid == 1) | (evid == 4))
-    if np.count_nonzero(wrong := (doses.amount > 0) & ~dose):
+    wrong = (doses.amount > 0) & ~dose
+    if np.count_nonzero(wrong):
         columns.refuse(
             wrong, "AMT", "only a row with EVID 1 or 4 can give a dose" + _way_to_leave_out(columns, wrong)
         )
@@ -168,19 +181,19 @@ def _way_to_leave_out(columns: Columns, wrong: np.ndarray) -> str:
     """Return a remedy: to leave these rows out if some column of flags marks just them, or else to count them."""
     for name in columns.cells:
         words = per_cell(columns.cells[name], word)
-        rest = distinct(words[~wrong])[1]
+        other_words = distinct(words[~wrong])[1]
         if (
             not dialects.is_known(name)
-            and 0 < len(rest) <= 4
-            and all(rest)
-            and set(rest).isdisjoint(words[wrong])
+            and 0 < len(other_words) <= 4
+            and all(other_words)
+            and set(other_words).isdisjoint(words[wrong])
         ):
-            return "; mend EVID, or leave such rows out with " + hint("keep", {name: rest})
+            return "; mend EVID, or leave such rows out with " + hint("keep", {name: other_words})
     return "; mend EVID, or pass " + set_aside("EVID") + " if every amount was given"
 
 
 def _is_simulated(columns: Columns, dose: np.ndarray, both: np.ndarray) -> bool:
-    """Whether DV looks like a program's output, which has a value on every row."""
+    """Say whether DV looks like a program's output, which has a value on every row."""
     if columns.empty("DV").any():
         return False
     return "DV" in columns.options.columns or (both.sum() > 1 and np.array_equal(dose, both))

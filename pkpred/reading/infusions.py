@@ -17,13 +17,14 @@ from pkpred.units import factor, is_like
 
 
 def _time_unit(columns: Columns, timeline: Timeline) -> str | None:
+    """Return the unit of the rows' elapsed times, or None if the table states none."""
     return "h" if timeline.clock else columns.units.get("TIME")
 
 
 def _set_durations(
     columns: Columns, doses: DoseColumns, timeline: Timeline, rows: np.ndarray, lengths: np.ndarray
 ) -> None:
-    """``lengths`` are in the unit of TIME."""
+    """Set the durations of these rows to ``lengths``, which are in the unit of TIME."""
     unit = _time_unit(columns, timeline)
     if unit and doses.duration.any():
         lengths = lengths * factor(unit, columns.units.setdefault("DUR", unit))
@@ -33,13 +34,14 @@ def _set_durations(
 
 
 def read_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, dose: np.ndarray) -> None:
-    """A dose with no duration or rate lasts until its END, and a duration must agree with it."""
+    """Let each dose with no duration or rate last until its END, and refuse a duration that disagrees with END."""
     if not columns.is_pump_log:
         _check_ends(columns, doses, timeline, dose & ~columns.empty("END") & (doses.duration > 0))
     ended = dose & ~columns.empty("END") & (doses.duration == 0) & (doses.rate == 0)
     if not ended.any():
         return
-    lengths, start = time_to_end(columns, timeline, ended), timeline.time[ended]
+    lengths = time_to_end(columns, timeline, ended)
+    start = timeline.time[ended]
     runs = pd.DataFrame(
         {"subject": columns.subject[ended], "end": (start + lengths).round(9), "start": start}
     )
@@ -53,11 +55,12 @@ def read_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, dose: np
 def _check_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, rows: np.ndarray) -> None:
     """Refuse those of these rows whose END is not that of their duration, to within a minute or 2%."""
     unit = _time_unit(columns, timeline) or ""
-    given = columns.units.get("DUR", unit)
-    if not rows.any() or not (given == unit or is_like(given, unit)):
+    duration_unit = columns.units.get("DUR", unit)
+    if not rows.any() or not (duration_unit == unit or is_like(duration_unit, unit)):
         return
     margin = factor("min", unit) if is_like("min", unit) else 0
-    durations, wrong = doses.duration[rows] * factor(given, unit), rows.copy()
+    durations = doses.duration[rows] * factor(duration_unit, unit)
+    wrong = rows.copy()
     wrong[rows] = ~np.isclose(time_to_end(columns, timeline, rows), durations, 0.02, margin)
     cause = f"that is not when {columns.written('DUR')} ends the dose; mend one, or pass "
     columns.refuse(wrong, "END", cause + set_aside("END") + " or " + set_aside("DUR"))
@@ -66,10 +69,11 @@ def _check_ends(columns: Columns, doses: DoseColumns, timeline: Timeline, rows: 
 def read_pump(
     columns: Columns, doses: DoseColumns, timeline: Timeline, measured: np.ndarray, status: Status
 ) -> np.ndarray:
-    """In a pump's log, rows have a rate and no amount, and each rate holds until the next.
+    """Turn the rows of a pump's log into doses, and return the marks of the rows that give none.
 
-    Turns them into doses, and returns the rows that give none. Where any row has both a rate and an
-    amount the table is no such log, and a rate alone is a dose that has lost its amount.
+    In such a log rows have a rate and no amount, and each rate holds until the next.
+    Where any row has both a rate and an amount the table is no such log, and a rate alone is a dose that has
+    lost its amount.
     """
     setting = (~columns.empty("RATE") & ~status.held) | status.stops
     setting &= (doses.amount == 0) & (doses.steady == 0) & (doses.duration == 0)
@@ -80,27 +84,19 @@ def read_pump(
     columns.refuse(setting & (doses.rate < 0), "RATE", "a pump's rate cannot be negative")
     cause = "in a pump's log a row with this status needs its rate, or 0 if the pump stopped"
     columns.refuse(status.goes_on & columns.empty("RATE") & ~measured, "STATUS", cause)
-    line = _lines(columns, setting) if "CMT" in columns else 0
-    line = line * len(columns.ids) + columns.subject
+    pump = _pumps(columns, setting) if "CMT" in columns else 0
+    pump = pump * len(columns.ids) + columns.subject
     index = np.flatnonzero(setting)
-    index = index[np.lexsort((timeline.time[index], line[index]))]
-    rate, continues = doses.rate[index], np.append(False, np.diff(line[index]) == 0)
-    changed = np.zeros(len(columns), bool)
-    changed[index] = rate != np.where(continues, np.roll(rate, 1), 0)
-    cause = "in a pump's log that changes the rate, but the row is a level; leave it empty, or give it its own row"
-    cause += f". If {columns.written('DV')} is not a level, state the unit of RATE and pass " + hint(
-        "covariates", [columns.written("DV")]
-    )
-    columns.refuse(changed & measured, "RATE", cause)
+    index = index[np.lexsort((timeline.time[index], pump[index]))]
+    _check_rates_on_levels(columns, doses, index, pump, measured)
 
     index = index[~measured[index]]
-    last = np.append(np.diff(line[index]) != 0, True)
+    last = np.append(np.diff(pump[index]) != 0, True)
     lengths = np.where(last, ENDLESS, np.diff(timeline.time[index], append=0))
+    rate = doses.rate[index]
+    next_rate = np.roll(rate, -1)
     tied = np.zeros(len(columns), bool)
-    tied[index] = (
-        (lengths == 0) & (doses.rate[index] > 0) & (doses.rate[index] != np.roll(doses.rate[index], -1))
-    )
-    tied[index] &= np.roll(doses.rate[index], -1) > 0
+    tied[index] = (lengths == 0) & (rate > 0) & (next_rate > 0) & (rate != next_rate)
     columns.refuse(tied, "RATE", "the pump has another rate at the same time; keep one")
     if "END" in columns:
         ended = np.zeros(len(columns), bool)
@@ -108,44 +104,64 @@ def read_pump(
         until = np.full(len(columns), np.inf)
         until[ended] = time_to_end(columns, timeline, ended) if ended.any() else []
         lengths = np.minimum(lengths, until[index])
-    doses.amount[index] = doses.rate[index] * lengths * _amount_per_rate(columns, doses, timeline, index[0])
+    doses.amount[index] = rate * lengths * _amount_per_rate(columns, doses, timeline, index[0])
     _set_durations(columns, doses, timeline, index, lengths)
     doses.rate[setting] = 0
     return setting & ~measured & (doses.amount == 0)
 
 
-def _lines(columns: Columns, setting: np.ndarray) -> np.ndarray:
+def _check_rates_on_levels(
+    columns: Columns, doses: DoseColumns, index: np.ndarray, pump: np.ndarray, measured: np.ndarray
+) -> None:
+    """Refuse a level whose row changes its pump's rate. ``index`` lists the settings by pump and then by time."""
+    rate = doses.rate[index]
+    is_same_pump = np.append(False, np.diff(pump[index]) == 0)
+    changed = np.zeros(len(columns), bool)
+    changed[index] = rate != np.where(is_same_pump, np.roll(rate, 1), 0)
+    cause = "in a pump's log that changes the rate, but the row is a level; leave it empty, or give it its own row"
+    cause += f". If {columns.written('DV')} is not a level, state the unit of RATE and pass "
+    cause += hint("covariates", [columns.written("DV")])
+    columns.refuse(changed & measured, "RATE", cause)
+
+
+def _pumps(columns: Columns, setting: np.ndarray) -> np.ndarray:
     """Number the pumps by their CMT. A setting that has none is of the subject's one pump, and is given its CMT."""
     labels = columns.labels("CMT")
     named = pd.Series(labels).where(setting & (labels != "")).groupby(columns.subject)
-    count, blank = named.transform("nunique").to_numpy(), setting & (labels == "")
-    columns.refuse(blank & (count > 1), "CMT", "the log has several pumps, so each row must name its own")
-    columns.put("CMT", blank & (count == 1), named.transform("first").to_numpy(object))
+    pump_count = named.transform("nunique").to_numpy()
+    blank = setting & (labels == "")
+    columns.refuse(
+        blank & (pump_count > 1), "CMT", "the log has several pumps, so each row must name its own"
+    )
+    columns.put("CMT", blank & (pump_count == 1), named.transform("first").to_numpy(object))
     return distinct(columns.labels("CMT"))[0]
 
 
 def _amount_per_rate(columns: Columns, doses: DoseColumns, timeline: Timeline, row: int) -> float:
-    """The amount that one unit of RATE gives in one unit of TIME. A rate with no unit is per unit of TIME."""
-    unit, time = columns.units.get("RATE"), _time_unit(columns, timeline)
-    if unit is None:
+    """Return the amount that one unit of RATE gives in one unit of TIME. A rate with no unit is per unit of TIME."""
+    rate_unit = columns.units.get("RATE")
+    time_unit = _time_unit(columns, timeline)
+    if rate_unit is None:
         return 1.0
-    amount, _, per = unit.replace(" per ", "/").rpartition("/")
-    if time is None:
+    amount_unit, _, per = rate_unit.replace(" per ", "/").rpartition("/")
+    if time_unit is None:
         if per.strip().lower() not in ("h", "hr", "hour"):
             columns.fail(
                 row,
                 "RATE",
-                f"it is in {unit}, so TIME needs a unit too, as in " + hint("units", {"TIME": "h"}),
+                f"it is in {rate_unit}, so TIME needs a unit too, as in " + hint("units", {"TIME": "h"}),
             )
-        time = columns.units["TIME"] = "h"
+        time_unit = columns.units["TIME"] = "h"
     if not doses.amount.any():
-        columns.units["AMT"] = amount
+        columns.units["AMT"] = amount_unit
     elif "AMT" not in columns.units:
         columns.fail(
-            row, "RATE", f"it is in {unit}, so AMT needs a unit too, as in " + hint("units", {"AMT": "mg"})
+            row,
+            "RATE",
+            f"it is in {rate_unit}, so AMT needs a unit too, as in " + hint("units", {"AMT": "mg"}),
         )
     try:
-        return factor(unit, f"{columns.units['AMT']}/{time}")
+        return factor(rate_unit, f"{columns.units['AMT']}/{time_unit}")
     except PkpredError as error:
         columns.fail(row, "RATE", str(error))
 
@@ -160,16 +176,23 @@ class ClassicCodes:
 
     @classmethod
     def take_from(cls, evid: np.ndarray) -> "ClassicCodes | None":
-        """Replaces those that are plain doses with 1."""
+        """Decode the classic codes in ``evid``, and replace those of plain doses by 1. Return None if there are
+        none.
+        """
         if not np.count_nonzero(evid > 100):
             return None
         code = np.where((evid > 100) & (evid < 100_000), evid, 0).astype(np.int64)
-        kind, compartment, flag = code // 10_000, code // 100 % 100, code % 100
+        kind = code // 10_000
+        compartment = code // 100 % 100
+        flag = code % 100
         plain = np.isin(kind, (0, 1, 2)) & (compartment > 0) & np.isin(flag, (1, 10, 20))
         evid[plain] = 1
         return cls(kind * plain, compartment * plain, flag * plain)
 
     def compartments(self, columns: Columns, written: np.ndarray) -> np.ndarray:
+        """Return the ``written`` compartments with the codes' own where they are empty, and refuse any that
+        disagree.
+        """
         numbers = per_cell(written, lambda label: label if isinstance(label, int) else 0, int)
         against = (self.compartment > 0) & (numbers > 0) & (numbers != self.compartment)
         columns.refuse(
@@ -178,8 +201,12 @@ class ClassicCodes:
         return np.where((self.compartment > 0) & (written == ""), self.compartment.astype(object), written)
 
     def apply(self, columns: Columns, doses: DoseColumns, timeline: Timeline) -> np.ndarray:
-        """An infusion's AMT is its rate, until a row has minus that rate. Returns those rows."""
-        doses.steady[self.flag == 10], doses.steady[self.flag == 20] = 1, 2
+        """Set the steady states and infusions that the codes stand for, and return the rows that stop an infusion.
+
+        Under such a code an infusion's AMT is its rate, until a row has minus that rate.
+        """
+        doses.steady[self.flag == 10] = 1
+        doses.steady[self.flag == 20] = 2
         stops = (self.kind > 0) & (doses.amount < 0)
         # Some data sets keep the code, but give an amount and a RATE as NONMEM does.
         paired = (self.kind > 0) & (stops.any() | ((doses.rate == 0) & (doses.duration == 0)))

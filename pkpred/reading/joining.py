@@ -23,7 +23,10 @@ from pkpred.tables.dates import HOUR
 
 
 def join(parts: Sequence[TableRecords]) -> Records:
-    """The subjects are those with a dose or a level. At one time, a table without doses comes first."""
+    """Join the records of several tables by subject and time.
+
+    The subjects are those with a dose or a level. At one time, the rows of a table without doses come first.
+    """
     _check_times([part for part in parts if part.timed])
     ids, subjects = _subjects(parts)
     parts = in_common_units(with_common_names(parts))
@@ -33,7 +36,9 @@ def join(parts: Sequence[TableRecords]) -> Records:
     table = np.repeat(timed, [len(records) for records in tables])
     fields = {name: np.concatenate([getattr(records, name) for records in tables]) for name in ROW_FIELDS}
     fields["position"] += starts[table]
-    subject = np.concatenate([subjects[i][own.subject_index] for i, own in zip(timed, tables, strict=True)])
+    subject = np.concatenate(
+        [subjects[i][records.subject_index] for i, records in zip(timed, tables, strict=True)]
+    )
     clock = _common_clock(tables, subject, fields, len(ids))
     has_doses = np.array([part.records.is_dose.any() for part in parts])[table]
     order = np.lexsort((has_doses, fields["time"], fields["period"], subject))
@@ -50,22 +55,26 @@ def join(parts: Sequence[TableRecords]) -> Records:
         **{name: values[order] for name, values in fields.items()},
     )
     if len(timed) > 1:
-        joined = _as_courses(joined, next((parts[i].occasions for i in timed if parts[i].occasions), None))
-    for part, own in zip(parts, subjects, strict=True):
+        occasions = next((parts[i].occasions for i in timed if parts[i].occasions), None)
+        joined = _as_courses(joined, occasions)
+    for part, positions in zip(parts, subjects, strict=True):
         if not part.timed:
-            joined = _with_facts(joined, part, own[part.records.subject_index])
+            joined = _with_untimed_values(joined, part, positions[part.records.subject_index])
     if sum((records.taken < 1).any() for records in tables) > 1:
         raise RecordsError("doses with PTAKEN are known by their rows, so they must stand in one table")
     return joined
 
 
 def table_index(records: Records) -> np.ndarray:
-    """Each row's table, among those that were joined."""
+    """Return the index of each row's table among the tables that were joined."""
     return np.searchsorted([first for _, first in records.account.tables], records.position, "right") - 1
 
 
 def _arranged(part: TableRecords, alone: bool) -> Records:
-    """Whether occasions start the clock again shows only once the tables are joined, unless there are resets."""
+    """Return a table's records in order of time, unless that must wait until the tables are joined.
+
+    Whether occasions start the clock again shows only once they are, unless there are resets.
+    """
     records = part.records
     if part.occasions and not alone and records.clock is None and not (records.evid >= 3).any():
         return records
@@ -74,12 +83,15 @@ def _arranged(part: TableRecords, alone: bool) -> Records:
 
 
 def _as_courses(records: Records, occasions: str | None) -> Records:
-    """With the resets that occasions imply. Refuses a subject whose tables are not one course of events."""
+    """Return joined records with the resets that occasions imply.
+
+    A subject whose tables are not one course of events is refused.
+    """
     table = table_index(records)
-    shared = records.any_row(table != table[records.offsets[:-1]][records.subject_index])
-    unplaced = (records.period > 0) & shared[records.subject_index]
+    in_several_tables = records.any_row(table != table[records.offsets[:-1]][records.subject_index])
+    unplaced = (records.period > 0) & in_several_tables[records.subject_index]
     if occasions and records.clock is None and not unplaced.any():
-        unlabelled = shared & records.any_row(empty_cells(records.others[occasions]))
+        unlabelled = in_several_tables & records.any_row(empty_cells(records.others[occasions]))
         unlabelled &= ~records.any_row(records.evid >= 3)
         records = arrange(records, occasions)
         unplaced = (records.evid >= 3) & unlabelled[records.subject_index]
@@ -91,7 +103,8 @@ def _as_courses(records: Records, occasions: str | None) -> Records:
                 "by their times; put them into one table, or give every row its OCC in place of resets",
             )
         )
-    table, starts = table_index(records), records.evid >= 3
+    table = table_index(records)
+    starts = records.evid >= 3
     starts[records.offsets[:-1]] = True
     check_repeats(records, starts, table)
     if len(set(table[records.is_dose].tolist()) & set(table[records.is_level].tolist())) > 1:
@@ -100,7 +113,7 @@ def _as_courses(records: Records, occasions: str | None) -> Records:
 
 
 def _check_overlaps(records: Records, table: np.ndarray) -> None:
-    """Two tables that each have a subject's doses and levels, over the same times, may be two courses."""
+    """Refuse two tables that each have a subject's doses and levels over the same times; they may be two courses."""
     rows = pd.DataFrame({"row": np.arange(len(records)), "dose": records.is_dose, "level": records.is_level})
     runs = rows.groupby([records.subject_index, records.period, table]).agg(["min", "max"])
     whole = runs[runs["dose", "max"] & runs["level", "max"]]["row"].sort_values("min")
@@ -111,7 +124,7 @@ def _check_overlaps(records: Records, table: np.ndarray) -> None:
 
 
 def _subjects(parts: Sequence[TableRecords]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
-    """The IDs, and for the subjects of each table their index among them: -1 for one with no dose or level."""
+    """Return the joint IDs, and for each table its subjects' indices among them: -1 for one with no dose or level."""
     named = [part for part in parts if part.has_ids]
     whole = [part for part in parts if part.records.is_dose.any() and part.records.is_level.any()]
     if len(whole) > 1 and not named:
@@ -119,58 +132,69 @@ def _subjects(parts: Sequence[TableRecords]) -> tuple[tuple[Any, ...], list[np.n
             f"{whole[0].name} and {whole[1].name} each hold doses and levels, and have no ID; they may be of "
             "different subjects, so add a column ID"
         )
-    ids = [
-        str(id)
-        for part in named
-        for id in compress(
-            part.records.ids, part.records.any_row(part.records.is_dose | part.records.is_level)
-        )
-    ]
-    timed = [part for part in named if part.timed] or named
-    ids = list(dict.fromkeys(ids or [str(id) for part in timed for id in part.records.ids] or ["1"]))
+    ids: list[str] = []
+    for part in named:
+        has_events = part.records.any_row(part.records.is_dose | part.records.is_level)
+        ids += map(str, compress(part.records.ids, has_events))
+    if not ids:
+        timed = [part for part in named if part.timed] or named
+        ids = [str(id) for part in timed for id in part.records.ids] or ["1"]
+    ids = list(dict.fromkeys(ids))
     if len(named) < len(parts) and len(ids) > 1:
         name = next(part.name for part in parts if not part.has_ids)
         raise RecordsError(
             f"{name} has no ID column, but the other tables have {len(ids)} subjects; if it has another name, "
             "pass " + read_as("ID")
         )
-    texts = [list(map(str, part.records.ids)) if part.has_ids else ids for part in parts]
-    _check_spellings(parts, texts)
+    ids_by_table = [list(map(str, part.records.ids)) if part.has_ids else ids for part in parts]
+    _check_spellings(parts, ids_by_table)
     index = {id: number for number, id in enumerate(ids)}
-    return tuple(subject_ids(ids)), [np.array([index.get(id, -1) for id in own]) for own in texts]
+    return tuple(subject_ids(ids)), [
+        np.array([index.get(id, -1) for id in table_ids]) for table_ids in ids_by_table
+    ]
 
 
-def _check_spellings(parts: Sequence[TableRecords], texts: list[list[str]]) -> None:
-    """A spreadsheet drops the zeros in front of an ID; and a table that shares no subject has other IDs."""
+def _check_spellings(parts: Sequence[TableRecords], ids_by_table: list[list[str]]) -> None:
+    """Refuse an ID that two tables spell differently, and a table that shares no subject with the doses.
+
+    Spellings differ in letter case, or in the zeros in front, which a spreadsheet drops.
+    """
     spellings: dict[str, tuple[str, TableRecords]] = {}
-    for part, own in zip(parts, texts, strict=True):
-        for id in own:
-            other, where = spellings.setdefault(id.lstrip("0").casefold(), (id, part))
-            if other != id and where is not part:
+    for part, table_ids in zip(parts, ids_by_table, strict=True):
+        for id in table_ids:
+            other_id, other_part = spellings.setdefault(id.lstrip("0").casefold(), (id, part))
+            if other_id != id and other_part is not part:
                 raise RecordsError(
-                    f"{part.name} has the ID {id}, and {where.name} has {other}; spell them alike"
+                    f"{part.name} has the ID {id}, and {other_part.name} has {other_id}; spell them alike"
                 )
-    dosed = {id for part, own in zip(parts, texts, strict=True) if part.records.is_dose.any() for id in own}
-    for part, own in zip(parts, texts, strict=True):
-        if dosed and dosed.isdisjoint(own):
+    dosed: set[str] = set()
+    for part, table_ids in zip(parts, ids_by_table, strict=True):
+        if part.records.is_dose.any():
+            dosed.update(table_ids)
+    for part, table_ids in zip(parts, ids_by_table, strict=True):
+        if dosed and dosed.isdisjoint(table_ids):
             raise RecordsError(
-                f"{part.name} shares no subject with the doses: it has the ID {own[0]}, and they have {min(dosed)}. "
+                f"{part.name} shares no subject with the doses: it has the ID {table_ids[0]}, "
+                f"and they have {min(dosed)}. "
                 "If they go by different columns, name the common one, as in "
                 + read_as("ID", _shared_identifier(parts))
             )
 
 
 def _shared_identifier(parts: Sequence[TableRecords]) -> str:
-    """Return the header of an identifier that every table has, if there is one."""
+    """Return the header of an identifier that every table has and not all read as the ID; or else "its name"."""
     first, *rest = ([column.header for column in part.records.account.columns] for part in parts)
-    shared = (header for header in first if all(header in headers for headers in rest))
-    unread = (
-        header for header in shared if any(header not in x.records.account.headers("ID") for x in parts)
-    )
-    return next((x for x in unread if dialects.has_role(dialects.split_name(x)[0], "ID")), "its name")
+    for header in first:
+        is_shared = all(header in headers for headers in rest)
+        is_unread = any(header not in part.records.account.headers("ID") for part in parts)
+        if is_shared and is_unread and dialects.has_role(dialects.split_name(header)[0], "ID"):
+            return header
+    return "its name"
 
 
 def _check_times(timed: Sequence[TableRecords]) -> None:
+    """Refuse tables whose times are of different kinds: elapsed, on a clock with no zone, or in a zone."""
+
     def kind(part: TableRecords) -> str:
         clock = part.records.clock
         if clock is None:
@@ -187,15 +211,20 @@ def _check_times(timed: Sequence[TableRecords]) -> None:
 
 
 def _common_clock(
-    tables: list[Records], subject: np.ndarray, fields: dict[str, np.ndarray], count: int
+    tables: list[Records], subject: np.ndarray, fields: dict[str, np.ndarray], subject_count: int
 ) -> Clock | None:
-    """Each subject's earliest row in any table becomes time 0, in ``fields``."""
+    """Return one clock for all the tables, or None if they have no dates.
+
+    Each subject's earliest row in any table becomes time 0, and ``fields["time"]`` is replaced to match.
+    """
     clocks = [records.clock for records in tables if records.clock]
     if not clocks:
         return None
-    own = [clock.origins[records.subject_index] for clock, records in zip(clocks, tables, strict=True)]
-    moments = np.concatenate(own) + np.round(fields["time"] * HOUR).astype(np.int64)
-    origins = np.full(count + 1, moments.max())  # the last is for rows that are left out
+    table_origins = [
+        clock.origins[records.subject_index] for clock, records in zip(clocks, tables, strict=True)
+    ]
+    moments = np.concatenate(table_origins) + np.round(fields["time"] * HOUR).astype(np.int64)
+    origins = np.full(subject_count + 1, moments.max())  # the last is for rows that are left out
     np.minimum.at(origins, subject, moments)
     fields["time"] = (moments - origins[subject]) / HOUR
     orders = {clock.date_order for clock in clocks} - {None}
@@ -208,28 +237,36 @@ def _common_clock(
     )
 
 
-def _as_text(values: np.ndarray) -> np.ndarray:
+def _as_objects(values: np.ndarray) -> np.ndarray:
+    """Return a column as objects, with None in its empty cells."""
     return where_else_empty(~empty_cells(values), values)
 
 
 def _stacked(tables: list[Records], name: str) -> np.ndarray:
+    """Return the column ``name`` of all the tables, end to end. It is empty where a table lacks it."""
     columns = [records.others.get(name, np.full(len(records), np.nan)) for records in tables]
     if any(values.dtype == object for values in columns):
-        columns = [_as_text(values) for values in columns]
+        columns = [_as_objects(values) for values in columns]
     return np.concatenate(columns)
 
 
-def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Records:
-    """A value with no time holds on every row; or at first, if the subject has values with times too."""
-    others, unusable = dict(records.others), dict(records.account.unusable)
-    untimed, ids = dict(records.account.untimed), np.array(records.ids, object)
+def _with_untimed_values(records: Records, part: TableRecords, subject: np.ndarray) -> Records:
+    """Return the records with the covariates of a table that has no times.
+
+    Such a value holds on every row; or on the first only, if the subject has values with times too. ``subject``
+    is the position in ``records`` of the subject of each of that table's rows, or -1.
+    """
+    others = dict(records.others)
+    unusable = dict(records.account.unusable)
+    untimed = dict(records.account.untimed)
+    ids = np.array(records.ids, object)
     for name, values in part.records.others.items():
         rows = np.flatnonzero((subject >= 0) & ~empty_cells(values))
         cells = UntimedCells(part.name, ids[subject[rows]], part.records.row[rows], values[rows])
         untimed[name] = (*untimed.get(name, ()), cells)
-        facts = np.full(len(records.ids), None if values.dtype == object else np.nan)
-        facts[subject[rows]] = values[rows]
-        differs = per_cell(values[rows], word) != per_cell(facts[subject[rows]], word)
+        by_subject = np.full(len(records.ids), None if values.dtype == object else np.nan)
+        by_subject[subject[rows]] = values[rows]
+        differs = per_cell(values[rows], word) != per_cell(by_subject[subject[rows]], word)
         if differs.any():
             unusable[name] = f"{part.name}: " + part.records.at(
                 rows[differs.argmax()],
@@ -238,10 +275,10 @@ def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Re
             )
         timed = others.get(name, np.full(len(records), np.nan))
         empty = empty_cells(timed)
-        wanted = ~records.any_row(~empty)[records.subject_index]
-        wanted[records.offsets[:-1]] = empty[records.offsets[:-1]]
-        merged = np.where(wanted, facts[records.subject_index], timed)
-        others[name] = _as_text(merged) if merged.dtype == object else merged
+        to_fill = ~records.any_row(~empty)[records.subject_index]
+        to_fill[records.offsets[:-1]] = empty[records.offsets[:-1]]
+        merged = np.where(to_fill, by_subject[records.subject_index], timed)
+        others[name] = _as_objects(merged) if merged.dtype == object else merged
     return dataclasses.replace(
         records,
         others=others,
@@ -250,19 +287,23 @@ def _with_facts(records: Records, part: TableRecords, subject: np.ndarray) -> Re
 
 
 def _joint_account(parts: Sequence[TableRecords], subjects: list[np.ndarray], starts: np.ndarray) -> Account:
+    """Return one account of all the tables, with the rows of subjects who have no dose or level as left out."""
     accounts = [part.records.account for part in parts]
-    strangers = sum(
-        int(np.diff(part.records.offsets)[own < 0].sum()) for part, own in zip(parts, subjects, strict=True)
+    rows_of_others = sum(
+        int(np.diff(part.records.offsets)[positions < 0].sum())
+        for part, positions in zip(parts, subjects, strict=True)
     )
-    counts = [("of subjects with no dose or level", "", strangers)]
+    counts = [("of subjects with no dose or level", "", rows_of_others)]
     for part in parts:
-        counts += [(reason, id if part.has_ids else "", n) for reason, id, n in part.records.account.counts()]
+        counts += [
+            (reason, id if part.has_ids else "", count) for reason, id, count in part.records.account.counts()
+        ]
     examples: dict[str, list[str]] = {}
     for account in accounts:
-        for reason, held in account.examples.items():
-            examples.setdefault(reason, []).append(held)
+        for reason, example in account.examples.items():
+            examples.setdefault(reason, []).append(example)
     return Account(
-        examples={reason: "; ".join(dict.fromkeys(held)) for reason, held in examples.items()},
+        examples={reason: "; ".join(dict.fromkeys(example)) for reason, example in examples.items()},
         columns=tuple(dict.fromkeys(column for account in accounts for column in account.columns)),
         left_out=tally(counts),
         tables=tuple((part.name, int(start)) for part, start in zip(parts, starts, strict=False)),

@@ -1,4 +1,4 @@
-"""Which column of a table is which."""
+"""Works out which column of a table has which role, from the options, the headers and the dialects."""
 
 import re
 from collections.abc import Collection
@@ -23,8 +23,11 @@ _EVEN_IF_COVARIATE = ("ID", "TIME", "DAY", "AMT", "OCC", "LLOQ", "BLQ")
 
 
 def headed(table: Table, header: str) -> list[int]:
-    """The columns with this header: exactly, or else in any letter case, or else with any unit."""
-    split, wanted = [split_name(name) for name in table.names], split_name(header)
+    """Return the indices of the columns with this header: exactly, or else in any letter case, or else with any
+    unit.
+    """
+    split = [split_name(name) for name in table.names]
+    wanted = split_name(header)
     return (
         [i for i, name in enumerate(table.names) if name == header]
         or [i for i, parts in enumerate(split) if parts == wanted]
@@ -33,41 +36,51 @@ def headed(table: Table, header: str) -> list[int]:
 
 
 def find_columns(table: Table, key: str, options: Options) -> list[int]:
-    """The columns that ``key`` names: through the option ``columns``, as a header, or in some dialect."""
-    found = _mapped(table, key, options) or _surest(_ranks(table, key, ()))
-    return found if found or dialects.is_role(key) else headed(table, key)
+    """Return the indices of the columns that ``key`` names: through the option ``columns``, in a dialect, or as a
+    header.
+    """
+    indices = _mapped(table, key, options) or _surest(_ranks(table, key, ()))
+    return indices if indices or dialects.is_role(key) else headed(table, key)
 
 
 def _mapped(table: Table, key: str, options: Options) -> list[int]:
+    """Return the indices of the columns that the option ``columns`` maps ``key`` to."""
     return list(dict.fromkeys(i for header in options.columns.get(key, ()) for i in headed(table, header)))
 
 
 def role_columns(table: Table, role: str, options: Options) -> list[int]:
-    """The columns with this meaning, unless the user says that none has it."""
+    """Return the indices of the columns with this role, or none if the user says that no column has it."""
     if role in options.columns:
         return find_columns(table, role, options)
     if role in options.unused or role not in _candidates(table.names):
         return []
-    found = find_columns(table, role, options)
-    return [i for i in found if split_name(table.names[i])[0] not in options.covariates]
+    indices = find_columns(table, role, options)
+    return [i for i in indices if split_name(table.names[i])[0] not in options.covariates]
 
 
 @lru_cache(maxsize=256)
 def _candidates(headers: tuple[str, ...]) -> dict[str, dict[int, int]]:
-    """For each meaning, the columns that may have it and their ranks; in the order of the dialects."""
-    found: dict[str, dict[int, int]] = {
+    """Return for each role the indices of the columns that may have it, with their ranks; in the dialects' order."""
+    candidates: dict[str, dict[int, int]] = {
         role: {} for role in (*dialects.dialects()["columns"], *dialects.DATE_COLUMNS)
     }
     for i, header in enumerate(headers):
         for match in dialects.roles(split_name(header)[0]):
-            found[match.name].setdefault(i, match.rank)
-    return {role: ranks for role, ranks in found.items() if ranks}
+            candidates[match.name].setdefault(i, match.rank)
+    return {role: ranks for role, ranks in candidates.items() if ranks}
 
 
 def _ranks(table: Table, role: str, taken: Collection[int]) -> dict[int, int]:
-    """Return the columns that may have this meaning. One that does not suit it counts only if no other fills it."""
+    """Return the rank of each column, other than those ``taken``, that may have this role.
+
+    A column that does not suit the role counts only if no other fills it.
+    """
     ranks = _candidates(table.names).get(role, {})
-    ranks = {i: rank for i, rank in ranks.items() if i not in taken and (not rank or _fits(table, i, role))}
+    ranks = {
+        i: rank
+        for i, rank in ranks.items()
+        if i not in taken and (not rank or _cells_bear_out(table, i, role))
+    }
     if len(ranks) < 2 and role != "RATE":
         return ranks
     suited = {i: rank for i, rank in ranks.items() if _suits(table, i, role)}
@@ -84,7 +97,10 @@ def _has_lengths(table: Table, rates: int) -> bool:
 
 
 def _suits(table: Table, i: int, role: str) -> bool:
-    """A column is ruled out by a unit of another kind, and as the levels by standing on just the doses."""
+    """Say whether column ``i`` suits a role.
+
+    It does not if its unit is of another kind; nor does it suit the levels if it stands on just the doses.
+    """
     if not dialects.can_be_in(role, split_name(table.names[i])[1]):
         return False
     return role != "DV" or not is_of_doses(table, i)
@@ -98,12 +114,16 @@ def is_of_doses(table: Table, i: int) -> bool:
 
 
 def _surest(ranks: dict[int, int]) -> list[int]:
+    """Return the columns that share the best rank, which is the lowest."""
     best = min(ranks.values(), default=0)
     return [i for i, rank in ranks.items() if rank == best]
 
 
-def _fits(table: Table, i: int, role: str) -> bool:
-    """A name that other things have too, such as Operator, has this meaning only if some cell shows it."""
+def _cells_bear_out(table: Table, i: int, role: str) -> bool:
+    """Say whether the cells of column ``i`` bear out the role that its header suggests.
+
+    A name that other things have too, such as Operator, has the role only if some cell shows it.
+    """
     loose = dialects.entry(role).get("loose")
     if not loose or not re.fullmatch(loose["names"], dialects.letters(split_name(table.names[i])[0])):
         return True
@@ -112,35 +132,37 @@ def _fits(table: Table, i: int, role: str) -> bool:
 
 
 def _contradicts(table: Table, role: str, best: int, other: int) -> bool:
-    """Whether a column under a less sure name gives other values of a quantity.
+    """Say whether the column ``other``, which has a less sure name than ``best``, gives other values of a quantity.
 
     A column with the very name AMT or DV is NONMEM's, and others may stand beside it. Time is a common word.
     """
     cells = [np.asarray(table.columns[i]) for i in (best, other)]
-    one, two = (parse_numbers(each, table.decimal) for each in cells)
-    if holds_clock_times(one, table.columns[best]):
-        return holds_clock_times(two, table.columns[other]) and not _same(*cells)
-    if role == "TIME" or split_name(table.names[best])[0] == role or np.isnan(two.values).all():
+    best_numbers, other_numbers = (parse_numbers(column, table.decimal) for column in cells)
+    if holds_clock_times(best_numbers, table.columns[best]):
+        return holds_clock_times(other_numbers, table.columns[other]) and not _have_same_words(*cells)
+    if role == "TIME" or split_name(table.names[best])[0] == role or np.isnan(other_numbers.values).all():
         return False
-    plain = True if one.problems is None else one.problems == ""
-    return bool((plain & ~np.isclose(one.values, two.values, equal_nan=True)).any())
+    plain = True if best_numbers.problems is None else best_numbers.problems == ""
+    return bool((plain & ~np.isclose(best_numbers.values, other_numbers.values, equal_nan=True)).any())
 
 
-def _same(first: Any, second: Any) -> bool:
-    def said(cell: Any) -> str:
+def _have_same_words(first: Any, second: Any) -> bool:
+    """Say whether two columns agree in every cell, taking 1, 1.0 and "yes" as the same."""
+
+    def as_word(cell: Any) -> str:
         return word(cell if truth(cell) is None else truth(cell))
 
-    return np.array_equal(per_cell(first, said), per_cell(second, said))
+    return np.array_equal(per_cell(first, as_word), per_cell(second, as_word))
 
 
 def _is_appended(table: Table, first: int, second: int) -> bool:
-    """Whether a second DV is the one that NONMEM appends to a table, with 0 on rows that it did not fit."""
+    """Say whether a second DV is the one that NONMEM appends to a table, with 0 on rows that it did not fit."""
     listed, appended = (parse_numbers(np.asarray(table.columns[i])).values for i in (first, second))
     return bool(np.all((appended == listed) | (appended == 0)))
 
 
 def _assign_roles(table: Table, names: list[str], options: Options) -> dict[str, int]:
-    """The column of each meaning, and of each covariate that the user maps."""
+    """Return the index of the column for each role, and for each covariate that the user maps."""
     chosen: dict[str, int] = {}
     for key in options.columns:
         if matches := _mapped(table, key, options):
@@ -153,9 +175,11 @@ def _assign_roles(table: Table, names: list[str], options: Options) -> dict[str,
             continue
         ranks = _ranks(table, role, taken)
         if options.covariates and role not in _EVEN_IF_COVARIATE:
-            own = None if dialects.stays(role) else role
+            exact_name = None if dialects.stays(role) else role
             ranks = {
-                i: rank for i, rank in ranks.items() if names[i] == own or names[i] not in options.covariates
+                i: rank
+                for i, rank in ranks.items()
+                if names[i] == exact_name or names[i] not in options.covariates
             }
         if role == "RATE" and "DUR" in options.fill:
             ranks = {i: rank for i, rank in ranks.items() if _suits(table, i, role)}
@@ -171,17 +195,21 @@ def _assign_roles(table: Table, names: list[str], options: Options) -> dict[str,
 
 
 def _one_of(table: Table, role: str, matches: list[int]) -> int:
+    """Return the first of the columns that match a role, and refuse if another could be meant and differs from it."""
     first, *rest = matches
     for i in rest:
-        twins = split_name(table.names[i])[0] == split_name(table.names[first])[0]
-        if _same(table.columns[first], table.columns[i]) or (role in ("ID", "TEST") and not twins):
+        same_name = split_name(table.names[i])[0] == split_name(table.names[first])[0]
+        if _have_same_words(table.columns[first], table.columns[i]) or (
+            role in ("ID", "TEST") and not same_name
+        ):
             continue
-        if twins and role == "DV" and _is_appended(table, first, i):
+        if same_name and role == "DV" and _is_appended(table, first, i):
             continue
         if table.names[first] == table.names[i]:
             raise RecordsError(f"two columns are headed {table.names[i]!r}, and they differ; rename one")
         headers = [table.names[i] for i in matches]
-        if role != "AMT" and np.sum([~empty_cells(table.columns[i]) for i in matches], 0).max() == 1:
+        filled_in_row = np.sum([~empty_cells(table.columns[i]) for i in matches], 0)
+        if role != "AMT" and filled_in_row.max() == 1:
             raise RecordsError(
                 f"{role}: several could be it; to read them as one, pass " + read_as(role, headers)
             )
@@ -194,7 +222,8 @@ def _one_of(table: Table, role: str, matches: list[int]) -> int:
 
 def _merge(columns: Columns, key: str, i: int) -> None:
     """Fill the empty cells of ``key`` from column ``i``."""
-    table, filled = columns.table, ~empty_cells(columns.table.columns[i])
+    table = columns.table
+    filled = ~empty_cells(columns.table.columns[i])
     pair = f"{columns.written(key)} and {table.names[i]} cannot be read as one {key}"
     if key == "AMT" and filled.any():
         raise RecordsError(f"{pair}; give each dose a row, with its amount in one column and a CMT")
@@ -219,6 +248,18 @@ def _is_converted(columns: Columns, name: str, i: int) -> bool:
     return bool(np.any(values > 0)) and np.allclose(values, columns.parse(name).values, 0.01, equal_nan=True)
 
 
+def _add_covariate(columns: Columns, name: str, i: int) -> None:
+    """Call the table's column ``i`` by this name. If another has the name and other values, neither can be used."""
+    table = columns.table
+    if name not in columns.cells:
+        usual = dialects.covariate(name)
+        columns.add(name, i, usual.unit if usual else "")
+    elif not (_have_same_words(columns.cells[name], table.columns[i]) or _is_converted(columns, name, i)):
+        first = columns.written(name)
+        why = f"the columns {first!r} and {table.names[i]!r} are both {name}; if they are its parts, add them up"
+        columns.unusable[name] = why + ", and if not, choose one, as with " + read_as(name, first)
+
+
 def name_columns(table: Table, options: Options, joined: bool) -> Columns:
     """Give each column its upper-case name: by the user's mapping, by its header, or by a dialect."""
     names = [split_name(header)[0] or f"COLUMN_{i + 1}" for i, header in enumerate(table.names)]
@@ -226,7 +267,8 @@ def name_columns(table: Table, options: Options, joined: bool) -> Columns:
     columns = Columns(table, options, joined)
     for key, i in chosen.items():
         units = (match.unit for match in dialects.roles(names[i]) if match.name == key)
-        columns.add(key, i, next(units, dialects.unit_in(names[i], key) if key in options.columns else ""))
+        mapped_unit = dialects.unit_in(names[i], key) if key in options.columns else ""
+        columns.add(key, i, next(units, mapped_unit))
     spent = {i for key, i in chosen.items() if not dialects.stays(key) and names[i] not in options.covariates}
     spent |= {i for key, i in chosen.items() if key == names[i] or key in _READ_LATER}
     for key, headers in options.columns.items():
@@ -237,16 +279,10 @@ def name_columns(table: Table, options: Options, joined: bool) -> Columns:
     for i, name in enumerate(names):
         if i in spent or (not table.names[i] and empty_cells(table.columns[i]).all()):
             continue
-        if name in chosen and names[chosen[name]] == name and not dialects.stays(name):  # its twin
-            continue
+        if name in chosen and names[chosen[name]] == name and not dialects.stays(name):
+            continue  # it is a second copy of the column that has this role
         if name in chosen or name in options.unused or dialects.is_role(name):
             name += "_ORIGINAL"  # so that `to_frame` does not give the meaning back
-        if name not in columns.cells:
-            usual = dialects.covariate(name)
-            columns.add(name, i, usual.unit if usual else "")
-        elif not (_same(columns.cells[name], table.columns[i]) or _is_converted(columns, name, i)):
-            first = columns.written(name)
-            why = f"the columns {first!r} and {table.names[i]!r} are both {name}; if they are its parts, add them up"
-            columns.unusable[name] = why + ", and if not, choose one, as with " + read_as(name, first)
+        _add_covariate(columns, name, i)
     columns.beside = pair_units(columns)
     return columns

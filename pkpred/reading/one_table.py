@@ -1,4 +1,4 @@
-"""The records of one table."""
+"""Makes the records of one table, and the account of what became of its columns."""
 
 import numpy as np
 
@@ -19,15 +19,16 @@ _PUMP = "a pump's log (each rate holds until the next or a stop; the last runs o
 
 
 def missing_column(name: str, headers: tuple[str, ...]) -> RecordsError:
-    found = ", ".join(repr(header[:40]) for header in headers[:30]) or "none"
+    """Return the error for records that lack the column ``name``, listing the headers that they have."""
+    listed = ", ".join(repr(header[:40]) for header in headers[:30]) or "none"
     return RecordsError(
-        f"the records have no {name} column (they have {found}); "
+        f"the records have no {name} column (they have {listed}); "
         "if it has another name, pass " + read_as(name)
     )
 
 
 def headers_of(columns: Columns) -> tuple[str, ...]:
-    """The headers, and the tests of a long table, without the columns that were made of those."""
+    """Return the headers, and the tests of a long table, without the columns that were made of those tests."""
     names = columns.table.names
     if columns.tests:
         names = tuple(name for name in names if name != "DV" and not name.endswith("_UNIT"))
@@ -35,7 +36,7 @@ def headers_of(columns: Columns) -> tuple[str, ...]:
 
 
 def read_one(columns: Columns) -> Records:
-    """The rows are grouped by subject, and still in input order."""
+    """Return the records of one table. The rows are grouped by subject, and otherwise still in input order."""
     timed = has_times(columns)
     if not timed and (not columns.joined or any(name in columns for name in _EVENTS)):
         raise missing_column("TIME", headers_of(columns))
@@ -53,7 +54,7 @@ def read_one(columns: Columns) -> Records:
 
 def records_of(columns: Columns, fields: dict[str, np.ndarray], timeline: Timeline) -> Records:
     """Make records, grouped by subject, from the ``fields`` of any events and the columns that are left."""
-    others = _others(columns)
+    others = _read_others(columns)
     if fields:
         others |= written_outputs(columns, fields["evid"] == 0)
     offsets = np.concatenate(([0], np.bincount(columns.subject).cumsum()))
@@ -74,41 +75,42 @@ def records_of(columns: Columns, fields: dict[str, np.ndarray], timeline: Timeli
 
 
 def occasions_of(columns: Columns) -> str | None:
-    """The covariate that holds the occasions."""
-    return _own_name(columns, "OCC") if "OCC" in columns else None
+    """Return the name of the covariate that holds the occasions, or None."""
+    return _covariate_name(columns, "OCC") if "OCC" in columns else None
 
 
-def _own_name(columns: Columns, role: str) -> str:
-    """The name among the covariates of a column that has a meaning and stays one."""
+def _covariate_name(columns: Columns, role: str) -> str:
+    """Return the name, as a covariate, of a column that has this role and is a covariate as well."""
     return next(
         (name for name, i in columns.index.items() if i == columns.index[role] and name != role), role
     )
 
 
-def _others(columns: Columns) -> dict[str, np.ndarray]:
-    """Every column that is a covariate, or could be one."""
+def _read_others(columns: Columns) -> dict[str, np.ndarray]:
+    """Read every column that is a covariate, or could be one."""
 
     def is_other(name: str) -> bool:
         if dialects.stays(name):
-            return _own_name(columns, name) == name
+            return _covariate_name(columns, name) == name
         return not dialects.is_role(name) or name not in columns.used
 
-    beside = set(columns.beside.values())
+    unit_columns = set(columns.beside.values())
     others = {
-        name: read_other(columns, name) for name in columns.index if is_other(name) and name not in beside
+        name: read_other(columns, name)
+        for name in columns.index
+        if is_other(name) and name not in unit_columns
     }
-    if (
-        "DUR" in columns.options.covariates and "DUR" in columns.used
-    ):  # a model may take its durations from it
+    # A model may take its durations from the column itself.
+    if "DUR" in columns.options.covariates and "DUR" in columns.used:
         others["DUR_ORIGINAL"] = read_other(columns, "DUR")
     if "LLOQ" in columns and "LLOQ" in columns.options.fill:  # a predictive check needs every level's
-        others[_own_name(columns, "LLOQ") if "LLOQ" in columns.index else "LLOQ"] = read_other(
-            columns, "LLOQ"
-        )
+        name = _covariate_name(columns, "LLOQ") if "LLOQ" in columns.index else "LLOQ"
+        others[name] = read_other(columns, "LLOQ")
     return others
 
 
 def _account(columns: Columns, others: dict[str, np.ndarray]) -> Account:
+    """Return the account of what each column was read as, and of the rows that were left out."""
     roles: dict[int, list[str]] = {}
     names = {i: name for name, i in columns.index.items() if name in others}
     for name, i in columns.index.items():
@@ -116,11 +118,11 @@ def _account(columns: Columns, others: dict[str, np.ndarray]) -> Account:
             roles.setdefault(i, []).append(_PUMP if name == "RATE" and columns.is_pump_log else name)
     for name, beside in columns.beside.items():
         roles.setdefault(columns.index[beside], []).append(f"the unit of {name}")
-    own = set(headers_of(columns)) - columns.readings.keys()
+    unmerged = set(headers_of(columns)) - columns.readings.keys()
     readings = [
         Reading(header or f"column {i + 1}", " and ".join(roles.get(i, ())), names.get(i, ""))
         for i, header in enumerate(columns.table.names)
-        if header in own and (header or i in names)
+        if header in unmerged and (header or i in names)
     ]
     for header, role in columns.readings.items():
         readings.append(Reading(header, "", role) if role in others else Reading(header, role, ""))

@@ -23,7 +23,7 @@ _EXAMPLES = {
 
 @dataclass(frozen=True)
 class Options:
-    """The options of `read_records`. Columns are named in upper case; ``unused`` are meanings that none has."""
+    """The options of `read_records`. Columns are named in upper case; ``unused`` are the roles that no column has."""
 
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     unused: frozenset[str] = frozenset()
@@ -51,7 +51,8 @@ class Options:
         overlap: str | None,
         covariates: Any,
     ) -> "Options":
-        given = {option: _by_name(option, value) for option, value in by_column.items()}
+        """Check the arguments of `read_records`. ``by_column`` holds those that are mappings, such as ``units``."""
+        mappings = {option: _by_name(option, value) for option, value in by_column.items()}
         zone = None if timezone is None else zone_name(timezone) or str(timezone)
         if zone is not None:
             zone_info(zone)
@@ -63,29 +64,35 @@ class Options:
             arguments.choice(shared_rows, "shared_rows", ("both", "once"), error=RecordsError)
         if overlap is not None:
             arguments.choice(overlap, "overlap", ("replace", "add"), error=RecordsError)
-        headers = {name: arguments.listed(x) for name, x in given["columns"].items() if not _is_none(x)}
-        named = [] if covariates is None else arguments.listed(covariates)
+        headers = {
+            name: arguments.listed(value)
+            for name, value in mappings["columns"].items()
+            if not _is_none(value)
+        }
+        covariate_names = [] if covariates is None else arguments.listed(covariates)
         return cls(
             headers,
-            frozenset(given["columns"].keys() - headers.keys()),
-            given["units"],
-            {name: arguments.listed(values) for name, values in given["keep"].items()},
-            given["codes"],
-            given["fill"],
+            frozenset(mappings["columns"].keys() - headers.keys()),
+            mappings["units"],
+            {name: arguments.listed(values) for name, values in mappings["keep"].items()},
+            mappings["codes"],
+            mappings["fill"],
             date_order,
             zone,
             comment,
             shared_rows,
             overlap,
-            frozenset(split_name(str(name))[0] for name in named),
+            frozenset(split_name(str(name))[0] for name in covariate_names),
         )
 
 
 def _is_none(value: Any) -> bool:
+    """Say whether a value is None or NaN, as R's NA arrives. No text is, not even "NA"."""
     return not isinstance(value, str) and is_empty(value)
 
 
 def _is_right(option: str, value: Any) -> bool:
+    """Say whether a value is of the type that this option takes for one column."""
     if option == "columns":
         return _is_none(value) or all(isinstance(header, str) for header in arguments.listed(value))
     if option == "fill":
@@ -93,11 +100,12 @@ def _is_right(option: str, value: Any) -> bool:
     return isinstance(value, {"units": str, "codes": Mapping}.get(option, object))
 
 
-def _by_name(option: str, given: Any) -> dict[str, Any]:
-    if given is None:
+def _by_name(option: str, mapping: Any) -> dict[str, Any]:
+    """Check an option that goes by column, and return it with the columns' names in upper case."""
+    if mapping is None:
         return {}
-    if not isinstance(given, Mapping) or not all(_is_right(option, value) for value in given.values()):
+    if not isinstance(mapping, Mapping) or not all(_is_right(option, value) for value in mapping.values()):
         raise RecordsError(
-            f"{option} must go by column, as in " + hint(option, _EXAMPLES[option]) + f"; got {given!r}"
+            f"{option} must go by column, as in " + hint(option, _EXAMPLES[option]) + f"; got {mapping!r}"
         )
-    return {str(name).strip().upper(): value for name, value in given.items()}
+    return {str(name).strip().upper(): value for name, value in mapping.items()}

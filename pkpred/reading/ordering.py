@@ -15,14 +15,15 @@ _DOSE = ("compartment", "rate", "duration", "steady")
 
 
 def arrange(records: Records, occasions: str | None) -> Records:
-    """From rows that are grouped by subject, in input order: rows sorted by time between resets.
+    """Sort each subject's rows by time between resets. They must come grouped by subject, in input order.
 
     ``occasions`` is the column, if any, with whose values the clock may start again.
     """
     if occasions and records.clock is None:
         records = with_occasion_resets(records, occasions)
     records = with_periods(records)
-    time, starts = records.time, _starts(records)
+    time = records.time
+    starts = _starts(records)
     falls = ~starts
     falls[1:] &= time[1:] < time[:-1]
     if not np.count_nonzero(falls):
@@ -45,11 +46,13 @@ def _starts(records: Records) -> np.ndarray:
 
 def with_periods(records: Records) -> Records:
     """Return the records with a new period at each reset that turns the subject's time back."""
-    time, reset = records.time, records.evid >= 3
+    time = records.time
+    reset = records.evid >= 3
     if not np.count_nonzero(reset):
         return records
     starts = _starts(records)
-    stretch, first = np.cumsum(starts) - 1, np.flatnonzero(starts)
+    stretch = np.cumsum(starts) - 1
+    first = np.flatnonzero(starts)
     early = reset[first][stretch] & (time < time[first][stretch])
     if early.any():
         i = int(np.argmax(early))
@@ -67,47 +70,57 @@ def with_periods(records: Records) -> Records:
 
 
 def _refuse(records: Records, i: int, other: int, before: str, after: str) -> NoReturn:
+    """Raise the error at row ``i`` that names the row ``other`` between the texts ``before`` and ``after``."""
     raise RecordsError(records.at(i, f"{before} {records.row_name(other)}" + after))
 
 
 def refuse_restart(records: Records, i: int, other: int) -> NoReturn:
+    """Raise the error for a clock that starts again at row ``i``, over the times of the row ``other``."""
     remedy = ". If this is a new course, give the row EVID 4 or an OCC of its own; if it is another subject, "
     _refuse(records, i, other, "the clock starts again here, over the times of", remedy + OTHER_SUBJECT)
 
 
 def _check_restarts(records: Records, starts: np.ndarray, runs: np.ndarray) -> None:
-    """Two runs of rising times that each hold doses and levels, and overlap, may be two courses.
+    """Refuse two runs of rising times that each hold doses and levels, overlap, and seem to be two courses.
 
-    They are taken as that if they begin at one time, if a column tells them apart, or if the ID comes back.
+    They seem so if they begin at one time, if a column tells them apart, or if the ID comes back.
     """
     first = np.flatnonzero(np.diff(runs, prepend=0))
     last = np.append(first[1:], len(runs)) - 1
     whole = np.logical_or.reduceat(records.is_dose, first) & np.logical_or.reduceat(records.is_level, first)
-    one, other = np.flatnonzero(whole)[:-1], np.flatnonzero(whole)[1:]
-    stretch, begins, ends = np.cumsum(starts)[first], records.time[first], records.time[last]
-    overlap = (stretch[one] == stretch[other]) & (begins[other] < ends[one]) & (begins[one] < ends[other])
-    one, other = one[overlap], other[overlap]
-    if not len(one):
+    earlier = np.flatnonzero(whole)[:-1]
+    later = np.flatnonzero(whole)[1:]
+    stretch = np.cumsum(starts)[first]
+    begins = records.time[first]
+    ends = records.time[last]
+    overlap = (
+        (stretch[earlier] == stretch[later])
+        & (begins[later] < ends[earlier])
+        & (begins[earlier] < ends[later])
+    )
+    earlier = earlier[overlap]
+    later = later[overlap]
+    if not len(earlier):
         return
     unbroken = records.position[last] - records.position[first] == last - first
-    apart = begins[one] == begins[other]
-    apart |= unbroken[one] & unbroken[other] & (other == one + 1) & (np.diff(records.position)[last[one]] > 1)
+    apart = begins[earlier] == begins[later]
+    id_comes_back = (later == earlier + 1) & (np.diff(records.position)[last[earlier]] > 1)
+    apart |= unbroken[earlier] & unbroken[later] & id_comes_back
     for name, values in records.others.items():
         if name.endswith("_ORIGINAL"):  # the user has set it aside
             continue
         words = per_cell(values, word)
         codes = distinct(words)[0]
-        constant = (np.minimum.reduceat(codes, first) == np.maximum.reduceat(codes, first)) & (
-            words[first] != ""
-        )
-        apart |= constant[one] & constant[other] & (codes[first[one]] != codes[first[other]])
+        constant = np.minimum.reduceat(codes, first) == np.maximum.reduceat(codes, first)
+        constant &= words[first] != ""
+        apart |= constant[earlier] & constant[later] & (codes[first[earlier]] != codes[first[later]])
     if apart.any():
         pair = int(apart.argmax())
-        refuse_restart(records, first[other[pair]], first[one[pair]])
+        refuse_restart(records, first[later[pair]], first[earlier[pair]])
 
 
 def check_repeats(records: Records, starts: np.ndarray, runs: np.ndarray | None) -> None:
-    """In sorted rows, refuse a dose that stands twice, and a level that stands in two ``runs`` of the input.
+    """Refuse, in sorted rows, a dose that stands twice, and a level that stands in two ``runs`` of the input.
 
     Two doses alike but for their amounts are refused too, if they come from different runs.
     """
@@ -121,9 +134,8 @@ def check_repeats(records: Records, starts: np.ndarray, runs: np.ndarray | None)
         remedy += OTHER_SUBJECT + "; a new course needs EVID 4 or a column OCC"
         outputs = records.output[list(twins)]
         if outputs[0] != outputs[1] and outputs[1]:
-            remedy = ". If each output repeats the doses, choose one, as with " + hint(
-                "keep", {"DVID": outputs[1]}
-            )
+            remedy = ". If each output repeats the doses, choose one, as with "
+            remedy += hint("keep", {"DVID": outputs[1]})
         _refuse(records, *twins, "the same dose stands in", remedy)
     if runs is None:
         return
@@ -138,7 +150,10 @@ def check_repeats(records: Records, starts: np.ndarray, runs: np.ndarray | None)
 def _twins(
     records: Records, rows: np.ndarray, moment: np.ndarray, fields: tuple[str, ...], runs: np.ndarray | None
 ) -> tuple[int, int] | None:
-    """The first of these rows that agrees with an earlier one, of another run if runs are given; and that one."""
+    """Return the first of these rows that repeats an earlier one at the same moment, and that earlier row; or None.
+
+    The two must agree in all the ``fields`` and, if ``runs`` are given, belong to different runs.
+    """
     index = np.flatnonzero(rows)
     crowded = np.flatnonzero(np.diff(moment[index]) == 0)
     seen: dict[tuple[object, ...], int] = {}

@@ -25,34 +25,41 @@ class TableRecords:
 
 
 def with_common_names(parts: Sequence[TableRecords]) -> list[TableRecords]:
-    """A covariate keeps the name that it has in the first table, such as Weight for a later WT."""
+    """Return the tables with each covariate named as in the first that has it, such as Weight for a later WT."""
     seen: list[str] = []
     renamed = []
     occasions = next((part.occasions for part in parts if part.occasions), "")
     for part in parts:
-        records, account = part.records, part.records.account
-        new = {
-            name: next((x for x in seen if dialects.are_one_covariate(x, name)), name)
+        records = part.records
+        account = part.records.account
+        new_names = {
+            name: next((earlier for earlier in seen if dialects.are_one_covariate(earlier, name)), name)
             for name in records.others
         }
         if part.occasions:
-            new[part.occasions] = occasions
-        new = {name: other for name, other in new.items() if other not in records.others}
-        seen += [new.get(name, name) for name in records.others]
-        columns = tuple(c._replace(covariate=new.get(c.covariate, c.covariate)) for c in account.columns)
-        unusable = {new.get(name, name): f"{part.name}: " + why for name, why in account.unusable.items()}
+            new_names[part.occasions] = occasions
+        new_names = {name: other for name, other in new_names.items() if other not in records.others}
+        seen += [new_names.get(name, name) for name in records.others]
+        columns = tuple(
+            column._replace(covariate=new_names.get(column.covariate, column.covariate))
+            for column in account.columns
+        )
+        unusable = {
+            new_names.get(name, name): f"{part.name}: " + why for name, why in account.unusable.items()
+        }
         records = dataclasses.replace(
             records,
-            others={new.get(name, name): values for name, values in records.others.items()},
-            units={new.get(name, name): unit for name, unit in records.units.items()},
+            others={new_names.get(name, name): values for name, values in records.others.items()},
+            units={new_names.get(name, name): unit for name, unit in records.units.items()},
             account=dataclasses.replace(account, columns=columns, unusable=unusable),
         )
-        own = part.occasions and new.get(part.occasions, part.occasions)
-        renamed.append(dataclasses.replace(part, records=records, occasions=own))
+        occasion_name = part.occasions and new_names.get(part.occasions, part.occasions)
+        renamed.append(dataclasses.replace(part, records=records, occasions=occasion_name))
     return renamed
 
 
 def _has_values(part: TableRecords, name: str) -> bool:
+    """Say whether a table has any value in the covariate or measured column ``name``."""
     records = part.records
     if name in records.others:
         return not empty_cells(records.others[name]).all()
@@ -60,7 +67,7 @@ def _has_values(part: TableRecords, name: str) -> bool:
 
 
 def in_common_units(parts: list[TableRecords]) -> list[TableRecords]:
-    """Each column in the unit of the first table that has values of it."""
+    """Return the tables with each column in the unit of the first table that has values of it and states one."""
     for name in dict.fromkeys(name for part in parts for name in part.records.units):
         holders = [i for i, part in enumerate(parts) if _has_values(part, name)]
         unit = next((parts[i].records.units[name] for i in holders if name in parts[i].records.units), None)
@@ -70,21 +77,21 @@ def in_common_units(parts: list[TableRecords]) -> list[TableRecords]:
                 if i in holders and unit:
                     records = _converted(records, name, unit)
                 else:
-                    records = dataclasses.replace(
-                        records, units={k: u for k, u in records.units.items() if k != name}
-                    )
+                    units = dict(records.units)
+                    units.pop(name, None)
+                    records = dataclasses.replace(records, units=units)
             except PkpredError as error:
                 if name in MEASURED:
                     raise error.within(part.name) from None
                 unusable = {**records.account.unusable, name: error.within(part.name).message}
-                records = dataclasses.replace(
-                    records, account=dataclasses.replace(records.account, unusable=unusable)
-                )
+                account = dataclasses.replace(records.account, unusable=unusable)
+                records = dataclasses.replace(records, account=account)
             parts[i] = dataclasses.replace(part, records=records)
     return parts
 
 
 def _converted(records: Records, name: str, unit: str) -> Records:
+    """Return the records with the column ``name`` in this unit. A column that states no unit is refused."""
     if name not in records.units:
         raise RecordsError(
             f"{name} has no unit here, but is in {unit} in another table; state it in the header, "
@@ -92,11 +99,14 @@ def _converted(records: Records, name: str, unit: str) -> Records:
         )
     if name in MEASURED:
         return records.converted({name: unit})
-    given, values = records.units[name], records.others[name]
+    stated_unit = records.units[name]
+    values = records.others[name]
 
     def convert(cells: Any) -> Any:
         return (
-            dialects.convert_as(name, cells, given, unit) if isinstance(cells, float | np.ndarray) else cells
+            dialects.convert_as(name, cells, stated_unit, unit)
+            if isinstance(cells, float | np.ndarray)
+            else cells
         )
 
     values = per_cell(values, convert) if values.dtype == object else convert(values)

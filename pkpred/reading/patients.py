@@ -50,21 +50,17 @@ def read_patients(
         levels_matter=False,
         keeps_labels=True,
     )
-    found = read_tables(source, options, sheets=[], decimal=None, encoding=None)
-    tables = {name: table for name, table in found.items() if table}
+    sheets = read_tables(source, options, sheets=[], decimal=None, encoding=None)
+    tables = {name: table for name, table in sheets.items() if table}
     if any(_are_dose_records(table, options, doses_matter or len(tables) > 1) for table in tables.values()):
-        records = dose_records(found, options)
+        records = dose_records(sheets, options)
         check_ids(records)
         return PatientTable(records, True)
     if len(tables) > 1:
         raise RecordsError(f"there are several tables and no dose records ({', '.join(tables)}); keep one")
     (table,) = tables.values()
     with taking_no_options("A table without doses"):
-        records = (
-            _visits(table, options)
-            if longitudinal
-            else row_for_each(_covariate_columns(table, options, ("ID",)))
-        )
+        records = _visits(table, options) if longitudinal else _patients(table, options)
         check_subjects(records, options)
     check_ids(records)
     return PatientTable(with_ages(records, None) if "DOB" in records.others else records, False)
@@ -100,7 +96,13 @@ def _covariate_columns(table: Table, options: Options, read: tuple[str, ...]) ->
     return name_columns(select(table, options, has_footers=False), options, joined=False)
 
 
+def _patients(table: Table, options: Options) -> Records:
+    """Return the records of a table that has a row of covariates for each patient."""
+    return row_for_each(_covariate_columns(table, options, ("ID",)))
+
+
 def _visits(table: Table, options: Options) -> Records:
+    """Return the records of a table that has a row of covariates for each visit."""
     columns = _covariate_columns(table, options, ("ID", *_TIMES))
     if "ID" not in columns or not has_times(columns):
         raise RecordsError("a longitudinal table needs the columns ID and TIME")

@@ -15,7 +15,7 @@ from pkpred.units import factor, is_like, is_unit
 
 
 def read_quantity(columns: Columns, name: str, parsed: ParsedNumbers | None = None) -> np.ndarray:
-    """A column of numbers that may have units, NaN where empty."""
+    """Read a column of numbers that may have units, as floats with NaN where empty. Any other cell is refused."""
     parsed = parsed or columns.parse(name)
     columns.used.add(name)
     columns.check(name, parsed)
@@ -25,14 +25,15 @@ def read_quantity(columns: Columns, name: str, parsed: ParsedNumbers | None = No
 
 
 def read_other(columns: Columns, name: str) -> np.ndarray:
-    """A column with no meaning of its own: floats if it can be, else floats, text and None."""
+    """Read a column that has no role: as floats if it can be, else as floats, text and None."""
     parsed = columns.parse(name)
     if _is_label(columns, name, parsed):
         return per_cell(columns.cells[name], _as_written)
     try:
         values = in_one_unit(columns, name, parsed, True)
     except RecordsError as error:
-        columns.unusable[name], values = error.message, columns.parse(name).values
+        columns.unusable[name] = error.message
+        values = columns.parse(name).values
     if _would_merge(columns, name, values):
         return per_cell(columns.cells[name], _as_written)
     if parsed.problems is None and parsed.censor is None:
@@ -51,6 +52,7 @@ def read_other(columns: Columns, name: str) -> np.ndarray:
 
 
 def _may_be_label(columns: Columns, name: str) -> bool:
+    """Say whether a column may hold labels: it is no role, no known covariate, and no column of dates or times."""
     has_meaning = name in columns.options.covariates or dialects.covariate(name) or dialects.is_role(name)
     return not has_meaning and columns.cells[name].dtype.kind not in "mM"
 
@@ -63,9 +65,9 @@ def _would_merge(columns: Columns, name: str, values: np.ndarray) -> bool:
         return False
     if name in columns.beside or not _may_be_label(columns, name):
         return False
-    known = ~np.isnan(values)
-    texts = distinct(np.asarray(cells)[known])[1]
-    count = len(pd.unique(values[known]))
+    is_number = ~np.isnan(values)
+    texts = distinct(np.asarray(cells)[is_number])[1]
+    count = len(pd.unique(values[is_number]))
     return is_unusable or (len(texts) > count and len(set(map(word, texts))) > count)
 
 
@@ -81,32 +83,33 @@ def _is_label(columns: Columns, name: str, parsed: ParsedNumbers) -> bool:
 
 def _as_written(cell: Any) -> str | None:
     """Return a label's text. "None" is a grade, as of an impairment, where in a column of numbers it is empty."""
-    return (
-        None
-        if is_empty(cell) and not (isinstance(cell, str) and cell.strip().lower() == "none")
-        else id_text(cell).strip()
-    )
+    is_grade = isinstance(cell, str) and cell.strip().lower() == "none"
+    return None if is_empty(cell) and not is_grade else id_text(cell).strip()
 
 
 def pair_units(columns: Columns) -> dict[str, str]:
-    """For each column whose units stand in another, that other."""
-    found = {
+    """Return, for each column whose units stand in another column, the name of that other."""
+    unit_columns = {
         dialects.letters(name): name for name in columns.cells if name.endswith(("U", "UNIT", "UNITS", "UOM"))
     }
-    if not found:
+    if not unit_columns:
         return {}
     pairs = {}
     for name in columns.cells:
         entry = dialects.entry(name)
         endings = ["unit", "units", "uom", "u"] if "like" in entry else ["unit", "units", "uom"]
-        own = [dialects.letters(stem) + ending for stem in (name, columns.header(name)) for ending in endings]
-        own += [key for key in found if _is_unit_of(key, name)]
+        candidates = [
+            dialects.letters(stem) + ending for stem in (name, columns.header(name)) for ending in endings
+        ]
+        candidates += [key for key in unit_columns if _is_unit_of(key, name)]
         if "units" in entry:
-            own += [key for key in found if re.fullmatch(entry["units"], key)]
+            candidates += [key for key in unit_columns if re.fullmatch(entry["units"], key)]
         if name in ("AMT", "DV"):
-            own += [key for key in found if _is_shared(key) and not _is_ward(columns, found[key])]
-        if key := next((key for key in own if key in found), None):
-            pairs[name] = found[key]
+            candidates += [
+                key for key in unit_columns if _is_shared(key) and not _is_ward(columns, unit_columns[key])
+            ]
+        if key := next((key for key in candidates if key in unit_columns), None):
+            pairs[name] = unit_columns[key]
     return pairs
 
 
@@ -118,45 +121,70 @@ def _is_unit_of(header: str, name: str) -> bool:
 
 
 def _is_shared(column: str) -> bool:
+    """Say whether a header, such as Unit, may hold the units of both the doses and the levels."""
     return bool(re.fullmatch(dialects.dialects()["shared_units"], dialects.letters(column)))
 
 
 def _is_ward(columns: Columns, name: str) -> bool:
-    """A column Unit is a hospital's if no word in it could be a unit, and it does not tell doses from other rows."""
+    """Say whether a column Unit names a hospital's wards.
+
+    It does if no word in it could be a unit of measure, and it does not tell doses from other rows.
+    """
     cells = per_cell(columns.cells[name], word)
     words = [part for cell in set(cells) for part in re.findall(r"[^\W\d]{2,}|/|^\w$", cell)]
     forms = dialects.dialects()["dose_forms"]
-    if name != "UNIT" or any(x == "/" or is_unit(x) or "gram" in x or re.fullmatch(forms, x) for x in words):
+    if name != "UNIT":
+        return False
+    if any(part == "/" or is_unit(part) or "gram" in part or re.fullmatch(forms, part) for part in words):
         return False
     dose = columns.parse("AMT").values > 0 if "AMT" in columns else np.zeros(len(columns), bool)
     return bool(dose.all() or not dose.any()) or not set(cells[dose]).isdisjoint(cells[~dose])
 
 
 def _listed_unit(cell: Any, name: str, column: str) -> str:
-    """A shared column is often filled all the way down with the unit of only the doses or the levels."""
+    """Return the unit that a cell of the unit column gives to ``name``, or "" if it gives none.
+
+    A shared column is often filled all the way down with the unit of only the doses or only the levels.
+    """
     unit = "" if is_empty(cell) else str(cell).strip()
     foreign = ("g/L", "mol/L", "IU/L") if name == "AMT" else ("g", "mol", "IU")
     return "" if _is_shared(column) and any(is_like(unit, other) for other in foreign) else unit
 
 
 def in_one_unit(columns: Columns, name: str, parsed: ParsedNumbers, used: np.ndarray | bool) -> np.ndarray:
-    """The values in the single unit that is then noted for the column, if any is stated anywhere."""
-    values, typed, stated = parsed.values, parsed.units, columns.stated_unit(name)
+    """Return the values in one unit, and note that unit for the column, if any is stated anywhere.
+
+    Only the ``used`` rows are converted, in place.
+    """
+    values = parsed.values
+    typed = parsed.units
+    option_unit = columns.stated_unit(name)
     if beside := columns.beside.get(name):
         listed = per_cell(columns.cells[beside], lambda cell: _listed_unit(cell, name, beside))
         typed = listed if typed is None else np.where(typed == "", listed, typed)
-    if typed is None and not stated:
+    if typed is None and not option_unit:
         return values
-    heading = columns.units.get(name)
-    if heading and stated:
-        if is_unit(heading) and not (is_like(heading, stated) and factor(heading, stated) == 1):
-            raise RecordsError(f"the header says that {name} is in {heading}, but units says {stated}")
-        heading = None
-    codes, given = distinct(np.full(len(values), "", dtype=object) if typed is None else typed)
+    header_unit = columns.units.get(name)
+    if header_unit and option_unit:
+        if is_unit(header_unit) and not (
+            is_like(header_unit, option_unit) and factor(header_unit, option_unit) == 1
+        ):
+            raise RecordsError(
+                f"the header says that {name} is in {header_unit}, but units says {option_unit}"
+            )
+        header_unit = None
+    codes, typed_units = distinct(np.full(len(values), "", dtype=object) if typed is None else typed)
     used = used & ~np.isnan(values)
-    spellings = [(given[code] or heading, (codes == code) & used) for code in np.unique(codes[used])]
-    found = [unit for unit, _ in spellings if unit]
-    unit = stated or heading or next(filter(is_unit, found), None) or next(iter(found), None)
+    spellings = [
+        (typed_units[code] or header_unit, (codes == code) & used) for code in np.unique(codes[used])
+    ]
+    named_units = [unit for unit, _ in spellings if unit]
+    unit = (
+        option_unit
+        or header_unit
+        or next(filter(is_unit, named_units), None)
+        or next(iter(named_units), None)
+    )
     if unit is None:
         return values
     converted = np.zeros(len(values), bool)
@@ -169,7 +197,7 @@ def in_one_unit(columns: Columns, name: str, parsed: ParsedNumbers, used: np.nda
             if beside and not remedy and not is_unit(spelling or unit):
                 remedy = "; say what it is, as in " + hint("codes", {beside: {spelling: "its unit"}})
             columns.refuse(rows, name, error.message + remedy)
-    if converted.any() and not stated:
+    if converted.any() and not option_unit:
         for spelling, rows in spellings:
             if not spelling:
                 columns.refuse(rows, name, "it has no unit, and other cells of the column have several")
@@ -181,14 +209,14 @@ def in_one_unit(columns: Columns, name: str, parsed: ParsedNumbers, used: np.nda
 
 
 def _by_output(columns: Columns, name: str, rows: np.ndarray) -> str:
-    """The end of a message about levels in several units, which may be those of several outputs."""
+    """Return the end of a message about levels in several units, which may be those of several outputs; or ""."""
     output = next((role for role in ("DVID", "CMT") if role in columns), None)
     if name != "DV" or not output or name not in columns.beside:
         return ""
-    one = hint("keep", {columns.written(output): word(columns.cells[output][rows.argmax()])})
+    keep_one = hint("keep", {columns.written(output): word(columns.cells[output][rows.argmax()])})
     return (
         ". If each output has its own unit, choose one, as with "
-        + one
+        + keep_one
         + ", or pass "
         + set_aside(columns.beside[name])
     )

@@ -116,7 +116,7 @@ def as_records(
     levels_matter: bool = True,
     keeps_labels: bool = False,
 ) -> Records:
-    """``source`` itself if it is already `Records`, otherwise read for a model with these covariates."""
+    """Return ``source`` itself if it is already `Records`, and otherwise read it for a model with these covariates."""
     if isinstance(source, Records):
         return source
     options = Options(
@@ -127,9 +127,12 @@ def as_records(
     return dose_records(read_tables(source, options, sheets=[], decimal=None, encoding=None), options)
 
 
-def dose_records(found: dict[str, Table | None], options: Options) -> Records:
-    """Read and join the tables of `read_tables`, of which some have times and doses, unless one has only covariates."""
-    tables = {name: table for name, table in found.items() if table}
+def dose_records(sheets: dict[str, Table | None], options: Options) -> Records:
+    """Read and join the tables that `read_tables` returned.
+
+    Some must have times and doses, unless there is one table, of covariates alone.
+    """
+    tables = {name: table for name, table in sheets.items() if table}
     joined = len(tables) > 1
     for name, table in tables.items():
         with about(name if joined else ""):
@@ -155,30 +158,38 @@ def dose_records(found: dict[str, Table | None], options: Options) -> Records:
         _check_events([columns])
         records = arrange(read_one(columns), occasions_of(columns))
     check_subjects(records, options)
-    suspected: dict[str, str] = {}
-    for index, columns in enumerate(named.values()):
-        if has_times(columns):
-            suspected |= check_unread(
-                records.keep(table_index(records) == index) if joined else records, columns
-            )
-    suspected |= dict.fromkeys(suspected_levels(records, options), "DV")
+    suspected = _suspected_columns(records, named.values(), options)
     records = with_repeats_settled(records, options.overlap)
     if "FREQUENCY" in records.others and "FREQUENCY" not in options.covariates:
         check_frequency(records)
     if "DOB" in records.others:
         records = with_ages(records, options.date_order)
-    unread = tuple(name.removeprefix("sheet ") for name in found if name not in tables)
+    unread = tuple(name.removeprefix("sheet ") for name in sheets if name not in tables)
     if unread or suspected:
         account = dataclasses.replace(records.account, unread_sheets=unread, suspected=suspected)
         records = dataclasses.replace(records, account=account)
     return with_filled_covariates(records, options.fill)
 
 
+def _suspected_columns(records: Records, named: Iterable[Columns], options: Options) -> dict[str, str]:
+    """Return the unread columns of all the tables that may have a role, with that role; refuse those that seem to."""
+    suspected: dict[str, str] = {}
+    for index, columns in enumerate(named):
+        if has_times(columns):
+            rows = records.keep(table_index(records) == index) if columns.joined else records
+            suspected |= check_unread(rows, columns)
+    return suspected | dict.fromkeys(suspected_levels(records, options), "DV")
+
+
 def _without_bags(tables: Collection[Table], options: Options) -> Options:
-    """Return the options with a concentration on just the doses as a covariate, if another table has the levels."""
+    """Return the options with the strength of infusion bags as a covariate, so that it is not read as the levels.
+
+    That is a concentration which stands on just the doses, while another table has the levels.
+    """
     if len(tables) < 2 or "DV" in options.columns:
         return options
-    bags, levels = set[str](), set[str]()
+    bags = set[str]()
+    levels = set[str]()
     for table in tables:
         for i in role_columns(table, "DV", options):
             (bags if is_of_doses(table, i) else levels).add(dialects.split_name(table.names[i])[0])
@@ -188,6 +199,7 @@ def _without_bags(tables: Collection[Table], options: Options) -> Options:
 
 
 def _check_drug(columns: Columns, drug: str | None) -> None:
+    """Refuse a column of levels whose header names another drug than the doses do."""
     header = columns.written("DV")
     if drug and "DV" not in columns.options.columns and dialects.drug_in(header) not in (None, drug):
         cause = (
@@ -197,46 +209,57 @@ def _check_drug(columns: Columns, drug: str | None) -> None:
 
 
 def _parts(named: dict[str, Columns], tables: Mapping[str, Table], drug: str | None) -> list[TableRecords]:
-    """A table whose dates leave their order open takes another's, if its times then lie among that table's."""
-    found: dict[str, Records] = {}
+    """Read each of the tables that are to be joined.
+
+    A table whose dates leave their order open takes another's order, if its times then lie among that table's.
+    """
+    by_table: dict[str, Records] = {}
     waiting: dict[str, RecordsError] = {}
     for name, columns in named.items():
         try:
             with about(name):
-                found[name] = read_one(columns)
+                by_table[name] = read_one(columns)
         except RecordsError as error:
             if not any(hint.option == "date_order" for hint in error.hints):
                 raise
             waiting[name] = error
-    proofs = {each.clock.date_order: each for each in found.values() if each.clock and each.clock.date_order}
+    proofs = {
+        records.clock.date_order: records
+        for records in by_table.values()
+        if records.clock and records.clock.date_order
+    }
     for name, ambiguity in waiting.items():
         if len(proofs) != 1:
             raise ambiguity
         ((order, proof),) = proofs.items()
-        named[name] = columns_of(
-            tables[name], drug, dataclasses.replace(named[name].options, date_order=order), True
-        )
+        options = dataclasses.replace(named[name].options, date_order=order)
+        named[name] = columns_of(tables[name], drug, options, joined=True)
         with about(name):
-            found[name] = read_one(named[name])
-        (first, last), (start, end) = _span(found[name]), _span(proof)
+            by_table[name] = read_one(named[name])
+        first, last = _span(by_table[name])
+        start, end = _span(proof)
         if first > end + 3 * DAY or last < start - 3 * DAY:
             raise ambiguity
     return [
-        TableRecords(name, found[name], has_times(x), "ID" in x, occasions_of(x)) for name, x in named.items()
+        TableRecords(name, by_table[name], has_times(columns), "ID" in columns, occasions_of(columns))
+        for name, columns in named.items()
     ]
 
 
 def _span(records: Records) -> tuple[float, float]:
+    """Return the earliest and latest moments of dated records, in microseconds since 1970."""
     assert records.clock is not None
     moments = records.clock.origins[records.subject_index] + records.time * records.clock.tick
     return moments.min(), moments.max()
 
 
 def _may_have_doses(columns: Columns) -> bool:
+    """Say whether a table has amounts, event codes, or the rates of a pump's log."""
     return "AMT" in columns or "EVID" in columns or ("RATE" in columns and "DUR" not in columns)
 
 
 def _headers(named: list[Columns]) -> tuple[str, ...]:
+    """Return the distinct headers of all the tables."""
     return tuple(dict.fromkeys(header for columns in named for header in headers_of(columns)))
 
 
@@ -261,9 +284,8 @@ def _check_options(tables: list[Table], named: list[Columns], options: Options) 
     tests = [test for columns in named for test in columns.tests]
     for key, wanted in options.columns.items():
         for header in wanted:
-            if not any(headed(table, header) for table in tables) and not any(
-                dialects.split_name(header)[0] in test for test in tests
-            ):
+            is_test = any(dialects.split_name(header)[0] in test for test in tests)
+            if not is_test and not any(headed(table, header) for table in tables):
                 swapped = any(headed(table, key) for table in tables)
                 near = (
                     "put pkpred's name first and the file's second" if swapped else suggest(header, headers)

@@ -12,14 +12,15 @@ from pkpred.records.records import Records
 from pkpred.tables.cells import distinct
 
 # Within such a share of the interval a dose may be the repeat itself: of any amount, and of the same amount.
-_NEAR, _NEAR_IF_EQUAL = 0.1, 0.24
+_NEAR = 0.1
+_NEAR_IF_EQUAL = 0.24
 
 
 def with_repeats_settled(records: Records, overlap: str | None) -> Records:
     """Refuse a dose that meets an earlier row's repeats, unless ``overlap`` says that it adds to them or ends them."""
     if overlap == "add" or not np.count_nonzero(records.addl) or np.count_nonzero(records.is_dose) < 2:
         return records
-    orders, later, kept = _meetings(records)
+    orders, later, repeats_before = _meetings(records)
     if not len(orders):
         return records
     if overlap is None:
@@ -29,7 +30,7 @@ def with_repeats_settled(records: Records, overlap: str | None) -> Records:
         cause += hint("overlap", "replace") + " if such a dose ends the earlier repeats, and "
         raise RecordsError(records.at(later[0], cause + hint("overlap", "add") + " if all were given"))
     addl = records.addl.copy()
-    np.minimum.at(addl, orders, kept)
+    np.minimum.at(addl, orders, repeats_before)
     ended = [
         ("repeats after a new dose", str(records.ids[records.subject_index[i]]), records.addl[i] - addl[i])
         for i in np.unique(orders)
@@ -47,21 +48,28 @@ def _meetings(records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows = np.flatnonzero(records.is_dose)
     stretch = (records.subject_index + np.cumsum(records.evid >= 3))[rows]
     places, compartments = distinct(records.compartment[rows])
+    # The doses of a line go into one compartment of one subject, with no reset between them.
     line = stretch * len(compartments) + places
-    rows, line = rows[np.argsort(line, kind="stable")], np.sort(line)
-    count, amount = records.addl[rows], records.amount[rows]
+    rows = rows[np.argsort(line, kind="stable")]
+    line = np.sort(line)
+    count = records.addl[rows]
+    amount = records.amount[rows]
     every = np.nan_to_num(records.interval[rows] * size_on_clock(records, "II"))
     # One axis for all, on which each line of doses lies far from the next.
     start = records.time[rows] - records.time.min()
     start = start + line * (2 * np.max(start + (count + 1) * every) + 1)
     end = start + count * every
 
-    after = np.arange(1, len(rows) + 1)
-    reach = np.where(end > start, np.searchsorted(start, end + _NEAR_IF_EQUAL * every, "right") - after, 0)
+    # Pair each row that has repeats (an order) with every later dose up to its last repeat.
+    next_dose = np.arange(1, len(rows) + 1)
+    reach = np.where(
+        end > start, np.searchsorted(start, end + _NEAR_IF_EQUAL * every, "right") - next_dose, 0
+    )
     limits.check(reach.sum(), limits.SPREAD_CELLS, "pairs of a dose and the repeats that it falls among")
     order = np.arange(len(rows)).repeat(reach)
-    later = np.arange(len(order)) + (after - (reach.cumsum() - reach)).repeat(reach)
+    later = np.arange(len(order)) + (next_dose - (reach.cumsum() - reach)).repeat(reach)
 
+    # Keep the pairs whose later dose falls on a repeat, or begins a new order among the repeats.
     interval = every[order]
     offset = ((start[later] - start[order]) / interval).round(6)
     nearest = offset.round()
@@ -75,8 +83,8 @@ def _meetings(records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     new_order = (repeated | goes_on) & (offset > 0) & (offset < count[order]) & ~(same_rhythm & has_its_turn)
     meets = new_order | (on_a_repeat & ~(repeated & same_rhythm & (offset < 1)))
     meets &= records.steady[rows][later] != 2
-    kept = np.where(on_a_repeat, nearest - 1, np.floor(offset)).astype(np.int32)
-    return rows[order[meets]], rows[later[meets]], kept[meets]
+    repeats_before = np.where(on_a_repeat, nearest - 1, np.floor(offset)).astype(np.int32)
+    return rows[order[meets]], rows[later[meets]], repeats_before[meets]
 
 
 def _has_near(ascending: np.ndarray, times: np.ndarray, margins: np.ndarray) -> np.ndarray:

@@ -14,9 +14,14 @@ from pkpred.tables.cells import distinct, per_cell, word
 
 
 def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) -> np.ndarray:
-    """CMT, or for a dose that has none, what its route says. A route that the user has coded comes first."""
-    compartment, places = columns.labels("CMT"), np.full(len(columns), "", object)
-    headers, dialect = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}, dialects.dialects()
+    """Return each row's compartment: its CMT, or for a dose that has none, what its route says.
+
+    A route that the user has coded comes before CMT.
+    """
+    compartment = columns.labels("CMT")
+    places = np.full(len(columns), "", object)
+    headers = {columns.header(name) for name in ("AMT", "DV", "ROUTE")}
+    dialect = dialects.dialects()
     if not headers.isdisjoint(dialect["intravenous_doses"]):
         places[dose] = INTRAVENOUS
     elif not headers.isdisjoint(dialect["intravenous_infusions"]):
@@ -24,17 +29,20 @@ def read_compartments(columns: Columns, doses: DoseColumns, dose: np.ndarray) ->
     if "ROUTE" not in columns or not dose.any():
         return np.where(compartment == "", places, compartment) if "CMT" in columns else places
     columns.used.add("ROUTE")
-    written, routes = per_cell(columns.cells["ROUTE"], word), columns.meanings("ROUTE")
-    header, codes = columns.header("ROUTE"), columns.options.codes
-    stated = {word(value) for key in ("ROUTE", header) for value in codes.get(key, {}).values()} - {""}
-    known, coded = routes.astype(bool), per_cell(written, stated.__contains__, bool)
-    places[known] = np.where(routes[known] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
-    named = (coded & ~known) | (written == "depot") | (written == "central")
+    written = per_cell(columns.cells["ROUTE"], word)
+    routes = columns.meanings("ROUTE")
+    header = columns.header("ROUTE")
+    codes = columns.options.codes
+    coded_routes = {word(value) for key in ("ROUTE", header) for value in codes.get(key, {}).values()} - {""}
+    is_known_route = routes.astype(bool)
+    coded = per_cell(written, coded_routes.__contains__, bool)
+    places[is_known_route] = np.where(routes[is_known_route] == "intravenous", INTRAVENOUS, EXTRAVASCULAR)
+    named = (coded & ~is_known_route) | (written == "depot") | (written == "central")
     places[named] = per_cell(written[named], label)
     _check_lengths(columns, written, dose & (routes == "intravenous") & (doses.duration == 0))
-    unplaced = dose & (compartment == "") & ~known & ~named
+    unplaced = dose & (compartment == "") & ~is_known_route & ~named
     compartment = np.where(dose & (coded | (compartment == "")), places, compartment)
-    kinds = np.where(known, routes, written)
+    kinds = np.where(is_known_route, routes, written)
     if len(distinct(kinds[dose])[1]) > 1:
         unplaced |= _sharing_a_place(kinds, compartment, dose & ~named & (kinds != ""))
         _refuse(columns, unplaced, "the doses have several routes")
@@ -71,6 +79,7 @@ def _sharing_a_place(kinds: np.ndarray, compartment: np.ndarray, rows: np.ndarra
 
 
 def _refuse(columns: Columns, rows: np.ndarray, cause: str) -> None:
+    """Refuse the first of these doses, if there is one, with the ways to say where it goes."""
     if not rows.any():
         return
     route = word(columns.cells["ROUTE"][rows.argmax()])

@@ -46,26 +46,28 @@ _OF_DOSES = (
 
 
 def select(table: Table, options: Options, *, has_footers: bool = True) -> Table:
-    """Without comments, empty rows and those that ``keep`` rules out; and with ``codes`` put in.
+    """Return the table without comments, empty rows and the rows that ``keep`` rules out, and with ``codes`` put
+    in.
 
     Only a table of events can be told to have footers, which are the last rows if those have no time.
     """
     if not table.columns or not len(table.rows):
         return table
     table = table.without_empty_rows()
-    table = _without_comments(_without_footers(table) if has_footers else table).with_units_in_header()
+    if has_footers:
+        table = _without_footers(table)
+    table = _without_comments(table).with_units_in_header()
     for key, values in options.keep.items():
         for i in find_columns(table, key, options):
-            table = _kept(table, i, [word(value) for value in values], options)
+            table = _with_only(table, i, [word(value) for value in values], options)
     for key, codes in options.codes.items():
         for i in find_columns(table, key, options):
             table = _decoded(table, i, codes)
     for i in role_columns(table, "IGNORE", options):
         table = _without_marked(table, i, "IGNORE" in options.columns)
     for i in role_columns(table, "STATUS", options):
-        table = table.keep(
-            per_cell(table.columns[i], lambda cell: dialects.meaning("STATUS", cell)) != "void", "void"
-        )
+        statuses = per_cell(table.columns[i], lambda cell: dialects.meaning("STATUS", cell))
+        table = table.keep(statuses != "void", "void")
     return table
 
 
@@ -77,9 +79,8 @@ def _without_footers(table: Table) -> Table:
 
     def is_footer(row: int) -> bool:
         text = word(first[row])
-        is_note = len(re.findall(r"[^\W\d]{2,}", text)) > 1 and all(
-            is_empty(x[row]) for x in table.columns[1:]
-        )
+        is_sentence = len(re.findall(r"[^\W\d]{2,}", text)) > 1
+        is_note = is_sentence and all(is_empty(cells[row]) for cells in table.columns[1:])
         return is_note or bool(re.fullmatch(dialects.dialects()["footers"], text))
 
     end = len(first)
@@ -102,23 +103,27 @@ def _without_comments(table: Table) -> Table:
 
 
 def mark(cell: Any) -> bool | None:
-    """Whether a cell of flags is set, or None if its word is not known."""
-    number = (
-        parse_cell(dialects.meaning("IGNORE", cell) or cell, ".")[0] if truth(cell) is None else truth(cell)
-    )
+    """Say whether a cell of flags is set; None if its word is not known."""
     if not word(cell):
         return False
-    return bool(number) if number == number else None
+    number = truth(cell)
+    if number is None:
+        number = parse_cell(dialects.meaning("IGNORE", cell) or cell, ".")[0]
+    return None if np.isnan(number) else bool(number)
 
 
 def _without_marked(table: Table, i: int, any_word: bool) -> Table:
-    marks, header = per_cell(table.columns[i], mark), table.names[i]
+    """Return the table without the rows that its column ``i`` of flags marks.
+
+    A word that is neither yes nor no marks its row if ``any_word`` is true, and is refused otherwise.
+    """
+    marks = per_cell(table.columns[i], mark)
+    header = table.names[i]
     unknown = np.equal(marks, np.array(None))
     if unknown.any() and not any_word:
         cell = table.columns[i][unknown.argmax()]
-        cause = "it must say yes or no. If any such word leaves its row out, pass " + read_as(
-            "IGNORE", header
-        )
+        cause = "it must say yes or no. If any such word leaves its row out, pass "
+        cause += read_as("IGNORE", header)
         cause += "; if this one does not, " + hint("codes", {header: {word(cell): "no"}})
         raise RecordsError(
             at(Place(row=int(table.rows[unknown.argmax()])), f"{header} is {shown(cell)}; " + cause)
@@ -127,8 +132,12 @@ def _without_marked(table: Table, i: int, any_word: bool) -> Table:
 
 
 def _decoded(table: Table, i: int, codes: Mapping[Any, Any]) -> Table:
+    """Return the table with the cells of column ``i`` replaced by what the user's ``codes`` say that they stand
+    for.
+    """
+
     def key(cell: Any) -> Any:
-        """A number is the same code however it is written."""
+        """Return what a cell is looked up by. A number is the same code however it is written."""
         number, *marks = parse_cell(cell, table.decimal)
         return word(cell) if any(marks) or np.isnan(number) else number
 
@@ -138,28 +147,39 @@ def _decoded(table: Table, i: int, codes: Mapping[Any, Any]) -> Table:
     return table.with_column(i, cells).counting(emptied, f"with {table.names[i]} coded as empty")
 
 
-def _has(table: Table, role: str, options: Options) -> np.ndarray:
-    """The rows that have anything but 0 in the column with this meaning."""
-    found = np.zeros(len(table.rows), bool)
+def _nonzero_rows(table: Table, role: str, options: Options) -> np.ndarray:
+    """Mark the rows that have anything but 0 in a column with this role."""
+    rows = np.zeros(len(table.rows), bool)
     for i in role_columns(table, role, options):
         cells = np.asarray(table.columns[i])
-        found |= ~empty_cells(cells) & (parse_numbers(cells).values != 0)
-    return found
+        rows |= ~empty_cells(cells) & (parse_numbers(cells).values != 0)
+    return rows
 
 
-def _kept(table: Table, column: int, values: list[str], options: Options) -> Table:
-    """Without the rows whose cell has another value. A column that tells levels apart leaves out no dose."""
-    header, words = table.names[column], per_cell(table.columns[column], word)
+def _events(table: Table, doses: np.ndarray, options: Options) -> np.ndarray:
+    """Mark the ``doses``, the rows whose EVID is not 0, and the settings of a pump's log."""
+    events = doses | _nonzero_rows(table, "EVID", options)
+    for i in role_columns(table, "RATE", options):
+        events |= ~empty_cells(table.columns[i]) & ~_nonzero_rows(table, "DV", options) & ~doses.any()
+    return events
+
+
+def _with_only(table: Table, column: int, values: list[str], options: Options) -> Table:
+    """Return the table without the rows whose cell in ``column`` is neither empty nor among the ``values``.
+
+    A column that tells levels apart leaves out no dose.
+    """
+    header = table.names[column]
+    words = per_cell(table.columns[column], word)
     is_drug = column in role_columns(table, "DRUG", options)
     chosen = per_cell(words, lambda text: _is_drug(text, values) if is_drug else text in values, bool)
     if not chosen.any():
-        found = ", ".join(shown(cell) for cell in distinct(words[words != ""])[1][:10])
-        raise RecordsError(f"keep: no row has {header} {' or '.join(values)}; it holds {found}")
-    other, doses = ~chosen & (words != ""), _has(table, "AMT", options)
-    events = doses | _has(table, "EVID", options)
-    for i in role_columns(table, "RATE", options):  # a pump's log
-        events |= ~empty_cells(table.columns[i]) & ~_has(table, "DV", options) & ~doses.any()
-    spared = np.zeros(len(words), bool)
+        listed = ", ".join(shown(cell) for cell in distinct(words[words != ""])[1][:10])
+        raise RecordsError(f"keep: no row has {header} {' or '.join(values)}; it holds {listed}")
+    other = ~chosen & (words != "")
+    doses = _nonzero_rows(table, "AMT", options)
+    events = _events(table, doses, options)
+    spared = np.zeros(len(words), bool)  # events of another value that stay, though without their levels
     if any(column in role_columns(table, role, options) for role in _OF_LEVELS):
         spared = other & events
     elif not dialects.is_known(header) and not is_drug and not (chosen & doses).any():
@@ -168,7 +188,8 @@ def _kept(table: Table, column: int, values: list[str], options: Options) -> Tab
     if spared.any():
         spared &= ~_repeated_for_each(table, column, events & (chosen | spared), chosen, options)
     for i in role_columns(table, "DV", options):
-        if (levels := spared & _has(table, "DV", options)).any():
+        levels = spared & _nonzero_rows(table, "DV", options)
+        if levels.any():
             table = table.with_column(i, where_else_empty(~levels, table.columns[i]))
     other &= ~spared
     reasons = {f"with a dose of another {header}": other & doses, f"of another {header}": other & ~doses}
@@ -197,7 +218,10 @@ def _repeated_for_each(
 
 
 def _is_drug(text: str, values: list[str]) -> bool:
-    """A drug's name may go on, as with its strength; and a well-known drug has several."""
+    """Say whether a cell names one of the drugs in ``values``.
+
+    A drug's name may go on, as with its strength; and a well-known drug has several names.
+    """
     drug = dialects.drug_in(text.partition(" ")[0])
     return any(
         re.fullmatch(rf"{re.escape(value)}(\W.*)?", text)
@@ -207,7 +231,7 @@ def _is_drug(text: str, values: list[str]) -> bool:
 
 
 def the_drug(tables: Iterable[Table], options: Options) -> str | None:
-    """The one drug that the tables name, if they name any."""
+    """Return the one drug that the tables name, or None if they name none. Several drugs are refused."""
     drugs: dict[str, str] = {}
     for table in tables:
         for i in role_columns(table, "DRUG", options):

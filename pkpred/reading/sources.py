@@ -21,36 +21,47 @@ TableSources: TypeAlias = TableSource | Sequence[TableSource]
 
 
 def read_tables(source: TableSources, options: Options, **reading: Any) -> dict[str, Table | None]:
-    """Each table by a name of its own. A sheet that holds something else has None."""
-    if isinstance(source, Mapping) and source and all(isinstance(x, pd.DataFrame) for x in source.values()):
+    """Return every table in the source under a name of its own. A sheet that holds something else has None.
+
+    ``reading`` are the options ``sheets``, ``decimal`` and ``encoding`` of `read_sheets`.
+    """
+    if (
+        isinstance(source, Mapping)
+        and source
+        and all(isinstance(value, pd.DataFrame) for value in source.values())
+    ):
         sources = dict(source)
     else:
         listed = source if isinstance(source, list | tuple) and source else [source]
-        sources = {f"table {number}": each for number, each in enumerate(listed, 1)}
+        sources = {f"table {number}": item for number, item in enumerate(listed, 1)}
     tables: dict[str, Table | None] = {}
-    for label, each in sources.items():
-        if isinstance(each, pd.DataFrame | Mapping):
+    for label, item in sources.items():
+        if isinstance(item, pd.DataFrame | Mapping):
             with about(label if len(sources) > 1 else ""):
-                tables[str(label)] = frame_table(each, decimal=reading["decimal"])
-        elif isinstance(each, str | os.PathLike):
-            for name, table in _file_tables(Path(each), options, len(sources) > 1, reading).items():
+                tables[str(label)] = frame_table(item, decimal=reading["decimal"])
+        elif isinstance(item, str | os.PathLike):
+            for name, table in _file_tables(Path(item), options, len(sources) > 1, reading).items():
                 tables[f"{name} ({label})" if name in tables else name] = table
         else:
             raise RecordsError(
                 "records must be a path, a DataFrame or a dict of columns, or a list of them, "
-                f"not {type(each).__name__}"
+                f"not {type(item).__name__}"
             )
     return tables
 
 
 def _file_tables(path: Path, options: Options, among_others: bool, reading: Any) -> dict[str, Table | None]:
+    """Return the tables of one file by name, without their comments.
+
+    ``among_others`` says whether there are more sources, so that names and errors must say which file is meant.
+    """
     mapped = {dialects.split_name(header)[0] for headers in options.columns.values() for header in headers}
     mapped |= options.covariates
 
-    def known(header: str) -> bool:
+    def is_known(header: str) -> bool:
         return dialects.is_known(header) or dialects.split_name(header)[0] in mapped
 
-    sheets = read_sheets(path, known=known, marked=options.comment != "#", **reading)
+    sheets = read_sheets(path, known=is_known, marked=options.comment != "#", **reading)
     dosing = [name for name, table in sheets.items() if table and find_columns(table, "AMT", options)]
     if len(dosing) > 1 and not reading["sheets"]:
         raise RecordsError(
@@ -69,7 +80,7 @@ def _file_tables(path: Path, options: Options, among_others: bool, reading: Any)
 
 @contextmanager
 def about(table: str) -> Iterator[None]:
-    """Errors name this table, unless it is ""."""
+    """Make the errors that are raised inside name this table, unless it is ""."""
     try:
         yield
     except RecordsError as error:
@@ -79,7 +90,10 @@ def about(table: str) -> Iterator[None]:
 
 
 def _without_comments(table: Table, options: Options) -> Table:
-    """In a file, a full row that begins with # is a comment, unless the # can be part of its first cell."""
+    """Return a file's table without the full rows that begin with #.
+
+    Such a row is refused if the # could be part of its first cell, and the option ``comment`` does not say.
+    """
     if options.comment == "" or not table.columns:
         return table
     first = table.columns[0]
@@ -89,13 +103,15 @@ def _without_comments(table: Table, options: Options) -> Table:
     is_id = 0 in find_columns(table, "ID", options)
     if is_id and marked.all() and options.comment is None:
         return table
-    plain = {word(cell) for cell in distinct(first[~marked])[1]} - {""}
-    numbers = bool(plain) and (0 in find_columns(table, "TIME", options) or all(map(_is_number, plain)))
+    unmarked_words = {word(cell) for cell in distinct(first[~marked])[1]} - {""}
+    holds_numbers = bool(unmarked_words) and (
+        0 in find_columns(table, "TIME", options) or all(map(_is_number, unmarked_words))
+    )
     for row, cell in zip(table.rows[marked], first[marked], strict=True):
         rest = word(cell.lstrip("#"))
-        is_comment = numbers
+        is_comment = holds_numbers
         if is_id:
-            is_comment = rest in plain or (numbers and not _is_number(rest))
+            is_comment = rest in unmarked_words or (holds_numbers and not _is_number(rest))
         if not is_comment and options.comment is None:
             cause = "the # may be part of it, or comment the row out. Pass " + hint("comment", "")
             cause += " to read such rows, or " + hint("comment", "#") + " to skip them"
@@ -104,4 +120,5 @@ def _without_comments(table: Table, options: Options) -> Table:
 
 
 def _is_number(text: str) -> bool:
+    """Say whether text can be read as a number."""
     return bool(text) and not parse_cell(text, ".")[3]

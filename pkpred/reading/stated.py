@@ -32,23 +32,24 @@ def stated_records(items: Mapping[str, np.ndarray], lines: np.ndarray, **fields:
     evid = columns.codes("EVID", (0, 1, 2, 3, 4), "it must be 0, 1, 2, 3 or 4")
     steady = columns.codes("SS", (0, 1, 2, 3), "it must be 0, 1, 2 or 3")
     steady[steady == 3] = 1  # which differs only in how NONMEM starts its search
-    further = "it must be a whole number of further doses"
-    addl = columns.codes("ADDL", None, further)
-    columns.refuse(addl < 0, "ADDL", further)
+    cause = "it must be a whole number of further doses"
+    addl = columns.codes("ADDL", None, cause)
+    columns.refuse(addl < 0, "ADDL", cause)
     columns.refuse(items["AMT"] < 0, "AMT", "a dose must be positive")
     amount, rate, interval = (items[name].astype(float) for name in ("AMT", "RATE", "II"))
     doses = DoseColumns(amount, rate, np.zeros(len(lines)), interval, addl, steady)
 
-    dose, reset = (evid == 1) | (evid == 4), evid >= 3
-    nothing = doses.settle(columns, dose, reset)
+    dose = (evid == 1) | (evid == 4)
+    reset = evid >= 3
+    zero_dose = doses.settle(columns, dose, reset)
     compartment = columns.labels("CMT")
     check_doses(columns, doses, dose, compartment)
     records = Records.of(
         columns.ids,
         np.append(0, np.bincount(columns.subject).cumsum()),
         time=items["TIME"],
-        evid=event_codes(dose, reset, nothing | (evid == 2)),
-        held=nothing,
+        evid=event_codes(dose, reset, zero_dose | (evid == 2)),
+        held=zero_dose,
         compartment=compartment,
         row=lines,
         **doses.fields(),

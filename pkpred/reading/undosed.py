@@ -32,6 +32,7 @@ def has_only_covariates(columns: Columns) -> bool:
 
 
 def _is_covariate(name: str, columns: Columns) -> bool:
+    """Say whether a column is a covariate of the model, or has the name of a usual one."""
     return (
         name in columns.options.covariates
         or name in ("DOB", "BSA", "FEMALE", "MALE")
@@ -40,6 +41,7 @@ def _is_covariate(name: str, columns: Columns) -> bool:
 
 
 def _is_label(name: str, columns: Columns) -> bool:
+    """Say whether a column has no role and no digit in any cell, and so can hold no times, doses or levels."""
     cells = distinct(np.asarray(columns.cells[name]))[1]
     return not dialects.is_role(name) and not any(re.search(r"\d", word(cell)) for cell in cells)
 

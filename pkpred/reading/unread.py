@@ -21,7 +21,8 @@ from pkpred.units import factor, is_like, is_unit
 
 
 class Suspicion(NamedTuple):
-    """A meaning that a column has if any of ``rows`` is true. The usual ``remedy`` is to give it that meaning.
+    """A role that an unread column may have, if any of ``rows`` is true. The usual ``remedy`` is to give it that
+    role.
 
     One without a ``cause`` is left until there is a model, which may read the column or show that it cannot matter.
     """
@@ -33,18 +34,24 @@ class Suspicion(NamedTuple):
 
 
 def check_unread(records: Records, columns: Columns) -> dict[str, str]:
-    """Refuse the columns that seem to have a meaning, and return those that only may, with that meaning.
+    """Refuse the unread columns that seem to have a role, and return those that only may, with that role.
 
     ``records`` are the rows of the table that ``columns`` are of, sorted.
     """
     if not len(records):
         return {}
-    options, suspected = columns.options, {}
+    options = columns.options
+    suspected = {}
     settled = options.unused if options.levels_matter else options.unused | {"DV", "DVID", "BLQ"}
-    read = {columns.index[name] for name in columns.used & columns.index.keys()}
-    read |= {columns.index[name] for name in ("OCC", "DRUG", "IGNORE") if name in columns}
+    read_indices = {columns.index[name] for name in columns.used & columns.index.keys()}
+    read_indices |= {columns.index[name] for name in ("OCC", "DRUG", "IGNORE") if name in columns}
     for name, i in columns.index.items():
-        if i in read or name not in records.others or dialects.covariate(name) or name in SEXES.values():
+        if (
+            i in read_indices
+            or name not in records.others
+            or dialects.covariate(name)
+            or name in SEXES.values()
+        ):
             continue
         if name in options.columns or columns.header(name) in options.covariates | options.unused:
             continue
@@ -53,7 +60,8 @@ def check_unread(records: Records, columns: Columns) -> dict[str, str]:
                 if suspicion.role in settled or not suspicion.rows.any():
                     continue
                 if suspicion.cause:
-                    row, header = int(suspicion.rows.argmax()), columns.written(name)
+                    row = int(suspicion.rows.argmax())
+                    header = columns.written(name)
                     remedy = suspicion.remedy or "pass " + read_as(suspicion.role, header)
                     raise unread_column(records, header, name, row, suspicion.cause + ". If so, " + remedy)
                 suspected[name] = suspicion.role
@@ -61,7 +69,7 @@ def check_unread(records: Records, columns: Columns) -> dict[str, str]:
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
-    """NaN for text, but 1 for such as "<2"."""
+    """Return a column as floats: NaN for text, but 1 for a censored value such as "<2"."""
 
     def number(cell: Any) -> float:
         if isinstance(cell, str):
@@ -72,12 +80,14 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def _unlike_the_first(kinds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Mark those of the rows whose kind differs from that of the first of them."""
     return rows & (kinds != kinds[rows.argmax()])
 
 
 def _by_words(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The cells are words of some meaning."""
-    values, dose = records.others[name], records.is_dose
+    """Suspect a column whose cells are the words of a status, a route, a specimen or a drug."""
+    values = records.others[name]
+    dose = records.is_dose
     if values.dtype != object:
         return
     status, route, kind = (
@@ -126,15 +136,14 @@ def _other_specimens(records: Records, columns: Columns, kind: np.ndarray) -> np
 
 
 def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The header has a word or a unit of some meaning, and the cells fit it."""
-    values, dose, level, unit = (
-        records.others[name],
-        records.is_dose,
-        records.is_level,
-        records.units.get(name, ""),
-    )
+    """Suspect a column whose header has a word or a unit of some role, and whose cells fit that role."""
+    values = records.others[name]
+    dose = records.is_dose
+    level = records.is_level
+    unit = records.units.get(name, "")
     positive = as_numbers(values) > 0
-    if (drug := dialects.drug_in(name)) and not re.search(r"\b(MIC|AUC)", name):
+    drug = dialects.drug_in(name)
+    if drug and not re.search(r"\b(MIC|AUC)", name):
         levels = [header for header, role in columns.readings.items() if role == "DV"]
         levels += [] if columns.tests or "DV" not in columns else [columns.written("DV")]
         if drug in map(dialects.drug_in, levels):
@@ -160,7 +169,8 @@ def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspic
     if "ID" not in columns and dialects.is_suspect(name, "ID"):
         words = per_cell(values, word)
         yield Suspicion("ID", _unlike_the_first(words, words != ""), "it may tell subjects apart")
-    if (numbered := re.fullmatch(r"(ADDL|II|SS)\W?_?\d+", name)) and numbered[1] not in columns:
+    numbered = re.fullmatch(r"(ADDL|II|SS)\W?_?\d+", name)
+    if numbered and numbered[1] not in columns:
         yield Suspicion(numbered[1], dose & positive, f"it may be {numbered[1]}")
     if dialects.is_suspect(name, "IGNORE"):
         yield Suspicion(
@@ -171,13 +181,14 @@ def _by_header(records: Records, columns: Columns, name: str) -> Iterator[Suspic
 
 
 def _by_place(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The doses have no stated length, and the column has numbers that could give one.
+    """Suspect a column whose numbers could give the doses a length, if they have no stated one.
 
-    If they stand on samples too they describe the patient, unless the header says that they do not.
+    Numbers that stand on samples too describe the patient, unless the header says that they do not.
     """
     if dialects.is_accounted_for(name):
         return
-    values, unit = as_numbers(records.others[name]), records.units.get(name, "")
+    values = as_numbers(records.others[name])
+    unit = records.units.get(name, "")
     rows = (values > 0) & records.is_dose
     is_filled_down = re.search(dialects.entry("DUR")["telling"], name.lower())
     if not rows.any() or ((values[records.evid == 0] > 0).any() and not is_filled_down):
@@ -196,7 +207,8 @@ def _by_place(records: Records, columns: Columns, name: str) -> Iterator[Suspici
 
 def _gives_lengths(records: Records, role: str, name: str, rows: np.ndarray) -> bool:
     """Say whether infusions with these durations would take at most a week, or at these rates would not overlap."""
-    values, unit = as_numbers(records.others[name])[rows], records.units.get(name, "")
+    values = as_numbers(records.others[name])[rows]
+    unit = records.units.get(name, "")
     if role == "DUR":
         return bool(np.all(values * factor(unit, "h") <= 168 if is_unit(unit) else values <= 24 * 60))
     if is_unit(unit) or " " not in name:
@@ -212,17 +224,19 @@ def _is_of_the_course(records: Records, values: np.ndarray) -> bool:
     if {0, 1} == set(values[~np.isnan(values)]):
         return True
     before, after = steps(records, records.is_dose)
-    rises, gaps = values[after] - values[before], records.time[after] - records.time[before]
+    rises = values[after] - values[before]
+    gaps = records.time[after] - records.time[before]
     counts_up = len(after) > 1 and ((rises == 1).all() or np.allclose(rises, gaps, rtol=0.2))
     alike = records.compartment[before] == records.compartment[after]
     return bool(counts_up or (alike.any() and np.isnan(values[after]).all()))
 
 
 def _by_logarithm(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The levels are the logarithms of the column, as NONMEM's often are."""
+    """Suspect a column of holding the levels if DV is its logarithm, as in many of NONMEM's data sets."""
     rows = np.flatnonzero(records.is_level)[:50]
     values = as_numbers(records.others[name][rows])
-    rows, values = rows[values > 0], values[values > 0]
+    rows = rows[values > 0]
+    values = values[values > 0]
     if len(set(values)) < 3 or "DV" in columns.options.columns:
         return
     if any(np.mean(abs(log(values) - records.level[rows]) < 0.03) > 0.8 for log in (np.log, np.log10)):
@@ -231,7 +245,7 @@ def _by_logarithm(records: Records, columns: Columns, name: str) -> Iterator[Sus
 
 
 def _by_unit(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The cells are units that suit a quantity which has none."""
+    """Suspect a column whose cells are units that suit a quantity which states none."""
     if not re.search(dialects.dialects()["suspect_units"], name.lower()) or dialects.covariate_in(name):
         return
     cells = per_cell(records.others[name], str)
@@ -244,15 +258,15 @@ def _by_unit(records: Records, columns: Columns, name: str) -> Iterator[Suspicio
 
 
 def _by_ties(records: Records, columns: Columns, name: str) -> Iterator[Suspicion]:
-    """The cells are labels that tell apart rows which nothing else does."""
+    """Suspect a column whose labels tell apart rows that nothing else does."""
     if dialects.is_accounted_for(name):
         return
-    values, level = records.others[name], records.is_level
+    values = records.others[name]
+    level = records.is_level
     zero = (records.level == 0) & (records.censor == 0)
     ties = {role: _ties(records, rows) for role, rows in (("ID", records.is_dose), ("DVID", level))}
-    if not (zero.any() or any(len(after) for _, after in ties.values())) or np.any(
-        as_numbers(values) % 1 > 0
-    ):
+    has_ties = any(len(after) for _, after in ties.values())
+    if not (zero.any() or has_ties) or np.any(as_numbers(values) % 1 > 0):
         return
     words = per_cell(values, word)
     for role, (before, after) in ties.items():
@@ -277,14 +291,15 @@ def _by_ties(records: Records, columns: Columns, name: str) -> Iterator[Suspicio
             yield Suspicion(
                 role, differs, "it tells apart levels at one time, so it may say what was measured"
             )
-    marks, rest = set(words[zero]), set(words[~zero])
+    marks = set(words[zero])
+    rest = set(words[~zero])
     is_flag = len(marks) == len(rest - {""} or rest) == 1 and not marks & (rest | {"", "0"})
     if is_flag and not columns.cells.keys() & {"BLQ", "CENS"} and "CENS" not in columns.options.unused:
         yield Suspicion("BLQ", zero, "it marks just the levels of 0, which may be below a limit")
 
 
 def _ties(records: Records, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of these rows at one time and in one compartment."""
+    """Return the pairs of these rows that stand at one time and in one compartment."""
     before, after = steps(records, rows)
     tied = (records.time[before] == records.time[after]) & (records.period[before] == records.period[after])
     before, after = before[tied], after[tied]
