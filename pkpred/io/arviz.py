@@ -1,4 +1,4 @@
-"""Draws from and to ArviZ."""
+"""The conversion of draws from and to ArviZ's data."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from pkpred.tables.results import as_path, chosen
 def from_arviz(
     data: Any, *, columns: Mapping[str, str] | Sequence[str] | None = None, group: str = "posterior"
 ) -> pd.DataFrame:
-    """The draws of one group of ArviZ data, for `Posterior.from_draws`.
+    """Return the draws of one group of ArviZ data as a table for `Posterior.from_draws`.
 
     Parameters
     ----------
@@ -47,22 +47,27 @@ def from_arviz(
         data = data[group]
     if not {"chain", "draw"} <= set(getattr(data, "dims", ())):
         raise PkpredError(f"the group {group} needs the dimensions chain and draw")
-    found = {}
-    for name, variable in data.data_vars.items():
-        if {"chain", "draw"} <= set(variable.dims):
-            variable = variable.transpose("chain", "draw", ...)
-            labels = product(*(map(str, variable[dim].values) for dim in variable.dims[2:]))
-            values = variable.values.reshape(variable.shape[0] * variable.shape[1], -1)
-            for label, column in zip(labels, values.T, strict=True):
-                found[f"{name}[{','.join(label)}]" if label else str(name)] = column
-    table = pd.DataFrame(found)
+    table = _flattened(data)
     index = pd.MultiIndex.from_product([data["chain"].values, data["draw"].values], names=["chain", "draw"])
     table = table if columns is None else chosen(table, columns, f"the group {group}")
     return pd.concat([index.to_frame(index=False), table], axis=1)
 
 
+def _flattened(dataset: Any) -> pd.DataFrame:
+    """Return a Dataset's draws, chain after chain, with a column for each element of each variable."""
+    columns = {}
+    for name, variable in dataset.data_vars.items():
+        if {"chain", "draw"} <= set(variable.dims):
+            variable = variable.transpose("chain", "draw", ...)
+            labels = product(*(map(str, variable[dim].values) for dim in variable.dims[2:]))
+            values = variable.values.reshape(variable.shape[0] * variable.shape[1], -1)
+            for label, column in zip(labels, values.T, strict=True):
+                columns[f"{name}[{','.join(label)}]" if label else str(name)] = column
+    return pd.DataFrame(columns)
+
+
 def to_arviz(result: Posterior | Forecast) -> Any:
-    """A posterior or a forecast as ArviZ data. Weighted draws are resampled, since ArviZ ignores weights.
+    """Return a posterior or a forecast as ArviZ data. Weighted draws are resampled, since ArviZ ignores weights.
 
     A posterior gives the group ``posterior``, with its draws and parameters. A forecast gives ``latent``
     in that group and ``measured`` in ``posterior_predictive``, both along ``time``.
@@ -71,7 +76,9 @@ def to_arviz(result: Posterior | Forecast) -> Any:
     options: dict[str, Any] = {}
     if isinstance(result, Posterior):
         weighting = result.sample.weighting
-        groups = {"posterior": {name: x.to_numpy() for name, x in result.draws(parameters=True).items()}}
+        groups = {
+            "posterior": {name: draws.to_numpy() for name, draws in result.draws(parameters=True).items()}
+        }
     elif isinstance(result, Forecast):
         weighting = result.latent.weighting
         groups = {"posterior": {"latent": result.latent.draws()}}
@@ -83,7 +90,7 @@ def to_arviz(result: Posterior | Forecast) -> Any:
     chains = weighting.chains if weighting.equal else 1  # resampling mixes them
     for variables in groups.values():
         variables.update(
-            {name: np.array(x).reshape(chains, -1, *x.shape[1:]) for name, x in variables.items()}
+            {name: np.array(draws).reshape(chains, -1, *draws.shape[1:]) for name, draws in variables.items()}
         )
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(**groups, **options)

@@ -1,4 +1,4 @@
-"""CmdStan's CSV files.
+"""The reader of CmdStan's CSV files.
 
 Stan's light reader, stanio, skips the comments that tell warm-up from draws, so they are read here.
 """
@@ -18,7 +18,7 @@ _SETTING = re.compile(r"# *(\w+) *= *(\w+)")
 
 
 def read_cmdstan(paths: Files, *, columns: Mapping[str, str] | Sequence[str] | None = None) -> pd.DataFrame:
-    """The draws in CmdStan's output, a file for each chain, for `Posterior.from_draws`.
+    """Read CmdStan's output, a file for each chain, as a table of draws for `Posterior.from_draws`.
 
     Parameters
     ----------
@@ -34,6 +34,7 @@ def read_cmdstan(paths: Files, *, columns: Mapping[str, str] | Sequence[str] | N
 
 
 def _chain(path: Path, columns: Mapping[str, str] | Sequence[str] | None) -> pd.DataFrame:
+    """Read one chain's file: the number of each draw after the warm-up, and the chosen variables."""
     lines = read_lines(path)
     comments = [line for line in lines if is_remark(line[1])]
     rows = [line for line in lines if not is_remark(line[1])]
@@ -49,24 +50,26 @@ def _chain(path: Path, columns: Mapping[str, str] | Sequence[str] | None) -> pd.
 
 
 def _bracketed(name: str) -> str:
-    """eta.3.1 as eta[3,1], which is how Stan's own summaries write it."""
+    """Return a name such as eta.3.1 as eta[3,1], which is how Stan's own summaries write it."""
     stem, *indices = name.split(".")
     return f"{stem}[{','.join(indices)}]" if indices else stem
 
 
 def _after_warm_up(path: Path, rows: list[Line], comments: list[Line]) -> list[Line]:
+    """Return the rows that are draws. The file's comments say how many rows come before those."""
     settings = {match[1]: match[2] for _, text in comments if (match := _SETTING.match(text.lower()))}
     method = settings.get("method", "sample")
     if method in ("optimize", "diagnose", "log_prob"):
         raise PkpredError(f"{path} is from the method {method}, which gives no draws")
-    ends = [number for number, text in comments if "adaptation terminated" in text.lower()]
+    adaptation_ends = [number for number, text in comments if "adaptation terminated" in text.lower()]
     if method == "variational":
         draws = rows[1:]  # the first row is the approximation's mean
-    elif ends:
-        draws = [row for row in rows if row[0] > ends[0]]
+    elif adaptation_ends:
+        draws = [row for row in rows if row[0] > adaptation_ends[0]]
     elif settings.get("save_warmup") in ("1", "true") and settings.get("algorithm") != "fixed_param":
         try:
-            draws = rows[-(-int(settings["num_warmup"]) // int(settings.get("thin", 1))) :]
+            warm_up_rows = -(-int(settings["num_warmup"]) // int(settings.get("thin", 1)))  # rounded up
+            draws = rows[warm_up_rows:]
         except (KeyError, ValueError, ZeroDivisionError):
             raise PkpredError(f"{path} holds warm-up, but num_warmup and thin do not say how much") from None
     else:

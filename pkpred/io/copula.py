@@ -42,11 +42,12 @@ class MarginCurve:
             return cls(ndtri(counts.cumsum()[:-1] / len(draws)), distinct, is_stepped=True)
         scores = ndtri((np.arange(len(draws)) + 0.5) / len(draws))
         ordered = np.sort(draws)
-        kept = _corners(scores, ordered, most_knots)
-        knots = _with_moments(scores[kept], ordered[kept], draws)
-        return cls(knots, ordered[kept], is_whole=is_discrete and not (distinct % 1).any())
+        corners = _corners(scores, ordered, most_knots)
+        knots = _with_moments(scores[corners], ordered[corners], draws)
+        return cls(knots, ordered[corners], is_whole=is_discrete and not (distinct % 1).any())
 
     def on_grid(self) -> np.ndarray:
+        """Return the curve's value at each point of the grid of a standard normal effect."""
         if self.is_stepped:
             return self.values[np.searchsorted(self.knots, _GRID)]
         return np.interp(_GRID, self.knots, self.values)
@@ -66,7 +67,7 @@ class MarginCurve:
         )
         line = repr(values[0]) + "".join(ramps).replace("- -", "+ ").replace("+ -", "- ")
         line = f"floor({line} + 0.5)" if self.is_whole else line
-        return f"min(max({line}, {values[0]!r}), {values[-1]!r})"  # which rounding could pass by a hair
+        return f"min(max({line}, {values[0]!r}), {values[-1]!r})"  # rounding could pass the ends by a hair
 
 
 def normal_copula(draws: pd.DataFrame) -> tuple[list[MarginCurve], np.ndarray]:
@@ -76,18 +77,19 @@ def normal_copula(draws: pd.DataFrame) -> tuple[list[MarginCurve], np.ndarray]:
     # By Mehler's formula, the correlation of two values is a power series in that of their effects.
     coefficients = _hermite_coefficients(curves)
     series = coefficients[:, :, None] * coefficients[:, None, :]
-    wanted = draws.corr().to_numpy()
-    low = np.full(wanted.shape, -1.0)
-    high = np.full(wanted.shape, 1.0)
-    for _ in range(50):
+    target_correlation = draws.corr().to_numpy()
+    low = np.full(target_correlation.shape, -1.0)
+    high = np.full(target_correlation.shape, 1.0)
+    for _ in range(50):  # bisection, for every pair at once
         middle = (low + high) / 2
-        is_short = middle * np.polynomial.polynomial.polyval(middle, series, tensor=False) < wanted
+        is_short = (
+            middle * np.polynomial.polynomial.polyval(middle, series, tensor=False) < target_correlation
+        )
         low = np.where(is_short, middle, low)
         high = np.where(is_short, high, middle)
     by_rank = draws.rank().corr().to_numpy()
-    correlation = np.where(
-        np.abs(by_rank) > 1 - 1e-12, np.sign(by_rank), low
-    )  # one is a function of the other
+    is_function_of_other = np.abs(by_rank) > 1 - 1e-12
+    correlation = np.where(is_function_of_other, np.sign(by_rank), low)
     # Correlations that were found in pairs may be a little impossible together.
     eigenvalues, vectors = np.linalg.eigh(correlation)
     factor = vectors * np.sqrt(eigenvalues.clip(min=0))
@@ -96,16 +98,19 @@ def normal_copula(draws: pd.DataFrame) -> tuple[list[MarginCurve], np.ndarray]:
 
 
 def _corners(scores: np.ndarray, values: np.ndarray, most: int) -> list[int]:
-    """Return the positions of a few points that a broken line through all of them needs, the farthest off first."""
-    kept = [0, len(values) - 1]
+    """Return the positions of at most ``most`` points whose broken line passes near all the points.
+
+    The point that is farthest from the line is added first.
+    """
+    corners = [0, len(values) - 1]
     spread = np.abs(values - np.median(values)).mean()
     weights = np.exp(-(scores**2) / 8)  # the few draws of a tail are mostly noise
-    while len(kept) < most:
-        misses = weights * np.abs(values - np.interp(scores, scores[kept], values[kept]))
+    while len(corners) < most:
+        misses = weights * np.abs(values - np.interp(scores, scores[corners], values[corners]))
         if misses.max() <= _CLOSE * spread:
             break
-        kept = sorted([*kept, int(misses.argmax())])
-    return kept
+        corners = sorted([*corners, int(misses.argmax())])
+    return corners
 
 
 def _with_moments(knots: np.ndarray, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -125,7 +130,10 @@ def _with_moments(knots: np.ndarray, values: np.ndarray, draws: np.ndarray) -> n
 
 
 def _hermite_coefficients(curves: list[MarginCurve]) -> np.ndarray:
-    """Return (terms, curves) each standardised curve in orthonormal Hermite polynomials, from the first degree."""
+    """Return the (terms, curves) coefficients of each standardised curve in orthonormal Hermite polynomials.
+
+    The terms begin at the first degree.
+    """
     values = np.array([curve.on_grid() for curve in curves])
     values -= (values @ _WEIGHTS)[:, None]
     values /= np.sqrt(values**2 @ _WEIGHTS)[:, None]

@@ -30,7 +30,7 @@ _RESIDUAL_SD = re.compile(r"(?!beta_)[ab]\w*")  # then the output's number or na
 
 
 def read_monolix(path: File) -> pd.DataFrame:
-    """A table from Monolix's result folder, as it is written.
+    """Read a table from Monolix's result folder, as it is written.
 
     Population parameters and covariances are indexed by name. Recent versions write the covariance of a
     typical value on its transformed scale, such as the log.
@@ -42,7 +42,7 @@ def read_monolix(path: File) -> pd.DataFrame:
 
 
 def _read(file: Path) -> tuple[pd.DataFrame, Table]:
-    """A file with a header: its values, and its cells as they are written."""
+    """Read a file that has a header, and return its values and its cells as they are written."""
     try:
         table = read_table(file, known=lambda header: header.lower() in _KEYS)
         columns = {_KEYS.get(name.lower(), name): _column(table, name) for name in filter(None, table.names)}
@@ -64,11 +64,12 @@ def _read(file: Path) -> tuple[pd.DataFrame, Table]:
 
 
 def _texts(table: Table, name: str) -> list[str]:
+    """Return the cells of a column as text, without the spaces around them."""
     return [str(cell).strip() for cell in table.columns[table.names.index(name)]]
 
 
 def _column(table: Table, name: str) -> Any:
-    """IDs as records have them; text for words and for bounds such as <2.2e-16; and otherwise numbers."""
+    """Return a column's values: IDs as records have them, text for words and bounds such as <2.2e-16, or numbers."""
     if name.lower() == "id":
         return subject_ids(table.columns[table.names.index(name)].tolist())
     texts = _texts(table, name)
@@ -77,8 +78,8 @@ def _column(table: Table, name: str) -> Any:
     try:
         values[finite] = table.keep(finite).numbers(name)
     except RecordsError:
-        numeric = name.lower() == "value" or name.startswith(("eta_", "se_"))
-        if numeric or all(is_empty(text) or re.fullmatch(r"[\d.,eE+-]+", text) for text in texts):
+        must_be_numbers = name.lower() == "value" or name.startswith(("eta_", "se_"))
+        if must_be_numbers or all(is_empty(text) or re.fullmatch(r"[\d.,eE+-]+", text) for text in texts):
             raise
         return texts
     return values
@@ -87,7 +88,7 @@ def _column(table: Table, name: str) -> Any:
 def model_from_monolix(
     model: Model | Mapping[str, Any] | File, results: File, *, uncertainty: str | None = None
 ) -> Model:
-    """A model with the population parameters of a Monolix run.
+    """Return a model with the population parameters of a Monolix run.
 
     Parameters
     ----------
@@ -103,27 +104,17 @@ def model_from_monolix(
     """
     if uncertainty is not None:
         arguments.choice(uncertainty, "uncertainty", ("cov", "se"))
-    spec, path = population.read_template(model), _in_folder(results, "populationParameters.txt")
+    spec = population.read_template(model)
+    path = _in_folder(results, "populationParameters.txt")
     table, cells = _read(path)
     values = need(table, ["value"], path)["value"]
     if table.index.name != "name":
         raise PkpredError(f"{path} has no column parameter")
-    known = {
-        f"eta_{match[2]}": (match[0], 0.5 if match[1] else 1.0)
-        for name in values.index
-        if (match := _SUBJECT_SPREAD.fullmatch(name))
-    }
-    words = population.mentioned(spec) - {
-        *spec["parameters"],
-        *arguments.listed(spec["occasion"].get("names")),
-    }
-    listed = population.listed_effects(spec)
-    unknown = sorted({*listed, *(word for word in words if word.startswith("eta_"))} - known.keys())
-    if unknown:
-        name = unknown[0]
-        raise ModelError(f"{path} has no omega for the random effect {name}; {suggest(name, known)}")
-    spreads = {name: known[name] for name in listed or filter(words.__contains__, known)}
-    sds = [arguments.between(values[s], f"{path}: {s}", 0, 1e100) ** power for s, power in spreads.values()]
+    spreads = _spreads(path, values, spec)
+    sds = [
+        arguments.between(values[name], f"{path}: {name}", 0, 1e100) ** power
+        for name, power in spreads.values()
+    ]
     correlation = _correlation(path, values, list(spreads), spec)
     omega = pd.DataFrame(correlation * np.outer(sds, sds), list(spreads), list(spreads))
     covariance = _covariance(path, table, cells, uncertainty) if uncertainty else None
@@ -132,8 +123,25 @@ def model_from_monolix(
     return population.fill(spec, population.Estimates(path, values, omega, spreads, covariance, positive))
 
 
+def _spreads(path: Path, values: pd.Series, spec: Mapping[str, Any]) -> dict[str, tuple[str, float]]:
+    """Return, for each of the model's random effects, the name of its omega and the power that makes that an SD."""
+    in_file = {}
+    for name in values.index:
+        if match := _SUBJECT_SPREAD.fullmatch(name):
+            in_file[f"eta_{match[2]}"] = (name, 0.5 if match[1] else 1.0)
+    defined = {*spec["parameters"], *arguments.listed(spec["occasion"].get("names"))}
+    words = population.mentioned(spec) - defined
+    listed = population.listed_effects(spec)
+    unknown = sorted({*listed, *(word for word in words if word.startswith("eta_"))} - in_file.keys())
+    if unknown:
+        name = unknown[0]
+        raise ModelError(f"{path} has no omega for the random effect {name}; {suggest(name, in_file)}")
+    effects = listed or [name for name in in_file if name in words]
+    return {name: in_file[name] for name in effects}
+
+
 def _is_spread(name: str, value: float, error_terms: Collection[str]) -> bool:
-    """Whether an estimate is an SD or a variance, by its use in the model or by Monolix's way of naming."""
+    """Return whether an estimate is an SD or a variance, by its use in the model or by Monolix's way of naming."""
     if name in error_terms and value > 0:
         return True
     if name.endswith("_pop"):  # such as gamma_pop, the typical value of a Hill coefficient
@@ -144,7 +152,10 @@ def _is_spread(name: str, value: float, error_terms: Collection[str]) -> bool:
 
 
 def _correlation(path: Path, values: pd.Series, effects: list[str], spec: Mapping[str, Any]) -> np.ndarray:
-    """That of the subject's ``effects``. Each correlation in the file must be placed, lest one be lost."""
+    """Return the correlation matrix of the subject's ``effects``.
+
+    A correlation in the file that cannot be placed is refused, so that none is lost.
+    """
     omegas = {match[2] for name in values.index if (match := _SUBJECT_SPREAD.fullmatch(name))}
     gammas = {match[1]: name for name in values.index if (match := _OCCASION_SPREAD.fullmatch(name))}
     occasion_words = set(re.findall(r"\w+", " ".join(population.texts(spec, ("occasion",)))))
@@ -178,7 +189,7 @@ def _correlation(path: Path, values: pd.Series, effects: list[str], spec: Mappin
 
 
 def _pair(path: Path, name: str, joined: str, parameters: Collection[str]) -> frozenset[str]:
-    """The two parameters in V_Cl, whose own names may hold underscores."""
+    """Return the two parameters that a text such as V_Cl joins. Their own names may hold underscores."""
     pairs = {frozenset(pair) for pair in permutations(parameters, 2) if "_".join(pair) == joined}
     if len(pairs) != 1:
         raise PkpredError(
@@ -189,12 +200,16 @@ def _pair(path: Path, name: str, joined: str, parameters: Collection[str]) -> fr
 
 
 def _in_folder(results: File, name: str) -> Path:
+    """Return the file ``name`` within ``results`` if that is a folder, and else ``results`` itself."""
     path = as_path(results)
     return path / name if path.is_dir() else path
 
 
 def _covariance(path: Path, table: pd.DataFrame, cells: Table, uncertainty: str) -> pd.DataFrame:
-    """By stochastic approximation if the run has that, otherwise by linearisation."""
+    """Return the covariance of the estimates on their natural scale.
+
+    It is that of stochastic approximation if the run has it, and otherwise that of linearisation.
+    """
     method = next((method for method in ("SA", "Lin") if f"se_{method.lower()}" in table), None)
     if method is None:
         raise PkpredError(f"{path} has no standard errors; run Monolix's Standard errors task")
@@ -220,7 +235,7 @@ def _covariance(path: Path, table: pd.DataFrame, cells: Table, uncertainty: str)
 def posterior_from_monolix(
     model: ModelLike, records: RecordsLike, results: File, *, columns: Mapping[str, str] | None = None
 ) -> Posterior:
-    """Monolix's draws from the conditional distribution of the one subject of ``records``.
+    """Return Monolix's draws from the conditional distribution of the one subject of ``records``, as a posterior.
 
     Parameters
     ----------
@@ -242,9 +257,9 @@ def posterior_from_monolix(
     stated = arguments.table({} if columns is None else columns, "columns")
     names = [*possible_roles(model), *model.parameters, *model.random.names]
     spellings = {name.lower(): name for name in names}
-    found = {
+    matched = {
         column if column in names else spellings[column.lower()]: column
         for column in rows.columns.difference(["ID", "rep", *stated.values()], sort=False)
         if column.lower() in spellings
     }
-    return Posterior.from_draws(model, records, chosen(rows, {**found, **stated}, path))
+    return Posterior.from_draws(model, records, chosen(rows, {**matched, **stated}, path))

@@ -42,7 +42,7 @@ def model_from_nonmem(
     table: int | None = None,
     uncertainty: str | None = None,
 ) -> Model:
-    """A model with the final estimates of a NONMEM run.
+    """Return a model with the final estimates of a NONMEM run.
 
     Parameters
     ----------
@@ -59,16 +59,13 @@ def model_from_nonmem(
     """
     if uncertainty is not None:
         arguments.choice(uncertainty, "uncertainty", ("cov", "se", "draws"))
-    spec, paths = population.read_template(model, plain_names), as_paths(ext)
+    spec = population.read_template(model, plain_names)
+    paths = as_paths(ext)
     for text in population.texts(spec, ("error", "outputs")):
         if _VARIANCE.fullmatch(text.strip()):
             raise ModelError(f"{text} is a variance, but an error term is an SD; write sqrt({text})")
     values, covariance, draws = _estimates(paths, table, uncertainty)
-    if (
-        isinstance(model, str | PathLike)
-        and Path(model).suffix.lower() != ".toml"
-        and spec.get("conventions") == "nonmem"
-    ):
+    if isinstance(model, str | PathLike) and _is_control_stream(Path(model), spec):
         # Variances between occasions and the shares of a mixture are plain numbers in the model of a control stream.
         spec = population.read_template(read_control_stream(Path(model), (paths[0], values.to_dict())))
     spec.pop("estimates", None)
@@ -87,10 +84,18 @@ def model_from_nonmem(
     return population.fill(spec, estimates)
 
 
+def _is_control_stream(path: Path, spec: Mapping[str, Any]) -> bool:
+    """Return whether the model ``spec`` was read from a control stream at ``path``, and not from TOML."""
+    return path.suffix.lower() != ".toml" and spec.get("conventions") == "nonmem"
+
+
 def _estimates(
     paths: Sequence[Path], table: int | None, uncertainty: str | None
 ) -> tuple[pd.Series, pd.DataFrame | None, pd.DataFrame | None]:
-    """The population values; and if their uncertainty is wanted, either their covariance or their draws."""
+    """Return the population values, their covariance and their draws.
+
+    If ``uncertainty`` is None, so are the last two. Otherwise exactly one of them is None.
+    """
     if len(paths) > 1 or uncertainty == "draws":
         if uncertainty not in (None, "draws"):
             raise PkpredError('for several chains, uncertainty must be "draws"')
@@ -105,22 +110,26 @@ def _estimates(
     values = final_row(path, number, rows)
     if uncertainty is None:
         return values, None, None
-    what = "the standard errors; did the covariance step succeed?"
-    errors = summary_row(path, number, rows, _STANDARD_ERRORS, what)
+    description = "the standard errors; did the covariance step succeed?"
+    errors = summary_row(path, number, rows, _STANDARD_ERRORS, description)
     errors = errors.where(errors != _NOT_ESTIMATED, 0)
     if uncertainty == "se":
         return values, population.independent(errors), None
-    cov = path.with_suffix(".cov")
-    covariance = numbered_table(cov, number)[1]
+    cov_path = path.with_suffix(".cov")
+    covariance = numbered_table(cov_path, number)[1]
     for name in errors.index[errors > 0]:
         variance = covariance.at[name, name] if name in covariance.index else 0
         if not np.isclose(np.sqrt(abs(variance)), errors[name], rtol=1e-3, atol=0):
-            raise PkpredError(f"{cov} and {path} give {name} different standard errors; are they of one run?")
+            raise PkpredError(
+                f"{cov_path} and {path} give {name} different standard errors; are they of one run?"
+            )
     return values, covariance, None
 
 
 def _eta_numbers(effects: Sequence[str], columns: Sequence[str], pattern: str, path: Path) -> list[int]:
-    """NONMEM's number for each random effect: by its name if that is ETA1 or the like, else by order."""
+    """Return NONMEM's number for each random effect: by its name if that is ETA1 or the like, and else by its
+    order.
+    """
     count = sum(bool(re.fullmatch(pattern, name)) for name in columns)
     numbers = [int(match[1]) for name in effects if (match := _ETA.fullmatch(name))]
     if len(numbers) < len(effects):
@@ -137,7 +146,7 @@ def _eta_numbers(effects: Sequence[str], columns: Sequence[str], pattern: str, p
 
 
 def _matrix(row: pd.Series, stem: str, numbers: Sequence[int], path: Path) -> np.ndarray:
-    """A symmetric matrix from the columns of its lower triangle."""
+    """Return a symmetric matrix from the columns of its lower triangle, such as OMEGA2_1."""
     names = [f"{stem}{max(i, j)}_{min(i, j)}" for i in numbers for j in numbers]
     return need(row.to_frame().T, names, path).to_numpy(float).reshape(len(numbers), len(numbers))
 
@@ -151,7 +160,7 @@ def posterior_from_nonmem(
     draws: int = 4000,
     seed: int | None = None,
 ) -> Posterior:
-    """NONMEM's posterior for the one subject of ``records``.
+    """Return NONMEM's posterior for the one subject of ``records``.
 
     Parameters
     ----------
@@ -164,7 +173,8 @@ def posterior_from_nonmem(
         For the normal approximation.
     """
     model = as_model(model)
-    records, paths = as_records(records, model.needed_columns), as_paths(path)
+    records = as_records(records, model.needed_columns)
+    paths = as_paths(path)
     if len(paths) > 1 or paths[0].suffix.lower() == ".iph":
         return _from_chains(model, records, paths, table)
     phi = paths[0]
@@ -187,7 +197,7 @@ def posterior_from_nonmem(
 
 
 def _mus(model: Model, records: Records, numbers: Sequence[int], phi: Path) -> np.ndarray:
-    """The subject's MU for each ETA, from the model's own parameters."""
+    """Return the subject's MU for each ETA, from the model's own parameters."""
     typical = Posterior.from_draws(model, records, {name: [0.0] for name in model.random.names})
     parameters = typical.draws(parameters=True)
     for i in numbers:
@@ -200,6 +210,7 @@ def _mus(model: Model, records: Records, numbers: Sequence[int], phi: Path) -> n
 
 
 def _from_chains(model: Model, records: Records, paths: Sequence[Path], table: int | None) -> Posterior:
+    """Return the posterior whose draws are a subject's ETAs in .iph files, with the population values of each."""
     population.check_no_occasions(model, paths[0])
     rows = subject_rows(read_nonmem_draws(paths, table=table), records.ids, paths[0])
     effects = population.subject_effects(model)

@@ -17,9 +17,11 @@ from pkpred.translate.terms import Term, evaluate
 
 
 def run_records(data: Data, translation: Translation) -> Records:
-    """In the order of the data. ``row`` is the line of the file."""
-    columns, model = data.columns, translation.model
-    evid, is_dose = columns["EVID"], np.isin(columns["EVID"], (1, 4))
+    """Return a run's rows as records, in the order of the data. Each one's ``row`` is its line of the file."""
+    columns = data.columns
+    model = translation.model
+    evid = columns["EVID"]
+    is_dose = np.isin(columns["EVID"], (1, 4))
     _check_rows(data, translation)
     level, censor, output = _levels(data, translation)
     default = model.default_state + 1
@@ -42,6 +44,7 @@ def run_records(data: Data, translation: Translation) -> Records:
 
 
 def _check_rows(data: Data, translation: Translation) -> None:
+    """Refuse the first row that pkpred would not treat as NONMEM does."""
     columns = data.columns
     switched = (columns["CMT"] < 0) & (columns["EVID"] != 1)
     data.refuse(switched, "CMT", "emptying a compartment by switching it off is not supported")
@@ -57,14 +60,16 @@ def _check_rows(data: Data, translation: Translation) -> None:
             "the code that reads a dose's row would not see the repeats in NONMEM",
         )
     if translation.dosed is not None:
-        astray = np.isin(columns["EVID"], (1, 4)) & (columns["CMT"] != translation.dosed)
+        is_elsewhere = np.isin(columns["EVID"], (1, 4)) & (columns["CMT"] != translation.dosed)
         cause = f"the code keeps only the doses with CMT {translation.dosed}, and others beside them are not supported"
-        data.refuse(astray, "CMT", cause)
+        data.refuse(is_elsewhere, "CMT", cause)
     compartment = np.where(columns["CMT"] == 0, translation.compartments.dosed, columns["CMT"])
     for (role, number), missing in translation.doses.unassigned.items():
-        asks = (columns["RATE"] == (-2 if role == "DUR" else -1)) & (compartment == number)
+        is_modelled = (columns["RATE"] == (-2 if role == "DUR" else -1)) & (compartment == number)
         data.refuse(
-            asks & (_on_rows(missing, data) != 0), "RATE", f"$PK gives {role[0]}{number} no value there"
+            is_modelled & (_on_rows(missing, data) != 0),
+            "RATE",
+            f"$PK gives {role[0]}{number} no value there",
         )
     for name in map(str.upper, translation.model.needed_columns):
         if name in columns and name not in (translation.model.selector, "DVID"):
@@ -72,7 +77,7 @@ def _check_rows(data: Data, translation: Translation) -> None:
 
 
 def _ids(data: Data) -> np.ndarray:
-    """An ID that comes back is another subject, and gets a suffix."""
+    """Return each row's subject. An ID that comes back after others is another subject, and gets a suffix."""
     seen: Counter[str] = Counter()
     ids = []
     for id in map(id_text, data.columns["ID"][data.is_first].tolist()):
@@ -82,36 +87,44 @@ def _ids(data: Data) -> np.ndarray:
 
 
 def _on_rows(term: Term, data: Data) -> np.ndarray:
-    if any(x.kind not in ("column", "constant") for x in term.leaves):
+    """Return a term's value on each row of the data, or 1 on all if it reads more than columns."""
+    if any(leaf.kind not in ("column", "constant") for leaf in term.leaves):
         return np.ones(data.lines.shape)  # a condition that the row alone does not settle may hold
     values = evaluate(term, {column: data.columns[column.name] for column in term.reads("column")})
     return np.broadcast_to(values, data.lines.shape)
 
 
 def _levels(data: Data, translation: Translation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's level on the natural scale, whether it is censored, and its output."""
+    """Return each row's level on the natural scale, whether it is censored, and its output."""
     count = len(data.lines)
-    level, censor, names = np.full(count, np.nan), np.zeros(count, bool), np.full(count, "", object)
+    level = np.full(count, np.nan)
+    censor = np.zeros(count, bool)
+    names = np.full(count, "", object)
     for name, output in translation.outputs.items():
-        kinds = [np.all([data.columns[key] == x for key, x in codes.items()], 0) for codes in output.codes]
-        own = np.any(kinds, axis=0) if len(translation.outputs) > 1 else np.ones(count, bool)
+        kinds = [
+            np.all([data.columns[key] == code for key, code in codes.items()], 0) for codes in output.codes
+        ]
+        of_output = np.any(kinds, axis=0) if len(translation.outputs) > 1 else np.ones(count, bool)
         if len(translation.outputs) > 1:
-            names[own & (data.columns["EVID"] == 0)] = name.lower()
-        own &= data.is_level
+            names[of_output & (data.columns["EVID"] == 0)] = name.lower()
+        of_output &= data.is_level
         censored = _on_rows(output.censored, data) == 1
         values = np.where(censored, _on_rows(output.limit, data), data.columns["DV"])
         if base := output.measured.log_base:
-            data.refuse(own & (values * base > 700), "DV", "$ERROR takes it for the log of a level")
+            data.refuse(of_output & (values * base > 700), "DV", "$ERROR takes it for the log of a level")
             values = np.exp(np.minimum(values * base, 700))
-        level[own], censor[own] = values[own], censored[own]
+        level[of_output] = values[of_output]
+        censor[of_output] = censored[of_output]
     return level, censor, names
 
 
 def _covariates(data: Data, translation: Translation) -> dict[str, np.ndarray]:
     """Return the other columns. On a row that $PK skips, those that it reads keep the values that it last saw."""
-    wanted = set(map(str.upper, translation.model.needed_columns))
+    needed = set(map(str.upper, translation.model.needed_columns))
     others = {
-        name: x for name, x in data.columns.items() if name in wanted or name not in ("ID", *EVENT_ITEMS)
+        name: column
+        for name, column in data.columns.items()
+        if name in needed or name not in ("ID", *EVENT_ITEMS)
     }
     if translation.protocol <= EVERY_ROW:
         return others
@@ -121,7 +134,7 @@ def _covariates(data: Data, translation: Translation) -> dict[str, np.ndarray]:
     last_call = np.flatnonzero(is_called)[is_called.cumsum() - 1]
     for name in sorted(translation.read_in["PK"] & others.keys()):
         others[name] = others[name][last_call]
-        if name in wanted & (translation.read_in["DES"] | translation.read_in["ERROR"]):
+        if name in needed & (translation.read_in["DES"] | translation.read_in["ERROR"]):
             cause = "$PK skips this row and keeps an earlier value, while other code reads this one"
             data.refuse(others[name] != data.columns[name], name, cause)
     return others

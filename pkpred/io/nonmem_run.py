@@ -23,7 +23,9 @@ from pkpred.translate.nonmem.model import Translation, translate
 from pkpred.translate.nonmem.stream import Stream, first_file
 from pkpred.translate.source import about
 
-_PREDICTIONS_WITHIN, _ETAS_WITHIN, _SHARE_OF_SUBJECTS = 1e-3, 0.01, 0.95
+_PREDICTIONS_WITHIN = 1e-3
+_ETAS_WITHIN = 0.01
+_SHARE_OF_SUBJECTS = 0.95
 _NEGLIGIBLE = 1e-6  # of the largest prediction; below that, NONMEM's integration has no relative accuracy
 
 
@@ -34,7 +36,7 @@ def read_nonmem_run(
     *,
     units: Mapping[str, str] | None = None,
 ) -> "NonmemRun":
-    """The model and the records of a NONMEM run.
+    """Read the model and the records of a NONMEM run.
 
     Parameters
     ----------
@@ -45,7 +47,7 @@ def read_nonmem_run(
     results
         The .ext file or the listing, if it is not beside the control stream and of the same name.
     units
-        Those that the run does not state, as in ``{"time": "day"}``. No number is converted.
+        The units that the run does not state, as in ``{"time": "day"}``. No number is converted.
     """
     path = as_path(control)
     with about(path):
@@ -58,7 +60,7 @@ def read_nonmem_run(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NonmemRun:
-    """Made by `read_nonmem_run`.
+    """The model and the records of a NONMEM run, as `read_nonmem_run` reads them.
 
     Attributes
     ----------
@@ -103,29 +105,34 @@ class NonmemRun:
         return pd.DataFrame(rows)
 
     def _find(self, name: str) -> Path | None:
+        """Return the file ``name`` if it is with the control stream or with the results, and else None."""
         results = self._translation.results
         folders = [*([results.parent] if results else []), self._stream.path.parent]
         return self._stream.beside(name) or first_file(*(folder / Path(name).name for folder in folders))
 
     def _check_predictions(self, table: File | None) -> Iterator[dict[str, Any]]:
-        model, records = self.model, self.records
-        found = map(self._find, self._stream.files("TABLE"))
+        """Yield the row of the check that compares PRED, if the run has a table with PRED on every row."""
+        model = self.model
+        records = self.records
+        table_paths = map(self._find, self._stream.files("TABLE"))
         # Without variability, as in a simulation of the typical subject, an individual prediction is PRED too.
         varies = model.random.omega.any() or model.occasion.omega.any()
-        wanted = ["PRED", *(() if varies else self._translation.predictions)]
-        for path in [as_path(table)] if table else filter(None, found):
+        usable = ["PRED", *(() if varies else self._translation.predictions)]
+        for path in [as_path(table)] if table else filter(None, table_paths):
             try:
-                theirs = read_nonmem(path)
+                nonmem_table = read_nonmem(path)
             except PkpredError:
                 if table:
                     raise
                 continue
-            names = [name for name in wanted if name in theirs]
-            if names and len(theirs) == len(self._data.lines) and not model.support.names:
+            names = [name for name in usable if name in nonmem_table]
+            if names and len(nonmem_table) == len(self._data.lines) and not model.support.names:
                 rows = records.is_level & (records.censor == 0)
                 if not records.is_level.any():  # a simulation, whose times may be marked by EVID 2
                     rows = np.isin(records.evid, (0, 2) if len(model.outputs) == 1 else 0)
-                values = theirs[names[0]].to_numpy()[np.searchsorted(self._data.lines, records.row[rows])]
+                values = nonmem_table[names[0]].to_numpy()[
+                    np.searchsorted(self._data.lines, records.row[rows])
+                ]
                 errors = self._errors(predict(model, records)["latent"].to_numpy()[rows], values, rows)
                 yield _row(names[0], path, errors, _PREDICTIONS_WITHIN, 1)
                 return
@@ -133,24 +140,30 @@ class NonmemRun:
                 raise PkpredError(f"{path} needs PRED on each of the run's {len(self._data.lines)} rows")
 
     def _errors(self, ours: np.ndarray, theirs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the relative difference of each of our predictions from NONMEM's, on the chosen ``rows``."""
         errors = np.zeros(len(ours))
         for name, output in self._translation.outputs.items():
-            own = (self.records.output[rows] == name.lower()) | (len(self.model.outputs) == 1)
-            values = theirs[own]
+            of_output = (self.records.output[rows] == name.lower()) | (len(self.model.outputs) == 1)
+            values = theirs[of_output]
             if base := output.measured.log_base:
-                values = np.where((values == 0) & (ours[own] == 0), 0, np.exp(np.minimum(values * base, 700)))
+                values = np.where(
+                    (values == 0) & (ours[of_output] == 0), 0, np.exp(np.minimum(values * base, 700))
+                )
             floor = max(_NEGLIGIBLE * np.abs(values).max(initial=0), 1e-300)
-            errors[own] = np.abs(ours[own] - values) / np.maximum(np.abs(values), floor)
+            errors[of_output] = np.abs(ours[of_output] - values) / np.maximum(np.abs(values), floor)
         return errors
 
     def _check_etas(self, phi: File | None) -> Iterator[dict[str, Any]]:
+        """Yield the row of the check that compares ETAs, if the run has a .phi file that holds modes."""
         results = self._translation.results or self._stream.path
         path = as_path(phi) if phi else self._find(f"{results.stem}.phi")
-        if path and (errors := eta_errors(path, self._stream, self._translation, self.records)) is not None:
+        errors = eta_errors(path, self._stream, self._translation, self.records) if path else None
+        if path and errors is not None:
             yield _row("ETA", path, errors, _ETAS_WITHIN, _SHARE_OF_SUBJECTS)
 
 
 def _row(quantity: str, path: Path, errors: np.ndarray, tolerance: float, share: float) -> dict[str, Any]:
+    """Return one row of a check's table. The model agrees if ``share`` of the errors are within the tolerance."""
     within = float(np.mean(errors <= tolerance)) if len(errors) else 0.0
     return {
         "quantity": quantity,

@@ -1,4 +1,4 @@
-"""Puts a population fit's estimates into a model that is written with the names of its result file.
+"""The filling of a model with a population fit's estimates, by the names of the fit's result file.
 
 Uncertainty becomes further random effects, so that `fit` integrates over it like any other. A value X
 gets the effect X_uncertainty. The effect E whose variance is uncertain becomes E_unscaled, and the
@@ -56,7 +56,7 @@ class Estimates:
 
 
 def read_template(model: Any, rename: Callable[[str], str] = str) -> dict[str, Any]:
-    """The tables of a Model, a dict or a TOML file, not yet checked. ``rename`` acts on each expression."""
+    """Return the tables of a Model, a dict or a TOML file, not yet checked. ``rename`` acts on each expression."""
     if isinstance(model, str | PathLike) and Path(model).suffix.lower() in READERS:
         model = load_model(model)
     if isinstance(model, Model):
@@ -75,6 +75,7 @@ def read_template(model: Any, rename: Callable[[str], str] = str) -> dict[str, A
 
 
 def _each_text(value: Any, change: Callable[[str], Any], depth: int = 0) -> Any:
+    """Return some nested tables and lists with ``change`` applied to every text in them."""
     limits.check(depth, 10, "depth of the model's tables")
     if isinstance(value, Mapping):
         return {key: _each_text(item, change, depth + 1) for key, item in value.items()}
@@ -84,25 +85,29 @@ def _each_text(value: Any, change: Callable[[str], Any], depth: int = 0) -> Any:
 
 
 def texts(spec: Mapping[str, Any], tables: Collection[str] = _EXPRESSIONS) -> list[str]:
-    """Every text in these tables."""
-    found: list[str] = []
-    _each_text([spec.get(key) for key in tables], found.append)
-    return found
+    """Return every text in the named ``tables`` of a model."""
+    collected: list[str] = []
+    _each_text([spec.get(key) for key in tables], collected.append)
+    return collected
 
 
 def mentioned(spec: Mapping[str, Any]) -> set[str]:
-    """The words of a model's expressions."""
-    variables = [x for x in spec["variables"].values() if not (isinstance(x, Mapping) and "refused" in x)]
+    """Return the names that a model's expressions use, apart from those of its refused variables."""
+    variables = [
+        entry
+        for entry in spec["variables"].values()
+        if not (isinstance(entry, Mapping) and "refused" in entry)
+    ]
     return names_in(texts({**spec, "variables": variables}))
 
 
 def listed_effects(spec: Mapping[str, Any]) -> list[str]:
-    """The names under [random], which may be left out."""
+    """Return the names under [random], which may be left out."""
     return [str(name) for name in arguments.listed(spec["random"].get("names", []))]
 
 
 def subject_effects(model: Model) -> list[str]:
-    """The random effects as the model was written, before any uncertainty was added."""
+    """Return the random effects as the model was written, before any uncertainty was added."""
     return [name.removesuffix(_UNSCALED) for name in model.random.names if not name.endswith(UNCERTAINTY)]
 
 
@@ -116,6 +121,7 @@ def check_conditional(model: Model, path: Path) -> None:
 
 
 def check_no_occasions(model: Model, path: Path) -> None:
+    """Refuse a model with occasions, whose effects a file of individual results cannot be matched to."""
     if model.occasion.names:
         raise PkpredError(f"{path}: its effects cannot be matched to the model's occasions; use fit")
 
@@ -126,13 +132,18 @@ def means_of(draws: pd.DataFrame) -> pd.Series:
 
 
 def independent(errors: pd.Series) -> pd.DataFrame:
-    """The covariance of uncorrelated estimates with these standard errors."""
+    """Return the covariance of uncorrelated estimates with these standard errors."""
     return pd.DataFrame(np.diag(errors.clip(-1e150, 1e150) ** 2), errors.index, errors.index)
 
 
 def fill(spec: Mapping[str, Any], estimates: Estimates, used: list[str] | None = None) -> Model:
-    """The model, with its random effects, and as parameters the values ``used``: by default, those it mentions."""
-    path, values, words = estimates.path, estimates.values, mentioned(spec)
+    """Return the model with the estimates' random effects, and with the values ``used`` as parameters.
+
+    By default those are the values that the model mentions.
+    """
+    path = estimates.path
+    values = estimates.values
+    words = mentioned(spec)
     if used is None:
         used = [name for name in values.index if name in words]
         if not used:
@@ -140,13 +151,18 @@ def fill(spec: Mapping[str, Any], estimates: Estimates, used: list[str] | None =
     for name in used:
         if isinstance(spec["parameters"].get(name), str):
             raise ModelError(f"[parameters] {name} is also a value of {path}; remove or rename it")
-    given: dict[str, Any] = {name: arguments.number(float(values[name]), f"{path}: {name}") for name in used}
-    names, omega = list(estimates.omega.index), estimates.omega.to_numpy()
+    estimated: dict[str, Any] = {
+        name: arguments.number(float(values[name]), f"{path}: {name}") for name in used
+    }
+    names = list(estimates.omega.index)
+    omega = estimates.omega.to_numpy()
     if estimates.covariance is not None or estimates.draws is not None:
-        given, names, omega = _with_uncertainty(given, estimates)
-    own = {name: value for name, value in spec["parameters"].items() if name not in used}
-    filled = {**spec, "parameters": given | own}
-    filled["variables"] = {name: x for name, x in spec["variables"].items() if name not in used} or None
+        estimated, names, omega = _with_uncertainty(estimated, estimates)
+    other_parameters = {name: value for name, value in spec["parameters"].items() if name not in used}
+    filled = {**spec, "parameters": estimated | other_parameters}
+    filled["variables"] = {
+        name: variable for name, variable in spec["variables"].items() if name not in used
+    } or None
     filled["random"] = {**spec["random"], "names": names, "omega": omega} if names else {}
     if "omega" in spec["occasion"]:
         variances = _each_text(spec["occasion"]["omega"], lambda text: _evaluate(text, estimates))
@@ -155,7 +171,9 @@ def fill(spec: Mapping[str, Any], estimates: Estimates, used: list[str] | None =
 
 
 def _evaluate(expression: str, estimates: Estimates) -> float | None:
-    graph, place = Graph(), "[occasion] omega"
+    """Return the number that an expression of the estimates gives."""
+    graph = Graph()
+    place = "[occasion] omega"
 
     def look_up(name: str) -> Node:
         if name not in estimates.values:
@@ -168,19 +186,21 @@ def _evaluate(expression: str, estimates: Estimates) -> float | None:
 
 
 def _with_uncertainty(
-    given: dict[str, Any], estimates: Estimates
+    estimated: dict[str, Any], estimates: Estimates
 ) -> tuple[dict[str, Any], list[str], np.ndarray]:
-    """Return the parameters, the names of the random effects, and their omega."""
+    """Return the parameters, the names of the random effects and their omega, with the estimates' uncertainty
+    added.
+    """
     from scipy.linalg import block_diag
 
-    wanted = list(dict.fromkeys([*given, *(name for name, _ in estimates.spreads.values())]))
+    used = list(dict.fromkeys([*estimated, *(name for name, _ in estimates.spreads.values())]))
     if estimates.draws is not None:
-        uncertain, covariance = _as_drawn(estimates.draws, wanted)
+        uncertain, covariance = _as_drawn(estimates.draws, used)
     else:
-        uncertain, covariance = _as_estimated(estimates, wanted)
+        uncertain, covariance = _as_estimated(estimates, used)
     if not uncertain:
         raise PkpredError(f"{estimates.path}: no value that the model uses has a standard error")
-    parameters = {name: uncertain.get(name, value) for name, value in given.items()}
+    parameters = {name: uncertain.get(name, value) for name, value in estimated.items()}
     names = []
     for effect, (spread, power) in estimates.spreads.items():
         if spread in uncertain:
@@ -195,9 +215,9 @@ def _with_uncertainty(
     return parameters, names + [name + UNCERTAINTY for name in uncertain], omega
 
 
-def _as_drawn(draws: pd.DataFrame, wanted: list[str]) -> tuple[dict[str, str], np.ndarray]:
-    """Return an expression for each wanted value whose draws differ, and the covariance of their effects."""
-    names = [name for name in wanted if name in draws and np.ptp(draws[name].to_numpy())]
+def _as_drawn(draws: pd.DataFrame, used: list[str]) -> tuple[dict[str, str], np.ndarray]:
+    """Return an expression for each value ``used`` whose draws differ, and the covariance of their effects."""
+    names = [name for name in used if name in draws and np.ptp(draws[name].to_numpy())]
     if not names:
         return {}, np.empty((0, 0))
     curves, correlation = normal_copula(draws[names])
@@ -209,8 +229,8 @@ def _as_drawn(draws: pd.DataFrame, wanted: list[str]) -> tuple[dict[str, str], n
     return expressions, correlation * np.outer(sds, sds)
 
 
-def _as_estimated(estimates: Estimates, wanted: list[str]) -> tuple[dict[str, str], np.ndarray]:
-    """Return an expression for each wanted value that has a standard error, and the covariance of their effects.
+def _as_estimated(estimates: Estimates, used: list[str]) -> tuple[dict[str, str], np.ndarray]:
+    """Return an expression for each value ``used`` that has a standard error, and the covariance of their effects.
 
     Variances and SDs are log-normal with the estimate as mean and the standard error as SD; other values
     are normal. Their effects have the correlations of the estimates.
@@ -218,7 +238,7 @@ def _as_estimated(estimates: Estimates, wanted: list[str]) -> tuple[dict[str, st
     covariance = estimates.covariance
     assert covariance is not None
     place = f"the covariance of the estimates in {estimates.path}"
-    uncertain = [name for name in wanted if name in covariance and covariance.at[name, name] != 0]
+    uncertain = [name for name in used if name in covariance and covariance.at[name, name] != 0]
     if not uncertain:
         return {}, np.empty((0, 0))
     failed = [name for name in uncertain if np.isnan(covariance.at[name, name])]
@@ -248,7 +268,10 @@ def _as_estimated(estimates: Estimates, wanted: list[str]) -> tuple[dict[str, st
 
 
 def _rounded_correlation(correlation: np.ndarray, place: str) -> np.ndarray:
-    """Printing to five digits can make a nearly singular matrix slightly indefinite; undo only that."""
+    """Return a correlation matrix that was printed to five digits, checked and with the harm of rounding undone.
+
+    Rounding can make a nearly singular matrix slightly indefinite. One that is worse than that is refused.
+    """
     least = np.linalg.eigvalsh(correlation).min()
     if -1e-4 < least < 0:
         correlation = (correlation - least * np.eye(len(correlation))) / (1 - least)
