@@ -188,20 +188,50 @@ def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1]
     free_arena(&s.arena)
 
 
+cdef void cumulative_of_block(Summariser* s, const Components* c, Py_ssize_t first, const double* points,
+                              Py_ssize_t count, double* out) noexcept nogil:
+    """Fill a block's columns of out (count, draws). What `standardise` takes from a draw is worked out once."""
+    cdef vec centre[ROW]
+    cdef vec origin[ROW]
+    cdef vec per_y[ROW]
+    cdef vec z[ROW]
+    cdef vec chance[ROW]
+    cdef vec unused[ROW]
+    cdef mask logarithmic[ROW]
+    cdef mask certain[ROW]
+    cdef vec scale
+    cdef double log_y = 0
+    cdef Py_ssize_t draws = min(<Py_ssize_t>BLOCK, c.draws - first), i, k
+    cdef int vectors = vectors_for(draws), v
+    for v in range(vectors):
+        i = first + v * LANES
+        centre[v] = load(c.centre + i, c.draws - i)
+        scale = splat(0) if c.scale == NULL else load(c.scale + i, c.draws - i)
+        logarithmic[v] = lt(splat(0), splat(0)) if c.logarithmic == NULL else on_log_scale(c, i)
+        origin[v] = pick(logarithmic[v], log_positive(vmax(centre[v], splat(1e-300))), centre[v])
+        per_y[v] = splat(1) / vmax(scale, splat(TINY))
+        certain[v] = eq(scale, splat(0)) | (logarithmic[v] & le(centre[v], splat(0)))
+    for k in range(count):
+        if c.logarithmic != NULL:
+            log_y = log(max(points[k], 0.0))
+        for v in range(vectors):
+            z[v] = (pick(logarithmic[v], splat(log_y), splat(points[k])) - origin[v]) * per_y[v]
+        component_cdfs(c, &s.student, first, z, vectors, chance, unused)
+        for v in range(vectors):
+            chance[v] = pick(certain[v], only(lt(centre[v], splat(points[k])), splat(1)), chance[v])
+        memcpy(out + k * c.draws + first, chance, draws * sizeof(double))
+
+
 def cumulative(Mixture mixture, Py_ssize_t row, const double[::1] points, double[:, ::1] out):
     """Fill out (points, draws) with the probability, given each draw of one row, of a value below each point."""
     cdef Summariser s
     cdef Components c
-    cdef double[4] ends = [-INFINITY, 0, -INFINITY, 0]
-    cdef Py_ssize_t k, block
+    cdef Py_ssize_t block
     start_summariser(&s, mixture, NO_BATCHES, NO_BATCHES)
     with nogil:
         c = mixture.row(row, s.registers, s.scales)
-        for k in range(points.shape[0]):
-            ends[1], ends[3] = points[k], log(max(points[k], 0.0))
-            for block in range((c.draws + BLOCK - 1) // BLOCK):
-                chances_between(&s, &c, block * BLOCK, ends)
-            memcpy(&out[k, 0], s.terms, c.draws * sizeof(double))
+        for block in range((c.draws + BLOCK - 1) // BLOCK):
+            cumulative_of_block(&s, &c, block * BLOCK, &points[0], points.shape[0], &out[0, 0])
     free_arena(&s.arena)
 
 
