@@ -6,31 +6,21 @@ the ``FILE_KEYS`` that a hint may name.
 
 import atexit
 import gc
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 
-from pkpred.cli import (
-    adapt,
-    check,
-    demo,
-    fit,
-    forecast,
-    models,
-    npde,
-    recommend,
-    sampling,
-    simulate,
-    study,
-    vpc,
-)
 from pkpred.cli.options import Parser
 from pkpred.cli.output import one_line
 from pkpred.cli.remedies import for_command
 from pkpred.errors import PkpredError
 from pkpred.version import VERSION
 
+_COMMANDS = (
+    "fit", "forecast", "recommend", "sampling", "simulate", "study", "vpc", "npde", "adapt", "models", "check", "demo",
+)  # fmt: skip
 _EXAMPLES = """\
 examples:
   pkpred demo
@@ -40,27 +30,15 @@ examples:
 Exit status: 0 on success, 1 for bad input or a failed fit, 2 for a mistake in the options."""
 
 
-def parser() -> Parser:
-    """Return the parser of the whole command line, with every subcommand."""
+def parser(names: Sequence[str] = _COMMANDS) -> Parser:
+    """Return the parser of the command line, with these subcommands. Only their modules are imported."""
     main = Parser(
         prog="pkpred", description="Posterior predictive forecasts of drug concentration.", epilog=_EXAMPLES
     )
     main.add_argument("--version", action="version", version=f"pkpred {VERSION}")
     commands = main.add_subparsers(title="commands", dest="command", metavar="COMMAND")
-    for command in (
-        fit,
-        forecast,
-        recommend,
-        sampling,
-        simulate,
-        study,
-        vpc,
-        npde,
-        adapt,
-        models,
-        check,
-        demo,
-    ):
+    for name in names:
+        command = importlib.import_module(f"pkpred.cli.{name}")
         subcommand = command.add(commands)
         subcommand.set_defaults(
             run=command.run, flags=subcommand.flags, file_keys=getattr(command, "FILE_KEYS", ())
@@ -76,9 +54,10 @@ def _fail(message: object) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     """Run the subcommand that the arguments name, and return its exit status."""
-    main_parser = parser()
+    words = sys.argv[1:] if argv is None else argv
+    main_parser = parser(words[:1] if words and words[0] in _COMMANDS else _COMMANDS)
     try:
-        args = main_parser.parse_args(argv)
+        args = main_parser.parse_args(words)
     except SystemExit as stop:
         return int(stop.code or 0)
     if args.command is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from pkpred import arguments
+from pkpred import arguments, report
 from pkpred.cli import options
 from pkpred.cli.many import run_many
 from pkpred.cli.output import CommandResult, emit
@@ -22,7 +22,6 @@ from pkpred.many.forecasts import ForecastRequest
 from pkpred.many.subjects import Subjects
 from pkpred.records import Regimen
 from pkpred.records.cycles import in_turn
-from pkpred.report import write_report
 from pkpred.report.data.curves import forecast_title
 from pkpred.running.execution import Job
 
@@ -186,8 +185,10 @@ def run(args: Namespace) -> int:
             subjects, times, doses, args.time_sd, quantiles, args.above, args.below
         ).job()
 
-    report = partial(write_report, level=level, target=target, start=args.plot_from, log=args.log)
-    table, findings, shared_conditions = run_many(args, models, records, job, report)
+    write_report = partial(
+        report.write_report, level=level, target=target, start=args.plot_from, log=args.log
+    )
+    table, findings, shared_conditions = run_many(args, models, records, job, write_report)
     planned = "".join(f", then {regimen.describe(units.amount, units.time)}" for regimen in doses)
     conditions = (
         _threshold_conditions(args.above, args.below) | {"doses": f"as recorded{planned}"} | shared_conditions

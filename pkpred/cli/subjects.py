@@ -3,12 +3,12 @@
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from pkpred import report
 from pkpred.cli.options import model_units, named, supposed_covariates
 from pkpred.cli.output import check_outputs, write_plot
-from pkpred.dosing.comparison import Comparison
 from pkpred.engine import random
 from pkpred.errors import PkpredError
 from pkpred.forecasting.adherence import Adherence
@@ -19,10 +19,12 @@ from pkpred.library import load_models
 from pkpred.model import Model
 from pkpred.reading import read_records
 from pkpred.records import Records
-from pkpred.report import plot_forecast, write_report
 from pkpred.report.canvas import blank_axes
-from pkpred.report.data.pictured import Reported, forecast_of
 from pkpred.running.store import digest
+
+if TYPE_CHECKING:
+    from pkpred.dosing.comparison import Comparison
+    from pkpred.report.data.pictured import Reported
 
 _LONGEST_STEM = 120
 _READING = (
@@ -166,20 +168,24 @@ def report_paths(args: Namespace, records: Records) -> dict[Any, Path]:
 def write_files(
     args: Namespace,
     posterior: AnyPosterior,
-    result: Reported | None,
+    result: "Reported | None",
     target: Any,
     *,
     level: float = 0.9,
-    comparison: Comparison | None = None,
+    comparison: "Comparison | None" = None,
 ) -> None:
     """Write the saved posterior, the plot and the report, if the options ask for them."""
     plot_options = {"level": level, "target": target, "start": args.plot_from, "log": args.log}
     if args.reports and result:
         path = report_paths(args, posterior.records)[posterior.records.ids[0]]
-        write_report(path, result, comparison=comparison, **plot_options)
+        report.write_report(path, result, comparison=comparison, **plot_options)
     if args.save:
         save(posterior, os.path.realpath(args.save))
     if result and args.plot:
-        write_plot(args.plot, plot_forecast(forecast_of(result), ax=blank_axes((8, 4.8)), **plot_options))
+        from pkpred.report.data.pictured import forecast_of  # which needs all of dosing, so only now
+
+        write_plot(
+            args.plot, report.plot_forecast(forecast_of(result), ax=blank_axes((8, 4.8)), **plot_options)
+        )
     if result and args.report:
-        write_report(os.path.realpath(args.report), result, comparison=comparison, **plot_options)
+        report.write_report(os.path.realpath(args.report), result, comparison=comparison, **plot_options)
