@@ -62,7 +62,7 @@ def predict(
     frame = records.to_frame()
     if len(model.outputs) > 1:
         frame["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
-    frame = frame.assign(latent=_on_rows(cohort, bound, empty)[order, 0])
+    frame["latent"] = _on_rows(cohort, bound, empty)[order, 0]
     if included:
         for name in frame.columns.intersection(included):
             raise PkpredError(f"include: the table has a column {name} already")
@@ -74,10 +74,11 @@ def predict(
     for name, value in typical.items():
         message = f"this is the largest subpopulation, where {name} is {value:g}; choose another with "
         findings.append(Finding("subpopulation", message + hint("values")))
+    frame = safe_to_print(frame)  # before it has attrs, which pandas copies for each column that is read
     frame.attrs.update(conditions=cohort.describe(), findings=tuple(findings))
     for finding in findings[:5]:
         warnings.warn(str(finding), FindingWarning, stacklevel=2)
-    return safe_to_print(frame)
+    return frame
 
 
 def _on_rows(

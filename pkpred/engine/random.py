@@ -42,14 +42,18 @@ def time_streams(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _deviates(keys: Any, streams: Any, draws: int | range, repeats: Any, normal: bool) -> np.ndarray:
-    keys, streams = np.broadcast_arrays(np.asarray(keys, np.uint64), np.asarray(streams, np.uint64))
+    keys = np.asarray(keys, np.uint64)
+    streams = np.asarray(streams, np.uint64)
+    shape = np.broadcast(keys, streams).shape
+
+    def flat(values: Any, dtype: type) -> np.ndarray:
+        return np.full(shape, values, dtype).reshape(-1)
+
     draws = draws if isinstance(draws, range) else range(draws)
-    out = np.empty((keys.size, len(draws)))
-    repeats = (
-        np.zeros(keys.size, np.uint32) if repeats is None else np.broadcast_to(repeats, keys.shape).flatten()
-    )
-    kernels.deviates(keys.flatten(), streams.flatten(), repeats, normal, out, draws.start)
-    return out.reshape(*keys.shape, len(draws))
+    repeats = flat(0 if repeats is None else repeats, np.uint32)
+    out = np.empty((len(repeats), len(draws)))
+    kernels.deviates(flat(keys, np.uint64), flat(streams, np.uint64), repeats, normal, out, draws.start)
+    return out.reshape(*shape, len(draws))
 
 
 def normals(keys: Any, streams: Any, draws: int | range, repeats: Any = None) -> np.ndarray:

@@ -149,9 +149,10 @@ def _listed(
     cohort: Cohort, question: Question, times: np.ndarray, output: int, planned: np.ndarray
 ) -> Schedule:
     model = cohort.model
-    every = model.occasion_every if cohort.compiled.occasion_effects else None
+    occasion_effects = cohort.compiled.occasion_effects
+    every = model.occasion_every if occasion_effects else None
     length = every if isinstance(every, float) else 0.0
-    drifting = sum(name in cohort.compiled.occasion_effects for name in model.drift.names)
+    drifting = len(set(occasion_effects).intersection(model.drift.names)) if occasion_effects else 0
     backward = model.covariate_carry == "backward"
     events, extents = kernels.build_schedule(
         cohort.rows,
@@ -182,9 +183,7 @@ def _listed(
     if len(extents) > 1:
         occasions, slots, scales = (int(extents[name].max()) for name in ("occasions", "slots", "scales"))
     limits.check(occasions, limits.OCCASIONS, "occasions of one subject")
-    layout = Layout(
-        len(cohort.compiled.inputs), len(cohort.compiled.occasion_effects), occasions, slots, drifting, scales
-    )
+    layout = Layout(len(cohort.compiled.inputs), len(occasion_effects), occasions, slots, drifting, scales)
     return Schedule(cohort, events, extents, first_column + columns, layout)
 
 

@@ -41,6 +41,8 @@ def true_effects(
         effects[:, shared] = draw("true estimates", np.atleast_1d(repeats), None, random_effects.factor)[
             :, shared
         ]
+    if not model.support.names:
+        return effects
     shares = random.uniforms(random.key(seed, "true point"), ids, 1, repeats)[:, 0]
     return np.hstack([model.support.points.T[pick_by_weight(model.support.weights, shares)], effects])
 

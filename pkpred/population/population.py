@@ -185,20 +185,27 @@ class Population:
     def rows(self, ids: np.ndarray, seed: int) -> np.ndarray:
         """The row of the table that each patient has."""
         count = max(map(len, (*self.table.values(), *self.labels.values())), default=1)
+        if count == 1:
+            return np.zeros(len(ids), int)
         shares = random.uniforms(random.key(seed, "table row"), ids, 1)[:, 0]
         return (shares * count).astype(int).clip(max=count - 1)
 
     def draw(self, ids: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         """The covariates, each (patients,), of the patients with these numbers, at time 0."""
-        from scipy import special
 
         def uniform(purpose: str) -> np.ndarray:
             return random.uniforms(random.key(seed, purpose), ids, 1)[:, 0]
 
         rows, clock = self.rows(ids, seed), {TIME: np.zeros(len(ids))} if self.step else {}
         columns = {name: x[rows] for name, x in self.table.items()}
-        shares = {name: uniform(f"covariate {name}") for name in self.covariates}
+        shares = {
+            name: uniform(f"covariate {name}")
+            for name, entry in self.covariates.items()
+            if isinstance(entry, dict)
+        }
         if self.correlated:
+            from scipy import special
+
             factor = covariance_factor(self.correlation, "[population.correlation] matrix", error=PkpredError)
             normals = special.ndtri(np.column_stack([shares[name] for name in self.correlated]))
             joint = special.ndtr(correlate(factor, normals[:, : factor.shape[1]]))

@@ -221,7 +221,10 @@ class Records(Rows):
         if not np.isnan(self.bound).all():
             columns["LIMIT"] = self.bound
         columns.update({f"{name}_UNIT": unit for name, unit in self.units.items() if name in columns})
-        return pd.DataFrame(columns).take(self.input_order).reset_index(drop=True)
+        order = self.input_order
+        return pd.DataFrame(
+            {name: values[order] if np.ndim(values) else values for name, values in columns.items()}
+        )
 
     def to_plain(self) -> dict[str, Any]:
         """Return a dict of lists, numbers, text and None, fit for JSON, that `from_plain` restores exactly."""

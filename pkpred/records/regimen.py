@@ -250,14 +250,15 @@ def regimen_list(doses: Any, units: Units | None = None) -> tuple[Regimen, ...]:
 
 def _in_units(regimen: Regimen, units: Units) -> Regimen:
     """Return a regimen with numbers for its quantities, except for those that are for each kg or m²."""
-    rate_in = partial(units.amounts, per=units.time)
-    readers: dict[str, Any] = {"amount": units.amounts, "round_to": units.amounts, "rate": rate_in}
     changes = {}
-    for name in ("start", "every", "duration", *readers):
+    for name in ("start", "every", "duration", "amount", "round_to", "rate"):
         value = getattr(regimen, name)
-        if str in map(type, turns(value)):
-            read = readers.get(name, units.lengths)
-            changes[name] = read(value, f"regimen: {name}")
+        if type(value) is str or (type(value) is tuple and str in map(type, value)):
+            rate_in = partial(units.amounts, per=units.time)
+            readers: dict[str, Any] = {"amount": units.amounts, "round_to": units.amounts, "rate": rate_in}
+            changes[name] = readers.get(name, units.lengths)(value, f"regimen: {name}")
+    if not changes:
+        return regimen
     if isinstance(changes.get("round_to"), str):
         raise _wrong("round_to", regimen.round_to, "it must be a whole patient's amount, such as 250 mg")
     is_same = all(value == getattr(regimen, name) for name, value in changes.items())

@@ -76,7 +76,7 @@ class Design:
         model.output_named(output)
         if doses is not None or times is not None:
             _check_one_clock(patients)
-        first = patients.select(0, 1).records
+        first = patients.first.records
         check_plans(model, first, list(plans.values()))
         if times is not None and not len(first.elapsed(times)):
             raise PkpredError("times is empty; give at least one")
@@ -210,7 +210,7 @@ class Design:
         question = partial(profiles, times=self.times, width=self.width)
         found = self._under_each_plan(self.virtual(), question, self.times)
         if self.included:
-            model = _with_columns(self.model, self.included, self.patients.select(0, 1).records)
+            model = _with_columns(self.model, self.included, self.patients.first.records)
             virtual = self.virtual(model.reporting([*self.included, self.output], must_be_finite=False))
             question = partial(latent_values, names=self.included, times=self.times, width=self.width)
             found |= self._under_each_plan(virtual, question, self.times)
@@ -230,7 +230,7 @@ class Design:
 
     def labelled(self, values: Any) -> pd.DataFrame:
         """The table of profiles, from the `values` of all these patients."""
-        records = (self.patients if self.patients.recorded else self.patients.select(0, 1)).records
+        records = (self.patients if self.patients.recorded else self.patients.first).records
         if self.samples is None:
             subjects = range(len(self.patients) if records.clock else 1)
             times = np.array([records.elapsed(self.times, subject) for subject in subjects])
@@ -300,7 +300,7 @@ def _kept_columns(patients: Patients, include: Any, *, has_profiles: bool) -> tu
     ]
     if not names:
         return ()
-    first = patients.select(0, 1)
+    first = patients.first
     columns = {*map(str.upper, patients.text_columns), *(() if has_profiles else first.records.others)}
     return tuple(
         name for name in names if str(name).upper() in columns and name not in patients.model.parameters

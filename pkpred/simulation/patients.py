@@ -87,7 +87,7 @@ class Patients:
     def check_covariates(self, names: Collection[str]) -> None:
         """Refuse a population that lacks some of these covariates of the model."""
         if isinstance(self.source, Population) and not set(map(str.upper, names)) <= set(self.source.names):
-            records = self.select(0, 1).records
+            records = self.first.records
             lacking = [
                 x for x in names if self.model.covariates[x].default is None and not records.sources([x])
             ]
@@ -101,6 +101,11 @@ class Patients:
     def select(self, first: int, last: int) -> "Patients":
         source = self.source.select(first, last) if isinstance(self.source, Records) else self.source
         return dataclasses.replace(self, source=source, labels=self.labels[first:last])
+
+    @cached_property
+    def first(self) -> "Patients":
+        """The first patient alone, who shows which columns all have."""
+        return self.select(0, 1)
 
     def pick(self, positions: np.ndarray) -> "Patients":
         """Return the patients at these ascending positions."""
@@ -117,7 +122,7 @@ class Patients:
     def with_column(self, name: str, cells: np.ndarray) -> "Patients":
         """Return the patients with a further column, from one cell for all or one each. One they have must agree."""
         source, is_text = self.source, cells.dtype.kind in "OU"
-        if column := next(iter(self.select(0, 1)._stated_records.sources([name])), None):
+        if column := next(iter(self.first._stated_records.sources([name])), None):
             records = self.records
             held = first_cells(records, records.others[column] if is_text else records.numbers(name))
             if (differs := (held != cells) & ~(pd.isna(held) & pd.isna(cells))).any():

@@ -265,10 +265,12 @@ class Simulation(Displayed):
         return Execution.of(None, executor, self.execution.batch_size, self.execution.progress)
 
     def _described(self, table: pd.DataFrame) -> pd.DataFrame:
+        labels = chain(*(column.categories for column in self._whole.text_columns.values()))
+        table = safe_to_print(
+            table, labels
+        )  # before it has attrs, which pandas copies for each column that is read
         table.attrs.update(seed=self.seed, conditions=self.conditions)
-        return safe_to_print(
-            table, chain(*(labels.categories for labels in self._whole.text_columns.values()))
-        )
+        return table
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
