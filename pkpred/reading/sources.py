@@ -61,7 +61,7 @@ def _file_tables(path: Path, options: Options, among_others: bool, reading: Any)
     def is_known(header: str) -> bool:
         return dialects.is_known(header) or dialects.split_name(header)[0] in mapped
 
-    sheets = read_sheets(path, known=is_known, marked=options.comment != "#", **reading)
+    sheets = read_sheets(path, is_expected=is_known, marked=options.comment != "#", **reading)
     dosing = [name for name, table in sheets.items() if table and find_columns(table, "AMT", options)]
     if len(dosing) > 1 and not reading["sheets"]:
         raise RecordsError(

@@ -1,4 +1,4 @@
-"""Numbers from cells as people type them: "1,5", "1 000", "<2", "80 kg", "28+3", "." for empty."""
+"""Reads numbers from cells as people type them: "1,5", "1 000", "<2", "80 kg", "28+3", "." for empty."""
 
 import math
 import re
@@ -70,32 +70,32 @@ class ParsedNumbers:
 
 
 def is_empty(cell: Any) -> bool:
-    """Whether a cell holds nothing, in any of the usual spellings."""
+    """Say whether a cell holds nothing, in any of the usual spellings."""
     if isinstance(cell, str):
         return cell.strip().lower() in _EMPTY
     return pd.isna(cell) is True
 
 
 def empty_cells(cells: Any) -> np.ndarray:
-    """Which cells of a column hold nothing."""
+    """Mark the cells of a column that hold nothing."""
     if cells.dtype != object:
         return pd.isna(cells)
     return per_cell(cells, is_empty, bool)
 
 
 def where_else_empty(rows: np.ndarray, cells: Any) -> np.ndarray:
-    """An object array of the ``cells`` in these rows, and None in the others."""
+    """Return an object array with the ``cells`` in the marked rows, and None in the others."""
     return np.where(rows, cells, np.array(None))
 
 
 def per_cell(cells: Any, read: Callable[[Any], Any], dtype: type = object) -> np.ndarray:
-    """``read`` of each cell, which is called once for each distinct one."""
+    """Return an array of ``read(cell)`` for each cell, calling ``read`` only once for each distinct cell."""
     codes, uniques = distinct(np.asarray(cells))
     return np.fromiter(map(read, uniques), dtype, len(uniques))[codes]
 
 
 def word(cell: Any) -> str:
-    """A cell as it is looked up: in lower case, with single blanks, the same for 1 and 1.0; "" if empty."""
+    """Return a cell as it is looked up: in lower case, with single blanks, the same for 1 and 1.0; "" if empty."""
     if is_empty(cell):
         return ""
     text = " ".join(unicodedata.normalize("NFC", id_text(cell)).casefold().split())
@@ -103,27 +103,27 @@ def word(cell: Any) -> str:
 
 
 def is_remark(line: str) -> bool:
-    """Whether a line begins with a # that is not part of a formula error."""
+    """Say whether a line begins with a # that is not part of a formula error."""
     return line[:1] == "#" and not FORMULA_ERROR.match(line)
 
 
 def is_number(cell: Any) -> bool:
-    """Whether an object is a real number, as opposed to text, a time or a span of time."""
+    """Say whether an object is a real number, as opposed to text, a time or a span of time."""
     return isinstance(cell, _NUMBERS) and not isinstance(cell, np.timedelta64)
 
 
 def truth(cell: Any) -> float | None:
-    """1 for true or yes, 0 for false or no, otherwise None."""
+    """Return 1 for true or yes, 0 for false or no, and None for any other cell."""
     return _TRUTH.get(str(cell).strip().lower())
 
 
 def id_text(id: Any) -> str:
-    """An ID as text, the same for 12, 12.0 and "12"."""
+    """Return an ID as text, the same for 12, 12.0 and "12"."""
     return str(int(id)) if isinstance(id, float) and id.is_integer() else str(id)
 
 
 def shown(cell: Any) -> str:
-    """A cell as a message quotes it."""
+    """Return a cell as a message quotes it: a number bare, and text in quotes and cut to 60 characters."""
     if is_empty(cell):
         return "empty"
     text = f"{cell:.12g}" if isinstance(cell, float) else str(cell).strip()
@@ -132,12 +132,15 @@ def shown(cell: Any) -> str:
 
 
 def objects(items: Iterable[Any]) -> np.ndarray:
-    """A one-dimensional object array, whatever the items are."""
+    """Return the items as a one-dimensional object array, even if they are lists themselves."""
     return np.fromiter(items, dtype=object)
 
 
 def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """Codes, and the distinct cells in order of first appearance, so that each is parsed only once."""
+    """Return each cell's code, and the distinct cells in order of first appearance. A code is an index among those.
+
+    This lets a caller parse each distinct cell only once.
+    """
     try:
         if len(cells) > 200:
             codes, uniques = pd.factorize(cells)
@@ -150,24 +153,22 @@ def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
 
 
 def coded(items: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
-    """Each item's code, and the distinct items in order of first appearance. No others are kept in memory."""
+    """Return each item's code, and the distinct items in order of first appearance. No others are kept in memory."""
     seen: defaultdict[Any, int] = defaultdict(count().__next__)
     return np.fromiter(map(seen.__getitem__, items), np.intp), list(seen)
 
 
 def decimal_mark(columns: Iterable[np.ndarray], *, default: str | None = ".") -> str | None:
-    """The decimal mark that the text cells prove: ".", "," or None if they leave it open.
+    """Return the decimal mark that the text cells prove: "." or ",", or None if they leave it open.
 
     ``default`` is the answer when no cell has a comma or proves a point. The answer only matters for
     cells such as 1,250, whose mark could also separate thousands.
     """
-    text = "\n".join(
-        cell
-        for column in columns
-        if column.dtype == object
-        for cell in distinct(column)[1]
-        if isinstance(cell, str)
-    )
+    texts: list[str] = []
+    for column in columns:
+        if column.dtype == object:
+            texts += [cell for cell in distinct(column)[1] if isinstance(cell, str)]
+    text = "\n".join(texts)
     if "," not in text and default == ".":
         return default
     comma = "," in text and _DECIMAL_MARKS[","].search(text)
@@ -175,11 +176,15 @@ def decimal_mark(columns: Iterable[np.ndarray], *, default: str | None = ".") ->
         return None if comma else "."
     if comma:
         return ","
-    return None if "," in text and re.search(r"^[ <>+-]*\d+,\d{3} *(?:$|[^\W\d])", text, re.M) else default
+    may_be_thousands = "," in text and re.search(r"^[ <>+-]*\d+,\d{3} *(?:$|[^\W\d])", text, re.M)
+    return None if may_be_thousands else default
 
 
 def _digits(text: str, decimal: str | None) -> str:
-    """Digits with at most a decimal point. Raises ValueError with the cause."""
+    """Return a number's digits without separators of thousands, and with a point as the decimal mark.
+
+    Raises ValueError with the cause if a mark could be either, and ``decimal`` does not say.
+    """
     grouped = _GROUPED.fullmatch(text)
     if not grouped:
         return text.replace(",", ".")
@@ -196,7 +201,7 @@ def _digits(text: str, decimal: str | None) -> str:
 
 
 def parse_cell(cell: Any, decimal: str | None) -> tuple[float, int, str, str]:
-    """One cell as (value, censor, unit, problem); see `ParsedNumbers`."""
+    """Read one cell as (value, censor, unit, problem); see `ParsedNumbers`."""
     if cell is None:
         return math.nan, 0, "", ""
     if (decimal == "." and isinstance(cell, str) and "_" not in cell) or is_number(cell):
@@ -214,16 +219,17 @@ def parse_cell(cell: Any, decimal: str | None) -> tuple[float, int, str, str]:
             if parts := pattern.fullmatch(text.lower()):
                 return int(parts[1]) * large + float(parts[2]) * small, 0, unit, ""
         return math.nan, 0, "", NOT_A_NUMBER
+    relation, sign, number, exponent, unit = match.groups("")
     try:
-        digits = _digits(match[3], decimal)
+        digits = _digits(number, decimal)
     except ValueError as error:
         return math.nan, 0, "", error.args[0]
     if digits.count(".") > 1 or not digits.replace(".", "").isdecimal():
         return math.nan, 0, "", NOT_A_NUMBER
-    value = float(match[2] + digits + (match[4] or ""))
+    value = float(sign + digits + exponent)
     if math.isinf(value):
         return math.nan, 0, "", _INFINITE
-    return value, {"": 0, "<": 1, ">": -1}[match[1]], match[5], ""
+    return value, {"": 0, "<": 1, ">": -1}[relation], unit, ""
 
 
 def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> ParsedNumbers:
@@ -251,13 +257,14 @@ def parse_numbers(cells: np.ndarray, decimal: str | None = ".") -> ParsedNumbers
 
 
 def subject_ids(cells: list[Any]) -> list[Any]:
-    """IDs as integers if all of them are, otherwise as text."""
+    """Return IDs as integers if all of them are whole numbers, and otherwise as text."""
     ids = [unicodedata.normalize("NFC", id_text(cell).strip()) for cell in cells]
     whole = [_whole_id(text) for text in ids]
     return ids if None in whole else whole
 
 
 def _whole_id(text: str) -> int | None:
+    """Return the integer that an ID such as "12", "12.0" or "1.2000E+01" stands for, or None for any other."""
     if match := _WHOLE_ID.match(text):
         return int(match[0])
     return int(float(text)) if _TABLE_ID.fullmatch(text) and float(text).is_integer() else None

@@ -1,4 +1,4 @@
-"""Dates and times of day from cells. The order of day and month is proved by the cells or stated."""
+"""Reads dates and times of day from cells. The order of day and month is proved by the cells or stated."""
 
 import datetime as dt
 import re
@@ -41,6 +41,8 @@ _Readings = dict[str, int]
 
 @dataclass(frozen=True)
 class _Cell:
+    """The parts of one cell, each None if it has no such part."""
+
     readings: _Readings | None = None
     time: int | None = None  # microseconds since midnight
     offset: int | None = None  # microseconds ahead of UTC
@@ -68,13 +70,16 @@ class Stamps:
 
 
 def _day(order: str, parts: list[str]) -> int | None:
+    """Return the days since 1970 of a date's ``parts`` in this order, such as "dmy"; None if there is no such date."""
     fields = dict(zip(order if len(parts) == 3 else order.replace("y", ""), parts, strict=True))
     year = fields.get("y", str(_LEAP_YEAR))
     if len(year) not in (2, 4) or len(fields["d"]) > 2 or not (year + fields["d"]).isdecimal():
         return None
     if fields["m"] not in _MONTH and (len(fields["m"]) > 2 or not fields["m"].isdecimal()):
         return None
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # the POSIX rule
+    century = 0
+    if len(year) == 2:
+        century = 2000 if int(year) < 69 else 1900  # the POSIX rule
     try:
         month = _MONTH.get(fields["m"]) or int(fields["m"])
         return dt.date(century + int(year), month, int(fields["d"])).toordinal() - _EPOCH
@@ -82,36 +87,42 @@ def _day(order: str, parts: list[str]) -> int | None:
         return None
 
 
-def _read_date(text: str, stated: str | None) -> tuple[_Readings, bool]:
+def _read_date(text: str, stated_order: str | None) -> tuple[_Readings, bool]:
+    """Return a date under each order that could give one, and whether it lacks a year. Raises ValueError with the
+    cause.
+    """
     parts = [part for part in re.findall(r"\d+|[^\W\d_]+", text) if not _FILLER.fullmatch(part)]
     if len(parts) == 1 and len(parts[0]) == 8:
         parts = [parts[0][:4], parts[0][4:6], parts[0][6:]]
     if len(parts) not in (2, 3) or ":" in text:
         raise ValueError(_UNREADABLE)
-    named = any(part in _MONTH for part in parts)
+    has_month_name = any(part in _MONTH for part in parts)
     if len(parts[0]) == 4 and parts[0].isdecimal():
-        orders = {"": "ydm" if stated == "ydm" else "ymd"}
-    elif named and not (stated or "").startswith("y"):
+        orders = {"": "ydm" if stated_order == "ydm" else "ymd"}
+    elif has_month_name and not (stated_order or "").startswith("y"):
         orders = {"": "mdy" if parts[0] in _MONTH else "dmy"}
     else:
-        orders = {order: order for order in ([stated] if stated else ORDERS[: len(parts)])}
-    readings = {key: day for key, order in orders.items() if (day := _day(order, parts)) is not None}
+        orders = {order: order for order in ([stated_order] if stated_order else ORDERS[: len(parts)])}
+    days = {key: _day(order, parts) for key, order in orders.items()}
+    readings = {key: day for key, day in days.items() if day is not None}
     if not readings:
         if not all(part.isdecimal() or part in _MONTH for part in parts):
             raise ValueError(_UNREADABLE)
-        raise ValueError("there is no such date" + (f" in the order {stated}" if stated else ""))
+        raise ValueError("there is no such date" + (f" in the order {stated_order}" if stated_order else ""))
     return readings, len(parts) == 2
 
 
-def _read_text(text: str, stated: str | None) -> _Cell:
+def _read_text(text: str, stated_order: str | None) -> _Cell:
+    """Return the parts of text that holds a date, a time of day or both. Raises ValueError with the cause."""
     text = " ".join(text.lower().split())
     if len(text) > 80:
         raise ValueError(_UNREADABLE)
     match = _TIME.search(text)
     if not match:
-        readings, yearless = _read_date(text, stated)
+        readings, yearless = _read_date(text, stated_order)
         return _Cell(readings, yearless=yearless)
-    hour, minute = int(match["hour"]), int(match["minute"] or 0)
+    hour = int(match["hour"])
+    minute = int(match["minute"] or 0)
     second = float((match["second"] or "0").replace(",", "."))
     if minute > 59 or second >= 60 or (match["half"] and not 1 <= hour <= 12):
         raise ValueError("there is no such time of day")
@@ -129,23 +140,24 @@ def _read_text(text: str, stated: str | None) -> _Cell:
         return _Cell(None, time, offset)
     if time > DAY:
         raise ValueError("there is no such time of day")
-    readings, yearless = _read_date(text[: match.start()], stated)
+    readings, yearless = _read_date(text[: match.start()], stated_order)
     return _Cell(readings, time, offset, yearless)
 
 
 def _since_midnight(time: dt.time | dt.datetime) -> int:
+    """Return a time of day in microseconds."""
     return ((time.hour * 60 + time.minute) * 60 + time.second) * 1_000_000 + time.microsecond
 
 
-def read_cell(cell: Any, stated: str | None = None, decimal: str | None = ".") -> _Cell:
-    """The parts of one cell. A bare number is hours. Raises ValueError with the cause."""
+def read_cell(cell: Any, stated_order: str | None = None, decimal: str | None = ".") -> _Cell:
+    """Return the parts of one cell. A bare number is hours. Raises ValueError with the cause."""
     if is_empty(cell):
         raise ValueError("every row needs a time")
-    if isinstance(cell, str) and stated != "ydm" and _ISO.fullmatch(cell):
+    if isinstance(cell, str) and stated_order != "ydm" and _ISO.fullmatch(cell):
         try:
             cell = dt.datetime.fromisoformat(cell) if len(cell) > 10 else dt.date.fromisoformat(cell)
         except ValueError:
-            return _read_text(cell, stated)
+            return _read_text(cell, stated_order)
     elif isinstance(cell, np.datetime64):
         cell = pd.Timestamp(cell)
     elif isinstance(cell, np.timedelta64):
@@ -165,11 +177,11 @@ def read_cell(cell: Any, stated: str | None = None, decimal: str | None = ".") -
         return _Cell(None, round(hours * HOUR))
     if is_number(cell) or not isinstance(cell, str):
         raise ValueError(_UNREADABLE)
-    return _read_text(cell, stated)
+    return _read_text(cell, stated_order)
 
 
 def _distinct_parts(cells: Any) -> tuple[np.ndarray, Any, Any]:
-    """Each cell's code, the distinct cells to read, and the microseconds to add to each cell's time.
+    """Return each cell's code, the distinct cells to read, and the microseconds to add to each cell's time.
 
     A column has far fewer dates and times of day than pairs of them. So where every cell ends in a plain time of day,
     each date is read once, at midnight.
@@ -178,20 +190,23 @@ def _distinct_parts(cells: Any) -> tuple[np.ndarray, Any, Any]:
     match = isinstance(first, str) and _DATED.fullmatch(first)
     if match and pd.api.types.infer_dtype(cells, skipna=False) == "string":
         mark = match["mark"]
-        found, parts = coded(chain.from_iterable(map(str.rpartition, cells.tolist(), repeat(mark))))
-        (codes, days), (places, hours) = distinct(found[::3]), distinct(found[2::3])
-        dates, times = [f"{parts[i]}{mark}00:00" for i in days], [parts[i] for i in hours]
+        part_codes, parts = coded(chain.from_iterable(map(str.rpartition, cells.tolist(), repeat(mark))))
+        # Each cell has given three parts: its date, the mark, and its time of day.
+        codes, date_parts = distinct(part_codes[::3])
+        time_codes, time_parts = distinct(part_codes[2::3])
+        dates = [f"{parts[i]}{mark}00:00" for i in date_parts]
+        times = [parts[i] for i in time_parts]
         if all(map(_DATED.fullmatch, dates)) and all(map(_OF_DAY.fullmatch, times)):
-            since = np.array([_read_text(time, None).time for time in times], np.float64)
-            return codes, dates, since[places]
+            since_midnight = np.array([_read_text(time, None).time for time in times], np.float64)
+            return codes, dates, since_midnight[time_codes]
     return *distinct(cells), 0
 
 
 def read_stamps(cells: Any, fail: Fail, *, order: str | None = None, decimal: str | None = ".") -> Stamps:
-    """Read a column, with one order of day, month and year for all of it."""
+    """Read a column of dates, times of day or both, with one order of day, month and year for all of it."""
     if cells.dtype.kind == "M":
         return _typed_stamps(pd.DatetimeIndex(cells), fail, order)
-    codes, uniques, hours = _distinct_parts(
+    codes, uniques, time_to_add = _distinct_parts(
         cells if cells.dtype.kind != "m" else pd.Index(cells).to_numpy(dtype=object)
     )
 
@@ -199,17 +214,19 @@ def read_stamps(cells: Any, fail: Fail, *, order: str | None = None, decimal: st
         fail(int(np.argmax(codes == code)), cause)
 
     parsed: list[_Cell] = []
-    possible = list(ORDERS)
+    possible_orders = list(ORDERS)
     for code, unique in enumerate(uniques):
         try:
             cell = read_cell(unique, order, decimal)
         except ValueError as error:
             refuse(code, error.args[0])
         if cell.readings and "" not in cell.readings:
-            remaining = [candidate for candidate in possible if candidate in cell.readings]
+            remaining = [candidate for candidate in possible_orders if candidate in cell.readings]
             if not remaining:
-                refuse(code, f"the dates above it are in the order {' or '.join(possible)}, and it is not")
-            possible = remaining
+                refuse(
+                    code, f"the dates above it are in the order {' or '.join(possible_orders)}, and it is not"
+                )
+            possible_orders = remaining
         if parsed and cell.yearless != parsed[0].yearless:
             refuse(code, "either all dates have a year or none has")
         parsed.append(cell)
@@ -218,20 +235,21 @@ def read_stamps(cells: Any, fail: Fail, *, order: str | None = None, decimal: st
         if cell.readings and "" in cell.readings:
             days[code] = cell.readings[""]
         elif cell.readings:
-            readings = {candidate: cell.readings[candidate] for candidate in possible}
+            readings = {candidate: cell.readings[candidate] for candidate in possible_orders}
             if len(set(readings.values())) > 1:
                 refuse(code, _ambiguity(readings, cell.yearless))
-            days[code] = readings[possible[0]]
+            days[code] = readings[possible_orders[0]]
     return Stamps(
         days[codes],
-        np.array([cell.time for cell in parsed], dtype=np.float64)[codes] + hours,
+        np.array([cell.time for cell in parsed], dtype=np.float64)[codes] + time_to_add,
         np.array([cell.offset for cell in parsed], dtype=np.float64)[codes],
-        order or (possible[0] if len(possible) == 1 else None),
+        order or (possible_orders[0] if len(possible_orders) == 1 else None),
         any(cell.yearless for cell in parsed),
     )
 
 
 def _ambiguity(readings: _Readings, yearless: bool) -> str:
+    """Return the message for a date that differs between orders, with the option that chooses each."""
     cause = "the date is ambiguous: read the records"
     for order, day in readings.items():
         date = dt.date.fromordinal(day + _EPOCH)
@@ -241,6 +259,7 @@ def _ambiguity(readings: _Readings, yearless: bool) -> str:
 
 
 def _typed_stamps(index: pd.DatetimeIndex, fail: Fail, order: str | None) -> Stamps:
+    """Return the stamps of a column that pandas already holds as date-times."""
     if index.hasnans:
         fail(int(np.argmax(index.isna())), "every row needs a time")
     index = index.as_unit("us")
@@ -250,6 +269,6 @@ def _typed_stamps(index: pd.DatetimeIndex, fail: Fail, order: str | None) -> Sta
 
 
 def crosses_february(days: np.ndarray) -> bool:
-    """Whether dates without a year lie on both sides of a 29 February that may or may not have existed."""
+    """Say whether dates without a year lie on both sides of a 29 February that may or may not have existed."""
     leap_day = dt.date(_LEAP_YEAR, 2, 29).toordinal() - _EPOCH
     return bool(days.min() < leap_day < days.max() and leap_day not in days)

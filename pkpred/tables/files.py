@@ -8,7 +8,7 @@ from pathlib import Path
 from pkpred.errors import RecordsError, hint
 from pkpred.tables import workbook
 from pkpred.tables.cells import decimal_mark
-from pkpred.tables.layout import Known
+from pkpred.tables.layout import IsExpected
 from pkpred.tables.table import Table
 from pkpred.tables.text import text_table
 from pkpred.text import read_text
@@ -19,17 +19,19 @@ _OTHER_FORMATS = {".xpt": "a SAS", ".sas7bdat": "a SAS", ".rds": "an R", ".parqu
 def read_sheets(
     path: str | os.PathLike[str],
     *,
-    known: Known | None = None,
+    is_expected: IsExpected | None = None,
     sheets: Sequence[str | int] = (),
     decimal: str | None = None,
     encoding: str | None = None,
     marked: bool = False,
 ) -> dict[str, Table | None]:
-    """The tables of a workbook by sheet, None where a sheet holds something else; or that of a text file.
+    """Return the tables of a workbook by sheet, or the one table of a text file under the name "".
+
+    A sheet that holds something else has None.
 
     Parameters
     ----------
-    known
+    is_expected
         Says whether a cell is a column name that the caller expects, which helps to tell the header
         from a title. Without it the header is the widest line of words that has numbers under it.
     sheets
@@ -40,19 +42,19 @@ def read_sheets(
         Whether to keep full rows of data that begin with #, for the caller to judge.
     """
     file = Path(path).expanduser()
-    usual = None  # the decimal mark where no cell proves one; text in a workbook may be of any locale
+    default_mark = None  # the decimal mark where no cell proves one; text in a workbook may be of any locale
     if kind := _OTHER_FORMATS.get(file.suffix.lower()):
         raise RecordsError(
             f"{file.name} is {kind} file; read it into a data frame first, or export it as CSV"
         )
     try:
         if file.suffix.lower() in workbook.SUFFIXES:
-            tables = workbook.sheet_tables(file, sheets, known, marked)
+            tables = workbook.sheet_tables(file, sheets, is_expected, marked)
         else:
             text = read_text(file, encoding)
-            table, separator = text_table(text, file.name, known, marked)
+            table, separator = text_table(text, file.name, is_expected, marked)
             if separator != ";":
-                usual = "."
+                default_mark = "."
                 if ('"' if separator == "," else ",") not in text:  # no cell has a comma
                     decimal = decimal or "."
             tables = {"": table}
@@ -63,14 +65,17 @@ def read_sheets(
         raise RecordsError(f"{file.name}: {error}; " + cause) from error
     return {
         name: table
-        and dataclasses.replace(table, decimal=decimal or decimal_mark(table.columns, default=usual))
+        and dataclasses.replace(table, decimal=decimal or decimal_mark(table.columns, default=default_mark))
         for name, table in tables.items()
     }
 
 
-def read_table(path: str | os.PathLike[str], *, known: Known | None = None) -> Table:
-    """The one table in delimited text (tabs, semicolons, commas, bars or blanks) or a workbook."""
-    tables = {name: table for name, table in read_sheets(path, known=known).items() if table}
+def read_table(path: str | os.PathLike[str], *, known: IsExpected | None = None) -> Table:
+    """Read the one table in delimited text (tabs, semicolons, commas, bars or blanks) or a workbook.
+
+    ``known`` says whether a cell is a column name that the caller expects, which helps to find the header.
+    """
+    tables = {name: table for name, table in read_sheets(path, is_expected=known).items() if table}
     if len(tables) > 1:
         raise RecordsError(f"{Path(path).name} has tables on the sheets {', '.join(tables)}; keep one")
     return next(iter(tables.values()))

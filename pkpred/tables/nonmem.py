@@ -1,4 +1,4 @@
-"""NONMEM's output tables: .ext, .cov, .phi, .iph and $TABLE files."""
+"""Reads NONMEM's output tables: .ext, .cov, .phi, .iph and $TABLE files."""
 
 import re
 from pathlib import Path
@@ -30,12 +30,12 @@ POPULATION = r"^(?:THETA\d+|(?:OMEGA|SIGMA)\d+_\d+)$"
 
 
 def plain_names(text: str) -> str:
-    """THETA(1) as THETA1 and SIGMA(1,1) as SIGMA1_1, which can be names in a model."""
-    return _INDEXED.sub(lambda m: m[1].upper() + "_".join(filter(None, m.groups()[1:])), text)
+    """Rewrite THETA(1) as THETA1 and SIGMA(1,1) as SIGMA1_1, which can be names in a model."""
+    return _INDEXED.sub(lambda match: match[1].upper() + "_".join(filter(None, match.groups()[1:])), text)
 
 
 def read_nonmem(path: File, *, table: int | None = None) -> pd.DataFrame:
-    """One table of a .ext, .cov, .phi, .iph or $TABLE file, with all its rows.
+    """Read one table of a .ext, .cov, .phi, .iph or $TABLE file, with all its rows.
 
     ETA(1) is named ETA1, and OMEGA(2,1) is OMEGA2_1. A matrix such as .cov is indexed by name.
 
@@ -47,8 +47,8 @@ def read_nonmem(path: File, *, table: int | None = None) -> pd.DataFrame:
     return numbered_table(as_path(path), table)[1]
 
 
-def numbered_table(path: Path, table: int | None) -> tuple[int, pd.DataFrame]:
-    """See `read_nonmem`; also gives the table's number."""
+def _lines_by_table(path: Path) -> dict[int, list[Line]]:
+    """Return the lines of each table in a file, by the number in its title, without titles and comments."""
     tables: dict[int, list[Line]] = {}
     untitled: list[Line] = []
     lines = untitled
@@ -57,7 +57,12 @@ def numbered_table(path: Path, table: int | None) -> tuple[int, pd.DataFrame]:
             lines = tables.setdefault(int(title[1]), [])
         elif not is_remark(line[1]):
             lines.append(line)
-    tables = tables or {1: untitled}  # NOTITLE
+    return tables or {1: untitled}  # NOTITLE
+
+
+def numbered_table(path: Path, table: int | None) -> tuple[int, pd.DataFrame]:
+    """Return the number of a table in one of NONMEM's files, and the table as `read_nonmem` gives it."""
+    tables = _lines_by_table(path)
     number = list(tables)[-1] if table is None else arguments.whole(table, "table")
     if number not in tables:
         raise PkpredError(f"{path} has no table {number}; it has {', '.join(map(str, tables))}")
@@ -84,20 +89,20 @@ def numbered_table(path: Path, table: int | None) -> tuple[int, pd.DataFrame]:
 
 
 def final_row(path: Path, number: int, rows: pd.DataFrame) -> pd.Series:
-    """The final estimates among the rows of a .ext file's table."""
+    """Return the final estimates among the rows of a .ext file's table."""
     return summary_row(path, number, rows, FINAL, "the final estimates; did the run finish?")
 
 
 def summary_row(path: Path, number: int, rows: pd.DataFrame, code: int, what: str) -> pd.Series:
-    """The population values on the row whose ITERATION is ``code``."""
-    found = rows[need(rows, ["ITERATION"], path)["ITERATION"] == code].filter(regex=POPULATION)
-    if len(found) != 1:
-        raise PkpredError(f"{path}: table {number} has {len(found)} rows of ITERATION {code}, {what}")
-    return found.iloc[0]
+    """Return the population values on the row whose ITERATION is ``code``. ``what`` names that row in an error."""
+    matches = rows[need(rows, ["ITERATION"], path)["ITERATION"] == code].filter(regex=POPULATION)
+    if len(matches) != 1:
+        raise PkpredError(f"{path}: table {number} has {len(matches)} rows of ITERATION {code}, {what}")
+    return matches.iloc[0]
 
 
 def read_nonmem_draws(paths: Files, *, table: int | None = None) -> pd.DataFrame:
-    """The draws of a BAYES or NUTS run, without warm-up: a file for each chain.
+    """Read the draws of a BAYES or NUTS run, without warm-up, from a file for each chain.
 
     From .ext files the columns are ``chain``, ``iteration`` and the population values. From .iph files
     there is a row for each subject too, with ``ID``, its ETAs and PHIs, and the population values of the
@@ -107,6 +112,7 @@ def read_nonmem_draws(paths: Files, *, table: int | None = None) -> pd.DataFrame
 
 
 def _chain(path: Path, table: int | None) -> pd.DataFrame:
+    """Return the draws in one file. Those of an .iph file get the population values of its .ext file."""
     number, rows = numbered_table(path, table)
     draws = _after_warm_up(path, rows)
     if "ID" not in draws:
@@ -122,6 +128,7 @@ def _chain(path: Path, table: int | None) -> pd.DataFrame:
 
 
 def _after_warm_up(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the draws among a table's rows: ``iteration``, and either ID, ETAs and PHIs or the population values."""
     iteration = need(rows, ["ITERATION"], path)["ITERATION"]
     if "MCMCOBJ" not in rows:
         raise PkpredError(

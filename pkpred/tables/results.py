@@ -1,4 +1,4 @@
-"""What the readers share: lines of numbers that a program wrote, chains, and the choice of columns."""
+"""What the readers of other programs' results share: lines of numbers, chains, and the choice of columns."""
 
 import os
 import re
@@ -23,13 +23,14 @@ _BARE_EXPONENT = re.compile(r"(?<=\d)(?=[+-]\d{3}\b)")  # Fortran drops the E of
 
 
 def as_path(file: Any) -> Path:
+    """Return one path with its ~ expanded, and refuse anything that is no path."""
     if not isinstance(file, str | os.PathLike):
         raise PkpredError(f"a file must be given as one path, not as {type(file).__name__}")
     return Path(file).expanduser()
 
 
 def as_paths(files: Any) -> list[Path]:
-    """One path, or one for each chain."""
+    """Return one path, or a path for each chain, as a list. An empty list and a repeated path are refused."""
     several = isinstance(files, Iterable) and not isinstance(files, str)
     paths = [as_path(file) for file in (files if several else [files])]
     if not paths:
@@ -41,7 +42,9 @@ def as_paths(files: Any) -> list[Path]:
 
 
 def read_lines(path: Path) -> list[Line]:
-    """The lines that hold anything, with blanks in place of separators and quotation marks."""
+    """Return the numbered lines of a file that hold anything, with blanks in place of separators and quotation
+    marks.
+    """
     try:
         text = read_text(path)
     except (OSError, ValueError) as error:
@@ -51,7 +54,9 @@ def read_lines(path: Path) -> list[Line]:
 
 
 def number_grid(path: Path, names: Sequence[str], lines: Sequence[Line]) -> np.ndarray:
-    """The values (lines, names). A line with any other cells is an error that names it."""
+    """Return the numbers in the lines as an array (lines, names). A line with any other cells is an error that
+    names it.
+    """
     if not lines:
         raise PkpredError(f"{path} has no rows of numbers")
     try:
@@ -64,6 +69,9 @@ def number_grid(path: Path, names: Sequence[str], lines: Sequence[Line]) -> np.n
 
 
 def _numbers(place: str, names: Sequence[str], text: str) -> list[float]:
+    """Read one line of numbers, which may have Fortran's exponents, or raise the error that says what is wrong with
+    it.
+    """
     cells = _BARE_EXPONENT.sub("E", text).split()
     if len(cells) != len(names):
         cause = (
@@ -82,7 +90,7 @@ def _numbers(place: str, names: Sequence[str], text: str) -> list[float]:
 
 
 def labelled_matrix(path: Path, lines: Sequence[Line]) -> pd.DataFrame:
-    """A square matrix, from lines that each begin with their name."""
+    """Return a square matrix from lines that each begin with their row's name."""
     parts = [(number, *text.partition(" ")) for number, text in lines]
     names = [name for _, name, _, _ in parts]
     if len(set(names)) < len(names):
@@ -92,7 +100,7 @@ def labelled_matrix(path: Path, lines: Sequence[Line]) -> pd.DataFrame:
 
 
 def need(table: pd.DataFrame, names: Iterable[str], path: object) -> pd.DataFrame:
-    """The columns ``names``, which must be there."""
+    """Return the columns ``names`` of a table that was read from ``path``, and refuse it if it lacks one."""
     names = list(names)
     for name in names:
         if name not in table:
@@ -101,7 +109,7 @@ def need(table: pd.DataFrame, names: Iterable[str], path: object) -> pd.DataFram
 
 
 def stack_chains(paths: Sequence[Path], read: Callable[[Path], pd.DataFrame]) -> pd.DataFrame:
-    """The table of each file, one under another, with a first column ``chain`` counted from 1."""
+    """Return the table of each file, one under another, with a first column ``chain`` counted from 1."""
     chains = [read(path) for path in paths]
     for path, chain in zip(paths, chains, strict=True):
         if odd := set(chain.columns) ^ set(chains[0].columns):
@@ -111,28 +119,31 @@ def stack_chains(paths: Sequence[Path], read: Callable[[Path], pd.DataFrame]) ->
     return pd.concat([pd.DataFrame({"chain": labels}), table], axis=1)
 
 
-def chosen_names(known: Collection[str], columns: Any, source: object) -> dict[str, str]:
-    """The model's names mapped to ``known`` ones, from such a dict or from a list of names that are both."""
+def chosen_names(available: Collection[str], columns: Any, source: object) -> dict[str, str]:
+    """Return a map from the model's names to ``available`` columns.
+
+    ``columns`` is such a map, or a list of names that are both.
+    """
     if not isinstance(columns, Mapping):
         columns = {str(name): name for name in arguments.listed(columns)}
     names = {
-        key: str(name) if str(name) in known else str(name).replace(", ", ",")
+        key: str(name) if str(name) in available else str(name).replace(", ", ",")
         for key, name in columns.items()
     }
     for name in names.values():
-        if name not in known:
-            raise PkpredError(f"{source} has no column {name}; {suggest(name, known)}")
+        if name not in available:
+            raise PkpredError(f"{source} has no column {name}; {suggest(name, available)}")
     return names
 
 
 def chosen(table: pd.DataFrame, columns: Any, source: object) -> pd.DataFrame:
-    """The columns that a list names, or that a dict maps the model's names to."""
+    """Return the columns that a list names; or, under the model's names, those that a dict maps these to."""
     names = chosen_names(table.columns, columns, source)
     return table[list(names.values())].set_axis(list(names), axis=1)
 
 
 def subject_rows(table: pd.DataFrame, ids: Sequence[Any], path: object) -> pd.DataFrame:
-    """The rows for the one subject of some records, whose IDs are ``ids``."""
+    """Return a table's rows for the one subject of some records, whose IDs are ``ids``. Several IDs are refused."""
     if len(ids) > 1:
         raise PkpredError(
             f"a posterior is of one subject, but the records have {len(ids)}; "

@@ -1,4 +1,4 @@
-"""Cells under a header."""
+"""A table of cells under a header, and how one is made from a DataFrame or a dict of columns."""
 
 import dataclasses
 import re
@@ -36,7 +36,9 @@ class Table:
     examples: Mapping[str, str] = field(default_factory=dict)
 
     def keep(self, mask: np.ndarray, reason: str = "") -> "Table":
-        """The rows where ``mask`` is true. With a ``reason``, the others are counted as skipped."""
+        """Return the table of the rows where ``mask`` is true. With a ``reason``, the others are counted as
+        skipped.
+        """
         if mask.all():
             return self
         table = self.counting(~mask, reason) if reason else self
@@ -44,14 +46,18 @@ class Table:
         return dataclasses.replace(table, columns=columns, rows=self.rows[mask])
 
     def counting(self, mask: np.ndarray, reason: str) -> "Table":
-        """With the rows where ``mask`` is true counted as skipped."""
+        """Return the table with the rows where ``mask`` is true counted as skipped for this reason. No row is
+        removed.
+        """
         count = self.skipped.get(reason, 0) + int(np.count_nonzero(mask))
         return dataclasses.replace(self, skipped={**self.skipped, reason: count}) if count else self
 
     def with_column(self, i: int, cells: np.ndarray) -> "Table":
+        """Return the table with these cells in place of its column ``i``."""
         return dataclasses.replace(self, columns=(*self.columns[:i], cells, *self.columns[i + 1 :]))
 
     def without_empty_rows(self) -> "Table":
+        """Return the table without the rows in which every cell is empty."""
         if any(cells.dtype.kind in "iub" for cells in self.columns):
             return self
         empty = np.arange(len(self.rows))
@@ -62,7 +68,7 @@ class Table:
         return self.keep(~np.isin(np.arange(len(self.rows)), empty))
 
     def with_units_in_header(self) -> "Table":
-        """If the first row holds units, they move into the header's brackets."""
+        """Return the table with its first row moved into brackets in the header, if that row holds units."""
         if len(self.rows) < 2 or not all(cells.dtype.kind in "Of" for cells in self.columns):
             return self
         top = ["" if is_empty(cells[0]) else str(cells[0]).strip(" ()[]") for cells in self.columns]
@@ -81,7 +87,7 @@ class Table:
         return dataclasses.replace(self.keep(np.arange(len(self.rows)) > 0), names=tuple(names))
 
     def numbers(self, name: str) -> np.ndarray:
-        """The column ``name`` as floats, NaN where empty. Any other text is an error that names its row."""
+        """Return the column ``name`` as floats, NaN where empty. Any other text is an error that names its row."""
         if name not in self.names:
             raise RecordsError(f"there is no column {name!r}; {suggest(name, self.names)}")
         cells = self.columns[self.names.index(name)]
@@ -95,14 +101,15 @@ class Table:
 
 
 def frame_table(source: pd.DataFrame | Mapping[Any, Any], *, decimal: str | None = None) -> Table:
-    """The table of a DataFrame or a dict of columns. In a dict, a single value stands for a whole column."""
+    """Return the table of a DataFrame or a dict of columns. In a dict, a single value stands for a whole column."""
     if isinstance(source, pd.DataFrame) and any(
         name is not None and name not in source.columns for name in source.index.names
     ):
         source = source.reset_index(allow_duplicates=True)
     if not isinstance(source, pd.DataFrame):
         source = _aligned(source)
-    names, columns = [], []
+    names = []
+    columns = []
     for name, values in source.items():
         names.append(str(name))
         columns.append(_cells(str(name), values))
@@ -138,12 +145,11 @@ def _aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 
 def _cells(name: str, values: Any) -> Any:
-    """A NumPy array of numbers, times or objects; or a DatetimeIndex, which alone can hold a time zone."""
+    """Return a column as a NumPy array of numbers, times or objects; or as a DatetimeIndex if it has a time zone."""
     if isinstance(values, np.ma.MaskedArray):
         cells = _cells(name, values.data)
-        return np.where(
-            values.mask, np.array(None, cells.dtype if cells.dtype.kind in "fmM" else object), cells
-        )
+        empty = np.array(None, cells.dtype if cells.dtype.kind in "fmM" else object)  # NaN, NaT or None
+        return np.where(values.mask, empty, cells)
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return pd.DatetimeIndex(values)
