@@ -31,10 +31,9 @@ Failure = type[PkpredError]
 
 
 def number(value: Any, name: str, *, error: Failure = PkpredError) -> float:
-    """One finite number."""
-    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(
-        value, bool | np.timedelta64
-    ):
+    """Return the argument ``name`` as one finite float, or raise ``error``."""
+    is_real = isinstance(value, int | float | np.integer | np.floating)
+    if is_real and not isinstance(value, bool | np.timedelta64):
         if -1e308 < value < 1e308:
             return float(value)
     elif isinstance(value, np.ndarray) and value.size == 1:
@@ -45,7 +44,7 @@ def number(value: Any, name: str, *, error: Failure = PkpredError) -> float:
 def between(
     value: Any, name: str, low: float, high: float = math.inf, *, error: Failure = PkpredError
 ) -> float:
-    """One number from ``low`` to ``high``, both included."""
+    """Return the argument ``name`` as one float from ``low`` to ``high``, both included, or raise ``error``."""
     result = number(value, name, error=error)
     if not low <= result <= high:
         allowed = f"{low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
@@ -54,14 +53,17 @@ def between(
 
 
 def whole(value: Any, name: str, *, least: int = 1, error: Failure = PkpredError) -> int:
-    """One whole number, ``least`` or more."""
+    """Return the argument ``name`` as one int, ``least`` or more, or raise ``error``."""
     if number(value, name, error=error) % 1 or value < least:
         raise error(f"{name} is {value}; it must be a whole number, {least} or more")
     return int(np.asarray(value).item())
 
 
 def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bool = False) -> np.ndarray:
-    """Numbers as a float64 array of at least one dimension; none is NaN, nor infinite unless allowed."""
+    """Return the argument ``name`` as a float64 array of at least one dimension, or raise ``error``.
+
+    No value may be NaN, nor infinite unless ``infinite`` allows it.
+    """
     check_length(values, name)
     try:
         if np.asarray(values).dtype.kind in "cmM":  # NumPy would drop the imaginary part, or the unit of time
@@ -80,20 +82,23 @@ def floats(values: Any, name: str, *, error: Failure = PkpredError, infinite: bo
 
 
 def check_length(values: Any, name: str) -> None:
-    """A range takes no memory until it is read."""
+    """Refuse a `range` that is too long to hold as an array. It takes no memory until it is read."""
     if isinstance(values, range):
         limits.check_values(abs((values.stop - values.start) // values.step), name, copies=6)
 
 
 def flag(value: Any, name: str, *, error: Failure = PkpredError) -> bool:
-    """True or false, or 1 or 0. A word such as "no" is refused, since Python would take it as true."""
+    """Return the argument ``name`` as a bool, from true, false, 1 or 0, or raise ``error``.
+
+    A word such as "no" is refused, since Python would take it as true.
+    """
     if not (isinstance(value, int | float | np.bool_ | np.integer) and value in (0, 1)):
         raise error(f"{name} is {_shown(value)}; it must be true or false")
     return bool(value)
 
 
 def choice(value: Any, name: str, choices: Iterable[str], *, error: Failure = PkpredError) -> str:
-    """One of a few words."""
+    """Return the argument ``name`` if it is one of the words in ``choices``, or raise ``error``."""
     if not isinstance(value, str) or value not in choices:
         raise error(f"{name} is {_shown(value)}; choose from {', '.join(choices)}")
     return value
@@ -102,7 +107,10 @@ def choice(value: Any, name: str, choices: Iterable[str], *, error: Failure = Pk
 def table(
     value: Any, name: str, keys: Iterable[str] | None = None, *, error: Failure = PkpredError
 ) -> Mapping[str, Any]:
-    """A mapping from text, with no key outside ``keys`` if those are given. R's empty list counts."""
+    """Return the argument ``name`` if it is a mapping from text, or raise ``error``.
+
+    No key may lie outside ``keys``, if those are given. R's empty list counts as an empty mapping.
+    """
     if isinstance(value, list) and not value:
         return {}
     if not isinstance(value, Mapping):
@@ -114,11 +122,12 @@ def table(
 
 
 def listed(value: Any) -> list[Any]:
-    """A list, from a sequence or a single value."""
+    """Return a sequence as a list, and a single value as a list of one."""
     check_length(value, "values in a range")
     return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
 
 def _shown(value: Any) -> str:
+    """Return a value as a message quotes it, cut to 60 characters."""
     text = repr(value)
     return text if len(text) < 60 else f"{text[:56]} ..."

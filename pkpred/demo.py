@@ -16,7 +16,7 @@ STORY = (
 
 
 def patient() -> Records:
-    """His doses, levels and covariates."""
+    """Return the invented man's doses, levels and covariates."""
     return read_records(
         {
             "ID": "demo",
@@ -34,7 +34,7 @@ def patient() -> Records:
 
 
 def work_through(seed: int = 1) -> tuple[Recommendation, Forecast]:
-    """Fit his levels, choose his next doses, and forecast his levels under them."""
+    """Fit the invented man's levels, choose his next doses, and forecast his levels under them."""
     posterior = fit(load_model(MODEL), patient(), seed)
     choice = recommend(
         posterior, TARGET, start=48, amounts=[250, 500, 750, 1000, 1250, 1500], intervals=[12, 24], seed=seed

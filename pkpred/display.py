@@ -11,7 +11,7 @@ from pkpred.errors import Finding, plain_text
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 dose" or "1,200 doses"."""
+    """Return a count with its noun, such as "1 dose" or "1,200 doses"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -21,7 +21,7 @@ def sentence(text: str) -> str:
 
 
 def plain_table(table: pd.DataFrame) -> pd.DataFrame:
-    """A copy with `plain_text` applied to its headers and to its cells of text."""
+    """Return a copy of a table with `plain_text` applied to its headers and to its cells of text."""
 
     def plain(cell: object) -> object:
         return plain_text(cell) if isinstance(cell, str) else cell
@@ -69,7 +69,7 @@ class Display:
     findings: Sequence[Finding] = ()
 
     def plain(self) -> "Display":
-        """The same, with its control characters shown as text."""
+        """Return a copy of the display with its control characters shown as text."""
         return Display(
             plain_text(self.title),
             plain_table(self.table),
@@ -78,6 +78,7 @@ class Display:
         )
 
     def text(self) -> str:
+        """Return the display as lines for a terminal."""
         lines = [self.title]
         if len(self.table):
             lines.append(
@@ -87,6 +88,7 @@ class Display:
         return "\n".join([*lines, *map(str, self.findings)])
 
     def html(self) -> str:
+        """Return the display as HTML for a notebook."""
         table = self.table.to_html(
             index=False, float_format="{:.4g}".format, max_rows=24, na_rep="", border=0
         )
@@ -96,9 +98,10 @@ class Display:
 
 
 class Displayed:
-    """Gives text and notebook forms to a class that defines ``display``."""
+    """A base class that gives text and notebook forms to a result that defines ``display``."""
 
     def display(self) -> Display:
+        """Return the title, table, conditions and findings that show this result."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

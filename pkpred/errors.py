@@ -19,11 +19,11 @@ _CONTROL = re.compile(
 
 
 def plain_text(text: object) -> str:
-    """One line that a terminal shows and does not obey: control characters are written as Python escapes.
+    """Return text as one line that a terminal shows and does not obey: control characters become Python escapes.
 
     A line break is escaped too, so apply this to each line, or use `pkpred.display.plain_table`.
     """
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 class Hint(NamedTuple):
@@ -42,6 +42,7 @@ class Hint(NamedTuple):
         return {"supposed": "covariates", "model_units": "units"}.get(self.option, self.option)
 
     def in_python(self) -> str:
+        """Return the hint as a user would type it in Python, such as ``date_order="dmy"``."""
         if self.option == "subject":
             return f"records.subject({_in_python(self.value)})"
         if self.option == "window_from_start":
@@ -50,18 +51,18 @@ class Hint(NamedTuple):
 
 
 def _in_python(value: Any) -> str:
+    """Return a value as Python source. ``...`` gives nothing, except as the value in a dict."""
     if isinstance(value, Mapping):
-        return (
-            "{"
-            + ", ".join(f"{_in_python(key)}: {_in_python(item) or '...'}" for key, item in value.items())
-            + "}"
-        )
+        items = ", ".join(f"{_in_python(key)}: {_in_python(item) or '...'}" for key, item in value.items())
+        return "{" + items + "}"
     if isinstance(value, list | tuple):
         items = ", ".join(map(_in_python, value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
-    return "" if value is ... else f"{value:g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "" if value is ... else str(value)
 
 
 class Place(NamedTuple):
@@ -89,10 +90,10 @@ class Message(str):
 
     parts: tuple[str | Hint | Place, ...]
 
-    def __new__(cls, *given: str | Hint | Place) -> "Message":
-        parts = tuple(
-            part for each in given for part in (each.parts if isinstance(each, Message) else [each])
-        )
+    def __new__(cls, *pieces: str | Hint | Place) -> "Message":
+        parts: tuple[str | Hint | Place, ...] = ()
+        for piece in pieces:
+            parts += piece.parts if isinstance(piece, Message) else (piece,)
         message = super().__new__(cls, _written(parts, Hint.in_python))
         message.parts = parts
         return message
@@ -108,22 +109,26 @@ class Message(str):
 
     @property
     def hints(self) -> tuple[Hint, ...]:
+        """The options that the message names."""
         return tuple(part for part in self.parts if isinstance(part, Hint))
 
     @property
     def place(self) -> Place:
+        """The first place that the message names; its ``subject`` and ``row`` are None if there is none."""
         return next((part for part in self.parts if isinstance(part, Place)), Place())
 
     def written(self, syntax: Callable[[Hint], str]) -> str:
+        """Return the message as plain text, with each hint written by ``syntax``, as for R or the command line."""
         return plain_text(_written(self.parts, syntax))
 
 
 def _written(parts: Iterable[str | Hint | Place], syntax: Callable[[Hint], str]) -> str:
+    """Join the parts of a message, with each hint written by ``syntax``."""
     return "".join(syntax(part) if isinstance(part, Hint) else str(part) for part in parts)
 
 
 def hint(option: str, value: Any = ...) -> Message:
-    """An option to name in a message, as in ``"pass " + hint("date_order", "dmy")``."""
+    """Return an option to name in a message, as in ``"pass " + hint("date_order", "dmy")``."""
     return Message(Hint(option, value))
 
 
@@ -140,6 +145,7 @@ class PkpredError(Exception):
 
     @property
     def message(self) -> Message:
+        """The error's text, with its hints and its place kept as data."""
         return Message(self.args[0] if self.args else "")
 
     @property
@@ -153,7 +159,7 @@ class PkpredError(Exception):
         return self.message.place
 
     def within(self, place: object) -> Self:
-        """The same error, with the file, table or arm that it arose in."""
+        """Return a copy of the error whose message begins with the file, table or arm that it arose in."""
         return type(self)(f"{place}: " + self.message)
 
 
@@ -212,44 +218,52 @@ class Finding:
         return Message(self.message).place
 
     def within(self, place: str | Place) -> "Finding":
-        """The same finding, with the subject or the models that it arose in."""
+        """Return a copy of the finding whose message begins with the subject or the models that it arose in."""
         lead = Message(place, ": ")
         return replace(self, message=lead + self.message, cause=self.cause and lead + self.cause)
 
 
 # Findings that put the data or the fit in doubt, and then those about the result; each list is worst first.
 DOUBTS = (
-    *("failed_checks", "other_patient", "units", "implausible_dose", "changed", "implausible_level"),
-    *(
-        "high_last_level",
-        "absent_drug",
-        "unexplained_level",
-        "overlap",
-        "inconsistent_covariate",
-        "far_from_prior",
-    ),
+    "failed_checks",
+    "other_patient",
+    "units",
+    "implausible_dose",
+    "changed",
+    "implausible_level",
+    "high_last_level",
+    "absent_drug",
+    "unexplained_level",
+    "overlap",
+    "inconsistent_covariate",
+    "far_from_prior",
 )
 _SEVERITY = (
     *DOUBTS,
-    *(
-        "assumed_covariate",
-        "no_candidate",
-        "over_limit",
-        "too_high",
-        "high_at_first",
-        "waits",
-        "accumulates",
-        "no_steady_state",
-        "no_dose",
-        "covariate_range",
-    ),
-    *("fades", "no_lower_limit", "limited", "target_unlikely", "edge_of_search", "clock_change"),
+    "assumed_covariate",
+    "no_candidate",
+    "over_limit",
+    "too_high",
+    "high_at_first",
+    "waits",
+    "accumulates",
+    "no_steady_state",
+    "no_dose",
+    "covariate_range",
+    "fades",
+    "no_lower_limit",
+    "limited",
+    "target_unlikely",
+    "edge_of_search",
+    "clock_change",
 )
 _MILD = ("prior", "precision", "near_constraint", "too_close")
+# A code that is in neither list ranks as "", between the two.
 _RANKS = {code: rank for rank, code in enumerate((*_SEVERITY, "", *_MILD))}
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sort findings by how serious their codes are, the worst first."""
     return tuple(sorted(findings, key=lambda finding: _RANKS.get(finding.code, _RANKS[""])))
 
 
@@ -257,16 +271,16 @@ class FindingWarning(UserWarning):
     """A finding about a result that is a plain table, and so cannot show it."""
 
 
-def nearest_name(name: object, known: Iterable[str]) -> str | None:
-    """Return the known name that an unknown one may be a slip for, if there is one."""
-    choices = {choice.lower(): choice for choice in known}
+def nearest_name(name: object, valid_names: Iterable[str]) -> str | None:
+    """Return the valid name that an unknown one may be a slip for, or None."""
+    choices = {choice.lower(): choice for choice in valid_names}
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     return choices[nearest[0]] if nearest else None
 
 
-def suggest(name: object, known: Iterable[str]) -> str:
-    """The tail of an "unknown name" message: the nearest known name, or else the choices."""
-    choices = list(dict.fromkeys(known))
+def suggest(name: object, valid_names: Iterable[str]) -> str:
+    """Return the end of a message about an unknown name: the nearest valid name, or else the choices."""
+    choices = list(dict.fromkeys(valid_names))
     if nearest := nearest_name(name, choices):
         return f"did you mean {nearest!r}?"
     more = ", ..." if len(choices) > 30 else ""

@@ -16,7 +16,7 @@ from pkpred.units import convert, is_like, terms_of, unstated_unit
 QuantityLike: TypeAlias = float | str
 """A number in the model's units, or text with a unit, such as "15 mg/kg" or "8 weeks"."""
 Quantities: TypeAlias = Numbers | str | Sequence[QuantityLike]
-"""One or several."""
+"""One number or quantity, or several."""
 _MAY_HAVE_UNITS = (str, dt.timedelta, np.timedelta64)
 BODY_COLUMNS = {"kg": ("WT",), "m2": ("BSA", "WT", "HT")}  # what each size of the body may be read from
 
@@ -36,13 +36,13 @@ class Quantity(NamedTuple):
         return _body_of(self.unit)[0]
 
 
-def quantity_of(given: Any) -> Quantity | None:
+def quantity_of(argument: Any) -> Quantity | None:
     """Read text with a unit, or a timedelta. Anything else, such as a bare number or an expression, gives None."""
-    if not isinstance(given, _MAY_HAVE_UNITS):
+    if not isinstance(argument, _MAY_HAVE_UNITS):
         return None
-    if not isinstance(given, str):
-        return Quantity(pd.Timedelta(given).total_seconds(), "s")
-    value, censor, unit, problem = parse_cell(given, None if "," in given else ".")
+    if not isinstance(argument, str):
+        return Quantity(pd.Timedelta(argument).total_seconds(), "s")
+    value, censor, unit, problem = parse_cell(argument, None if "," in argument else ".")
     return Quantity(value, unit) if unit and not (censor or problem) else None
 
 
@@ -59,8 +59,8 @@ def _body_of(unit: str) -> tuple[str | None, str]:
 class Units:
     """The units of a model's numbers, each "" if it is not known, and the drug's molar mass in g/mol.
 
-    Its methods take an argument called ``name``: one value, or lists of them. They turn each quantity into a number in
-    these units, and leave all else for the caller to check.
+    Its methods take the ``values`` of an argument called ``name``: one value, or lists of them. They turn each quantity
+    into a number in these units, and leave all else for the caller to check.
     """
 
     time: str = "h"
@@ -78,29 +78,31 @@ class Units:
         amount, per, volume = of_output.partition("/")
         return f"{amount}*{self.time}{per}{volume}" if amount and self.time else ""
 
-    def lengths(self, given: Any, name: str) -> Any:
-        """Convert lengths of time."""
-        return _each(given, lambda quantity: self.number(quantity, self.time, name, "time"))
+    def lengths(self, values: Any, name: str) -> Any:
+        """Convert the lengths of time among the values to the model's unit of time."""
+        return _map_quantities(values, lambda quantity: self.number(quantity, self.time, name, "time"))
 
-    def levels(self, given: Any, name: str, unit: str) -> Any:
+    def levels(self, values: Any, name: str, unit: str) -> Any:
         """Convert the values of an output, or of a measure of it, whose numbers are in ``unit``."""
-        return _each(given, lambda quantity: self.number(quantity, unit, name, "concentration"))
+        return _map_quantities(values, lambda quantity: self.number(quantity, unit, name, "concentration"))
 
-    def amounts(self, given: Any, name: str, *, per: str | None = None) -> Any:
+    def amounts(self, values: Any, name: str, *, per: str | None = None) -> Any:
         """Convert amounts of drug, or rates ``per`` a unit of time.
 
         One that is for each kg or m² stays text, such as "15 mg/kg", unless the model's own amounts are too.
         """
 
         def converted(quantity: Quantity) -> float | str:
+            """Return one amount or rate as a number in the model's units, or as text if it is for each kg or m²."""
             size = None if _body_of(self.amount)[0] else quantity.per
             if per == "" or not self.amount:
-                self.number(quantity, "", name, "amount" if self.time or per is None else "time")
+                unstated = "amount" if self.time or per is None else "time"
+                self.number(quantity, "", name, unstated)  # raises the error that asks for that unit
             unit = "/".join(filter(None, (self.amount, size, per)))
             value = self.number(quantity, unit, name, "amount")
             return str(Quantity(value, unit)) if size else value
 
-        return _each(given, converted)
+        return _map_quantities(values, converted)
 
     def number(self, quantity: Quantity, unit: str, name: str, kind: str) -> float:
         """Return a quantity's number in ``unit``. If that is "", the error asks for the model's unit of this kind."""
@@ -113,28 +115,39 @@ class Units:
             raise PkpredError(f"{name} is in {quantity.unit}; {error}") from None
 
 
-def body_sizes_in(given: Any) -> set[str]:
+def body_sizes_in(values: Any) -> set[str]:
     """Return the sizes of the body, "kg" and "m2", that any of the quantities in some arguments is for one of."""
     quantities: list[Quantity] = []
-    _each(given, quantities.append)
+    _map_quantities(values, quantities.append)
     return {quantity.per for quantity in quantities if quantity.per}
 
 
-def for_a_body(given: Any, sizes: Mapping[str, float]) -> Any:
+def for_a_body(values: Any, sizes: Mapping[str, float]) -> Any:
     """Return arguments with each quantity per kg or m² as the number for a body of these ``sizes``."""
-    return _each(given, lambda x: float(f"{x.value * sizes[x.per]:.12g}") if x.per else str(x))
+
+    def for_the_body(quantity: Quantity) -> float | str:
+        return float(f"{quantity.value * sizes[quantity.per]:.12g}") if quantity.per else str(quantity)
+
+    return _map_quantities(values, for_the_body)
 
 
-def _each(given: Any, converted: Any) -> Any:
-    """Return ``given`` with each quantity in it converted, as deep as its lists go."""
-    if given is None or type(given) in (int, float):
-        return given
-    if isinstance(given, np.ndarray | pd.Series | pd.Index):
-        return _each(list(given), converted) if given.ndim and given.dtype.kind in "OUTm" else given
-    if isinstance(given, Mapping):  # values and their weights
-        return {_each(key, converted): _each(item, converted) for key, item in given.items()}
-    if isinstance(given, list | tuple):
-        items = [_each(item, converted) for item in given]
-        return tuple(items) if isinstance(given, tuple) else items
-    quantity = quantity_of(given)
-    return given if quantity is None else converted(quantity)
+def _map_quantities(values: Any, convert_one: Any) -> Any:
+    """Return ``values`` with ``convert_one`` applied to each quantity in them, as deep as their lists go."""
+    if values is None or type(values) in (int, float):
+        return values
+    if isinstance(values, np.ndarray | pd.Series | pd.Index):
+        return (
+            _map_quantities(list(values), convert_one)
+            if values.ndim and values.dtype.kind in "OUTm"
+            else values
+        )
+    if isinstance(values, Mapping):  # values and their weights
+        return {
+            _map_quantities(key, convert_one): _map_quantities(item, convert_one)
+            for key, item in values.items()
+        }
+    if isinstance(values, list | tuple):
+        items = [_map_quantities(item, convert_one) for item in values]
+        return tuple(items) if isinstance(values, tuple) else items
+    quantity = quantity_of(values)
+    return values if quantity is None else convert_one(quantity)

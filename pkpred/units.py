@@ -58,6 +58,7 @@ _TERM = re.compile(r"(\d{1,4}(?:\.\d{1,4})?)?([a-z]+)([23])?")
 
 
 def _spelling(unit: str) -> str:
+    """Return a unit in one standard spelling: in lower case, without blanks, with * for products and uM spelt out."""
     factors = _TIMES.split(unit.translate(_SYMBOLS).replace(" per ", "/"), 4)
     texts = ("".join(text.split()).removesuffix("(SI)") for text in factors)
     return "*".join(_SHORT.get(text, text).lower() for text in texts)
@@ -65,19 +66,23 @@ def _spelling(unit: str) -> str:
 
 @lru_cache(maxsize=512)
 def _parse(unit: str) -> tuple[dict[str, int], Fraction] | None:
-    """The power of each kind of quantity in ``unit`` and its size, or None if it is unknown."""
+    """Return the power of each kind of quantity in ``unit``, and its size; or None if the unit is unknown."""
     powers: dict[str, int] = {}
     size = Fraction(1)
     for quotient in _spelling(unit).split("*", 4):
         for index, term in enumerate(quotient.split("/", 4)):
             match = _TERM.fullmatch(term)
-            known = match and (_UNITS.get(match[2]) or _UNITS.get(match[2].removesuffix("s")))
-            if not match or not known or match[2] == "ms" or not Fraction(match[1] or 1):
+            if not match or match[2] == "ms":  # which is no plural of m
                 return None
+            simple_unit = _UNITS.get(match[2]) or _UNITS.get(match[2].removesuffix("s"))
+            multiple = Fraction(match[1] or 1)  # as in 1.73 m2
+            if not simple_unit or not multiple:
+                return None
+            kind, simple_size = simple_unit
             sign = -1 if index else 1
             power = int(match[3] or 1)
-            powers[known[0]] = powers.get(known[0], 0) + sign * power
-            size *= (Fraction(match[1] or 1) * known[1] ** power) ** sign
+            powers[kind] = powers.get(kind, 0) + sign * power
+            size *= (multiple * simple_size**power) ** sign
     return {kind: power for kind, power in powers.items() if power}, size
 
 
@@ -87,7 +92,7 @@ def terms_of(unit: str) -> list[str]:
 
 
 def is_unit(text: str) -> bool:
-    """Whether ``text`` is a unit that can be converted."""
+    """Say whether ``text`` is a unit that can be converted."""
     return not text[:1].isdigit() and _parse(text) is not None
 
 
@@ -97,54 +102,62 @@ def is_same(first: str, second: str) -> bool:
 
 
 def is_like(first: str, second: str) -> bool:
-    """Whether two units are known and measure the same thing."""
-    one, other = _parse(first), _parse(second)
+    """Say whether two units are known and measure the same thing."""
+    one = _parse(first)
+    other = _parse(second)
     return one is not None and other is not None and one[0] == other[0]
 
 
 @lru_cache(maxsize=512)
-def _ratio(given: str, wanted: str, molar_mass: float | None = None) -> Fraction:
-    if _spelling(given) == _spelling(wanted):
+def _ratio(from_unit: str, to_unit: str, molar_mass: float | None = None) -> Fraction:
+    """Return the exact size of one ``from_unit`` in ``to_unit``, or raise the error that says why there is none."""
+    if _spelling(from_unit) == _spelling(to_unit):
         return Fraction(1)
-    source, target = _parse(given), _parse(wanted)
+    source = _parse(from_unit)
+    target = _parse(to_unit)
     if source is None or target is None:
-        unknown = given if source is None else wanted
-        raise PkpredError(f"cannot convert {given} to {wanted}: {unknown!r} is not a unit that pkpred knows")
-    kinds = source[0].keys() | target[0].keys()
-    lost = {kind: power for kind in kinds if (power := source[0].get(kind, 0) - target[0].get(kind, 0))}
+        unknown = from_unit if source is None else to_unit
+        raise PkpredError(
+            f"cannot convert {from_unit} to {to_unit}: {unknown!r} is not a unit that pkpred knows"
+        )
+    from_powers, from_size = source
+    to_powers, to_size = target
+    kinds = from_powers.keys() | to_powers.keys()
+    differences = {kind: from_powers.get(kind, 0) - to_powers.get(kind, 0) for kind in kinds}
+    lost = {kind: power for kind, power in differences.items() if power}
     if not lost:
-        return source[1] / target[1]
+        return from_size / to_size
     if lost not in ({"moles": 1, "mass": -1}, {"moles": -1, "mass": 1}):
-        raise PkpredError(f"cannot convert {given} to {wanted}: they measure different things")
+        raise PkpredError(f"cannot convert {from_unit} to {to_unit}: they measure different things")
     if molar_mass is None:
         raise PkpredError(
-            f"cannot convert {given} to {wanted}: that needs the molar mass. For a drug, state it in g/mol as "
+            f"cannot convert {from_unit} to {to_unit}: that needs the molar mass. For a drug, state it in g/mol as "
             "molar_mass in the model's [units]; otherwise convert the values yourself"
         )
-    return source[1] / target[1] * Fraction(str(molar_mass)) ** lost["moles"]
+    return from_size / to_size * Fraction(str(molar_mass)) ** lost["moles"]
 
 
-def factor(given: str, wanted: str) -> float:
-    """What a value in the unit ``given`` is multiplied by to be in the unit ``wanted``.
+def factor(from_unit: str, to_unit: str) -> float:
+    """Return what a value in ``from_unit`` is multiplied by to be in ``to_unit``.
 
     Identical spellings give 1 even if the unit is unknown. Otherwise an unknown unit, or units that
     measure different things, raise `PkpredError`.
     """
-    return float(_ratio(given, wanted))
+    return float(_ratio(from_unit, to_unit))
 
 
-def convert(values: _Values, given: str, wanted: str, molar_mass: float | None = None) -> _Values:
-    """Return ``values`` in the unit ``wanted``, with less rounding than multiplying by `factor`.
+def convert(values: _Values, from_unit: str, to_unit: str, molar_mass: float | None = None) -> _Values:
+    """Convert ``values`` from ``from_unit`` to ``to_unit``, with less rounding than multiplying by `factor`.
 
     A ``molar_mass``, in g/mol, converts between mass and moles.
     """
-    ratio = _ratio(given, wanted, molar_mass)
+    ratio = _ratio(from_unit, to_unit, molar_mass)
     if ratio == 1:
         return values
     with np.errstate(over="ignore"):
         converted = values * float(ratio.numerator) / float(ratio.denominator)
     if np.isinf(converted).any():
-        raise PkpredError(f"cannot convert {given} to {wanted}: a value is too large")
+        raise PkpredError(f"cannot convert {from_unit} to {to_unit}: a value is too large")
     return converted
 
 

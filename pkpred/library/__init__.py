@@ -26,11 +26,12 @@ _from_library = cache(Model.from_file)
 
 @cache
 def _files() -> dict[str, Path]:
+    """Return the path of each model in the library by its name, such as "vancomycin/goti2018"."""
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(_FOLDER.glob("*/*.toml"))}
 
 
 def load_model(source: str | PathLike[str], *, units: Mapping[str, str] | None = None) -> Model:
-    """A model from the library, by a name such as "vancomycin/goti2018", or from a file.
+    """Load a model from the library, by a name such as "vancomycin/goti2018", or from a file.
 
     A file is TOML, or by its suffix a NONMEM control stream (.mod, .ctl), an mrgsolve model (.cpp), or an rxode2
     or nlmixr2 model (.R). Those are parsed and never run; see docs/reference/other-programs.md.
@@ -42,6 +43,7 @@ def load_model(source: str | PathLike[str], *, units: Mapping[str, str] | None =
 
 
 def _read_model(source: str | PathLike[str]) -> Model:
+    """Return the model with this name in the library, or read it from a file in the language that its suffix says."""
     if not isinstance(source, str | PathLike):
         raise ModelError(
             f"load_model takes a library name or a path, not {type(source).__name__}; see Model.from_dict"
@@ -76,7 +78,9 @@ def load_models(sources: Sequence[str], units: Mapping[str, str] | None) -> list
 
 
 def as_model(source: ModelLike, base: Path = Path()) -> Model:
-    """A path starts from ``base``."""
+    """Return a `Model` from itself, its name in the library, its dict or its path. A relative path starts from
+    ``base``.
+    """
     if isinstance(source, Model):
         return source
     if isinstance(source, Mapping):
@@ -86,14 +90,14 @@ def as_model(source: ModelLike, base: Path = Path()) -> Model:
     return load_model(base / source if Path(source).suffix else source)
 
 
-def as_models(given: ModelLike | Sequence[ModelLike]) -> list[Model]:
-    """From one, or a list."""
-    sources: Any = given if isinstance(given, list | tuple) and given else [given]
+def as_models(models: ModelLike | Sequence[ModelLike]) -> list[Model]:
+    """Return one model or a list of them, each in any form that `as_model` takes, as a list of `Model`."""
+    sources: Any = models if isinstance(models, list | tuple) and models else [models]
     return list(map(as_model, sources))
 
 
 def list_models() -> pd.DataFrame:
-    """A row for each published model of the library.
+    """Return a table with a row for each published model of the library.
 
     The columns are text: ``name``, which `load_model` takes, ``drug``, ``description``, ``structure``,
     ``covariates`` with their units, ``unit`` of the concentration, the names of its ``targets``,
@@ -104,7 +108,10 @@ def list_models() -> pd.DataFrame:
         if path.parent.name == "examples":
             continue
         model = Model.from_file(path)
-        covariates = (f"{key} ({c.unit})" if c.unit else key for key, c in model.covariates.items())
+        covariates = (
+            f"{key} ({covariate.unit})" if covariate.unit else key
+            for key, covariate in model.covariates.items()
+        )
         rows.append(
             {
                 "name": name,

@@ -1,4 +1,4 @@
-"""A model as the TOML text that `load_model` reads back."""
+"""Writes a model as the TOML text that `load_model` reads back."""
 
 import json
 import re
@@ -13,10 +13,12 @@ from pkpred.tables.results import as_path
 
 
 def _key(key: Any) -> str:
+    """Return a key as TOML, in quotes if it needs them."""
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", str(key)) else _value(str(key))
 
 
 def _value(value: Any) -> str:
+    """Return a value as TOML on one line."""
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
@@ -27,7 +29,7 @@ def _value(value: Any) -> str:
 
 
 def toml_text(spec: Mapping[str, Any]) -> str:
-    """Plain values first, and then each table."""
+    """Return a model's dict as TOML text, with its plain values first and then each table."""
     tables = {name: table for name, table in spec.items() if isinstance(table, Mapping)}
     lines = [f"{_key(key)} = {_value(value)}" for key, value in spec.items() if key not in tables]
     for name, table in tables.items():
