@@ -16,14 +16,14 @@ from pkpred.translate.source import about, source_text
 
 
 def _read_mod(path: Path) -> Model:
-    """Users of NONMEM and of mrgsolve both end their files in .mod."""
+    """Read a .mod file as mrgsolve's if it has one of that program's blocks, and otherwise as NONMEM's."""
     with about(path):
         text = source_text(path)
     is_mrgsolve = re.search(r"(?im)^[ \t]*[$\[][ \t]*(CMT|INIT|PKMODEL)\b", text)
     return read_mrgsolve(path) if is_mrgsolve else read_control_stream(path)
 
 
-# By a file's suffix, in lower case.
+# The reader for each suffix of a file, in lower case.
 READERS: dict[str, Callable[[Path], Model]] = {
     **dict.fromkeys((".ctl", ".con", ".nmctl", *LISTINGS), read_control_stream),
     ".mod": _read_mod,

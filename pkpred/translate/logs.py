@@ -1,4 +1,6 @@
-"""Recognises a prediction that is a log by how it responds to the amounts, and puts it on the natural scale."""
+"""Predictions that are logs: how they are recognised by their response to the amounts, and put on the natural
+scale.
+"""
 
 import math
 from collections.abc import Mapping
@@ -29,13 +31,16 @@ def log_base(mean: Term, line: int) -> float | None:
         return None
     values = probes([mean])
     states = mean.reads("state")
-    usual = evaluate(mean, values)
+    unchanged = evaluate(mean, values)
     changes = [{state: state * apply("exp", _SHIFT) for state in states}, _shifted(logs), _shifted(logs[:1])]
     with np.errstate(invalid="ignore"):
         responses = [
-            (evaluate(substitute(mean, x), values | {_SHIFT: _STEP}) - usual) / _STEP for x in changes
+            (evaluate(substitute(mean, change), values | {_SHIFT: _STEP}) - unchanged) / _STEP
+            for change in changes
         ]
-    moves = np.isfinite(usual) & np.any(responses, axis=0)  # which it does not under a floor or a guard
+    moves = np.isfinite(unchanged) & np.any(
+        responses, axis=0
+    )  # under a floor or a guard, the mean does not move
     is_mixed = False
     for slopes in (response[moves] for response in responses):
         for base in _BASES:
@@ -59,11 +64,11 @@ def natural(mean: Term, base: float) -> Term:
     branches = {mean: mean}
     for term in reversed(terms):
         if term.kind == "if" and term in branches:
-            branches |= {x: x for x in term.operands[1:]}
-    for term in (x for x in terms if x in branches):
+            branches |= {side: side for side in term.operands[1:]}
+    for term in filter(branches.__contains__, terms):
         if term.kind == "if":
-            unlogged = (ZERO, *(x.operands[0] for x in term.operands[1:] if x.kind in _LOGS))
-            yes, no = (x if x in unlogged else branches[x] for x in term.operands[1:])
+            unlogged = (ZERO, *(side.operands[0] for side in term.operands[1:] if side.kind in _LOGS))
+            yes, no = (side if side in unlogged else branches[side] for side in term.operands[1:])
             branches[term] = apply("if", term.operands[0], yes, no)
         else:
             branches[term] = _unlogged(term, base)
@@ -76,7 +81,7 @@ def _unlogged(term: Term, base: float) -> Term:
     value = apply("exp", term * base)
     if len(logs) != 1:
         return value
-    low, at_zero, high = (substitute(term, {logs[0]: number(x)}) for x in (-_FAR, 0, _FAR))
+    low, at_zero, high = (substitute(term, {logs[0]: number(log_value)}) for log_value in (-_FAR, 0, _FAR))
     if at_zero != ZERO:
         return value
     if high.kind != "number":  # as in (1 - FLAG) * LOG(F + FLAG)
@@ -87,12 +92,13 @@ def _unlogged(term: Term, base: float) -> Term:
 
 def _logs_of_amounts(term: Term) -> list[Term]:
     """Return the logs that depend on an amount and lie within no other, in the order of the source."""
-    logs = [x for x in ordered([term]) if x.kind in _LOGS and any(y.kind == "state" for y in x.leaves)]
+    logs = [part for part in ordered([term]) if part.kind in _LOGS and part.reads("state")]
     inner = set(ordered(log.operands[0] for log in logs))
     return [log for log in logs if log not in inner]
 
 
 def _shifted(logs: list[Term]) -> dict[Term, Term]:
+    """Return the replacements that add a small change, on the scale of natural logs, to each of some logs."""
     return {log: log + _SHIFT / _LOGS[log.kind] for log in logs}
 
 
@@ -100,7 +106,7 @@ def _check_unshifted(mean: Term, base: float, values: Mapping[Term, np.ndarray],
     """Refuse the log of a level plus a number, since an error about that is neither normal nor log-normal."""
     doubled = {state: 2 * values[state] for state in mean.reads("state")}
     with np.errstate(all="ignore"):
-        once, twice = (np.exp(base * evaluate(mean, x)) for x in (values, {**values, **doubled}))
+        once, twice = (np.exp(base * evaluate(mean, trial)) for trial in (values, {**values, **doubled}))
         added = (2 * once - twice)[(once < twice) & (twice < _EXACT)]
     if added.size and abs(added[0]) > _GUARD and np.allclose(added, added[0], rtol=1e-2, atol=0):
         cause = f"the levels are logs of the prediction plus {added[0]:.3g}, and an error about that is not supported"

@@ -1,4 +1,4 @@
-"""The one way from what a reader has found to a `Model`."""
+"""The lowering of a `Draft`, which any language's reader makes, to a `Model`."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -50,24 +50,27 @@ class Normal:
 
     @classmethod
     def of_blocks(cls, effects: Sequence[Term], blocks: Sequence[np.ndarray], every: str = "") -> "Normal":
-        omega, start = np.zeros((len(effects), len(effects))), 0
+        """Return effects whose covariance has these blocks along its diagonal."""
+        omega = np.zeros((len(effects), len(effects)))
+        start = 0
         for block in blocks:
             omega[start : start + len(block), start : start + len(block)] = block
             start += len(block)
         return cls(tuple(effects), omega, every)
 
-    def only(self, wanted: Sequence[Term], every: str = "") -> "Normal":
-        index = [self.effects.index(effect) for effect in wanted]
-        return Normal(tuple(wanted), self.omega[np.ix_(index, index)], every)
+    def only(self, effects: Sequence[Term], every: str = "") -> "Normal":
+        """Return some of the effects, in this order, with their part of the covariance."""
+        index = [self.effects.index(effect) for effect in effects]
+        return Normal(tuple(effects), self.omega[np.ix_(index, index)], every)
 
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """A model in terms.
+    """A model in symbolic terms, as a reader has found it in the source.
 
     Attributes
     ----------
-    states : the name of each in the model, in the order that CMT numbers them.
+    states : each state's name in the model, in the order that CMT numbers them.
     roles : CL, V, F_depot and the other parameters that pkpred knows by name.
     initial, derivatives : by the name of the state, if there is no ``structure``.
     covariates : further keys of [covariates], such as a unit, by the source's name.
@@ -91,28 +94,35 @@ class Draft:
 
     @property
     def roots(self) -> list[Term]:
-        """Everything that a prediction or a likelihood rests on."""
-        measured = [x for output in self.outputs.values() for x in (output.value, *output.error.values())]
-        every = (*self.roles.values(), *self.initial.values(), *self.derivatives.values(), *measured)
-        return [term for term in every if isinstance(term, Term)]
+        """The terms that a prediction or a likelihood rests on."""
+        measured = [
+            part for output in self.outputs.values() for part in (output.value, *output.error.values())
+        ]
+        candidates = (*self.roles.values(), *self.initial.values(), *self.derivatives.values(), *measured)
+        return [term for term in candidates if isinstance(term, Term)]
 
     def reads(self, kind: str) -> list[Term]:
-        found = {x for root in self.roots for x in root.reads(kind)}
-        return sorted(found, key=lambda x: (x.line, x.name))
+        """Return the leaves of one kind that the roots rest on, in the order of the source."""
+        leaves = {term for root in self.roots for term in root.reads(kind)}
+        return sorted(leaves, key=lambda term: (term.line, term.name))
 
     @property
     def reads_last_dose(self) -> bool:
+        """Whether a result rests on the amount of the last dose or the time since it."""
         return bool({DOSE, SINCE_DOSE} & set(self.reads("builtin")))
 
     def substitute(self, replacements: Mapping[Term, Term]) -> "Draft":
-        def each(table: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the draft with the ``replacements`` made in all its terms but the requirements."""
+
+        def substituted(table: Mapping[str, Any]) -> dict[str, Any]:
             return {
-                key: substitute(x, replacements) if isinstance(x, Term) else x for key, x in table.items()
+                key: substitute(value, replacements) if isinstance(value, Term) else value
+                for key, value in table.items()
             }
 
         outputs = {
             name: dataclasses.replace(
-                output, value=substitute(output.value, replacements), error=each(output.error)
+                output, value=substitute(output.value, replacements), error=substituted(output.error)
             )
             for name, output in self.outputs.items()
         }
@@ -122,12 +132,17 @@ class Draft:
 
 
 def covariance_of(triangle: Sequence[float], size: int, scales: Collection[str]) -> np.ndarray:
-    """From a lower triangle by rows, whose ``scales`` may be SD on the diagonal, CORRELATION off it, or CHOLESKY."""
+    """Return a covariance matrix from its lower triangle by rows.
+
+    The ``scales`` say what the numbers are, if not variances and covariances: SD on the diagonal, CORRELATION
+    off it, or a CHOLESKY factor.
+    """
     lower = np.zeros((size, size))
     lower[np.tril_indices(size)] = triangle
     if "CHOLESKY" in scales:
         return lower @ lower.T
-    variances, between = np.diag(lower) ** (2 if "SD" in scales else 1), np.tril(lower, -1)
+    variances = np.diag(lower) ** (2 if "SD" in scales else 1)
+    between = np.tril(lower, -1)
     if "CORRELATION" in scales:
         sds = np.sqrt(np.abs(variances))
         between = between * np.outer(sds, sds)
@@ -135,65 +150,63 @@ def covariance_of(triangle: Sequence[float], size: int, scales: Collection[str])
 
 
 def state_names(names: Sequence[str]) -> list[str]:
-    """Names that a model can give to states."""
+    """Return distinct names, as like these as can be, that a model may give to its states."""
     taken = set(_BUILT_IN)
     return [unused_name(name, taken) for name in names]
 
 
 def is_usual_covariate(name: str) -> bool:
     """Return whether a constant of this name is surely meant to be replaced by a column of the data."""
-    return any(name.upper() == x or are_one_covariate(name.upper(), x) for x in _USUAL_COVARIATES.split())
+    return any(
+        name.upper() == usual or are_one_covariate(name.upper(), usual) for usual in _USUAL_COVARIATES.split()
+    )
 
 
 def likely_outputs(variables: Mapping[str, Term]) -> dict[str, Term]:
-    """For a source that does not say what is measured: a concentration by its usual name, or else all that moves."""
+    """Return the outputs of a source that does not say what is measured.
+
+    That is a concentration by its usual name, or else every variable that depends on an amount.
+    """
     moving = {
         name: term
         for name, term in variables.items()
         if term.reads("state", "refused") and identifier(name) == name
     }
     for usual in ("dv", "cc", "cp", "ipred", "conc"):
-        if found := {name: term for name, term in moving.items() if name.lower() == usual}:
-            return found
+        if matching := {name: term for name, term in moving.items() if name.lower() == usual}:
+            return matching
     return moving
 
 
 def lower(draft: Draft, tables: Mapping[str, Any], last_dose: Callable[[], LastDose]) -> Model:
-    """The model, with these further ``tables`` of its file. ``last_dose`` is called if anything reads that.
+    """Return the model, with these further ``tables`` of its file. ``last_dose`` is called if anything reads that.
 
     Raises ModelError, with its line, for whatever the results rest on and a model cannot express.
     """
-    check_expressible(*draft.roots)
-    if not draft.states or not draft.outputs:
-        raise ModelError("a model needs compartments, and something that is measured")
-    for stray in (*draft.reads("special"), *draft.reads("error")):
-        raise refusal(stray.line, f"{stray.name} cannot be used for this")
-    for role, term in draft.roles.items():
-        for state in term.reads("state"):
-            raise refusal(state.line, f"{role} depends on the amount in {state.name}, which is not supported")
+    _check_draft(draft)
     if draft.reads_last_dose:
         doses_into, requirements = last_dose()
         draft = dataclasses.replace(draft, requirements={**draft.requirements, **requirements})
         tables = {**tables, "doses_into": list(doses_into) or tables.get("doses_into")}
-    draft, allowed = _without_unset(dataclasses.replace(draft, variables=_reported(draft)))
-    taken = {*_BUILT_IN, *draft.states.values()}
-    taken |= {f"{role}_{state}" for role in DOSING for state in draft.states.values()}
-    taken |= {term.name for term in draft.reads("builtin")}
-    names = dict(draft.states)
+    draft, allowed_values = _without_unset(dataclasses.replace(draft, variables=_reported(draft)))
+    taken = _reserved_names(draft)
     if draft.structure:
-        taken |= {"C", *KINETICS, *SATURATION}
         central = next(state for state, name in draft.states.items() if name == "central")
         draft = draft.substitute({central / draft.roles["V"]: leaf("builtin", "C")})
-    required = (x for condition, _ in draft.requirements.values() for x in condition.reads("column"))
-    columns = sorted({*draft.reads("column"), *required}, key=lambda x: x.name)
+    columns = _columns_read(draft)
+    names = dict(draft.states)
     names |= {column: column_name(column, taken) for column in columns}
-    names |= {x: unused_name(x.name, taken) for x in (*draft.random.effects, *draft.occasion.effects)}
+    for effect in (*draft.random.effects, *draft.occasion.effects):
+        names[effect] = unused_name(effect.name, taken)
     checks = {unused_name(name, taken): check for name, check in draft.requirements.items()}
     named = {**draft.roles, **{name: check.condition for name, check in checks.items()}}
     writer = Writer(named, draft.roots, names, taken, draft.finals)
 
     def written(table: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: writer.expression(x) if isinstance(x, Term) else x for key, x in table.items()}
+        return {
+            key: writer.expression(value) if isinstance(value, Term) else value
+            for key, value in table.items()
+        }
 
     outputs = {
         name: {
@@ -203,12 +216,17 @@ def lower(draft: Draft, tables: Mapping[str, Any], last_dose: Callable[[], LastD
         }
         for name, output in draft.outputs.items()
     }
+    default_state = (tables.get("doses_into") or list(draft.states.values()))[0]
+    variable_writer = VariableWriter(
+        writer, draft.covariates, None if draft.reads_last_dose else last_dose, default_state
+    )
     spec = {
         "units": UNSTATED_UNITS,
         **tables,
         "structure": dataclasses.asdict(draft.structure) if draft.structure else {},
         "covariates": {
-            names[x]: {**draft.covariates.get(x.name, {}), "values": allowed.get(x)} for x in columns
+            names[column]: {**draft.covariates.get(column.name, {}), "values": allowed_values.get(column)}
+            for column in columns
         },
         "derived": {name: check.entry for name, check in checks.items()},
         "random": _effects(draft.random, names),
@@ -216,12 +234,7 @@ def lower(draft: Draft, tables: Mapping[str, Any], last_dose: Callable[[], LastD
         "parameters": writer.parameters,
         "states": written({state: draft.initial.get(state, ZERO) for state in draft.derivatives}),
         "equations": written(draft.derivatives),
-        "variables": VariableWriter(
-            writer,
-            draft.covariates,
-            None if draft.reads_last_dose else last_dose,
-            (tables.get("doses_into") or list(draft.states.values()))[0],
-        ).table(draft.variables),
+        "variables": variable_writer.table(draft.variables),
     }
     if not _has_named_outputs(draft):
         (output,) = outputs.values()
@@ -231,15 +244,49 @@ def lower(draft: Draft, tables: Mapping[str, Any], last_dose: Callable[[], LastD
     return Model.from_dict({key: table for key, table in spec.items() if table != {}})
 
 
+def _check_draft(draft: Draft) -> None:
+    """Refuse a draft whose results rest on something that a model cannot express."""
+    check_expressible(*draft.roots)
+    if not draft.states or not draft.outputs:
+        raise ModelError("a model needs compartments, and something that is measured")
+    for stray in (*draft.reads("special"), *draft.reads("error")):
+        raise refusal(stray.line, f"{stray.name} cannot be used for this")
+    for role, term in draft.roles.items():
+        for state in term.reads("state"):
+            raise refusal(state.line, f"{role} depends on the amount in {state.name}, which is not supported")
+
+
+def _reserved_names(draft: Draft) -> set[str]:
+    """Return the names that already have a meaning in the model, so that no variable of the source may take them."""
+    names = {*_BUILT_IN, *draft.states.values()}
+    names |= {f"{role}_{state}" for role in DOSING for state in draft.states.values()}
+    names |= {term.name for term in draft.reads("builtin")}
+    if draft.structure:
+        names |= {"C", *KINETICS, *SATURATION}
+    return names
+
+
+def _columns_read(draft: Draft) -> list[Term]:
+    """Return the columns that the results or the requirements read, in the order of their names."""
+    columns = set(draft.reads("column"))
+    for requirement in draft.requirements.values():
+        columns.update(requirement.condition.reads("column"))
+    return sorted(columns, key=lambda column: column.name)
+
+
 def _has_named_outputs(draft: Draft) -> bool:
+    """Return whether the model needs a table [outputs], and not just one concentration."""
     return len(draft.outputs) > 1 or any(output.when for output in draft.outputs.values())
 
 
 def _reported(draft: Draft) -> dict[str, Term]:
     """Return the source's variables and states, with a second name for one that an output's name hides."""
-    variables = {name: undefined_where_unset(x) for name, x in draft.variables.items() if "(" not in name}
+    variables = {
+        name: undefined_where_unset(term) for name, term in draft.variables.items() if "(" not in name
+    }
     states = {name: state for state, name in draft.states.items()}
-    for name, output in draft.outputs.items() if _has_named_outputs(draft) else ():
+    named_outputs = draft.outputs if _has_named_outputs(draft) else {}
+    for name, output in named_outputs.items():
         if states.get(name, output.value) != output.value:
             variables.setdefault(f"amount_{name}", states[name])
         elif draft.variables.get(name, output.value) != output.value and not variables[name].reads("error"):
@@ -248,6 +295,7 @@ def _reported(draft: Draft) -> dict[str, Term]:
 
 
 def _lacks_default(unset: Term) -> str:
+    """Return the words that tell the user why a row is refused where the source leaves a variable without a value."""
     return (
         f"line {unset.line} of the source gives {unset.name} a value only under a condition, and a row that does not "
         f"meet it would keep an earlier row's; give {unset.name} a default above that line"
@@ -255,6 +303,7 @@ def _lacks_default(unset: Term) -> str:
 
 
 def _effects(normal: Normal, names: Mapping[Term, str]) -> dict[str, Any]:
+    """Return the table [random] or [occasion] for some effects. A diagonal omega is written as its variances."""
     if not normal.effects:
         return {}
     variances = np.diag(normal.omega)
@@ -264,9 +313,10 @@ def _effects(normal: Normal, names: Mapping[Term, str]) -> dict[str, Any]:
 
 
 def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]]]:
-    """A variable that no branch assigns would keep an earlier row's value, so such rows become errors.
+    """Return a draft that refuses the rows on which a variable has no value, and the values that columns may have.
 
-    Returns the values that some columns may have. For other variables the draft gains a requirement.
+    In the source, a variable that no branch assigns would keep an earlier row's value. Where the codes of one
+    column decide that, only those codes are allowed. Otherwise the draft gains a requirement.
     """
     allowed: dict[Term, list[float]] = {}
     requirements = dict(draft.requirements)
@@ -276,11 +326,11 @@ def _without_unset(draft: Draft) -> tuple[Draft, dict[Term, list[float]]]:
         missing = substitute(reached(draft.roots, unset), zeros)
         if missing == ZERO:
             continue
-        if fixed_value(missing) == 0:  # NaN, and so an error, should values= turn such a switch
+        if fixed_value(missing) == 0:  # constants rule it out; if values= changes them, NaN makes it an error
             stand_ins[unset] = apply("sqrt", ZERO - missing)
             continue
         columns = missing.reads("column")
-        if not columns or any(x.kind not in ("column", "constant") for x in missing.leaves):
+        if not columns or not missing.reads_only("column", "constant"):
             cause = "is not always given a value, and would then keep that of an earlier row"
             raise refusal(unset.line, f"{unset.name} {cause}")
         codes = _only_codes(missing, columns[0]) if len(columns) == 1 else []

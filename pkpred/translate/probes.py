@@ -11,8 +11,22 @@ _COUNT = 1024
 
 def settled(term: Term) -> Term:
     """Return the term without the branches that a test of constants alone rules out."""
-    tests = [x for x in ordered([term]) if x.kind in ("<", "==")]
-    return substitute(term, {x: number(truth) for x in tests if (truth := fixed_value(x)) is not None})
+    truths = {test: fixed_value(test) for test in ordered([term]) if test.kind in ("<", "==")}
+    return substitute(term, {test: number(truth) for test, truth in truths.items() if truth is not None})
+
+
+def _around_tests(terms: Sequence[Term]) -> dict[Term, list[float]]:
+    """Return, for each leaf that some of the terms test, values on either side of those tests."""
+    bounds: dict[Term, list[float]] = {}
+    for test in (term for term in terms if term.kind in ("<", "==")):
+        for subject, bound in (test.operands, test.operands[::-1]):
+            if not subject.operands and (value := fixed_value(bound)) is not None:
+                beside = [value - 0.5, value + 0.5] if test.kind == "<" else [value + 1]
+                bounds.setdefault(subject, []).extend([value, *beside])
+            elif subject.operands and subject.reads_only("column", "constant"):
+                for column in subject.reads("column"):  # as in WT / 70 > 1
+                    bounds.setdefault(column, []).extend([-30, 30, 300])
+    return bounds
 
 
 def probes(roots: Sequence[Term], count: int = _COUNT) -> dict[Term, np.ndarray]:
@@ -23,17 +37,11 @@ def probes(roots: Sequence[Term], count: int = _COUNT) -> dict[Term, np.ndarray]
     """
     generator = np.random.default_rng(0)
     terms = ordered(roots)
-    bounds: dict[Term, list[float]] = {}
-    for test in (x for x in terms if x.kind in ("<", "==")):
-        for subject, bound in (test.operands, test.operands[::-1]):
-            if not subject.operands and (value := fixed_value(bound)) is not None:
-                beside = [value - 0.5, value + 0.5] if test.kind == "<" else [value + 1]
-                bounds.setdefault(subject, []).extend([value, *beside])
-            elif subject.operands and all(x.kind in ("column", "constant") for x in subject.leaves):
-                for column in subject.reads("column"):  # as in WT / 70 > 1
-                    bounds.setdefault(column, []).extend([-30, 30, 300])
+    bounds = _around_tests(terms)
     values = {}
-    for term in (x for x in terms if not x.operands and x.kind != "number"):
+    for term in terms:
+        if term.operands or term.kind == "number":
+            continue
         if term.kind == "constant":
             values[term] = term.number * generator.uniform(0.8, 1.25, count)
         elif term.kind in ("effect", "error"):

@@ -75,6 +75,8 @@ def _modulus(x: Term, y: Term) -> Term:
 
 
 class RScope(Scope):
+    """The variables of some code in R's syntax, with R's functions and constants."""
+
     assignments: tuple[str, ...] = ("=", "<-")
     functions: Mapping[str, Callable[..., Term]] = FUNCTIONS | {
         "ifelse": lambda test, yes, no: apply("if", test, yes, no),
@@ -104,13 +106,17 @@ class RScope(Scope):
 
     def call(self, node: Syntax) -> Term:
         """Match arguments as R does: by name, by the start of a name, and the rest by position."""
-        named = [part.parts for part in node.parts if part.is_sign("=")]
-        if not named or node.text not in self.functions:
+        named_arguments = [part.parts for part in node.parts if part.is_sign("=")]
+        if not named_arguments or node.text not in self.functions:
             return super().call(node)
         parameters = inspect.signature(self.functions[node.text]).parameters
-        vacant = [name for name, x in parameters.items() if x.kind == x.POSITIONAL_OR_KEYWORD]
+        vacant = [
+            name
+            for name, parameter in parameters.items()
+            if parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+        ]
         values = {}
-        for key, value in named:
+        for key, value in named_arguments:
             matches = [name for name in vacant if name.startswith(key.text.replace(".", "_"))]
             if key.kind != "name" or len(matches) != 1:
                 return refused(node.line, f"{node.text} is not supported with the argument {key.text[:40]}")
@@ -124,7 +130,7 @@ class RScope(Scope):
         return _modulus(*map(self.value, node.parts)) if node.is_sign("%%") else super().value(node)
 
     def fixed(self, node: Syntax) -> float:
-        """The value of an expression of numbers."""
+        """Return the value of an expression of numbers, and refuse any other."""
         term = self.value(node)
         check_expressible(term)
         value = fixed_value(term)

@@ -34,7 +34,7 @@ _GRAMMAR = dataclasses.replace(
 _DOTTED = re.compile(r"(?<![\w.])[A-Za-z]\w*(?:\.\w+)+")
 _OF_NAMES = ("covariates", "derived", "random", "occasion", "drift", "support")
 _OF_EXPRESSIONS = ("parameters", "states", "equations", "outputs", "concentration", "error", "variables")
-_WORDS = ("unit", "description", "combine", "refused")
+_PROSE = ("unit", "description", "combine", "refused")
 
 
 def from_r_syntax(spec: Any) -> Any:
@@ -58,6 +58,7 @@ def from_r_syntax(spec: Any) -> Any:
 
 
 def _undotted(text: str) -> str:
+    """Return a text with an underscore for each dot within a name."""
     return _DOTTED.sub(lambda name: name[0].replace(".", "_"), text)
 
 
@@ -69,12 +70,11 @@ def _rewritten(value: Any, place: str, rewrite: Callable[[str, str], str], depth
         for key, name in zip(value, names, strict=True):
             if name != key and names.count(name) > 1:
                 raise ModelError(f"{key} and {name} are one name, since a dot becomes an underscore")
-        return {
-            name: item
-            if depth and name in _WORDS
-            else _rewritten(item, f"{place} {name}", rewrite, depth + 1)
-            for name, item in zip(names, value.values(), strict=True)
-        }
+        table = {}
+        for name, item in zip(names, value.values(), strict=True):
+            is_prose = depth and name in _PROSE
+            table[name] = item if is_prose else _rewritten(item, f"{place} {name}", rewrite, depth + 1)
+        return table
     if isinstance(value, list):
         return [_rewritten(item, place, rewrite, depth + 1) for item in value]
     return rewrite(value, place) if isinstance(value, str) else value
@@ -85,7 +85,7 @@ def _expression(text: str, place: str, constants: frozenset[str]) -> str:
     """Return an expression in pkpred's syntax. One that is in it already stays as it was typed."""
     limits.check(len(text), limits.EXPRESSION_CHARACTERS, f"{place}: characters")
     text = _undotted(text)
-    if _is_own_syntax(text, constants):
+    if _is_pkpred_syntax(text, constants):
         return text
     with about(place):
         statements = parse(text, _GRAMMAR, line=0).parts
@@ -94,7 +94,8 @@ def _expression(text: str, place: str, constants: frozenset[str]) -> str:
         return _ListScope(constants).written(statements[0])
 
 
-def _is_own_syntax(text: str, constants: frozenset[str]) -> bool:
+def _is_pkpred_syntax(text: str, constants: frozenset[str]) -> bool:
+    """Return whether pkpred can read an expression as it stands, and it uses none of R's ``constants``."""
     graph = Graph()
 
     def look_up(name: str) -> Node:
@@ -110,7 +111,7 @@ def _is_own_syntax(text: str, constants: frozenset[str]) -> bool:
 
 
 class _ListScope(RScope):
-    """Reads R as a model's file is read. Names, and functions that R lacks, are left for the model to look up."""
+    """The scope of one expression in a list. Names, and functions that R lacks, are left for the model to look up."""
 
     def __init__(self, constants: frozenset[str]) -> None:
         super().__init__()
@@ -126,7 +127,8 @@ class _ListScope(RScope):
     def free(self, name: str, line: int) -> Term:
         if name in self._constants:
             return super().free(name, line)
-        self._names.add(term := leaf("builtin", name))
+        term = leaf("builtin", name)
+        self._names.add(term)
         return term
 
     def call(self, node: Syntax) -> Term:
@@ -135,6 +137,7 @@ class _ListScope(RScope):
         return self.free(f"{node.text}({', '.join(map(self._argument, node.parts))})", node.line)
 
     def _argument(self, node: Syntax) -> str:
+        """Return as text an argument of a function that only the model knows."""
         if node.is_sign("="):
             return f"{node.parts[0].text}={self._argument(node.parts[1])}"
         return _ListScope(self._constants).written(node)
@@ -151,6 +154,7 @@ class _ListScope(RScope):
 
 
 def _whole_matrix(omega: Any, size: int) -> Any:
+    """Return omega as a whole matrix if it is the lower triangle for ``size`` effects, and otherwise as it is."""
     try:
         values = np.concatenate([np.ravel(row) for row in omega]).astype(float)
     except (TypeError, ValueError):

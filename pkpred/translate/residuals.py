@@ -1,4 +1,4 @@
-"""Derives the latent value and the error model from the expression for a measured value."""
+"""The latent value and the error model, as derived from the source's expression for a measured value."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,11 +38,12 @@ class Measured:
 
 
 def mean_and_variance(y: Term, covariance: Covariance, line: int) -> tuple[Term, Term]:
-    """Of ``y``, to first order in its residuals."""
+    """Return the mean and the variance of ``y``, to first order in its residuals."""
     slopes = _slopes(y, line)
     zeros = dict.fromkeys(slopes, ZERO)
     slopes = {error: substitute(slope, zeros) for error, slope in slopes.items()}
-    mean, variance = substitute(y, zeros), ZERO
+    mean = substitute(y, zeros)
+    variance = ZERO
     for one, other in product(slopes, repeat=2):
         if (shared := covariance(one, other)) != ZERO:
             variance += (_square(slopes[one], mean) if one == other else slopes[one] * slopes[other]) * shared
@@ -50,7 +51,11 @@ def mean_and_variance(y: Term, covariance: Covariance, line: int) -> tuple[Term,
 
 
 def measured(y: Term, covariance: Covariance, line: int, *, linearised: bool = False) -> Measured:
-    """``linearised`` takes a ``y`` that is not linear in its residuals to first order, as NONMEM's likelihood does."""
+    """Return the output whose measured value is ``y``: its latent value and its error model.
+
+    With ``linearised``, a ``y`` that is not linear in its residuals is taken to first order, as in NONMEM's
+    likelihood.
+    """
     y = substitute(y, {error: ZERO for error in y.reads("error") if covariance(error, error) == ZERO})
     check_expressible(y)
     mean, variance = mean_and_variance(y, covariance, line)
@@ -73,71 +78,77 @@ def measured(y: Term, covariance: Covariance, line: int, *, linearised: bool = F
 
 
 def _slopes(y: Term, line: int) -> dict[Term, Term]:
+    """Return the derivative of ``y`` by each of its residuals."""
     return {error: _derivative(y, error, line) for error in y.reads("error")}
 
 
 def _derivative(root: Term, error: Term, line: int) -> Term:
-    found: dict[Term, Term] = {}
+    """Return the derivative of a term by the residual ``error``."""
+    derivatives: dict[Term, Term] = {}
     for term in ordered([root]):
-        x, d = term.operands, [found[operand] for operand in term.operands]
-        if not x or error not in term.leaves:
-            found[term] = ONE if term == error else ZERO
+        operands = term.operands
+        slopes = [derivatives[operand] for operand in term.operands]
+        if not operands or error not in term.leaves:
+            derivatives[term] = ONE if term == error else ZERO
         elif term.kind in ("+", "-", "negative"):
-            found[term] = apply(term.kind, *d)
+            derivatives[term] = apply(term.kind, *slopes)
         elif term.kind == "*":
-            found[term] = d[0] * x[1] + x[0] * d[1]
+            derivatives[term] = slopes[0] * operands[1] + operands[0] * slopes[1]
         elif term.kind == "/":
-            found[term] = (d[0] - term * d[1]) / x[1]
+            derivatives[term] = (slopes[0] - term * slopes[1]) / operands[1]
         elif term.kind in ("exp", "log"):
-            found[term] = term * d[0] if term.kind == "exp" else d[0] / x[0]
-        elif term.kind == "if" and error not in x[0].leaves:
-            found[term] = apply("if", x[0], d[1], d[2])
+            derivatives[term] = term * slopes[0] if term.kind == "exp" else slopes[0] / operands[0]
+        elif term.kind == "if" and error not in operands[0].leaves:
+            derivatives[term] = apply("if", operands[0], slopes[1], slopes[2])
         else:
             cause = f"the residual {error.name} cannot pass through {term.kind!r}"
             if term.kind in ("<", "min", "max", "if"):
                 cause += "; if this only puts a floor under simulated values, remove the line"
             raise refusal(term.line or line, cause)
-    return found[root]
+    return derivatives[root]
 
 
 def _exponent(y: Term) -> Term | None:
-    """x, if y is exp(x) times what has no residual."""
-    found: dict[Term, Term | None] = {}
+    """Return x if ``y`` is exp(x) times a factor with no residual, and otherwise None."""
+    exponents: dict[Term, Term | None] = {}
     for term in ordered([y]):
-        parts = [part for operand in term.operands if (part := found[operand])]
+        parts = [part for operand in term.operands if (part := exponents[operand])]
         if not term.reads("error"):
-            found[term] = ZERO
+            exponents[term] = ZERO
         elif term.kind == "exp":
-            found[term] = term.operands[0]
+            exponents[term] = term.operands[0]
         elif term.kind in ("*", "/") and len(parts) == 2:
-            found[term] = apply("+" if term.kind == "*" else "-", *parts)
+            exponents[term] = apply("+" if term.kind == "*" else "-", *parts)
         elif term.kind == "if" and len(parts) == 3:
-            found[term] = apply("if", term.operands[0], *parts[1:])
+            exponents[term] = apply("if", term.operands[0], *parts[1:])
         else:
-            found[term] = None
-    return found[y]
+            exponents[term] = None
+    return exponents[y]
 
 
 def _exp_of_logs(term: Term) -> Term:
+    """Return x for a term that is exp(log(x)), and any other term as it is."""
     if term.kind == "exp" and term.operands[0].kind == "log":
         return term.operands[0].operands[0]
     return term
 
 
 def _square(term: Term, mean: Term, depth: int = 0) -> Term:
-    """With roots undone, and the mean left whole so that it can be found again."""
+    """Return a term's square, with roots undone and the ``mean`` left whole so that it can be found again."""
     if term != mean and depth < 5:
         if term.kind == "sqrt":
             return term.operands[0]
         if term.kind in ("*", "/", "if"):
-            kept = term.operands[: term.kind == "if"]
-            return apply(term.kind, *kept, *(_square(x, mean, depth + 1) for x in term.operands[len(kept) :]))
+            tests = term.operands[:1] if term.kind == "if" else ()
+            squares = [_square(operand, mean, depth + 1) for operand in term.operands[len(tests) :]]
+            return apply(term.kind, *tests, *squares)
         if term.kind in ("abs", "negative"):
             return _square(term.operands[0], mean, depth + 1)
     return apply("**", term, 2)
 
 
 def _root(term: Term) -> Term:
+    """Return a term's square root, which for a square is an absolute value."""
     if term.kind == "**" and term.operands[1] == number(2):
         return apply("abs", term.operands[0])
     if term.kind == "*" and term.operands[0] == term.operands[1]:
@@ -146,22 +157,24 @@ def _root(term: Term) -> Term:
 
 
 def _powers(root: Term) -> _Powers | None:
-    """A term as a sum of a few powers of the latent value, if it is one."""
-    found: dict[Term, _Powers | None] = {}
+    """Return a term as a sum of a few powers of the latent value, or None if it is not one."""
+    sums: dict[Term, _Powers | None] = {}
     for term in ordered([root]):
-        parts = [part for x in term.operands if (part := found[x]) is not None and len(part) < 4]
+        parts = [part for operand in term.operands if (part := sums[operand]) is not None and len(part) < 4]
         if _LATENT not in term.leaves:
-            found[term] = {ZERO: term}
+            sums[term] = {ZERO: term}
         elif term == _LATENT:
-            found[term] = {ONE: ONE}
+            sums[term] = {ONE: ONE}
         else:
-            found[term] = _combined(term, parts) if len(parts) == len(term.operands) else None
-    whole = found[root]
-    return whole and {power: size for power, size in whole.items() if fixed_value(size) != 0}
+            sums[term] = _combined(term, parts) if len(parts) == len(term.operands) else None
+    powers = sums[root]
+    return powers and {power: size for power, size in powers.items() if fixed_value(size) != 0}
 
 
 def _combined(term: Term, parts: list[_Powers]) -> _Powers | None:
-    kind, last = term.kind, term.operands[-1]
+    """Return the powers of the latent value in an operation, given the ``parts`` for its operands; or None."""
+    kind = term.kind
+    last = term.operands[-1]
     if kind in ("+", "-") or (kind == "if" and _LATENT not in term.operands[0].leaves):
         a, b = parts[-2:]
         return {p: apply(kind, *term.operands[:-2], a.get(p, ZERO), b.get(p, ZERO)) for p in a | b}
@@ -180,17 +193,24 @@ def _combined(term: Term, parts: list[_Powers]) -> _Powers | None:
 
 
 def _error_table(mean: Term, variance: Term, sd: Term | None) -> dict[str, Term | str]:
-    """The usual terms where they are exact; and otherwise the whole SD, as an additive term that varies."""
+    """Return an output's table of error terms.
+
+    It has the usual terms where those are exact, and otherwise the whole SD as an additive term that varies.
+    """
     general = substitute(variance, {mean: _LATENT})
     # Code such as IF (W == 0) W = 1 acts only where nothing is predicted.
-    guards = [x for x in ordered([general]) if x.kind == "==" and ZERO in x.operands and _LATENT in x.leaves]
+    guards = [
+        part
+        for part in ordered([general])
+        if part.kind == "==" and ZERO in part.operands and _LATENT in part.leaves
+    ]
 
     def unguarded(term: Term) -> Term:
         return substitute(substitute(term, {mean: _LATENT}), dict.fromkeys(guards, ZERO))
 
     table = _usual_terms(unguarded(variance), sd and unguarded(sd))
     if table and guards:
-        at_zero = [substitute(x, {_LATENT: ZERO}) for x in (general, unguarded(variance))]
+        at_zero = [substitute(part, {_LATENT: ZERO}) for part in (general, unguarded(variance))]
         if "additive" not in table:
             table["additive"] = apply("if", apply("==", mean, 0), _root(at_zero[0]), 0)
         elif fixed_value(at_zero[0] - at_zero[1]) != 0:
@@ -200,14 +220,18 @@ def _error_table(mean: Term, variance: Term, sd: Term | None) -> dict[str, Term 
     return table
 
 
+def _is_usual_variance(powers: _Powers) -> bool:
+    """Return whether a variance is a constant and at most one power, with no coefficient known to be negative."""
+    return len(powers.keys() - {ZERO}) < 2 and all((fixed_value(size) or 0) >= 0 for size in powers.values())
+
+
 def _usual_terms(variance: Term, sd: Term | None) -> dict[str, Term | str] | None:
+    """Return the additive and proportional terms that add up to the variance, or else to the SD; or None if none
+    do.
+    """
     powers = _powers(variance)
     table: dict[str, Term | str] = {}
-    if (
-        powers
-        and len(powers.keys() - {ZERO}) < 2
-        and all((fixed_value(x) or 0) >= 0 for x in powers.values())
-    ):
+    if powers and _is_usual_variance(powers):
         powers = {power / 2: _root(size) for power, size in powers.items()}
     else:
         powers = _powers(sd) if sd else None

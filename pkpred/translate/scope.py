@@ -1,4 +1,4 @@
-"""Follows statements that assign, reassign and branch, until each variable is one term."""
+"""The following of statements that assign, reassign and branch, until each variable is one term."""
 
 import inspect
 import math
@@ -14,23 +14,26 @@ _SIGNS |= {sign: sign for sign in ("+", "-", "*", "/", "**", "<", ">", "<=", ">=
 
 
 def truncated(x: Term) -> Term:
+    """Return a term rounded towards zero."""
     return apply("if", apply("<", x, 0), ZERO - apply("floor", ZERO - x), apply("floor", x))
 
 
-def _of_one(kind: str) -> Callable[[Term], Term]:
+def _unary(kind: str) -> Callable[[Term], Term]:
+    """Return the function that applies the operation ``kind`` to one term."""
     return lambda x: apply(kind, x)
 
 
-def _of_several(kind: str) -> Callable[..., Term]:
+def _repeated(kind: str) -> Callable[..., Term]:
+    """Return the function that applies an operation of two terms to any number of them, from the left."""
     return lambda first, /, *rest: reduce(partial(apply, kind), rest, first)
 
 
-# What the languages share. Each reader adds its own spellings.
+# The functions that the languages share. Each reader adds its own spellings.
 FUNCTIONS: dict[str, Callable[..., Term]] = {
-    **{kind: _of_one(kind) for kind in ("exp", "log", "log10", "sqrt", "abs", "floor", "lgamma")},
-    **{kind: _of_one(kind) for kind in ("sin", "cos", "tan", "tanh")},
-    "min": _of_several("min"),
-    "max": _of_several("max"),
+    **{kind: _unary(kind) for kind in ("exp", "log", "log10", "sqrt", "abs", "floor", "lgamma")},
+    **{kind: _unary(kind) for kind in ("sin", "cos", "tan", "tanh")},
+    "min": _repeated("min"),
+    "max": _repeated("max"),
     "pow": lambda x, y: apply("**", x, y),
     "ceil": lambda x: ZERO - apply("floor", ZERO - x),
     "trunc": truncated,
@@ -40,7 +43,7 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "log2": lambda x: apply("log", x) / apply("log", 2),
     "erf": lambda x: apply("normal_cdf", x * math.sqrt(2)) * 2 - 1,
     "round": lambda x: truncated(x + apply("if", apply("<", x, 0), -0.5, 0.5)),  # as in C
-    "phi": _of_one("normal_cdf"),
+    "phi": _unary("normal_cdf"),
 }
 
 
@@ -56,18 +59,19 @@ class Scope:
         self._values: dict[str, set[Term]] = {}
 
     def reassigned(self, variables: Mapping[str, Term]) -> dict[str, Term]:
-        """Those of these variables that have held several values."""
+        """Return those of the ``variables`` that have held several values, apart from elements of arrays."""
         return {
-            name: x
-            for name, x in variables.items()
+            name: term
+            for name, term in variables.items()
             if len(self._values.get(name, ())) > 1 and "(" not in name
         }
 
     def free(self, name: str, line: int) -> Term:
-        """A name that no statement has assigned yet."""
+        """Return the term for a name that no statement has assigned yet."""
         return refused(line, f"{name} is used before it has a value")
 
     def call(self, node: Syntax) -> Term:
+        """Return the term for a call of a function."""
         if node.text not in self.functions:
             return refused(node.line, f"the function {node.text} is not supported")
         if any(part.is_sign("=") for part in node.parts):
@@ -84,24 +88,28 @@ class Scope:
         return function(*values, **named)
 
     def target(self, node: Syntax) -> str:
-        """The variable that the left side of an assignment names."""
+        """Return the variable that the left side of an assignment names."""
         if node.kind != "name":
             raise refusal(node.line, "cannot tell what is assigned here")
         return node.text
 
     def other(self, node: Syntax) -> None:
-        """A statement that neither assigns nor branches."""
+        """Follow a statement that neither assigns nor branches. By default it is refused."""
         raise refusal(node.line, f"this statement ({node.text or node.kind}) is not supported")
 
     def read(self, name: str, line: int) -> Term:
+        """Return the term that a name stands for at this point of the code."""
         return self.variables[name] if name in self.variables else self.free(name, line)
 
     def assign(self, name: str, value: Term, line: int) -> None:
-        self.variables[name], self.lines[name] = value.labelled("" if "(" in name else name, line), line
+        """Give a variable a value, which is labelled with its name unless it is an element of an array."""
+        self.variables[name] = value.labelled("" if "(" in name else name, line)
+        self.lines[name] = line
         self._values.setdefault(name, set()).add(value)
         limits.check(len(self.variables), limits.SOURCE_NAMES, "variables")
 
     def run(self, node: Syntax) -> None:
+        """Follow one statement, or a block of them."""
         if node.kind == "block":
             for statement in node.parts:
                 self.run(statement)
@@ -113,7 +121,10 @@ class Scope:
             self.other(node)
 
     def _branch(self, node: Syntax) -> None:
-        test, before, outcomes = self.value(node.parts[0]), self.variables, []
+        """Follow both sides of an if statement. A variable that they leave different becomes a choice by the test."""
+        test = self.value(node.parts[0])
+        before = self.variables
+        outcomes = []
         for truth, statements in ((True, node.parts[1:2]), (False, node.parts[2:])):
             self.variables = dict(before)
             if statements and (test.kind != "number" or bool(test.number) == truth):
@@ -127,10 +138,11 @@ class Scope:
                 self.assign(name, apply("if", test, *values), line)
 
     def unassigned(self, name: str, line: int) -> Term:
-        """What a variable holds where the branch that assigns it is not taken."""
+        """Return what a variable holds where the branch that assigns it is not taken."""
         return leaf("unset", name, line=line)
 
     def value(self, node: Syntax) -> Term:
+        """Return the term for an expression."""
         if node.kind == "number":
             return number(float(node.text))
         if node.kind == "name":

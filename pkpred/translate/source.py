@@ -10,7 +10,10 @@ from pkpred.text import read_text
 
 
 def source_text(path: Path) -> str:
-    """Comments are often in some old encoding, which does no harm to the code."""
+    """Return a file's text, as Latin-1 if it cannot be read otherwise.
+
+    Comments are often in some old encoding, which does no harm to the code.
+    """
     try:
         try:
             return read_text(path)
@@ -23,6 +26,7 @@ def source_text(path: Path) -> str:
 
 
 def model_text(path: Path) -> str:
+    """Return the text of a model's file, with ordinary spaces for non-breaking ones. A very long file is refused."""
     text = source_text(path)
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
     return text.replace("\xa0", " ")  # as in code pasted from a page
@@ -30,6 +34,7 @@ def model_text(path: Path) -> str:
 
 @contextmanager
 def about(place: object) -> Iterator[None]:
+    """Name ``place``, such as a file or a line, in any error that is raised within."""
     try:
         yield
     except PkpredError as error:

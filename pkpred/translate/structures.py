@@ -19,19 +19,19 @@ CLEARANCES = {
 
 
 def from_rates(volume: Term, elimination: Term, exchanges: Sequence[tuple[Term, Term]]) -> list[Term]:
-    """CL and V, and then Q and VP for the rates to and from each peripheral compartment."""
+    """Return CL and V, and then Q and VP for the rates to and from each peripheral compartment."""
     values = [elimination * volume, volume]
-    for out, back in exchanges:
-        values += [out * volume, out * volume / back]
+    for outward, inward in exchanges:
+        values += [outward * volume, outward * volume / inward]
     return values
 
 
 def equations_of(structure: Structure, roles: Mapping[str, Term], amounts: Sequence[Term]) -> list[Term]:
-    """Each state's rate of change, for a model that a structure cannot hold, as with initial amounts."""
+    """Return each state's rate of change, for a model that a structure cannot hold, as with initial amounts."""
     absorbed = roles["KA"] * amounts[0] if structure.absorption else ZERO
-    central, *outer = amounts[structure.absorption :]
+    central, *peripheral = amounts[structure.absorption :]
     concentration = central / roles["V"]
-    exchanges = zip(outer, (("Q", "VP"), ("Q2", "VP2")), strict=False)
+    exchanges = zip(peripheral, (("Q", "VP"), ("Q2", "VP2")), strict=False)
     flows = [roles[flow] * (concentration - amount / roles[volume]) for amount, (flow, volume) in exchanges]
     change = absorbed - roles["CL"] * concentration - sum(flows, ZERO)
     return [ZERO - absorbed, change, *flows] if structure.absorption else [change, *flows]

@@ -16,7 +16,10 @@ _CLOSING = {"(": ")", "[": "]"}
 
 
 class Syntax(NamedTuple):
-    """``kind`` is number, name, text, call, index, sign, prefix, if, block or function."""
+    """A node of the tree of some parsed code.
+
+    Its ``kind`` is number, name, text, call, index, sign, prefix, if, block or function.
+    """
 
     kind: str
     text: str
@@ -31,6 +34,7 @@ class Syntax(NamedTuple):
         return self.kind == "call" and self.text in names
 
     def walk(self) -> Iterator["Syntax"]:
+        """Yield this node and all the nodes below it, in the order of the source."""
         stack = [self]
         while stack:
             node = stack.pop()
@@ -40,8 +44,15 @@ class Syntax(NamedTuple):
 
 @dataclass(frozen=True)
 class Grammar:
-    """Patterns for a ``comment`` and for ``signs`` of its own; how tightly each sign binds, as an ``infix`` and as a
-    ``prefix``; whether the ends of ``lines`` end statements; and the signs that are ``chained``, as in 1 < x < 2."""
+    """What the parser must know of one language.
+
+    Attributes
+    ----------
+    comment, signs : patterns for a comment, and for the signs that only this language has.
+    infix, prefix : how tightly each sign binds, between two operands and before one.
+    lines : whether the end of a line ends a statement.
+    chained : the signs that may follow each other, as in 1 < x < 2.
+    """
 
     comment: str
     signs: str
@@ -51,7 +62,10 @@ class Grammar:
     chained: tuple[str, ...] = ()
 
 
-def _levels(text: str) -> dict[str, int]:
+def _bindings(text: str) -> dict[str, int]:
+    """Return how tightly each sign binds, from a list that begins with the loosest and has two spaces between
+    levels.
+    """
     return {sign: 2 * level for level, signs in enumerate(text.split("  "), 1) for sign in signs.split()}
 
 
@@ -60,7 +74,7 @@ _CHOICES = {"?": ":", "if": "else"}  # signs with three operands, and what stand
 R = Grammar(
     r"#[^\n]*",
     r"<<-|<-|->|:=|:::?|\|>|%[^%\s]{0,20}%",
-    _levels("= in  <- <<- :=  ->  ~  | ||  & &&  == !=  + -  * /  %% |>  :  ^ **  $ @ :: :::")
+    _bindings("= in  <- <<- :=  ->  ~  | ||  & &&  == !=  + -  * /  %% |>  :  ^ **  $ @ :: :::")
     | dict.fromkeys(("<", ">", "<=", ">="), 15),  # R refuses a == b < c, which rxode2 reads as C does
     {"~": 9, "!": 13, "-": 23, "+": 23},
     True,
@@ -68,12 +82,12 @@ R = Grammar(
 C = Grammar(
     r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)",
     r"[-+*/]=|\+\+|--",
-    _levels("= += -= *= /=  ?  ||  &&  == !=  < > <= >=  + -  * / %  **"),
+    _bindings("= += -= *= /=  ?  ||  &&  == !=  < > <= >=  + -  * / %  **"),
     {"!": 17, "-": 17, "+": 17},
     False,
 )
 FORTRAN = Grammar(
-    r"(?!)", r"(?!)", _levels("=  ||  &&  < > <= >= == !=  + -  * /  **"), {"!": 7, "-": 13, "+": 13}, False
+    r"(?!)", r"(?!)", _bindings("=  ||  &&  < > <= >= == !=  + -  * /  **"), {"!": 7, "-": 13, "+": 13}, False
 )
 
 
@@ -84,6 +98,7 @@ class _Word(NamedTuple):
 
 
 def _words(text: str, line: int, grammar: Grammar) -> Iterator[_Word]:
+    """Yield the words of some code that begins on ``line``, and last a word of the kind "stop"."""
     signs = f"{grammar.signs}|{_SIGNS}"
     pattern = (
         rf"(?P<skip>[^\S\n]+|{grammar.comment})|(?P<end>\n)|(?P<number>{_NUMBER})|(?P<name>[A-Za-z_.][\w.]*)"
@@ -91,7 +106,8 @@ def _words(text: str, line: int, grammar: Grammar) -> Iterator[_Word]:
     )
     count = 0
     for match in re.finditer(pattern, text, re.ASCII):
-        kind, word = str(match.lastgroup), match[0]
+        kind = str(match.lastgroup)
+        word = match[0]
         if kind == "odd":
             raise refusal(line, f"cannot read {word!r}")
         if kind != "skip" and (kind != "end" or grammar.lines):
@@ -103,57 +119,70 @@ def _words(text: str, line: int, grammar: Grammar) -> Iterator[_Word]:
 
 
 def parse(text: str, grammar: Grammar, line: int = 1) -> Syntax:
-    """The statements of a text that begins on this line, as a block."""
+    """Return the statements of a text that begins on this line, as a block."""
     return _Parser(list(_words(text, line, grammar)), grammar).block("")
 
 
 class _Parser:
+    """A parser that reads words from left to right, and groups operands by how tightly their signs bind."""
+
     def __init__(self, words: list[_Word], grammar: Grammar) -> None:
-        self.words, self.grammar = words, grammar
-        self.position = self.nesting = 0
-        self.bracketed = False
+        self.words = words
+        self.grammar = grammar
+        self.position = 0
+        self.nesting = 0
+        self.bracketed = False  # within brackets, the end of a line ends nothing
 
     def peek(self, *, over_lines: bool = False) -> _Word:
+        """Return the next word without taking it. Ends of lines are skipped within brackets, or with
+        ``over_lines``.
+        """
         while (over_lines or self.bracketed) and self.words[self.position].kind == "end":
             self.position += 1
         return self.words[self.position]
 
     def take(self, text: str) -> bool:
-        found = self.peek().text == text
-        self.position += found
-        return found
+        """Take the next word if it is ``text``, and return whether it was."""
+        is_next = self.peek().text == text
+        self.position += is_next
+        return is_next
 
     def expect(self, text: str) -> None:
+        """Take the next word, which must be ``text``."""
         if not self.take(text):
             raise self.surprise(f"{text} is expected")
 
-    def surprise(self, wanted: str) -> Exception:
+    def surprise(self, expectation: str) -> Exception:
+        """Return the error for a next word that is not what was expected."""
         word = self.peek()
         return refusal(
-            word.line, f"{wanted}, not {repr(word.text[:40]) if word.text else 'the end of the code'}"
+            word.line, f"{expectation}, not {repr(word.text[:40]) if word.text else 'the end of the code'}"
         )
 
     def node(self, kind: str, text: str, parts: list[Syntax], line: int) -> Syntax:
+        """Return a node with these parts, unless the tree would then be too deep."""
         depth = 1 + max((part.depth for part in parts), default=0)
         limits.check(depth, _DEEPEST_TREE, f"line {line}: depth of nesting")
         return Syntax(kind, text, tuple(parts), line, depth)
 
     def block(self, closing: str) -> Syntax:
-        outer, self.bracketed = self.bracketed, False
-        line, statements = self.peek().line, []
+        """Read statements up to the word ``closing``, and take that too."""
+        was_bracketed = self.bracketed
+        self.bracketed = False
+        line = self.peek().line
+        statements = []
         while self.peek(over_lines=True).text != closing:
             if not (self.take(";") or self.take(",")):
                 statements.append(self.expression())
-                if (
-                    self.peek().text not in (";", ",", "\n", closing)
-                    and self.words[self.position - 1].text != "}"
-                ):
+                is_ended = self.peek().text in (";", ",", "\n", closing)
+                if not is_ended and self.words[self.position - 1].text != "}":
                     raise self.surprise("the statement should end")
         self.position += 1
-        self.bracketed = outer
+        self.bracketed = was_bracketed
         return self.node("block", "", statements, line)
 
     def expression(self, tighter_than: int = 0) -> Syntax:
+        """Read an expression, as far as its signs bind more tightly than ``tighter_than``."""
         self.nesting += 1
         word = self.peek(over_lines=True)
         limits.check(self.nesting, limits.EXPRESSION_DEPTH, f"line {word.line}: depth of nesting")
@@ -188,23 +217,27 @@ class _Parser:
         return left
 
     def listed(self, closing: str) -> list[Syntax]:
-        outer, self.bracketed = self.bracketed, True
+        """Read expressions with commas between them up to the bracket ``closing``, and take that too."""
+        was_bracketed = self.bracketed
+        self.bracketed = True
         items = []
         while not self.take(closing):
             if not self.take(","):
                 items.append(self.expression())
                 if self.peek().text not in (",", closing):
                     raise self.surprise(f"{closing} is expected")
-        self.bracketed = outer
+        self.bracketed = was_bracketed
         return items
 
     def single(self, line: int) -> Syntax:
+        """Read the one expression within round brackets, the first of which has been taken."""
         items = self.listed(")")
         if len(items) != 1:
             raise refusal(line, "these brackets must hold one value")
         return items[0]
 
     def operand(self, word: _Word) -> Syntax:
+        """Read the operand that begins with ``word``: a value, brackets, a block, or a sign and what it applies to."""
         kind, text, line = word
         if kind not in ("number", "name", "text") and text not in ("(", "[", "{", *self.grammar.prefix):
             raise self.surprise("a value is expected")
@@ -228,6 +261,7 @@ class _Parser:
         return Syntax(kind, text.rstrip("L") if kind == "number" else text, (), line)
 
     def branches(self, line: int) -> Syntax:
+        """Read an if statement from after the word if: its test, what follows that, and any else."""
         self.expect("(")
         parts = [self.single(line), self.expression()]
         start = self.position

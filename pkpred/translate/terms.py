@@ -14,6 +14,8 @@ from pkpred.errors import ModelError
 
 
 def _special(name: str) -> Callable[[Any], Any]:
+    """Return a function of scipy.special, which is imported only when it is first called."""
+
     def function(x: Any) -> Any:
         import scipy.special
 
@@ -90,71 +92,94 @@ class Term:
 
     @property
     def leaves(self) -> frozenset["Term"]:
+        """The leaves that the term is made of. A leaf has itself, and a plain number has none."""
         return self.inputs if self.operands or self.kind == "number" else frozenset([self])
 
     def reads(self, *kinds: str) -> list["Term"]:
-        """Its leaves of these kinds, in the order of the source."""
-        return sorted((x for x in self.leaves if x.kind in kinds), key=lambda x: (x.line, x.name))
+        """Return the term's leaves of these kinds, in the order of the source."""
+        return sorted(
+            (source for source in self.leaves if source.kind in kinds),
+            key=lambda source: (source.line, source.name),
+        )
+
+    def reads_only(self, *kinds: str) -> bool:
+        """Return whether all the term's leaves are of these kinds."""
+        return all(source.kind in kinds for source in self.leaves)
 
     def labelled(self, label: str, line: int) -> "Term":
+        """Return the term marked with the variable that holds it. A leaf, or a term with a label, stays as it is."""
         return self if self.label or not self.operands else dataclasses.replace(self, label=label, line=line)
 
 
 def leaf(kind: str, name: str, value: float = 0.0, *, line: int = 0) -> Term:
+    """Return a term with no operands. `Term` lists the kinds."""
     value = float(value) + 0.0  # which turns -0 into 0
     digest = hashlib.blake2b(repr((kind, name, value)).encode(), digest_size=16).digest()
     return Term(kind, (), name, value, digest, frozenset(), line=line)
 
 
 def number(value: float) -> Term:
+    """Return the term for a plain number."""
     return leaf("number", "", value)
 
 
 def refusal(line: int, cause: str) -> ModelError:
+    """Return the error for something in the source that cannot be translated. A ``line`` of 0 is left unsaid."""
     return ModelError(f"line {line}: {cause}" if line else cause)
 
 
 def refused(line: int, cause: str) -> Term:
+    """Return a leaf that stands for what cannot be expressed. It is an error only if a result depends on it."""
     return leaf("refused", cause, line, line=line)
 
 
 def check_expressible(*terms: Term) -> None:
     """Raise for the first thing that these terms rest on and that cannot be expressed."""
-    found = [x for term in terms for x in term.reads("refused")]
-    if found:
-        first = min(found, key=lambda x: x.line)
+    inexpressible = [source for term in terms for source in term.reads("refused")]
+    if inexpressible:
+        first = min(inexpressible, key=lambda source: source.line)
         raise refusal(first.line, first.name)
 
 
-ZERO, ONE = number(0), number(1)
-TIME, DOSE, SINCE_DOSE = leaf("builtin", "t"), leaf("builtin", "dose"), leaf("builtin", "tad")
+ZERO = number(0)
+ONE = number(1)
+TIME = leaf("builtin", "t")
+DOSE = leaf("builtin", "dose")
+SINCE_DOSE = leaf("builtin", "tad")
 
 
-def apply(kind: str, *given: Term | float) -> Term:
-    """An operation, simplified as far as that is exact. Every comparison becomes < or ==, perhaps negated."""
-    operands = tuple(x if isinstance(x, Term) else number(x) for x in given)
+def apply(kind: str, *arguments: Term | float) -> Term:
+    """Return the term for an operation, simplified as far as that is exact.
+
+    Every comparison becomes < or ==, perhaps negated.
+    """
+    operands = tuple(operand if isinstance(operand, Term) else number(operand) for operand in arguments)
     if kind == ">":
         return apply("<", *reversed(operands))
     if opposite := {">=": "<", "<=": ">", "!=": "=="}.get(kind):
         return apply("not", apply(opposite, *operands))
-    if kind in _ARITHMETIC and all(x.kind == "number" for x in operands):
+    if kind in _ARITHMETIC and all(operand.kind == "number" for operand in operands):
         with np.errstate(all="ignore"):
-            value = float(_ARITHMETIC[kind](*(x.number for x in operands)))
+            value = float(_ARITHMETIC[kind](*(operand.number for operand in operands)))
         if np.isfinite(value):
             return number(value)
     if simpler := _simplified(kind, *operands):
         return simpler
-    inputs = frozenset().union(*(x.leaves for x in operands))
+    inputs = frozenset().union(*(operand.leaves for operand in operands))
     limits.check(len(inputs), limits.SOURCE_NAMES, "names in one expression")
-    digest = hashlib.blake2b(kind.encode() + b"".join(x.digest for x in operands), digest_size=16).digest()
+    digest = hashlib.blake2b(
+        kind.encode() + b"".join(operand.digest for operand in operands), digest_size=16
+    ).digest()
     return Term(kind, operands, "", 0.0, digest, inputs)
 
 
 def _truth(term: Term) -> Term:
+    """Return a term that is 1 where this one is true, and 0 where it is false."""
     return term if term.kind in ("<", "==", "and", "or", "not") else apply("!=", term, 0)
 
 
 def _simplified(kind: str, a: Term, b: Term = ZERO, c: Term = ZERO) -> Term | None:
+    """Return a simpler term that equals the operation on ``a``, ``b`` and ``c``, or None if no rule gives one."""
     if kind == "if":
         return _simplified_choice(a, b, c)
     if kind in ("and", "or"):
@@ -179,6 +204,7 @@ def _simplified(kind: str, a: Term, b: Term = ZERO, c: Term = ZERO) -> Term | No
 
 
 def _simplified_choice(test: Term, yes: Term, no: Term) -> Term | None:
+    """Return a simpler term that equals "yes if test else no", or None if no rule gives one."""
     if test.kind == "number":
         return yes if test.number else no
     if test.kind == "not":
@@ -191,18 +217,19 @@ def _simplified_choice(test: Term, yes: Term, no: Term) -> Term | None:
 
 
 def ordered(roots: Iterable[Term]) -> list[Term]:
-    """All the terms that ``roots`` are made of, each after its operands."""
+    """Return all the terms that ``roots`` are made of, each after its operands. Too many are refused."""
     terms = _in_order(roots)
     limits.check(len(terms), limits.OPERATIONS, "operations in the model")
     return terms
 
 
 def _in_order(roots: Iterable[Term]) -> list[Term]:
+    """Return all the terms that ``roots`` are made of, each after its operands, however many they are."""
     done: dict[Term, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        term, ready = stack.pop()
-        if ready:
+        term, operands_done = stack.pop()
+        if operands_done:
             done[term] = None
         elif term not in done:
             stack.append((term, True))
@@ -211,56 +238,62 @@ def _in_order(roots: Iterable[Term]) -> list[Term]:
 
 
 def substitute(root: Term, replacements: Mapping[Term, Term]) -> Term:
-    """With each of these terms replaced, and simplified again."""
+    """Return a term with each of the ``replacements`` made, and simplified again."""
     return substitute_in({"": root}, replacements)[""]
 
 
 def substitute_in(roots: Mapping[str, Term], replacements: Mapping[Term, Term]) -> dict[str, Term]:
     """Return a table of terms with `substitute` applied to each. What they share is worked through once."""
-    changed = [root for root in roots.values() if any(old.leaves <= root.leaves for old in replacements)]
-    new: dict[Term, Term] = {}
-    for term in _in_order(changed):
+    affected = [root for root in roots.values() if any(old.leaves <= root.leaves for old in replacements)]
+    rewritten: dict[Term, Term] = {}
+    for term in _in_order(affected):
         if term in replacements:
-            new[term] = replacements[term]
-        elif all(new[x] == x for x in term.operands):
-            new[term] = term
+            rewritten[term] = replacements[term]
+        elif all(rewritten[operand] == operand for operand in term.operands):
+            rewritten[term] = term
         else:
-            new[term] = apply(term.kind, *(new[x] for x in term.operands)).labelled(term.label, term.line)
-    return {name: new[root] if new.get(root, root) != root else root for name, root in roots.items()}
+            rewritten[term] = apply(term.kind, *(rewritten[operand] for operand in term.operands)).labelled(
+                term.label, term.line
+            )
+    return {
+        name: rewritten[root] if rewritten.get(root, root) != root else root for name, root in roots.items()
+    }
 
 
 def evaluate(root: Term, values: Mapping[Term, Any]) -> Any:
-    """Its value, given numbers or arrays for its leaves. A constant that is left out has its own value."""
-    found: dict[Term, Any] = {}
+    """Return a term's value, given numbers or arrays for its leaves. A constant that is left out has its own value."""
+    results: dict[Term, Any] = {}
     with np.errstate(all="ignore"):
         for term in ordered([root]):
             if term.operands:
-                found[term] = np.asarray(_ARITHMETIC[term.kind](*(found[x] for x in term.operands)), float)
+                results[term] = np.asarray(
+                    _ARITHMETIC[term.kind](*(results[operand] for operand in term.operands)), float
+                )
             elif term.kind in ("number", "constant"):
-                found[term] = values.get(term, term.number)
+                results[term] = values.get(term, term.number)
             else:
-                found[term] = values[term]
-    return found[root]
+                results[term] = values[term]
+    return results[root]
 
 
 def fixed_value(term: Term) -> float | None:
-    """The value of a term that rests on constants alone."""
-    return float(evaluate(term, {})) if all(x.kind == "constant" for x in term.leaves) else None
+    """Return the value of a term that rests on constants alone, and None for any other."""
+    return float(evaluate(term, {})) if term.reads_only("constant") else None
 
 
 def compared_with(roots: Iterable[Term], subject: Term) -> list[float]:
-    """The numbers that ``subject`` is tested to equal."""
-    tests = [x.operands for x in ordered(roots) if x.kind == "==" and subject in x.operands]
-    return sorted({x.number for operands in tests for x in operands if x.kind == "number"})
+    """Return the numbers that ``subject`` is tested to equal anywhere in ``roots``."""
+    tests = [term for term in ordered(roots) if term.kind == "==" and subject in term.operands]
+    return sorted({side.number for test in tests for side in test.operands if side.kind == "number"})
 
 
 def reached(roots: list[Term], unset: Term) -> Term:
-    """The condition under which some root takes its value from ``unset``."""
+    """Return the condition under which some root takes its value from ``unset``."""
     either = partial(reduce, partial(apply, "or"))
-    found: dict[Term, Term] = {}
+    conditions: dict[Term, Term] = {}
     for term in ordered(roots):
-        parts = [found[operand] for operand in term.operands]
+        parts = [conditions[operand] for operand in term.operands]
         if term.kind == "if":
             parts[1:] = [apply("if", term.operands[0], *parts[1:])]
-        found[term] = either(dict.fromkeys(parts), number(term == unset))
-    return either(dict.fromkeys(found[root] for root in roots), ZERO)
+        conditions[term] = either(dict.fromkeys(parts), number(term == unset))
+    return either(dict.fromkeys(conditions[root] for root in roots), ZERO)

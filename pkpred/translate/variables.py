@@ -1,4 +1,4 @@
-"""Writes the variables of a source as a model's [variables], beside the tables that its results rest on."""
+"""The writing of a source's variables as a model's [variables], beside the tables that its results rest on."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ class Requirement(NamedTuple):
 
     @property
     def entry(self) -> dict[str, Any]:
-        """Its entry in [derived]."""
+        """The requirement's entry in [derived]."""
         return {"values": [1], "description": self.cause}
 
 
@@ -52,14 +52,14 @@ def undefined_where_unset(term: Term) -> Term:
 
 
 class VariableWriter:
-    """Writes each variable with the names of a model that has been written, and with what else it needs.
+    """A writer of variables, which uses the names of a model that has been written and adds what else each needs.
 
     Parameters
     ----------
-    writer : that of the model's own tables.
+    writer : the writer of the model's own tables.
     covariates : further keys of [covariates], by the source's name.
     last_dose : says what the last dose needs, or raises ModelError; None if the model reads that already.
-    default_state : the one that takes a dose which names none.
+    default_state : the state that takes a dose which names none.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class VariableWriter:
         self._columns: dict[Term, str] = {}
 
     def table(self, variables: Mapping[str, Term]) -> dict[str, Any]:
-        """Return [variables]. One that cannot be written has the cause in place of a value."""
+        """Return the table [variables]. A variable that cannot be written has the cause in place of a value."""
         terms: dict[str, Term] = {}
         needs: dict[str, dict[str, Any]] = {}
         refused: dict[str, Any] = {}
@@ -91,8 +91,12 @@ class VariableWriter:
             except (ModelError, LimitError) as error:
                 refused[name] = {"refused": str(error)}
         # A constant must not take the name of a variable that has another value.
-        constants = {x for term in terms.values() for x in term.reads("constant")}
-        self._taken |= {identifier(x.name) for x in constants if terms.get(identifier(x.name), x) != x}
+        constants = {constant for term in terms.values() for constant in term.reads("constant")}
+        self._taken |= {
+            identifier(constant.name)
+            for constant in constants
+            if terms.get(identifier(constant.name), constant) != constant
+        }
         self._taken |= refused.keys()
         named = {name: term for name, term in terms.items() if identifier(name) == name}
         try:
@@ -101,51 +105,57 @@ class VariableWriter:
             return {name: {"refused": str(error)} for name in terms} | refused
         table: dict[str, Any] = dict(writer.parameters)
         for name, term in terms.items():
-            is_parameter = self._writer.parameters.get(name) == writer.expression(
-                term
-            )  # which draws may bind
+            # A variable that is one of the model's parameters refers to it by name, since draws may bind it.
+            is_parameter = self._writer.parameters.get(name) == writer.expression(term)
             text = name if is_parameter else writer.text(term)
             if text != name or needs[name]:
                 value = table.get(name, text) if text == name else text
                 table[name] = {"value": value, **needs[name]} if needs[name] else value
         return table | refused
 
-    def _needs(self, term: Term) -> dict[str, Any]:
-        """Return the keys of a variable's entry other than its value. Raises ModelError if it can have none."""
+    def _check_writable(self, term: Term) -> None:
+        """Raise ModelError if a variable rests on something that a model cannot report."""
         check_expressible(term)
         for error in term.reads("error"):
             cause = f"it reads the residual {error.name}; for values with residuals, take an output's measured ones"
             raise refusal(term.line, cause)
-        for x in term.reads("special", "effect", "state"):
-            if not self._writer.knows(x):
-                raise refusal(x.line or term.line, f"{x.name} cannot be used for this")
-        for constant in (x for x in term.reads("constant") if not math.isfinite(x.number)):
-            raise refusal(constant.line, f"{constant.name} is not a finite number")
+        for source in term.reads("special", "effect", "state"):
+            if not self._writer.knows(source):
+                raise refusal(source.line or term.line, f"{source.name} cannot be used for this")
+        for constant in term.reads("constant"):
+            if not math.isfinite(constant.number):
+                raise refusal(constant.line, f"{constant.name} is not a finite number")
         if term.reads("unset") and _as_read(term) == apply("sqrt", -1):
             raise refusal(term.line, "it would keep its value from an earlier row")
-        needs: dict[str, Any] = {"covariates": dict(filter(None, map(self._covariate, term.reads("column"))))}
-        for kept in term.reads("kept"):
-            name = self._column(leaf("column", kept.name, line=kept.line))
-            needs["covariates"][name] = {**self._covariates.get(kept.name, {}), **kept_covariate(kept)}
+
+    def _needs(self, term: Term) -> dict[str, Any]:
+        """Return the keys of a variable's entry other than its value. Raises ModelError if it can have none."""
+        self._check_writable(term)
+        new_columns = [column for column in term.reads("column") if not self._writer.knows(column)]
+        covariates = {
+            self._column(column): dict(self._covariates.get(column.name, {})) for column in new_columns
+        }
+        needs: dict[str, Any] = {"covariates": covariates}
+        for first_value in term.reads("kept"):
+            name = self._column(leaf("column", first_value.name, line=first_value.line))
+            needs["covariates"][name] = {
+                **self._covariates.get(first_value.name, {}),
+                **kept_covariate(first_value),
+            }
         if self._last_dose and {DOSE, SINCE_DOSE} & term.leaves:
             doses_into, requirements = self._last_dose()
             if doses_into[:1] not in ((), (self._default_state,)):
                 raise refusal(term.line, f"it reads the last dose into {doses_into[0]} alone")
             needs |= {"doses_into": list(doses_into), "parameters": {}, "derived": {}}
             for name, requirement in requirements.items():
-                columns = {x: self._column(x) for x in requirement.condition.reads("column")}
+                columns = {source: self._column(source) for source in requirement.condition.reads("column")}
                 needs["covariates"] |= {column: {} for column in columns.values()}
                 needs["parameters"][name] = written(requirement.condition, columns)
                 needs["derived"][name] = requirement.entry
         return {key: table for key, table in needs.items() if table}
 
-    def _covariate(self, column: Term) -> tuple[str, Any] | None:
-        """Return the name and entry of a covariate that the model does not have."""
-        if self._writer.knows(column):
-            return None
-        return self._column(column), dict(self._covariates.get(column.name, {}))
-
     def _column(self, column: Term) -> str:
+        """Return a column's name in the model, and give it one if it has none yet."""
         if self._writer.knows(column):
             return self._writer.text(column)
         if column.name.upper() in _OF_RECORDS:
@@ -155,14 +165,14 @@ class VariableWriter:
         return self._columns[column]
 
 
-def kept_covariate(kept: Term) -> dict[str, Any]:
+def kept_covariate(first_value: Term) -> dict[str, Any]:
     """Return the keys of a covariate whose value on a subject's first row the source keeps."""
-    place = f"line {kept.line} of the source" if kept.line else "the source"
-    cause = f"{place} keeps what it made of {kept.name} on an earlier row; assign that on every row"
+    place = f"line {first_value.line} of the source" if first_value.line else "the source"
+    cause = f"{place} keeps what it made of {first_value.name} on an earlier row; assign that on every row"
     return {"constant": True, "description": cause}
 
 
 def _as_read(term: Term) -> Term:
     """Return a variable in terms of columns, without the leaves that stand for earlier rows."""
-    columns = {x: leaf("column", x.name, line=x.line) for x in term.reads("kept")}
+    columns = {source: leaf("column", source.name, line=source.line) for source in term.reads("kept")}
     return substitute(term, columns | dict.fromkeys(term.reads("unset"), ZERO))

@@ -1,4 +1,4 @@
-"""Writes terms as the expressions of a model file, under the source's names as far as those are free."""
+"""The writing of terms as the expressions of a model file, under the source's names as far as those are free."""
 
 import keyword
 import re
@@ -10,7 +10,13 @@ from pkpred import limits
 from pkpred.model.expressions import Expression
 from pkpred.translate.terms import Term, ordered, refusal
 
-_CHOICE, _NOT, _COMPARISON, _NEGATIVE, _POWER, _WHOLE = 1, 4, 5, 8, 9, 10
+# How tightly each kind of expression binds. A name, a call or anything in brackets is whole.
+_CHOICE = 1
+_NOT = 4
+_COMPARISON = 5
+_NEGATIVE = 8
+_POWER = 9
+_WHOLE = 10
 _BINDING = {
     "or": 2,
     "and": 3,
@@ -22,26 +28,31 @@ _BINDING = {
     "/": 7,
     "**": _POWER,
 }
-_LONGEST, _LONGEST_REPEATED = 160, 30  # characters, past which a part gets a name of its own
+_LONGEST = 160  # characters, past which a part gets a name of its own
+_LONGEST_REPEATED = 30  # characters, past which a part that is used several times gets one
 
 
 class _Text(NamedTuple):
+    """A written expression, and how tightly its outermost operation binds."""
+
     text: str
     binding: int = _WHOLE
 
     def within(self, binding: int) -> str:
+        """Return the text, in brackets if it binds less tightly than its place needs."""
         return self.text if self.binding >= binding else f"({self.text})"
 
 
 def identifier(name: str) -> str:
-    """The nearest that can be a name in a model."""
+    """Return the nearest spelling of a name that a model allows."""
     name = re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")[:60]
     return name if name.isidentifier() else f"x{name}"
 
 
 def unused_name(name: str, taken: set[str]) -> str:
-    """A name like this one, which is then taken too."""
-    stem = name = identifier(name)
+    """Return a name like this one that is not ``taken``, and add it to those."""
+    stem = identifier(name)
+    name = stem
     count = 1
     while name in taken or keyword.iskeyword(name):
         count += 1
@@ -51,7 +62,10 @@ def unused_name(name: str, taken: set[str]) -> str:
 
 
 def column_name(column: Term, taken: set[str]) -> str:
-    """A covariate is found in any letter case, so only that may change."""
+    """Return a name for a covariate that is not ``taken``, and add it to those.
+
+    A covariate's column is found in any letter case, so only the case may change.
+    """
     name = identifier(column.name)
     for spelling in (name, name.upper(), name.lower(), name.title()):
         if spelling not in taken and not keyword.iskeyword(spelling):
@@ -61,15 +75,24 @@ def column_name(column: Term, taken: set[str]) -> str:
 
 
 def _number(value: float) -> str:
+    """Return a number in its shortest exact spelling, with no ".0" at the end."""
     return repr(value).removesuffix(".0")
 
 
 class Writer:
-    """``parameters`` holds the constants, each of the ``roles``, and the named steps on the way to any root.
+    """A writer of terms as expressions, which names the steps on the way to them.
 
-    ``names`` are those of the leaves other than constants, and no parameter gets one of ``taken``.
-    ``finals`` are the last values of variables that had several; no earlier value gets a variable's plain name.
-    What an earlier writer, which this one comes ``after``, has written keeps its name.
+    Parameters
+    ----------
+    roles, others : the terms to write; each of the roles becomes a parameter of its name.
+    names : the names of the leaves other than constants.
+    taken : the names that no parameter may get.
+    finals : the last values of variables that had several. No earlier value gets a variable's plain name.
+    after : an earlier writer. What that has written keeps its name.
+
+    Attributes
+    ----------
+    parameters : the constants, each of the roles, and the named steps.
     """
 
     def __init__(
@@ -90,35 +113,56 @@ class Writer:
         self.taken = taken
         self._texts: dict[Term, _Text] = dict(after._texts) if after else {}
         self._texts |= {term: _Text(name) for term, name in names.items()}
+        self._name_constants(terms, roles)
+        final_names = self._reserve_names(finals)
+        for term in terms:
+            term_roles = roles_of.get(term, [])
+            if term not in self._texts:
+                name = term_roles[0] if term_roles else final_names.get(term)
+                self._write_step(term, name, _LONGEST_REPEATED if uses[term] > 1 else _LONGEST)
+            for role in term_roles:
+                self.parameters.setdefault(role, self.expression(term))
+
+    def _define(self, name: str, term: Term, expression: Expression) -> None:
+        """Make a parameter of a term, which is written by that name from now on."""
+        self.parameters[name] = expression
+        self._texts[term] = _Text(name)
+
+    def _name_constants(self, terms: list[Term], roles: Mapping[str, Term]) -> None:
+        """Make a parameter of each constant that has no name yet."""
         constants = [term for term in terms if term.kind == "constant" and not self.knows(term)]
         for term in sorted(constants, key=lambda term: (term.line, len(term.name), term.name)):
-            name = term.name if roles.get(term.name) == term else unused_name(term.name, taken)
-            self.parameters[name], self._texts[term] = term.number, _Text(name)
-        plain: dict[Term, str] = {}
+            name = term.name if roles.get(term.name) == term else unused_name(term.name, self.taken)
+            self._define(name, term, term.number)
+
+    def _reserve_names(self, finals: Mapping[str, Term]) -> dict[Term, str]:
+        """Take each variable's plain name for its last value, where it is free, and return those names."""
+        names: dict[Term, str] = {}
         for variable, term in finals.items():
-            if (name := unused_name(variable, taken)) == identifier(variable):
-                plain.setdefault(term, name)
+            name = unused_name(variable, self.taken)
+            if name == identifier(variable):
+                names.setdefault(term, name)
             else:
-                taken.remove(name)
-        for term in terms:
-            own = roles_of.get(term, [])
-            if term not in self._texts:
-                text = self._texts[term] = _write(term, self._texts)
-                longest = _LONGEST_REPEATED if uses[term] > 1 else _LONGEST
-                if term.operands and (own or term in plain or term.label or len(text.text) > longest):
-                    name = own[0] if own else plain.get(term) or unused_name(term.label or "part", taken)
-                    self.parameters[name], self._texts[term] = text.text, _Text(name)
-            for role in own:
-                self.parameters.setdefault(role, self.expression(term))
+                self.taken.remove(name)
+        return names
+
+    def _write_step(self, term: Term, name: str | None, longest: int) -> None:
+        """Write a term. An operation becomes a parameter if it has a ``name`` or a label, or if it is long."""
+        text = _write(term, self._texts)
+        self._texts[term] = text
+        if term.operands and (name or term.label or len(text.text) > longest):
+            self._define(name or unused_name(term.label or "part", self.taken), term, text.text)
 
     def knows(self, term: Term) -> bool:
         """Return whether a term has been written, or given a name."""
         return term in self._texts
 
     def text(self, term: Term) -> str:
+        """Return a term that has been written, as its name or its expression."""
         return self._texts[term].text
 
     def expression(self, term: Term) -> Expression:
+        """Return a term as a model's file holds it: a number, or else its text."""
         return term.number if term.kind == "number" else self.text(term)
 
 
@@ -133,7 +177,8 @@ def written(root: Term, names: Mapping[Term, str] | None = None) -> str:
 
 def _write(term: Term, texts: Mapping[Term, _Text]) -> _Text:
     """Write one operation, given the texts of its operands."""
-    kind, parts = term.kind, [texts[x] for x in term.operands]
+    kind = term.kind
+    parts = [texts[operand] for operand in term.operands]
     if kind == "number":
         return _Text(_number(term.number), _NEGATIVE if term.number < 0 else _WHOLE)
     if kind == "builtin":

@@ -74,8 +74,8 @@ class Block:
 def read_blocks(text: str, unread: Collection[str]) -> list[Block]:
     """Return the blocks of a file in order, but for the ``unread`` kinds. What stands above the first is a comment."""
     pieces: list[tuple[str, list[str], int]] = []
-    for line, whole in enumerate(text.split("\n"), 1):
-        code = re.split("//|##", whole, maxsplit=1)[0]
+    for line, line_text in enumerate(text.split("\n"), 1):
+        code = re.split("//|##", line_text, maxsplit=1)[0]
         if start := _START.match(code):
             written = (start[1] or start[2]).upper()
             name = _SYNONYMS.get(written) or completed(written, [*_OPTIONS, "PRED", "EVENT"])
@@ -92,7 +92,9 @@ def read_blocks(text: str, unread: Collection[str]) -> list[Block]:
 def completed(start: str, names: Iterable[str]) -> str | None:
     """Return the name that R takes ``start`` for: itself, or else the only one that begins with it."""
     matches = [name for name in names if name.startswith(start)]
-    return start if start in matches else matches[0] if len(matches) == 1 else None
+    if start in matches:
+        return start
+    return matches[0] if len(matches) == 1 else None
 
 
 def words_of(text: str) -> list[str]:
@@ -111,6 +113,7 @@ def r_words(node: Syntax, call: str, remedy: str) -> list[str]:
 
 
 def _settings(text: str, line: int) -> dict[str, Syntax]:
+    """Parse some text in R's form name = value, and return each value by its name."""
     settings = {}
     for node in parse(text, R, line).parts:
         if not node.is_sign("=") or node.parts[0].kind != "name":
@@ -136,10 +139,10 @@ def _block(name: str, texts: list[str], first_line: int) -> Block:
             for option, node in _settings(text.removeprefix(">>"), line).items():
                 stated.append((option, words_of(" ".join(r_words(node, "s_", "write it out")))))
         for written, words in stated:
-            known = completed(written, _OPTIONS[name].split())
-            if known is None or known in options:
-                fault = "is given twice" if known else "is not supported"
+            full_name = completed(written, _OPTIONS[name].split())
+            if full_name is None or full_name in options:
+                fault = "is given twice" if full_name else "is not supported"
                 raise refusal(line, f"the option @{written[:40]} of ${name} {fault}")
-            options[known] = words
+            options[full_name] = words
         values.append("" if stated else text)
     return Block(name, "\n".join(values), first_line, options)

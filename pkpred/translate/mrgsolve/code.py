@@ -1,4 +1,4 @@
-"""Follows the C++ of $GLOBAL, $PREAMBLE, $MAIN, $ODE and $TABLE, as far as it assigns and branches."""
+"""The C++ of $GLOBAL, $PREAMBLE, $MAIN, $ODE and $TABLE, followed as far as it assigns and branches."""
 
 import dataclasses
 import re
@@ -26,42 +26,49 @@ _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 
 
 def _converted(kind: str, value: Term) -> Term:
-    return truncated(value) if kind == "int" else apply("!=", value, 0) if kind == "bool" else value
+    """Return a value as C++ converts it to the type ``kind``."""
+    if kind == "int":
+        return truncated(value)
+    return apply("!=", value, 0) if kind == "bool" else value
 
 
 class MrgsolveCode(Scope):
     """The variables of a model's code, whose blocks are followed in the order that mrgsolve runs them.
 
     A state's derivative is the variable "d/dt(state)", and its others are named likewise, by F, LAG, DUR, RATE or 0.
-    The time of a call to self.mtime is "mtime(n)". ``given`` has the parameters, and the effects under all their names.
+    The time of a call to self.mtime is "mtime(n)".
 
     Attributes
     ----------
+    readable : the parameters, and the effects under all their names.
     defaults : what those of mrgsolve's own variables that $MAIN may leave alone hold as a subject begins.
     early : for each reading of a variable in $MAIN above its assignment, that variable's name.
     """
 
     functions = FUNCTIONS | {spelling: FUNCTIONS[name] for spelling, name in _SPELLINGS.items()}
 
-    def __init__(self, program: Program, declared: Declared, given: Mapping[str, Term]) -> None:
+    def __init__(self, program: Program, declared: Declared, readable: Mapping[str, Term]) -> None:
         super().__init__()
         self.program = program
         self.declared = declared
-        self.given = given
+        self.readable = readable
         self.states = list(declared.initial)
         self.block = ""
         self.types = dict(program.shared)
         self.captured: dict[str, Term] = {}
         self.early: dict[Term, str] = {}
-        self.defaults = {f"{role}({state})": x for role, x in _OF_DOSES.items() for state in self.states}
+        self.defaults = {
+            f"{role}({state})": default for role, default in _OF_DOSES.items() for state in self.states
+        }
         self.defaults |= {f"0({state})": number(amount) for state, amount in declared.initial.items()}
         self.variables = dict(self.defaults)
-        self._hidden: dict[str, tuple[Term | None, str | None]] = {}  # by the variables of the present braces
+        # For each variable that the present braces declare, the value and the type that its name has outside them.
+        self._shadowed: dict[str, tuple[Term | None, str | None]] = {}
 
     def follow(self, block: str) -> dict[str, Term]:
         """Return the variables at the end of a block, with those that are local to it."""
         self.block = block
-        self._hidden = {}
+        self._shadowed = {}
         for statement in self.program.trees[block].parts:
             self.run(statement)
         if block == "TABLE":
@@ -72,15 +79,19 @@ class MrgsolveCode(Scope):
         return variables
 
     def forget_what_is_assigned_in(self, *blocks: str) -> None:
-        """Code that runs again and again starts from what it left the last time, and not from these values."""
+        """Remove the variables that these blocks assign.
+
+        Code that runs again and again starts from what it left the last time, and not from the values that they
+        have now.
+        """
         for block in blocks:
             for node in self.program.trees[block].walk():
                 if node.is_sign(*_ASSIGNMENTS):
                     name = _indexed(node.parts[0]) or node.parts[0].text
-                    self.variables.pop(self._property(name) or name, None)
+                    self.variables.pop(self._builtin_variable(name) or name, None)
 
     def read(self, name: str, line: int) -> Term:
-        key = self._property(name) or name
+        key = self._builtin_variable(name) or name
         if key.startswith("0(") and self.block in ("ODE", "TABLE"):  # as the subject's first row left it
             return leaf("special", key, line=line)
         if key in self.variables:
@@ -102,10 +113,10 @@ class MrgsolveCode(Scope):
         if name.startswith("N_") and name[2:] in self.states:
             return number(self.states.index(name[2:]) + 1)
         if name in self.declared.parameters and self.block != "GLOBAL":
-            if self.block == "PREAMBLE":  # which runs before any column replaces a parameter
-                is_constant = self.given[name].kind == "constant"
-                return self.given[name] if is_constant else number(self.declared.parameters[name])
-            return self.given[name]
+            if self.block == "PREAMBLE":  # it runs before any column replaces a parameter
+                is_constant = self.readable[name].kind == "constant"
+                return self.readable[name] if is_constant else number(self.declared.parameters[name])
+            return self.readable[name]
         if name in self.states and self.block == "MAIN":
             return refused(line, "an amount in $MAIN is that of an earlier row, which is not supported")
         if name in self.states and self.block in ("ODE", "TABLE"):
@@ -114,8 +125,8 @@ class MrgsolveCode(Scope):
             return TIME
         if self.block in ("MAIN", "TABLE"):
             item = _row_item(name)
-            if name in self.given:
-                return self.given[name]
+            if name in self.readable:
+                return self.readable[name]
             if re.fullmatch(r"(ETA|EPS)\(([1-9]|1\d|2[0-5])\)", name):  # past the end of its matrix
                 return ZERO
             if item in ROW_ITEMS:
@@ -124,9 +135,9 @@ class MrgsolveCode(Scope):
                 return dataclasses.replace(NEWIND, line=line)
         return refused(line, f"{name[:40]} is not declared, or is not supported in ${self.block}")
 
-    def _property(self, name: str) -> str | None:
+    def _builtin_variable(self, name: str) -> str | None:
         """Return the variable that stands for one of mrgsolve's own names, such as F_GUT or _F(1)."""
-        if name in self.types or name in self.given:
+        if name in self.types or name in self.readable:
             return None
         for prefix, kind in _PREFIXES.items():
             if name.startswith(prefix) and name.removeprefix(prefix) in self.states:
@@ -142,11 +153,11 @@ class MrgsolveCode(Scope):
 
     def target(self, node: Syntax) -> str:
         name = _indexed(node) or super().target(node)
-        if key := self._property(name):
+        if key := self._builtin_variable(name):
             if self.block != ("ODE" if key.startswith("d/dt") else "MAIN"):
                 raise refusal(node.line, f"{key} is set in a block where that is not supported")
             return key
-        is_declared = name in self.given or name in self.states or name in self.declared.fixed
+        is_declared = name in self.readable or name in self.states or name in self.declared.fixed
         if is_declared or re.match(r"self\.|pred_|.*\(", name) or name in (*ROW_ITEMS, "NEWIND"):
             raise refusal(node.line, f"assigning to {name[:40]} is not supported")
         if name not in self.types and "autodec" not in self.program.plugins:
@@ -155,17 +166,17 @@ class MrgsolveCode(Scope):
 
     def run(self, node: Syntax) -> None:
         if node.kind == "block":
-            outer = self._hidden
-            self._hidden = {}
+            outer = self._shadowed
+            self._shadowed = {}
             super().run(node)
             self._leave_scope()
-            self._hidden = outer
+            self._shadowed = outer
         elif node.is_sign("="):
             name = self.target(node.parts[0])
             kind = self.types.get(name, "double")
             value = self.value(node.parts[1])
-            is_kept = kind == "int" and self._is_whole(node.parts[1])
-            self.assign(name, value if is_kept else _converted(kind, value), node.line)
+            is_unchanged = kind == "int" and self._is_whole(node.parts[1])
+            self.assign(name, value if is_unchanged else _converted(kind, value), node.line)
         else:
             super().run(node)
 
@@ -192,9 +203,9 @@ class MrgsolveCode(Scope):
                 self._declare(kind, part)
             return
         name = super().target(node.parts[0] if node.is_sign("=") else node)
-        if name in self._hidden or (self.block == "GLOBAL" and name in self.types):
+        if name in self._shadowed or (self.block == "GLOBAL" and name in self.types):
             raise refusal(node.line, f"{name[:40]} is declared twice")
-        self._hidden[name] = (self.variables.get(name), self.types.get(name))
+        self._shadowed[name] = (self.variables.get(name), self.types.get(name))
         self.types[name] = kind
         self.lines[name] = node.line
         self.variables[name] = (
@@ -204,7 +215,8 @@ class MrgsolveCode(Scope):
             self.run(node)
 
     def _leave_scope(self) -> None:
-        for name, (value, kind) in self._hidden.items():
+        """Drop the variables that the present braces declared, and bring back those that they shadowed."""
+        for name, (value, kind) in self._shadowed.items():
             del self.variables[name], self.types[name]
             if value:
                 self.variables[name] = value
@@ -212,7 +224,10 @@ class MrgsolveCode(Scope):
                 self.types[name] = kind
 
     def _pass_over(self, loop: Syntax) -> None:
-        """Drawing residuals again bears on no likelihood. A variable that the loop sets anew can no longer be used."""
+        """Pass over a loop that draws residuals again, which bears on no likelihood. Any other loop is refused.
+
+        A variable that the loop sets anew can no longer be used.
+        """
         calls = {node.text for node in loop.walk() if node.kind == "call"}
         if calls - self.functions.keys() - {"EPS", "ERR", "ETA", "THETA", "A"} != {"simeps"}:
             super().other(loop)
@@ -241,14 +256,15 @@ class MrgsolveCode(Scope):
             if "nm-vars" in self.program.plugins:
                 aliases |= {f"A({i})": state for i, state in enumerate(self.states, 1)}
                 aliases[f"ERR({index})"] = f"EPS({index})"
-            if indexed in aliases or self._property(indexed) or name in ("ETA", "EPS", "SIGMA"):
+            if indexed in aliases or self._builtin_variable(indexed) or name in ("ETA", "EPS", "SIGMA"):
                 return self.read(aliases.get(indexed, indexed), node.line)
         # The functions of C and of R's mathematics change nothing. Any other might, even if its value is not used.
         is_pure = name in self.functions or "." not in node.text.removeprefix("R.")
         if not is_pure or name in self.program.functions or not node.parts:
             raise refusal(node.line, f"the function {node.text[:40]} is not supported")
-        for part in node.parts if name not in self.functions else ():
-            self.value(part)
+        if name not in self.functions:
+            for part in node.parts:
+                self.value(part)  # an argument may itself have an effect, or be refused
         return super().call(node._replace(text=name))
 
     def value(self, node: Syntax) -> Term:
@@ -286,12 +302,15 @@ class MrgsolveCode(Scope):
         if node.kind == "name" and node.text in self.types:
             return self.types[node.text] != "double"
         if node.kind == "name":
-            is_number = node.text[:2] == "N_" and node.text[2:] in self.states and node.text not in self.given
+            is_number = (
+                node.text[:2] == "N_" and node.text[2:] in self.states and node.text not in self.readable
+            )
             return is_number or _row_item(node.text) in ("true", "false", "CMT", "EVID", "NEWIND")
         if node.text in ("as.int", "as.bool", CASTS["int"], "!", "&&", "||", *_COMPARISONS):
             return True
         keeps_type = node.text.removeprefix("std.") in ("+", "-", "*", "/", "%", "?", "min", "max", "abs")
-        return keeps_type and all(map(self._is_whole, node.parts[node.is_sign("?") :]))
+        operands = node.parts[1:] if node.is_sign("?") else node.parts
+        return keeps_type and all(map(self._is_whole, operands))
 
     def _needs_brackets(self, node: Syntax) -> bool:
         """Return whether an operand has brackets that matter, and that mrgsolve leaves out of a line with **."""

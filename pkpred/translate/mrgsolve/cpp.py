@@ -1,4 +1,4 @@
-"""Parses the C++ of an mrgsolve file, after the changes that mrgsolve and the preprocessor make to its text."""
+"""The parsing of an mrgsolve file's C++, after the changes that mrgsolve and the preprocessor make to its text."""
 
 import dataclasses
 import re
@@ -46,7 +46,7 @@ class Program:
     trees : the statements of each of the code blocks.
     shared : the type of each variable that mrgsolve declares for all the blocks, and so keeps from row to row.
     captures : the expression of each name that the model reports.
-    functions : the names of those that the file defines.
+    functions : the names of the functions that the file defines.
     raised : the lines that have **, which mrgsolve writes anew.
     """
 
@@ -60,12 +60,15 @@ class Program:
         self._macros = dict(_SPELLINGS)
         for name in CODE_BLOCKS:
             alike = [block for block in blocks if block.name == name]
-            statements = [x for block in alike for x in self._statements(block, is_first=block is alike[0])]
+            statements: list[Syntax] = []
+            for block in alike:
+                statements += self._statements(block, is_first=block is alike[0])
             self.trees[name] = Syntax("block", "", tuple(statements), 0)
         listed = [entry for block in blocks if block.name == "CAPTURE" for entry in self._listed(block)]
         self.captures = dict(listed) | self.captures
 
     def _statements(self, block: Block, *, is_first: bool) -> tuple[Syntax, ...]:
+        """Return the statements of one block. ``is_first`` says that no earlier block has its name."""
         if block.text.rfind("/*") > block.text.rfind("*/"):
             cause = "a comment that /* opens does not end in its block; mrgsolve cuts each line at // first"
             raise refusal(block.line + block.text[: block.text.rfind("/*")].count("\n"), cause)
@@ -116,7 +119,11 @@ class Program:
                 return text
             growth = sum(len(self._macros[word]) for word in macros)
             limits.check(len(text) + growth, limits.SOURCE_CHARACTERS, "characters")
-            text = re.sub(r"\w+", lambda x: f" {self._macros[x[0]]} " if x[0] in self._macros else x[0], text)
+            text = re.sub(
+                r"\w+",
+                lambda match: f" {self._macros[match[0]]} " if match[0] in self._macros else match[0],
+                text,
+            )
         raise refusal(line, "the macros are nested too deeply")
 
     def _listed(self, block: Block) -> Iterator[tuple[str, Syntax]]:
@@ -157,7 +164,9 @@ def _from_fortran(lines: Sequence[str]) -> list[str]:
     for text in lines:
         if start := re.match(r"(?i)\s*(else\s*)?if\s*(?=\()", text):
             rest = text[start.end() :].replace("/=", "!=")
-            rest = re.sub(r"\.([A-Za-z]+)\.", lambda x: _FORTRAN_SIGNS.get(x[1].upper(), x[0]), rest)
+            rest = re.sub(
+                r"\.([A-Za-z]+)\.", lambda match: _FORTRAN_SIGNS.get(match[1].upper(), match[0]), rest
+            )
             rest, opened = re.subn(r"(?i)\bthen\s*$", "{", rest)
             text = ("} " * opened + "else if " if start[1] else "if ") + rest
             depth += opened and not start[1]
@@ -171,11 +180,14 @@ def _from_fortran(lines: Sequence[str]) -> list[str]:
 def _with_full_names(namespace: re.Match[str]) -> str:
     """Return the declarations of a namespace, with its name before each variable's."""
     prefix = f"{namespace[1]}." if namespace[1] else ""
-    body = re.sub(
-        r"(?<![\w.])[A-Za-z_]\w*\b(?![(:])", lambda x: prefix * (x[0] not in TYPES) + x[0], namespace[2]
-    )
+
+    def full_name(word: re.Match[str]) -> str:
+        return word[0] if word[0] in TYPES else prefix + word[0]
+
+    body = re.sub(r"(?<![\w.])[A-Za-z_]\w*\b(?![(:])", full_name, namespace[2])
     return "\n" * namespace[0].partition("{")[0].count("\n") + body
 
 
 def _blank(match: re.Match[str]) -> str:
+    """Return white space to put in place of a match, with as many lines, so that later lines keep their numbers."""
     return " " + "\n" * match[0].count("\n")

@@ -22,6 +22,7 @@ class CovarianceBlocks:
     blocks: list[np.ndarray] = field(default_factory=list)
 
     def add(self, block: Block) -> None:
+        """Add the matrix and the labels of one $OMEGA or $SIGMA block."""
         lines = block.lines()
         labels = block.options.get("labels", [])
         if block.is_on("annotated"):
@@ -68,6 +69,7 @@ class Declared:
     sigma: CovarianceBlocks = field(default_factory=CovarianceBlocks)
 
     def add(self, block: Block) -> None:
+        """Add what one block declares. A block of code declares nothing."""
         if block.name in ("OMEGA", "SIGMA"):
             (self.omega if block.name == "OMEGA" else self.sigma).add(block)
         elif block.name in ("PARAM", "INPUT", "FIXED"):
@@ -81,14 +83,19 @@ class Declared:
             else:
                 numbers = [_number(word, line) for line, text in block.lines() for word in words_of(text)]
             stem = block.word("name", "THETA")
-            self.put(self.parameters, [(f"{stem}{i}", x) for i, x in enumerate(numbers, 1)], block)
+            self.put(self.parameters, [(f"{stem}{i}", value) for i, value in enumerate(numbers, 1)], block)
         elif block.name == "INIT":
             self.put(self.initial, _named_values(block), block)
         elif block.name in ("CMT", "VCMT", "PKMODEL"):
             names = _compartments(block)
             self.put(self.initial, [(name, 0.0) for name in names], block)
             self.virtual.update(names if block.name == "VCMT" else ())
-        for _, text in block.lines() if block.name in ("CMT", "INIT") else ():
+        if block.name in ("CMT", "INIT"):
+            self._add_marks(block)
+
+    def _add_marks(self, block: Block) -> None:
+        """Note the compartments whose descriptions have mapbayr's marks [OBS] or [ADM]."""
+        for _, text in block.lines():
             for mark, marked in (("OBS", self.observed), ("ADM", self.dosed)):
                 if re.search(rf"\[[^\]\[]*\b{mark}\b", text, re.IGNORECASE):
                     marked.append(text.partition(":")[0].strip())
@@ -104,6 +111,7 @@ class Declared:
 
 
 def _number(text: str, line: int) -> float:
+    """Read one number, which may be written as an expression in R."""
     nodes = parse(text, R, line).parts
     if len(nodes) != 1:
         raise refusal(line, "one value is needed here")
@@ -119,6 +127,7 @@ def _annotated(text: str, line: int) -> tuple[str, str]:
 
 
 def _named_values(block: Block) -> list[tuple[str, float]]:
+    """Return the names and values of a block such as $PARAM or $INIT, whether or not it is annotated."""
     if not block.is_on("annotated"):
         return [(name, RScope().fixed(node)) for name, node in block.settings().items()]
     entries = [(line, *_annotated(text, line)) for line, text in block.lines()]
@@ -126,6 +135,7 @@ def _named_values(block: Block) -> list[tuple[str, float]]:
 
 
 def _compartments(block: Block) -> list[str]:
+    """Return the names of the compartments that a $CMT, $VCMT or $PKMODEL block declares."""
     if block.lines() and (block.name == "PKMODEL" or "number" in block.options):
         raise refusal(block.lines()[0][0], f"mrgsolve passes over this line of ${block.name}")
     if block.name == "PKMODEL":

@@ -32,6 +32,7 @@ _ROW_AMT = leaf("column", "ROW_AMT")
 _ROW_EVID = leaf("column", "ROW_EVID")
 _HAS_DOSE = apply(">", DOSE, 0)
 _TAD_VALUE = apply("if", apply("and", _HAS_DOSE, apply(">=", DOSE_TIME, 0)), _TIME - DOSE_TIME, -1)
+# By a value of ROW_EVID, why the source would miss that row's dose. 5 marks a repeated infusion with EVID 4.
 _PASSED_OVER = {
     3: "the source keeps its last dose past a reset with EVID 3; reset on the next dose's row, by EVID 4",
     4: "the source tests for EVID 1, and so passes over a dose with EVID 4; test for both",
@@ -47,7 +48,7 @@ class History:
     ----------
     main, ode, table : the variables at the end of each block.
     captured : what the model reports.
-    kept : what stands for each variable that only some rows assign, as far as that is known.
+    carried_values : what stands for each variable that only some rows assign, as far as that is known.
     """
 
     def __init__(self, code: MrgsolveCode) -> None:
@@ -65,11 +66,13 @@ class History:
         code.variables = after_main | code.variables
         table = code.follow("TABLE")
 
-        self.kept = _kept_values(code.defaults, main, table)
+        self.carried_values = _kept_values(code.defaults, main, table)
         initial = {
-            key: substitute(main.get(key, x), self.kept) for key, x in code.defaults.items() if key[0] == "0"
+            key: substitute(main.get(key, term), self.carried_values)
+            for key, term in code.defaults.items()
+            if key[0] == "0"
         }
-        self._specials = {leaf("special", key): at_first_row(x) for key, x in initial.items()}
+        self._specials = {leaf("special", key): at_first_row(term) for key, term in initial.items()}
         cause = "self.tad() misses the doses on whose rows it is not called; call it outside any condition"
         is_sure = table.get(SEES_DOSES) == ONE
         self._specials[TAD] = _TAD_VALUE if is_sure else refused(code.lines.get(SEES_DOSES, 0), cause)
@@ -77,33 +80,40 @@ class History:
         self.ode = self._resolved(ode)
         self.table = self._resolved(table)
         self.captured = self._resolved(code.captured)
-        settled = {name: x for name, x in self.main.items() if x == self.table.get(name)}
-        constants = {name: x for name, x in settled.items() if fixed_value(x) is not None}
-        self._early_constants = {x: constants[name] for x, name in code.early.items() if name in constants}
+        settled = {name: term for name, term in self.main.items() if term == self.table.get(name)}
+        constants = {name: term for name, term in settled.items() if fixed_value(term) is not None}
+        self._early_constants = {
+            term: constants[name] for term, name in code.early.items() if name in constants
+        }
         self._read_early: list[Term] = []
 
     def _resolved(self, variables: Mapping[str, Term]) -> dict[str, Term]:
-        waiting = {name: x for name, x in variables.items() if x.reads("unset", "special")}
-        resolved = {name: substitute(substitute(x, self.kept), self._specials) for name, x in waiting.items()}
-        return {**variables, **resolved}
+        """Return the variables with what is known of earlier rows put in."""
+        resolved = dict(variables)
+        for name, term in variables.items():
+            if term.reads("unset", "special"):
+                resolved[name] = substitute(substitute(term, self.carried_values), self._specials)
+        return resolved
 
     def rate(self, term: Term) -> Term:
         """Return a rate as mrgsolve has it while it advances, when $MAIN has already run for the next row.
 
         By then a constant has its value even above its assignment. After the last row, time runs on.
         """
-        self._read_early += [x for x in term.reads("refused") if x in self._early_constants]
+        self._read_early += [part for part in term.reads("refused") if part in self._early_constants]
         term = substitute(term, self._early_constants)
         of_rows = {_TIME, DOSE, DOSE_TIME}
         if not of_rows & term.leaves:
             return term
         if self._has_lag:
-            line = min((x.line for x in ordered([term]) if of_rows & x.leaves and x.line), default=0)
+            line = min(
+                (part.line for part in ordered([term]) if of_rows & part.leaves and part.line), default=0
+            )
             cause = "mrgsolve does not run $MAIN as a lagged dose enters, so a rate cannot follow a row's time or dose"
             return refused(line, f"{cause}; use SOLVERTIME in $ODE")
         stop = apply("max", TIME, _MAIN_TIME)
         changes = {}
-        for time in (x for key, x in self.table.items() if key.startswith("mtime(")):
+        for time in (part for key, part in self.table.items() if key.startswith("mtime(")):
             fixed = at_first_row(time)
             stop = apply("if", apply("<", TIME, fixed), apply("min", stop, fixed), stop)
             changes[apply("<", time, _TIME)] = apply("<", fixed, TIME)  # whatever other rows there are
@@ -121,10 +131,13 @@ class History:
         tested = []
         for index, (state, name) in enumerate(draft.states.items(), 1):
             for role in DOSING:
-                if (key := f"{role}({state.name})") in self._code.lines:
+                key = f"{role}({state.name})"
+                if key in self._code.lines:
                     term = substitute(self.main[key], {DOSE_TIME: _TIME, _HAS_DOSE: ONE})
                     roles[f"{role}_{name}"] = of_dose(term, role, index)[0]
-                    tested += [term, *(self.kept if {DOSE, DOSE_TIME} & self.main[key].leaves else ())]
+                    tested.append(term)
+                    if {DOSE, DOSE_TIME} & self.main[key].leaves:
+                        tested.extend(self.carried_values)
         requirements = {}
         for reading in self._read_early[:1]:
             cause = f"line {reading.line} of the source reads a constant before it is set; assign that above the line"
@@ -135,46 +148,51 @@ class History:
 
     def of_last_dose(self) -> dict[str, Requirement]:
         """Return what the rows must meet for the last dose that the source keeps to be pkpred's."""
-        return _passed_over(list(self.kept), (3, 5))
+        return _passed_over(list(self.carried_values), (3, 5))
 
 
 def _passed_over(tested: list[Term], always: tuple[int, ...]) -> dict[str, Requirement]:
-    """Return a requirement against each of these EVIDs, and against any dose that some terms tell from EVID 1."""
+    """Return requirements against the EVIDs ``always``, and against any dose that a ``tested`` term tells from EVID
+    1.
+    """
     return {
         f"EVID_is_not_{code}": Requirement(apply("!=", _ROW_EVID, code), cause)
         for code, cause in _PASSED_OVER.items()
-        if code in always
-        or (
-            code != 3
-            and any(substitute(x, {_EVID: ONE}) != substitute(x, {_EVID: number(code)}) for x in tested)
-        )
+        if code in always or (code != 3 and any(_tells_from_dose(term, code) for term in tested))
     }
+
+
+def _tells_from_dose(term: Term, evid: int) -> bool:
+    """Return whether a term differs between a row with this EVID and one with EVID 1."""
+    return substitute(term, {_EVID: ONE}) != substitute(term, {_EVID: number(evid)})
 
 
 def at_first_row(term: Term, line: int = 0) -> Term:
     """Return the value that a term had on the subject's first row. Its covariates become leaves of the kind "kept"."""
     cause = "as it was on a subject's first row is not supported"
     changes = {}
-    for x in term.reads("column", "state", "error", "special", "builtin"):
-        if x.kind == "column" and x.name not in ROW_ITEMS:
-            changes[x] = leaf("kept", x.name, line=line or term.line)
+    for source in term.reads("column", "state", "error", "special", "builtin"):
+        if source.kind == "column" and source.name not in ROW_ITEMS:
+            changes[source] = leaf("kept", source.name, line=line or term.line)
         else:
-            changes[x] = refused(x.line or line, f"{x.name} {cause}")
+            changes[source] = refused(source.line or line, f"{source.name} {cause}")
     return substitute(term, changes)
 
 
 def with_constant_covariates(draft: Draft) -> Draft:
     """Return the draft with each covariate that it keeps from the first row as one that must not change."""
-    covariates = {kept.name: kept_covariate(kept) for kept in draft.reads("kept")}
-    draft = draft.substitute({x: leaf("column", x.name, line=x.line) for x in draft.reads("kept")})
+    covariates = {first_value.name: kept_covariate(first_value) for first_value in draft.reads("kept")}
+    draft = draft.substitute(
+        {source: leaf("column", source.name, line=source.line) for source in draft.reads("kept")}
+    )
     return dataclasses.replace(draft, covariates=covariates)
 
 
 def _kept_values(
     defaults: Mapping[str, Term], main: Mapping[str, Term], last: Mapping[str, Term]
 ) -> dict[Term, Term]:
-    """Return `History.kept`, from the variables after $MAIN and the ``last`` ones."""
-    kept: dict[Term, Term] = {}
+    """Return what stands for each variable that only some rows assign, given the variables after $MAIN and $TABLE."""
+    values: dict[Term, Term] = {}
     of_doses = carried(main, last)
     for name, term in last.items():
         unset = leaf("unset", name)
@@ -182,11 +200,11 @@ def _kept_values(
             continue
         # Only the doses that ask for a duration or a rate need one, so those need not hold on any other row.
         default = unset if name.startswith(("DUR(", "RATE(")) else defaults.get(name, unset)
-        if value := _of_subject(substitute(term, kept), unset, default):
-            kept[term] = value
+        if value := _of_subject(substitute(term, values), unset, default):
+            values[term] = value
         elif term in of_doses:
-            kept |= dict.fromkeys((term, main.get(name, term)), _of_last_dose(term, unset, of_doses[term]))
-    return kept
+            values |= dict.fromkeys((term, main.get(name, term)), _of_last_dose(term, unset, of_doses[term]))
+    return values
 
 
 def _of_subject(term: Term, unset: Term, default: Term) -> Term | None:
@@ -197,16 +215,16 @@ def _of_subject(term: Term, unset: Term, default: Term) -> Term | None:
     if NEWIND in term.leaves:
         is_set_once = first == other and later == unset
         return at_first_row(substitute(first, {unset: default}), term.line) if is_set_once else None
-    tests = [x.operands[0] for x in ordered([term]) if x.kind == "if" and unset in x.leaves]
-    if default == unset or any(x.name in ROW_ITEMS for test in tests for x in test.reads("column")):
+    tests = [part.operands[0] for part in ordered([term]) if part.kind == "if" and unset in part.leaves]
+    if default == unset or any(part.name in ROW_ITEMS for test in tests for part in test.reads("column")):
         return None
     return substitute(term, {test: at_first_row(test, term.line) for test in tests} | {unset: default})
 
 
 def _is_only_kept(term: Term, unset: Term) -> bool:
     """Return whether a variable's earlier value is at most handed on, and never worked with."""
-    holders = [x for x in ordered([term]) if x.operands and unset in x.leaves]
-    return all(x.kind == "if" and unset not in x.operands[0].leaves for x in holders)
+    holders = [part for part in ordered([term]) if part.operands and unset in part.leaves]
+    return all(part.kind == "if" and unset not in part.operands[0].leaves for part in holders)
 
 
 def _of_last_dose(term: Term, unset: Term, value: Term) -> Term:

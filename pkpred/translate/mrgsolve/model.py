@@ -1,4 +1,4 @@
-"""An mrgsolve model as a model."""
+"""The translation of an mrgsolve model's text to a model."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,6 +30,7 @@ _FROM_NONMEM = ("NMXML", "NMEXT")
 
 
 def read_mrgsolve(path: Path) -> Model:
+    """Read the model in an mrgsolve file."""
     with about(path):
         return from_mrgsolve(model_text(path), path.stem, path=path)
 
@@ -37,9 +38,10 @@ def read_mrgsolve(path: Path) -> Model:
 def from_mrgsolve(
     text: str, name: str, current: Mapping[str, Any] | None = None, *, path: Path = Path()
 ) -> Model:
-    """``current`` has the values of a compiled model: parameters, initial, omega, sigma and the labels of both.
+    """Return the model that the text of an mrgsolve file describes.
 
-    Otherwise the results of NONMEM that the text names are looked for from its ``path``.
+    ``current`` has the values of a compiled model: parameters, initial, omega, sigma and the labels of both.
+    Without it, any results of NONMEM that the text names are looked for from its ``path``.
     """
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
     blocks = read_blocks(
@@ -47,19 +49,19 @@ def from_mrgsolve(
     )
     check_settings(blocks, is_compiled=current is not None)
     declared = _declared(blocks, current, path)
-    closed = next((block for block in blocks if block.name == "PKMODEL"), None)
-    structure = _structure(closed, blocks, declared) if closed else None
+    pkmodel = next((block for block in blocks if block.name == "PKMODEL"), None)
+    structure = _structure(pkmodel, blocks, declared) if pkmodel else None
     states = list(declared.initial)
     limits.check(len(states), limits.STATES, "states")
-    given, random, sigma = _given(declared)
-    code = MrgsolveCode(Program(blocks, read_plugins(blocks)), declared, given)
+    readable, random, sigma = _readable(declared)
+    code = MrgsolveCode(Program(blocks, read_plugins(blocks)), declared, readable)
     history = History(code)
 
     initial = [history.main[f"0({state})"] for state in states]
     roles = {}
-    if closed and structure:
+    if pkmodel and structure:
         fixed = {name: number(value) for name, value in declared.fixed.items()}
-        roles = _roles(structure, closed, fixed | given | history.main)
+        roles = _roles(structure, pkmodel, fixed | readable | history.main)
         changes = equations_of(structure, roles, [leaf("state", state) for state in states])
         if set(initial) != {ZERO}:
             structure = None
@@ -68,16 +70,16 @@ def from_mrgsolve(
         equations = history.ode | {f"d/dt({state})": ZERO for state in declared.virtual}
         changes = [equations.get(f"d/dt({state})", ZERO) for state in states]
     names = list(structure.states) if structure else state_names(states)
-    written = [] if structure else names
+    equation_states = [] if structure else names
     values = measurable(history.captured, history.table, states, sigma)
     numbered = {f"ETA{i}": effect for i, effect in enumerate(random.effects, 1)}  # as @etas captures them
-    declared_values = numbered | {name: x for name, x in given.items() if x.kind == "constant"}
+    declared_values = numbered | {key: term for key, term in readable.items() if term.kind == "constant"}
     draft = Draft(
         {leaf("state", state): name for state, name in zip(states, names, strict=True)},
         structure,
         {role: history.rate(term) for role, term in roles.items()},
-        dict(zip(written, initial, strict=False)),
-        {name: history.rate(change) for name, change in zip(written, changes, strict=False)},
+        dict(zip(equation_states, initial, strict=False)),
+        {name: history.rate(change) for name, change in zip(equation_states, changes, strict=False)},
         outputs_of(values, declared, names, sigma, code.lines),
         random,
         finals=code.reassigned(history.table),
@@ -96,15 +98,17 @@ def from_mrgsolve(
     }
 
     def last_dose() -> LastDose:
-        only = kept_compartment(history.kept, draft)
+        compartment = kept_compartment(history.carried_values, draft)
         return LastDose(
-            (names[only - 1],) if only else (), {} if draft.reads_last_dose else history.of_last_dose()
+            (names[compartment - 1],) if compartment else (),
+            {} if draft.reads_last_dose else history.of_last_dose(),
         )
 
     return lower(draft, tables, last_dose)
 
 
 def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: Path) -> Declared:
+    """Return what the blocks declare, with the ``current`` values of a compiled model in place of the file's."""
     declared = Declared()
     for block in blocks:
         if block.name in _FROM_NONMEM:
@@ -112,47 +116,52 @@ def _declared(blocks: Sequence[Block], current: Mapping[str, Any] | None, path: 
         else:
             declared.add(block)
     if current is not None:
-        declared.parameters |= {key: float(x) for key, x in (current.get("parameters") or {}).items()}
-        declared.initial = {key: float(x) for key, x in (current.get("initial") or {}).items()}
-        declared.omega, declared.sigma = (_current_matrix(current, key) for key in ("eta", "eps"))
+        declared.parameters |= {key: float(value) for key, value in (current.get("parameters") or {}).items()}
+        declared.initial = {key: float(value) for key, value in (current.get("initial") or {}).items()}
+        declared.omega = _current_matrix(current, "eta")
+        declared.sigma = _current_matrix(current, "eps")
     return declared
 
 
 def _current_matrix(current: Mapping[str, Any], key: str) -> CovarianceBlocks:
+    """Return a compiled model's omega or sigma, for the ``key`` "eta" or "eps", as one block with its labels."""
     if current.get(key) is None:
         return CovarianceBlocks()
     labels = [label.strip(".") for label in arguments.listed(current[f"{key}_labels"])]
     return CovarianceBlocks(labels, [np.reshape(current[key], (len(labels), len(labels)))])
 
 
-def _given(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
-    """What the code can read, the random effects, and the covariance of the residuals."""
-    given = {}
+def _readable(declared: Declared) -> tuple[dict[str, Term], Normal, np.ndarray]:
+    """Return by name the terms that the code can read, the random effects, and the covariance of the residuals."""
+    readable = {}
     for name, value in declared.parameters.items():
         if name in declared.covariates or is_usual_covariate(name):
-            given[name] = leaf("column", name)
-        else:  # mapbayr adds ETA1 to ETA(1), in order to set it
-            given[name] = (
-                ZERO if re.fullmatch(r"ETA\d+", name) and not value else leaf("constant", name, value)
-            )
+            readable[name] = leaf("column", name)
+        elif re.fullmatch(r"ETA\d+", name) and not value:  # mapbayr adds ETA1 to ETA(1), in order to set it
+            readable[name] = ZERO
+        else:
+            readable[name] = leaf("constant", name, value)
     effects = [leaf("effect", label or f"ETA{i}") for i, label in enumerate(declared.omega.labels, 1)]
     errors = [leaf("error", label or f"EPS{i}", i) for i, label in enumerate(declared.sigma.labels, 1)]
     if len(set(effects)) < len(effects):
         raise ModelError("two random effects have one label")
     for stem, matrix, terms in (("ETA", declared.omega, effects), ("EPS", declared.sigma, errors)):
         for index, (label, term) in enumerate(zip(matrix.labels, terms, strict=True), 1):
-            if label in given or label in declared.initial or label in declared.fixed:
+            if label in readable or label in declared.initial or label in declared.fixed:
                 raise ModelError(f"{label} labels a random effect, and has another meaning too")
-            given |= dict.fromkeys(filter(None, (f"{stem}({index})", label)), term)
+            readable |= dict.fromkeys(filter(None, (f"{stem}({index})", label)), term)
     sigma = Normal.of_blocks([ZERO] * len(declared.sigma.labels), declared.sigma.blocks).omega
     if (np.diag(sigma) < 0).any():
         raise ModelError("$SIGMA has a negative variance")
-    given |= {f"SIGMA({i})": leaf("constant", f"SIGMA{i}_{i}", x) for i, x in enumerate(np.diag(sigma), 1)}
-    return given, Normal.of_blocks(effects, declared.omega.blocks), sigma
+    readable |= {
+        f"SIGMA({i})": leaf("constant", f"SIGMA{i}_{i}", variance)
+        for i, variance in enumerate(np.diag(sigma), 1)
+    }
+    return readable, Normal.of_blocks(effects, declared.omega.blocks), sigma
 
 
 def _structure(block: Block, blocks: Sequence[Block], declared: Declared) -> Structure:
-    """Return that of $PKMODEL. If no block names its compartments, they are added to ``declared``."""
+    """Return the structure of $PKMODEL. If no block names its compartments, they are added to ``declared``."""
     has_depot = block.is_on("depot")
     size = len(block.options["cmt"]) - has_depot if "cmt" in block.options else block.count("ncmt", 1)
     shape = ADVANS.get(block.count("advan")) if "advan" in block.options else (size, has_depot)
@@ -161,7 +170,9 @@ def _structure(block: Block, blocks: Sequence[Block], declared: Declared) -> Str
         raise refusal(block.line, "these options of $PKMODEL are not supported")
     structure = Structure(*shape)
     declared.initial = declared.initial or {f"A{i + 1}": 0.0 for i in range(len(structure.states))}
-    if len(declared.initial) != len(structure.states) or any(x.name in ("ODE", "VCMT") for x in blocks):
+    if len(declared.initial) != len(structure.states) or any(
+        other.name in ("ODE", "VCMT") for other in blocks
+    ):
         raise refusal(
             block.line, f"$PKMODEL needs {len(structure.states)} compartments, and no $ODE or $VCMT"
         )
@@ -169,6 +180,7 @@ def _structure(block: Block, blocks: Sequence[Block], declared: Declared) -> Str
 
 
 def _roles(structure: Structure, block: Block, main: Mapping[str, Term]) -> dict[str, Term]:
+    """Return the parameters of $PKMODEL under pkpred's names, from the variables of $MAIN."""
     advan = next(
         key for key, shape in ADVANS.items() if shape == (structure.compartments, structure.absorption)
     )

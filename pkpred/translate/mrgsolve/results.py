@@ -20,6 +20,7 @@ _IN_R = "in R, pass the compiled model to pk_model"
 
 
 def add_results(declared: Declared, block: Block, model: Path) -> None:
+    """Add to ``declared`` the THETAs, OMEGA and SIGMA of the run that a block names, as far as it asks for them."""
     settings = block.settings()
     if unknown := sorted(settings.keys() - _OPTIONS.split()):
         raise refusal(block.line, f"the option {unknown[0][:40]} of ${block.name} is not supported; {_IN_R}")
@@ -56,6 +57,7 @@ def _words(node: Syntax | None) -> list[str]:
 
 
 def _ext_file(settings: Mapping[str, Syntax], block: Block, model: Path) -> Path:
+    """Return the .ext file of the run that a block's settings name. ``model`` is the path of the mrgsolve file."""
     run = "".join(_words(settings.get("run"))).replace("@cppstem", model.stem)
     project = settings.get("project")
     if "path" in settings:

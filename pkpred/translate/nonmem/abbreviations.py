@@ -20,7 +20,11 @@ _OPTION = rf"REPL[A-Z]*\s+(?P<old>{_STRING})\s*=\s*(?P<new>{_STRING})|DECL[A-Z]*
 
 @dataclass(frozen=True)
 class Abbreviations:
-    """The ``replacements`` are pairs of old and new text, in the order in which they apply."""
+    """The options of $ABBREVIATED that bear on the model.
+
+    ``replacements`` are pairs of old and new text, in the order in which they apply. ``integers`` are the
+    variables that are declared as such.
+    """
 
     replacements: tuple[tuple[str, str], ...]
     integers: frozenset[str]
@@ -49,7 +53,7 @@ class Abbreviations:
 
 
 def _pairs(old: str, new: str, items: Collection[str], line: int) -> list[tuple[str, str]]:
-    """Return the plain replacements that one stands for, which may name several values or choose by an item."""
+    """Return the plain replacements that a REPLACE stands for, which may name several values or choose by an item."""
     left, right = (re.fullmatch(r"(THETA|ETA|EPS|ERR)\s*\(([^()]*)\)", text) for text in (old, new))
     if not left or not right:
         return [(old, new)]
@@ -64,6 +68,7 @@ def _pairs(old: str, new: str, items: Collection[str], line: int) -> list[tuple[
 
 
 def _numbers(text: str, line: int) -> list[int]:
+    """Return the numbers that a list such as "1, 3 TO 7 BY 2" stands for."""
     numbers: list[int] = []
     for part in text.strip(" ,").split(","):
         span = re.fullmatch(r"\s*(\d{1,3})(?:\s*(?:TO|:)\s*(\d{1,3})(?:\s*BY\s*([1-9]\d?))?)?\s*", part)

@@ -4,20 +4,21 @@ import re
 from collections.abc import Mapping
 
 from pkpred.translate.nonmem.abbreviations import Abbreviations
-from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, Input
-from pkpred.translate.nonmem.parameters import Parameters, entry
+from pkpred.translate.nonmem.data import DOSE_ITEMS, EVENT_ITEMS, InputItems
+from pkpred.translate.nonmem.parameters import InitialValues, entry
 from pkpred.translate.nonmem.statements import parse_code
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.scope import FUNCTIONS, Scope, truncated
 from pkpred.translate.syntax import Syntax
 from pkpred.translate.terms import ONE, TIME, ZERO, Term, apply, leaf, number, refusal, refused
 
-# The values of CALLFL. $PK is called also as lagged and repeated doses enter; on every row; on the first row of each
-# time, or $ERROR on each level; and on a subject's first row.
-WITH_DOSES, EVERY_ROW, SOME_ROWS, ONCE = -2, -1, 0, 1
-EXITS = (
-    "exits"  # the variable that is 1 where the code reaches an EXIT; the names of the code are in upper case
-)
+# The values of CALLFL, which say when a block is called.
+WITH_DOSES = -2  # on every row, and also as lagged and repeated doses enter
+EVERY_ROW = -1
+SOME_ROWS = 0  # $PK on the first row of each time, or $ERROR on each level
+ONCE = 1  # on a subject's first row
+# The variable that is 1 where the code reaches an EXIT. No name of the code is the same, as those are in upper case.
+EXITS = "exits"
 _FUNCTIONS = {
     prefix + name.upper(): FUNCTIONS[name]
     for name in ("exp", "log", "log10", "sqrt", "abs", "sin", "cos", "tan", "tanh", "min", "max", "phi")
@@ -37,12 +38,12 @@ _SPECIAL = ("NEWIND", "A_0FLG", "MIXNUM")
 _UNSUPPORTED = re.compile(
     r"YLO|YUP|CTLO|CTUP|CORRL2|I_SS|ISSMOD|[TX]SCALE|A_U(FLG)?|RPTO|RPTON|PRDFL|AD_\d+_\d+|MDVI\d|PRED_IGNORE_DATA"
 )
-_OF_LEVELS = ("EVID", *DOSE_ITEMS)  # which are 0 there
+_OF_LEVELS = ("EVID", *DOSE_ITEMS)  # the items that are 0 on the row of a level
 _MATRICES = {"ETA": "OMEGA", "EPS": "SIGMA", "ERR": "SIGMA", "THETA": "THETA"}
 
 
 class NonmemCode(Scope):
-    """All the blocks, which share their variables.
+    """The variables of all the blocks of a control stream's code, which share them.
 
     Attributes
     ----------
@@ -56,7 +57,7 @@ class NonmemCode(Scope):
     def __init__(
         self,
         stream: Stream,
-        initial: Parameters,
+        initial: InitialValues,
         values: Mapping[str, float],
         compartments: Mapping[str, int],
     ) -> None:
@@ -64,7 +65,7 @@ class NonmemCode(Scope):
         self.stream = stream
         self.values = values
         self.labels = initial.labels | {("A", name): index for name, index in compartments.items()}
-        self.items = Input.of(stream)
+        self.items = InputItems.of(stream)
         self.abbreviations = Abbreviations.of(stream, self.items.names)
         self.block = ""
         self.read_in: dict[str, set[str]] = {}
@@ -82,7 +83,7 @@ class NonmemCode(Scope):
             self.by_step |= self._assigned_by_step(code)
             self.run(code)
         for name, line in self.by_step.items():
-            if name not in (*self.items.names, "F_FLAG"):  # which have a value on every row
+            if name not in (*self.items.names, "F_FLAG"):  # those have a value on every row
                 cause = "is given a value only under another ICALL; give it a default above"
                 self.variables.setdefault(name, refused(line, f"{name} {cause}"))
         return dict(self.variables)
@@ -90,10 +91,12 @@ class NonmemCode(Scope):
     def _assigned_by_step(self, code: Syntax) -> dict[str, int]:
         """Return the line of each variable that is assigned under a test of ICALL, but for a simulation never run."""
         lines = {}
-        for branch in (x for x in code.walk() if x.kind == "if"):
-            words = {x.text for x in branch.parts[0].walk()}
+        for branch in (node for node in code.walk() if node.kind == "if"):
+            words = {node.text for node in branch.parts[0].walk()}
             if "ICALL" in words and ("4" not in words or self.stream.all("SIMULATION")):
-                for target in (x.parts[0] for x in branch.walk() if x.is_sign("=")):
+                for target in (
+                    assignment.parts[0] for assignment in branch.walk() if assignment.is_sign("=")
+                ):
                     indices = ",".join(part.text for part in target.parts)
                     lines[f"{target.text}({indices})" if indices else target.text] = target.line
         return lines
@@ -114,13 +117,16 @@ class NonmemCode(Scope):
         return self.free(name, line) if name in self.items.names else super().unassigned(name, line)
 
     def value(self, node: Syntax) -> Term:
-        integers = self.abbreviations.integers
-        if integers and node.is_sign("/") and all(integers & {x.text for x in y.walk()} for y in node.parts):
+        if self.abbreviations.integers and node.is_sign("/") and all(map(self._has_integer, node.parts)):
             return refused(node.line, "the quotient of two INTEGER variables is not supported")
         return super().value(node)
 
+    def _has_integer(self, node: Syntax) -> bool:
+        """Return whether an expression holds a variable that is declared INTEGER."""
+        return any(part.text in self.abbreviations.integers for part in node.walk())
+
     def free(self, name: str, line: int) -> Term:
-        if name in self.items.names or name in ("EVID", "MDV"):  # which NM-TRAN adds
+        if name in self.items.names or name in ("EVID", "MDV"):  # NM-TRAN adds these two
             return self._item(self.items.names.get(name, name), line)
         if name in _SPECIAL or (name == "F" and self.block == "ERROR"):
             return leaf("special", name, line=line)
@@ -128,7 +134,7 @@ class NonmemCode(Scope):
             return TIME
         if name == "ICALL":
             return number(4 if self.stream.simulates else 2)
-        if name in ("COMACT", "NPDE_MODE"):  # which are set only while tables are made
+        if name in ("COMACT", "NPDE_MODE"):  # these are set only while tables are made
             return ZERO
         if name in self.items.positions:
             return refused(line, f"{name} is used here, but $INPUT drops it")
@@ -139,12 +145,8 @@ class NonmemCode(Scope):
     def _item(self, name: str, line: int) -> Term:
         """Return an item of the data, as far as the rows on which the block is called show it."""
         protocol = self.protocols[self.block]
-        if (
-            self.block == "ERROR"
-            and protocol == SOME_ROWS
-            and name in _OF_LEVELS
-            and not self.stream.simulates
-        ):
+        sees_only_levels = self.block == "ERROR" and protocol == SOME_ROWS and not self.stream.simulates
+        if sees_only_levels and name in _OF_LEVELS:
             return ZERO
         if self.block == "PK" and name in EVENT_ITEMS and protocol >= (ONCE if name == "TIME" else SOME_ROWS):
             return refused(
@@ -154,11 +156,13 @@ class NonmemCode(Scope):
         return leaf("column", name, line=line)
 
     def constant(self, name: str, line: int) -> Term:
+        """Return the estimate of this name. An entry of OMEGA or SIGMA that has none is 0."""
         if name.startswith("THETA") and not abs(self.values.get(name, float("nan"))) >= 0:
             return refused(line, f"{name} has no value")
         return leaf("constant", name, self.values.get(name, 0.0))
 
     def _indices(self, node: Syntax) -> list[int]:
+        """Return the indices in brackets, with labels as their numbers; or none unless all are fixed whole numbers."""
         indices = []
         for part in node.parts:
             labelled = self.labels.get((_MATRICES.get(node.text, "A"), part.text))
@@ -169,7 +173,8 @@ class NonmemCode(Scope):
         return indices
 
     def call(self, node: Syntax) -> Term:
-        name, line = node.text, node.line
+        name = node.text
+        line = node.line
         if name in self.functions:
             return super().call(node)
         if name in _UNKNOWN_VALUES:
@@ -195,15 +200,14 @@ class NonmemCode(Scope):
         return self.variables.get(key) or refused(line, f"{name}(...) is not supported here")
 
     def _parameter(self, kind: str, index: int, line: int) -> Term:
+        """Return the term for THETA(index), or for the ETA or EPS of that number if ``kind`` is OMEGA or SIGMA."""
         if kind == "THETA":
             return self.constant(f"THETA{index}", line)
         if entry(kind, index, index) not in self.values:
             return refused(line, f"${kind} has no variance number {index}")
-        return (
-            leaf("effect", f"ETA{index}", line=line)
-            if kind == "OMEGA"
-            else leaf("error", f"EPS{index}", index, line=line)
-        )
+        if kind == "OMEGA":
+            return leaf("effect", f"ETA{index}", line=line)
+        return leaf("error", f"EPS{index}", index, line=line)
 
     def other(self, node: Syntax) -> None:
         if node.is_call("EXIT") and self.block in ("PK", "ERROR"):

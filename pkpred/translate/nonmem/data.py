@@ -35,14 +35,19 @@ _AS_NUMBERS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 
 
 @dataclass(frozen=True)
-class Input:
-    """``positions`` of the items under each of their names; ``names`` maps those not dropped to their main one."""
+class InputItems:
+    """The items of the data that $INPUT names.
+
+    ``positions`` has each item's column under all its names. ``names`` maps each name of an item that is not
+    dropped to its main name.
+    """
 
     positions: Mapping[str, int]
     names: Mapping[str, str]
 
     @classmethod
-    def of(cls, stream: Stream) -> "Input":
+    def of(cls, stream: Stream) -> "InputItems":
+        """Read the items from $INPUT."""
         line = stream.first("INPUT").line
         positions: dict[str, int] = {}
         names: dict[str, str] = {}
@@ -51,12 +56,14 @@ class Input:
             labels = item.split("=")
             if len(labels) > 2 or not all(re.fullmatch(r"\w+", label) for label in labels):
                 raise refusal(line, f"cannot read the item {item[:40]} of $INPUT")
-            own = ["ID" if label == "L1" else label for label in labels if label not in _DROPPED]
-            if len(own) == len(labels):
-                if names.keys() & own:
+            synonyms = ["ID" if label == "L1" else label for label in labels if label not in _DROPPED]
+            is_dropped = len(synonyms) < len(labels)
+            if not is_dropped:
+                if names.keys() & synonyms:
                     raise refusal(line, f"$INPUT has {item[:40]} twice")
-                names |= dict.fromkeys(own, next((label for label in own if label in _RESERVED), own[0]))
-            positions |= {label: position for label in own if len(own) == len(labels) or label not in names}
+                main_name = next((label for label in synonyms if label in _RESERVED), synonyms[0])
+                names |= dict.fromkeys(synonyms, main_name)
+            positions |= {label: position for label in synonyms if not is_dropped or label not in names}
         for name in filter(_UNSUPPORTED.fullmatch, names):
             raise refusal(line, f"the item {name}, which changes what a row means, is not supported")
         return cls(positions, names)
@@ -68,9 +75,13 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """``columns`` (rows,) by their main names, with every event item; ``lines`` are those of the file.
+    """The rows of a data file that NONMEM keeps.
 
-    ``is_clocked`` tells whether NM-TRAN worked the times out from dates or times of day.
+    Attributes
+    ----------
+    columns : (rows,) each item's values by its main name. Every event item is there, even if the file lacks it.
+    lines : (rows,) each row's line in the file.
+    is_clocked : whether NM-TRAN worked the times out from dates or times of day.
     """
 
     path: Path
@@ -80,14 +91,16 @@ class Data:
 
     @property
     def is_first(self) -> np.ndarray:
-        """The first row of each subject, who is a run of rows with one ID."""
+        """Whether each row is its subject's first. A subject is a run of rows with one ID."""
         return np.diff(self.columns["ID"], prepend=np.nan) != 0
 
     @property
     def is_level(self) -> np.ndarray:
+        """Whether each row holds a level that the estimation uses."""
         return (self.columns["EVID"] == 0) & (self.columns["MDV"] == 0)
 
     def refuse(self, wrong: np.ndarray, name: str, cause: str) -> None:
+        """Raise for the first row that is ``wrong``, if there is one, with its value of the item ``name``."""
         if wrong.any():
             i = wrong.argmax()
             raise RecordsError(
@@ -96,14 +109,18 @@ class Data:
 
 
 def _named_file(record: Record) -> re.Match[str]:
-    found = re.match(r"""\s*("[^"]*"|'[^']*'|[^\s,]+)""", record.text)
-    if not found:
+    """Return the match of the file's name, with any quotes, at the start of a $DATA record."""
+    match = re.match(r"""\s*("[^"]*"|'[^']*'|[^\s,]+)""", record.text)
+    if not match:
         raise refusal(record.line, "$DATA names no file")
-    return found
+    return match
 
 
 def find_data(stream: Stream) -> Path | None:
-    """The file of $DATA. A run's folder has often been moved, so one of its name beside the stream will do."""
+    """Return the file that $DATA names, or None if it is not there.
+
+    A run's folder has often been moved, so a file of that name beside the stream will do.
+    """
     if not stream.all("DATA"):
         return None
     named = Path(_named_file(stream.first("DATA"))[1].strip("\"'").replace("\\", "/"))
@@ -113,15 +130,18 @@ def find_data(stream: Stream) -> Path | None:
     )
 
 
-def read_data(stream: Stream, given: Path | None) -> Data:
-    items, record, path = Input.of(stream), stream.first("DATA"), given or find_data(stream)
+def read_data(stream: Stream, stated_path: Path | None) -> Data:
+    """Read the run's data from ``stated_path``, or else from the file that $DATA names."""
+    items = InputItems.of(stream)
+    record = stream.first("DATA")
+    path = stated_path or find_data(stream)
     if path is None:
         cause = f"the file {_named_file(record)[1]} is not there; say where it is with "
         raise RecordsError(f"line {record.line}: {cause}" + hint("data"))
     for name in ("ID", "TIME", "DV"):
         if name not in items.names:
             raise refusal(stream.first("INPUT").line, f"$INPUT has no {name}")
-    options = _Options(stream, items)
+    options = _DataOptions(stream, items)
     with about(path):
         rows = options.rows(source_text(path))
         is_clocked = items.has_dates or any(":" in row[items.positions["TIME"]] for row in rows.values())
@@ -132,7 +152,7 @@ def read_data(stream: Stream, given: Path | None) -> Data:
 def time_unit(stream: Stream, data: Data | None) -> str:
     """Return the unit of TIME, or "" if nothing states it. Clock times give hours, and TIME/24 gives days."""
     divisor = _divisors(stream).get("TIME", (1, 0))[0]
-    in_hours = Input.of(stream).has_dates or (data and data.is_clocked) or divisor == 24
+    in_hours = InputItems.of(stream).has_dates or (data and data.is_clocked) or divisor == 24
     return _TIME_UNITS.get(divisor, "") if in_hours else ""
 
 
@@ -142,15 +162,17 @@ def _divisors(stream: Stream) -> dict[str, tuple[float, int]]:
     for record in stream.all("DATA"):
         for listed in re.findall(r"\bTRA[A-Z]*\s*=?\s*\(([^()]*)\)", record.text.upper()):
             for part in re.findall(r"[^\s,]+", re.sub(r"\s*/\s*", "/", listed)):
-                found = re.fullmatch(r"(TIME|II)/(\d{0,6}(?:\.(\d{0,12}))?)(?:/(\d{1,2})(?:\.\d*)?)?", part)
-                if not found or not re.search("[1-9]", found[2]):
+                match = re.fullmatch(r"(TIME|II)/(\d{0,6}(?:\.(\d{0,12}))?)(?:/(\d{1,2})(?:\.\d*)?)?", part)
+                if not match or not re.search("[1-9]", match[2]):
                     raise refusal(record.line, f"cannot read TRANSLATE=({part[:40]})")
-                divisors[found[1]] = float(found[2]), int(found[4] or len(found[3] or "")) or 2
+                item, divisor, divisor_decimals, stated_digits = match.groups()
+                digits = int(stated_digits or len(divisor_decimals or "")) or 2
+                divisors[item] = (float(divisor), digits)
     return divisors
 
 
 def _number(cell: str) -> float:
-    """NaN for text."""
+    """Read a cell as NM-TRAN does: an empty one is 0, and text is NaN."""
     if cell in (".", "", "+", "-"):
         return 0.0
     cell = cell.upper()
@@ -158,13 +180,15 @@ def _number(cell: str) -> float:
     return value if abs(value) < 1e300 else np.nan
 
 
-class _Options:
-    """Those of $DATA."""
+class _DataOptions:
+    """The options of $DATA, which say what rows are kept and how cells are read."""
 
-    def __init__(self, stream: Stream, items: Input) -> None:
-        self.items, self.null, self.century_after = items, ".", 50
-        self.marks: list[str] = []
-        self.most: int | None = None
+    def __init__(self, stream: Stream, items: InputItems) -> None:
+        self.items = items
+        self.null = "."
+        self.century_after = 50
+        self.comment_marks: list[str] = []
+        self.most_rows: int | None = None
         self.divisors = _divisors(stream)
         self.tests: dict[str, list[Callable[[list[str]], bool]]] = {"IGN": [], "ACC": []}
         for index, record in enumerate(stream.all("DATA")):
@@ -172,37 +196,45 @@ class _Options:
                 self._read(option, record.line_at(option.start()))
 
     def _read(self, option: re.Match[str], line: int) -> None:
-        name, listed = (option[1] or "").upper(), option[2]
+        """Take in one option, or refuse it."""
+        name = (option[1] or "").upper()
+        listed = option[2]
         value = (option[3] or option[4] or "").strip("\"'")
         if name[:3] in self.tests and listed is not None:
             self.tests[name[:3]] += self._tests(listed.strip(), line)
         elif name.startswith("IGN") and len(value) == 1:
-            self.marks.append(value)
+            self.comment_marks.append(value)
         elif name.startswith("NUL") and len(value) == 1:
             self.null = value
         elif name.startswith(("REC", "NREC")) and re.fullmatch(r"\d{1,9}", value):
-            self.most = int(value)
+            self.most_rows = int(value)
         elif name == "LAST20" and re.fullmatch(r"-?\d{1,2}", value):
             self.century_after = int(value)
         elif name.startswith("TRA") and listed:
             pass  # see `_divisors`
-        elif len(name) < 3 or not any(known.startswith(name) for known in _HARMLESS):
+        elif len(name) < 3 or not any(harmless.startswith(name) for harmless in _HARMLESS):
             raise refusal(line, f"the option {option[0].strip()[:40]} of $DATA is not supported")
 
     def _tests(self, text: str, line: int) -> list[Callable[[list[str]], bool]]:
-        tests, start = [], 0
+        """Return a test of a row's cells for each condition in the list of an IGNORE or an ACCEPT."""
+        tests = []
+        start = 0
         text = re.sub(r"\.OR\.", ",", text, flags=re.IGNORECASE)
         while start < len(text):
-            found = _TEST.match(text, start)
-            if not found or found[1].upper() not in self.items.positions or ".AND." in found[0].upper():
+            match = _TEST.match(text, start)
+            if not match or match[1].upper() not in self.items.positions or ".AND." in match[0].upper():
                 raise refusal(line, f"cannot read the filter {text[start:][:40]!r}")
-            relation = (found[2] or found[3] or "=").upper()
-            tests.append(self._test(found[1].upper(), relation, found[4].strip("\"'"), line))
-            start = found.end()
+            relation = (match[2] or match[3] or "=").upper()
+            tests.append(self._test(match[1].upper(), relation, match[4].strip("\"'"), line))
+            start = match.end()
         return tests
 
     def _test(self, name: str, relation: str, value: str, line: int) -> Callable[[list[str]], bool]:
-        position, bound = self.items.positions[name], _number(value)
+        """Return the test that compares the item ``name`` with a value: as text for equality, and otherwise as
+        numbers.
+        """
+        position = self.items.positions[name]
+        bound = _number(value)
         if relation in _AS_TEXT:
             return lambda cells: (cells[position] == value) == _AS_TEXT[relation]
         if relation not in _AS_NUMBERS or np.isnan(bound):
@@ -218,17 +250,12 @@ class _Options:
         return test
 
     def rows(self, text: str) -> dict[int, list[str]]:
-        """The cells of each line that is kept."""
-        width, marks = max(self.items.positions.values()) + 1, tuple(self.marks or "#")
-        lines = [
-            (number, line)
-            for number, line in enumerate(text.split("\n"), 1)
-            if line.strip("\x1a \t")
-            and not line.startswith(marks)
-            and not ("@" in marks and re.match(r"\s*[A-Za-z@#]", line))
-        ]
+        """Return the cells of each line that is kept, by the line's number."""
+        width = max(self.items.positions.values()) + 1
+        marks = tuple(self.comment_marks or "#")
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if _is_row(line, marks)]
         rows = {}
-        for number, line in lines[: self.most]:
+        for number, line in lines[: self.most_rows]:
             cells = re.split(r" *[,\t] *| +", line.strip(" "))
             cells = [cell or "." for cell in cells] + ["."] * (width - len(cells))
             with about(f"line {number}"):
@@ -240,11 +267,20 @@ class _Options:
         return rows
 
 
+def _is_row(line: str, comment_marks: tuple[str, ...]) -> bool:
+    """Return whether a line is neither empty nor a comment. The mark @ stands for any letter."""
+    if not line.strip("\x1a \t") or line.startswith(comment_marks):
+        return False
+    return not ("@" in comment_marks and re.match(r"\s*[A-Za-z@#]", line))
+
+
 def _hours(cell: str) -> float:
+    """Read a number, or a time such as 8:30, as hours."""
     return sum(_number(part) / 60**i for i, part in enumerate(cell.split(":")[:3]))
 
 
 def _days(cell: str, order: str, century_after: int) -> float:
+    """Read a date as a count of days, or a plain number as it is. What is neither gives NaN."""
     if not np.isnan(day := _number(cell)):
         return day
     try:
@@ -259,12 +295,14 @@ def _days(cell: str, order: str, century_after: int) -> float:
 
 
 def _numbers(
-    rows: dict[int, list[str]], items: Input, options: _Options, *, is_clocked: bool
+    rows: dict[int, list[str]], items: InputItems, options: _DataOptions, *, is_clocked: bool
 ) -> dict[str, np.ndarray]:
+    """Return each item's column as numbers, with the times and the missing event items as NM-TRAN makes them."""
+
     def column(name: str, read: Callable[[str], float]) -> np.ndarray:
         cells = [row[items.positions[name]] for row in rows.values()]
-        known = {cell: read(cell) for cell in set(cells)}
-        values = np.array([known[cell] for cell in cells], float)
+        by_text = {cell: read(cell) for cell in set(cells)}
+        values = np.array([by_text[cell] for cell in cells], float)
         if name in _RESERVED and np.isnan(values).any():
             i = int(np.isnan(values).argmax())
             raise RecordsError(f"line {list(rows)[i]}: cannot read {cells[i][:40]!r} as {name}")

@@ -15,7 +15,7 @@ _OF_DOSE_ROWS = frozenset(leaf("column", name) for name in ("AMT", "EVID", "CMT"
 
 @dataclass
 class DoseParameters:
-    """The bioavailabilities, lags, durations and rates.
+    """The bioavailabilities, lags, durations and rates that $PK gives the doses.
 
     Attributes
     ----------
@@ -30,7 +30,10 @@ class DoseParameters:
 
 
 def dose_parameters(code: NonmemCode, pk: Mapping[str, Term], states: Sequence[str]) -> DoseParameters:
-    """Read them from the variables of $PK. A dose that waits takes all but its lag from the next row."""
+    """Read the doses' parameters from the variables of $PK.
+
+    In NONMEM a lagged dose takes all but its lag from the next row.
+    """
     doses = DoseParameters()
     for (compartment, state), (role, prefix) in product(enumerate(states, 1), _PREFIXES.items()):
         name = f"{prefix}{compartment}"
@@ -52,7 +55,11 @@ def dose_parameters(code: NonmemCode, pk: Mapping[str, Term], states: Sequence[s
 def check_dose_time(code: NonmemCode, doses: DoseParameters, results: Sequence[Term]) -> None:
     """Refuse ``results`` that rest on the time of the last dose, if $PK is called again as a lagged dose enters."""
     is_lagged = any(role.startswith("LAG_") and term != ZERO for role, term in doses.roles.items())
-    if is_lagged and code.protocols["PK"] == WITH_DOSES and any(DOSE_TIME in x.leaves for x in results):
+    if (
+        is_lagged
+        and code.protocols["PK"] == WITH_DOSES
+        and any(DOSE_TIME in result.leaves for result in results)
+    ):
         cause = "with CALLFL=-2 or MTIME, the time kept for a lagged dose is the next row's, which is not supported"
         raise refusal(code.stream.first("PK").line, cause)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pkpred.errors import ModelError, PkpredError
 from pkpred.tables.nonmem import POPULATION, final_row, numbered_table
-from pkpred.translate.nonmem.parameters import Parameters, entry
+from pkpred.translate.nonmem.parameters import InitialValues, entry
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.source import about, source_text
 
@@ -18,9 +18,9 @@ _HEADING = re.compile(r"^ *(THETA|OMEGA|SIGMA) - (\w+)|^ ?\*{100}", re.MULTILINE
 
 
 def find_estimates(
-    stream: Stream, initial: Parameters, results: Path | None
+    stream: Stream, initial: InitialValues, results: Path | None
 ) -> tuple[Path | None, dict[str, float]]:
-    """The file that has the final estimates, and those; or None and the initial values."""
+    """Return the file that has the final estimates, and those estimates; or None and the initial values."""
     if results:
         candidates = [results]
     elif stream.path.suffix.lower() in LISTINGS:
@@ -50,19 +50,23 @@ def find_estimates(
 
 
 def _is_table(path: Path) -> bool:
+    """Return whether a file of results is a table, as a .ext file is, and not a listing."""
     with about(path):
         return source_text(path).lstrip().startswith(("TABLE", "ITERATION"))
 
 
 def _from_ext(path: Path) -> dict[str, float]:
+    """Return the final estimates of the last table in a .ext file."""
     return {str(name): float(value) for name, value in final_row(path, *numbered_table(path, None)).items()}
 
 
-def _check_match(stream: Stream, path: Path, values: dict[str, float], initial: Parameters) -> None:
-    """Results left by an earlier version of the control stream must not pass for this one's."""
-    wrong = [name for name, value in values.items() if re.match(POPULATION, name) and not np.isfinite(value)]
-    if wrong:
-        raise ModelError(f"{path}: {wrong[0]} is {values[wrong[0]]}")
+def _check_match(stream: Stream, path: Path, values: dict[str, float], initial: InitialValues) -> None:
+    """Refuse estimates that do not fit the control stream, such as those left by an earlier version of it."""
+    not_finite = [
+        name for name, value in values.items() if re.match(POPULATION, name) and not np.isfinite(value)
+    ]
+    if not_finite:
+        raise ModelError(f"{path}: {not_finite[0]} is {values[not_finite[0]]}")
     if stream.all("MSFI") or stream.all("PRIOR"):  # whose values may stand among the THETAs and OMEGAs
         return
     for kind, count in initial.counts.items():
@@ -79,11 +83,14 @@ def _check_match(stream: Stream, path: Path, values: dict[str, float], initial: 
             )
 
 
-def _from_listing(path: Path, initial: Parameters) -> dict[str, float]:
-    before, found, after = source_text(path).rpartition("FINAL PARAMETER ESTIMATE")
+def _from_listing(path: Path, initial: InitialValues) -> dict[str, float]:
+    """Return the final estimates that a listing prints last. There are none if the run did not finish."""
+    before, marker, after = source_text(path).rpartition("FINAL PARAMETER ESTIMATE")
     values: dict[str, float] = {}
-    headings = list(_HEADING.finditer(after)) if found else []
-    for heading, end in zip(headings, [*(x.start() for x in headings[1:]), len(after)], strict=False):
+    headings = list(_HEADING.finditer(after)) if marker else []
+    for heading, end in zip(
+        headings, [*(following.start() for following in headings[1:]), len(after)], strict=False
+    ):
         if not heading[1] and values:
             break
         if heading[2] not in ("VECTOR", "COV"):
@@ -102,15 +109,20 @@ def _from_listing(path: Path, initial: Parameters) -> dict[str, float]:
     return _with_more_digits(values, before.rpartition("#METH:")[2], initial)
 
 
-def _with_more_digits(values: dict[str, float], search: str, initial: Parameters) -> dict[str, float]:
-    """The final estimates are listed to three digits; the last iteration has five, and a fixed value all."""
-    _, found, rest = search.rpartition("NPARAMETR:")
-    last = [float(x) for x in _LISTED.findall(rest.partition("PARAMETER:")[0]) if found and "E" in x]
+def _with_more_digits(values: dict[str, float], search: str, initial: InitialValues) -> dict[str, float]:
+    """Return a listing's final estimates with more than their three digits, where those can be found.
+
+    The last iteration of the ``search`` has five digits, and a fixed value has all of them in the control
+    stream.
+    """
+    _, marker, rest = search.rpartition("NPARAMETR:")
+    texts = _LISTED.findall(rest.partition("PARAMETER:")[0]) if marker else []
+    last_iteration = [float(text) for text in texts if "E" in text]
     precise = {}
     for name, value in values.items():
         half_digit = 0.00501 * 10 ** np.floor(np.log10(abs(value))) if value else 0
         unmoved = name in initial.fixed or "ITERATION NO" not in search
-        candidates = [initial.values.get(name, value)] if unmoved else last
-        close = [x for x in candidates if abs(x - value) <= half_digit]
+        candidates = [initial.values.get(name, value)] if unmoved else last_iteration
+        close = [candidate for candidate in candidates if abs(candidate - value) <= half_digit]
         precise[name] = close[0] if len(set(close)) == 1 else value
     return precise

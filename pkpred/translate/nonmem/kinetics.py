@@ -11,7 +11,10 @@ from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.structures import ADVANS, CLEARANCES, equations_of, from_rates
 from pkpred.translate.terms import ONE, ZERO, Term, leaf, refusal
 
-_LINEAR, _SATURABLE, _WRITTEN = (5, 7), 10, (6, 8, 9, 13, 14, 15)
+# The ADVANs with rate constants between any compartments, with saturable elimination, and with equations in $DES.
+_LINEAR = (5, 7)
+_SATURABLE = 10
+_WRITTEN = (6, 8, 9, 13, 14, 15)
 _ROUTINES = (
     r"(?:ADVAN\s*=\s*)?ADVAN\s*=?\s*(?P<advan>\d{1,2})\b|(?:TRANS\s*=\s*)?TRANS?\s*=?\s*(?P<trans>\d{1,2})\b"
     r"|(?:SS\s*=\s*)?SS\s*=?\s*\d+|(?:SS)?A?TOLC?\s*=?\s*\d+|(?:SUBR\w*\s*=\s*)?(?:DP|DOUBLE)\b"
@@ -26,14 +29,19 @@ _ATTRIBUTES = ("DEFDOSE", "DEFOBSERVATION", "INITIALOFF", "NOOFF", "NODOSE", "EX
 
 
 def amount(compartment: int) -> Term:
+    """Return the term for the amount in a compartment, which NONMEM writes as A(1)."""
     return leaf("state", f"A({compartment})")
 
 
 @dataclass(frozen=True)
 class NonmemCompartments:
-    """``dosed`` and ``observed`` are the defaults, and ``off`` those that begin switched off; all count from 1.
+    """The compartments of a control stream, which count from 1, and the ADVAN and TRANS that join them.
 
-    ``labels`` has the number of each name that $MODEL gives, which the code may use in its place.
+    Attributes
+    ----------
+    dosed, observed : the default compartments of a dose and of a level.
+    off : the compartments that begin switched off.
+    labels : the number of each name that $MODEL gives, which the code may use in its place.
     """
 
     advan: int
@@ -47,12 +55,15 @@ class NonmemCompartments:
 
     @classmethod
     def of(cls, stream: Stream) -> "NonmemCompartments":
+        """Read the compartments from $SUBROUTINES, and from $MODEL if the ADVAN needs it."""
         line = stream.first("SUBROUTINES").line
         options = [option for record in stream.all("SUBROUTINES") for option in record.options(_ROUTINES)]
-        for routine in (x["routine"] for x in options if x["routine"] not in (None, *_HARMLESS_ROUTINES)):
+        for routine in (
+            match["routine"] for match in options if match["routine"] not in (None, *_HARMLESS_ROUTINES)
+        ):
             raise refusal(line, f"a Fortran routine for {routine} is not supported")
-        advan = next((int(x["advan"]) for x in options if x["advan"]), 0)
-        trans = next((int(x["trans"]) for x in options if x["trans"]), 1)
+        advan = next((int(match["advan"]) for match in options if match["advan"]), 0)
+        trans = next((int(match["trans"]) for match in options if match["trans"]), 1)
         if stream.all("DES") and advan in (*ADVANS, *_LINEAR, _SATURABLE):
             raise refusal(stream.first("DES").line, f"ADVAN{advan} has its own equations, and takes no $DES")
         if advan in ADVANS:
@@ -68,10 +79,15 @@ class NonmemCompartments:
 
     @classmethod
     def _listed(cls, stream: Stream, advan: int) -> "NonmemCompartments":
+        """Read the compartments that $MODEL lists."""
         line = stream.first("MODEL").line
         options = [option for record in stream.all("MODEL") for option in record.options(_MODEL)]
-        listed = [_compartment(x["listed"] or x["name"] or "", line) for x in options if x["compartment"]]
-        count = max([len(listed), *(int(x["count"]) for x in options if x["count"])])
+        listed = [
+            _compartment(match["listed"] or match["name"] or "", line)
+            for match in options
+            if match["compartment"]
+        ]
+        count = max([len(listed), *(int(match["count"]) for match in options if match["count"])])
         limits.check(count, limits.STATES, "states")
         if not count:
             raise refusal(line, "$MODEL has no compartment")
@@ -89,13 +105,17 @@ class NonmemCompartments:
 
     @property
     def structure(self) -> Structure | None:
+        """The built-in structure that the ADVAN stands for, or None."""
         return Structure(*ADVANS[self.advan]) if self.advan in ADVANS else None
 
     def scale(self, compartment: int, pk: Mapping[str, Term]) -> Term:
+        """Return what a compartment's amount is divided by to give F: S1 or the like, or else 1."""
         is_central = self.names[compartment - 1] == "central"
         return pk.get(f"S{compartment}") or (pk.get("SC") if is_central else None) or ONE
 
     def _needed(self, pk: Mapping[str, Term]) -> Callable[[str], Term]:
+        """Return a function that looks up a variable of $PK, and refuses if there is none."""
+
         def needed(name: str) -> Term:
             if name not in pk:
                 raise refusal(
@@ -106,8 +126,9 @@ class NonmemCompartments:
         return needed
 
     def roles(self, structure: Structure, pk: Mapping[str, Term]) -> dict[str, Term]:
-        """The parameters of a built-in structure."""
-        needed, size = self._needed(pk), structure.compartments
+        """Return the parameters of a built-in structure, from the variables that the TRANS names."""
+        needed = self._needed(pk)
+        size = structure.compartments
         if self.trans == (2 if size == 1 else 4):
             values = [needed(name) for name in CLEARANCES[self.advan].split()]
         elif (size, self.trans) == (2, 3):
@@ -119,29 +140,31 @@ class NonmemCompartments:
         return dict(zip(structure.parameters, values, strict=True))
 
     def _rates(self, size: int, needed: Callable[[str], Term]) -> tuple[Term, list[tuple[Term, Term]]]:
-        """The rate of elimination, and those to and from each peripheral compartment."""
+        """Return the rate of elimination, and the rates to and from each peripheral compartment."""
         central = self.observed
-        outer = range(central + 1, central + size)
+        peripheral = range(central + 1, central + size)
         if self.trans == 1:
-            return needed("K"), [(needed(f"K{central}{n}"), needed(f"K{n}{central}")) for n in outer]
+            return needed("K"), [(needed(f"K{central}{n}"), needed(f"K{n}{central}")) for n in peripheral]
         if (size, self.trans) not in ((2, 5), (2, 6), (3, 6)):
             raise refusal(self.line, f"ADVAN{self.advan} has no TRANS{self.trans}")
         alpha, beta = needed("ALPHA"), needed("BETA")
         if self.trans == 5:
             back = (needed("AOB") * beta + alpha) / (needed("AOB") + 1)
         else:
-            back = needed(f"K{outer[0]}{central}")
+            back = needed(f"K{peripheral[0]}{central}")
         if size == 2:
             rate = alpha * beta / back
             return rate, [(alpha + beta - back - rate, back)]
-        gamma, far_back = needed("GAMMA"), needed(f"K{outer[1]}{central}")
-        rate, total = alpha * beta * gamma / (back * far_back), alpha + beta + gamma
+        gamma = needed("GAMMA")
+        far_back = needed(f"K{peripheral[1]}{central}")
+        rate = alpha * beta * gamma / (back * far_back)
+        total = alpha + beta + gamma
         pairs = alpha * beta + alpha * gamma + beta * gamma
         far = (pairs + far_back * far_back - far_back * total - rate * back) / (back - far_back)
         return rate, [(total - rate - far - back - far_back, back), (far, far_back)]
 
     def derivatives(self, pk: Mapping[str, Term], des: Mapping[str, Term]) -> list[Term]:
-        """The rate of change of each compartment."""
+        """Return the rate of change of each compartment."""
         amounts = [amount(n) for n in range(1, len(self.names) + 1)]
         if structure := self.structure:
             return equations_of(structure, self.roles(structure, pk), amounts)
@@ -155,19 +178,13 @@ class NonmemCompartments:
         return [des.get(f"DADT({n})", ZERO) for n in range(1, len(amounts) + 1)]
 
     def _linear(self, pk: Mapping[str, Term], amounts: list[Term]) -> list[Term]:
+        """Return each compartment's rate of change under the rate constants of $PK, such as K12 and K2T0."""
         count = len(amounts)
         changes = [ZERO] * count
         for name, rate in pk.items():
             if not re.fullmatch(r"K\d{1,3}T?\d{1,3}", name):
                 continue
-            digits = name[1:]
-            splits = (
-                [digits.split("T")]
-                if "T" in name
-                else [[digits[:i], digits[i:]] for i in range(1, len(digits))]
-            )
-            pairs = [(int(a), int(b)) for a, b in splits if b == str(int(b))]
-            pairs = [(a, b) for a, b in pairs if 1 <= a <= count and b <= count + 1 and a != b]
+            pairs = _readings(name, count)
             if len(pairs) > 1:
                 raise refusal(
                     rate.line or self.line, f"{name} has two readings; write a T between its numbers"
@@ -178,6 +195,18 @@ class NonmemCompartments:
                 if 1 <= sink <= count:
                     changes[sink - 1] += flow
         return changes
+
+
+def _readings(name: str, count: int) -> list[tuple[int, int]]:
+    """Return each source and sink that a rate constant's name may mean. A sink of 0 or count + 1 is the outside."""
+    digits = name[1:]
+    splits = [digits.split("T")] if "T" in name else [[digits[:i], digits[i:]] for i in range(1, len(digits))]
+    pairs = [(int(source), int(sink)) for source, sink in splits if sink == str(int(sink))]
+    return [
+        (source, sink)
+        for source, sink in pairs
+        if 1 <= source <= count and sink <= count + 1 and source != sink
+    ]
 
 
 def _compartment(text: str, line: int) -> tuple[str, set[str]]:

@@ -1,10 +1,11 @@
-"""A control stream as a model."""
+"""The translation of a NONMEM control stream to a model."""
 
 import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from pkpred.translate.nonmem.outputs import PREDICTION, ErrorBlock, NonmemOutput
 from pkpred.translate.nonmem.parameters import entry, read_parameters
 from pkpred.translate.nonmem.stream import Stream
 from pkpred.translate.occasions import Copies, with_occasions
+from pkpred.translate.residuals import Measured
 from pkpred.translate.rows import (
     DOSE_TIME,
     between_rows,
@@ -93,32 +95,49 @@ def read_control_stream(path: Path, estimates: FinalEstimates | None = None) -> 
 
 def translate(stream: Stream, data: Data | None, results: Path | FinalEstimates | None) -> Translation:
     """Translate a control stream with these estimates, or with those of this file, or with any beside it."""
-    return _Reader(stream, data, results).translation()
+    return _StreamTranslator(stream, data, results).translation()
 
 
-class _Reader:
-    def __init__(self, stream: Stream, data: Data | None, results: Path | FinalEstimates | None) -> None:
-        self.stream, self.data = stream, data
-        for record in (x for x in stream.all("ESTIMATION") if x.has("LIKE?[A-Z]*|-2LL|-2LOG[A-Z]*")):
+def _check_methods(stream: Stream) -> None:
+    """Refuse the options of $ESTIMATION and $SIMULATION that change what the code means."""
+    for record in stream.all("ESTIMATION"):
+        if record.has("LIKE?[A-Z]*|-2LL|-2LOG[A-Z]*"):
             raise refusal(record.line, "Y is a likelihood of your own, which is not supported")
-        for record in (x for x in stream.all("SIMULATION") if stream.simulates and x.has("NONP[A-Z]*")):
+    for record in stream.all("SIMULATION"):
+        if stream.simulates and record.has("NONP[A-Z]*"):
             raise refusal(record.line, "effects that are drawn from a NONPARAMETRIC source are not supported")
+
+
+def _resolved(variables: Mapping[str, Term], earlier: Mapping[Term, Term]) -> dict[str, Term]:
+    """Return a block's variables, with what is known of ``earlier`` rows in those that only some rows assign."""
+    return {
+        name: substitute(term, earlier) if term.reads("unset") else term for name, term in variables.items()
+    }
+
+
+class _StreamTranslator:
+    """The translator of one control stream. It follows the code when it is made, and `translation` does the rest."""
+
+    def __init__(self, stream: Stream, data: Data | None, results: Path | FinalEstimates | None) -> None:
+        self.stream = stream
+        self.data = data
+        _check_methods(stream)
         self.compartments = NonmemCompartments.of(stream)
         self.initial = read_parameters(stream)
-        self.results, self.values = (
-            results if isinstance(results, tuple) else find_estimates(stream, self.initial, results)
-        )
+        estimates = results if isinstance(results, tuple) else find_estimates(stream, self.initial, results)
+        self.results, self.values = estimates
         self.code = NonmemCode(stream, self.initial, self.values, self.compartments.labels)
         self.mix = self.code.follow("MIX")
         self.code.variables = {}
-        pk, des, error = (self.code.follow(block) for block in ("PK", "DES", "ERROR"))
+        pk = self.code.follow("PK")
+        des = self.code.follow("DES")
+        error = self.code.follow("ERROR")
         random = {name for name, term in error.items() if self._is_random(name, term)}
-        self.kept = carried(pk, {name: term for name, term in error.items() if name not in random})
-        earlier = self.kept | {leaf("unset", name): ZERO for name in random}
-        self.pk, self.des, self.error = (
-            {name: substitute(term, earlier) if term.reads("unset") else term for name, term in block.items()}
-            for block in (pk, des, error)
-        )
+        self.carried_values = carried(pk, {name: term for name, term in error.items() if name not in random})
+        earlier = self.carried_values | {leaf("unset", name): ZERO for name in random}
+        self.pk = _resolved(pk, earlier)
+        self.des = _resolved(des, earlier)
+        self.error = _resolved(error, earlier)
         self.notes: list[str] = []
         self.support: dict[str, object] = {}
         self.doses = dose_parameters(self.code, self.pk, self.compartments.names)
@@ -127,9 +146,10 @@ class _Reader:
         """Return whether NM-TRAN sets the variable to 0 where no branch assigns it. Any other keeps its value."""
         if name.startswith("COM(") or (self.stream.simulates and name in self.code.by_step):
             return False
-        return any(x.kind in ("effect", "error", "state") or x == PREDICTION for x in term.leaves)
+        return bool(term.reads("effect", "error", "state")) or PREDICTION in term.leaves
 
     def translation(self) -> Translation:
+        """Return the model, with what its run's records and results need."""
         if "Y" not in self.error:
             raise refusal(self.stream.first("ERROR").line, "$ERROR does not give Y")
         self._check_population()
@@ -151,15 +171,10 @@ class _Reader:
                 raise refusal(
                     state.line, f"{state.name} is not one of the compartments; the output is not supported"
                 )
-        draft, copies = with_occasions(draft, self._families(draft), self._seen)
-        predictions = tuple(
-            name
-            for name, term in self.error.items()
-            if term.reads("state", "special")
-            and all(block.on_levels(term, x.codes[0]) == x.mean for x in outputs.values() if x.observed)
-        )
+        draft, copies = with_occasions(draft, self._families(draft), self._column_values)
+        predictions = tuple(name for name, term in self.error.items() if block.is_prediction(term, outputs))
         draft = dataclasses.replace(draft, covariates=self._covariates())
-        dosed = kept_compartment(self.kept, draft) if draft.reads_last_dose else None
+        dosed = kept_compartment(self.carried_values, draft) if draft.reads_last_dose else None
         model = lower(draft, self._tables(draft), partial(self._last_dose, draft))
         return Translation(
             model,
@@ -176,23 +191,24 @@ class _Reader:
         )
 
     def _variables(self, block: ErrorBlock, outputs: Mapping[str, NonmemOutput]) -> dict[str, Term]:
-        """Return the variables as they are on the levels. One that differs among the kinds of level has no value."""
+        """Return the variables as they are on the levels. A variable that differs among the kinds of level is
+        refused.
+        """
         observed = [output for output in outputs.values() if output.observed] or outputs.values()
         assigned = {name: term for name, term in self.error.items() if name != EXITS}
         kinds = [codes for output in observed for codes in output.codes]
         variables, *others = (block.all_on_levels(assigned, codes) for codes in kinds)
         cause = f"it differs among the kinds of level; the outputs are {', '.join(outputs)}"
-        return {
-            name: term
-            if all(other[name] == term for other in others)
-            else refused(self.code.lines[name], cause)
-            for name, term in variables.items()
-        }
+        for name, term in variables.items():
+            if any(other[name] != term for other in others):
+                variables[name] = refused(self.code.lines[name], cause)
+        return variables
 
     def _last_dose(self, draft: Draft) -> LastDose:
-        dosed = kept_compartment(self.kept, draft)
+        """Return what makes pkpred's last dose the one that the code keeps, or refuse if nothing can."""
+        dosed = kept_compartment(self.carried_values, draft)
         if not draft.reads_last_dose:
-            check_dose_time(self.code, self.doses, list(self.kept.values()))
+            check_dose_time(self.code, self.doses, list(self.carried_values.values()))
             if self.data and (self.data.columns["ADDL"] > 0).any():
                 cause = "the code that keeps the last dose misses the data's repeats by ADDL"
                 raise refusal(self.stream.first("PK").line, f"{cause}; tad and dose count those too")
@@ -213,6 +229,7 @@ class _Reader:
             raise refusal(effects[0].line, cause)
 
     def _sigma(self, one: Term, other: Term) -> Term:
+        """Return the covariance of two residuals, as a named constant unless it is 0 or 1."""
         name = entry("SIGMA", int(one.number), int(other.number))
         value = self.values.get(name, 0.0)
         if one == other and value < 0:
@@ -220,7 +237,7 @@ class _Reader:
         return number(value) if value in (0, 1) else leaf("constant", name, value)
 
     def _check_independent(self, outputs: Mapping[str, NonmemOutput]) -> None:
-        """L2 makes the levels of one group share their residuals."""
+        """Refuse data in which L2 makes the levels of one group share their residuals."""
         if "L2" not in self.code.items.names:
             return
         cause = "L2 makes the residuals of several levels correlated, which is not supported"
@@ -229,83 +246,100 @@ class _Reader:
             if np.bincount(groups[self.data.is_level], minlength=1).max() <= 1:
                 return
         observed = [output for output in outputs.values() if output.observed]
-        pairs = [(a, b) for a in observed for b in observed if a is not b or len(observed) == 1]
-        if any(self._sigma(x, y) != ZERO for a, b in pairs for x in a.errors for y in b.errors):
-            raise refusal(self.stream.first("INPUT").line, cause)
+        for first, second in product(observed, repeat=2):
+            if first is second and len(observed) > 1:
+                continue
+            if any(self._sigma(*errors) != ZERO for errors in product(first.errors, second.errors)):
+                raise refusal(self.stream.first("INPUT").line, cause)
 
     def _draft(self, outputs: Mapping[str, NonmemOutput], variables: Mapping[str, Term]) -> Draft:
-        compartments, names = self.compartments, self.compartments.names
+        """Return the model in terms: its kinetics, doses, outputs, variables and random effects."""
+        draft = self._kinetic_draft({name: output.measured for name, output in outputs.items()})
+        draft = dataclasses.replace(draft, roles=self._with_exits({**draft.roles, **self.doses.roles}))
+        check_dose_time(self.code, self.doses, draft.roots)
+        draft = dataclasses.replace(draft, finals=self.code.reassigned(self.error), variables=variables)
+        draft = self._with_mixture(self._with_model_times(draft))
+        reported = [term for term in variables.values() if not term.reads("refused", "error")]
+        random = self._effects([*draft.roots, *reported])
+        try:
+            covariance_factor(random.omega, "OMEGA")
+        except ModelError:  # the fault may lie with effects that no result needs
+            random = self._effects(draft.roots)
+        return dataclasses.replace(draft, random=random)
+
+    def _kinetic_draft(self, measured: Mapping[str, Measured]) -> Draft:
+        """Return a draft with the states and outputs, and a built-in structure if one fits or else equations."""
+        compartments = self.compartments
+        names = compartments.names
         numbers = list(range(1, len(names) + 1))
         if "CMT" not in self.code.items.names:  # nothing numbers the states, so the dosed one can be first
             numbers.sort(key=lambda n: n != compartments.dosed)
         for name, line in self.code.lines.items():
-            if (found := re.fullmatch(r"(?:DADT|A_0)\((\d+)\)", name)) and int(found[1]) > len(names):
+            match = re.fullmatch(r"(?:DADT|A_0)\((\d+)\)", name)
+            if match and int(match[1]) > len(names):
                 raise refusal(line, f"{name} is not of one of the {len(names)} compartments")
         at_start = {leaf("special", "A_0FLG"): ONE}
         initial = {names[n - 1]: substitute(self.pk.get(f"A_0({n})", ZERO), at_start) for n in numbers}
         structure = compartments.structure if set(initial.values()) == {ZERO} else None
-        roles, derivatives = {}, {}
+        states = {amount(n): names[n - 1] for n in numbers}
         if structure:
-            roles = {name: self._kinetic(x) for name, x in compartments.roles(structure, self.pk).items()}
-        else:
-            changes = compartments.derivatives(self.pk, self.des)
-            derivatives = {names[n - 1]: self._kinetic(changes[n - 1]) for n in numbers}
-            for n in compartments.off:
-                if substitute(changes[n - 1], {amount(n): ZERO}) != ZERO:
-                    raise refusal(
-                        compartments.line,
-                        f"{names[n - 1]} is filled while INITIALOFF, which is not supported",
-                    )
-        roles |= self.doses.roles
+            roles = {
+                name: self._kinetic(term) for name, term in compartments.roles(structure, self.pk).items()
+            }
+            return Draft(states, structure, roles, {}, {}, measured)
+        changes = compartments.derivatives(self.pk, self.des)
+        derivatives = {names[n - 1]: self._kinetic(changes[n - 1]) for n in numbers}
+        for n in compartments.off:
+            if substitute(changes[n - 1], {amount(n): ZERO}) != ZERO:
+                cause = f"{names[n - 1]} is filled while INITIALOFF, which is not supported"
+                raise refusal(compartments.line, cause)
+        return Draft(states, None, {}, initial, derivatives, measured)
+
+    def _with_exits(self, roles: dict[str, Term]) -> dict[str, Term]:
+        """Return the roles with a bioavailability of -1 wherever the code would EXIT.
+
+        NONMEM rules such values out, as pkpred does those that are impossible.
+        """
         exits = self.error[EXITS]
         if exits.reads("state") or PREDICTION in exits.leaves:
             raise refusal(self.code.lines[EXITS], "an EXIT that depends on a prediction is not supported")
-        if exits != ZERO:  # NONMEM rules such values out, as pkpred does those that are impossible
-            share = f"F_{names[compartments.dosed - 1]}"
-            roles[share] = apply("if", exits, -1, roles.get(share, ONE))
-            self.notes.append(f"Where the code would EXIT, {share} is -1, which rules those values out.")
-        measured = {name: output.measured for name, output in outputs.items()}
-        states = {amount(n): names[n - 1] for n in numbers}
-        draft = Draft(states, structure, roles, {} if structure else initial, derivatives, measured)
-        check_dose_time(self.code, self.doses, draft.roots)
-        draft = dataclasses.replace(draft, finals=self.code.reassigned(self.error), variables=variables)
-        draft = self._with_mixture(self._with_model_times(draft))
-        reported = [x for x in variables.values() if not x.reads("refused", "error")]
-        random = self._effects([*draft.roots, *reported])
-        try:
-            covariance_factor(random.omega, "OMEGA")
-        except ModelError:  # which may be the fault of effects that no result needs
-            random = self._effects(draft.roots)
-        return dataclasses.replace(draft, random=random)
+        if exits == ZERO:
+            return roles
+        share = f"F_{self.compartments.names[self.compartments.dosed - 1]}"
+        self.notes.append(f"Where the code would EXIT, {share} is -1, which rules those values out.")
+        return roles | {share: apply("if", exits, -1, roles.get(share, ONE))}
 
     def _effects(self, terms: list[Term]) -> Normal:
         """Return the ETAs up to the last one that these terms read."""
-        last = max((int(x.name[3:]) for term in terms for x in term.reads("effect")), default=0)
+        last = max((int(effect.name[3:]) for term in terms for effect in term.reads("effect")), default=0)
         etas = range(1, last + 1)
         omega = np.array([[self.values.get(entry("OMEGA", i, j), 0.0) for j in etas] for i in etas])
         return Normal(tuple(leaf("effect", f"ETA{i}") for i in etas), omega.reshape(last, last))
 
     def _kinetic(self, term: Term) -> Term:
+        """Return a rate or a parameter of the kinetics as NONMEM has it between the rows of the data."""
         rate = between_rows(term)
         return with_coming_dose(rate) if self.data else rate
 
     def _with_model_times(self, draft: Draft) -> Draft:
-        times = {
-            x: self.pk.get(x.name.replace("MPAST", "MTIME"))
-            for x in draft.reads("special")
-            if "MPAST" in x.name
-        }
-        for past, time in times.items():
+        """Return the draft with each MPAST replaced by the test of whether its MTIME has passed."""
+        passed = {}
+        for past in draft.reads("special"):
+            if "MPAST" not in past.name:
+                continue
+            time = self.pk.get(past.name.replace("MPAST", "MTIME"))
             if time is None or leaf("column", "TIME") in time.leaves or DOSE_TIME in time.leaves:
                 raise refusal(past.line, f"{past.name} needs an MTIME that does not move with the rows")
-        passed = {past: apply("or", apply(">", TIME, x), apply("<=", x, 0)) for past, x in times.items() if x}
+            passed[past] = apply("or", apply(">", TIME, time), apply("<=", time, 0))
         return draft.substitute(passed)
 
     def _with_mixture(self, draft: Draft) -> Draft:
+        """Return the draft with MIXNUM as a discrete effect, and keep its table [support] with the shares of $MIX."""
         subpopulation = leaf("special", MIXNUM)
         if subpopulation not in draft.reads("special"):
             return draft
-        line, count = self.stream.first("MIX").line, fixed_value(self.mix.get("NSPOP", ZERO))
+        line = self.stream.first("MIX").line
+        count = fixed_value(self.mix.get("NSPOP", ZERO))
         if count not in range(1, 21):
             raise refusal(line, "$MIX needs NSPOP, a number from 1 to 20")
         shares = [fixed_value(self.mix.get(f"P({n})", ZERO)) for n in range(1, int(count or 0) + 1)]
@@ -317,7 +351,7 @@ class _Reader:
         return draft.substitute({subpopulation: leaf("builtin", MIXNUM)})
 
     def _families(self, draft: Draft) -> list[list[list[Term]]]:
-        """Return the blocks of effects that may be those of occasions, which a $PK that is called once never sees."""
+        """Return the blocks of effects that may be those of occasions. A $PK that is called once sees no occasions."""
         if self.code.protocols["PK"] == ONCE:
             return []
         families = [
@@ -327,11 +361,13 @@ class _Reader:
         return [same for same in families if len(same) > 1 and set(same[0]) <= set(draft.random.effects)]
 
     @cached_property
-    def _seen(self) -> dict[str, list[float]]:
+    def _column_values(self) -> dict[str, list[float]]:
+        """The distinct values of each column of the data, if there are data."""
         columns = self.data.columns if self.data else {}
         return {name: np.unique(values[np.isfinite(values)]).tolist() for name, values in columns.items()}
 
     def _tables(self, draft: Draft) -> dict[str, object]:
+        """Return the further tables of the model's file, such as its description, units and conventions."""
         stream = self.stream
         origin = f"the final estimates of {self.results.name}" if self.results else "INITIAL estimates only"
         notes = [f"From NONMEM's {stream.path.name}, with {origin}.", *self.notes]

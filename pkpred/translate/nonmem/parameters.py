@@ -1,4 +1,4 @@
-"""$THETA, $OMEGA and $SIGMA, in all their forms."""
+"""The initial values in $THETA, $OMEGA and $SIGMA, in all their forms."""
 
 import re
 from dataclasses import dataclass, field
@@ -21,8 +21,8 @@ _SEARCH_OPTIONS = re.compile(r"\b(?:NUM[A-Z]*\s*=?\s*\d+|(?:NO)?ABORT(?:FIRST)?)
 
 
 @dataclass
-class Parameters:
-    """The initial values.
+class InitialValues:
+    """The initial values of a control stream's THETAs, OMEGAs and SIGMAs.
 
     Attributes
     ----------
@@ -39,37 +39,44 @@ class Parameters:
 
 
 @dataclass
-class _Value:
+class _StatedValue:
+    """One number of a record, with its flags, such as FIXED, and its label, which may be empty."""
+
     number: float
     flags: set[str]
     label: str
 
 
 def entry(matrix: str, i: int, j: int) -> str:
+    """Return the name that a .ext file gives to an entry of OMEGA or SIGMA, such as OMEGA2_1."""
     return f"{matrix}{max(i, j)}_{min(i, j)}"
 
 
-def read_parameters(stream: Stream) -> Parameters:
-    found = Parameters()
+def read_parameters(stream: Stream) -> InitialValues:
+    """Read the initial values from all the $THETA, $OMEGA and $SIGMA records."""
+    initial = InitialValues()
     for record in stream.all("THETA"):
         for value in _items(record)[0]:
-            found.counts["THETA"] += 1
-            count = found.counts["THETA"]
-            found.values[f"THETA{count}"], found.labels["THETA", value.label] = value.number, count
+            initial.counts["THETA"] += 1
+            count = initial.counts["THETA"]
+            initial.values[f"THETA{count}"] = value.number
+            initial.labels["THETA", value.label] = count
             if "FIXED" in value.flags:
-                found.fixed.add(f"THETA{count}")
+                initial.fixed.add(f"THETA{count}")
     for record in (*stream.all("OMEGA"), *stream.all("SIGMA")):
-        _read_matrix(record, found)
-    return found
+        _read_matrix(record, initial)
+    return initial
 
 
 def _float(text: str, line: int) -> float:
+    """Read a finite number in Fortran's spelling."""
     if not re.fullmatch(NUMBER, text) or not abs(value := float(text.replace("D", "E"))) < 1e100:
         raise refusal(line, f"{text[:40]!r} is not a number that can stand here")
     return value
 
 
 def _flag(word: str, line: int) -> str:
+    """Return the flag that a word stands for, which may be cut short to three letters."""
     for flag in _FLAGS:
         if word == flag or (len(word) >= 3 and flag.startswith(word)):
             return "SD" if flag == "STANDARD" else flag
@@ -77,7 +84,7 @@ def _flag(word: str, line: int) -> str:
 
 
 def _group(text: str, record: Record, line: int) -> tuple[list[float], set[str]]:
-    """The values in brackets. For a THETA that is the one between the bounds."""
+    """Return the values within a pair of brackets, and their flags. For a THETA the bounds are left out."""
     words = re.findall(rf"{NUMBER}|[-+]?[A-Z]+|[^\s,]", text)
     flags = {_flag(word, line) for word in words if word.isalpha() and not word.startswith("INF")}
     numbers = [word for word in words if not word.isalpha() or word.startswith("INF")]
@@ -90,14 +97,15 @@ def _group(text: str, record: Record, line: int) -> tuple[list[float], set[str]]
     return [_float(numbers[min(1, len(numbers) - 1)], line)], flags
 
 
-def _items(record: Record) -> tuple[list[_Value], dict[str, list[str]], set[str]]:
-    """The values, the options with their arguments, and every flag of a record."""
-    values: list[_Value] = []
+def _items(record: Record) -> tuple[list[_StatedValue], dict[str, list[str]], set[str]]:
+    """Return a record's values, its options with their arguments, and all its flags."""
+    values: list[_StatedValue] = []
     options: dict[str, list[str]] = {}
-    every: set[str] = set()
-    waiting: set[str] = set()
-    label, latest = "", values[:]
-    text = _SEARCH_OPTIONS.sub(lambda found: " " * len(found[0]), record.text.upper())
+    all_flags: set[str] = set()
+    leading_flags: set[str] = set()  # those that stand before the first value
+    label = ""
+    latest: list[_StatedValue] = []  # the values that a flag after them applies to
+    text = _SEARCH_OPTIONS.sub(lambda match: " " * len(match[0]), record.text.upper())
     for item in _ITEM.finditer(text):
         line = record.line_at(item.start())
         if item["option"]:
@@ -106,26 +114,32 @@ def _items(record: Record) -> tuple[list[_Value], dict[str, list[str]], set[str]
             label = item["label"]
         elif item["word"]:
             flag = _flag(item["word"], line)
-            for flags in (every, *([value.flags for value in latest] or [waiting])):
-                flags.add(flag)
+            all_flags.add(flag)
+            for value in latest:
+                value.flags.add(flag)
+            if not latest:
+                leading_flags.add(flag)
         else:
-            grouped = item["group"] is not None
-            numbers, flags = (
-                _group(item["group"], record, line) if grouped else ([_float(item[0], line)], set())
-            )
+            if item["group"] is not None:
+                numbers, flags = _group(item["group"], record, line)
+            else:
+                numbers = [_float(item[0], line)]
+                flags = set()
             times = int(item["times"] or 1)
             limits.check(len(values) + len(numbers) * times, limits.OPERATIONS, f"line {line}: values")
-            latest = [_Value(number, flags | waiting, label) for number in numbers * times]
+            latest = [_StatedValue(number, flags | leading_flags, label) for number in numbers * times]
             values += latest
-            every |= flags
-            label, waiting = "", set()
+            all_flags |= flags
+            label = ""
+            leading_flags = set()
     if "BLO" not in options:
         for value, name in zip(values, options.get("NAM", []), strict=False):
             value.label = name
-    return values, options, every
+    return values, options, all_flags
 
 
 def _count(arguments: list[str], default: int, line: int) -> int:
+    """Read the size of a block, or the number of its repeats, from an option's arguments."""
     count = _float(arguments[0], line) if arguments else default
     if count < 1 or count % 1:
         raise refusal(line, "the size of a block, or the number of its repeats, is missing or wrong")
@@ -133,18 +147,15 @@ def _count(arguments: list[str], default: int, line: int) -> int:
     return int(count)
 
 
-def _read_matrix(record: Record, found: Parameters) -> None:
+def _read_matrix(record: Record, initial: InitialValues) -> None:
+    """Add the blocks of one $OMEGA or $SIGMA record to the initial values."""
     values, options, flags = _items(record)
-    name, line = record.name, record.line
+    name = record.name
+    line = record.line
     if "SAM" in options:
-        if not found.blocks[name] or values:
+        if not initial.blocks[name] or values:
             raise refusal(line, "SAME needs an earlier block, and takes no values")
-        last = found.blocks[name][-1][-1]
-        if _count(options.get("BLO", []), len(last), line) != len(last):
-            raise refusal(line, f"SAME repeats a block of {len(last)}")
-        matrix = np.array([[found.values[entry(name, i, j)] for j in last] for i in last])
-        for _ in range(_count(options["SAM"], 1, line)):
-            found.blocks[name][-1].append(_append(found, name, matrix, [], False))
+        _repeat_block(record, options, initial)
     elif "BLO" in options:
         size = _count(options["BLO"], 0, line)
         rows, columns = np.tril_indices(size)
@@ -157,22 +168,36 @@ def _read_matrix(record: Record, found: Parameters) -> None:
         for row, value in zip(rows, values, strict=False):
             if value.label and "NAM" not in options:
                 labels[row] = value.label
-        found.blocks[name].append(
-            [_append(found, name, covariance_of(numbers, size, flags), labels, "FIXED" in flags)]
-        )
+        matrix = covariance_of(numbers, size, flags)
+        initial.blocks[name].append([_append(initial, name, matrix, labels, "FIXED" in flags)])
     else:
         for value in values:
             matrix = covariance_of([value.number], 1, value.flags)
-            found.blocks[name].append([_append(found, name, matrix, [value.label], "FIXED" in value.flags)])
+            initial.blocks[name].append(
+                [_append(initial, name, matrix, [value.label], "FIXED" in value.flags)]
+            )
 
 
-def _append(found: Parameters, name: str, matrix: np.ndarray, labels: list[str], fixed: bool) -> range:
-    first = found.counts[name] + 1
+def _repeat_block(record: Record, options: dict[str, list[str]], initial: InitialValues) -> None:
+    """Add the last block again, as many times as the option SAME says."""
+    name = record.name
+    line = record.line
+    last = initial.blocks[name][-1][-1]
+    if _count(options.get("BLO", []), len(last), line) != len(last):
+        raise refusal(line, f"SAME repeats a block of {len(last)}")
+    matrix = np.array([[initial.values[entry(name, i, j)] for j in last] for i in last])
+    for _ in range(_count(options["SAM"], 1, line)):
+        initial.blocks[name][-1].append(_append(initial, name, matrix, [], False))
+
+
+def _append(initial: InitialValues, name: str, matrix: np.ndarray, labels: list[str], fixed: bool) -> range:
+    """Add a block to OMEGA or SIGMA, and return the numbers of its effects."""
+    first = initial.counts[name] + 1
     numbers = range(first, first + len(matrix))
-    found.counts[name] = numbers[-1]
+    initial.counts[name] = numbers[-1]
     limits.check(numbers[-1], limits.FITTED_EFFECTS, "random effects")
     entries = {entry(name, i, j): float(matrix[i - first, j - first]) for i in numbers for j in numbers}
-    found.values |= entries
-    found.fixed |= set(entries if fixed else ())
-    found.labels |= {(name, label): number for label, number in zip(labels, numbers, strict=False)}
+    initial.values |= entries
+    initial.fixed |= set(entries if fixed else ())
+    initial.labels |= {(name, label): number for label, number in zip(labels, numbers, strict=False)}
     return numbers

@@ -1,4 +1,4 @@
-"""Rewrites the lines of abbreviated code in the form that the parser shares with C."""
+"""The lines of abbreviated code, rewritten in the form that the parser shares with C."""
 
 import re
 
@@ -32,18 +32,19 @@ def parse_code(text: str, first_line: int) -> Syntax:
 
 
 def _statement(text: str, line: int) -> str:
+    """Return one line of abbreviated code in C's syntax. A line that has no bearing on the model becomes empty."""
     if text.startswith('"'):
         return _verbatim(text[1:].strip(), line)
     if re.fullmatch(r"\([A-Z./ -]*\)", text):
         return next(
             (f"CALLFL = {flag};" for words, flag in _PROTOCOLS.items() if re.search(words, text)), text
         )
-    text = re.sub(r"\.\s*([A-Z]+)\s*\.", lambda found: f" {_RELATIONS.get(found[1], found[0])} ", text)
+    text = re.sub(r"\.\s*([A-Z]+)\s*\.", lambda match: f" {_RELATIONS.get(match[1], match[0])} ", text)
     text = re.sub(r"(?<![\w.])(\d+\.?\d*|\.\d+)D([-+]?\d)", r"\1E\2", text).replace("/=", "!=")
     if not text or _DECLARATION.match(text) or re.match(r"INCLUDE\b.*NONMEM_RESERVED", text):
         return ""
-    if found := re.fullmatch(r"(ELSE)?\s*IF\s*(\(.*\))\s*THEN", text):
-        return f"}} else if {found[2]} {{" if found[1] else f"if {found[2]} {{"
+    if match := re.fullmatch(r"(ELSE)?\s*IF\s*(\(.*\))\s*THEN", text):
+        return f"}} else if {match[2]} {{" if match[1] else f"if {match[2]} {{"
     if re.fullmatch(r"ELSE|END\s*(IF|DO)", text):
         return "} else {" if text == "ELSE" else "}"
     if re.match(r"DO\s*WHILE\b", text):
@@ -56,6 +57,7 @@ def _statement(text: str, line: int) -> str:
 
 
 def _check_blocks(statements: list[str], first_line: int) -> None:
+    """Refuse an IF or a DO WHILE that is never closed, and an ELSE or END that closes nothing."""
     opened: list[tuple[int, str]] = []
     for line, statement in enumerate(statements, first_line):
         if statement.startswith("}"):
@@ -70,10 +72,24 @@ def _check_blocks(statements: list[str], first_line: int) -> None:
 
 
 def _verbatim(text: str, line: int) -> str:
-    """Fortran that only declares, prints or sets a variable. That variable can then no longer be used."""
+    """Return the statement for a line of verbatim Fortran, which may only declare, print or set a variable.
+
+    A variable that it sets can no longer be used.
+    """
     if not text or text.startswith("!") or _DECLARATION.match(text):
         return ""
-    found = re.match(r"(\w+)\s*=", text)
-    if not found or found[1] in ("IF", "THETA", "ETA", "EPS", "A", "A_0", "DADT", "GG", "HH", "EVTREC"):
+    assignment = re.match(r"(\w+)\s*=", text)
+    if not assignment or assignment[1] in (
+        "IF",
+        "THETA",
+        "ETA",
+        "EPS",
+        "A",
+        "A_0",
+        "DADT",
+        "GG",
+        "HH",
+        "EVTREC",
+    ):
         raise refusal(line, "this verbatim code is not supported")
-    return f"{found[1]} = VERBATIM();"
+    return f"{assignment[1]} = VERBATIM();"

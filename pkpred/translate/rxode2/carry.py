@@ -10,14 +10,14 @@ from pkpred.translate.terms import ZERO, refusal
 
 
 class Carry(NamedTuple):
-    """A model's ``covariate_carry`` and its ``conventions``, and the covariates that are ``held``.
+    """A model's ``covariate_carry`` and its ``conventions``, and the covariates that must not change.
 
-    Those have another rule in rxode2, so they must not change; each comes with the reason.
+    Those have another rule in rxode2, and ``must_be_constant`` gives the reason for each.
     """
 
     rule: str
     conventions: str
-    held: dict[str, str]
+    must_be_constant: dict[str, str]
 
 
 def carry_of(columns: Sequence[str], reported: Sequence[str], code: Rxode2Code, script: Script) -> Carry:
@@ -32,14 +32,19 @@ def carry_of(columns: Sequence[str], reported: Sequence[str], code: Rxode2Code, 
             raise refusal(statement.line, f"this interpolation ({statement.text[:40]}) is not supported")
     is_nocb = any(statement.text == "nocb" for statement in stated.values())
     reason = "the source carries other covariates by nocb(); name this one there too"
-    held = {column: reason for column, statement in stated.items() if is_nocb and statement.text == "locf"}
+    must_be_constant = {
+        column: reason for column, statement in stated.items() if is_nocb and statement.text == "locf"
+    }
     for column in set(reported).difference(columns):
-        if (stated_rule := code.interpolations.get(column, usual).text) != ("nocb" if is_nocb else "locf"):
-            held[column] = f"the source carries it by {stated_rule}(), and the model's covariates otherwise"
+        stated_rule = code.interpolations.get(column, usual).text
+        if stated_rule != ("nocb" if is_nocb else "locf"):
+            must_be_constant[column] = (
+                f"the source carries it by {stated_rule}(), and the model's covariates otherwise"
+            )
     rule = "backward" if is_nocb else "forward"
-    if code.solved and (not code.states or any(x.reads("column") for x in code.solved[1].values())):
+    if code.solved and (not code.states or any(term.reads("column") for term in code.solved[1].values())):
         rule = "backward"  # linCmt() takes each step with the covariates of the row that ends it
         changes = [code.variables.get(f"d/dt({state})", ZERO) for state in code.states]
         reason = "rxode2 carries it one way for linCmt() and another for the equations; write linCmt() as equations"
-        held |= {column.name: reason for change in changes for column in change.reads("column")}
-    return Carry(rule, "rxode2-nocb" if is_nocb else "rxode2", held)
+        must_be_constant |= {column.name: reason for change in changes for column in change.reads("column")}
+    return Carry(rule, "rxode2-nocb" if is_nocb else "rxode2", must_be_constant)

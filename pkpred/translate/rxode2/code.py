@@ -1,4 +1,4 @@
-"""The model block."""
+"""The statements of an rxode2 model block, followed in symbolic terms."""
 
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
@@ -52,12 +52,15 @@ _SOLVED_STATES = {
 
 
 class Rxode2Code(RScope):
-    """A state's derivative is the variable "d/dt(state)"; its others are named likewise, by F, LAG, DUR, RATE or 0.
+    """The variables of an rxode2 model block.
+
+    A state's derivative is the variable "d/dt(state)", and its others are named likewise, by F, LAG, DUR, RATE
+    or 0.
 
     Attributes
     ----------
-    states : those with equations, in the order that they are numbered.
-    compartments : those, and then any others that cmt() declares.
+    states : the compartments with equations, in the order that they are numbered.
+    compartments : the states, and then any others that cmt() declares.
     solved : the structure of linCmt(), with its parameters.
     last_dose : the line on which each compartment's last dose is read; "" stands for any compartment.
     in_transit : the compartments whose doses transit() carries.
@@ -80,8 +83,10 @@ class Rxode2Code(RScope):
         """Prepare to run these statements, with the ``values`` of the ini block."""
         super().__init__()
         calls = [node for statement in statements for node in statement.walk() if node.kind == "call"]
-        named = [x.parts[0].text for x in calls if x.text in (DERIVATIVE, "cmt") and len(x.parts) == 1]
-        moving = {x.parts[0].text for x in calls if x.text == DERIVATIVE and x.parts}
+        named = [
+            call.parts[0].text for call in calls if call.text in (DERIVATIVE, "cmt") and len(call.parts) == 1
+        ]
+        moving = {call.parts[0].text for call in calls if call.text == DERIVATIVE and call.parts}
         self.states = [name for name in dict.fromkeys(named) if name in moving]
         self.compartments = list(dict.fromkeys([*self.states, *named]))
         self.is_solved = any(node.text == "linCmt" for node in calls)
@@ -103,6 +108,7 @@ class Rxode2Code(RScope):
                     self.variables[name] = self._constants[name]
 
     def _add_constant(self, name: str, value: float, line: int) -> None:
+        """Note a variable that is only ever one number. One with the name of a usual covariate becomes its default."""
         if is_usual_covariate(name):
             self.defaults[name] = value
             self._constants[name] = leaf("column", name, line=line)
@@ -110,8 +116,10 @@ class Rxode2Code(RScope):
             self._constants[name] = leaf("constant", name, value, line=line)
 
     def state(self, name: str) -> str | None:
-        """The compartment that a name of the source means."""
-        return name if name in self.states else _SOLVED_STATES.get(name) if self.is_solved else None
+        """Return the compartment that a name of the source means, or None."""
+        if name in self.states:
+            return name
+        return _SOLVED_STATES.get(name) if self.is_solved else None
 
     def free(self, name: str, line: int) -> Term:
         if state := self.state(name):
@@ -141,29 +149,38 @@ class Rxode2Code(RScope):
 
     def keep_dose_times(self, statement: Syntax) -> None:
         """Give the last dose's time to each variable that only this statement assigns, from t on a dose's row."""
-        if statement.kind != "if" or AMT not in (test := self.value(statement.parts[0])).leaves:
-            return
-        outcomes = [substitute(test, {ON_DOSE_ROW: truth}) for truth in (ONE, ZERO)]
-        on_dose = statement.parts[1:2] if outcomes == [ONE, ZERO] else ()
-        on_dose = statement.parts[2:] if outcomes == [ZERO, ONE] else on_dose
-        for node in (x for part in on_dose for x in (part.parts if part.kind == "block" else [part])):
+        for node in self._on_dose_rows(statement):
             if node.is_sign(*ASSIGNMENTS) and node.parts[0].kind == node.parts[1].kind == "name":
-                usage = self._usages[name := node.parts[0].text]
-                if (
-                    len(usage.assignments) == 1
-                    and not usage.is_read_first
-                    and self.value(node.parts[1]) == TIME
-                ):
+                name = node.parts[0].text
+                usage = self._usages[name]
+                is_only_set_here = len(usage.assignments) == 1 and not usage.is_read_first
+                if is_only_set_here and self.value(node.parts[1]) == TIME:
                     self.variables[name] = self.free("tlast", node.line)
+
+    def _on_dose_rows(self, statement: Syntax) -> tuple[Syntax, ...]:
+        """Return the statements that an if runs on the rows of doses and on no others."""
+        if statement.kind != "if":
+            return ()
+        test = self.value(statement.parts[0])
+        if AMT not in test.leaves:
+            return ()
+        outcomes = [substitute(test, {ON_DOSE_ROW: truth}) for truth in (ONE, ZERO)]
+        if outcomes == [ONE, ZERO]:
+            branch = statement.parts[1]
+        elif outcomes == [ZERO, ONE] and len(statement.parts) > 2:
+            branch = statement.parts[2]
+        else:
+            return ()
+        return branch.parts if branch.kind == "block" else (branch,)
 
     def target(self, node: Syntax) -> str:
         if node.kind == "call" and len(node.parts) == 1:
             argument = node.parts[0]
             if node.text == "mtime":
                 return super().target(argument)
-            starts = argument.kind == "number" and float(argument.text) == 0
-            state = self.state(node.text if starts else argument.text)
-            kind = "0" if starts else _PROPERTIES.get(node.text)
+            is_initial_amount = argument.kind == "number" and float(argument.text) == 0
+            state = self.state(node.text if is_initial_amount else argument.text)
+            kind = "0" if is_initial_amount else _PROPERTIES.get(node.text)
             if state and kind:
                 return f"{kind}({state})"
             raise refusal(node.line, f"cannot assign to {node.text}({argument.text[:40]})")
@@ -192,12 +209,16 @@ class Rxode2Code(RScope):
             return refused(node.line, "rxode2 takes gamma() for its log; write gammafn() or lgamma()")
         if node.text == "transit" and len(node.parts) in (2, 3):
             self.in_transit.add(self._latest_state(node))
-            n, mtt, *share = map(self.value, node.parts)
+            n, mtt, *optional = map(self.value, node.parts)
+            bioavailability = optional[0] if optional else ONE
             # The marker keeps the line, and is taken out once its use has been checked.
-            return apply("transit", n, mtt) * leaf("special", "transit()", line=node.line) * (*share, ONE)[0]
-        if (name := node.text.removesuffix("0")) in _OF_LAST_DOSE and len(node.parts) < 2:
+            return apply("transit", n, mtt) * leaf("special", "transit()", line=node.line) * bioavailability
+        name = node.text.removesuffix("0")  # tad0() and the like are 0 before the first dose
+        if name in _OF_LAST_DOSE and len(node.parts) < 2:
             state = "".join(part.text for part in node.parts)
-            self.last_dose[state or (self._latest_state(node) if node.text == "podo" else "")] = node.line
+            if not state and node.text == "podo":
+                state = self._latest_state(node)
+            self.last_dose[state] = node.line
             value = _OF_LAST_DOSE[name]
             return value if name == node.text else apply("if", _UNDOSED, 0, value)
         if node.text == "log" and len(node.parts) == 1 and not node.parts[0].is_sign("="):
@@ -210,7 +231,9 @@ class Rxode2Code(RScope):
         """Return the compartment whose doses transit() and podo() follow: that of the last d/dt up to the call."""
         earlier = takewhile(lambda node: node is not call, self._calls)
         named = [
-            (x.text, x.parts[0].text if x.parts[0].kind == "name" else x.text) for x in earlier if x.parts
+            (other.text, other.parts[0].text if other.parts[0].kind == "name" else other.text)
+            for other in earlier
+            if other.parts
         ]
         latest = [name for function, name in named if function == DERIVATIVE][-1:]
         if not latest:
@@ -225,12 +248,14 @@ class Rxode2Code(RScope):
         return latest[0]
 
     def _solved_parameter(self, line: int, name: str) -> Term:
+        """Return the value of a variable that linCmt() takes for a parameter, which must have one by then."""
         if name not in self.variables and not self._usages[name].is_read_first:
             cause = f"linCmt() takes {name} for one of its parameters, before it has a value"
             raise refusal(self._usages[name].assignments[0].line, cause)
         return self.read(name, line)
 
     def _is_na(self, value: Term, line: int) -> Term:
+        """Return the term for is.na() of a value."""
         if unset := value.reads("unset"):
             return refused(line, f"is.na() of {unset[0].name}, which an earlier row sets, is not supported")
         return next(iter(value.reads("refused")), None) or _is_missing(value)
@@ -252,8 +277,13 @@ class Rxode2Code(RScope):
 
 
 def _is_missing(root: Term) -> Term:
-    """The condition under which rxode2 has NA for it: amt off a dose's row, and the last dose until there is one."""
-    gaps = {DOSE: _UNDOSED, SINCE_DOSE: _UNDOSED} | {x: apply("<=", x, 0) for x in root.leaves if x == AMT}
+    """Return the condition under which rxode2 has NA for a term.
+
+    That is so for amt off a dose's row, and for the last dose until there is one.
+    """
+    gaps = {DOSE: _UNDOSED, SINCE_DOSE: _UNDOSED} | {
+        amt: apply("<=", amt, 0) for amt in root.leaves if amt == AMT
+    }
     if not gaps.keys() & root.leaves:
         return ZERO
     missing: dict[Term, Term] = {}

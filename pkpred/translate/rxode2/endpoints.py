@@ -39,7 +39,9 @@ def is_endpoint(node: Syntax, *, in_function: bool) -> bool:
     left, right = node.parts
     if left.is_call("ll", "linCmt"):
         return True
-    calls = {x.text for x in summands(right.parts[0] if right.is_sign("|") else right) if x.kind == "call"}
+    calls = {
+        part.text for part in summands(right.parts[0] if right.is_sign("|") else right) if part.kind == "call"
+    }
     return left.kind == "name" and bool(calls - _VALUES or (in_function and calls & _ERROR_TERMS.keys()))
 
 
@@ -48,24 +50,30 @@ def endpoint_of(node: Syntax, code: Rxode2Code, combined: str) -> tuple[str, Mea
     left, right = node.parts
     name = left.text
     if right.is_sign("|"):
-        right, name = right.parts[0], right.parts[1].text
+        name = right.parts[1].text
+        right = right.parts[0]
     if left.is_call("ll"):
         raise refusal(node.line, "a likelihood of your own is not supported")
     return name, Measured(code.value(left), _error(right, code, combined))
 
 
 def with_numbers(endpoints: dict[str, Measured], code: Rxode2Code) -> dict[str, Measured]:
-    """With the CMT of each: that of the state which it is named after, or else the next that is free."""
+    """Return the endpoints, each with the CMT that selects it.
+
+    That is the number of the state which it is named after, or else the next number that is free.
+    """
     if len(endpoints) < 2 or (code.solved and code.states):  # where rxode2's own numbers are not consistent
         return endpoints
     states = code.solved[0].states[: 1 + code.solved[0].absorption] if code.solved else code.compartments
     names = list(dict.fromkeys([*map(identifier, states), *endpoints]))
     return {
-        name: dataclasses.replace(x, when={"CMT": [names.index(name) + 1]}) for name, x in endpoints.items()
+        name: dataclasses.replace(output, when={"CMT": [names.index(name) + 1]})
+        for name, output in endpoints.items()
     }
 
 
 def _error(node: Syntax, code: Rxode2Code, combined: str) -> dict[str, Term | str]:
+    """Return pkpred's table of error terms for an error model such as ``add(a) + prop(b)``."""
     table: dict[str, Term | str] = {}
     for part in summands(node):
         terms = _ERROR_TERMS.get(part.text) if part.kind == "call" else None
@@ -73,8 +81,8 @@ def _error(node: Syntax, code: Rxode2Code, combined: str) -> dict[str, Term | st
             raise refusal(part.line, f"{part.text[:40]} is not supported in this error model")
         # rxode2 takes these arguments by position, whatever their names.
         table |= {
-            term: code.value(x.parts[1] if x.is_sign("=") else x)
-            for term, x in zip(terms, part.parts, strict=True)
+            term: code.value(argument.parts[1] if argument.is_sign("=") else argument)
+            for term, argument in zip(terms, part.parts, strict=True)
         }
         if part.text.startswith("combined"):
             combined = part.text

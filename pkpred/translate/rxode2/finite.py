@@ -14,13 +14,13 @@ _TINY = sys.float_info.epsilon
 
 
 class FiniteArithmetic:
-    """Builds the terms of one model, and remembers which covariates stand under a log."""
+    """The logs, products, quotients and powers of one model. It remembers which covariates stand under a log."""
 
     def __init__(self) -> None:
         self._logged: set[Term] = set()
 
     def log(self, x: Term) -> Term:
-        """Return the natural log."""
+        """Return the natural log, with a tiny number in place of an amount or a time that is not positive."""
         self._logged.update(x.reads("column"))
         return apply("log", apply("if", apply(">", x, 0), x, _TINY) if x.reads("state", "builtin") else x)
 
@@ -68,5 +68,6 @@ def _factors(product: Term) -> list[Term]:
 
 
 def _never_zero(term: Term) -> Term:
+    """Return a term with a tiny number in place of 0, if it is 0 at the start; and any other term as it is."""
     at_start = substitute(term, dict.fromkeys(term.reads("state", "builtin"), ZERO))
     return apply("if", term, term, _TINY) if at_start == ZERO and term != ZERO else term

@@ -1,9 +1,10 @@
-"""A model function of rxode2 or nlmixr2, or the plain code of an rxode2 model, as a model."""
+"""The translation to a model of an rxode2 or nlmixr2 model function, or of the plain code of an rxode2 model."""
 
 import dataclasses
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pkpred import limits
 from pkpred.errors import ModelError
@@ -36,29 +37,33 @@ from pkpred.translate.variables import LastDose
 from pkpred.translate.writer import unused_name
 
 _TRANSIT = leaf("special", "transit()")
-_CONCENTRATION = re.compile(r"cc|cp|conc|lincmt", re.IGNORECASE)  # how the name of one begins
+_CONCENTRATION = re.compile(r"cc|cp|conc|lincmt", re.IGNORECASE)  # how a concentration's name begins
 
 
 def read_rxode2(path: Path) -> Model:
+    """Read the rxode2 or nlmixr2 model in an R script."""
     with about(path):
         return from_rxode2(model_text(path), path.stem)
 
 
 def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
-    """``combined`` is how add() and prop() join where the model does not say, which a fit's control can choose."""
+    """Return the model that some R code for rxode2 or nlmixr2 describes.
+
+    ``combined`` is how add() and prop() join where the model does not say, which a fit's control can choose.
+    """
     limits.check(len(text), limits.SOURCE_CHARACTERS, "characters")
     script = Script.of(text)
     ini = Ini.of(script.ini) if script.ini else Ini()
     code = Rxode2Code(_without_errors(script), ini.values)
     draft = _draft(code, ini, _follow(script, code, combined))
     columns = [column.name for column in draft.reads("column")]
-    reported = sorted({x.name for term in draft.variables.values() for x in term.reads("column")})
+    reported = sorted({source.name for term in draft.variables.values() for source in term.reads("column")})
     carry = carry_of(columns, reported, code, script)
-    covariates = {
-        column: {"unit": script.covariate_unit(column), "default": code.defaults.get(column)}
-        | ({"constant": True, "description": carry.held[column]} if column in carry.held else {})
-        for column in (*columns, *reported)
-    }
+    covariates: dict[str, dict[str, Any]] = {}
+    for column in (*columns, *reported):
+        covariates[column] = {"unit": script.covariate_unit(column), "default": code.defaults.get(column)}
+        if column in carry.must_be_constant:
+            covariates[column] |= {"constant": True, "description": carry.must_be_constant[column]}
     unit = script.concentration_unit()
     # The other endpoints may be effects, in any unit.
     concentrations = list(filter(_CONCENTRATION.match, draft.outputs))
@@ -75,11 +80,13 @@ def from_rxode2(text: str, name: str, combined: str = "combined2") -> Model:
 def _without_errors(script: Script) -> list[Syntax]:
     """Return the statements of the model block, with only the left side of each endpoint."""
     statements = script.model.parts
-    return [x.parts[0] if is_endpoint(x, in_function=script.is_function) else x for x in statements]
+    return [
+        node.parts[0] if is_endpoint(node, in_function=script.is_function) else node for node in statements
+    ]
 
 
 def _follow(script: Script, code: Rxode2Code, combined: str) -> dict[str, Measured]:
-    """Run the statements, and give the endpoints in the order that DVID numbers them."""
+    """Follow the model block's statements, and return the endpoints in the order that DVID numbers them."""
     endpoints: dict[str, Measured] = {}
     for statement in script.model.parts:
         inner = [node for node in statement.walk() if is_endpoint(node, in_function=script.is_function)]
@@ -95,6 +102,7 @@ def _follow(script: Script, code: Rxode2Code, combined: str) -> dict[str, Measur
 
 
 def _draft(code: Rxode2Code, ini: Ini, endpoints: dict[str, Measured]) -> Draft:
+    """Return the model in terms, from code that has been followed."""
     structure, roles, changes = _kinetics(code)
     names = dict(zip(changes, structure.states if structure else state_names(list(changes)), strict=True))
     variables = code.variables
@@ -104,28 +112,28 @@ def _draft(code: Rxode2Code, ini: Ini, endpoints: dict[str, Measured]) -> Draft:
             raise refusal(line, f"{key} is not supported with this linCmt()")
         if state and kind in DOSING:
             roles[f"{kind}_{names[state]}"] = _fraction(code, state) if kind == "F" else variables[key]
-    written = {} if structure else names
+    equation_states = {} if structure else names
     levels = [level for level in ini.blocks if level]
     if len(levels) > 1:
         raise ModelError(f"random effects on several levels ({', '.join(levels)}) are not supported")
     outputs = with_numbers(endpoints, code) or {
-        key: Measured(x) for key, x in likely_outputs(variables).items()
+        key: Measured(term) for key, term in likely_outputs(variables).items()
     }
     draft = Draft(
         {leaf("state", state): name for state, name in names.items()},
         structure,
         roles,
-        {name: variables.get(f"0({state})", ZERO) for state, name in written.items()},
-        {name: changes[state] for state, name in written.items()},
+        {name: variables.get(f"0({state})", ZERO) for state, name in equation_states.items()},
+        {name: changes[state] for state, name in equation_states.items()},
         outputs,
         ini.normal(""),
         ini.normal(levels[0] if levels else "no column"),
         finals=code.reassigned(variables),
         variables=variables,
     )
-    for read in draft.reads("state"):
-        if read not in draft.states:
-            raise refusal(read.line, f"linCmt() has no compartment {read.name}")
+    for amount in draft.reads("state"):
+        if amount not in draft.states:
+            raise refusal(amount.line, f"linCmt() has no compartment {amount.name}")
     # A level has a row of its own, with no dose. While rxode2 solves, it keeps nothing from a dose's row.
     on_levels = draft.substitute({ON_DOSE_ROW: ZERO})
     draft = dataclasses.replace(draft, outputs=on_levels.outputs, variables=on_levels.variables)
@@ -137,20 +145,24 @@ def _draft(code: Rxode2Code, ini: Ini, endpoints: dict[str, Measured]) -> Draft:
 
 
 def _fraction(code: Rxode2Code, state: str) -> Term:
-    """rxode2 works out the F of a lagged bolus with the covariates of its row, but at the time that it enters."""
-    fraction, lag = code.variables[f"F({state})"], code.variables.get(f"LAG({state})", ZERO)
-    if (
-        fixed_value(lag) != 0
-        and TIME in fraction.leaves
-        and code.variables.keys() & {f"DUR({state})", f"RATE({state})"}
-    ):
+    """Return the bioavailability of the doses into a state.
+
+    rxode2 works out the F of a lagged bolus with the covariates of its row, but at the time that it enters.
+    """
+    fraction = code.variables[f"F({state})"]
+    lag = code.variables.get(f"LAG({state})", ZERO)
+    may_be_infused = code.variables.keys() & {f"DUR({state})", f"RATE({state})"}
+    if fixed_value(lag) != 0 and TIME in fraction.leaves and may_be_infused:
         cause = f"f({state}) reads the time, which rxode2 takes after the lag for a bolus and before it for an infusion"
         raise refusal(code.lines[f"F({state})"], f"{cause}; that is not supported")
     return substitute(fraction, {TIME: TIME + lag})
 
 
 def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict[str, Term]]:
-    """The structure and its parameters, if linCmt() is all there is; and each state's rate of change, in order."""
+    """Return the built-in structure, its parameters, and each state's rate of change in the order of their numbers.
+
+    The structure is None unless linCmt() is all there is.
+    """
     written = {state: _derivative(code, state) for state in code.states}
     if not code.solved:
         return None, {}, written
@@ -162,10 +174,14 @@ def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict
     if not written:
         return structure, dict(roles), solved
     # rxode2 numbers the written states before the peripheral ones.
-    return None, {}, {x: solved[x] for x in structure.states[: 1 + structure.absorption]} | written | solved
+    leading = {state: solved[state] for state in structure.states[: 1 + structure.absorption]}
+    return None, {}, leading | written | solved
 
 
 def _derivative(code: Rxode2Code, state: str) -> Term:
+    """Return a state's rate of change, and refuse a use of transit() in it that pkpred would not treat as rxode2
+    does.
+    """
     change = code.variables.get(f"d/dt({state})", ZERO)
     if _TRANSIT in change.leaves and fixed_value(code.variables.get(f"F({state})", ONE)) != 0:
         cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
@@ -178,7 +194,11 @@ def _derivative(code: Rxode2Code, state: str) -> Term:
 
 
 def _last_dose(draft: Draft, code: Rxode2Code) -> LastDose:
-    """pkpred knows the last dose into any compartment, so one whose last dose is read must take them all."""
+    """Return what makes pkpred's last dose the one that the code reads, or refuse if nothing can.
+
+    pkpred knows the last dose into any compartment, so a compartment whose last dose is read must take all
+    doses.
+    """
     line = max(code.last_dose.values())
     if len(code.last_dose.keys() - {""}) > 1:
         raise refusal(line, "the last doses of several compartments are not supported")

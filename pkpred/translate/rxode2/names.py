@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from pkpred.translate.syntax import Syntax
 from pkpred.translate.terms import refusal
@@ -44,13 +45,14 @@ def plain_number(statement: Syntax) -> float | None:
 def usages_of(statements: list[Syntax]) -> dict[str, Usage]:
     """Return the usage of each variable. Raises ModelError where rxode2 would not do what the code says."""
     usages: dict[str, Usage] = {}
-    for name, assignment, is_conditional in (x for node in statements for x in _mentions(node, False)):
+    mentions = chain.from_iterable(_mentions(statement, False) for statement in statements)
+    for name, assignment, is_conditional in mentions:
         usage = usages.setdefault(name, Usage(is_read_first=assignment is None))
         if assignment:
             usage.is_conditional |= is_conditional and not usage.assignments
             usage.assignments.append(assignment)
     for name, usage in usages.items():
-        numbers = [x for x in usage.assignments if plain_number(x) is not None]
+        numbers = [node for node in usage.assignments if plain_number(node) is not None]
         if name.endswith("(0)"):
             if numbers and (usage.is_conditional or numbers != usage.assignments[:1]):
                 cause = f"rxode2 sets {name} to a plain number before all else, whatever the conditions"
@@ -80,5 +82,6 @@ def _mentions(node: Syntax, is_conditional: bool) -> Iterator[tuple[str, Syntax 
 
 
 def _reads(node: Syntax) -> Iterator[tuple[str, None, bool]]:
-    keys = {id(x.parts[0]) for x in node.walk() if x.is_sign("=")}  # of named arguments
-    return ((x.text, None, False) for x in node.walk() if x.kind == "name" and id(x) not in keys)
+    """Yield each name that an expression reads, in the form of `_mentions`."""
+    keys = {id(part.parts[0]) for part in node.walk() if part.is_sign("=")}  # of named arguments
+    return ((part.text, None, False) for part in node.walk() if part.kind == "name" and id(part) not in keys)

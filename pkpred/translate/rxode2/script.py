@@ -40,10 +40,7 @@ class Script:
         call = model or _only(tree, "rxode2", "RxODE")
         if call:
             _check_unchanged(tree, call)
-        bodies = [x.parts[-1] for x in tree.walk() if x.text == "function" and x.parts and _holds(x, call)]
-        head = {
-            x.parts[0].text: x.parts[1] for body in bodies[-1:] for x in body.parts if x.is_sign("<-", "=")
-        }
+        head = _head(tree, call)
         for option in filter(_OPTIONS.fullmatch, head):
             raise refusal(head[option].line, f"rxode2 takes {option} for an option, which is not supported")
         return cls(ini and _block(ini), _block(call) if call else tree, head, bool(model))
@@ -74,12 +71,22 @@ class Script:
         return None if _NO_UNIT.fullmatch(unit) else unit
 
 
+def _head(tree: Syntax, call: Syntax | None) -> dict[str, Syntax]:
+    """Return by name what the innermost function around ``call`` assigns."""
+    functions = [
+        node for node in tree.walk() if node.text == "function" and node.parts and _holds(node, call)
+    ]
+    statements = functions[-1].parts[-1].parts if functions else ()
+    return {node.parts[0].text: node.parts[1] for node in statements if node.is_sign("<-", "=")}
+
+
 def _holds(node: Syntax, part: Syntax | None) -> bool:
-    return any(x is part for x in node.walk())
+    """Return whether this very ``part`` lies within a node."""
+    return any(inner is part for inner in node.walk())
 
 
 def _only(tree: Syntax, *names: str) -> Syntax | None:
-    """Return the one call of this name."""
+    """Return the one call of any of these names, or None. Several are refused."""
     calls = [node for node in tree.walk() if node.is_call(*names)]
     for call in calls:
         if call is not calls[0] or len(call.parts) != 1 or call.parts[0].kind not in ("block", "text"):
@@ -90,6 +97,7 @@ def _only(tree: Syntax, *names: str) -> Syntax | None:
 
 
 def _block(call: Syntax) -> Syntax:
+    """Return the code that a call such as model() holds, whether in braces or as text."""
     code = call.parts[0]
     return parse(code.text, R, code.line) if code.kind == "text" else code
 
@@ -111,13 +119,14 @@ def _check_unchanged(tree: Syntax, call: Syntax) -> None:
         elif target.kind == "name":
             is_changed = target.text == name and (value.text != name or bool(value.parts))
         else:
-            is_changed = not target.is_call("attr") and any(x.text == name for x in target.walk())
+            is_changed = not target.is_call("attr") and any(node.text == name for node in target.walk())
         if is_changed:
             cause = f"the script changes {name}, which is not followed; in R, pass the finished model itself"
             raise refusal(statement.line, cause)
 
 
 def _entries(node: Syntax | None) -> dict[str, Syntax]:
+    """Return by name the named arguments of a call such as list(a = 1)."""
     return {part.parts[0].text: part.parts[1] for part in node.parts if part.is_sign("=")} if node else {}
 
 

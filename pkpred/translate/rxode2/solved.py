@@ -18,7 +18,7 @@ _PHASES = (("a", "alpha"), ("b", "beta"), ("c", "gamma"))
 _ANY = rf"{_CENTRAL}|{_PERIPHERAL}|{_FLOW}|{_ELIMINATION}|cl|ka|k[1-4][1-4]|[abc]|alpha|beta|gamma|aob"
 
 
-class _Parameters:
+class _SolvedParameters:
     """The names of a model that linCmt() may take, in lower case. Only those that it does take are read."""
 
     def __init__(self, names: Iterable[str], read: Callable[[str], Term], line: int) -> None:
@@ -49,10 +49,12 @@ class _Parameters:
         """Raise, with the names at hand, unless they meet a condition."""
         if not holds:
             names = ", ".join(name for names in self._spellings.values() for name in names)
-            wanted = (
+            alternatives = (
                 "clearances and volumes, rate constants and a volume, or exponents and their coefficients"
             )
-            raise refusal(self._line, f"linCmt() needs {wanted}; it has {names or 'no name that it knows'}")
+            raise refusal(
+                self._line, f"linCmt() needs {alternatives}; it has {names or 'no name that it knows'}"
+            )
 
     def central(self) -> str:
         """Return the name of the central volume."""
@@ -65,7 +67,7 @@ def solved_structure(
     names: Iterable[str], read: Callable[[str], Term], line: int
 ) -> tuple[Structure, dict[str, Term]]:
     """Return the structure that these names of a model give, and its parameters under pkpred's names."""
-    parameters = _Parameters(names, read, line)
+    parameters = _SolvedParameters(names, read, line)
     if parameters.like(rf"cl|{_FLOW}"):
         values = _by_clearances(parameters)
     elif parameters.like(_ELIMINATION):
@@ -81,7 +83,8 @@ def solved_structure(
     return structure, dict(zip(structure.parameters, values, strict=True))
 
 
-def _by_clearances(parameters: _Parameters) -> list[Term]:
+def _by_clearances(parameters: _SolvedParameters) -> list[Term]:
+    """Return CL and V, and then Q and VP for each peripheral compartment, from clearances and volumes."""
     clearance = "cl" if "cl" in parameters else "cl1"
     central = parameters.central()
     flows = [name for name in parameters.like(_FLOW) if name != clearance]
@@ -95,16 +98,22 @@ def _by_clearances(parameters: _Parameters) -> list[Term]:
     return values
 
 
-def _by_rates(parameters: _Parameters) -> list[Term]:
+def _by_rates(parameters: _SolvedParameters) -> list[Term]:
+    """Return CL and V, and then Q and VP for each peripheral compartment, from rate constants and a volume."""
     elimination = parameters.like(_ELIMINATION)
     pairs = [pair for pairs in _EXCHANGES for pair in pairs if any(name in parameters for name in pair)]
-    parameters.require(len(elimination) == 1 and any(tuple(pairs) == x[: len(pairs)] for x in _EXCHANGES))
-    exchanges = [(parameters[out], parameters[back]) for out, back in pairs]
+    parameters.require(
+        len(elimination) == 1 and any(tuple(pairs) == numbering[: len(pairs)] for numbering in _EXCHANGES)
+    )
+    exchanges = [(parameters[outward], parameters[inward]) for outward, inward in pairs]
     return from_rates(parameters[parameters.central()], parameters[elimination[0]], exchanges)
 
 
-def _by_exponents(parameters: _Parameters) -> list[Term]:
-    """Follow a bolus of 1, whose concentration is A exp(-alpha t) + B exp(-beta t) + C exp(-gamma t)."""
+def _by_exponents(parameters: _SolvedParameters) -> list[Term]:
+    """Return CL and V, and then Q and VP for each peripheral compartment, from exponents and their coefficients.
+
+    The concentration after a bolus of 1 is A exp(-alpha t) + B exp(-beta t) + C exp(-gamma t).
+    """
     if back := parameters.like("aob") or parameters.like("k21|k32"):
         parameters.require(len(back) == 1 and "gamma" not in parameters)
         exponents = [parameters["alpha"], parameters["beta"]]
@@ -121,7 +130,7 @@ def _by_exponents(parameters: _Parameters) -> list[Term]:
     exchanges = []
     for index, rate in enumerate(returns):
         others = _product(rate - other for other in returns[:index] + returns[index + 1 :])
-        exchanges.append((ZERO - _product(rate - x for x in exponents) / (rate * others), rate))
+        exchanges.append((ZERO - _product(rate - exponent for exponent in exponents) / (rate * others), rate))
     return from_rates(volume, _product(exponents) / _product(returns), exchanges)
 
 
