@@ -282,6 +282,7 @@ class _RFunction:
         self.source = source
 
     def __call__(self, argument: Any) -> Any:
+        """Call the R function on a Python value, and return its answer as one."""
         is_patient = isinstance(argument, dict) and "records" in argument
         if is_patient:
             argument = {**argument, "records": wire.write_lists(argument["records"])}

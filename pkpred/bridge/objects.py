@@ -278,12 +278,14 @@ class Cache:
         self._latest_fits: dict[str, pk.Fits] = {}
 
     def get(self, key: str) -> Any:
+        """Return the object of a key, or None if it is no longer held."""
         if key not in self._entries:
             return self._latest_fits.get(key)
         self._entries.move_to_end(key)
         return self._entries[key][0]
 
     def put(self, key: str, value: Any) -> None:
+        """Hold an object under a key, and drop the least recently used ones to make room."""
         if _is_in_folder(value):  # the folder may change
             return
         if isinstance(value, pk.Fits):

@@ -40,12 +40,14 @@ a laboratory would report."""
 
 
 class _RegimenOption(argparse.Action):
-    """An option of a planned regimen. Each --dose or --continuous begins one, and the options after it belong to
-    it.
+    """An option of a planned regimen.
+
+    Each --dose or --continuous begins a regimen, and the options after it belong to that one.
     """
 
     def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: Any = None) -> None:
-        plans = namespace.plans = namespace.plans or [{}]
+        namespace.plans = namespace.plans or [{}]
+        plans = namespace.plans
         if self.dest in ("dose", "continuous") and plans[-1].keys() & {"dose", "continuous"}:
             plans.append({})
         if self.dest in plans[-1]:

@@ -46,12 +46,14 @@ def _option(hint: Hint) -> str:
 
 
 def _items(value: Any) -> list[Any]:
+    """Return a list or tuple as a list, and any other value as a list of one."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _word(value: Any) -> str:
-    """Return a hint's value as one word of a command line. An ellipsis stands for a value that the user must
-    supply.
+    """Return a hint's value as one word of a command line.
+
+    An ellipsis stands for a value that the user must supply.
     """
     if value is None:
         return ""

@@ -114,9 +114,7 @@ def _ward_table(table: pd.DataFrame, target: Target, doubts: Sequence[Finding | 
 
 
 def result_of(comparison: Comparison) -> CommandResult:
-    """Return a comparison as a command's result, with every candidate, best first. The terminal shows the first
-    few.
-    """
+    """Return a comparison as a command's result: every candidate, best first. The terminal shows only a few."""
     table = comparison.table.sort_values("rank")
     subject = comparison.scenario.posterior.records.ids[0]
     best = [regimen.to_plain() for regimen in regimen_list(comparison.regimen)] or None

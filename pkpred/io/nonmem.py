@@ -127,9 +127,7 @@ def _estimates(
 
 
 def _eta_numbers(effects: Sequence[str], columns: Sequence[str], pattern: str, path: Path) -> list[int]:
-    """Return NONMEM's number for each random effect: by its name if that is ETA1 or the like, and else by its
-    order.
-    """
+    """Return NONMEM's number for each random effect: from a name such as ETA1, or else from its order."""
     count = sum(bool(re.fullmatch(pattern, name)) for name in columns)
     numbers = [int(match[1]) for name in effects if (match := _ETA.fullmatch(name))]
     if len(numbers) < len(effects):

@@ -1,4 +1,4 @@
-"""The filling of a model with a population fit's estimates, by the names of the fit's result file.
+"""Models that take a population fit's estimates, which they name as the fit's result file does.
 
 Uncertainty becomes further random effects, so that `fit` integrates over it like any other. A value X
 gets the effect X_uncertainty. The effect E whose variance is uncertain becomes E_unscaled, and the
@@ -188,9 +188,7 @@ def _evaluate(expression: str, estimates: Estimates) -> float | None:
 def _with_uncertainty(
     estimated: dict[str, Any], estimates: Estimates
 ) -> tuple[dict[str, Any], list[str], np.ndarray]:
-    """Return the parameters, the names of the random effects and their omega, with the estimates' uncertainty
-    added.
-    """
+    """Return the parameters, the random effects' names and their omega, with the estimates' uncertainty added."""
     from scipy.linalg import block_diag
 
     used = list(dict.fromkeys([*estimated, *(name for name, _ in estimates.spreads.values())]))

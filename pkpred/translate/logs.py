@@ -1,6 +1,4 @@
-"""Predictions that are logs: how they are recognised by their response to the amounts, and put on the natural
-scale.
-"""
+"""Predictions that are logs, which are recognised by their response to the amounts and then unlogged."""
 
 import math
 from collections.abc import Mapping

@@ -14,8 +14,7 @@ Copies = Mapping[float, Mapping[Term, Term]]
 def with_occasions(
     draft: Draft, families: Sequence[EffectBlocks], seen: Mapping[str, Sequence[float]]
 ) -> tuple[Draft, Copies]:
-    """Return the draft with effects between occasions in place of the ``families``, and the copies that they stand
-    for.
+    """Return the draft with effects between occasions for the ``families``, and the copies that those replace.
 
     That needs a model which is the same on every occasion but for those effects. Otherwise they stay effects of
     the subject, which the column chooses between just as in the source. ``seen`` has the values of each column

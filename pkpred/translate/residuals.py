@@ -226,9 +226,7 @@ def _is_usual_variance(powers: _Powers) -> bool:
 
 
 def _usual_terms(variance: Term, sd: Term | None) -> dict[str, Term | str] | None:
-    """Return the additive and proportional terms that add up to the variance, or else to the SD; or None if none
-    do.
-    """
+    """Return the additive and proportional terms that make up the variance, or else the SD; or None."""
     powers = _powers(variance)
     table: dict[str, Term | str] = {}
     if powers and _is_usual_variance(powers):

@@ -113,8 +113,7 @@ def between_rows(term: Term) -> Term:
 
 
 def of_dose(term: Term, role: str, compartment: int) -> tuple[Term, Term]:
-    """Return F, a lag, a duration or a rate on the row of a dose into ``compartment``, and when the code gives
-    none.
+    """Return F, a lag, a duration or a rate on the row of a dose, and the condition under which it has no value.
 
     Only the doses that ask for a duration or a rate need one, so where there is none it is that of a bolus.
     """

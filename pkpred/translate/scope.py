@@ -1,4 +1,4 @@
-"""The following of statements that assign, reassign and branch, until each variable is one term."""
+"""The variables of some code, whose assignments and branches are followed until each variable is one term."""
 
 import inspect
 import math

@@ -63,8 +63,9 @@ class Grammar:
 
 
 def _bindings(text: str) -> dict[str, int]:
-    """Return how tightly each sign binds, from a list that begins with the loosest and has two spaces between
-    levels.
+    """Return how tightly each sign binds.
+
+    The ``text`` lists the signs from the loosest, with two spaces between one level and the next.
     """
     return {sign: 2 * level for level, signs in enumerate(text.split("  "), 1) for sign in signs.split()}
 
@@ -92,6 +93,8 @@ FORTRAN = Grammar(
 
 
 class _Word(NamedTuple):
+    """One word of the code: a number, a name, a text, a sign, or the end of a line or of the code."""
+
     kind: str
     text: str
     line: int
@@ -134,8 +137,9 @@ class _Parser:
         self.bracketed = False  # within brackets, the end of a line ends nothing
 
     def peek(self, *, over_lines: bool = False) -> _Word:
-        """Return the next word without taking it. Ends of lines are skipped within brackets, or with
-        ``over_lines``.
+        """Return the next word without taking it.
+
+        Ends of lines are skipped within brackets, or with ``over_lines``.
         """
         while (over_lines or self.bracketed) and self.words[self.position].kind == "end":
             self.position += 1

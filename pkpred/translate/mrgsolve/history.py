@@ -152,8 +152,9 @@ class History:
 
 
 def _passed_over(tested: list[Term], always: tuple[int, ...]) -> dict[str, Requirement]:
-    """Return requirements against the EVIDs ``always``, and against any dose that a ``tested`` term tells from EVID
-    1.
+    """Return requirements that refuse the rows whose doses the source would miss.
+
+    Those have an EVID in ``always``, or a dose's EVID that one of the ``tested`` terms tells from EVID 1.
     """
     return {
         f"EVID_is_not_{code}": Requirement(apply("!=", _ROW_EVID, code), cause)

@@ -230,9 +230,7 @@ class _DataOptions:
         return tests
 
     def _test(self, name: str, relation: str, value: str, line: int) -> Callable[[list[str]], bool]:
-        """Return the test that compares the item ``name`` with a value: as text for equality, and otherwise as
-        numbers.
-        """
+        """Return the test that compares an item with a value: as text for EQ and NE, and else as numbers."""
         position = self.items.positions[name]
         bound = _number(value)
         if relation in _AS_TEXT:

@@ -191,9 +191,7 @@ class _StreamTranslator:
         )
 
     def _variables(self, block: ErrorBlock, outputs: Mapping[str, NonmemOutput]) -> dict[str, Term]:
-        """Return the variables as they are on the levels. A variable that differs among the kinds of level is
-        refused.
-        """
+        """Return the variables as they are on the levels. One that differs among kinds of level is refused."""
         observed = [output for output in outputs.values() if output.observed] or outputs.values()
         assigned = {name: term for name, term in self.error.items() if name != EXITS}
         kinds = [codes for output in observed for codes in output.codes]

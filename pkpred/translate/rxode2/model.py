@@ -179,9 +179,7 @@ def _kinetics(code: Rxode2Code) -> tuple[Structure | None, dict[str, Term], dict
 
 
 def _derivative(code: Rxode2Code, state: str) -> Term:
-    """Return a state's rate of change, and refuse a use of transit() in it that pkpred would not treat as rxode2
-    does.
-    """
+    """Return a state's rate of change. A use of transit() that pkpred would not treat as rxode2 does is refused."""
     change = code.variables.get(f"d/dt({state})", ZERO)
     if _TRANSIT in change.leaves and fixed_value(code.variables.get(f"F({state})", ONE)) != 0:
         cause = f"transit() needs f({state}) <- 0; otherwise rxode2 gives a dose with EVID 1 twice, once as a bolus"
