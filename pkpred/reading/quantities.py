@@ -57,11 +57,16 @@ def _may_be_label(columns: Columns, name: str) -> bool:
     return not has_meaning and columns.cells[name].dtype.kind not in "mM"
 
 
+def _may_identify(name: str) -> bool:
+    """Say whether a column that was not read as the ID is named like one, and so may tell subjects apart."""
+    return dialects.has_role(name, "ID") or dialects.is_suspect(name, "ID")
+
+
 def _would_merge(columns: Columns, name: str, values: np.ndarray) -> bool:
     """Say whether labels would be lost as these numbers: "5 mg" and "5 mg/kg", or "1.1" and "1.10"."""
     cells = columns.cells[name]
     is_unusable = name in columns.unusable
-    if cells.dtype.kind != "O" or not (is_unusable or columns.options.keeps_labels):
+    if cells.dtype.kind != "O" or not (is_unusable or columns.options.keeps_labels or _may_identify(name)):
         return False
     if name in columns.beside or not _may_be_label(columns, name):
         return False
