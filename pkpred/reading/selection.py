@@ -62,7 +62,7 @@ def select(table: Table, options: Options, *, has_footers: bool = True) -> Table
             table = _with_only(table, i, [word(value) for value in values], options)
     for key, codes in options.codes.items():
         for i in find_columns(table, key, options):
-            table = _decoded(table, i, codes)
+            table = _decoded(table, i, codes, is_id=i in role_columns(table, "ID", options))
     for i in role_columns(table, "IGNORE", options):
         table = _without_marked(table, i, "IGNORE" in options.columns)
     for i in role_columns(table, "STATUS", options):
@@ -131,15 +131,16 @@ def _without_marked(table: Table, i: int, any_word: bool) -> Table:
     return table.keep(~(unknown | marks.astype(bool)), f"marked in {header}")
 
 
-def _decoded(table: Table, i: int, codes: Mapping[Any, Any]) -> Table:
-    """Return the table with the cells of column ``i`` replaced by what the user's ``codes`` say that they stand
-    for.
-    """
+def _decoded(table: Table, i: int, codes: Mapping[Any, Any], *, is_id: bool) -> Table:
+    """Return the table with the cells of column ``i`` replaced by what the user's ``codes`` say they stand for."""
 
     def key(cell: Any) -> Any:
-        """Return what a cell is looked up by. A number is the same code however it is written."""
+        """Return what a cell is looked up by.
+
+        A number is the same code however it is written, except in an ID: 1.1 and 1.10 are two subjects.
+        """
         number, *marks = parse_cell(cell, table.decimal)
-        return word(cell) if any(marks) or np.isnan(number) else number
+        return word(cell) if is_id or any(marks) or np.isnan(number) else number
 
     meanings = {key(code): value for code, value in codes.items()}
     cells = per_cell(table.columns[i], lambda cell: meanings.get(key(cell), cell))

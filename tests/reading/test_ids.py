@@ -26,3 +26,14 @@ def test_a_second_identifier_may_have_a_spreadsheets_decimals(read):
 
 def test_a_covariate_is_the_same_number_however_it_is_written(read):
     assert read(two_courses("ID,SCORE", "7,1.1", "7,1.10")).numbers("SCORE").tolist() == [1.1] * 4
+
+
+@pytest.mark.parametrize(
+    ("codes", "ids"), [({"1.1": "A", "1.10": "B"}, ("A", "B")), ({1.1: "A"}, ("A", "1.10"))]
+)
+def test_codes_for_ids_go_by_their_text(read, codes, ids):
+    assert read(two_courses("ID", "1.1", "1.10"), codes={"ID": codes}).ids == ids
+
+
+def test_a_code_for_a_whole_id_covers_a_spreadsheets_decimals(read):
+    assert read(two_courses("ID", "1", "1.0"), codes={"ID": {1: "A"}}).ids == ("A",)
