@@ -1,5 +1,6 @@
 """The named columns of one table while they are read, with errors that name the cell."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -23,7 +24,10 @@ from pkpred.tables.cells import (
     shown,
     subject_ids,
     truth,
+    without_zero_decimals,
 )
+
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 
 
 @dataclass(eq=False)
@@ -212,21 +216,35 @@ class Columns:
             for code, (cell, id) in enumerate(zip(ids, parsed_ids, strict=True)):
                 if isinstance(id, str) and (is_empty(cell) or FORMULA_ERROR.match(str(cell))):
                     self.refuse(codes == code, "ID", "every row needs its subject's ID")
+            self._check_thousands(codes, ids, parsed_ids)
             merged, ids = distinct(objects(parsed_ids))
             codes = merged[codes]
         self.ids = tuple(ids)
         self.subject = codes
-        self._check_letter_case()
+        self._check_spellings()
 
-    def _check_letter_case(self) -> None:
-        """Refuse two IDs that differ only in letter case, since they may be one subject or two."""
+    def _check_thousands(self, codes: np.ndarray, cells: list[Any], ids: list[Any]) -> None:
+        """Refuse to read "1,000" and "1" as one subject. ``ids`` are what the distinct ``cells`` were read as."""
+        if len(set(ids)) == len(ids):
+            return
+        spellings: dict[Any, set[str]] = {}
+        for cell, id in zip(cells, ids, strict=True):
+            spellings.setdefault(id, set()).add(str(cell).strip())
+        for code, (cell, id) in enumerate(zip(cells, ids, strict=True)):
+            if len(spellings[id]) > 1 and _MAY_BE_THOUSANDS.fullmatch(str(cell).strip()):
+                cause = f"that may be {id}000, or the same subject as {id}; write it as one of those"
+                self.refuse(codes == code, "ID", cause)
+
+    def _check_spellings(self) -> None:
+        """Refuse two IDs of text that differ only in letter case or as 1 and 1.0 do: they may be one subject."""
         spellings: dict[str, str] = {}
         for index, id in enumerate(self.ids):
             if not isinstance(id, str):
                 continue
-            first = spellings.setdefault(id.casefold(), id)
+            first = spellings.setdefault(without_zero_decimals(id).casefold(), id)
             if first != id:
-                cause = f"the ID {first} differs only in letter case; spell them alike, or tell them apart"
+                difference = "letter case" if first.casefold() == id.casefold() else "its decimals"
+                cause = f"the ID {first} differs only in {difference}; spell them alike, or tell them apart"
                 self.refuse(self.subject == index, "ID", cause)
 
 

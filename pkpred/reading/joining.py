@@ -18,7 +18,14 @@ from pkpred.records.clock import Clock
 from pkpred.records.hints import A_ZONE, read_as
 from pkpred.records.records import Records
 from pkpred.records.rows import ROW_FIELDS
-from pkpred.tables.cells import empty_cells, per_cell, subject_ids, where_else_empty, word
+from pkpred.tables.cells import (
+    empty_cells,
+    per_cell,
+    subject_ids,
+    where_else_empty,
+    without_zero_decimals,
+    word,
+)
 from pkpred.tables.dates import HOUR
 
 
@@ -157,12 +164,13 @@ def _subjects(parts: Sequence[TableRecords]) -> tuple[tuple[Any, ...], list[np.n
 def _check_spellings(parts: Sequence[TableRecords], ids_by_table: list[list[str]]) -> None:
     """Refuse an ID that two tables spell differently, and a table that shares no subject with the doses.
 
-    Spellings differ in letter case, or in the zeros in front, which a spreadsheet drops.
+    Spellings differ in letter case, or in zeros in front or after a point, which a spreadsheet drops.
     """
     spellings: dict[str, tuple[str, TableRecords]] = {}
     for part, table_ids in zip(parts, ids_by_table, strict=True):
         for id in table_ids:
-            other_id, other_part = spellings.setdefault(id.lstrip("0").casefold(), (id, part))
+            bare_id = without_zero_decimals(id).lstrip("0").casefold()
+            other_id, other_part = spellings.setdefault(bare_id, (id, part))
             if other_id != id and other_part is not part:
                 raise RecordsError(
                     f"{part.name} has the ID {id}, and {other_part.name} has {other_id}; spell them alike"

@@ -22,6 +22,7 @@ FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]{3,12}[!?])")  # as a spreadsheet wr
 _NUMBERS = (float, int, Real, Decimal, np.bool_)  # the plain types first, which are the quickest to test
 _INFINITE = "it must be finite"
 _WHOLE_ID = re.compile(r"-?(?:0|[1-9]\d{0,30})(?=(?:[.,]0*)?$)")
+_ZERO_DECIMALS = re.compile(r"(-?\d+)[.,](?!000$)0*")  # three zeros may be thousands
 _TABLE_ID = re.compile(r"\d\.\d+[Ee]\+0\d")  # as NONMEM prints it
 _EMPTY = {"", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "nat", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
@@ -261,6 +262,12 @@ def subject_ids(cells: list[Any]) -> list[Any]:
     ids = [unicodedata.normalize("NFC", id_text(cell).strip()) for cell in cells]
     whole = [_whole_id(text) for text in ids]
     return ids if None in whole else whole
+
+
+def without_zero_decimals(id: str) -> str:
+    """Return an ID such as "12.0" as "12", and any other as it is."""
+    match = _ZERO_DECIMALS.fullmatch(id)
+    return match[1] if match else id
 
 
 def _whole_id(text: str) -> int | None:
