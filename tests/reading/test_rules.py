@@ -294,6 +294,12 @@ def test_a_level_in_another_unit_needs_the_option(levels):
     assert read_records(table).in_units(**{**MODEL_UNITS, "concentration": "ng/mL"}).level[1] == 17
 
 
+def test_a_header_that_says_level_and_a_unit_needs_no_option(read):
+    records = read("Time,Dose (mg),Level (ng/mL) / 0,100, / 1,,17")
+    assert records.units["DV"] == "ng/mL"
+    assert records.in_units(**{**MODEL_UNITS, "concentration": "ug/L"}).level[1] == 17
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
