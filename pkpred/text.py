@@ -5,8 +5,9 @@ from pathlib import Path
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
-    """Return a file's text with every line ending in a plain newline. Raises OSError, or UnicodeError if it is not
-    text.
+    """Return a file's text with every line ending in a plain newline.
+
+    Raises OSError, or UnicodeError if it is not text.
     """
     data = Path(path).read_bytes()
     text: str | None

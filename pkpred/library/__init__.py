@@ -78,9 +78,7 @@ def load_models(sources: Sequence[str], units: Mapping[str, str] | None) -> list
 
 
 def as_model(source: ModelLike, base: Path = Path()) -> Model:
-    """Return a `Model` from itself, its name in the library, its dict or its path. A relative path starts from
-    ``base``.
-    """
+    """Return a `Model` from itself, its name in the library, its dict, or its path from ``base``."""
     if isinstance(source, Model):
         return source
     if isinstance(source, Mapping):

@@ -70,8 +70,7 @@ def suspected_levels(records: Records, options: Options) -> tuple[str, ...]:
 
 
 def _repeats_the_dose(records: Records, values: np.ndarray) -> bool:
-    """Say whether the amounts only repeat each subject's dose on every row, beside ``values`` that vary like
-    levels.
+    """Say whether every row only repeats its subject's dose, beside ``values`` that vary like levels.
 
     A column with NONMEM's very name AMT is never taken so.
     """

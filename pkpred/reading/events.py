@@ -151,8 +151,9 @@ def _first_of_course(columns: Columns) -> np.ndarray:
 
 
 def _find_doses(columns: Columns, evid: np.ndarray, doses: DoseColumns, measured: np.ndarray) -> np.ndarray:
-    """Mark the doses, by EVID or else by their columns. Refuse an amount that is no dose, and a dose that is a
-    level.
+    """Mark the doses, by EVID or else by their columns.
+
+    An amount on a row that is no dose is refused, and so is a dose that is also a level.
     """
     unstated = np.isnan(evid)
     # A row that only says how to give a dose is taken as one, so that its missing amount is reported.

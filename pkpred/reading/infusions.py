@@ -176,9 +176,7 @@ class ClassicCodes:
 
     @classmethod
     def take_from(cls, evid: np.ndarray) -> "ClassicCodes | None":
-        """Decode the classic codes in ``evid``, and replace those of plain doses by 1. Return None if there are
-        none.
-        """
+        """Decode any classic codes in ``evid``, and replace those of plain doses by 1; else return None."""
         if not np.count_nonzero(evid > 100):
             return None
         code = np.where((evid > 100) & (evid < 100_000), evid, 0).astype(np.int64)
@@ -190,9 +188,7 @@ class ClassicCodes:
         return cls(kind * plain, compartment * plain, flag * plain)
 
     def compartments(self, columns: Columns, written: np.ndarray) -> np.ndarray:
-        """Return the ``written`` compartments with the codes' own where they are empty, and refuse any that
-        disagree.
-        """
+        """Return the ``written`` compartments with the empty ones taken from EVID. Refuse any that disagree."""
         numbers = per_cell(written, lambda label: label if isinstance(label, int) else 0, int)
         against = (self.compartment > 0) & (numbers > 0) & (numbers != self.compartment)
         columns.refuse(

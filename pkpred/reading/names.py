@@ -23,9 +23,7 @@ _EVEN_IF_COVARIATE = ("ID", "TIME", "DAY", "AMT", "OCC", "LLOQ", "BLQ")
 
 
 def headed(table: Table, header: str) -> list[int]:
-    """Return the indices of the columns with this header: exactly, or else in any letter case, or else with any
-    unit.
-    """
+    """Return the indices of the columns with this header: exactly, else in any case, else with any unit."""
     split = [split_name(name) for name in table.names]
     wanted = split_name(header)
     return (
@@ -36,9 +34,7 @@ def headed(table: Table, header: str) -> list[int]:
 
 
 def find_columns(table: Table, key: str, options: Options) -> list[int]:
-    """Return the indices of the columns that ``key`` names: through the option ``columns``, in a dialect, or as a
-    header.
-    """
+    """Return the indices of the columns that ``key`` names: by the option ``columns``, a dialect or a header."""
     indices = _mapped(table, key, options) or _surest(_ranks(table, key, ()))
     return indices if indices or dialects.is_role(key) else headed(table, key)
 

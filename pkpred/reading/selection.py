@@ -46,8 +46,7 @@ _OF_DOSES = (
 
 
 def select(table: Table, options: Options, *, has_footers: bool = True) -> Table:
-    """Return the table without comments, empty rows and the rows that ``keep`` rules out, and with ``codes`` put
-    in.
+    """Return the table with ``codes`` put in, and without comments, empty rows and what ``keep`` rules out.
 
     Only a table of events can be told to have footers, which are the last rows if those have no time.
     """

@@ -21,8 +21,7 @@ from pkpred.units import factor, is_like, is_unit
 
 
 class Suspicion(NamedTuple):
-    """A role that an unread column may have, if any of ``rows`` is true. The usual ``remedy`` is to give it that
-    role.
+    """A role that an unread column may have, if any of ``rows`` is true. The usual ``remedy`` is to read it so.
 
     One without a ``cause`` is left until there is a model, which may read the column or show that it cannot matter.
     """

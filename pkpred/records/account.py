@@ -119,9 +119,7 @@ class Account:
         return {reason: count for reason, count in counts.items() if count}
 
     def only(self, covariates: Collection[str]) -> "Account":
-        """Return the account without other columns than roles and ``covariates``, and without names of files or
-        drugs.
-        """
+        """Return the account of just the roles and ``covariates``, without names of files or other drugs."""
         columns = tuple(column for column in self.columns if column.role or column.covariate in covariates)
         dropped = {column.header for column in self.columns} - {column.header for column in columns}
         return Account(

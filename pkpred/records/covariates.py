@@ -121,8 +121,9 @@ def _check_age_units(name: str, unit: str | None, column: str, stated_unit: str)
 
 
 def _decode(records: Rows, name: str, read: Callable[[Any], float]) -> np.ndarray:
-    """Return a column as floats, calling ``read`` once for each distinct cell. Its ValueError is given the row's
-    place.
+    """Return a column as floats, calling ``read`` once for each distinct cell.
+
+    A ValueError from ``read`` is raised again with the row's place.
     """
     codes, cells = distinct(records.others[name])
     values = np.full(len(cells), np.nan)
@@ -163,9 +164,7 @@ def _number(cell: Any, column: str) -> float:
 
 
 def with_filled_covariates(records: _Rows, fill: Mapping[str, Any]) -> _Rows:
-    """Return the records with the covariates of the option ``fill`` given to the subjects that have no value of
-    them.
-    """
+    """Return the records with the option ``fill`` applied to the subjects that lack those covariates."""
     for name, value in fill.items():
         if dialects.is_role(name):
             continue

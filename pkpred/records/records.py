@@ -39,8 +39,7 @@ class Records(Rows):
     """The doses, levels and covariates of one subject or many. Made by `read_records`."""
 
     def numbers(self, name: str, *, unit: str | None = None) -> np.ndarray:
-        """Return a covariate, in any letter case or under another usual name, as floats (rows,) with NaN where
-        empty.
+        """Return a covariate, in any letter case or under another usual name, as floats (rows,); NaN if empty.
 
         True and yes are 1, false and no are 0. MALE and FEMALE can come from a SEX column of words.
         If ``unit`` is given and the records state another for this column, the values are converted.

@@ -160,9 +160,7 @@ class Rows:
         return self.take(*self.rows_of(subjects))
 
     def rows_of(self, subjects: Any) -> tuple[slice | np.ndarray, slice | np.ndarray, np.ndarray]:
-        """Return the arguments of `take` for the subjects at these ascending positions; slices if they are
-        adjacent.
-        """
+        """Return the arguments of `take` for the subjects at these ascending positions; slices if adjacent."""
         first, last = int(subjects[0]), int(subjects[-1]) + 1
         if last - first == len(subjects):
             offsets = self.offsets[first : last + 1]

@@ -88,8 +88,9 @@ def _day(order: str, parts: list[str]) -> int | None:
 
 
 def _read_date(text: str, stated_order: str | None) -> tuple[_Readings, bool]:
-    """Return a date under each order that could give one, and whether it lacks a year. Raises ValueError with the
-    cause.
+    """Return a date under each order that could give one, and whether it lacks a year.
+
+    Raises ValueError with the cause.
     """
     parts = [part for part in re.findall(r"\d+|[^\W\d_]+", text) if not _FILLER.fullmatch(part)]
     if len(parts) == 1 and len(parts[0]) == 8:

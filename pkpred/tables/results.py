@@ -42,9 +42,7 @@ def as_paths(files: Any) -> list[Path]:
 
 
 def read_lines(path: Path) -> list[Line]:
-    """Return the numbered lines of a file that hold anything, with blanks in place of separators and quotation
-    marks.
-    """
+    """Return the numbered lines of a file that hold anything, with blanks for separators and quotes."""
     try:
         text = read_text(path)
     except (OSError, ValueError) as error:
@@ -54,9 +52,7 @@ def read_lines(path: Path) -> list[Line]:
 
 
 def number_grid(path: Path, names: Sequence[str], lines: Sequence[Line]) -> np.ndarray:
-    """Return the numbers in the lines as an array (lines, names). A line with any other cells is an error that
-    names it.
-    """
+    """Return the numbers in the lines as an array (lines, names). A line with other cells is refused."""
     if not lines:
         raise PkpredError(f"{path} has no rows of numbers")
     try:
@@ -69,9 +65,7 @@ def number_grid(path: Path, names: Sequence[str], lines: Sequence[Line]) -> np.n
 
 
 def _numbers(place: str, names: Sequence[str], text: str) -> list[float]:
-    """Read one line of numbers, which may have Fortran's exponents, or raise the error that says what is wrong with
-    it.
-    """
+    """Read one line of numbers, which may have Fortran's exponents, or say what is wrong with it."""
     cells = _BARE_EXPONENT.sub("E", text).split()
     if len(cells) != len(names):
         cause = (

@@ -36,9 +36,7 @@ class Table:
     examples: Mapping[str, str] = field(default_factory=dict)
 
     def keep(self, mask: np.ndarray, reason: str = "") -> "Table":
-        """Return the table of the rows where ``mask`` is true. With a ``reason``, the others are counted as
-        skipped.
-        """
+        """Return the table of the rows where ``mask`` is true. A ``reason`` counts the others as skipped."""
         if mask.all():
             return self
         table = self.counting(~mask, reason) if reason else self
@@ -46,9 +44,7 @@ class Table:
         return dataclasses.replace(table, columns=columns, rows=self.rows[mask])
 
     def counting(self, mask: np.ndarray, reason: str) -> "Table":
-        """Return the table with the rows where ``mask`` is true counted as skipped for this reason. No row is
-        removed.
-        """
+        """Return the table with the marked rows counted as skipped for this reason, though not removed."""
         count = self.skipped.get(reason, 0) + int(np.count_nonzero(mask))
         return dataclasses.replace(self, skipped={**self.skipped, reason: count}) if count else self
 

@@ -36,9 +36,7 @@ class _Markup:
     percent_styles: frozenset[bytes] = frozenset()
 
     def check_extent(self, place: str) -> None:
-        """Refuse a sheet with a stray cell so far from the rest that laying the sheet out would take too much
-        memory.
-        """
+        """Refuse a sheet with a stray cell so far from the rest that it would take too much memory."""
         cells = _FILLED.findall(self.xml)
         width = max(map(_column_number, {letters for letters, _ in cells}), default=0)
         height = max(map(int, {row for _, row in cells}), default=0)
