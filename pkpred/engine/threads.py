@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -76,6 +76,16 @@ def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
+def wait_for_any(futures: Collection[Future[Result]]) -> set[Future[Result]]:
+    """Return the futures that are done, as soon as any is.
+
+    It waits a tenth of a second at a time, because on Windows Ctrl-C is not heard until a wait ends.
+    """
+    while True:
+        if done := wait(futures, 0.1, FIRST_COMPLETED).done:
+            return done
+
+
 def run_chunks(
     function: Callable[[int, int], Result], count: int, cost: float, threads: int | None, *, unit: int = 1
 ) -> list[Result]:
@@ -93,4 +103,5 @@ def run_chunks(
     if workers == 1 or len(firsts) == 1:
         return list(map(function, firsts, lasts))
     with thread_pool(workers) as pool:
-        return list(pool.map(function, firsts, lasts))
+        futures = [pool.submit(function, first, last) for first, last in zip(firsts, lasts, strict=True)]
+        return [wait_for_any([future]).pop().result() for future in futures]

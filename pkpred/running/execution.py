@@ -1,14 +1,7 @@
 """Runs batches of subjects on threads or on an executor, with a bounded number in flight."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    CancelledError,
-    Executor,
-    Future,
-    wait,
-)
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -18,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import pandas as pd
 
 from pkpred import arguments
-from pkpred.engine.threads import processors, resolve_threads, thread_pool
+from pkpred.engine.threads import processors, resolve_threads, thread_pool, wait_for_any
 from pkpred.errors import PkpredError
 from pkpred.progress import progress
 
@@ -129,7 +122,7 @@ def _submitted(job: Job, batches: Iterable[Span], executor: Any, most: int) -> A
             }
             if not flying:
                 return
-            for future in wait(flying, return_when=FIRST_COMPLETED).done:
+            for future in wait_for_any(flying):
                 yield flying.pop(future), future.result()
     except (BrokenExecutor, CancelledError) as error:
         raise _stopped(error) from error

@@ -1,5 +1,9 @@
-"""Ctrl-C ends a walk in the middle of a block of draws. Left alone, each of these blocks would take minutes."""
+"""Ctrl-C ends a walk in the middle of a block of draws. Left alone, each of these blocks would take minutes.
 
+interrupt_main is Ctrl-C as Windows has it: unlike a POSIX signal, it does not wake a thread that waits.
+"""
+
+import _thread
 import signal
 import threading
 import time
@@ -8,8 +12,6 @@ import numpy as np
 import pytest
 
 import pkpred as pk
-
-pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +42,7 @@ def test_ctrl_c_ends_a_long_walk(loss, doses, threads):
     records = {"TIME": [0], "AMT": [10], "II": [12.1], "ADDL": [doses]}
     posterior = pk.Posterior.from_draws(stiff_chain(loss), records, {"k": np.linspace(2, 3, 256)})
     pk.forecast(posterior, 1e-3)  # compiles the model, so that the signal finds the kernels at work
-    timer = threading.Timer(0.6, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    timer = threading.Timer(0.6, _thread.interrupt_main)
     start = time.perf_counter()
     timer.start()
     try:

@@ -1,5 +1,6 @@
 """Memory, threads and Ctrl-C."""
 
+import _thread
 import signal
 import threading
 import time
@@ -60,7 +61,6 @@ def test_threads_do_not_change_a_bit(model, replicates):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_ends_a_simulation_on_threads():
     """Left alone, each thread's batch would take minutes."""
     names = [f"x{i}" for i in range(30)]
@@ -75,7 +75,7 @@ def test_ctrl_c_ends_a_simulation_on_threads():
         model, {}, DOSES, [1e-3], patients=1
     )  # compiles it, so that the signal finds the kernels at work
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.6, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    timer = threading.Timer(0.6, _thread.interrupt_main)
     start = time.perf_counter()
     timer.start()
     try:
