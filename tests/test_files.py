@@ -1,15 +1,20 @@
-"""Writing over a file keeps who may read it."""
+"""Writing over a file keeps who may read it, and copes with one that is open."""
 
 import os
 import stat
 import struct
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import pkpred as pk
 from pkpred.files import write_atomically
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+posix = pytest.mark.skipif(
+    os.name != "posix", reason="Windows has no POSIX modes, owners or named pipes in folders"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +40,7 @@ def write(path):
         file.write(b"new")
 
 
+@posix
 @pytest.mark.parametrize("before", [0o600, 0o640, 0o664, 0o400])
 def test_the_mode_stays_and_the_file_is_private_meanwhile(path, before):
     path.chmod(before)
@@ -46,11 +52,13 @@ def test_the_mode_stays_and_the_file_is_private_meanwhile(path, before):
     assert path.stat().st_mtime > 0
 
 
+@posix
 def test_a_new_file_follows_the_umask(tmp_path):
     write(tmp_path / "new")
     assert mode(tmp_path / "new") == 0o644
 
 
+@posix
 def test_a_link_is_followed(path, tmp_path):
     path.chmod(0o600)
     for name, target in (("link", path), ("dangling", tmp_path / "absent")):
@@ -60,6 +68,7 @@ def test_a_link_is_followed(path, tmp_path):
     assert mode(path) == 0o600
 
 
+@posix
 def test_only_an_ordinary_file_is_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "folder").mkdir()
@@ -70,6 +79,7 @@ def test_only_an_ordinary_file_is_replaced(tmp_path):
     assert (tmp_path / "pipe").is_fifo() and len(list(tmp_path.iterdir())) == 3
 
 
+@posix
 def test_the_owner_and_group_stay_or_else_the_new_group_gains_nothing(path, monkeypatch):
     if os.geteuid():
         pytest.skip("only root can give a file away")
@@ -86,6 +96,7 @@ def test_the_owner_and_group_stay_or_else_the_new_group_gains_nothing(path, monk
     assert mode(path) == 0o600
 
 
+@posix
 def test_an_access_list_stays(path):
     # Linux's form of user::rw-, user:1234:r--, group::---, mask::r--, other::---. Its mode reads 0640.
     entries = [(1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
@@ -96,3 +107,42 @@ def test_an_access_list_stays(path):
         pytest.skip("the file system has no access lists")
     write(path)
     assert os.getxattr(path, "system.posix_acl_access") == access
+
+
+@pytest.fixture
+def reader(path, monkeypatch):
+    """Hold the file open, with Windows' rule on every system: a file that is open cannot be replaced."""
+    replace = Path.replace
+
+    def replace_unless_open(source, target):
+        if not file.closed:
+            error = PermissionError(13, "Access is denied")
+            error.winerror = 5
+            raise error
+        return replace(source, target)
+
+    if os.name == "posix":
+        monkeypatch.setattr(Path, "replace", replace_unless_open)
+    with path.open("rb") as file:
+        yield file
+
+
+def test_a_file_that_is_open_for_a_moment_is_replaced(path, reader, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds > 0.1 and reader.close())
+    write(path)
+    assert reader.closed and path.read_bytes() == b"new"
+
+
+def test_a_file_that_stays_open_is_left_whole(path, reader, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    with pytest.raises(pk.PkpredError, match="result: cannot write it: it is open in another program"):
+        write(path)
+    assert reader.read() == b"old" and list(path.parent.iterdir()) == [path]
+
+
+def test_a_read_only_file_stays_so_with_nothing_left_beside_it(path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    path.chmod(0o444)
+    with suppress(pk.PkpredError):  # Windows refuses to replace it
+        write(path)
+    assert mode(path) == 0o444 and list(path.parent.iterdir()) == [path]
