@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,16 @@ def reference():
     if not REFERENCE.is_dir():
         pytest.skip(f"no reference results at {REFERENCE}; set PKPRED_REFERENCE to their folder")
     return REFERENCE
+
+
+@pytest.fixture
+def symbolic_links(tmp_path_factory):
+    """Skip the test where symbolic links cannot be made."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to("target")
+    if not link.is_symlink():
+        pytest.skip("no symbolic links: Wine makes none, and Windows only with a privilege")
 
 
 def refuse_skip(report):

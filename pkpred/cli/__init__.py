@@ -5,6 +5,7 @@ the ``FILE_KEYS`` that a hint may name.
 """
 
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -72,8 +73,7 @@ def _run(argv: Sequence[str] | None) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     atexit.register(gc.freeze)  # or Python spends a tenth of a second taking apart pandas and SciPy
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _choose_encoding()
     try:
         status = _run(argv)
         sys.stdout.flush()
@@ -82,13 +82,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("out of memory; ask for fewer times, draws or regimens")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        _drop_output()
-        return 141
     except OSError as error:
         if error.filename is None:
             _drop_output()
+        if _is_closed_pipe(error):
+            return 141
         return _fail(f"{error.filename or 'cannot write the result'}: {error.strerror or error}")
+
+
+def _choose_encoding() -> None:
+    """Make redirected output UTF-8, as --output is, unless PYTHONIOENCODING names an encoding.
+
+    Windows would use its code page, which lacks most letters. Any that a terminal lacks are shown as escapes.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        is_chosen = sys.stdout.isatty() or os.environ.get("PYTHONIOENCODING")
+        sys.stdout.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Say whether the reader of the output has gone. Windows reports that as an invalid argument."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return on_windows or isinstance(error, BrokenPipeError)
 
 
 def _drop_output() -> None:

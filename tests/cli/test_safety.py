@@ -74,34 +74,41 @@ def test_messages_name_the_options_of_the_command_line(pkpred):
 @pytest.mark.parametrize("option", ["--output", "--report", "--save", "--plot"])
 def test_no_output_overwrites_an_input(pkpred, option):
     Path("folder").mkdir()
-    Path("symbolic.png").symlink_to("patient.csv")
-    Path("here").symlink_to(".")
     os.link("patient.csv", "hard.png")
     before = contents()
     for path in (
         "patient.csv",
         "folder/../patient.csv",
         "missing/../patient.csv",
-        "here/patient.csv",
-        "symbolic.png",
         "hard.png",
         "missing/../hard.png",
         Path("model.toml").resolve(),
     ):
+        assert "would overwrite the input" in pkpred(f"{FORECAST} --format csv {option} '{path}'", 1).err
+    assert contents() == before
+
+
+@pytest.mark.usefixtures("symbolic_links")
+@pytest.mark.parametrize("option", ["--output", "--report", "--save", "--plot"])
+def test_no_output_overwrites_a_file_in_use_through_a_link(pkpred, option):
+    Path("symbolic.png").symlink_to("patient.csv")
+    Path("here").symlink_to(".")
+    Path("dangling").symlink_to("new.csv")
+    before = contents()
+    for path in ("here/patient.csv", "symbolic.png"):
         assert "would overwrite the input" in pkpred(f"{FORECAST} --format csv {option} {path}", 1).err
+    assert "would overwrite" in pkpred(f"{FORECAST} -o new.csv --save dangling", 1).err
     assert contents() == before
 
 
 def test_no_output_overwrites_a_posterior_or_another_output(pkpred):
     pkpred(f"{FORECAST} --save p.npz")
-    Path("dangling").symlink_to("new.csv")
     before = contents()
     for line in (
         "forecast --posterior p.npz -t 50 --save ./p.npz",
         "check patient.csv -o patient.csv",
         f"{RECOMMEND} --target 'AUC24 > 400' --continuous 50 --report patient.csv",
         f"{FORECAST} -o new.csv --report ./new.csv",
-        f"{FORECAST} -o new.csv --save dangling",
     ):
         assert "would overwrite" in pkpred(line, 1).err
     assert contents() == before
@@ -144,6 +151,16 @@ def test_a_closed_pipe_is_quiet():
             [sys.executable, "-m", "pkpred", "models"], stdout=closed, stderr=subprocess.PIPE
         )
     assert (run.returncode, run.stderr) == (141, b"")
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(pkpred, monkeypatch):
+    pd.DataFrame({"ID": "Łódź-1", **vancomycin_patient()}).to_csv("patient.csv", index=False)
+    redirected = io.TextIOWrapper(io.BytesIO(), "cp1252")  # as Windows has it in the West
+    with monkeypatch.context() as patch:
+        patch.delenv("PYTHONIOENCODING", raising=False)
+        patch.setattr(sys, "stdout", redirected)
+        pkpred(f"{FORECAST} --format csv")
+    assert set(pd.read_csv(io.BytesIO(redirected.buffer.getvalue()))["ID"]) == {"Łódź-1"}
 
 
 @pytest.mark.slow
