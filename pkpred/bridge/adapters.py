@@ -1,6 +1,7 @@
 """What R needs beside the public functions: other forms of their arguments, and its own operations."""
 
 import multiprocessing
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -63,6 +64,8 @@ def open_executor(executor: Any, threads: Any) -> Iterator[Any]:
         yield executor
     elif executor == "processes":  # spawned, since a fork would copy R too
         workers = resolve_threads(threads) or processors()
+        if sys.platform == "win32":
+            workers = min(workers, 61)  # the most that Python can wait for there
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             yield pool
     elif "://" in executor:

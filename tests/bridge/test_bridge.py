@@ -1,6 +1,7 @@
 """The Python end of the bridge. r-bridge/tests has the tests from R."""
 
 import re
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import pkpred as pk
 from pkpred import bridge, demo
-from pkpred.bridge import objects, wire
+from pkpred.bridge import adapters, objects, wire
 
 
 def test_the_r_package_has_this_version():
@@ -82,6 +83,11 @@ def test_a_failed_fit_hands_over_its_best_attempt(monkeypatch):
     answer = bridge.call("fit", [])
     assert (answer["error"], answer["message"]) == (["FitError", "PkpredError"], "no good")
     assert objects.restore(answer["best"]["state"]).summary().equals(best.summary())
+
+
+def test_a_pool_of_processes_opens_on_more_processors_than_windows_can_wait_for():
+    with adapters.open_executor("processes", 64) as pool:
+        assert isinstance(pool, ProcessPoolExecutor)
 
 
 def test_the_address_of_a_scheduler_is_an_executor():
