@@ -48,7 +48,8 @@ def parts(folder):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Return the bytes of each file but the lock, which Windows lets nobody else read."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def wait_for(condition):
@@ -59,14 +60,14 @@ def wait_for(condition):
 
 
 @pytest.mark.slow
-def test_a_run_killed_with_sigkill_resumes(tmp_path, serial):
+def test_a_run_that_is_killed_resumes(tmp_path, serial):
     code = "import json, sys, pkpred; pkpred.run_study(json.loads(sys.argv[1]), sys.argv[2], batch_size=1)"
     with subprocess.Popen([sys.executable, "-c", code, json.dumps(STUDY), tmp_path]) as process:
         try:
             wait_for(lambda: len(parts(tmp_path)) >= 5 or process.poll() is not None)
         finally:
             process.kill()
-    assert process.returncode == -signal.SIGKILL
+    assert process.returncode == (-signal.SIGKILL if os.name == "posix" else 1)
     done = {path: path.stat().st_mtime_ns for path in parts(tmp_path)}
     with pytest.raises(pk.PkpredError, match="still to do"):
         pk.read_study(tmp_path)
@@ -116,7 +117,7 @@ pkpred.run_study(json.loads(sys.argv[1]), sys.argv[2], executor=Stuck())
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot fork")
 def test_another_process_holds_a_folder_until_it_is_killed_though_its_workers_live_on(tmp_path, serial):
     command = [sys.executable, "-c", _RUN_WITH_A_FORKED_WORKER, json.dumps(SMALL), tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
@@ -162,7 +163,7 @@ def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path, ser
         with ThreadPoolExecutor(1) as background:
             run = background.submit(pk.run_study, STUDY, folder, executor=client, batch_size=2)
             wait_for(lambda: len(parts(folder)) >= 4 or run.done())
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL if os.name == "posix" else signal.SIGTERM)
             assert len(parts(folder)) < 60
             assert_same(run.result(120).table(), serial)
         wait_for(lambda: victim not in client.nthreads())

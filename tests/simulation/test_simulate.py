@@ -135,7 +135,8 @@ def test_a_folder_resumes_and_dask_gives_the_same_rows(tmp_path):
         return pk.simulate(MODEL, POPULATION, BY_WEIGHT, [1, 5], patients=50, batch_size=20, **options)
 
     expected = run(seed=2).table()
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(host="127.0.0.1", **options) as client:
         stored = run(seed=2, folder=tmp_path, executor=client)
     pd.testing.assert_frame_equal(stored.table(), expected)
     assert len(stored.exposure(0, 12)) == 50
