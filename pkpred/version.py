@@ -1,3 +1,3 @@
 """The package version, which every forecast and stored file records."""
 
-VERSION = "0.2.0.9000"
+VERSION = "0.3.0"
