@@ -15,13 +15,9 @@ RECIPES = Path(__file__).parents[1] / "docs/recipes"
 
 
 def shown(page, pattern):
-    """Return the numbers that a pattern finds in what a page's Python prints, which its R must print too."""
-    blocks = re.findall(r"```text\n(.*?)```", (RECIPES / f"{page}.md").read_text("utf-8"), re.DOTALL)
-    python, r = (
-        [float(number) for number in re.search(pattern, " ".join(x.split())).groups()] for x in blocks
-    )
-    assert python == r
-    return python
+    """Return the numbers that a pattern finds in the one output that a page shows for Python and R."""
+    (output,) = re.findall(r"```text\n(.*?)```", (RECIPES / f"{page}.md").read_text("utf-8"), re.DOTALL)
+    return [float(number) for number in re.search(pattern, " ".join(output.split())).groups()]
 
 
 def effects(covariance, power=16):

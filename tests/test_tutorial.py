@@ -53,3 +53,12 @@ def test_a_refreshed_page_bears_another_seed_but_not_a_bias(tmp_path):
     assert printed.check(page) == []
     page.write_text(text.replace("gauss(5,", "gauss(5.2,"))
     assert printed.check(page)
+
+
+def test_python_is_held_to_the_output_that_it_shares_with_r(tmp_path):
+    page = tmp_path / "page.md"
+    text = "```python\nprint(5)\n```\n\n```r\ncat(5)\n```\n\n```text\n5\n```\n<!-- noise: 0 -->\n"
+    page.write_text(text)
+    assert printed.check(page) == []
+    page.write_text(text.replace("print(5)", "print(6)"))
+    assert printed.check(page)

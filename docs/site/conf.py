@@ -31,6 +31,9 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"pkpred {release}"
+html_static_path = ["static"]
+html_css_files = ["languages.css"]
+html_js_files = ["languages.js"]
 html_math_renderer = "mathml"
 html_show_copyright = False
 html_copy_source = False

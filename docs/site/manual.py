@@ -15,12 +15,22 @@ import pkpred
 
 API_PAGE = "docs/reference/api"
 MENU = {
-    "Tutorial": "docs/tutorial/*.md",
-    "Recipes": "docs/recipes/*.md",
-    "Manual": "docs/*.md",
-    "Reference": "docs/reference/*.md",
-    "Project": "*.md",
+    "Tutorials": ["docs/tutorial/*.md"],
+    "Recipes": ["docs/recipes/*.md"],
+    "Reference": ["docs/reference/*.md", "CHANGELOG.md"],
+    "Methods": ["docs/methods.md", "docs/validation.md", "docs/performance.md", "docs/vancomycin-study.md"],
+    "For developers": ["docs/architecture.md", "docs/kernels.md", "CONTRIBUTING.md"],
 }
+CODE = r"```{language}\n(?:(?!```).*\n)*```\n"
+OUTPUT = r"\n```text\n(?:(?!```).*\n)*```\n(?:<!--[^>]*>\n)?"
+IMAGE = r"\n!\[.*\n"
+# Python examples and then R ones, with no prose between. An output after a lone pair of blocks is that of both.
+BOTH_LANGUAGES = re.compile(
+    rf"^(?P<python>{CODE.format(language='python')})(?P<r>\n{CODE.format(language='r')})"
+    rf"|^(?P<all_python>(?:{CODE.format(language='python')}(?:{OUTPUT})?(?:{IMAGE})?\n?)+)"
+    rf"(?P<all_r>(?:\n{CODE.format(language='r')}(?:{OUTPUT})?(?:{IMAGE})?)+)",
+    re.MULTILINE,
+)
 # Headings of the API reference, in order. Any other subpackage follows under its own name.
 TOPICS = {
     "library": "The library",
@@ -63,18 +73,18 @@ OF_RECORDS = {
 
 
 def menu(root: Path) -> str:
-    """Every page, in the order in which the README names them, and then the rest."""
-    readme, text = (root / "README.md").read_text("utf-8"), ""
-    for caption, pattern in MENU.items():
-        pages = sorted(page.relative_to(root).as_posix() for page in root.glob(pattern))
-        pages.sort(key=lambda page: readme.rfind(page) if page in readme else len(readme))
-        entries = "\n".join(page for page in pages if page != "README.md")
+    """Return the site's menu, with the pages of each part in the order of the README's table."""
+    readme = (root / "README.md").read_text("utf-8")
+    text = ""
+    for caption, patterns in MENU.items():
+        pages = [page.relative_to(root).as_posix() for pattern in patterns for page in root.glob(pattern)]
+        entries = "\n".join(sorted(pages, key=readme.rfind))
         text += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```\n"
     return text
 
 
 def api_reference() -> str:
-    """For each subpackage, a table of its public names and then their docstrings."""
+    """Return a section for each subpackage, with a table of its public names and then their docstrings."""
     topics: dict[str, list[str]] = defaultdict(list, {topic: [] for topic in TOPICS})
     for name in pkpred.__all__:
         if callable(member := getattr(pkpred, name)):
@@ -91,7 +101,18 @@ def api_reference() -> str:
     return text
 
 
+def in_tabs(examples: re.Match[str]) -> str:
+    """Return Python and R examples inside the elements that static/languages.js turns into tabs."""
+    python = examples["python"] or examples["all_python"]
+    r = examples["r"] or examples["all_r"]
+    return (
+        f'<div class="languages"><div data-language="Python">\n\n{python}\n'
+        f'</div><div data-language="R">\n{r}\n</div></div>\n'
+    )
+
+
 def add_generated_text(app: Sphinx, page: str, source: list[str]) -> None:
+    source[0] = BOTH_LANGUAGES.sub(in_tabs, source[0])
     if page == app.config.root_doc:
         source[0] += menu(Path(app.srcdir))
     elif page == API_PAGE:
@@ -146,3 +167,4 @@ def setup(app: Sphinx) -> None:
     app.connect("autodoc-skip-member", is_internal)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.add_lexer("csv", TextLexer)
+    app.add_lexer("nonmem", TextLexer)

@@ -1,11 +1,12 @@
-"""Check or refresh what the tutorials and the recipes print.
+"""Check or refresh what the README, the tutorials and the recipes print.
 
     python docs/tutorial/printed.py check [PAGE ...] [--language python|r]
     python docs/tutorial/printed.py refresh [PAGE ...]
 
-The blocks of each language on a page run in one session.
-A block of code may be followed by a `text` block, which is what it prints, or by an image, which is what it draws.
-Refreshing rewrites both. It also runs the page with other seeds, and keeps the SD of each printed number in a comment.
+The blocks of each language on a page run in turn, in a copy of docs/examples.
+A block of code may be followed by a `text` block, which is what it prints, and by an image, which is what it draws.
+A Python block that is followed at once by an R block prints the same as that does, and the page shows it once.
+Refreshing rewrites text and images. It also runs other seeds, and keeps the SD of each printed number in a comment.
 Another processor or a retuned sampler acts like another seed, so the check allows each number that much noise.
 The noise is measured when refreshing, not when checking, so that a noisier sampler cannot widen its own tolerance.
 """
@@ -14,6 +15,7 @@ import argparse
 import math
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -26,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("docs/tutorial/*.md"), *ROOT.glob("docs/recipes/*.md")])
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/tutorial/*.md"), *ROOT.glob("docs/recipes/*.md")])
 LANGUAGES = ("python", "r")
 SEEDS = range(1, 21)  # the first is the one that the pages show
 # Two runs differ with √2 times the SD of one. Six of those is passed by 1 number in 100,000 (t on 19 degrees).
@@ -40,6 +42,11 @@ EXAMPLE = re.compile(
 )
 NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 END = "-- end of example --"
+FORGET_EARLIER_PAGES = {
+    "python": "globals().clear()",
+    "r": "rm(list = ls()); options(digits = 7, width = 80)\n"
+    'for (.name in intersect(c("package:pkpred", "package:ggplot2"), search())) detach(.name, character.only = TRUE)',
+}
 SAVE_PLOT = {
     "python": "import matplotlib.pyplot; matplotlib.pyplot.savefig({path!r}, dpi=110)",
     "r": "ggplot2::ggsave({path!r}, width = 8, height = 5.5, dpi = 110)",
@@ -51,21 +58,31 @@ def examples_of(page: Path, language: str) -> list[re.Match[str]]:
     return [x for x in EXAMPLE.finditer(page.read_text("utf-8")) if x["language"] == language]
 
 
-def run(page: Path, language: str, seeds: Sequence[int], *, save_plots: bool = False) -> list[list[str]]:
-    """What each example in a language prints, for each seed. Plots are drawn for the first seed only."""
-    examples = examples_of(page, language)
-    if not examples:
-        return []
-    lines = []
-    for seed in seeds:
-        for example in examples:
-            if seed == seeds[0] or not example["image"]:
-                lines.append(re.sub(r"\b(seed ?= ?)1\b", rf"\g<1>{seed}", example["code"]))
-            if seed == seeds[0] and example["image"] and save_plots:
-                lines.append(SAVE_PLOT[language].format(path=str(page.parent / example["image"])))
-            lines.append(f'print("{END}")' if language == "python" else f'writeLines("{END}")')
-    printed = _execute(language, "\n".join(lines)).split(END + "\n")
-    return [printed[i : len(printed) - 1 : len(examples)] for i in range(len(examples))]
+def r_twins(page: Path) -> dict[int, re.Match[str]]:
+    """Return the R examples that share their output with a Python one, by the position of that Python example."""
+    r_examples = {example.start(): example for example in examples_of(page, "r")}
+    return {
+        example.start(): r_examples[example.end() + 1]
+        for example in examples_of(page, "python")
+        if example["printed"] is None and example.end() + 1 in r_examples
+    }
+
+
+def script(page: Path, language: str, seed: int = SEEDS[0], *, save_plots: bool = False) -> str:
+    """Return a page's examples as one program. An example that only draws runs for the first seed alone."""
+    lines = [FORGET_EARLIER_PAGES[language]]
+    for example in examples_of(page, language):
+        if seed == SEEDS[0] or example["printed"] or not example["image"]:
+            lines.append(re.sub(r"\b(seed ?= ?)1\b", rf"\g<1>{seed}", example["code"]))
+        if seed == SEEDS[0] and example["image"] and save_plots:
+            lines.append(SAVE_PLOT[language].format(path=str(page.parent / example["image"])))
+        lines.append(f'print("{END}")' if language == "python" else f'writeLines("{END}")')
+    return "\n".join(lines)
+
+
+def run(language: str, scripts: Sequence[str]) -> list[str]:
+    """Return what each example of some scripts prints. They share one process, since R is slow to start Python."""
+    return _execute(language, "\n".join(scripts)).split(END + "\n")[:-1]
 
 
 def _execute(language: str, code: str) -> str:
@@ -74,6 +91,7 @@ def _execute(language: str, code: str) -> str:
         libraries = os.pathsep.join([_r_library().name, os.environ.get("R_LIBS", "")])
         environment |= {"R_LIBS": libraries, "RETICULATE_PYTHON": sys.executable, "LC_ALL": "C.UTF-8"}
     with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(ROOT / "docs/examples", folder, dirs_exist_ok=True)
         Path(folder, "examples").write_text(code + "\n", "utf-8")
         command = ["Rscript" if language == "r" else sys.executable, "examples"]
         return re.sub(r" +$", "", _output(command, cwd=folder, env=environment), flags=re.MULTILINE)
@@ -99,7 +117,7 @@ def _words(printed: str) -> list[str]:
 
 
 def noise_of(runs: Sequence[str]) -> list[float]:
-    """The SD of each number between runs of one example."""
+    """Return the SD of each number between runs of one example."""
     for other in runs:
         if _words(other) != _words(runs[0]):
             raise ValueError(f"the words of an example depend on the seed:\n{runs[0]}\n{other}")
@@ -108,44 +126,52 @@ def noise_of(runs: Sequence[str]) -> list[float]:
 
 
 def differences(shown: str, printed: str, noise: Sequence[float]) -> list[str]:
-    """Where what is printed departs from what the page shows, by more than noise and rounding."""
+    """Return where what is printed departs from what the page shows, by more than noise and rounding."""
     if _words(shown) != _words(printed):
         return [f"the page shows\n{shown}but the example prints\n{printed}"]
     if len(noise) != len(NUMBER.findall(shown)):
         return [f"the noise has not been measured for\n{shown}"]
-    found = []
+    faults = []
     for old, new, sd in zip(NUMBER.findall(shown), NUMBER.findall(printed), noise, strict=True):
         allowed = TOLERANCE * sd + _rounding(old, new, sd)
         if abs(Decimal(new) - Decimal(old)) > Decimal(f"{allowed:.6g}"):
-            found.append(f"the page shows {old}, but the example prints {new}; {allowed:.2g} is allowed")
-    return found
+            faults.append(f"the page shows {old}, but the example prints {new}; {allowed:.2g} is allowed")
+    return faults
 
 
 def _rounding(old: str, new: str, sd: float) -> float:
-    """One in the last place. A steady number with under two decimals, such as a dose, must not change at all."""
+    """Return one in the last place, or 0 for a steady number with under two decimals, such as a dose."""
     decimals = -min(int(Decimal(number).as_tuple().exponent) for number in (old, new))
     return 10.0**-decimals if sd > 0 or decimals >= 2 else 0.0
 
 
-def check(page: Path, language: str = "python") -> list[str]:
-    """What is out of date in a page's examples of one language."""
-    text, found = page.read_text("utf-8"), []
-    for example, (printed,) in zip(examples_of(page, language), run(page, language, SEEDS[:1]), strict=True):
-        line = text.count("\n", 0, example.start()) + 1
-        noise = [float(sd) for sd in (example["noise"] or "").split()]
-        found += [f"{page.name}:{line}: {x}" for x in differences(example["printed"] or "", printed, noise)]
-    return found
+def check(*pages: Path, language: str = "python") -> list[str]:
+    """Return what is out of date in some pages' examples of one language."""
+    examples = [(page, example) for page in pages for example in examples_of(page, language)]
+    outputs = run(language, [script(page, language) for page in pages])
+    faults = []
+    for (page, example), printed in zip(examples, outputs, strict=True):
+        line = example.string.count("\n", 0, example.start()) + 1
+        shown = r_twins(page).get(example.start(), example)
+        noise = [float(sd) for sd in (shown["noise"] or "").split()]
+        faults += [f"{page.name}:{line}: {x}" for x in differences(shown["printed"] or "", printed, noise)]
+    return faults
 
 
 def refresh(page: Path) -> None:
     """Rewrite the page's output, its noise and its plots."""
-    each_example = {language: iter(run(page, language, SEEDS, save_plots=True)) for language in LANGUAGES}
+    outputs = {}
+    for language in LANGUAGES:
+        if examples := examples_of(page, language):
+            printed = run(language, [script(page, language, seed, save_plots=True) for seed in SEEDS])
+            outputs |= {example.start(): printed[i :: len(examples)] for i, example in enumerate(examples)}
+    for position, twin in r_twins(page).items():
+        outputs[twin.start()] = outputs[position]  # Python's is shown, and the check holds R to it
+        outputs[position] = [""]
 
     def rewritten(example: re.Match[str]) -> str:
-        runs, code = (
-            next(each_example[example["language"]]),
-            f"```{example['language']}\n{example['code']}```\n",
-        )
+        runs = outputs[example.start()]
+        code = f"```{example['language']}\n{example['code']}```\n"
         if not runs[0]:
             return code
         noise = textwrap.fill(" ".join(f"{sd:.2g}" for sd in noise_of(runs)), 100, break_on_hyphens=False)
@@ -161,14 +187,16 @@ def main() -> None:
     parser.add_argument("action", choices=["check", "refresh"])
     parser.add_argument("pages", nargs="*", type=Path, default=PAGES)
     parser.add_argument("--language", choices=LANGUAGES, help="check only the examples in this one")
-    given = parser.parse_args()
-    languages = [given.language] if given.language else LANGUAGES
-    for page in given.pages:
-        if given.action == "refresh":
+    options = parser.parse_args()
+    if options.action == "refresh":
+        for page in options.pages:
             refresh(page.resolve())
-        elif found := [line for language in languages for line in check(page, language)]:
-            sys.exit("\n".join([*found, "If the change is meant, run `make tutorial`."]))
-        print(f"The output on {page.name} is current.")
+            print(f"The output on {page.name} is current.")
+        return
+    for language in [options.language] if options.language else LANGUAGES:
+        if faults := check(*options.pages, language=language):
+            sys.exit("\n".join([*faults, "If the change is meant, run `make tutorial`."]))
+        print(f"The {language.title()} examples print what their pages show.")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ cp -R "$package/tests" "$scratch"
 cd "$scratch/tests"
 R_LIBS="$scratch${R_LIBS:+:$R_LIBS}" Rscript testthat.R
 
-# The R examples of the manual: each page's in one session, in an empty folder.
-for page in "$package/../README.md" "$package"/../docs/{,reference/}*.md; do
+# The R examples that show no output: each page's in one session, in an empty folder. printed.py checks the others.
+for page in "$package"/../docs/{,reference/}*.md; do
     cd "$(mktemp -d "$scratch/page.XXXXXX")"
     awk '/^```/ { inside = ($0 == "```r"); next } inside' "$page" > examples.R
     [ -s examples.R ] || continue
