@@ -2,24 +2,6 @@
 # standard normal. z holds the subject's effects, then each occasion's, then one value for each censored
 # level with correlated residuals: there it places the unseen residual beyond the limit (the GHK method).
 
-from cpython.exc cimport PyErr_CheckSignals
-
-cdef extern from * nogil:
-    """
-    #ifdef _WIN32
-    #include <time.h>
-    static int64_t tenths_of_seconds(void) { return 1 + clock() / (CLOCKS_PER_SEC / 10); }
-    #else
-    #include <sys/time.h>
-    static int64_t tenths_of_seconds(void) {
-        struct timeval now;
-        gettimeofday(&now, NULL);
-        return 10 * (int64_t)now.tv_sec + now.tv_usec / 100000;
-    }
-    #endif
-    """
-    int64_t tenths_of_seconds()
-
 cdef struct Level:
     double value
     double bound  # the far end of a censored level's interval; NaN if it has none

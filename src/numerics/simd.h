@@ -1,8 +1,8 @@
 /* One vector type, as wide as the build's instruction set, and the primitives that differ between sets.
  *
  * `vec` holds LANES doubles, `bits` as many 64-bit words, and `mask` one truth value per lane. C's
- * arithmetic operators work on them, so the Cython kernels are written once. A compiler without GNU
- * vector extensions gets one lane. vmin and vmax return their second argument when either is NaN.
+ * arithmetic operators work on them, so the Cython kernels are written once. -DPKPRED_SCALAR gives
+ * one lane. vmin and vmax return their second argument when either is NaN.
  */
 #ifndef PKPRED_SIMD_H
 #define PKPRED_SIMD_H

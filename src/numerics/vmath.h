@@ -8,13 +8,8 @@
 #define LN2_HIGH 6.93147180369123816490e-01
 #define LN2_LOW 1.90821492927058770002e-10
 
-/* MSVC has no such pragma, and without /std:c11 it has no _Pragma either. */
-#ifdef __GNUC__
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-#else
-#define UNROLL(times)
-#endif
 #define FOR(count) UNROLL(4) for (int j = 0; j < (count); j++)
 
 /* A polynomial, highest power first, as two Horner chains in x^2: one chain would be latency-bound. */

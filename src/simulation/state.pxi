@@ -1,9 +1,19 @@
 # The working state of one block of draws, shared by the walker and the solvers that move it on.
 
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic
 
 import threading
+
+cdef extern from * nogil:
+    """
+    #include <sys/time.h>
+    static int64_t tenths_of_seconds(void) {
+        struct timeval now;
+        gettimeofday(&now, NULL);
+        return 10 * (int64_t)now.tv_sec + now.tv_usec / 100000;
+    }
+    """
+    int64_t tenths_of_seconds()
 
 # Only the main thread hears Ctrl-C. Another stops its walk once the event that it keeps here as `abandoned` is set.
 THREAD = threading.local()
@@ -131,7 +141,7 @@ cdef struct Walker:
     int32_t asked  # a bit for each output that the schedule reads
     int scaled_output  # which output that is of in this context, or -1
     int64_t work  # since the clock was last read; see `count_work`
-    double listened  # when Ctrl-C was last looked for
+    int64_t listened  # when Ctrl-C was last looked for, in tenths of a second
     Ages ages
     History history
     Eigenmodes modes
@@ -224,11 +234,11 @@ cdef inline int count_work(Walker* w, int64_t work) except -1 nogil:
 
 cdef int listen(Walker* w) except -1 nogil:
     """Ten times a second, since other threads may keep this one waiting for the GIL."""
-    cdef double now = monotonic()
+    cdef int64_t now = tenths_of_seconds()
     w.work = 0
     if w.listened == 0:
         w.listened = now
-    elif now > w.listened + 0.1:
+    elif now != w.listened:
         w.listened = now
         with gil:
             PyErr_CheckSignals()
