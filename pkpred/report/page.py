@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import datetime as dt
-import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -41,7 +40,6 @@ from pkpred.version import VERSION
 _WIDE, _NARROW = 8.2, 4.3  # inches; a phone shows the narrow form, whose text stays legible
 _STYLE = {
     "svg.hashsalt": "pkpred",
-    "savefig.format": "svg",
     "figure.dpi": 72,
     "figure.subplot.right": 1,
     "axes.titley": 1,  # which spares a search for its place
@@ -60,14 +58,13 @@ class _Plot:
 
 def _image(draw: Callable[..., Any], frames: data.Frames, size: tuple[float, float]) -> str:
     """A data URI. An SVG image, unlike inline SVG, can neither restyle the page nor run anything."""
-    buffer = io.BytesIO()
     with require("matplotlib.style", "report").context(["default", _STYLE]):
+        from pkpred.report.svg import cropped_svg
+
         ax = draw(frames, blank_axes(size, layout=None))
         ax.set_title("")  # the caption has it, where it can wrap
-        # Measuring once and cropping to that is quicker than a layout engine, which draws twice.
-        box = ax.get_tightbbox().transformed(ax.figure.dpi_scale_trans.inverted()).padded(0.05)
-        ax.figure.savefig(buffer, format="svg", bbox_inches=box, metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+        svg = cropped_svg(ax)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
 def _plot(draw: Callable[..., Any], frames: data.Frames, caption: str = "", height: float = 3.3) -> _Plot:

@@ -19,6 +19,7 @@ from pkpred.report.data.prior import prior_of
 from pkpred.report.wording import figure, percent, with_unit
 
 _POINTS = 240  # of a density
+_REACH = 9  # bandwidths, beyond which a draw adds less than rounding to a density
 _FEW_VALUES = 30  # so few distinct draws are shown as they are, and not smoothed
 
 
@@ -33,9 +34,16 @@ def _smoothed(values: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.nda
     width = max(0.9 * min(sd, quartiles or sd) * (weights @ weights) ** 0.2, np.ptp(at) / _POINTS)
     masses, edges = np.histogram(values, 2048, (at[0] - 4 * width, at[-1] + 4 * width), weights=weights)
     centres = (edges[1:] + edges[:-1]) / 2
-    density = np.exp(-0.5 * ((at[:, None] - centres) / width) ** 2) @ masses
-    if values.min() >= 0:
-        density = (density + np.exp(-0.5 * ((at[:, None] + centres) / width) ** 2) @ masses) * (at >= 0)
+    is_reflected = values.min() >= 0
+    if is_reflected:
+        centres = np.append(centres, -centres)
+        masses = np.append(masses, masses)
+    is_near = (masses > 0) & (centres > at[0] - _REACH * width)
+    distances = (at[:, None] - centres[is_near]) / width
+    bells = np.exp(-0.5 * distances**2, out=np.zeros(distances.shape), where=np.abs(distances) < _REACH)
+    density = bells @ masses[is_near]
+    if is_reflected:
+        density *= at >= 0
     return density / (width * np.sqrt(2 * np.pi))
 
 
