@@ -9,9 +9,10 @@ from pkpred import limits
 from pkpred._kernels import kernels
 from pkpred.engine.abreast import ranks_of
 from pkpred.engine.cohort import Cohort
+from pkpred.engine.forgetting import walk_remembered
 from pkpred.engine.level_covariates import split_by_slope
 from pkpred.engine.memory import allocate
-from pkpred.engine.run_in import NO_STATE, Fault, Walked, walk_settled
+from pkpred.engine.run_in import NO_STATE, Fault, Walk, Walked, walk_settled
 from pkpred.engine.schedule import Kind, Schedule
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import LimitError, Message, ModelError, PkpredError, Place, SolverError, at
@@ -19,6 +20,7 @@ from pkpred.model.residual import BOUNDS
 
 FaultCode = kernels.FaultCode
 _WORTH_SORTING = 1024  # draws
+_WORTH_SHORTENING = 4e6  # nanoseconds of a subject's walk
 
 
 def simulate_with_faults(
@@ -30,10 +32,27 @@ def simulate_with_faults(
     threads: int | None = 1,
 ) -> Walked:
     """As `simulate`, but faults are returned, and the values of those draws are meaningless."""
-    if not schedule.cycles:
-        return _walked(schedule, inputs, threshold, sds=sds, threads=threads, blank=allocate)
-    walk = partial(_walked, sds=sds, threads=threads, blank=lambda *shape: np.zeros(shape))
-    return walk_settled(schedule, inputs, threshold, walk)
+    blank = (lambda *shape: np.zeros(shape)) if schedule.cycles else allocate
+    walk: Walk = partial(_walked, sds=sds, threads=threads, blank=blank)
+    if _may_forget(schedule, inputs.shape[2]):
+        walk = partial(walk_remembered, walk=walk)
+    return (
+        walk_settled(schedule, inputs, threshold, walk)
+        if schedule.cycles
+        else walk(schedule, inputs, threshold)
+    )
+
+
+def _may_forget(schedule: Schedule, draws: int) -> bool:
+    """Say whether a shorter past could be worth looking for.
+
+    It changes no more than rounding does, unless there are feeds. With those the number of draws must not decide.
+    """
+    compiled = schedule.cohort.compiled
+    if not (compiled.occasion_effects and compiled.exact):
+        return False
+    cost = len(schedule.events) / len(schedule.extents) * draws * cost_of_an_event(schedule.cohort)
+    return (compiled.has_feeds or cost >= _WORTH_SHORTENING) and Kind.STEADY in schedule.events["kind"]
 
 
 def _walked(
