@@ -68,6 +68,11 @@ def settles(scenario: Scenario, subject: int) -> bool:
     return not timed and not scenario.varying[subject]
 
 
+def as_planned(scenario: Scenario) -> Scenario:
+    """Return a scenario in which every dose is taken. If that changes nothing, it has the same walks to go on from."""
+    return scenario if scenario.adherence is None else dataclasses.replace(scenario, adherence=None)
+
+
 def _placed(ceilings: Sequence[Target], span: WindowOrSteady = None) -> list[Criterion]:
     return [Criterion(ceiling, span, ceiling.output) for ceiling in ceilings]
 
@@ -90,8 +95,7 @@ def score_with_risks(
     """
     criteria = candidates[0].criteria
     if criteria[0].span is not None:
-        as_planned = dataclasses.replace(scenario, adherence=None)
-        return score(scenario, candidates), _risks_ahead(as_planned, candidates, ceilings)
+        return score(scenario, candidates), _risks_ahead(as_planned(scenario), candidates, ceilings)
     both = score(scenario, with_ceilings(candidates, ceilings))
     count = len(criteria)
     scores = dataclasses.replace(both, p=both.p[:, :, :count], deviations=both.deviations[:, :, :count])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.dosing.candidates import Candidates, earliest, loading_dose
-from pkpred.dosing.ceilings import score_with_risks, settles, with_ceilings
+from pkpred.dosing.ceilings import as_planned, score_with_risks, settles, with_ceilings
 from pkpred.dosing.courses import carried_on, left_out, window_end
 from pkpred.dosing.criteria import outputs_of
 from pkpred.dosing.last_level import LastLevel, last_levels
@@ -211,7 +211,7 @@ class Choice:
 
     @cached_property
     def taken_as_planned(self) -> Scenario:
-        return dataclasses.replace(self.scenario, adherence=None)
+        return as_planned(self.scenario)
 
     def _kept_up(self, subject: int, positions: list[int]) -> Candidates | None:
         """Some candidates, with an aim over a window moved to steady state; None if it means nothing there."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from pkpred.dosing.candidates import group
 from pkpred.dosing.criteria import Criterion
+from pkpred.dosing.steady_windows import KeptWindow
 from pkpred.dosing.sums import Untraceable
 from pkpred.dosing.superposition import Superposition
 from pkpred.dosing.target import Target
@@ -38,7 +39,7 @@ def expected_exposures(scenario: Scenario, plans: Plans, aims: Sequence[Criterio
     """
     spans = _spans(scenario, aims)
     windows = [
-        _scaled(scenario, WindowedBranch.of(scenario, branch, plans, spans), aims)
+        _scaled(scenario, KeptWindow.of(scenario, branch, plans, spans), aims)
         for branch in _branches(scenario, aims[0])
     ]
     return _summarised(scenario, windows, aims[0])
@@ -60,7 +61,7 @@ def expected_of_each(scenario: Scenario, plans: Sequence[Plan], aim: Criterion) 
                         positions = family.positions[members].tolist()
                         exposures |= zip(positions, _scaled(scenario, summed, [aim]), strict=True)
         for position in set(range(len(plans))) - set(exposures):
-            windowed = WindowedBranch.of(scenario, branch, [plans[position]], spans)
+            windowed = KeptWindow.of(scenario, branch, [plans[position]], spans)
             exposures[position] = _scaled(scenario, windowed, [aim])[0]
         windows.append(np.vstack([exposures[position] for position in range(len(plans))])[None])
     return _summarised(scenario, windows, aim)

@@ -55,7 +55,7 @@ class LoneAmount:
             return None
         columns = {name: draws.values[:, row].ravel() for row, name in enumerate(draws.names)}
         for name in set(form.fixed.names) - set(columns):
-            if (still := _still(cohort, name, since)) is None:
+            if (still := still_covariate(cohort, name, since)) is None:
                 return None
             columns[name] = still.repeat(draws.weighting.draws)
         nodes = fixed_parts(form.value)
@@ -120,8 +120,8 @@ def _form(model: Model, inputs: tuple[str, ...], output: int) -> _Form | None:
     return _Form(value, Formula.of(fixed), formula.program, not gaps(equations.graph, [value]))
 
 
-def _still(cohort: Cohort, name: str, since: Any) -> np.ndarray | None:
-    """(subjects,) a covariate's value; None if it changes for somebody from ``since`` on."""
+def still_covariate(cohort: Cohort, name: str, since: Any) -> np.ndarray | None:
+    """Return a covariate's value (subjects,); None if it changes for somebody from ``since`` on."""
     records = cohort.records
     if cohort.restarts:
         return None

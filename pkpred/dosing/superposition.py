@@ -17,6 +17,7 @@ from pkpred.dosing.candidates import Family, resized
 from pkpred.dosing.curves import FEWEST_DRAWS, instant_at
 from pkpred.dosing.lone_amount import LoneAmount
 from pkpred.dosing.measures import levels_for, measure, multiplier, wanted_for
+from pkpred.dosing.steady_windows import KeptWindow
 from pkpred.dosing.sums import SummedWindow, Sums
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.windows import AUC, TROUGH, UNGIVEN, Spans, Wanted, WindowedBranch
@@ -78,7 +79,7 @@ class Superposition:
     def walked(self, families: Families, member: int, wanted: Wanted | None = None) -> WindowedBranch:
         """Return the window of one member by itself, for what the targets need unless less is ``wanted``."""
         plans = once_each(families, lambda i: families[i].plan(float(families[i].sizes[member])))
-        return WindowedBranch.of(
+        return KeptWindow.of(
             self.scenario, self.branch, plans, self.spans, wanted or self._wanted, along=self._along
         )
 
@@ -191,7 +192,7 @@ class Superposition:
         if self._occasions_follow_doses and self.spans[0] is not None:
             plans = once_each(families, lambda i: _giving(plans[i], only))
             only = slice(None)
-        return WindowedBranch.of(self.scenario, self.branch, plans, self.spans, wanted, only, self._along)
+        return KeptWindow.of(self.scenario, self.branch, plans, self.spans, wanted, only, self._along)
 
     def _history(self, families: Families) -> WindowedBranch:
         """Return the window under all but the unit, which is the same object wherever that gives the same doses."""

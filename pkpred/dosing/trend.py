@@ -8,6 +8,7 @@ import numpy as np
 from pkpred.dosing.candidates import Candidates
 from pkpred.dosing.criteria import Criterion
 from pkpred.dosing.lone_amount import LoneAmount
+from pkpred.dosing.scaling import scales_with_doses
 from pkpred.dosing.scoring import alike, score
 from pkpred.dosing.target import Target
 from pkpred.engine.plans import once_each
@@ -37,6 +38,8 @@ def output_trends(scenario: Scenario, candidates: Sequence[Candidates], output: 
 def _is_sure_to_rise(branch: Branch, output: str | None, starts: np.ndarray) -> bool:
     model, compiled = branch.cohort.model, branch.cohort.compiled
     number = model.output_index(output)
+    if scales_with_doses(dataclasses.replace(branch, output=number)):
+        return True
     states = {model.state_names[state] for state in compiled.outputs[number].states}
     if not (compiled.linear or (model.structure and states <= set(model.structure.states))):
         return False

@@ -29,7 +29,6 @@ _DAYS_AFTER_A_COURSE = (16, 128, 1024, 8192)
 # The last level, held for as long again, as a share of the area. An exponential tail holds a tenth of that.
 _NEGLIGIBLE_TAIL = 1e-4
 _WORTH_TRACING = 8192  # levels × draws, whose walks take as long as finding a curve's panels
-_MOST_KEPT = 2**20  # values
 UNGIVEN = 1e-100  # the size of a dose that opens its occasion, but gives nothing
 
 
@@ -188,29 +187,10 @@ class WindowedBranch:
             exposures = self._traced(wanted, none if threshold is None else threshold[:, None])
             if exposures is not None:
                 return exposures if threshold is not None else np.hstack([exposures, exposures[:, :1]])
-        compiled = self.branch.cohort.compiled
-        is_costly = self.doses and (not compiled.exact or (compiled.has_feeds and not compiled.linear))
-        if is_costly and len(self.first) == 1 and threshold is None and wanted <= EVERYTHING:
-            return self._settled()
-        return self._across(self._unread_levels(), wanted, threshold)
+        return self._walk_between_ends(wanted, threshold)
 
-    def _settled(self) -> np.ndarray:
-        """Return all the exposures at an integrated steady state, which the table of advice will ask for again."""
-        branch, kept = self.branch, self.scenario.settled
-        key = (
-            branch.draws,
-            branch.cohort.compiled,
-            branch.output,
-            branch.planned.tobytes(),
-            self.first.item(),
-        )
-        if (exposures := kept.get(key)) is None:
-            exposures = self._across(self._unread_levels(), EVERYTHING)
-            if (len(kept) + 1) * exposures.size <= _MOST_KEPT:
-                kept[key] = exposures
-        assert self.unbounded is not None
-        self.unbounded[np.isinf(exposures[:, AUC])] = True
-        return exposures.copy()
+    def _walk_between_ends(self, wanted: Wanted, threshold: np.ndarray | None) -> np.ndarray:
+        return self._across(self._unread_levels(), wanted, threshold)
 
     @property
     def _can_trace(self) -> bool:

@@ -1,8 +1,9 @@
 """Walks a history once, so that the futures which share it branch from its state (src/simulation/resuming.pxi)."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +19,9 @@ _MOST_VALUES = 2**24  # that are kept at a time
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """The states that some draws have reached, by the events that led there."""
+    """What some draws have reached, by the events that led there: states, and the values at steady states."""
 
-    _states: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    _results: dict[Hashable, np.ndarray] = field(default_factory=dict)
 
     def resumed(
         self, schedule: Schedule, inputs: np.ndarray, draws: Hashable, threads: int | None
@@ -44,19 +45,20 @@ class Histories:
         states = inputs[:, :0]
         for ends in (last_shared, first_unshared):
             key = (draws, *_identity(schedule, ends))
-            if (later := self._states.get(key)) is None:
-                later = _states_at(schedule, np.hstack([inputs, states]), ends, threads)
-                self._keep(key, later)
-            states = later
+            states = self.kept(key, partial(_states_at, schedule, np.hstack([inputs, states]), ends, threads))
             extents = schedule.extents.copy()
             extents["resumed_at"] = ends
             schedule = dataclasses.replace(schedule, extents=extents)
         return schedule, np.hstack([inputs, states])
 
-    def _keep(self, key: Hashable, states: np.ndarray) -> None:
-        if states.size + sum(kept.size for kept in list(self._states.values())) > _MOST_VALUES:
-            self._states.clear()
-        self._states[key] = states
+    def kept(self, key: Hashable, walk: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return what ``walk`` gives, which is run only if nothing is kept under this key. It must not be changed."""
+        if (values := self._results.get(key)) is None:
+            values = walk()
+            if values.size + sum(kept.size for kept in list(self._results.values())) > _MOST_VALUES:
+                self._results.clear()
+            self._results[key] = values
+        return values
 
 
 def _last_shared_events(schedule: Schedule) -> np.ndarray:

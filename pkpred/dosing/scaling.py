@@ -1,0 +1,78 @@
+"""Where a steady state is in proportion to the size of its doses, so that one walk serves all sizes."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from pkpred.dosing.lone_amount import still_covariate
+from pkpred.engine.schedule import Schedule
+from pkpred.engine.tape import Formula
+from pkpred.forecasting.scenario import Branch, Scenario
+from pkpred.model import Model
+from pkpred.model.dose_scaling import padded_doses
+from pkpred.model.equations import build_equations
+
+_NEGLIGIBLE = 0.2  # of rtol, for all the padding of a dose
+
+
+def scales_with_doses(branch: Branch) -> bool:
+    """Say whether a branch's output is in proportion to the size of all doses, but for any padding of ``dose``."""
+    cohort, compiled = branch.cohort, branch.cohort.compiled
+    if compiled.linear:
+        return compiled.outputs[branch.output].proportional
+    return compiled.reads_dose and _padded(cohort.model, compiled.inputs, branch.output) is not None
+
+
+def dose_sizes(branch: Branch) -> tuple[np.ndarray, np.ndarray]:
+    """Return each subject's least and greatest planned dose, or endless rate. The greatest is 0 if there is none."""
+    planned = branch.planned
+    sizes = np.where((planned["interval"] > 0) & (planned["amount"] > 0), planned["amount"], planned["rate"])
+    count = len(branch.shares)
+    if planned["subject"][0] < 0:
+        return np.full(count, sizes.min(where=sizes > 0, initial=np.inf)), np.full(
+            count, sizes.max(initial=0)
+        )
+    least, greatest = np.full(count, np.inf), np.zeros(count)
+    np.minimum.at(least, planned["subject"][sizes > 0], sizes[sizes > 0])
+    np.maximum.at(greatest, planned["subject"], sizes)
+    return least, greatest
+
+
+def has_negligible_padding(
+    scenario: Scenario, branch: Branch, schedule: Schedule, doses: np.ndarray
+) -> np.ndarray:
+    """Say for each subject whether the padding of such ``doses`` (subjects,) cannot matter, on any draw or occasion.
+
+    It then changes what each dose delivers by a small share of rtol, and so no level by more.
+    """
+    cohort, compiled, layout = branch.cohort, branch.cohort.compiled, schedule.layout
+    formula = _padded(cohort.model, compiled.inputs, branch.output)
+    assert formula is not None
+    columns = {"dose": doses[:, None, None]}
+    for name in set(formula.names) - {"dose", *compiled.inputs, *compiled.occasion_effects}:
+        still = None if cohort.changes_between_rows(name) else still_covariate(cohort, name, scenario.starts)
+        if still is None:
+            return np.zeros(len(doses), bool)
+        columns[name] = still[:, None, None]
+    if set(formula.names) & set(cohort.model.drift.names) or cohort.drawn_ages:
+        return np.zeros(len(doses), bool)
+    is_negligible = np.ones(len(doses), bool)
+    for draws in branch.draws.slices(layout) if formula.size else ():
+        columns |= {name: draws.values[:, None, row] for row, name in enumerate(draws.names)}
+        if set(formula.names) & set(compiled.occasion_effects):
+            effects = layout.occasion_part(draws.inputs(schedule, scenario.seed))
+            columns |= zip(compiled.occasion_effects, np.moveaxis(effects, 2, 0), strict=True)
+        values = np.broadcast_arrays(*(columns[name] for name in formula.names))
+        flat = {name: column.ravel() for name, column in zip(formula.names, values, strict=True)}
+        with np.errstate(all="ignore"):
+            shares = np.abs(formula(flat | {"dose": 0}, values[0].size) / formula(flat, values[0].size))
+        worst = shares.sum(axis=0).reshape(len(doses), -1).max(axis=1)
+        is_negligible &= worst <= _NEGLIGIBLE * cohort.model.solver.rtol
+    return is_negligible
+
+
+@lru_cache(maxsize=32)
+def _padded(model: Model, inputs: tuple[str, ...], output: int) -> Formula | None:
+    equations = build_equations(model, inputs, interpolated=model.covariate_carry == "linear")
+    padded = padded_doses(equations, output)
+    return None if padded is None else Formula.of(padded)

@@ -1,0 +1,113 @@
+"""Steady states that are found once for the aim, the limits and the table, and for all sizes where they scale."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pkpred.dosing.scaling import dose_sizes, has_negligible_padding, scales_with_doses
+from pkpred.dosing.windows import EVERYTHING, PEAK, TROUGH, Wanted, WindowedBranch
+
+_VAST = 2.0**40  # a size of dose beside which any negligible padding is lost in rounding
+
+Walk = Callable[["KeptWindow"], np.ndarray]  # gives values (subjects, rows, draws)
+
+
+@dataclass(frozen=True, eq=False)
+class KeptWindow(WindowedBranch):
+    """A window whose values at steady state the scenario keeps. Any other span is walked as usual."""
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        key = times.tobytes()
+        if key not in self._windows and self._is_kept and self._sizes is not None:
+            self._windows[key] = self._recalled(
+                (times - self.first).tobytes(), lambda window: WindowedBranch.at(window, times)
+            )
+        return super().at(times)
+
+    def _walk_between_ends(self, wanted: Wanted, threshold: np.ndarray | None) -> np.ndarray:
+        if not (self._is_kept and threshold is None and wanted <= EVERYTHING):
+            return super()._walk_between_ends(wanted, threshold)
+        if len(self.first) == 1 and self._is_table_cheap(wanted):
+            wanted = EVERYTHING
+
+        def walk(window: KeptWindow) -> np.ndarray:
+            exposures = WindowedBranch._walk_between_ends(window, wanted, None)
+            exposures[:, sorted(EVERYTHING - wanted)] = 0
+            return exposures
+
+        return self._recalled(wanted, walk)
+
+    def _is_table_cheap(self, wanted: Wanted) -> bool:
+        """Say whether the exposures that the table of advice will ask for add little to a walk for these."""
+        compiled = self.branch.cohort.compiled
+        if not (compiled.exact and compiled.linear):
+            return not compiled.to_rounding
+        return compiled.to_rounding and not compiled.structure and bool(wanted & {PEAK, TROUGH})
+
+    @property
+    def _is_kept(self) -> bool:
+        """Whether it is a steady state that may be asked for again. A batch has no table, and superposes by itself."""
+        compiled = self.branch.cohort.compiled
+        return bool(self.doses) and (
+            len(self.first) == 1 or (compiled.reads_dose and self._sizes is not None)
+        )
+
+    @cached_property
+    def _sizes(self) -> np.ndarray | None:
+        """Each subject's largest dose or endless rate, if the curve scales with that; and else None."""
+        branch = self.branch
+        if (
+            branch.cohort.follows_doses
+            or (branch.planned["rate"] == -1).any()
+            or not scales_with_doses(branch)
+        ):
+            return None
+        sizes = dose_sizes(branch)[1]
+        return sizes if sizes.all() else None
+
+    def _resized(self, size: float) -> "KeptWindow":
+        """Return the window in which every subject's doses have this size."""
+        assert self._sizes is not None
+        if (self._sizes == size).all():
+            return self
+        planned = self.branch.planned.copy()
+        sizes = self._sizes[planned["subject"]]
+        planned["amount"] = planned["amount"] / sizes * size
+        planned["rate"] = np.where(planned["rate"] > 0, planned["rate"] / sizes * size, planned["rate"])
+        return dataclasses.replace(self, branch=dataclasses.replace(self.branch, planned=planned))
+
+    def _kept(self, question: Hashable, walk: Walk) -> np.ndarray:
+        """Return what a walk of this very window gives. Without occasions or sessions, its start does not matter."""
+        branch, cohort = self.branch, self.branch.cohort
+        planned = branch.planned.copy()
+        if cohort.compiled.occasion_effects or cohort.changing or len(self.first) > 1:
+            opens = self.first.tobytes()
+        else:
+            opens = b""
+            planned["time"] -= self.first.item()
+        key = (question, branch.draws, cohort.compiled, branch.output, planned.tobytes(), opens)
+        return self.scenario._histories.kept(key, lambda: walk(self))
+
+    def _recalled(self, question: Hashable, walk: Walk) -> np.ndarray:
+        """Return the same, scaled from one size where that is right, and mark the draws that have no steady state."""
+        if self._sizes is None or not self._scales.any():
+            values = self._kept(question, walk).copy()
+        else:
+            size = 1 if self.branch.cohort.compiled.linear else _VAST
+            values = self._resized(size)._kept(question, walk) * (self._sizes / size)[:, None, None]
+            if not self._scales.all():
+                values[~self._scales] = self._kept(question, walk)[~self._scales]
+        assert self.unbounded is not None
+        self.unbounded[np.isinf(values).any(axis=1)] = True
+        return values
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        """Whether each subject's doses are large enough to scale, if there are `_sizes`."""
+        if self.branch.cohort.compiled.linear:
+            return np.ones(len(self.first), bool)
+        schedule = self.schedule()
+        return has_negligible_padding(self.scenario, self.branch, schedule, dose_sizes(self.branch)[0])
