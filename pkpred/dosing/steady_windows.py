@@ -89,7 +89,7 @@ class KeptWindow(WindowedBranch):
             opens = b""
             planned["time"] -= self.first.item()
         key = (question, branch.draws, cohort.compiled, branch.output, planned.tobytes(), opens)
-        return self.scenario._histories.kept(key, lambda: walk(self))
+        return self.scenario.histories.kept(key, lambda: walk(self))
 
     def _recalled(self, question: Hashable, walk: Walk) -> np.ndarray:
         """Return the same, scaled from one size where that is right, and mark the draws that have no steady state."""

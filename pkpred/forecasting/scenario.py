@@ -1,7 +1,7 @@
 """Posteriors under stated future conditions, ready to be asked about times or windows."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -90,7 +90,7 @@ class Scenario:
         and not on its time, as for the true patients of a trial.
     supposed, changes : the future covariates as they were given; and each subject's that are numbers.
     assumptions : for each subject, the covariates whose future is in doubt and was not given.
-    settled : exposures at steady states that were costly to find, as dosing/windows.py keeps them.
+    histories : what has been walked, and may be asked for again.
     """
 
     batch: Batch
@@ -104,8 +104,7 @@ class Scenario:
     whole_course: bool
     supposed: Supposed | None
     assumptions: list[list[Assumption]]
-    settled: dict[Hashable, np.ndarray] = field(default_factory=dict, init=False)
-    _histories: Histories = field(default_factory=Histories, init=False)
+    histories: Histories = field(default_factory=Histories, init=False)
 
     @classmethod
     def of(
@@ -309,7 +308,7 @@ class Scenario:
             own = branch if some is draws else dataclasses.replace(branch, draws=some)
             cut = None if threshold is None else np.ascontiguousarray(threshold[:, some.numbers])
             name = (draws, some.numbers, replicate.dosing, replicate.drift)
-            resumed = self._histories.resumed(
+            resumed = self.histories.resumed(
                 schedule, self.inputs(own, schedule, replicate), name, self.threads
             )
             *part, met = simulate_with_faults(*resumed, sds=sds, threshold=cut, threads=self.threads)
