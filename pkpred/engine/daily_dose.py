@@ -1,4 +1,4 @@
-"""The mean amount a day of the schedule that each dose belongs to. docs/reference/models.md gives the rules.
+"""The mean amount a day of the schedule that each dose belongs to. docs/methods.md gives the rules.
 
 Rows are first written out dose by dose, so a course has one daily dose however it was charted.
 """
