@@ -52,6 +52,7 @@ def auc_unit(comparison: Comparison | None, model: Model, of_output: str) -> tup
 
 
 def _output_unit(comparison: Comparison) -> str:
+    """Return the unit of the output that the aim is about."""
     model = comparison.scenario.batch.model
     return model.output_named(comparison.criteria[0].output).unit
 
@@ -78,6 +79,7 @@ def _exposures(comparison: Comparison, rows: pd.DataFrame) -> list[tuple[str, st
 
 
 def _lead(comparison: Comparison, best: int) -> str:
+    """Return the sentence that names the best regimen."""
     return f"Best of {counted(len(comparison), 'regimen')}: {comparison.name(best)}."
 
 
@@ -91,6 +93,7 @@ def _events(comparison: Comparison, steady: str = " at steady state") -> list[st
 
 
 def _bound(constraint: Target) -> str:
+    """Return the limit on a constraint's probability in words, such as "at most 10%"."""
     if constraint.at_most is None:
         return f"at least {100 * (constraint.at_least or 0):g}%"
     return f"at most {100 * constraint.at_most:g}%"
@@ -102,7 +105,9 @@ def _sides(target: Target) -> list[str]:
 
 
 def _expected_sentences(comparison: Comparison, best: int) -> list[str]:
-    """Give the best regimen's exposures, and the window if the aim's words leave it to be worked out."""
+    """Return sentences on the best regimen's exposures, and on the window if the aim's words leave it to be worked
+    out.
+    """
     expected = [
         f"{name} = {interval_text(values[0], unit)}"
         for name, unit, values in _exposures(comparison, comparison.table.iloc[[best]])
@@ -128,8 +133,8 @@ def comparison_answer(comparison: Comparison) -> list[str]:
         _lead(comparison, comparison.best),
         f"Probability of {events[0]}: {percent(best['p_within'])} ({', '.join(misses)}).",
         *(
-            f"Probability of {events[k]}: {percent(best[f'p_constraint{k}'])} (must be {_bound(constraint)})."
-            for k, constraint in enumerate(comparison.target.constraints, 1)
+            f"Probability of {events[number]}: {percent(best[f'p_constraint{number}'])} (must be {_bound(constraint)})."
+            for number, constraint in enumerate(comparison.target.constraints, 1)
         ),
         *_expected_sentences(comparison, comparison.best),
         *(
@@ -162,6 +167,7 @@ def advice_opening(comparison: Comparison) -> Opening:
 
 
 def _per_kg(comparison: Comparison, position: int, weight: float | None) -> str:
+    """Return the doses of the candidate at a position for each kg, in words."""
     plan = regimen_list(comparison.regimens[position])
     return per_kg_text(plan, comparison.scenario.batch.model.units, weight)
 
@@ -173,13 +179,14 @@ def _chances(comparison: Comparison, best: int) -> PageTable:
     kept_up = "" if target.is_steady else " as the doses build up"
     names = {"p_within": f"Aim: {events[0]}"}
     sides = _sides(target)
-    names |= {
-        f"p_{x}": f"{x.capitalize()} that range" if len(sides) == 2 else "Missing the aim" for x in sides
-    }
-    for k, constraint in enumerate(target.constraints, 1):
-        names[f"p_constraint{k}"] = f"Constraint {k}: {events[k]} (must be {_bound(constraint)})"
-    for k, ceiling in enumerate(comparison.choice.ceilings, 1):
-        names[f"p_limit{k}"] = f"Risk of too much: {ceiling.event}{kept_up} (limit: {_bound(ceiling)})"
+    for side in sides:
+        names[f"p_{side}"] = f"{side.capitalize()} that range" if len(sides) == 2 else "Missing the aim"
+    for number, constraint in enumerate(target.constraints, 1):
+        names[f"p_constraint{number}"] = (
+            f"Constraint {number}: {events[number]} (must be {_bound(constraint)})"
+        )
+    for number, ceiling in enumerate(comparison.choice.ceilings, 1):
+        names[f"p_limit{number}"] = f"Risk of too much: {ceiling.event}{kept_up} (limit: {_bound(ceiling)})"
     advised = comparison.table.iloc[best]
     if advised.get("p_no_steady_state"):
         names["p_no_steady_state"] = "Risk that the level never stops rising"
@@ -204,30 +211,32 @@ def comparison_table(comparison: Comparison) -> PageTable:
         for position, words, note in zip(shown.index, shown["regimen"], shown["note"], strict=True)
     ]
     columns: dict[str, Sequence[Any]] = {
-        "Regimen": [f"{words}\n{' · '.join(filter(None, more))}".rstrip() for words, *more in regimens]
+        "Regimen": [f"{words}\n{' · '.join(filter(None, remarks))}".rstrip() for words, *remarks in regimens]
     }
-    headings = _HEADINGS | {f"p_constraint{k}": f"Constraint {k}" for k in range(1, len(constraints) + 1)}
+    headings = _HEADINGS | {
+        f"p_constraint{number}": f"Constraint {number}" for number in range(1, len(constraints) + 1)
+    }
     is_range = len(_sides(comparison.target)) == 2
     if not is_range:  # a miss is all that is left, and "above" would mislead for a time below
-        headings = {name: x for name, x in headings.items() if name not in ("p_below", "p_above")} | {
-            "p_within": "Aim met"
-        }
+        del headings["p_below"], headings["p_above"]
+        headings["p_within"] = "Aim met"
     for name in filter(headings.__contains__, shown):
-        columns[headings[name]] = ["" if np.isnan(p) else percent(p) for p in shown[name]]
+        columns[headings[name]] = [
+            "" if np.isnan(probability) else percent(probability) for probability in shown[name]
+        ]
     rows = comparison.table.reindex(shown.index)
     rows.update(comparison.present.set_axis([-1] * len(comparison.present)))
     exposures = _exposures(comparison, rows)
     for name, unit, values in exposures:
-        columns[with_unit(name[0].upper() + name[1:], unit).replace(" (", "\n(")] = list(
-            map(interval_cell, values)
-        )
+        heading = with_unit(name[0].upper() + name[1:], unit).replace(" (", "\n(")
+        columns[heading] = list(map(interval_cell, values))
     notes = [
         "Below, Within and Above are of the aim's range." if is_range else "",
         "All probabilities are on the same draws.",
         f"Their Monte Carlo errors are up to {figure(100 * shown['mcse'].max(), 1)} percentage points.",
         *(
-            f"Constraint {k}: {with_dots(str(worded(constraint)))}."
-            for k, constraint in enumerate(constraints, 1)
+            f"Constraint {number}: {with_dots(str(worded(constraint)))}."
+            for number, constraint in enumerate(constraints, 1)
         ),
         "" if rows["allowed"].dropna().all() else _NOT_ALLOWED,
         "Exposures are medians and 90% intervals, where the aim is judged.",

@@ -20,12 +20,14 @@ from pkpred.report.wording import figure, per_kg_text, percent, range_text, with
 from pkpred.units import length_text, rate_text
 
 Bounds = tuple[float | None, float | None]
-_MOST_TIMES, _MOST_ROWS = 24, 40
+_MOST_TIMES = 24
+_MOST_ROWS = 40
 
 
 @dataclass(frozen=True)
 class PageTable:
-    """The first ``words`` columns are text and the rest numbers. ``chosen`` is a row to highlight.
+    """A table of the report, whose first ``words`` columns are text and the rest numbers. ``chosen`` is a row to
+    highlight.
 
     A second line of a cell is set in small type. On a phone the ``late`` last columns go under the others.
     """
@@ -51,6 +53,7 @@ class Opening:
 
 
 def _chances(part: Distribution, bounds: Bounds) -> dict[str, Estimate]:
+    """Return the probabilities below, between and above the bounds, each under its range in words."""
     lower, upper = bounds
     chances = {} if lower is None else {f"below {lower:g}": part.prob(below=lower)}
     if lower is not None and upper is not None and lower < upper:
@@ -87,90 +90,92 @@ def forecast_opening(forecast: Forecast, level: float, bounds: Bounds) -> Openin
 
 
 def forecast_table(forecast: Forecast, level: float, bounds: Bounds) -> PageTable:
+    """Return the forecast's medians, intervals and probabilities at its times, or at a spread of them if many."""
     order = np.argsort(forecast.times, kind="stable")
     shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_TIMES)).round().astype(int)]
     parts = kinds(forecast)
-    ends = [part.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]) for part in parts]
+    intervals = [part.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]) for part in parts]
     chances = [_chances(part, bounds) for part in parts]
     rows = []
     for row in shown:
-        for part, quantiles, found in zip(parts, ends, chances, strict=True):
+        for part, quantiles, part_chances in zip(parts, intervals, chances, strict=True):
             lower, median, upper = map(figure, quantiles.value[:, row])
-            when = time_text(forecast.scenario, forecast.times[row]) * (part is parts[0])
-            cells = [percent(p.value[row]) + ("*" if p.sparse[row] else "") for p in found.values()]
+            when = time_text(forecast.scenario, forecast.times[row]) if part is parts[0] else ""
+            cells = [percent(p.value[row]) + ("*" if p.sparse[row] else "") for p in part_chances.values()]
             rows.append([when, part.kind, median, f"{lower} to {upper}", *cells])
-    worst = figure(max(np.nan_to_num(quantiles.mcse[:, shown]).max() for quantiles in ends), 1)
-    errors = [p.mcse[shown].max() for found in chances for p in found.values()]
+    worst_error = figure(max(np.nan_to_num(quantiles.mcse[:, shown]).max() for quantiles in intervals), 1)
+    errors = [p.mcse[shown].max() for part_chances in chances for p in part_chances.values()]
+    has_sparse = any(cell.endswith("*") for row in rows for cell in row[4:])
     notes = [
         f"In {forecast.latent.unit}. Latent is the model's concentration; measured adds residual error, as a "
         "laboratory would report it.",
-        f"Monte Carlo errors are up to {worst} {forecast.latent.unit}"
+        f"Monte Carlo errors are up to {worst_error} {forecast.latent.unit}"
         + (f", and {figure(100 * max(errors), 1)} percentage points in a probability." if errors else "."),
-        (
-            f"* {FEW_DRAWS.capitalize()}."
-            if any(cell.endswith("*") for row in rows for cell in row[4:])
-            else ""
-        ),
-        (f"{len(shown)} of {len(order)} times are shown." if len(shown) < len(order) else ""),
+        f"* {FEW_DRAWS.capitalize()}." if has_sparse else "",
+        f"{len(shown)} of {len(order)} times are shown." if len(shown) < len(order) else "",
     ]
     median = with_unit("Median", forecast.latent.unit)
     header = ["Time", "Kind", median, f"{100 * level:g}% interval", *map(str.capitalize, chances[0])]
     return PageTable(header, rows, 2, " ".join(filter(None, notes)))
 
 
-def _event(records: Records, i: int, scenario: Scenario, unit: str) -> str:
-    units, words = scenario.posterior.model.units, []
-    if records.evid[i] >= 3:
+def _event(records: Records, row: int, scenario: Scenario, unit: str) -> str:
+    """Return what happened on a row of the records, in words. ``unit`` is that of its level."""
+    units = scenario.posterior.model.units
+    words = []
+    if records.evid[row] >= 3:
         words.append("reset")
-    if records.duration[i] > LONGEST_REAL:
+    if records.duration[row] > LONGEST_REAL:
         words.append(
-            f"{rate_text(records.amount[i] / records.duration[i], units.amount, units.time)} continuously"
+            f"{rate_text(records.amount[row] / records.duration[row], units.amount, units.time)} continuously"
         )
-    elif records.evid[i] in (1, 4):
-        dose = {
-            f"{records.amount[i]:.7g} {units.amount}": records.amount[i],
-            f"over {length_text(records.duration[i], units.time)}": records.duration[i],
-            f"at {rate_text(records.rate[i], units.amount, units.time)}": records.rate[i] > 0,
-            f"into {records.compartment[i]}": records.compartment[i],
-            f"every {length_text(records.interval[i], units.time)}": records.interval[i],
-            f"({records.addl[i] + 1} doses)": records.addl[i],
-            "at steady state": records.steady[i],
-            f"(taken with probability {records.taken[i]:g})": records.taken[i] < 1,
+    elif records.evid[row] in (1, 4):
+        phrases = {
+            f"{records.amount[row]:.7g} {units.amount}": records.amount[row],
+            f"over {length_text(records.duration[row], units.time)}": records.duration[row],
+            f"at {rate_text(records.rate[row], units.amount, units.time)}": records.rate[row] > 0,
+            f"into {records.compartment[row]}": records.compartment[row],
+            f"every {length_text(records.interval[row], units.time)}": records.interval[row],
+            f"({records.addl[row] + 1} doses)": records.addl[row],
+            "at steady state": records.steady[row],
+            f"(taken with probability {records.taken[row]:g})": records.taken[row] < 1,
         }
-        words.append(" ".join(["dose", *(text.rstrip() for text, present in dose.items() if present)]))
-    if records.held[i]:
+        words.append(" ".join(["dose", *(text.rstrip() for text, applies in phrases.items() if applies)]))
+    if records.held[row]:
         words.append("dose not given")
-    if not np.isnan(records.level[i]):
-        words.append(f"level {level_text(records, i)} {unit}")
-        if not np.isnan(records.bound[i]):
-            words.append(f"but not beyond {records.bound[i]:g}")
+    if not np.isnan(records.level[row]):
+        words.append(f"level {level_text(records, row)} {unit}")
+        if not np.isnan(records.bound[row]):
+            words.append(f"but not beyond {records.bound[row]:g}")
     return ", ".join(words) or "no dose or level"
 
 
 def records_table(scenario: Scenario) -> PageTable:
-    """Doses, levels and the covariates that the model read; no other column, since it may be private."""
+    """Return the table of doses, levels and the covariates that the model read. Any other column may be private."""
     branch = scenario.branches[0]
-    cohort, records, model = branch.cohort, branch.cohort.records, branch.cohort.model
+    cohort = branch.cohort
+    records = branch.cohort.records
+    model = branch.cohort.model
     columns = cohort.with_rounded_ages().covariates_at(slice(None))
     covariates = {name: [f"{value:.4g}" for value in columns[name]] for name in cohort.compiled.covariates}
-    first, rows = max(0, len(records) - _MOST_ROWS), []
-    for i in range(first, len(records)):
-        output = model.outputs[cohort.rows["output"][i]]
-        event = _event(
-            records, i, scenario, output.unit + (f" of {output.name}" if len(model.outputs) > 1 else "")
-        )
+    first = max(0, len(records) - _MOST_ROWS)
+    rows = []
+    for row in range(first, len(records)):
+        output = model.outputs[cohort.rows["output"][row]]
+        unit = output.unit + (f" of {output.name}" if len(model.outputs) > 1 else "")
+        event = _event(records, row, scenario, unit)
         replaced = (
-            records.evid[i] in (1, 4)
-            and records.period[i] == records.period[-1]
+            records.evid[row] in (1, 4)
+            and records.period[row] == records.period[-1]
             and len(branch.planned) > 0
-            and records.time[i] >= branch.planned["time"][0]
+            and records.time[row] >= branch.planned["time"][0]
         )
         changed = [
-            f"{name} {values[i]} {model.covariates[name].unit}".rstrip()
+            f"{name} {values[row]} {model.covariates[name].unit}".rstrip()
             for name, values in covariates.items()
-            if i == first or values[i] != values[i - 1]
+            if row == first or values[row] != values[row - 1]
         ]
         event += " (replaced by the regimen)" if replaced else ""
-        rows.append([time_text(scenario, records.time[i]), event, ", ".join(changed)])
+        rows.append([time_text(scenario, records.time[row]), event, ", ".join(changed)])
     note = f"The last {len(rows)} of {len(records)} rows are shown." if first > 0 else ""
     return PageTable(["Time", "Event", ("Covariates" if covariates else "")], rows, 3, note)

@@ -11,13 +11,16 @@ from pkpred.report.population_plots import divide, finish_figure
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MEASURED = ("levels", "o", BLUE)  # the label, marker and colour
+_CENSORED = ("censored, at its limit", "x", GREY)
 _CROWD = 2000  # points, past which each is drawn fainter, and as pixels in a PDF or an SVG
 
 
 def plot_goodness_of_fit(
     fits: Fits, *, output: str | None = None, log: bool = False, ax: "Axes | None" = None
 ) -> "Axes":
-    """Levels against predictions, and residuals against predictions and times. Returns the first matplotlib Axes.
+    """Plot levels against predictions, and residuals against predictions and times. Return the first matplotlib
+    Axes.
 
     ``log`` gives the concentrations logarithmic axes. With ``ax``, the six panels divide its place.
     """
@@ -25,7 +28,9 @@ def plot_goodness_of_fit(
     grid = divide(axes(ax, (10, 6.8)), [1, 1], 3)
     legend = Legend()
     for panel, spec in zip(grid.flat, frames["panels"].to_dict("records"), strict=True):
-        points, trend = (frames[name].query(f"panel == {spec['panel']}") for name in ("points", "trends"))
+        of_this_panel = f"panel == {spec['panel']}"
+        points = frames["points"].query(of_this_panel)
+        trend = frames["trends"].query(of_this_panel)
         panel.set(xscale="log" if spec["log_x"] else "linear", yscale="log" if spec["log_y"] else "linear")
         for axis in (panel.xaxis, panel.yaxis):
             if axis.get_scale() == "log":  # powers of ten are too wide for a small panel
@@ -33,9 +38,7 @@ def plot_goodness_of_fit(
                 axis.set_minor_formatter(require("matplotlib.ticker", "report").LogFormatter())
         is_crowded = len(points) > _CROWD
         for censored, rows in points.groupby("censored"):
-            name, marker, colour = (
-                ("censored, at its limit", "x", GREY) if censored else ("levels", "o", BLUE)
-            )
+            name, marker, colour = _CENSORED if censored else _MEASURED
             (legend[name],) = panel.plot(
                 rows["x"], rows["y"], marker, color=colour, ms=2 if is_crowded else 3.5, mew=0.8 * censored,
                 alpha=0.2 if is_crowded else 0.6, rasterized=is_crowded,

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_KEY, _LETTER = 0.4, 0.06  # inches, in small type
+_KEY = 0.4  # inches: the width of an entry's line or marker
+_LETTER = 0.06  # inches, in small type
 _MOST_COLUMNS = 5
 _LEAST_LETTERS = 24  # of a name that is cut to make way for a further column
 _GAP = "…"
@@ -27,27 +28,34 @@ def legend_layout(names: Sequence[str], inches: float = 6.0, lines: int = 8) -> 
     lengths = [len(name) for name in names]
 
     def letters(columns: int) -> int:
+        """Return how many letters fit in each of so many columns."""
         return max(int(((inches + 0.3) / columns - _KEY) / _LETTER), 8)
 
     def fits(columns: int) -> bool:
+        """Say whether the names fit in so many columns with none wrapped or cut."""
         return sum(_KEY + _LETTER * part.max() for part in np.array_split(lengths, columns)) <= inches + 0.3
 
     counts = range(1, min(len(names), _MOST_COLUMNS) + 1)
-    whole = max(filter(fits, counts), default=0)
-    if len(names) <= whole * lines:
-        return LegendLayout(list(names), whole, 0)
-    most = max(whole, max((count for count in counts if letters(count) >= _LEAST_LETTERS), default=1))
-    columns = min(-(-len(names) // lines), most)
-    shown = len(names) if len(names) <= columns * lines else columns * lines - 1
-    if columns <= whole:
-        return LegendLayout(list(names[:shown]), columns, len(names) - shown)
-    width, height = letters(columns), max(lines // -(-shown // columns), 1)
+    uncut_columns = max(filter(fits, counts), default=0)
+    if len(names) <= uncut_columns * lines:
+        return LegendLayout(list(names), uncut_columns, 0)
+    legible_columns = max((count for count in counts if letters(count) >= _LEAST_LETTERS), default=1)
+    most_columns = max(uncut_columns, legible_columns)
+    columns = min(-(-len(names) // lines), most_columns)
+    shown_count = len(names) if len(names) <= columns * lines else columns * lines - 1
+    if columns <= uncut_columns:
+        return LegendLayout(list(names[:shown_count]), columns, len(names) - shown_count)
+    width = letters(columns)
+    entries_in_a_column = -(-shown_count // columns)
+    height = max(lines // entries_in_a_column, 1)
     wrapped = [textwrap.wrap(name, width) for name in names]
     if max(map(len, wrapped)) <= height:
-        return LegendLayout(["\n".join(parts) for parts in wrapped[:shown]], columns, len(names) - shown)
+        return LegendLayout(
+            ["\n".join(parts) for parts in wrapped[:shown_count]], columns, len(names) - shown_count
+        )
     if (shorter := short_names(names, width)) != list(names):
         return legend_layout(shorter, inches, lines)
-    return LegendLayout(shorter[:shown], columns, len(names) - shown)
+    return LegendLayout(shorter[:shown_count], columns, len(names) - shown_count)
 
 
 def short_names(names: Sequence[str], width: int) -> list[str]:
@@ -67,8 +75,8 @@ def _without_shared_words(names: Sequence[str]) -> list[str]:
     for name in names:
         words: list[str] = []
         for is_shared, run in groupby(name.split(), lambda word: counts[word] == len(names) > 1):
-            own = list(run)
-            words += [*own[: bool(words)], _GAP] if is_shared and len(own) > 2 else own
+            run_words = list(run)
+            words += [*run_words[: bool(words)], _GAP] if is_shared and len(run_words) > 2 else run_words
         shortened.append(" ".join(words))
     return shortened
 

@@ -32,12 +32,14 @@ from pkpred.report.data.curves import (
 )
 from pkpred.report.data.drift import changing_parameters
 from pkpred.report.data.pictured import Reported, forecast_of
-from pkpred.report.plots import draw_distribution, draw_drift, draw_forecast, draw_plug_in, draw_posterior
+from pkpred.report.forecast_plot import draw_forecast
+from pkpred.report.plots import draw_distribution, draw_drift, draw_plug_in, draw_posterior
 from pkpred.report.probability_plots import draw_attainment
 from pkpred.report.wording import with_dots
 from pkpred.version import VERSION
 
-_WIDE, _NARROW = 8.2, 4.3  # inches; a phone shows the narrow form, whose text stays legible
+_WIDE = 8.2  # inches
+_NARROW = 4.3  # inches; a phone shows the narrow form, whose text stays legible
 _STYLE = {
     "svg.hashsalt": "pkpred",
     "figure.dpi": 72,
@@ -50,6 +52,8 @@ _MOST_PARAMETERS = 2  # that are plotted over time; the table has them all
 
 @dataclass(frozen=True)
 class _Plot:
+    """A picture of the page. ``image`` is a data URI, and ``narrow`` is that of its form for phones, if it has one."""
+
     title: str
     caption: str
     image: str
@@ -57,7 +61,10 @@ class _Plot:
 
 
 def _image(draw: Callable[..., Any], frames: data.Frames, size: tuple[float, float]) -> str:
-    """A data URI. An SVG image, unlike inline SVG, can neither restyle the page nor run anything."""
+    """Draw some frames at a size in inches, and return the picture as a data URI.
+
+    An SVG image, unlike inline SVG, can neither restyle the page nor run anything.
+    """
     with require("matplotlib.style", "report").context(["default", _STYLE]):
         from pkpred.report.svg import cropped_svg
 
@@ -68,11 +75,12 @@ def _image(draw: Callable[..., Any], frames: data.Frames, size: tuple[float, flo
 
 
 def _plot(draw: Callable[..., Any], frames: data.Frames, caption: str = "", height: float = 3.3) -> _Plot:
+    """Return a narrow plot of some frames, with its title at the start of its caption."""
     title = frames["labels"]["title"][0]
     return _Plot(title, f"{title}. {caption}", _image(draw, frames, (_NARROW, height)))
 
 
-def _curve(forecast: Forecast, frames: data.Frames, log: bool | None) -> _Plot:
+def _forecast_plot(forecast: Forecast, frames: data.Frames, log: bool | None) -> _Plot:
     """Return the forecast's plot in two widths. By default its axis is logarithmic if the target would be lost."""
     if log is None:
         aim = frames["target"][["lower", "upper"]].max(axis=None)
@@ -89,9 +97,12 @@ def _curve(forecast: Forecast, frames: data.Frames, log: bool | None) -> _Plot:
     return _Plot(frames["labels"]["title"][0], " ".join(caption), *images)
 
 
-def _statistics(
+def _statistical_plots(
     forecast: Forecast, comparison: Comparison | None, bounds: content.Bounds, start: Any
 ) -> list[_Plot]:
+    """Return the plots of attainment, the predictive distribution, the posterior and the plug-in, as far as they
+    apply.
+    """
     lower, upper = bounds
     tails = data.distribution_data(forecast, above=upper, below=None if lower == upper else lower)
     plots = [] if comparison is None else [_plot(draw_attainment, data.attainment_data(comparison))]
@@ -126,7 +137,8 @@ def _about_the_patient(
     }
 
 
-def _own_target(result: Reported) -> Target | float | None:
+def _target_of(result: Reported) -> Target | float | None:
+    """Return the target that a result was worked out for, or the level of a `TimeBelow`. A forecast has none."""
     if isinstance(result, Forecast):
         return None
     return result.level if isinstance(result, TimeBelow) else result.target
@@ -144,50 +156,53 @@ def _opening(result: Reported, forecast: Forecast, level: float, bounds: content
 
 
 def _models(forecast: Forecast) -> list[dict[str, Any]]:
+    """Return the name, the description and the TOML source of each model behind a forecast."""
     members = forecast.scenario.posterior.members if forecast.scenario else ()
-    return [
-        {
-            "name": member.model.name + (f" (weight {weight:.2f})" if len(members) > 1 else ""),
-            "about": member.model.about,
-            "source": toml_text(
-                {k: v for k, v in member.model.to_dict().items() if k not in member.model.about}
-            ),
-        }
-        for weight, member in members
-    ]
+    entries = []
+    for weight, member in members:
+        model = member.model
+        name = model.name + (f" (weight {weight:.2f})" if len(members) > 1 else "")
+        definition = {key: value for key, value in model.to_dict().items() if key not in model.about}
+        entries.append({"name": name, "about": model.about, "source": toml_text(definition)})
+    return entries
 
 
 def _check_alike(forecast: Forecast, comparison: Comparison) -> None:
-    ours = forecast.scenario and forecast.scenario.posterior
-    theirs = check_comparison(comparison).scenario.posterior
-    if not ours or ours.records.to_plain() != theirs.records.to_plain() or _specs(ours) != _specs(theirs):
+    """Refuse a comparison whose records or models are not those of the forecast."""
+    posterior = forecast.scenario and forecast.scenario.posterior
+    compared = check_comparison(comparison).scenario.posterior
+    if not posterior or _inputs_of(posterior) != _inputs_of(compared):
         raise PkpredError("the comparison and the forecast must be of the same subject, records and model")
 
 
-def _specs(posterior: Any) -> list[dict[str, Any]]:
-    return [member.model.to_dict() for _, member in posterior.members]
+def _inputs_of(posterior: Any) -> list[dict[str, Any]]:
+    """Return the records and the models of a posterior as plain data, which can be compared."""
+    return [posterior.records.to_plain(), *(member.model.to_dict() for _, member in posterior.members)]
 
 
 def _conditions(forecast: Forecast, comparison: Comparison | None) -> dict[str, str]:
-    """The forecast's, and those of the comparison where they differ."""
-    ours = dict(forecast.conditions)
+    """Return the conditions of the forecast, with those of the comparison beside any that differ."""
+    conditions = dict(forecast.conditions)
     if comparison is None:
-        return ours
-    theirs = comparison.scenario.describe()
-    aims = {name: text for name, text in comparison.conditions.items() if name not in theirs}
-    for name in dict.fromkeys([*ours, *theirs]):
-        if name not in ("doses", "sampling time") and ours.get(name) != theirs.get(name):
-            ours[name] = f"{ours.get(name, 'none')} (in the comparison: {theirs.get(name, 'none')})"
-    return aims | ours
+        return conditions
+    compared = comparison.scenario.describe()
+    aims = {name: text for name, text in comparison.conditions.items() if name not in compared}
+    for name in dict.fromkeys([*conditions, *compared]):
+        if name not in ("doses", "sampling time") and conditions.get(name) != compared.get(name):
+            conditions[name] = (
+                f"{conditions.get(name, 'none')} (in the comparison: {compared.get(name, 'none')})"
+            )
+    return aims | conditions
 
 
 def _plain(value: Any) -> Any:
-    """Show the control characters in a value of the page as text. Markup is made of values that have been."""
+    """Return a value of the page with its control characters shown as text. Markup has been through this already."""
     return value if hasattr(value, "__html__") else plain_lines(value)
 
 
 @cache
 def _template() -> Any:
+    """Return the page's Jinja2 template, which escapes every value."""
     jinja2 = require("jinja2", "report")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pkpred", "report"), autoescape=True, trim_blocks=True, finalize=_plain
@@ -236,7 +251,7 @@ def write_report(
     elif isinstance(result, Comparison):
         comparison = result
     forecast = forecast_of(result)
-    target = plotted_target(_own_target(comparison or result) if target is None else target, forecast)
+    target = plotted_target(_target_of(comparison or result) if target is None else target, forecast)
     bounds = (None, None) if isinstance(target, Target) else target_bounds(target)
     findings = (comparison or result).findings
     if comparison is not None:
@@ -250,9 +265,11 @@ def write_report(
         findings=findings,
         asides=[finding for finding in forecast.findings if finding not in findings],
         regimens=comparison and advice.comparison_table(comparison),
-        curve=_curve(forecast, data.forecast_data(forecast, level=level, target=target, start=start), log),
+        curve=_forecast_plot(
+            forecast, data.forecast_data(forecast, level=level, target=target, start=start), log
+        ),
         forecast=content.forecast_table(forecast, level, bounds),
-        plots=_statistics(forecast, comparison, bounds, start),
+        plots=_statistical_plots(forecast, comparison, bounds, start),
         conditions=_conditions(forecast, comparison),
         models=_models(forecast),
         **_about_the_patient(forecast, comparison, level, start),

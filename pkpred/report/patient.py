@@ -46,8 +46,8 @@ def patient_facts(
     }
     for row in frames["so_far"].itertuples():
         unit, scale = area
-        auc = interval_text(scale * _ends(row), unit, level)
-        facts["Given so far"] = _given(scenario, row, now, weight)
+        auc = interval_text(scale * _interval_of(row), unit, level)
+        facts["Given so far"] = _doses_so_far(scenario, row, now, weight)
         if row.start < now and not scenario.output.is_asked:
             facts["AUC so far"] = f"{auc}, from the first dose until {time_text(scenario, now)}."
     for row in shown_levels(scenario).index[-1:]:
@@ -60,18 +60,20 @@ def patient_facts(
     return {heading: text for heading, text in facts.items() if text}
 
 
-def _ends(row: Any) -> np.ndarray:
+def _interval_of(row: Any) -> np.ndarray:
+    """Return a row's lower end, median and upper end."""
     return np.array([row.lower, row.median, row.upper])
 
 
 def _half_life(scenario: Scenario, frames: Frames, level: float, changes: bool) -> str:
+    """Return the sentence on the half-life, between sessions and during each kind; or on why there is none."""
     rows = frames["half_life"]
     if not len(rows):
         return f"There is no single half-life: {frames['labels']['no_half_life'][0]}."
     parts = []
     for row in rows.itertuples():
         unit, size = rough_time_unit(row.median, scenario.batch.model.units.time)
-        text = interval_text(_ends(row) / size, unit, level)
+        text = interval_text(_interval_of(row) / size, unit, level)
         parts.append(f"{text} during {row.during}" if row.during else text)
     if len(parts) == 1:
         now = f", with the parameters at {time_text(scenario, frames['now']['time'][0])}" if changes else ""
@@ -79,7 +81,8 @@ def _half_life(scenario: Scenario, frames: Frames, level: float, changes: bool) 
     return f"It changes with the sessions: {parts[0]} between them, and {', '.join(parts[1:])}."
 
 
-def _given(scenario: Scenario, row: Any, now: float, weight: float | None) -> str:
+def _doses_so_far(scenario: Scenario, row: Any, now: float, weight: float | None) -> str:
+    """Return the sentences on how much has been given, from the row of ``so_far`` in `patient_data`."""
     unit = scenario.batch.model.units.amount
     text = in_unit(f"{float(f'{row.amount:.5g}'):.10g}", unit)
     if weight:
@@ -123,6 +126,7 @@ def _sessions(scenario: Scenario, name: str, sessions: pd.DataFrame) -> Iterator
 
 
 def _among_the_population(scenario: Scenario, rows: pd.DataFrame, level: float) -> str:
+    """Return the sentences that say where the patient's level lies among those of the population."""
     if is_prior(scenario.posterior):
         return (
             "There is no level yet, so the forecast is that of all patients with these covariates and doses."
@@ -131,11 +135,11 @@ def _among_the_population(scenario: Scenario, rows: pd.DataFrame, level: float) 
         return ""
     row: Any = next(rows.itertuples())
     share = row.share_below
-    side, beyond = ("higher", share) if share >= 0.5 else ("lower", 1 - share)
-    verdict = (
-        "Within the usual range" if beyond <= (1 + level) / 2 else f"Unusually {side.removesuffix('er')}"
-    )
-    usual = interval_text(_ends(row), scenario.unit, level)
+    side = "higher" if share >= 0.5 else "lower"
+    beyond = max(share, 1 - share)
+    is_usual = beyond <= (1 + level) / 2
+    verdict = "Within the usual range" if is_usual else f"Unusually {side.removesuffix('er')}"
+    usual = interval_text(_interval_of(row), scenario.unit, level)
     patient = in_unit(figure(row.patient), scenario.unit)
     return (
         f"{verdict}. At {time_text(scenario, row.time)} this patient's fitted median is {patient}, {side} than "
@@ -156,7 +160,7 @@ def changes_table(scenario: Scenario, parameters: Sequence[Frames], now: float) 
     header = [
         "Parameter",
         "Changes with",
-        *(f"At {time_text(scenario, times[i])}" for i in positions),
+        *(f"At {time_text(scenario, times[position])}" for position in positions),
         "Range",
     ]
     note = f"Medians and {text['interval']} intervals. The range is that of the median, past and to come."

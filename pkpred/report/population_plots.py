@@ -36,13 +36,15 @@ _STRATA_IN_A_ROW = 3
 def plot_target_attainment(
     attainment: Attainment, *, against: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The share of patients on target, ± 2 Monte Carlo errors. Returns the matplotlib Axes.
+    """Plot the share of patients on target, ± 2 Monte Carlo errors, and return the matplotlib Axes.
 
     ``against`` is "mic", with a line for each regimen, or "dose", with a line for each MIC and interval.
     By default it is the MIC if there are several.
     """
     frames = data.target_attainment_data(attainment, against=against)
-    ax, points, legend = axes(ax), frames["points"], Legend()
+    ax = axes(ax)
+    points = frames["points"]
+    legend = Legend()
     for (name, rows), (colour, marker) in zip(points.groupby("series", sort=False), cycle(SERIES)):
         ax.fill_between(rows["x"], rows["lower"], rows["upper"], color=colour, alpha=0.2, lw=0)
         style = "-" if len(legend) < len(SERIES) else "--"
@@ -60,34 +62,40 @@ def plot_target_attainment(
 def plot_vpc(
     check: PredictiveCheck, *, log: bool = False, points: bool = True, ax: "Axes | None" = None
 ) -> "Axes":
-    """Observed quantiles over the bands of the simulated ones. Returns the first matplotlib Axes.
+    """Plot the observed quantiles over the bands of the simulated ones, and return the first matplotlib Axes.
 
     Each stratum has a panel, with the share that is censored below it. With ``ax``, they divide its place.
     Without ``points`` the levels themselves are left out.
     """
     frames = data.vpc_data(check, points=points)
-    strata, text = list(frames["bands"]["stratum"].unique()), frames["labels"].iloc[0]
+    strata = list(frames["bands"]["stratum"].unique())
+    text = frames["labels"].iloc[0]
     heights = [3, 1] if len(frames["censored"]) else [3]
     columns = min(len(strata), _STRATA_IN_A_ROW)
     rows = -(-len(strata) // columns)
-    panels = divide(axes(ax, (3.2 + 3.2 * columns, 1 + 1.15 * sum(heights) * rows)), heights * rows, columns)
+    size = (3.2 + 3.2 * columns, 1 + 1.15 * sum(heights) * rows)
+    panels = divide(axes(ax, size), heights * rows, columns)
     legend = Legend()
     for number, stratum in enumerate(strata):
         row, column = divmod(number, columns)
-        own = {
+        stratum_frames = {
             name: frame[frame["stratum"] == stratum] for name, frame in frames.items() if "stratum" in frame
         }
-        upper, lower = panels[row * len(heights), column], panels[(row + 1) * len(heights) - 1, column]
-        legend |= _draw_quantiles(upper, own["bands"], own["points"], text["band"])
-        time_axis(upper, frames["ticks"])
-        upper.set_yscale("log" if log else "linear")
+        level_panel = panels[row * len(heights), column]
+        censored_panel = panels[(row + 1) * len(heights) - 1, column]
+        legend |= _draw_quantiles(
+            level_panel, stratum_frames["bands"], stratum_frames["points"], text["band"]
+        )
+        time_axis(level_panel, frames["ticks"])
+        level_panel.set_yscale("log" if log else "linear")
         title = text["title"] if len(strata) == 1 else stratum
-        finish(upper, frames["labels"].assign(title=title, x=text["x"] if lower is upper else ""), {})
-        if lower is not upper:
-            _draw_series(lower, own["censored"], BLUE, "-")
-            lower.update_datalim([(0, 0)], updatex=False)
-            lower.sharex(upper)
-            finish(lower, frames["labels"].assign(title="", y="Censored"), {})
+        x_title = text["x"] if censored_panel is level_panel else ""
+        finish(level_panel, frames["labels"].assign(title=title, x=x_title), {})
+        if censored_panel is not level_panel:
+            _draw_series(censored_panel, stratum_frames["censored"], BLUE, "-")
+            censored_panel.update_datalim([(0, 0)], updatex=False)
+            censored_panel.sharex(level_panel)
+            finish(censored_panel, frames["labels"].assign(title="", y="Censored"), {})
     if text["note"]:
         (legend[text["note"]],) = panels[0, 0].plot([], [], ls="")
     for panel in panels.flat:
@@ -105,7 +113,7 @@ def finish_figure(figure: Any, title: str, legend: Legend) -> None:
 
 
 def divide(ax: Any, heights: list[int], columns: int) -> np.ndarray:
-    """Axes (rows, columns) in the place of ``ax``."""
+    """Return a grid (rows, columns) of axes that takes the place of ``ax``. ``heights`` are the rows' proportions."""
     if len(heights) * columns == 1:
         return np.array([[ax]])
     if ax.get_subplotspec() is None:
@@ -116,7 +124,7 @@ def divide(ax: Any, heights: list[int], columns: int) -> np.ndarray:
 
 
 def _draw_series(ax: Any, rows: pd.DataFrame, colour: str, style: str) -> tuple[Any, Any]:
-    """One quantile's boxes, and its observed line."""
+    """Draw one quantile's simulated boxes and its observed line, and return both."""
     boxes = ax.bar(
         rows["left"], rows["upper"] - rows["lower"], rows["right"] - rows["left"], rows["lower"],
         align="edge", color=colour, alpha=0.3, lw=0,
@@ -129,17 +137,19 @@ def _draw_series(ax: Any, rows: pd.DataFrame, colour: str, style: str) -> tuple[
 
 
 def _draw_quantiles(ax: Any, bands: pd.DataFrame, points: pd.DataFrame, band: str) -> Legend:
-    seen, legend = points[~points["censored"]], Legend()
-    if len(seen):
+    """Draw one stratum's levels and quantiles, and return their entries for the legend."""
+    measured = points[~points["censored"]]
+    legend = Legend()
+    if len(measured):
         (legend["levels"],) = ax.plot(
-            seen["time"], seen["observed"], "o", ms=2.5, color=GREY, alpha=0.5, mew=0
+            measured["time"], measured["observed"], "o", ms=2.5, color=GREY, alpha=0.5, mew=0
         )
     outer = " and ".join(name for name in bands["series"].unique() if name != "median")
     for name, rows in bands.groupby("series", sort=False):
         label, colour, style = ("median", ORANGE, "-") if name == "median" else (outer, BLUE, "--")
-        legend[f"simulated {label}: {band}"], legend[f"observed {label}"] = _draw_series(
-            ax, rows, colour, style
-        )
+        boxes, line = _draw_series(ax, rows, colour, style)
+        legend[f"simulated {label}: {band}"] = boxes
+        legend[f"observed {label}"] = line
     if bands["outside"].any():
         marker = require("matplotlib.lines", "report").Line2D
         legend["outside its band"] = marker([], [], marker="D", ls="", color=VERMILION, ms=6)
@@ -147,9 +157,12 @@ def _draw_quantiles(ax: Any, bands: pd.DataFrame, points: pd.DataFrame, band: st
 
 
 def plot_npde(table: pd.DataFrame, *, against: str = "time", ax: "Axes | None" = None) -> "Axes":
-    """The result of `npde` against "time", the "predicted" level, or "normal" quantiles. Returns the Axes."""
+    """Plot the result of `npde` against "time", the "predicted" level, or "normal" quantiles, and return the Axes."""
     frames = data.npde_data(table, against=against)
-    ax, points, guide, legend = axes(ax), frames["points"], frames["guide"], Legend()
+    ax = axes(ax)
+    points = frames["points"]
+    guide = frames["guide"]
+    legend = Legend()
     legend["95% under the model"] = ax.fill_between(
         guide["x"], guide["lower"], guide["upper"], color=BLUE, alpha=0.15, lw=0
     )

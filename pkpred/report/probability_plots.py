@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def plot_attainment(comparison: Comparison, *, ax: "Axes | None" = None) -> "Axes":
-    """The probability of the target's range against the daily dose. Returns the matplotlib Axes.
+    """Plot the probability of the target's range against the daily dose, and return the matplotlib Axes.
 
     There is a line for each schedule. With only one, the chances below and above the range are shown too.
     """
@@ -27,16 +27,16 @@ def draw_attainment(frames: data.Frames, ax: Any) -> Any:
     """Draw the result of `attainment_data`."""
     points = frames["points"]
     legend: Legend = {}
-    alone = points["series"].nunique() == 1
+    has_one_series = points["series"].nunique() == 1
     for (name, rows), (colour, marker) in zip(points.groupby("series", sort=False), SERIES, strict=False):
         size = 6 if len(rows) < 30 else 3
-        (legend[f"within, {name}" if alone else name],) = ax.plot(
+        (legend[f"within, {name}" if has_one_series else name],) = ax.plot(
             rows["dose"], rows["p_within"], marker=marker, ms=size, color=colour, lw=1.4
         )
         barred = rows[~rows["allowed"]]
         ax.plot(barred["dose"], barred["p_within"], marker, ms=size, color=colour, mfc="white")
     for side, colour, style in (("below", GREY, "v:"), ("above", VERMILION, "^--")):
-        if alone and points[f"p_{side}"].any():
+        if has_one_series and points[f"p_{side}"].any():
             (legend[side],) = ax.plot(points["dose"], points[f"p_{side}"], style, color=colour, lw=1.1, ms=4)
     if not points["allowed"].all():
         (legend["hollow: not allowed"],) = ax.plot([], [], "o", color=GREY, mfc="white")
@@ -53,7 +53,8 @@ def draw_attainment(frames: data.Frames, ax: Any) -> Any:
 def plot_calibration(
     results: Results | pd.DataFrame, *, by: Names | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """How often outcomes fell inside central intervals, ± 2 Monte Carlo errors. Returns the matplotlib Axes.
+    """Plot how often outcomes fell inside central intervals, ± 2 Monte Carlo errors, and return the matplotlib
+    Axes.
 
     ``results`` are those of a study or an evaluation, their table, or that of `calibration`. ``by`` names
     the columns that split them into lines: by default arm, model, output and kind.

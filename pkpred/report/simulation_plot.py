@@ -1,5 +1,6 @@
 """The plot of a simulation's profiles."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,8 @@ def plot_simulation(
     log: bool = False,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The median of the simulated patients over time, in a band that holds a share of them. Returns the first Axes.
+    """Plot the median of the simulated patients over time, in a band that holds a share of them. Return the first
+    Axes.
 
     Parameters
     ----------
@@ -48,25 +50,31 @@ def draw_simulation(
     frames: data.Frames, make_axes: Callable[[tuple[float, float]], Any], *, log: bool = False
 ) -> Any:
     """Draw the result of `simulation_data`, in axes that are made for a figure of some size."""
-    bands, text = frames["bands"], frames["labels"]
-    rows, panels, series = (list(bands[name].unique()) for name in ("variable", "panel", "series"))
-    columns = -(-len(panels) // -(-len(panels) // _PANELS_IN_A_ROW))
-    blocks = -(-len(panels) // columns)
-    size = (max(6.4, 1 + 2.6 * columns), max(4.4, 1.8 + 2.1 * blocks * len(rows)))
-    grid, legend = divide(make_axes(size), [1] * blocks * len(rows), columns), Legend()
+    bands = frames["bands"]
+    text = frames["labels"]
+    variables = list(bands["variable"].unique())
+    panels = list(bands["panel"].unique())
+    series = list(bands["series"].unique())
+    # Each variable has so many blocks, or rows, of panels, which are filled as evenly as they can be.
+    blocks = math.ceil(len(panels) / _PANELS_IN_A_ROW)
+    columns = math.ceil(len(panels) / blocks)
+    size = (max(6.4, 1 + 2.6 * columns), max(4.4, 1.8 + 2.1 * blocks * len(variables)))
+    grid = divide(make_axes(size), [1] * blocks * len(variables), columns)
+    legend = Legend()
     for (variable, panel), cell in bands.groupby(["variable", "panel"], sort=False):
-        row, (block, column) = rows.index(variable), divmod(panels.index(panel), columns)
-        drawn = grid[row * blocks + block, column]
+        row = variables.index(variable)
+        block, column = divmod(panels.index(panel), columns)
+        ax = grid[row * blocks + block, column]
         for name, band in cell.groupby("series", sort=False):
-            legend[str(name)] = _draw_band(drawn, band, series.index(name), len(series))
-        if drawn is not grid[row * blocks, 0]:
-            drawn.sharey(grid[row * blocks, 0])
-        drawn.set_yscale("log" if log else "linear")
-        time_axis(drawn, frames["ticks"])
-        is_lowest = row == len(rows) - 1 and panels.index(panel) + columns >= len(panels)
+            legend[str(name)] = _draw_band(ax, band, series.index(name), len(series))
+        if ax is not grid[row * blocks, 0]:
+            ax.sharey(grid[row * blocks, 0])
+        ax.set_yscale("log" if log else "linear")
+        time_axis(ax, frames["ticks"])
+        is_lowest = row == len(variables) - 1 and panels.index(panel) + columns >= len(panels)
         titles = {"x": text["x"] if is_lowest else "", "y": "" if column else variable}
         if grid.size > 1:
-            finish(drawn, text.assign(title=panel if blocks > 1 or not row else "", **titles), {})
+            finish(ax, text.assign(title=panel if blocks > 1 or not row else "", **titles), {})
     if grid.size == 1:
         return finish(grid[0, 0], text, legend)
     for unused in (panel for panel in grid.flat if not panel.has_data()):
@@ -79,11 +87,10 @@ def _draw_band(ax: Any, band: pd.DataFrame, number: int, count: int) -> tuple[An
     """Draw one of ``count`` series. The more there are, the paler are their bands."""
     colour, marker = SERIES[number % len(SERIES)]
     edges = (band["time"], band["lower"], band["upper"])
-    shade = (
-        ax.fill_between(*edges, color=colour, alpha=min(0.2, 0.5 / count), lw=0)
-        if len(band) > 1
-        else ax.vlines(*edges, color=colour, alpha=0.4, lw=3)
-    )
+    if len(band) > 1:
+        shade = ax.fill_between(*edges, color=colour, alpha=min(0.2, 0.5 / count), lw=0)
+    else:
+        shade = ax.vlines(*edges, color=colour, alpha=0.4, lw=3)
     style = ("-", "--", ":", "-.")[number % 4 if count > len(SERIES) or len(band) > _MOST_MARKED else 0]
     marker = marker if len(band) <= _MOST_MARKED else ""
     return shade, ax.plot(band["time"], band["median"], color=colour, ls=style, marker=marker, ms=4)[0]

@@ -14,7 +14,7 @@ _SPOKEN = {"min": 1, "h": 96, "days": 28 * 24, "weeks": np.inf}
 
 
 def figure(value: float, digits: int = 3) -> str:
-    """Significant digits, with trailing zeros kept, and an exponent only for extremes."""
+    """Return a number to so many significant digits, with trailing zeros kept, and an exponent only for extremes."""
     if not np.isfinite(value):
         return "" if np.isnan(value) else str(value)
     if not value or not 1e-4 <= abs(value) < 1e9:
@@ -24,13 +24,19 @@ def figure(value: float, digits: int = 3) -> str:
 
 
 def rounded_text(value: float) -> str:
-    """Return three significant digits, with no zeros after the point."""
+    """Return a number to three significant digits, with no trailing zeros after the point."""
     return f"{float(f'{value:.3g}'):.10g}"
 
 
 def percent(probability: float) -> str:
-    """A whole percentage that never reads as impossible or certain, which draws cannot show."""
-    return "< 1%" if probability < 0.01 else "> 99%" if probability > 0.99 else f"{100 * probability:.0f}%"
+    """Return a probability as a whole percentage that never reads as impossible or certain, which draws cannot
+    show.
+    """
+    if probability < 0.01:
+        return "< 1%"
+    if probability > 0.99:
+        return "> 99%"
+    return f"{100 * probability:.0f}%"
 
 
 def with_dots(text: str) -> str:
@@ -44,7 +50,7 @@ def in_unit(numbers: str, unit: str) -> str:
 
 
 def range_text(lower: float | None, upper: float | None, unit: str) -> str:
-    """Such as "10 to 20 mg/L" or "above 10 mg/L"."""
+    """Return a range in words, such as "10 to 20 mg/L" or "above 10 mg/L"."""
     if lower is None:
         return in_unit(f"below {upper:g}", unit)
     return in_unit(f"above {lower:g}" if upper is None else f"{lower:g} to {upper:g}", unit)
@@ -57,7 +63,8 @@ def interval_text(ends: Iterable[float], unit: str, level: float | None = None) 
     middle = in_unit(figure(median), unit) if median < np.inf else "without limit"
     if lower == upper:
         return middle
-    return f"{middle} ({f'{100 * level:g}% interval ' if level else ''}{between})"
+    named_level = f"{100 * level:g}% interval " if level else ""
+    return f"{middle} ({named_level}{between})"
 
 
 def interval_cell(ends: Iterable[float]) -> str:

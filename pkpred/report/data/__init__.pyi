@@ -14,3 +14,5 @@ from .population import (
     vpc_data as vpc_data,
 )
 from .profiles import simulation_data as simulation_data
+
+__all__: list[str]

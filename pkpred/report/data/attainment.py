@@ -20,6 +20,7 @@ _MOST_SERIES = 6
 
 
 def check_comparison(comparison: Any) -> Comparison:
+    """Return a comparison, and refuse anything else."""
     if not isinstance(comparison, Comparison):
         raise PkpredError(
             f"comparison is {type(comparison).__name__}; make one with compare or recommend"
@@ -28,9 +29,10 @@ def check_comparison(comparison: Any) -> Comparison:
     return comparison
 
 
-def _names(family: Family, planner: Planner) -> tuple[str, str]:
-    """What a family's members share: in brief, and in full for when that is ambiguous."""
-    unit, units = family.unit, planner.cohort.model.units
+def _series_names(family: Family, planner: Planner) -> tuple[str, str]:
+    """Return what the members of a family share: in brief, and in full for when that is ambiguous."""
+    unit = family.unit
+    units = planner.cohort.model.units
     if not family.sizes.any() and not family.lead:
         return "no doses", "no doses"
     pace = f"every {lengths_in_turn(unit.every, units.time)}" if unit.every else "once"
@@ -50,7 +52,7 @@ def _names(family: Family, planner: Planner) -> tuple[str, str]:
 
 
 def attainment_data(comparison: Comparison) -> Frames:
-    """What `plot_attainment` draws.
+    """Return the numbers that `plot_attainment` draws.
 
     Returns
     -------
@@ -59,24 +61,28 @@ def attainment_data(comparison: Comparison) -> Frames:
         whole amount if nothing repeats; or the mean amount of a dose, if all are more than a day apart.
         Of more than six series, those with the best candidates.
     """
-    table, posterior = check_comparison(comparison).table, comparison.scenario.posterior
-    units, records = posterior.model.units, posterior.records
-    dose, names, daily = np.empty(len(table)), np.empty((len(table), 2), object), set()
+    table = check_comparison(comparison).table
+    posterior = comparison.scenario.posterior
+    units = posterior.model.units
+    records = posterior.records
+    dose = np.empty(len(table))
+    names = np.empty((len(table), 2), object)
+    repeating = set()
     planner = comparison.candidates.planner
     hour = hour_length(units.time)
     period, title = (24 * hour, "Daily dose") if hour else (1, "Dose per unit of time")
     families = comparison.candidates.families
     # Nobody speaks of the daily dose of a drug that is given every few days or weeks.
-    by_dose = bool(hour) and all(
-        x.unit.every and mean_of(x.unit.every) > period for x in families if x.sizes.any()
-    )
+    intervals = [family.unit.every for family in families if family.sizes.any()]
+    by_dose = bool(hour) and all(every and mean_of(every) > period for every in intervals)
     title = "Each dose" if by_dose else title
     for family in families:
         repeats = bool(planner.maintained((*family.lead, family.unit)))
         per = mean_of(family.unit.every) if by_dose and family.unit.every else period
         dose[family.positions] = family.dose_rates(planner) * (per if repeats else 1)
-        names[family.positions] = _names(family, planner)
-        daily |= {repeats} if family.sizes.any() else set()
+        names[family.positions] = _series_names(family, planner)
+        if family.sizes.any():
+            repeating.add(repeats)
     points = table[["p_below", "p_within", "p_above", "p_within_mcse", "allowed", "best"]]
     points = points.rename(columns={"p_within_mcse": "mcse"})
     points.insert(0, "dose", dose)
@@ -84,18 +90,16 @@ def attainment_data(comparison: Comparison) -> Frames:
     if points.duplicated(["series", "dose"]).any():
         points["series"] = names[:, 1]
     ranked = points["series"].iloc[table["rank"].argsort()].unique()
-    kept = [name for name in points["series"].unique() if name in ranked[:_MOST_SERIES]]
-    points = pd.concat([points[points["series"] == name].sort_values("dose") for name in kept])
-    x = with_unit(title if True in daily else "Dose", units.amount)
+    shown_series = [name for name in points["series"].unique() if name in ranked[:_MOST_SERIES]]
+    points = pd.concat([points[points["series"] == name].sort_values("dose") for name in shown_series])
+    dose_title = with_unit(title if True in repeating else "Dose", units.amount)
+    if len(repeating) > 1:
+        dose_title += "; in all, if given once"
+    if len(shown_series) < len(ranked):
+        dose_title += f"; best {len(shown_series)} of {len(ranked)} schedules"
     event = comparison.criteria[0].event(records)
     event = event.replace(" over ", "\nover ") if records.clock else event  # two dates fill a line
     return {
         "points": points.reset_index(drop=True),
-        "labels": labels(
-            title=f"Attainment of {event}",
-            x=x
-            + ("; in all, if given once" if len(daily) > 1 else "")
-            + (f"; best {len(kept)} of {len(ranked)} schedules" if len(kept) < len(ranked) else ""),
-            y="Probability",
-        ),
+        "labels": labels(title=f"Attainment of {event}", x=dose_title, y="Probability"),
     }

@@ -28,7 +28,9 @@ _MOST_STEPS = 8
 
 
 def doses_until(scenario: Scenario, end: float) -> pd.DataFrame:
-    """The doses that the forecast used since its clock last restarted: time, end, amount, rate, state, planned."""
+    """Return the doses that the forecast used since its clock last restarted: time, end, amount, rate, state,
+    planned.
+    """
     branch = scenario.branches[0]
     records = branch.cohort.records
     events = scenario.schedule(branch, Question.TIMES, np.array([[end]])).of_kind(Kind.DOSE)
@@ -47,14 +49,19 @@ def doses_until(scenario: Scenario, end: float) -> pd.DataFrame:
 
 
 def span(scenario: Scenario, times: np.ndarray, start: Any, end: Any) -> tuple[float, float]:
-    """As given, or from the first dose, level or time asked for to the last level or time asked for."""
+    """Return the elapsed times at which a plot starts and ends.
+
+    Unless they are stated, it runs from the first dose, level or forecast time to the last level or forecast
+    time.
+    """
     records = scenario.posterior.records
     current = records.period == records.period[-1]
     levels = records.time[current & ~np.isnan(records.level)]
     last = max(times.max(), levels.max(initial=-np.inf)) if end is None else _time(records, end, "end")
     if start is None:
         first = np.concatenate([times, levels, doses_until(scenario, last)["time"]]).min()
-        last += 1.0 * (end is None and first == last)
+        if end is None and first == last:
+            last += 1.0
     else:
         first = _time(records, start, "start")
     if not first < last:
@@ -63,11 +70,15 @@ def span(scenario: Scenario, times: np.ndarray, start: Any, end: Any) -> tuple[f
 
 
 def _time(records: Records, time: Any, name: str) -> float:
+    """Return a number or a clock time as one elapsed time. ``name`` is the argument's, for an error."""
     return arguments.number(records.elapsed(time), name)
 
 
-def grid(doses: pd.DataFrame, start: float, end: float, also: np.ndarray) -> np.ndarray:
-    """Sorted times that catch the trough before each dose, the jump or rise after it, and its peak."""
+def grid(doses: pd.DataFrame, start: float, end: float, marked: np.ndarray) -> np.ndarray:
+    """Return sorted times that catch the trough before each dose, the jump or rise after it, and its peak.
+
+    They include the ``marked`` times, or a spread of those if there are many.
+    """
     starts = np.unique(doses["time"])
     gaps = np.diff(starts, append=end)
     shown = np.flatnonzero(starts + gaps >= start)
@@ -80,7 +91,7 @@ def grid(doses: pd.DataFrame, start: float, end: float, also: np.ndarray) -> np.
             np.linspace(start, end, _EVEN_POINTS),
             (starts[traced, None] + gaps[traced, None] * shares).ravel(),
             doses["end"][doses["time"].isin(starts[traced])],
-            also[:: max(1, len(also) // _EVEN_POINTS)],
+            marked[:: max(1, len(marked) // _EVEN_POINTS)],
         ]
     )
     return np.unique(times[(times >= start) & (times <= end)])
@@ -105,10 +116,12 @@ def ticks(scenario: Scenario, start: float, end: float) -> pd.DataFrame:
     stamps = stamps.tz_localize(ends.tz, ambiguous="NaT", nonexistent="NaT").dropna()
     stamps = stamps if len(stamps) else ends[:1]
     days = [f"{tick.day} {tick:%b}" for tick in stamps]
-    labels = [
-        day if minutes >= 1440 else f"{tick:%H:%M}" + (f"\n{day}" if day != before else "")
-        for tick, day, before in zip(stamps, days, ["", *days], strict=False)
-    ]
+    labels = days
+    if minutes < 1440:  # the time of day, with the date under the first tick of each day
+        labels = [
+            f"{tick:%H:%M}" + (f"\n{day}" if day != before else "")
+            for tick, day, before in zip(stamps, days, ["", *days], strict=False)
+        ]
     elapsed = start + (stamps - ends[0]).total_seconds().to_numpy() * 1e6 / records.clock.tick
     return pd.DataFrame({"time": elapsed, "label": labels})
 
@@ -121,6 +134,7 @@ def elapsed_axis(start: float, end: float, time_unit: str) -> tuple[pd.DataFrame
 
 
 def _elapsed_ticks(start: float, end: float, unit: str, size: float) -> pd.DataFrame:
+    """Return round ticks in a ``unit`` whose ``size`` is in the model's; none for a unit that has no usual steps."""
     counts = np.empty(0)
     if steps := _STEPS.get(unit):
         least = (end - start) / size / _MOST_STEPS
@@ -131,7 +145,7 @@ def _elapsed_ticks(start: float, end: float, unit: str, size: float) -> pd.DataF
 
 
 def time_label(scenario: Scenario | None, start: float, end: float) -> str:
-    """The axis title: the unit of time, or the years and zone of the clock."""
+    """Return the title of an axis of time, which has the unit of time, or the years and zone of the clock."""
     if scenario is None:
         return "Time"
     records = scenario.posterior.records
@@ -143,7 +157,7 @@ def time_label(scenario: Scenario | None, start: float, end: float) -> str:
 
 
 def time_text(scenario: Scenario | None, time: float) -> str:
-    """One time in words; a forecast that has no model has no unit either."""
+    """Return one time in words. A forecast that has no model has no unit either."""
     if scenario is None:
         return f"time {time:g}"
     return scenario.posterior.records.time_text(time, scenario.posterior.model.units.time)

@@ -14,7 +14,7 @@ _GROUPS = ("arm", "model", "output", "kind")
 
 
 def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Frames:
-    """What `plot_calibration` draws.
+    """Return the numbers that `plot_calibration` draws.
 
     Returns
     -------
@@ -23,26 +23,26 @@ def calibration_data(results: Results | pd.DataFrame, *, by: Any = None) -> Fram
     table: Any = results
     if isinstance(results, Results):
         table = results.calibration(columns_among(results, _GROUPS) if by is None else by)
-    present = getattr(table, "columns", ())
-    names = [name for name in _GROUPS if name in present] if by is None else arguments.listed(by)
-    found = (table if "nominal" in present else calibration(table, names)).dropna(subset="observed")
-    if "nominal" in present and by is None:  # already worked out: its groups are the columns that lead
-        names = list(present[: list(present).index("nominal")])
-    if not len(found):
+    columns = getattr(table, "columns", ())
+    names = [name for name in _GROUPS if name in columns] if by is None else arguments.listed(by)
+    coverage = (table if "nominal" in columns else calibration(table, names)).dropna(subset="observed")
+    if "nominal" in columns and by is None:  # already worked out: its groups are the columns that lead
+        names = list(columns[: list(columns).index("nominal")])
+    if not len(coverage):
         raise PkpredError("the results hold no scored forecast, so there is no calibration to plot")
-    kind = found["kind"] if "kind" in names else ""
-    names = [name for name in names if name != "kind" and found[name].nunique() > 1]
+    kind = coverage["kind"] if "kind" in names else ""
+    names = [name for name in names if name != "kind" and coverage[name].nunique() > 1]
     series = [
         ", ".join(str(row[name]) if isinstance(row[name], str) else f"{name} {row[name]}" for name in names)
-        for row in found.to_dict("records")
+        for row in coverage.to_dict("records")
     ]
     points = {
         "series": [name or "forecasts" for name in series],
         "kind": kind,
-        "nominal": found["nominal"],
-        "observed": found["observed"],
-        "lower": (found["observed"] - 2 * found["mcse"]).clip(0, 1),
-        "upper": (found["observed"] + 2 * found["mcse"]).clip(0, 1),
+        "nominal": coverage["nominal"],
+        "observed": coverage["observed"],
+        "lower": (coverage["observed"] - 2 * coverage["mcse"]).clip(0, 1),
+        "upper": (coverage["observed"] + 2 * coverage["mcse"]).clip(0, 1),
     }
     return {
         "points": pd.DataFrame(points).reset_index(drop=True),

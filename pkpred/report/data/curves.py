@@ -14,7 +14,6 @@ from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.plug_in import plug_in
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
-from pkpred.inference.averaging import AnyPosterior
 from pkpred.report.data import axis
 from pkpred.report.data.frames import Frames, labels
 from pkpred.report.data.prior import central_interval, is_prior, population_at
@@ -27,17 +26,19 @@ _LONGEST_CYCLE = 7  # doses, whose amounts fit in one label
 
 
 def check_forecast(forecast: Any) -> Forecast:
+    """Return a forecast, and refuse anything else."""
     if not isinstance(forecast, Forecast):
         raise PkpredError(f"forecast is {type(forecast).__name__}; make one with pkpred.forecast")
     return forecast
 
 
 def kinds(forecast: Forecast) -> list[Distribution]:
-    """The latent distribution, and the measured one if there is an error model."""
+    """Return a forecast's latent distribution, and its measured one if there is an error model."""
     return [forecast.latent, forecast.measured] if forecast.source.measurable else [forecast.latent]
 
 
 def _bands(times: np.ndarray, parts: list[Distribution], level: float) -> pd.DataFrame:
+    """Return the median and the central interval of each distribution at each time, by kind and then by time."""
     frames = []
     for part in parts:
         frame = {"time": times, "kind": part.kind, **central_interval(part, level)}
@@ -46,7 +47,9 @@ def _bands(times: np.ndarray, parts: list[Distribution], level: float) -> pd.Dat
 
 
 def target_bounds(target: Any) -> tuple[float | None, float | None]:
-    """The lower and upper end of None, one threshold, or a pair in which either may be None."""
+    """Return the lower and upper end of a target that is None, one threshold, or a pair in which either may be
+    None.
+    """
     ends = [None, None] if target is None else arguments.listed(target)
     if len(ends) not in (1, 2):
         raise PkpredError(f"target has {len(ends)} values; give one threshold, or (lower, upper)")
@@ -60,15 +63,18 @@ def target_bounds(target: Any) -> tuple[float | None, float | None]:
 
 
 def plotted_target(target: Any, forecast: Forecast) -> Any:
-    """A `Target` from itself, its text, dict or name in the model. Plain numbers are left as they are."""
+    """Return a `Target` from itself, or from its text, dict or name in the model. Plain numbers are left as they
+    are.
+    """
     if not isinstance(target, str | Mapping | Target):
         return target
     return as_target(target, forecast.scenario.posterior.model) if forecast.scenario else read_target(target)
 
 
 def _as_concentration(target: Target, forecast: Forecast) -> tuple[Any, str]:
-    """The concentrations that an aim stands for, and their name; None where it stands for none."""
-    scenario, scale = forecast.scenario, 1 / target.free
+    """Return the concentrations that an aim stands for, and their name; or None where it stands for none."""
+    scenario = forecast.scenario
+    scale = 1 / target.free
     if scenario and target.output not in (None, output_name(scenario)):
         return None, ""
     if target.is_share:
@@ -83,7 +89,10 @@ def _as_concentration(target: Target, forecast: Forecast) -> tuple[Any, str]:
 
 
 def _target(target: Any, forecast: Forecast) -> pd.DataFrame:
-    target, name, unit = plotted_target(target, forecast), "", forecast.latent.unit
+    """Return the frame of a plot's target: one row with its lower end, upper end and label, or no row."""
+    target = plotted_target(target, forecast)
+    name = ""
+    unit = forecast.latent.unit
     if isinstance(target, Target):
         target, name = _as_concentration(target, forecast)
     lower, upper = target_bounds(target)
@@ -106,28 +115,29 @@ def is_pumped(doses: pd.DataFrame, scenario: Scenario) -> pd.Series:
 def _with_cycles_named(labels: list[str]) -> list[str]:
     """Give the doses of a stretch that repeats unequal amounts one label, such as "150/200 mg"."""
     named: list[str] = []
-    while (first := len(named)) < len(labels):
-        ends = {
-            length: next(
-                (i for i in range(first + length, len(labels)) if labels[i] != labels[i - length]),
-                len(labels),
-            )
-            for length in range(1, _LONGEST_CYCLE + 1)
-        }
-        length = max((x for x in ends if x == 1 or ends[x] >= first + 2 * x), key=ends.__getitem__)
+    while len(named) < len(labels):
+        first = len(named)
+        ends = {}  # for each length of cycle, where the labels stop repeating
+        for length in range(1, _LONGEST_CYCLE + 1):
+            breaks = (i for i in range(first + length, len(labels)) if labels[i] != labels[i - length])
+            ends[length] = next(breaks, len(labels))
+        repeated = [length for length, end in ends.items() if length == 1 or end >= first + 2 * length]
+        length = max(repeated, key=ends.__getitem__)
         *earlier, last = labels[first : first + length]
         named += ["/".join([*(text.partition(" ")[0] for text in earlier), last])] * (ends[length] - first)
     return named
 
 
 def _dose_marks(doses: pd.DataFrame, scenario: Scenario, start: float, end: float) -> pd.DataFrame:
-    doses, units = doses[(doses["time"] >= start) | (doses["end"] > start)], scenario.posterior.model.units
+    """Return the part of each dose that lies in a span: time, end, planned, and its amount or rate as a label."""
+    doses = doses[(doses["time"] >= start) | (doses["end"] > start)]
+    units = scenario.posterior.model.units
     running = is_pumped(doses, scenario)
     labels = [
         rate_text(float(f"{rate:.4g}"), units.amount, units.time)
-        if long
+        if is_running
         else f"{amount:.7g} {units.amount}".rstrip()
-        for amount, rate, long in zip(doses["amount"], doses["rate"], running, strict=True)
+        for amount, rate, is_running in zip(doses["amount"], doses["rate"], running, strict=True)
     ]
     recorded = int((~doses["planned"]).sum())
     labels = _with_cycles_named(labels[:recorded]) + _with_cycles_named(labels[recorded:])
@@ -177,15 +187,11 @@ def session_marks(scenario: Scenario, start: float, end: float, now: float) -> p
         "end": sessions["end"].clip(upper=end),
         "planned": planned,
         "label": [
-            f"{name} session{' to come' if x else ''}"
-            for name, x in zip(sessions["name"], planned, strict=True)
+            f"{name} session{' to come' if is_planned else ''}"
+            for name, is_planned in zip(sessions["name"], planned, strict=True)
         ],
     }
     return pd.DataFrame(marks).reset_index(drop=True)
-
-
-def _whose(what: str, posterior: AnyPosterior) -> str:
-    return f"{what} for subject {posterior.records.ids[0]}"
 
 
 def output_name(scenario: Scenario | None) -> str:
@@ -200,11 +206,12 @@ def concentration_label(forecast: Forecast) -> str:
 
 
 def forecast_title(forecast: Forecast) -> str:
-    """Says whose forecast it is, and whether it rests on the prior alone."""
+    """Return a title that says whose forecast it is, and whether it rests on the prior alone."""
     if forecast.scenario is None:
         return "Forecast"
     posterior = forecast.scenario.posterior
-    return _whose("Prior forecast" if is_prior(posterior) else "Forecast", posterior)
+    kind = "Prior forecast" if is_prior(posterior) else "Forecast"
+    return f"{kind} for subject {posterior.records.ids[0]}"
 
 
 def forecast_data(
@@ -216,7 +223,7 @@ def forecast_data(
     end: Any = None,
     population: bool = True,
 ) -> Frames:
-    """What `plot_forecast` draws. Times are elapsed, in the model's unit.
+    """Return the numbers that `plot_forecast` draws. Times are elapsed, in the model's unit.
 
     Returns
     -------
@@ -228,18 +235,19 @@ def forecast_data(
     future : time, at which the future starts. At most one row.
     ticks : time, label; in clock times, or in a unit that suits the span. Empty if the unit of time is not known.
     """
-    scenario, times = check_forecast(forecast).scenario, forecast.times
+    scenario = check_forecast(forecast).scenario
+    times = forecast.times
     level = arguments.between(level, "level", 0.01, 0.9999)
-    asked = _bands(times, kinds(forecast), level)
+    at_times = _bands(times, kinds(forecast), level)
     population = arguments.flag(population, "population")
-    others = pd.DataFrame(columns=["time", "lower", "median", "upper"], dtype=float)
+    population_band = pd.DataFrame(columns=["time", "lower", "median", "upper"], dtype=float)
     if scenario is None:
         first = times.min() if start is None else arguments.number(start, "start")
         last = times.max() if end is None else arguments.number(end, "end")
-        many = len(np.unique(times)) > 3  # a band through fewer would invent a curve
+        is_curve = len(np.unique(times)) > 3  # a band through fewer would invent a curve
         frames = {
-            "curve": asked if many else asked[:0],
-            "asked": asked[:0] if many else asked,
+            "curve": at_times if is_curve else at_times[:0],
+            "asked": at_times[:0] if is_curve else at_times,
             "levels": pd.DataFrame(columns=["time", "level", "censor"], dtype=float),
             "doses": pd.DataFrame(columns=["time", "end", "planned", "label"]),
             "sessions": pd.DataFrame(columns=["time", "end", "planned", "label"]),
@@ -248,14 +256,15 @@ def forecast_data(
         }
     else:
         first, last = axis.span(scenario, times, start, end)
-        doses, levels = axis.doses_until(scenario, last), shown_levels(scenario)
+        doses = axis.doses_until(scenario, last)
+        levels = shown_levels(scenario)
         now = future_start(scenario, times)
         sessions = session_marks(scenario, first, last, now)
         dense = axis.grid(
             doses, first, last, np.concatenate([times, levels["time"], sessions["time"], sessions["end"]])
         )
         if population and (prior := population_at(scenario, dense)) is not None:
-            others = pd.DataFrame({"time": dense, **central_interval(prior, level)})
+            population_band = pd.DataFrame({"time": dense, **central_interval(prior, level)})
         source = Predictions.of(scenario, dense[None])
         try:
             parts = kinds(Forecast(dense, source))
@@ -263,7 +272,7 @@ def forecast_data(
             parts = [source.latent]
         frames = {
             "curve": _bands(dense, parts, level),
-            "asked": asked,
+            "asked": at_times,
             "levels": levels,
             "doses": _dose_marks(doses, scenario, first, last),
             "sessions": sessions,
@@ -278,11 +287,11 @@ def forecast_data(
         y=concentration_label(forecast),
         interval=f"{100 * level:g}%",
     )
-    return {**frames, "population": others, "target": _target(target, forecast), "labels": text}
+    return {**frames, "population": population_band, "target": _target(target, forecast), "labels": text}
 
 
 def plug_in_data(forecast: Forecast, *, start: Any = None, end: Any = None) -> Frames:
-    """What `plot_plug_in` draws.
+    """Return the numbers that `plot_plug_in` draws.
 
     Returns
     -------

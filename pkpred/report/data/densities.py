@@ -24,11 +24,15 @@ _FEW_VALUES = 30  # so few distinct draws are shown as they are, and not smoothe
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Return the quantiles of weighted values."""
     return np.quantile(values, levels, weights=weights, method="inverted_cdf")
 
 
 def _smoothed(values: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """A kernel density with Silverman's bandwidth. Values that cannot be negative are reflected at zero."""
+    """Return the kernel density of weighted values at some points, with Silverman's bandwidth.
+
+    Values that cannot be negative are reflected at zero.
+    """
     sd = np.sqrt(weights @ (values - weights @ values) ** 2)
     quartiles = np.diff(_quantiles(values, weights, [0.25, 0.75]))[0] / 1.34
     width = max(0.9 * min(sd, quartiles or sd) * (weights @ weights) ** 0.2, np.ptp(at) / _POINTS)
@@ -48,7 +52,7 @@ def _smoothed(values: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.nda
 
 
 def _one_time(source: Any, time: Any) -> tuple[list[Distribution], int, str, str]:
-    """The distributions, the row of them to show, a title and the name of the values."""
+    """Return the distributions to plot, the row of them that is at ``time``, a title, and the name of the values."""
     if isinstance(source, Distribution):
         if len(source) > 1 or time is not None:
             raise PkpredError("to choose among times, give the forecast itself, with time= and kind=")
@@ -77,7 +81,7 @@ def distribution_data(
     below: float | None = None,
     kind: str | None = None,
 ) -> Frames:
-    """What `plot_distribution` draws.
+    """Return the numbers that `plot_distribution` draws.
 
     Returns
     -------
@@ -89,18 +93,21 @@ def distribution_data(
     if kind is not None:
         arguments.choice(kind, "kind", [part.kind for part in parts])
         parts = [part for part in parts if part.kind == kind]
-    given = {"below": below, "above": above}
-    cuts = {side: arguments.number(cut, side) for side, cut in given.items() if cut is not None}
-    densities, atoms, tails = [], [], []
+    thresholds = {"below": below, "above": above}
+    cuts = {side: arguments.number(cut, side) for side, cut in thresholds.items() if cut is not None}
+    densities = []
+    atoms = []
+    tails = []
     for part in parts:
         for side, cut in cuts.items():
-            found = part.prob(cut, None) if side == "above" else part.prob(None, cut)
-            chance = percent(found.value[row])
+            estimate = part.prob(cut, None) if side == "above" else part.prob(None, cut)
+            chance = percent(estimate.value[row])
             chance = f"= {chance}" if chance[0].isdigit() else chance
             label = f"P({part.kind.replace('auc', 'AUC')} {side} {cut:g}) {chance}"
-            tails.append((part.kind, side, cut, found.value[row], found.mcse[row], label))
+            tails.append((part.kind, side, cut, estimate.value[row], estimate.mcse[row], label))
         values, weights = part.weighted_draws()
-        values, noisy = values[:, row], part.variance_split()[1][row] > 0
+        values = values[:, row]
+        noisy = part.variance_split()[1][row] > 0
         distinct, index = np.unique(values, return_inverse=True)
         if not noisy and (len(distinct) <= _FEW_VALUES or part.weighting.exact):
             atoms += [(part.kind, *atom) for atom in zip(distinct, np.bincount(index, weights), strict=True)]
@@ -121,7 +128,7 @@ def distribution_data(
 
 
 def posterior_data(posterior: AnyPosterior, *, names: Any = None) -> Frames:
-    """What `plot_posterior` draws. Of a model average, the model with the most weight.
+    """Return the numbers that `plot_posterior` draws. A model average is shown by the model with the most weight.
 
     ``position`` is on the common axis: the ratio to the prior median if ``labels.scale`` is "log", and
     otherwise the distance from the prior mean in prior SDs.
@@ -133,11 +140,13 @@ def posterior_data(posterior: AnyPosterior, *, names: Any = None) -> Frames:
     """
     member = max(check_posterior(posterior).members, key=lambda pair: pair[0])[1]
     draws = {
-        source: each.weighted_draws(parameters=True)
-        for source, each in (("prior", prior_of(member)), ("posterior", member))
+        source: distribution.weighted_draws(parameters=True)
+        for source, distribution in (("prior", prior_of(member)), ("posterior", member))
     }
-    before, weights = draws["prior"]
-    varying = [name for name in before if name in draws["posterior"][0] and np.ptp(before[name]) > 0]
+    prior_draws, weights = draws["prior"]
+    varying = [
+        name for name in prior_draws if name in draws["posterior"][0] and np.ptp(prior_draws[name]) > 0
+    ]
     if names is None:
         names = [name for name in varying if name in member.model.parameters] or varying
     names = arguments.listed(names)
@@ -151,32 +160,35 @@ def posterior_data(posterior: AnyPosterior, *, names: Any = None) -> Frames:
                 f"names: {name!r} is not among what varies in the prior; {suggest(name, varying)}"
             )
     ratios = all((frame[names].to_numpy() > 0).all() for frame, _ in draws.values())
-    densities, summary, units = [], [], parameter_units(member.model)
+    densities = []
+    summary = []
+    units = parameter_units(member.model)
     for name in names:
-        prior, shown = before[name].to_numpy(), with_unit(name, units.get(name, ""))
+        prior = prior_draws[name].to_numpy()
+        title = with_unit(name, units.get(name, ""))
         centre = _quantiles(prior, weights, [0.5])[0] if ratios else weights @ prior
-        spread, curves = np.sqrt(weights @ (prior - centre) ** 2), []
+        spread = np.sqrt(weights @ (prior - centre) ** 2)
+        curves = []
         for source, (frame, shares) in draws.items():
             values = frame[name].to_numpy()
             lower, median, upper = _quantiles(values, shares, [0.05, 0.5, 0.95])
             text = f"{source} {figure(median)} ({figure(lower)} to {figure(upper)})"
-            summary.append((shown, source, lower, median, upper, text))
+            summary.append((title, source, lower, median, upper, text))
             scaled = np.log(values / centre) if ratios else (values - centre) / spread
             low, high = _quantiles(scaled, shares, [0.002, 0.998])
-            # Below zero, where nothing is reflected: these are positions, not concentrations.
-            shift, margin = scaled.max() + 1, 0.1 * (high - low) + 0.01
+            # Positions may be negative, so they are shifted below zero, where `_smoothed` reflects nothing.
+            shift = scaled.max() + 1
+            margin = 0.1 * (high - low) + 0.01
             at = np.linspace(low - margin, high + margin, _POINTS)
-            height = (
-                _smoothed(scaled - shift, shares, at - shift)
-                if np.ptp(scaled)
-                else 1.0 * (abs(at - low) < 1e-4)
-            )
+            height = 1.0 * (abs(at - low) < 1e-4)  # a spike, if all draws agree
+            if np.ptp(scaled):
+                height = _smoothed(scaled - shift, shares, at - shift)
             position = np.exp(at) if ratios else at
             curves.append(
-                pd.DataFrame({"name": shown, "source": source, "position": position, "height": height})
+                pd.DataFrame({"name": title, "source": source, "position": position, "height": height})
             )
-        both = pd.concat(curves)
-        densities.append(both.assign(height=both["height"] / both["height"].max()))
+        both_curves = pd.concat(curves)
+        densities.append(both_curves.assign(height=both_curves["height"] / both_curves["height"].max()))
     averaged = f" ({member.model.name})" if len(posterior.members) > 1 else ""
     return {
         "density": pd.concat(densities, ignore_index=True),

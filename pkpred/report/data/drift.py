@@ -24,16 +24,15 @@ from pkpred.report.wording import with_unit
 
 _POINTS = 200
 _DAYS_AHEAD = 3
-_NOTABLE = (
-    0.02  # a change that is smaller than this share of a parameter, as with an adult's age, is not shown
-)
+# A change that is smaller than this share of a parameter, as with an adult's age, is not shown.
+_NOTABLE = 0.02
 _PROBED_DRAWS = 32  # enough to see whether a parameter changes
 
 
 def drift_data(
     posterior: AnyPosterior, name: str | None = None, *, level: float = 0.9, end: Any = None
 ) -> Frames:
-    """What `plot_drift` draws.
+    """Return the numbers that `plot_drift` draws.
 
     Returns
     -------
@@ -52,16 +51,15 @@ def drift_data(
     )
     latest = records.time[-1]
     first = records.time[records.is_current & records.is_dose].min(initial=latest)
-    last = (
-        latest + _DAYS_AHEAD * model.drift.day
-        if end is None
-        else arguments.number(records.elapsed(end), "end")
-    )
+    last = latest + _DAYS_AHEAD * model.drift.day
+    if end is not None:
+        last = arguments.number(records.elapsed(end), "end")
     if not last > first:
         raise PkpredError(f"end is {records.time_text(last)}; it must be after the first dose")
     models = _over_time(scenario, first, last, latest)
     for at_times in models:
-        if name not in (names := _parameters(at_times)):
+        names = _parameters(at_times)
+        if name not in names:
             raise PkpredError(f"name: {name!r} is not a parameter that can be shown; {suggest(name, names)}")
     return _frames(scenario, models, name, level, latest)
 
@@ -100,6 +98,7 @@ def _over_time(scenario: Scenario, first: float, last: float, now: float) -> lis
 
 
 def _parameters(at_times: ModelAtTimes) -> list[str]:
+    """Return the names of the parameters whose values can be worked out at any time."""
     names = at_times.schedule.cohort.model.parameters
     return [name for name in names if at_times.can_give(at_times.equations.named[name])]
 
@@ -126,6 +125,7 @@ def _change(at_times: ModelAtTimes, node: Node) -> float:
 
 
 def _causes(at_times: ModelAtTimes, node: Node) -> list[str]:
+    """Return what makes a value change over these times: time itself, occasions, drift, or the names of covariates."""
     cohort = at_times.schedule.cohort
     model = cohort.model
     contexts = at_times.schedule.of_kind(Kind.OUTPUT)["context"]
@@ -144,6 +144,7 @@ def _causes(at_times: ModelAtTimes, node: Node) -> list[str]:
 def _frames(
     scenario: Scenario, models: list[ModelAtTimes], name: str, level: float, now: float, **texts: str
 ) -> Frames:
+    """Return the frames of `drift_data` for one parameter. Any ``texts`` are added to the labels."""
     records = scenario.posterior.records
     times = models[0].times
     first, last = times[[0, -1]].tolist()

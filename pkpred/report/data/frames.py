@@ -6,5 +6,5 @@ Frames = dict[str, pd.DataFrame]
 
 
 def labels(**texts: str) -> pd.DataFrame:
-    """One row of text."""
+    """Return the texts of a plot, such as its title, as a frame of one row."""
     return pd.DataFrame([texts])

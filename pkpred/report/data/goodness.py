@@ -16,7 +16,7 @@ _LEAST_FOR_A_TREND = 10  # levels
 
 
 def goodness_of_fit_data(fits: Fits, *, output: str | None = None, log: bool = False) -> Frames:
-    """What `plot_goodness_of_fit` draws.
+    """Return the numbers that `plot_goodness_of_fit` draws.
 
     Returns
     -------
@@ -29,36 +29,40 @@ def goodness_of_fit_data(fits: Fits, *, output: str | None = None, log: bool = F
     log = arguments.flag(log, "log")
     levels = fits.levels().dropna(subset="IPRED")
     model = fits.model
-    shown = model.outputs[model.output_index(output)]
+    plotted = model.outputs[model.output_index(output)]
     if len(model.outputs) > 1:
-        levels = levels[levels["output"] == shown.name]
+        levels = levels[levels["output"] == plotted.name]
     if not len(levels):
         remedy = "; choose another with " + hint("output") if len(model.outputs) > 1 else ""
-        raise PkpredError(f"no fitted subject has a level of {shown.name} to plot" + remedy)
-    words = {
-        "DV": with_unit("Measured", shown.unit),
-        "PRED": with_unit("Population prediction", shown.unit),
-        "IPRED": with_unit("Individual prediction", shown.unit),
+        raise PkpredError(f"no fitted subject has a level of {plotted.name} to plot" + remedy)
+    titles = {
+        "DV": with_unit("Measured", plotted.unit),
+        "PRED": with_unit("Population prediction", plotted.unit),
+        "IPRED": with_unit("Individual prediction", plotted.unit),
         "TIME": with_unit("Time", model.units.time),
         "TAD": with_unit("Time after dose", model.units.time),
     }
     residual = "CWRES" if levels["CWRES"].count() else "IWRES"
     pairs = [("PRED", "DV"), ("IPRED", "DV"), ("IPRED", "IWRES")]
     pairs += [(x, residual) for x in ("PRED", "TIME", "TAD")]
-    panels, points, trends = [], [], []
+    panels = []
+    points = []
+    trends = []
     for panel, (x, y) in enumerate(pairs, 1):
         logged = {"log_x": log and x.endswith("PRED"), "log_y": log and y == "DV"}
-        panels.append({"panel": panel, "x": words[x], "y": words.get(y, y), "diagonal": y == "DV", **logged})
-        drawn = pd.DataFrame(
+        panels.append(
+            {"panel": panel, "x": titles[x], "y": titles.get(y, y), "diagonal": y == "DV", **logged}
+        )
+        panel_points = pd.DataFrame(
             {"panel": panel, "x": levels[x], "y": levels[y], "censored": levels["CENS"] != 0}
         )
         scaled = [axis for axis in "xy" if logged[f"log_{axis}"]]
-        drawn = drawn[(drawn[scaled] > 0).all(axis=1)].dropna()
-        seen = drawn[~drawn["censored"]]
-        trend = _trend(seen.assign(**{axis: np.log(seen[axis]) for axis in scaled}))
-        points.append(drawn)
+        panel_points = panel_points[(panel_points[scaled] > 0).all(axis=1)].dropna()
+        uncensored = panel_points[~panel_points["censored"]]
+        trend = _trend(uncensored.assign(**{axis: np.log(uncensored[axis]) for axis in scaled}))
+        points.append(panel_points)
         trends.append(trend.assign(panel=panel, **{axis: np.exp(trend[axis]) for axis in scaled}))
-    title = "Goodness of fit" + (f" of {shown.name}" if len(model.outputs) > 1 else "")
+    title = "Goodness of fit" + (f" of {plotted.name}" if len(model.outputs) > 1 else "")
     return {
         "panels": pd.DataFrame(panels),
         "points": pd.concat(points, ignore_index=True),
@@ -80,8 +84,7 @@ def _trend(points: pd.DataFrame) -> pd.DataFrame:
         weights = (1 - (distances / reach) ** 3).clip(min=0) ** 3
         weights /= weights.sum()
         offsets = x - weights @ x
-        slope = (
-            weights @ (offsets * y) / (weights @ offsets**2 + 1e-6 * reach**2)
-        )  # level if all are at one x
+        # The small term makes the slope 0 if all the points are at one x.
+        slope = weights @ (offsets * y) / (weights @ offsets**2 + 1e-6 * reach**2)
         heights[i] = weights @ y + slope * (centre - weights @ x)
     return pd.DataFrame({"x": grid, "y": heights})

@@ -10,9 +10,8 @@ from pkpred.model.equations import build_equations, possible_roles
 from pkpred.model.graph import leaves
 from pkpred.units import convert
 
-_AS_ROUNDED = (
-    0.01  # how far a factor in a model, such as one that holds a molar mass, may be from the exact one
-)
+# How far a factor in a model, such as one that holds a molar mass, may be from the exact one.
+_AS_ROUNDED = 0.01
 
 
 def parameter_units(model: Model) -> dict[str, str]:
@@ -32,9 +31,8 @@ def parameter_units(model: Model) -> dict[str, str]:
     }
     by_role |= dict.fromkeys(("VMAX", "RATE"), ratio(amount, time))
     volume += "".join(amount.partition("/")[1:]) if volume else ""  # amounts per kg make volumes per kg
-    by_role |= dict.fromkeys(("V", "VP", "VP2"), volume) | dict.fromkeys(
-        ("CL", "Q", "Q2"), ratio(volume, time)
-    )
+    by_role |= dict.fromkeys(("V", "VP", "VP2"), volume)
+    by_role |= dict.fromkeys(("CL", "Q", "Q2"), ratio(volume, time))
     units = {name: by_role.get(name.partition("_")[0], "") for name in possible_roles(model)}
     units |= {name: covariate.unit for name, covariate in model.derived.items()}
     return {name: unit for name, unit in units.items() if unit}

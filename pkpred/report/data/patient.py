@@ -13,7 +13,7 @@ from pkpred.forecasting.forecast import Forecast
 from pkpred.forecasting.half_life import NoHalfLifeError, half_lives
 from pkpred.forecasting.parameters import ModelAtTimes
 from pkpred.forecasting.predictions import Predictions
-from pkpred.forecasting.scenario import Scenario
+from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.quantities import Quantity
 from pkpred.records.codes import LONGEST_REAL
 from pkpred.report.data import axis
@@ -85,6 +85,7 @@ def weight_at(scenario: Scenario, time: float) -> float | None:
 
 
 def _just_after(time: float) -> float:
+    """Return a time that follows whatever happens at ``time``, such as a dose."""
     return time + _NUDGE * max(1.0, abs(time))
 
 
@@ -100,16 +101,17 @@ def _moments(sessions: pd.DataFrame, now: float) -> dict[str, float]:
 
 
 def _half_life(scenario: Scenario, moments: dict[str, float], end: float, level: float) -> pd.DataFrame:
-    """Return it at each moment, for the routes of the doses up to ``end``; or with no doses, for every route."""
+    """Return the half-life at each moment, for the routes of the doses up to ``end``; or with no doses, for every
+    route.
+    """
     times = np.array(list(moments.values()))
     values = []
     for branch in scenario.branches:
         events = scenario.schedule(branch, Question.TIMES, np.array([[_just_after(end)]])).events
         doses = events[np.isin(events["kind"], (Kind.DOSE, Kind.STEADY))]
         dosed = set(doses["state"].tolist()) or range(len(branch.cohort.model.state_names))
-        output = (
-            0 if scenario.output.is_asked else branch.output
-        )  # any other variable has no half-life of its own
+        # A variable that is not an output of the model has no half-life of its own, so it takes the first output's.
+        output = 0 if scenario.output.is_asked else branch.output
         lives = half_lives(ModelAtTimes.of(scenario, branch, times), output, dosed)
         values.append(lives.clip(max=UNBOUNDED)[None])
     pooled = scenario.pooled(scenario.distributions("half_life", "", values))
@@ -117,6 +119,7 @@ def _half_life(scenario: Scenario, moments: dict[str, float], end: float, level:
 
 
 def _so_far(scenario: Scenario, now: float, end: float, level: float) -> pd.DataFrame:
+    """Return the frame ``so_far`` of `patient_data`: what has been given until ``now``, and its AUC."""
     cohort = scenario.branches[0].cohort
     records = cohort.records
     doses = axis.doses_until(scenario, max(now, end))
@@ -127,21 +130,13 @@ def _so_far(scenario: Scenario, now: float, end: float, level: float) -> pd.Data
     if start == np.inf:
         return pd.DataFrame(columns=_SO_FAR)
 
-    shares = part_shares(
-        cohort, 0
-    )  # a dose that is recorded as several rows may have its whole amount on each
+    # A dose that is recorded as several rows may have its whole amount on each.
+    shares = part_shares(cohort, 0)
     scale = np.where(doses["state"].isin(shares), 1 / (sum(shares.values()) or 1), 1)
     infused = doses["rate"] * (doses["end"].clip(upper=now) - doses["time"])
     remaining = doses["end"] - now
     to_run = doses["rate"] * remaining.where(remaining.between(0, LONGEST_REAL / 2), 0)
-    areas = [
-        WindowedBranch(scenario, x, np.array([[start]]), np.array([[now]]), wanted=frozenset({AUC})).window()[
-            :, [AUC]
-        ]
-        if start < now
-        else np.zeros((1, 1, x.draws.weighting.draws))
-        for x in scenario.branches
-    ]
+    areas = [_area(scenario, branch, start, now) for branch in scenario.branches]
     return pd.DataFrame(
         {
             "start": start,
@@ -155,8 +150,18 @@ def _so_far(scenario: Scenario, now: float, end: float, level: float) -> pd.Data
     )
 
 
+def _area(scenario: Scenario, branch: Branch, start: float, end: float) -> np.ndarray:
+    """Return (1, 1, draws) the AUC between two times, which is 0 if no time lies between them."""
+    if start >= end:
+        return np.zeros((1, 1, branch.draws.weighting.draws))
+    windowed = WindowedBranch(
+        scenario, branch, np.array([[start]]), np.array([[end]]), wanted=frozenset({AUC})
+    )
+    return windowed.window()[:, [AUC]]
+
+
 def _among_the_population(scenario: Scenario, otherwise: float, level: float) -> pd.DataFrame:
-    """Compare the patient at the last level, or with none at the time ``otherwise``."""
+    """Return the patient's place in the population at the last level, or with no level at the time ``otherwise``."""
     records = scenario.posterior.records
     rows = shown_levels(scenario).index
     time = otherwise

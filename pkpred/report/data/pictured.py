@@ -17,7 +17,7 @@ from pkpred.units import usual_span
 Reported = Forecast | Comparison | TimeBelow | SamplingTimes
 _LEAST_DAYS = 3
 _LEAST_CYCLES = 2
-_DOUBLINGS = 3  # of that span, while the level has yet to settle
+_DOUBLINGS = 3  # of the span that is shown, while the level has yet to settle
 _SETTLED = 0.1  # the share by which the median trough may still change
 _TROUGHS = 4  # or those of a whole cycle, if it has more
 
@@ -27,18 +27,18 @@ def forecast_of_best(comparison: Comparison, times: Any = None) -> Forecast:
 
     The default times are its last troughs: up to the end of the target's windows, or until they have about settled.
     """
-    asked = comparison.scenario
+    compared = comparison.scenario
     planner = comparison.candidates.planner
-    no_doses = Regimen(0, start=min(asked.regimens, key=planner.start).start)
+    no_doses = Regimen(0, start=min(compared.regimens, key=planner.start).start)
     plan = (no_doses,) if comparison.best is None else comparison.candidates.plan(comparison.best)
     scenario = Scenario.of_one(
-        asked.posterior, list(plan), seed=asked.seed, threads=asked.threads,
-        output=comparison.criteria[0].output, adherence=asked.adherence, covariates=asked.supposed,
+        compared.posterior, list(plan), seed=compared.seed, threads=compared.threads,
+        output=comparison.criteria[0].output, adherence=compared.adherence, covariates=compared.supposed,
     )  # fmt: skip
     if times is None:
         ends = [criterion.span and criterion.span[1] for criterion in comparison.criteria]
         times = _last_troughs(scenario, plan[-1], planner.start(plan[-1]), ends)
-    return _forecast_at(scenario, asked.posterior.records.elapsed(times))
+    return _forecast_at(scenario, compared.posterior.records.elapsed(times))
 
 
 def forecast_of(result: Reported) -> Forecast:
@@ -58,6 +58,7 @@ def forecast_of(result: Reported) -> Forecast:
 
 
 def _forecast_at(scenario: Scenario, times: np.ndarray) -> Forecast:
+    """Return a lone subject's forecast at some elapsed times."""
     return Forecast(times, Predictions.of(scenario, times[None]))
 
 

@@ -28,7 +28,7 @@ def check_kind(value: Any, kind: type, maker: str) -> None:
 
 
 def target_attainment_data(attainment: Attainment, *, against: str | None = None) -> Frames:
-    """What `plot_target_attainment` draws.
+    """Return the numbers that `plot_target_attainment` draws.
 
     Returns
     -------
@@ -40,11 +40,15 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
     usual = "mic" if table["mic"].nunique() > 1 else "dose"
     against = arguments.choice(against or usual, "against", ("mic", "dose"))
     if against == "mic":
-        x, series, title = table["mic"], _joined(group_names(table), table["regimen"]), "MIC"
+        x = table["mic"]
+        series = _joined(group_names(table), table["regimen"])
+        title = "MIC"
     else:
-        x, title = table["daily_dose"], with_unit("Mean daily dose", attainment.dose_unit)
+        x = table["daily_dose"]
+        title = with_unit("Mean daily dose", attainment.dose_unit)
         if x.isna().all():
-            x, title = table["amount"], with_unit("Mean dose", attainment.dose_unit)
+            x = table["amount"]
+            title = with_unit("Mean dose", attainment.dose_unit)
         series = _dose_series(attainment, x)
     if x.isna().any():
         lacks = "the target has no MIC" if against == "mic" else "only some of the regimens have a daily dose"
@@ -64,16 +68,22 @@ def target_attainment_data(attainment: Attainment, *, against: str | None = None
 
 
 def _joined(*parts: Any) -> pd.Series:
+    """Return a name for each row, from its words in each of some columns."""
     return pd.Series([", ".join(filter(None, words)) or "all patients" for words in zip(*parts, strict=True)])
 
 
 def _dose_series(attainment: Attainment, doses: pd.Series) -> pd.Series:
-    """A line for each MIC and interval; or for each regimen, where two of those would have one dose."""
+    """Return the name of each row's line: its MIC and interval; or its regimen, where a line would have one dose
+    twice.
+    """
     table = attainment.table
     paces = [
-        f"every {x:g} {attainment.time_unit}".rstrip() if x > 0 else "continuous" for x in table["every"]
+        f"every {every:g} {attainment.time_unit}".rstrip() if every > 0 else "continuous"
+        for every in table["every"]
     ]
-    for names in ([""] * len(table) if len(set(paces)) == 1 else paces, table["regimen"]):
+    if len(set(paces)) == 1:
+        paces = [""] * len(table)
+    for names in (paces, table["regimen"]):
         mics = ["" if np.isnan(mic) else f"MIC {mic:g}" for mic in table["mic"]]
         series = _joined(group_names(table), mics, names)
         if not pd.DataFrame({"series": series, "dose": doses}).duplicated().any():
@@ -82,7 +92,7 @@ def _dose_series(attainment: Attainment, doses: pd.Series) -> pd.Series:
 
 
 def vpc_data(check: PredictiveCheck, *, points: bool = True) -> Frames:
-    """What `plot_vpc` draws.
+    """Return the numbers that `plot_vpc` draws.
 
     Returns
     -------
@@ -102,19 +112,18 @@ def vpc_data(check: PredictiveCheck, *, points: bool = True) -> Frames:
         left=((bins["start"] + by_stratum["end"].shift(1)) / 2).fillna(bins["start"] - margin),
         right=((bins["end"] + by_stratum["start"].shift(-1)) / 2).fillna(bins["end"] + margin),
     )
+    ticks = check.table.filter(["time", "category"]).drop_duplicates().rename(columns={"category": "label"})
     return {
         "bands": check.table.assign(series=series).merge(boxes),
         "censored": check.censored.merge(boxes),
         "points": check.points if points else check.points[:0],
-        "ticks": check.table.filter(["time", "category"])[: None if "category" in check.table else 0]
-        .drop_duplicates()
-        .rename(columns={"category": "label"}),
+        "ticks": ticks if "category" in check.table else ticks[:0],
         "labels": labels(**check.labels, note=_HIDDEN if is_hidden else ""),
     }
 
 
 def npde_data(table: pd.DataFrame, *, against: str = "time") -> Frames:
-    """What `plot_npde` draws.
+    """Return the numbers that `plot_npde` draws.
 
     Returns
     -------
@@ -138,7 +147,8 @@ def npde_data(table: pd.DataFrame, *, against: str = "time") -> Frames:
         )
         guide = {"x": x, "middle": x, "lower": lower, "upper": upper}
     else:
-        x, edge = table[against].to_numpy(), special.ndtri(0.975)
+        x = table[against].to_numpy()
+        edge = special.ndtri(0.975)
         guide = {"x": [x.min(), x.max()], "middle": 0.0, "lower": -edge, "upper": edge}
     return {
         "points": pd.DataFrame(

@@ -21,7 +21,7 @@ _MOST_LETTERS = 56  # two lines of a panel's title
 def simulation_data(
     simulation: Simulation, *, by: ByLike | None = None, variables: Names | None = None, level: float = 0.9
 ) -> Frames:
-    """What `plot_simulation` draws.
+    """Return the numbers that `plot_simulation` draws.
 
     Returns
     -------
@@ -31,16 +31,20 @@ def simulation_data(
     """
     if not isinstance(simulation, Simulation):
         raise PkpredError(f"this plot is of the result of simulate, not of a {type(simulation).__name__}")
-    design, level = simulation.design, arguments.between(level, "level", 0.01, 0.999)
+    design = simulation.design
+    level = arguments.between(level, "level", 0.01, 0.999)
     names = arguments.listed(["latent", *design.included] if variables is None else variables)
     table = simulation.summary([(1 - level) / 2, 0.5, (1 + level) / 2], by=by, variables=names)
     if table.empty:
         raise PkpredError(f"the simulation has no values of {', '.join(names)} to plot")
     if table["time"].nunique() > 2 * design.width:
         raise PkpredError("the patients' samples are at different times; simulate them with " + hint("times"))
-    series, panels = table["regimen"].astype(str), group_names(table)
+    series = table["regimen"].astype(str)
+    panels = group_names(table)
     if (len(design.plans) == 1 and 1 < panels.nunique() <= _MOST_SERIES) or len(design.plans) > _MOST_SERIES:
-        series, panels = panels.replace("", "all patients"), series if len(design.plans) > 1 else ""
+        regimens = series
+        series = panels.replace("", "all patients")
+        panels = regimens if len(design.plans) > 1 else ""
     bands = pd.DataFrame(
         {
             "variable": table["kind"].map({name: _title(simulation, name) for name in names}),
@@ -73,11 +77,8 @@ def _title(simulation: Simulation, name: str) -> str:
     """Return the title of a variable's axis, with its unit if the model states one."""
     design = simulation.design
     if name not in ("latent", "measured"):
-        is_column = name not in (
-            *design.model.variables,
-            *design.model.value_names,
-            *(x.name for x in design.model.outputs),
-        )
+        outputs = [output.name for output in design.model.outputs]
+        is_column = name not in (*design.model.variables, *design.model.value_names, *outputs)
         return with_unit(name, "" if is_column else design.model.output_named(name).unit)
     output = design.model.output_named(design.output)
     title = f"measured {output.name}" if name == "measured" else output.name

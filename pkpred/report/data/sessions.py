@@ -16,7 +16,9 @@ _LONGEST = 0.5  # days; a covariate that is never on for so short a time is a st
 def repeating_sessions(scenario: Scenario) -> dict[str, Sessions]:
     """Return the sessions that are supposed to go on without end, by the name of their covariate."""
     rules = scenario.branches[0].cohort.rules[0]
-    return {x.name: x.value for x in rules if isinstance(x.value, Sessions) and x.until == np.inf}
+    return {
+        rule.name: rule.value for rule in rules if isinstance(rule.value, Sessions) and rule.until == np.inf
+    }
 
 
 def sessions_until(scenario: Scenario, end: float, now: float) -> pd.DataFrame:
@@ -30,7 +32,7 @@ def sessions_until(scenario: Scenario, end: float, now: float) -> pd.DataFrame:
     last_row = scenario.posterior.records.time[-1]
     repeating = repeating_sessions(scenario)
     end = max([end, now, last_row, *(time for time, _, _ in scenario.changes[0])])
-    end = max([end, *(max(end, x.start) + 2 * x.period for x in repeating.values())])
+    end = max([end, *(max(end, pattern.start) + 2 * pattern.period for pattern in repeating.values())])
     schedule = scenario.schedule(branch, Question.TIMES, np.array([[np.nextafter(end, np.inf)]]))
     steps = schedule.of_kind(Kind.CONTEXT)
     steps = steps[np.flatnonzero(steps["slot"] == 1).max(initial=0) :]  # since the clock last restarted
