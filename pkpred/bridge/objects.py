@@ -28,7 +28,7 @@ from pkpred.running.execution import Execution
 from pkpred.running.kept import MOST_KEPT_BYTES
 from pkpred.running.store import Store
 from pkpred.simulation.patients import Patients
-from pkpred.simulation.simulation import run_profiles
+from pkpred.simulation.run_profiles import run_profiles
 from pkpred.simulation.storage import (
     design_from_plain,
     design_to_plain,

@@ -12,7 +12,8 @@ from pkpred.running.results import read_study
 from pkpred.running.store import folder_seed, read_manifest
 from pkpred.simulation.design import Design
 from pkpred.simulation.patients import Patients
-from pkpred.simulation.simulation import Simulation, run_profiles
+from pkpred.simulation.run_profiles import run_profiles
+from pkpred.simulation.simulation import Simulation
 
 
 def files_named(arguments: Any) -> Iterator[str]:

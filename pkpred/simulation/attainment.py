@@ -3,10 +3,9 @@
 import dataclasses
 import importlib
 import math
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,14 +17,13 @@ from pkpred.display import Display, Displayed
 from pkpred.dosing.candidates import resized, size_of
 from pkpred.dosing.criteria import Criterion, outputs_of, place
 from pkpred.dosing.measures import limits_of, measure, measured_chances, wanted_for
-from pkpred.dosing.target import Target, as_target
-from pkpred.dosing.thresholds import Threshold, read_threshold
+from pkpred.dosing.target import Target
 from pkpred.dosing.windows import Wanted, WindowedBranch
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.dose_covariates import dose_covariates
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.plans import once_each
-from pkpred.errors import Finding, PkpredError, hint
+from pkpred.errors import Finding
 from pkpred.forecasting.amounts import amounts_of, follows_covariates, of_unit_size, rates_of
 from pkpred.model.effects import UNCERTAINTY
 from pkpred.records.cycles import mean_of
@@ -33,12 +31,11 @@ from pkpred.running.execution import Execution
 from pkpred.running.few_units import MOST_SHARE_ERROR, unseen_variance, widening
 from pkpred.simulation.design import Design
 from pkpred.simulation.groups import group_names
+from pkpred.simulation.mics import at_each_mic, event_in_words, read_aims
 from pkpred.simulation.virtual import PatientGroup
 from pkpred.units import hour_length
 
 _SUMMED = 16  # patients are summed in runs of this length, so that rounding is the same in any batches
-# MIC with no value after it, or a multiple of that.
-_BARE_MIC = re.compile(r"(?:(?P<times>\d+(?:\.\d+)?) ?[*x×] ?)?\bMIC\b(?!\s*[\d.{])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,16 +60,14 @@ class Attainment(Displayed):
     findings: Sequence[Finding]
 
     def plot(self, **options: Any) -> Any:
-        """Draw it with matplotlib; see `pkpred.plot_target_attainment`."""
+        """Draw the attainment with matplotlib; see `pkpred.plot_target_attainment`."""
         return importlib.import_module("pkpred").plot_target_attainment(self, **options)
 
     def display(self) -> Display:
-        response = {
-            ", ".join(
-                filter(None, ["cumulative response", group, row.regimen])
-            ): f"{row.cfr:.3f} ± {row.mcse:.3f}"
-            for group, row in zip(group_names(self.response), self.response.itertuples(), strict=True)
-        }
+        response = {}
+        for group, row in zip(group_names(self.response), self.response.itertuples(), strict=True):
+            heading = ", ".join(filter(None, ["cumulative response", group, row.regimen]))
+            response[heading] = f"{row.cfr:.3f} ± {row.mcse:.3f}"
         table = self.table.drop(columns=["amount", "every"]).dropna(axis="columns", how="all")
         return Display("Target attainment", table, {**response, **self.conditions}, self.findings)
 
@@ -85,33 +80,42 @@ def attainment(
     conditions: Mapping[str, str],
     findings: Sequence[Finding],
 ) -> Attainment:
-    aims, mics, weights = _read_aims(design, target, mic)
-    aim, job = aims[0], design.job(partial(_sums, aims=aims, weights=weights), 8 + len(mics))
-    runs = execution.collect(dataclasses.replace(job, unit=math.lcm(job.unit, _SUMMED))).to_numpy()
-    sums = np.ascontiguousarray(runs).reshape(-1, design.replicates + 2, runs.shape[1]).sum(axis=0)
+    """Return the share of a design's patients who attain a target, for each plan and MIC; see
+    `Simulation.attainment`.
+    """
+    aims, mics, weights = read_aims(design, target, mic)
+    aim = aims[0]
+    job = design.job(partial(_sums, aims=aims, weights=weights), 8 + len(mics))
+    run_sums = execution.collect(dataclasses.replace(job, unit=math.lcm(job.unit, _SUMMED))).to_numpy()
+    sums = np.ascontiguousarray(run_sums).reshape(-1, design.replicates + 2, run_sums.shape[1]).sum(axis=0)
     uncertain = any(name.endswith(UNCERTAINTY) for name in design.model.random.names)
     uncertain |= design.given.replicates is not None
-    means, errors = (x.reshape(len(design.plans), -1) for x in _mean_and_error(sums, job.subjects, uncertain))
-    names, count = np.array(list(design.plans), object), len(mics)
+    means, errors = (
+        figures.reshape(len(design.plans), -1) for figures in _mean_and_error(sums, job.subjects, uncertain)
+    )
+    names = np.array(list(design.plans), object)
+    mic_count = len(mics)
     regimens = pd.Categorical(names, names)
+    intervals = [mean_of(plan[-1].every if plan else None) or np.nan for plan in design.plans.values()]
     columns = {
-        "regimen": regimens.repeat(count),
-        "daily_dose": means[:, -2].repeat(count),
-        "amount": means[:, -1].repeat(count),
-        "every": np.repeat(
-            [mean_of(plan[-1].every if plan else None) or np.nan for plan in design.plans.values()], count
-        ),
+        "regimen": regimens.repeat(mic_count),
+        "daily_dose": means[:, -2].repeat(mic_count),
+        "amount": means[:, -1].repeat(mic_count),
+        "every": np.repeat(intervals, mic_count),
         "mic": np.tile(np.array(mics, float), len(names)),
     }
-    described = {"aim": _in_words([each.event for each in aims], mics)}
+    described = {"aim": event_in_words([at_mic.event for at_mic in aims], mics)}
     if aim.window is None and aim.at in (None, "end"):
         described["aim"] += " at steady state"
     for number in range(1 + len(aim.constraints)):
-        own, name = slice(number * count, (number + 1) * count), f"p_constraint{number}"
-        columns[name if number else "probability"] = means[:, own].ravel()
-        columns[f"{name}_mcse" if number else "mcse"] = errors[:, own].ravel()
+        of_criterion = slice(number * mic_count, (number + 1) * mic_count)
+        name = f"p_constraint{number}"
+        columns[name if number else "probability"] = means[:, of_criterion].ravel()
+        columns[f"{name}_mcse" if number else "mcse"] = errors[:, of_criterion].ravel()
         if number:
-            described[name[2:]] = _in_words([each.constraints[number - 1].event for each in aims], mics)
+            described[name[2:]] = event_in_words(
+                [at_mic.constraints[number - 1].event for at_mic in aims], mics
+            )
     response = pd.DataFrame(
         {"regimen": regimens, "daily_dose": means[:, -2], "cfr": means[:, -3], "mcse": errors[:, -3]}
     )
@@ -126,118 +130,47 @@ def attainment(
     )
 
 
-def _read_aims(
-    design: Design, target: Any, mic: Any
-) -> tuple[list[Target], list[float | None], np.ndarray | None]:
-    """The target at each MIC, those MICs, and their weights if they have any."""
-    bare = isinstance(target, str) and _BARE_MIC.search(target)
-    if bare and mic is None:
-        raise PkpredError(
-            "target: MIC has no value; write it, as in 'AUC24/MIC 1 >= 400', or give " + hint("mic")
-        )
-    aim, other = (
-        as_target(_with_mic(target, x) if bare else target, design.model, output=design.output)
-        for x in (1, 2)
-    )
-    model = design.model
-    mic = model.units.levels(mic, "mic", model.output_named(aim.output or design.output).unit)
-    threshold = _threshold(aim) if mic is None else read_threshold(mic, "mic")
-    if threshold is None:
-        return [aim], [None], None
-    if aim.measure == "measured":
-        raise PkpredError("target: a measured level takes no " + hint("mic"))
-    given, counts = np.array(_pairs(threshold)).T
-    values, which = np.unique(given, return_inverse=True)
-    weighted = isinstance(threshold, tuple) and (mic is None or counts.min() != 1 or counts.max() != 1)
-    weighted = (
-        weighted or isinstance(mic, Mapping) or len(values) < len(given)
-    )  # the last is a list of isolates
-    aims = [
-        as_target(_with_mic(target, x), design.model, output=design.output) if bare else aim
-        for x in values.tolist()
-    ]
-    if _threshold(aim) == _threshold(other):
-        aims = [_at_mic(each, x) for each, x in zip(aims, values.tolist(), strict=True)]
-    return aims, values.tolist(), np.bincount(which, counts) / counts.sum() if weighted else None
-
-
-def _with_mic(text: str, mic: float) -> str:
-    """With a value wherever MIC has none."""
-
-    def valued(match: re.Match[str]) -> str:
-        value = repr(mic * float(match["times"] or 1))
-        return f"MIC {value}" if text[: match.start()].rstrip().endswith("/") else value
-
-    return _BARE_MIC.sub(valued, text)
-
-
-def _threshold(target: Target) -> Threshold | None:
-    return target.level if target.is_share else target.mic
-
-
-def _pairs(threshold: Threshold | None) -> Sequence[tuple[Any, float]]:
-    return threshold if isinstance(threshold, tuple) else [(threshold, 1.0)]
-
-
-def _at_mic(target: Target, mic: float | None) -> Target:
-    changes: dict[str, Any] = {"level" if target.is_share else "mic": mic}
-    return dataclasses.replace(target, **changes)
-
-
-@lru_cache(maxsize=256)
-def _at_each_mic(target: Target) -> list[tuple[Target, float]]:
-    """Return a target at each value of its threshold, with that value's share of the weight."""
-    pairs = _pairs(_threshold(target))
-    total = sum(weight for _, weight in pairs)
-    return [(_at_mic(target, mic), weight / total) for mic, weight in pairs]
-
-
-def _in_words(events: list[str], mics: Sequence[float | None]) -> str:
-    """One event at each MIC, as a single one."""
-
-    def named(match: re.Match[str]) -> str:
-        assert mics[0] is not None
-        times = float(match[1]) / mics[0]
-        return "MIC" if math.isclose(times, 1) else f"{times:g} × MIC"
-
-    if len(set(events)) == 1:
-        return events[0]
-    return re.sub(
-        r"(?:(?<=/)MIC |(?<=time above )|(?<=time below ))([\d.e+-]+)(?: [^\s<>]+/\S+)?", named, events[0]
-    )
-
-
 def _sums(design: Design, aims: list[Target], weights: np.ndarray | None) -> pd.DataFrame:
-    """For each run of a few patients: the sum in each replicate, the sum of squares, and that of the patients' means.
+    """Return sums over each run of a few patients, from which the shares and their errors follow.
 
-    For each plan there are the columns of `_chances`, the cumulative response, the daily dose and the amount.
+    A run has a row for the sum in each replicate, then one for the sum of squares, and one for the sum of the
+    squares of the patients' means. For each plan there are the columns of `_chances`, the cumulative response,
+    the daily dose and the amount.
     """
-    virtual, parts = design.virtual(design.model.reporting(outputs_of(*aims))), []
+    virtual = design.virtual(design.model.reporting(outputs_of(*aims)))
+    parts = []
     plans = list(design.plans.values())
     chances: dict[int, np.ndarray] = {}
     for multiples in _multiples(plans, virtual.cohort, aims[0], design):
         plan = plans[min(multiples)]
-        until, steady = np.inf, True
+        until = np.inf
+        steady = True
         if not design.patients.recorded:
             start = min(map(Planner(virtual.cohort).start, plan))
-            spans = [each.span for each in place(aims[0], virtual.cohort.records, start, design.output)]
-            until, steady = max(span[1] if span else start for span in spans), None in spans
+            spans = [
+                criterion.span for criterion in place(aims[0], virtual.cohort.records, start, design.output)
+            ]
+            until = max(span[1] if span else start for span in spans)
+            steady = None in spans
         question = partial(_chances, aims=aims, scales=list(multiples.values()))
         columns = virtual.ask(plan, question, until, steady=steady)["chances"]
         chances |= zip(multiples, np.dsplit(columns, len(multiples)), strict=True)
     for number, plan in enumerate(plans):
-        found = chances[number]
-        response = (found[..., : len(aims)] * (0 if weights is None else weights)).sum(axis=2)
+        plan_chances = chances[number]
+        response = (plan_chances[..., : len(aims)] * (0 if weights is None else weights)).sum(axis=2)
         amounts = (
             amounts_of(virtual.cohort, plan[-1]).mean(axis=1) if plan else np.full(len(response), np.nan)
         )
         doses = (_daily_doses(virtual.cohort, plan), np.where(amounts < np.inf, amounts, np.nan))
         parts.append(
-            np.dstack([found, response, *(np.broadcast_to(x[:, None], response.shape) for x in doses)])
+            np.dstack(
+                [plan_chances, response, *(np.broadcast_to(dose[:, None], response.shape) for dose in doses)]
+            )
         )
     values = np.dstack(parts)
-    squares = (values**2).sum(axis=1, keepdims=True), values.mean(axis=1, keepdims=True) ** 2
-    runs = np.add.reduceat(np.hstack([values, *squares]), np.arange(0, len(values), _SUMMED))
+    squares = (values**2).sum(axis=1, keepdims=True)
+    squared_means = values.mean(axis=1, keepdims=True) ** 2
+    runs = np.add.reduceat(np.hstack([values, squares, squared_means]), np.arange(0, len(values), _SUMMED))
     return pd.DataFrame(runs.reshape(-1, values.shape[2]))
 
 
@@ -247,18 +180,14 @@ def _multiples(plans: list[Plan], cohort: Cohort, aim: Target, design: Design) -
     is_plain = not (design.patients.recorded or cohort.changing or dose_covariates(cohort))
     is_plain &= all(output.proportional for output in compiled.outputs)
     is_latent = all(target.measure != "measured" for target in (aim, *aim.constraints))
+    can_scale = is_plain and is_latent and compiled.linear and not compiled.reads_daily_dose
     groups: dict[Hashable, dict[int, float]] = {}
     for position, plan in enumerate(plans):
         key: Hashable = position
         size = 1.0
-        if (
-            is_plain
-            and is_latent
-            and compiled.linear
-            and not compiled.reads_daily_dose
-            and _is_scalable(plan)
-        ):
-            key, size = resized(plan[0], 1.0), size_of(plan[0])
+        if can_scale and _is_scalable(plan):
+            key = resized(plan[0], 1.0)
+            size = size_of(plan[0])
         groups.setdefault(key, {})[position] = size
     return [
         {position: size / sizes[min(sizes)] for position, size in sizes.items()} for sizes in groups.values()
@@ -271,8 +200,11 @@ def _is_scalable(plan: Plan) -> bool:
 
 
 def _mean_and_error(sums: np.ndarray, patients: int, uncertain: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the shares and their errors. Replicates share their patients' covariates, and patients their replicate's
-    estimates if those are ``uncertain``. Each adds to the error that independent values would have."""
+    """Return the shares and their Monte Carlo errors, from the total of `_sums`.
+
+    Replicates share their patients' covariates, and patients share their replicate's estimates if those are
+    ``uncertain``. Each adds to the error that independent values would have.
+    """
     by_replicate = sums[:-2] / patients
     squares, of_patients = sums[-2:]
     mean = by_replicate.mean(axis=0)
@@ -292,15 +224,15 @@ def _mean_and_error(sums: np.ndarray, patients: int, uncertain: bool) -> tuple[n
 
 
 def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
-    """(patients,) of the regimens that go on; NaN if none does."""
-    unit = of_unit_size(plan)
-    kept = Planner(cohort).maintained(unit)
+    """Return (patients,) the daily dose of a plan's regimens that go on; NaN if none does."""
+    unit_plan = of_unit_size(plan)
+    maintained = Planner(cohort).maintained(unit_plan)
     rates = [
         amounts_of(cohort, regimen).mean(axis=1) / mean_of(regimen.every)
         if regimen.every
         else rates_of(cohort, regimen)
-        for regimen, own in zip(plan, unit, strict=True)
-        if own in kept
+        for regimen, of_unit in zip(plan, unit_plan, strict=True)
+        if of_unit in maintained
     ]
     hour = hour_length(cohort.model.units.time)
     if not rates or hour is None:
@@ -309,11 +241,14 @@ def _daily_doses(cohort: Cohort, plan: Plan) -> np.ndarray:
 
 
 def _chances(group: PatientGroup, aims: list[Target], scales: list[float]) -> Arrays:
-    """(patients, replicates, columns) whether the aim is met at each MIC, and then each constraint's range at each.
+    """Return (patients, replicates, columns) whether the aim is met at each MIC, and then each constraint's range
+    at each.
 
     Those columns come once for each of the ``scales`` of the doses.
     """
-    aim, scenario, records = aims[0], group.scenario, group.scenario.batch.records
+    aim = aims[0]
+    scenario = group.scenario
+    records = group.scenario.batch.records
     output = group.branch.cohort.model.outputs[group.branch.output].name
     starts = np.where(scenario.starts < np.inf, scenario.starts, records.time[records.offsets[:-1]]).tolist()
     keys = range(len(starts)) if records.clock or aim.counts_from_doses else starts
@@ -324,9 +259,9 @@ def _chances(group: PatientGroup, aims: list[Target], scales: list[float]) -> Ar
         key = (criterion.span, criterion.output)
         if key not in by_window:
             by_window[key] = _windowed(
-                group, [own[number] for own in placed], wanted_for([aim, *aim.constraints])
+                group, [criteria[number] for criteria in placed], wanted_for([aim, *aim.constraints])
             )
-        at_mics = [_at_each_mic((each, *each.constraints)[number]) for each in aims]
+        at_mics = [at_each_mic((at_mic, *at_mic.constraints)[number]) for at_mic in aims]
         if criterion.target.is_share:
             ends = [end for pairs in at_mics for target, _ in pairs for end in (target.level, target.upper)]
             frees = [criterion.target.free * scale for scale in scales]
@@ -342,8 +277,11 @@ def _chances(group: PatientGroup, aims: list[Target], scales: list[float]) -> Ar
 
 
 def _windowed(group: PatientGroup, criteria: list[Criterion], wanted: Wanted) -> WindowedBranch:
-    """For each subject's form of one criterion."""
-    scenario, spans = group.scenario, [criterion.span for criterion in criteria]
+    """Return a group's branch over the window of one criterion. ``criteria`` has that criterion on each subject's
+    clock.
+    """
+    scenario = group.scenario
+    spans = [criterion.span for criterion in criteria]
     branch = dataclasses.replace(group.branch, output=group.cohort.model.output_index(criteria[0].output))
     if spans[0] is None:
         return WindowedBranch.of(scenario, branch, scenario.plans, spans, wanted)
@@ -352,9 +290,10 @@ def _windowed(group: PatientGroup, criteria: list[Criterion], wanted: Wanted) ->
 
 
 def _met(windowed: WindowedBranch, target: Target, scale: float) -> np.ndarray:
-    """(subjects, draws) 1 or 0; for a measured level, its probability."""
+    """Return (subjects, draws) 1 where a target is met and 0 elsewhere; for a measured level, the probability."""
     if target.measure == "measured":
         _, below, above = measured_chances(windowed, target)
         return 1 - below - above
-    values, (low, high) = measure(windowed, target, scale), limits_of(target)
+    values = measure(windowed, target, scale)
+    (low, high) = limits_of(target)
     return ((values >= low) & (values <= high)).astype(float)

@@ -31,6 +31,7 @@ def bin_numbers(times: np.ndarray, subjects: np.ndarray, bins: Any) -> np.ndarra
 
 
 def _equal_counts(times: np.ndarray, count: int) -> np.ndarray:
+    """Return the bin of each time, for up to ``count`` bins of about equal counts. Equal times share a bin."""
     _, inverse, ties = np.unique(times, return_inverse=True, return_counts=True)
     if len(ties) <= count:
         return inverse
@@ -84,13 +85,16 @@ def _between_rounds(subjects: np.ndarray) -> set[int]:
 
 
 def _widest(times: np.ndarray, candidates: set[int]) -> np.ndarray:
-    """Return those of some positions among rising times that follow the widest gaps, and leave no cluster too small."""
+    """Return the ``candidates``, which are positions among rising times, that follow the widest gaps.
+
+    A position that would leave a cluster too small is passed over.
+    """
     steps = np.diff(times)
     cuts: list[int] = []
     for cut in sorted(candidates, key=lambda cut: (-steps[cut - 1], cut)):
         if len(cuts) == _MOST_CLUSTERS - 1:  # gaps as wide as this one are too many to stand out
-            cuts = [kept for kept in cuts if steps[kept - 1] > 1.5 * steps[cut - 1]]
+            cuts = [chosen for chosen in cuts if steps[chosen - 1] > 1.5 * steps[cut - 1]]
             break
-        if steps[cut - 1] and all(abs(cut - kept) >= _FEWEST_IN_A_CLUSTER for kept in cuts):
+        if steps[cut - 1] and all(abs(cut - chosen) >= _FEWEST_IN_A_CLUSTER for chosen in cuts):
             cuts.append(cut)
     return np.array(sorted(cuts), int)

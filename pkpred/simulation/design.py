@@ -19,18 +19,17 @@ from pkpred.engine.planner import Plan
 from pkpred.errors import PkpredError, RecordsError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import amounts_of
-from pkpred.forecasting.event_tables import read_doses
 from pkpred.forecasting.scenario import check_adherence
 from pkpred.model import Model
-from pkpred.records import Records, Regimen, regimen_list
+from pkpred.records import Records
 from pkpred.running.batches import check_plans
 from pkpred.running.execution import Job
 from pkpred.running.store import digest
 from pkpred.simulation.patients import Patients
+from pkpred.simulation.plans import read_plans
 from pkpred.simulation.profiles import latent_values, profiles
 from pkpred.simulation.values import GivenValues
 from pkpred.simulation.virtual import PatientGroup, Virtual
-from pkpred.tables.cells import id_text
 
 _BATCH_VALUES = 2**20  # enough to spread Python's cost, and for a batch's arrays to lie on huge pages
 _MOST_TOGETHER = 16_384
@@ -69,10 +68,12 @@ class Design:
         replicates: Any,
         output: str | None,
         include: Any,
-        given: GivenValues = given,
+        values: GivenValues = given,
         adherence: Any = None,
     ) -> "Design":
-        model, plans = patients.model, _read_plans(doses, patients)
+        """Check the arguments of `simulate` against the patients and their model, and return the design."""
+        model = patients.model
+        plans = read_plans(doses, patients)
         model.output_named(output)
         if doses is not None or times is not None:
             _check_one_clock(patients)
@@ -80,20 +81,21 @@ class Design:
         check_plans(model, first, list(plans.values()))
         if times is not None and not len(first.elapsed(times)):
             raise PkpredError("times is empty; give at least one")
-        kept = _kept_columns(patients, include, has_profiles=times is not None or patients.recorded)
-        included = _read_included([x for x in arguments.listed(include) if x not in kept], model, first)
+        kept_columns = _kept_columns(patients, include, has_profiles=times is not None or patients.recorded)
+        further_columns = [name for name in arguments.listed(include) if name not in kept_columns]
+        included = _read_included(further_columns, model, first)
         check_adherence(adherence, list(plans.values()))
         if adherence and patients.recorded and (steady := patients.records.steady).any():
             cause = "with uncertain adherence there is no steady state; give the doses that lead up to it"
             raise RecordsError(patients.records.at(int(steady.argmax()), cause))
-        count = 1 if given.replicates is None else len(given.replicates)
+        count = 1 if values.replicates is None else len(values.replicates)
         replicates = count if replicates is None else arguments.whole(replicates, "replicates")
-        if given.replicates is not None and replicates != count:
+        if values.replicates is not None and replicates != count:
             raise PkpredError(
                 f"values has {count} replicates, not {replicates}; leave out " + hint("replicates")
             )
         adherence = adherence and adherence.in_units(model.units)
-        design = cls(patients, plans, times, replicates, output, included, given, adherence, kept)
+        design = cls(patients, plans, times, replicates, output, included, values, adherence, kept_columns)
         limits.check_values(design.replicates * len(plans) * design.width, "replicates × regimens × times")
         return design
 
@@ -103,7 +105,7 @@ class Design:
 
     @property
     def replicate_numbers(self) -> np.ndarray:
-        """(replicates,) from 1, unless the values give them."""
+        """The numbers (replicates,) of the replicates, which count from 1 unless the values give them."""
         numbers = self.given.replicates
         return (np.arange(1, self.replicates + 1) if numbers is None else numbers).astype(np.int32)
 
@@ -112,7 +114,8 @@ class Design:
         """The rows of the records that are samples of the output, measured or not; None if times are given."""
         if self.times is not None or not self.patients.recorded:
             return None
-        model, records = self.model, self.patients.records
+        model = self.model
+        records = self.patients.records
         samples = records.is_level | (records.evid == 0)
         if model.output_named(self.output).is_asked:  # it has no samples of its own
             return samples
@@ -123,13 +126,14 @@ class Design:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """(patients,) how many times each has."""
+        """The number (patients,) of times at which each patient is simulated."""
         if self.samples is not None:
             return np.add.reduceat(self.samples, self.patients.records.offsets[:-1], dtype=int)
         return np.broadcast_to(0 if self.times is None else np.size(self.times), len(self.patients))
 
     @cached_property
     def width(self) -> int:
+        """The most times at which any patient is simulated."""
         return int(self.counts[0] if self.samples is None else self.counts.max())
 
     @property
@@ -139,23 +143,30 @@ class Design:
         return times * self.replicates * len(self.plans)
 
     def select(self, first: int, last: int) -> "Design":
+        """Return the design of the patients from position ``first`` up to, but not including, ``last``."""
         return dataclasses.replace(
             self, patients=self.patients.select(first, last), given=self.given.pick(slice(first, last))
         )
 
     def pick(self, patients: np.ndarray, replicate: int | None = None) -> "Design":
-        """Return that of the patients at these positions; and if a position is given, of one replicate."""
+        """Return the design of the patients at these positions; with ``replicate``, of only the replicate at that
+        position.
+        """
         design = dataclasses.replace(
             self, patients=self.patients.pick(patients), given=self.given.pick(patients)
         )
         if replicate is None:
             return design
-        given = design.given.pick(slice(replicate, replicate + 1), axis=1)
+        values = design.given.pick(slice(replicate, replicate + 1), axis=1)
         numbers = self.replicate_numbers[[replicate]]
-        return dataclasses.replace(design, replicates=1, given=dataclasses.replace(given, replicates=numbers))
+        return dataclasses.replace(
+            design, replicates=1, given=dataclasses.replace(values, replicates=numbers)
+        )
 
     def job(self, table: Callable[["Design"], pd.DataFrame], width: int) -> Job:
-        """The work of making a ``table`` of each batch, which has about ``width`` values for each replicate."""
+        """Return the job of making a ``table`` of each batch of patients, who have about ``width`` values for each
+        replicate.
+        """
         width = max(width, _LAPSES) if self.adherence else width
         size = min(max(_BATCH_VALUES // (self.replicates * width), 1), _MOST_TOGETHER)
         # Rounding depends on a draw's neighbours in its block, so patients who share a schedule fill whole blocks.
@@ -167,7 +178,7 @@ class Design:
         )
 
     def definition(self) -> dict[str, Any]:
-        """Everything that the profiles depend on, as plain data."""
+        """Return everything that the profiles depend on, as plain data."""
         return {
             "model": self.model.to_dict(),
             "seed": str(self.patients.seed),
@@ -190,15 +201,17 @@ class Design:
     def _under_each_plan(
         self, virtual: Virtual, question: Callable[[PatientGroup], Arrays], times: Any
     ) -> Arrays:
-        """The answers (patients, replicates, plans, columns) to a question about some times."""
+        """Return the answers (patients, replicates, plans, columns) to a question about some times."""
         until = np.inf if self.patients.recorded else float(self.patients.records.elapsed(times).max())
-        found = [virtual.ask(plan, question, until) for plan in self.plans.values()]
-        if len(found) == 1:
-            return {name: values[:, :, None] for name, values in found[0].items()}
-        return {name: np.stack([own[name] for own in found], axis=2) for name in found[0]}
+        answers = [virtual.ask(plan, question, until) for plan in self.plans.values()]
+        if len(answers) == 1:
+            return {name: values[:, :, None] for name, values in answers[0].items()}
+        return {name: np.stack([answer[name] for answer in answers], axis=2) for name in answers[0]}
 
     def _rows(self, values: np.ndarray) -> np.ndarray:
-        """A column from values that broadcast to (patients, replicates, plans, times), without their padding."""
+        """Return a table's column, from values that broadcast to (patients, replicates, plans, times), without
+        their padding.
+        """
         shape = (len(self.patients), self.replicates, len(self.plans), self.width)
         if self.samples is None:
             return contiguous(np.broadcast_to(values, shape) if values.shape != shape else values).reshape(-1)
@@ -206,19 +219,22 @@ class Design:
         return np.broadcast_to(values, shape)[np.broadcast_to(present, shape)]
 
     def values(self) -> pd.DataFrame:
-        """The columns of the profiles that are simulated."""
+        """Return the columns of the profiles that are simulated: latent, measured and those that are included."""
         question = partial(profiles, times=self.times, width=self.width)
-        found = self._under_each_plan(self.virtual(), question, self.times)
+        columns = self._under_each_plan(self.virtual(), question, self.times)
         if self.included:
             model = _with_columns(self.model, self.included, self.patients.first.records)
             virtual = self.virtual(model.reporting([*self.included, self.output], must_be_finite=False))
             question = partial(latent_values, names=self.included, times=self.times, width=self.width)
-            found |= self._under_each_plan(virtual, question, self.times)
-        return pd.DataFrame({name: self._rows(values) for name, values in found.items()}, copy=False)
+            columns |= self._under_each_plan(virtual, question, self.times)
+        return pd.DataFrame({name: self._rows(values) for name, values in columns.items()}, copy=False)
 
     def labels(self, counts: np.ndarray) -> dict[str, Any]:
-        """ID, replicate and regimen, for tables in which each patient has ``counts`` rows under each of those."""
-        patients, plans = len(self.patients), len(self.plans)
+        """Return the columns ID, replicate and regimen, where each patient has ``counts`` rows for each replicate
+        and plan.
+        """
+        patients = len(self.patients)
+        plans = len(self.plans)
         lengths = counts.repeat(self.replicates * plans)
         replicate = np.tile(self.replicate_numbers.repeat(plans), patients)
         codes = np.tile(np.arange(plans, dtype=np.min_scalar_type(-plans)), patients * self.replicates)
@@ -229,7 +245,7 @@ class Design:
         }
 
     def labelled(self, values: Any) -> pd.DataFrame:
-        """The table of profiles, from the `values` of all these patients."""
+        """Return the table of profiles, from the `values` of all these patients."""
         records = (self.patients if self.patients.recorded else self.patients.first).records
         if self.samples is None:
             subjects = range(len(self.patients) if records.clock else 1)
@@ -263,6 +279,7 @@ class Design:
         return table
 
     def table(self) -> pd.DataFrame:
+        """Simulate all the patients, and return the table of their profiles."""
         return self.labelled(self.values())
 
     def exposures(
@@ -270,13 +287,17 @@ class Design:
     ) -> pd.DataFrame:
         """Return the answers to a question about an output, over a window with this ``end``."""
         _check_one_clock(self.patients)
-        found = self._under_each_plan(dataclasses.replace(self, output=output).virtual(), question, end)
+        columns = self._under_each_plan(dataclasses.replace(self, output=output).virtual(), question, end)
         labels = self.labels(np.ones(len(self.patients), int))
-        return pd.DataFrame(labels | {name: values.ravel() for name, values in found.items()})
+        return pd.DataFrame(labels | {name: values.ravel() for name, values in columns.items()})
 
     def individuals(self) -> pd.DataFrame:
-        """Each patient's first covariates, random effects, given values and amounts; of a cycle, its mean amount."""
-        virtual, records, plans = self.virtual(), self.patients.records, list(self.plans.values())
+        """Return each patient's first covariates, random effects, given values and amounts. A cycle has its mean
+        amount.
+        """
+        virtual = self.virtual()
+        records = self.patients.records
+        plans = list(self.plans.values())
         columns = self.labels(np.ones(len(self.patients), int))
         first = {name: values[records.offsets[:-1]] for name, values in records.others.items()}
         columns |= {name: values.repeat(self.replicates * len(plans)) for name, values in first.items()}
@@ -308,6 +329,7 @@ def _kept_columns(patients: Patients, include: Any, *, has_profiles: bool) -> tu
 
 
 def _check_one_clock(patients: Patients) -> None:
+    """Refuse records whose time starts again, since planned doses and times could then be of either period."""
     if patients.recorded and (records := patients.records).period.any():
         raise RecordsError(
             records.at(
@@ -315,67 +337,6 @@ def _check_one_clock(patients: Patients) -> None:
                 "the time starts again, so doses and times could be of "
                 "either period; give each period an ID of its own, or simulate the recorded doses and samples",
             )
-        )
-
-
-def _read_plans(doses: Any, patients: Patients) -> dict[str, Plan]:
-    """By name, from one plan, a dict of plans, or a list of plans that are each a list."""
-    units = patients.model.units
-
-    def plan_of(given: Any) -> Plan:
-        regimens, covariates = read_doses(given, None, [patients.model])
-        if covariates is not None:
-            raise RecordsError("doses: the event table has covariates; those belong to the subjects")
-        return regimen_list(regimens, units)
-
-    if isinstance(doses, Mapping):
-        plans = {str(name): plan_of(plan) for name, plan in doses.items()}
-    else:
-        several = isinstance(doses, list | tuple) and any(isinstance(plan, list | tuple) for plan in doses)
-        given = [plan_of(plan) for plan in (doses if several else [doses])]
-        if not several and not isinstance(doses, pd.DataFrame):
-            _check_one_plan(given[0])
-        names = ["; ".join(regimen.describe(units.amount, units.time) for regimen in plan) for plan in given]
-        plans = {name or "as recorded": plan for name, plan in zip(names, given, strict=True)}
-    if not plans or not (patients.recorded or all(plans.values())):
-        raise PkpredError(
-            "patients from a population or a table of covariates have no doses of their own; give "
-            + hint("doses")
-            + ", with an amount of 0 for none"
-        )
-    return plans
-
-
-def check_not_by_id(doses: Any, patients: Patients) -> None:
-    """Refuse doses that `forecast_many` would deal out by ID, since here every patient gets every plan."""
-    if isinstance(doses, Mapping):
-        labels = set(map(id_text, doses))
-    elif isinstance(doses, pd.DataFrame):
-        labels = {id_text(id) for name, ids in doses.items() if str(name).upper() == "ID" for id in ids}
-    else:
-        return
-    if patients.identified:
-        named = [id for id in map(str, patients.ids) if id in labels]
-    else:  # their numbers are not the user's, and names such as 500 and 1000 may be among them by chance
-        everybody = len(labels) == len(patients) and labels == set(map(str, patients.ids))
-        named = sorted(labels) if everybody else []
-    if named and len(patients) > 1:
-        raise PkpredError(
-            f"doses: {named[0]} is a patient's ID, but every patient gets all the doses. Put each patient's own doses "
-            f"in the records; for doses that all get, use a name that is no ID, such as 'regimen {named[0]}', "
-            "and no column ID"
-        )
-
-
-def _check_one_plan(plan: tuple[Regimen, ...]) -> None:
-    """Alternatives that were listed as one plan would be added up."""
-    kinds = [
-        (x.start, x.compartment, x.goes_on, x.pumped, x.duration is None and x.rate is None) for x in plan
-    ]
-    if len(set(kinds)) < len(kinds):
-        raise PkpredError(
-            "doses: a list of regimens is one course of treatment, but two of these start together. To compare them, "
-            "give each a name; to give both, put the whole list under one name"
         )
 
 
@@ -394,9 +355,9 @@ def _read_included(include: Any, model: Model, records: Records) -> tuple[str, .
 
 def _with_columns(model: Model, names: Iterable[str], records: Records) -> Model:
     """Return the model with a covariate for each of these names that only the patients' records know."""
-    known = {*(output.name for output in model.outputs), *model.variables, *model.value_names}
+    model_names = {*(output.name for output in model.outputs), *model.variables, *model.value_names}
     columns = [
-        name for name in names if name not in known and name.isidentifier() and records.sources([name])
+        name for name in names if name not in model_names and name.isidentifier() and records.sources([name])
     ]
     if not columns:
         return model

@@ -63,7 +63,9 @@ class Groups:
 def _read_bands(by: Any) -> dict[str, Any]:
     """Return each name to split by, with what sets its bands; None if it has none."""
     bands: dict[str, Any] = {}
-    for entry in [] if by is None else [by] if isinstance(by, Mapping) else arguments.listed(by):
+    if by is None:
+        return bands
+    for entry in [by] if isinstance(by, Mapping) else arguments.listed(by):
         if not isinstance(entry, str | Mapping):
             raise PkpredError(f"by is {entry!r}; give names, or bands as in " + hint("by", {"WT": [50, 80]}))
         named = {entry: None} if isinstance(entry, str) else arguments.table(entry, "by")
@@ -81,7 +83,10 @@ def _column(name: str, design: Design, described: Patients, *, may_change: bool)
 
     def first_values(records: Records, cells: np.ndarray) -> np.ndarray:
         first = first_cells(records, cells)
-        if not may_change and (changed := (cells != first[records.subject_index]) & ~pd.isna(cells)).any():
+        if may_change:
+            return first
+        changed = (cells != first[records.subject_index]) & ~pd.isna(cells)
+        if changed.any():
             subject = records.ids[records.subject_index[changed.argmax()]]
             cause = f"by: {name} changes within subject {subject}, so it cannot split the patients. "
             numbers = (
@@ -100,24 +105,25 @@ def _column(name: str, design: Design, described: Patients, *, may_change: bool)
     for header, labels in described.text_columns.items():
         if header.upper() == name.upper():
             return labels
-    given = design.given.columns.get(name)
-    if given is not None and given.shape[1] == 1:
-        return np.broadcast_to(given[:, 0], len(described))
-    covariate = next((own for own in model.covariates if own.upper() == name.upper()), None)
+    values = design.given.columns.get(name)
+    if values is not None and values.shape[1] == 1:
+        return np.broadcast_to(values[:, 0], len(described))
+    covariate = next((spelling for spelling in model.covariates if spelling.upper() == name.upper()), None)
     if covariate and (model.covariates[covariate].default is not None or described.records.sources([name])):
         records = design.patients.records
         return first_values(records, recorded_values(model, records, covariate))
     node = own_equations(model).named.get(name)
     if node is not None and node.sources == Source.COVARIATE:
-        formula, cohort = Formula.of([node]), design.virtual().cohort
+        formula = Formula.of([node])
+        cohort = design.virtual().cohort
         if cohort.covariates.keys() >= set(formula.names):
             return formula(cohort.covariates_at(cohort.records.offsets[:-1]), len(described))[0]
     records = described.records
     name = {column.header: column.covariate or name for column in records.account.columns}.get(name, name)
     if not records.sources([name]):
-        known = ["ID", "replicate", *described.text_columns, *records.others]
+        choices = ["ID", "replicate", *described.text_columns, *records.others]
         raise PkpredError(
-            f"by: the patients have no covariate or label {name}; {suggest(name, known)} (a saved simulation keeps "
+            f"by: the patients have no covariate or label {name}; {suggest(name, choices)} (a saved simulation keeps "
             "only the columns that its model reads, and those that it was made with in "
             + hint("include")
             + ")"
@@ -159,8 +165,10 @@ def combinations(columns: Sequence[Any]) -> np.ndarray:
     """Number the combinations of some columns' values that occur, in rising order and with missing values last."""
     codes: Any = 0
     for column in columns:
-        own, values = pd.factorize(column, sort=True, use_na_sentinel=False)
-        codes = pd.factorize(codes * len(values) + own, sort=True)[0] if np.ndim(codes) else own
+        column_codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+        codes = (
+            pd.factorize(codes * len(values) + column_codes, sort=True)[0] if np.ndim(codes) else column_codes
+        )
     return codes
 
 

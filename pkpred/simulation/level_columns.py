@@ -59,7 +59,8 @@ def read_strata(
     for name in [] if stratify is None else map(str, arguments.listed(stratify)):
         column = _column(records, name, "stratify")
         codes, values = pd.factorize(pd.Series(records.others[column]).replace("", None))
-        if not (present := records.any_row(codes >= 0)).all():
+        present = records.any_row(codes >= 0)
+        if not present.all():
             raise RecordsError(f"stratify: subject {records.ids[present.argmin()]} has no value of {name}")
         carried = Carrier(records).carry(np.where(codes < 0, np.nan, codes), name, "forward")
         columns[column] = np.asarray(values)[carried[rows].astype(int)]
@@ -74,12 +75,15 @@ def read_strata(
             "add a column that groups its values"
         )
     return {
-        ", ".join(f"{name} {id_text(x)}" for name, x in zip(columns, key, strict=True)): rows.index.to_numpy()
+        ", ".join(
+            f"{name} {id_text(value)}" for name, value in zip(columns, key, strict=True)
+        ): rows.index.to_numpy()
         for key, rows in groups
     }
 
 
 def _column(records: Records, name: str, option: str, built_in: tuple[str, ...] = ()) -> str:
+    """Return the records' column that an option names. ``built_in`` are the option's other choices, for an error."""
     column = next(iter(records.sources([name, dialects.split_name(name)[0]])), None)
     if column is None:
         choices = [*built_in, *records.others]
@@ -148,7 +152,6 @@ def _positions(records: Records, column: str, order: Sequence[str]) -> tuple[np.
                     f"against: {column} has {len(words):,} different words, and the most is {_MOST_CATEGORIES}"
                 )
             ordered = _in_order(words, order)
-            return np.where(codes < 0, np.nan, pd.Index(ordered).get_indexer(words)[codes] + 1), tuple(
-                ordered
-            )
+            places = pd.Index(ordered).get_indexer(words) + 1
+            return np.where(codes < 0, np.nan, places[codes]), tuple(ordered)
     return records.numbers(column), ()

@@ -52,12 +52,13 @@ class Levels:
         stratify: Any = None,
         **options: Any,
     ) -> "Levels":
+        """Read some records, and simulate their design so many times. The ``options`` are those of `simulate`."""
         model.output_index(output)  # which refuses a variable, since no level measures one
         written = as_records(records, model.needed_columns, keeps_labels=True)
         orders = category_orders(records, written)
         records = in_model_units(model, written)
         replicates = arguments.whole(replicates, "replicates", least=20)
-        # That is more than `simulate` asks for, whose remedy of a folder is not to be had here.
+        # This limit is stricter than that of `simulate`, whose message offers a folder, which a check cannot use.
         samples = int(np.count_nonzero(records.is_level | (records.evid == 0)))
         limits.check_values(samples * replicates * 6, "samples × replicates × columns", 2, FEWER_REPLICATES)
         simulation = simulate(model, records, replicates=replicates, output=output, **options)
@@ -84,10 +85,12 @@ class Levels:
 
     @property
     def observed(self) -> np.ndarray:
+        """The real levels (levels,), where a censored one is at its limit."""
         return self.records.level[self.rows]
 
     @cached_property
     def censor(self) -> np.ndarray:
+        """The records' CENS (levels,): 1 below the limit, -1 above it, and 0 for a measured level."""
         return self.records.censor[self.rows]
 
     @property
@@ -96,17 +99,21 @@ class Levels:
 
     @property
     def past(self) -> np.ndarray:
-        """(levels,) 1 for a real level below its limit and -1 for one above, whether or not it has a value; else 0."""
+        """Each real level's side (levels,) of its limits, whether or not it has a value: 1 below, -1 above, and 0
+        between.
+        """
         beyond = BELOW * (self.observed < self.lower) + ABOVE * (self.observed > self.upper)
         return np.where(self.censor != 0, self.censor, beyond)
 
 
 def _by_level(simulation: Simulation, rows: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
-    """Columns of the profiles as (rows, replicates), for rows of the records that are among the samples."""
-    design, table = simulation.design, simulation.table()
+    """Return columns of the profiles as (rows, replicates), for rows of the records that are among the samples."""
+    design = simulation.design
+    table = simulation.table()
     assert design.samples is not None
     subjects = design.patients.records.subject_index[rows]
-    counts, firsts = design.counts[subjects], (design.counts.cumsum() - design.counts)[subjects]
+    counts = design.counts[subjects]
+    firsts = (design.counts.cumsum() - design.counts)[subjects]
     within = (design.samples.cumsum() - 1)[rows] - firsts
     index = (firsts * design.replicates + within)[:, None] + counts[:, None] * np.arange(design.replicates)
     return [table[name].to_numpy()[index] for name in names]

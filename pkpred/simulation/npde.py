@@ -13,9 +13,8 @@ from pkpred.library import ModelLike, as_model
 from pkpred.reading import RecordsLike
 from pkpred.simulation.levels import FEWER_REPLICATES, Levels
 
-_FARTHEST = (
-    100  # SDs; a real level beyond that would swamp the covariance, and already has the outermost rank
-)
+# In SDs. A real level beyond that would swamp the covariance, and already has the outermost rank.
+_FARTHEST = 100
 _MOST_LEVELS = 4_000  # of one subject; the cost grows as their cube
 
 
@@ -30,7 +29,8 @@ def npde(
     output: str | None = None,
     threads: int | None = None,
 ) -> pd.DataFrame:
-    """Where each level lies among its simulated replicates. Under the true model ``npde`` is standard normal.
+    """Return where each level lies among its simulated replicates. Under the true model ``npde`` is standard
+    normal.
 
     Parameters
     ----------
@@ -48,18 +48,22 @@ def npde(
 
     arguments.choice(decorrelation, "decorrelation", ("cholesky", "symmetric"))
     levels = Levels.of(as_model(model), records, replicates, output, seed=seed, threads=threads)
-    records, rows, patients = levels.records, levels.rows, levels.simulation.design.patients
-    subjects, seed = records.subject_index[rows], levels.simulation.seed
+    records = levels.records
+    rows = levels.rows
+    patients = levels.simulation.design.patients
+    subjects = records.subject_index[rows]
+    seed = levels.simulation.seed
     plain, decorrelated = np.full((2, len(rows)), np.nan)
     varies = np.flatnonzero(np.ptp(levels.measured, axis=1) > 0)
     values = np.column_stack([levels.observed, levels.measured])
     noise = (levels.measured - levels.latent).var(axis=1)
-    for own in np.split(varies, np.flatnonzero(np.diff(subjects[varies])) + 1) if len(varies) else ():
-        id = records.ids[subjects[own[0]]]
-        limits.check(len(own), _MOST_LEVELS, at(Place(id), "levels to decorrelate"))
-        filled = _imputed(levels, own, values[own], random.key(seed, "censored levels", id))
-        plain[own] = _share_below(filled)
-        decorrelated[own] = _share_below(_whitened(filled, noise[own], decorrelation, id))
+    by_subject = np.split(varies, np.flatnonzero(np.diff(subjects[varies])) + 1) if len(varies) else []
+    for positions in by_subject:
+        id = records.ids[subjects[positions[0]]]
+        limits.check(len(positions), _MOST_LEVELS, at(Place(id), "levels to decorrelate"))
+        filled = _imputed(levels, positions, values[positions], random.key(seed, "censored levels", id))
+        plain[positions] = _share_below(filled)
+        decorrelated[positions] = _share_below(_whitened(filled, noise[positions], decorrelation, id))
     table = pd.DataFrame(
         {
             "ID": patients.ids[subjects],
@@ -76,10 +80,13 @@ def npde(
     return safe_to_print(table)
 
 
-def _imputed(levels: Levels, own: np.ndarray, values: np.ndarray, key: int) -> np.ndarray:
-    """``values`` (levels, 1 + replicates) with each one past a limit, real or simulated, drawn anew from the
-    simulated ones past that limit. Treating both alike keeps the real level's rank uniform."""
-    for number, (level, row) in enumerate(zip(own, values, strict=True)):
+def _imputed(levels: Levels, positions: np.ndarray, values: np.ndarray, key: int) -> np.ndarray:
+    """Return ``values`` (levels, 1 + replicates) with each one past a limit drawn anew from the simulated ones past
+    it.
+
+    Treating real and simulated values alike keeps the real level's rank uniform.
+    """
+    for number, (level, row) in enumerate(zip(positions, values, strict=True)):
         for side, limit in ((1, levels.lower[level]), (-1, levels.upper[level])):
             if np.isinf(limit):
                 continue
@@ -122,6 +129,6 @@ def _whitened(values: np.ndarray, noise: np.ndarray, decorrelation: str, id: Any
 
 
 def _share_below(values: np.ndarray) -> np.ndarray:
-    """The middle of the first column's rank among all, as a share that is never 0 or 1."""
+    """Return the middle of the first column's rank among all the columns, as a share that is never 0 or 1."""
     observed = values[:, :1]
     return ((values < observed).sum(axis=1) + 0.5 * (values == observed).sum(axis=1)) / values.shape[1]

@@ -45,10 +45,12 @@ class Patients:
 
     @classmethod
     def of(cls, model: Model, subjects: Any, patients: Any, seed: int) -> "Patients":
+        """Return the patients that the arguments ``subjects`` and ``patients`` of `simulate` describe."""
         if isinstance(subjects, int | float | np.number):
             if patients is not None:
                 raise PkpredError("the number of patients is given twice; leave out " + hint("patients"))
-            subjects, patients = None, subjects
+            patients = subjects
+            subjects = None
         if patients is not None:
             population = Population.from_dict(_population(subjects), covariate_units([model]))
             return cls(model, population, range(1, patient_count(patients) + 1), seed)
@@ -65,7 +67,7 @@ class Patients:
 
     @cached_property
     def ids(self) -> np.ndarray:
-        """(patients,) whole numbers, or else text."""
+        """The patients' IDs (patients,), as whole numbers or else as text."""
         labels = self.labels
         return np.arange(labels.start, labels.stop) if isinstance(labels, range) else labels
 
@@ -89,7 +91,9 @@ class Patients:
         if isinstance(self.source, Population) and not set(map(str.upper, names)) <= set(self.source.names):
             records = self.first.records
             lacking = [
-                x for x in names if self.model.covariates[x].default is None and not records.sources([x])
+                name
+                for name in names
+                if self.model.covariates[name].default is None and not records.sources([name])
             ]
             if lacking:
                 raise RecordsError(
@@ -99,6 +103,7 @@ class Patients:
                 )
 
     def select(self, first: int, last: int) -> "Patients":
+        """Return the patients from position ``first`` up to, but not including, ``last``."""
         source = self.source.select(first, last) if isinstance(self.source, Records) else self.source
         return dataclasses.replace(self, source=source, labels=self.labels[first:last])
 
@@ -116,16 +121,19 @@ class Patients:
         """Say whether a covariate takes several values in some patient's records."""
         if not (self.recorded and self.records.sources([name])):
             return False
-        values, starts = self.records.numbers(name), self.records.offsets[:-1]
+        values = self.records.numbers(name)
+        starts = self.records.offsets[:-1]
         return bool((np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)).any())
 
     def with_column(self, name: str, cells: np.ndarray) -> "Patients":
         """Return the patients with a further column, from one cell for all or one each. One they have must agree."""
-        source, is_text = self.source, cells.dtype.kind in "OU"
+        source = self.source
+        is_text = cells.dtype.kind in "OU"
         if column := next(iter(self.first._stated_records.sources([name])), None):
             records = self.records
-            held = first_cells(records, records.others[column] if is_text else records.numbers(name))
-            if (differs := (held != cells) & ~(pd.isna(held) & pd.isna(cells))).any():
+            existing = first_cells(records, records.others[column] if is_text else records.numbers(name))
+            differs = (existing != cells) & ~(pd.isna(existing) & pd.isna(cells))
+            if differs.any():
                 raise RecordsError(
                     f"values: {name} differs from that of subject {self.ids[differs.argmax()]}; the patients have "
                     f"their own {name}, so change it there, or leave it out of them"
@@ -147,7 +155,9 @@ class Patients:
 
     @cached_property
     def _stated_records(self) -> Records:
-        records, count = self.source, len(self)
+        """The records as they were given; or for a population, a row of drawn covariates for each patient."""
+        records = self.source
+        count = len(self)
         if isinstance(records, Population):
             others = records.draw(self.ids, self.seed)
             units = {
@@ -165,6 +175,9 @@ class Patients:
 
     @cached_property
     def records(self) -> Records:
+        """The patients' records, with a column of occasions if the model needs one and they have no times of their
+        own.
+        """
         records = self._stated_records
         every = self.model.occasion_every
         if not self.recorded and isinstance(every, str) and every != "dose":  # each regimen is an occasion
@@ -185,7 +198,9 @@ class Patients:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """(patients,) what each one's random numbers hang on: its ID, or a fingerprint of one that is text."""
+        """The number (patients,) that each patient's random numbers hang on: its ID, or a fingerprint of an ID that
+        is text.
+        """
         if self.ids.dtype != object:
             return self.ids.astype(np.uint64)
         texts = map(str, self.records.ids)  # 3 is read as "3" beside IDs that are not numbers
@@ -193,7 +208,10 @@ class Patients:
         return np.array(numbers, np.uint64)
 
     def fingerprint(self) -> str:
-        """Of every column, since an amount may follow from one that the model does not read."""
+        """Return a digest of the patients.
+
+        It covers every column, since an amount may follow from one that the model does not read.
+        """
         if isinstance(self.source, Population):
             return digest([repr(self.source.to_dict())])
         columns = (repr((name, values.tolist())) for name, values in self.source.others.items())
@@ -206,17 +224,19 @@ def _in_order(cells: np.ndarray) -> pd.Categorical:
 
 
 def _describes_population(subjects: Mapping[str, Any]) -> bool:
-    return subjects.keys() <= _POPULATION_KEYS or any(isinstance(x, Mapping) for x in subjects.values())
+    """Say whether a dict describes a population to draw from, as against being a table of patients."""
+    return subjects.keys() <= _POPULATION_KEYS or any(
+        isinstance(entry, Mapping) for entry in subjects.values()
+    )
 
 
 def _population(subjects: Any) -> Any:
-    """A [population] table from itself, from only its covariates, or from a table to resample."""
-    if subjects is None or (
-        isinstance(subjects, list) and not subjects
-    ):  # as R sends a population with no covariates
+    """Return a [population] table from itself, from only its covariates, or from a table to resample."""
+    # R sends a population with no covariates as an empty list.
+    if subjects is None or (isinstance(subjects, list) and not subjects):
         return {}
     if not isinstance(subjects, Mapping):
         return {"table": subjects}
     if subjects.keys() & _POPULATION_KEYS:
         return subjects
-    return {"table" if any(np.ndim(x) for x in subjects.values()) else "covariates": subjects}
+    return {"table" if any(np.ndim(entry) for entry in subjects.values()) else "covariates": subjects}

@@ -16,11 +16,13 @@ _APART = 1e9  # a time that no correlation of residuals outlasts
 
 
 def profiles(group: PatientGroup, times: object, width: int) -> Arrays:
-    """At ``times``; or with None at each patient's own samples, which are padded to ``width``."""
+    """Return the latent and measured values at ``times``; or with None, at each patient's own samples, padded to
+    ``width``.
+    """
     branch = group.branch
     output = branch.cohort.compiled.outputs[branch.output]
-    found, clock, counts = _walk(group, times, width, sds=output.measurable and output.scale is None)
-    latent, sds = (None if part is None else contiguous(group.by_patient(part)) for part in found)
+    walked, clock, counts = _walk(group, times, width, sds=output.measurable and output.scale is None)
+    latent, sds = (None if part is None else contiguous(group.by_patient(part)) for part in walked)
     assert latent is not None
     if not (output.measurable and latent.size):
         return {"latent": latent, "measured": np.full(latent.shape, np.nan)}
@@ -28,20 +30,20 @@ def profiles(group: PatientGroup, times: object, width: int) -> Arrays:
         name: group.by_patient(values[:, None])[..., 0]
         for name, values in shape_terms(group.draws, branch.output).items()
     }
-    if (
-        branch.cohort.model.outputs[branch.output].error.correlation is None
-        and "correlation_time" not in shape
-    ):
+    error = branch.cohort.model.outputs[branch.output].error
+    if error.correlation is None and "correlation_time" not in shape:
         return {"latent": latent, "measured": _independent(group, latent, sds, shape)}
-    own = [row[:count] for row, count in zip(clock, counts, strict=True)] * (len(latent) // len(clock))
-    return {"latent": latent, "measured": _correlated(group, latent, sds, shape, own)}
+    sample_times = [row[:count] for row, count in zip(clock, counts, strict=True)] * (
+        len(latent) // len(clock)
+    )
+    return {"latent": latent, "measured": _correlated(group, latent, sds, shape, sample_times)}
 
 
 def latent_values(group: PatientGroup, names: Sequence[str], times: object, width: int) -> Arrays:
     """Return the values of several outputs, from one walk, at the times that `profiles` takes."""
     outputs = [group.branch.cohort.model.output_index(name) for name in names]
     (values, _), _, _ = _walk(group, times, width, outputs=outputs)
-    return {name: group.by_patient(values[:, k :: len(names)]) for k, name in enumerate(names)}
+    return {name: group.by_patient(values[:, position :: len(names)]) for position, name in enumerate(names)}
 
 
 def _walk(
@@ -51,7 +53,9 @@ def _walk(
 
     With ``outputs``, each sample has a value of each of those in turn.
     """
-    scenario, branch, records = group.scenario, group.branch, group.branch.cohort.records
+    scenario = group.scenario
+    branch = group.branch
+    records = group.branch.cohort.records
     if times is not None:
         clock = group.elapsed(times)
         schedule = scenario.schedule(branch, Question.TIMES, clock).of_outputs(outputs)
@@ -83,8 +87,11 @@ def _measured(
     times: np.ndarray,
     keys: np.ndarray,
 ) -> np.ndarray:
-    """(subjects × times, draws), from arguments as `make_noise` takes them."""
-    cohort, number = group.branch.cohort, group.branch.output
+    """Return (subjects × times, draws) latent values with residual error added, from arguments as `make_noise`
+    takes them.
+    """
+    cohort = group.branch.cohort
+    number = group.branch.output
     output = cohort.compiled.outputs[number]
     scale = output.scale if sds is None else sds
     assert scale is not None
@@ -101,14 +108,19 @@ def _measured(
 
 
 def _keys(group: PatientGroup) -> np.ndarray:
+    """Return (patients, replicates) the keys of the residuals' random numbers."""
     return group.draws.keys(f"residuals {group.branch.output}")
 
 
 def _independent(
     group: PatientGroup, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays
 ) -> np.ndarray:
-    """Each replicate of a patient has one stream of residuals, whose draws are its samples in turn."""
-    keys, width = _keys(group).ravel(), latent.shape[2]
+    """Return measured values whose residuals are independent.
+
+    Each replicate of a patient has one stream of residuals, whose draws are its samples in turn.
+    """
+    keys = _keys(group).ravel()
+    width = latent.shape[2]
     shape = {name: values.reshape(-1, 1).repeat(width, axis=1) for name, values in shape.items()}
     streams = np.zeros((len(keys), 1))
     return _measured(group, latent.reshape(-1, 1, width), sds, shape, streams, keys).reshape(latent.shape)
@@ -117,13 +129,17 @@ def _independent(
 def _correlated(
     group: PatientGroup, latent: np.ndarray, sds: np.ndarray | None, shape: Arrays, times: list[np.ndarray]
 ) -> np.ndarray:
-    """Each patient has a correlation of its own, and its replicates are the draws."""
-    measured, keys = np.ones(latent.shape), _keys(group)[:, 0]
-    for patient, own in enumerate(times):
-        if len(own):
-            place = np.s_[patient : patient + 1, :, : len(own)]
+    """Return measured values whose residuals are correlated over each patient's ``times``.
+
+    Each patient has a correlation of its own, and its replicates are the draws.
+    """
+    measured = np.ones(latent.shape)
+    keys = _keys(group)[:, 0]
+    for patient, patient_times in enumerate(times):
+        if len(patient_times):
+            place = np.s_[patient : patient + 1, :, : len(patient_times)]
             centre = np.ascontiguousarray(latent[place].transpose(0, 2, 1))
             scale = None if sds is None else np.ascontiguousarray(sds[place].transpose(0, 2, 1))
             terms = {name: values[[patient]] for name, values in shape.items()}
-            measured[place] = _measured(group, centre, scale, terms, own[None], keys[[patient]]).T
+            measured[place] = _measured(group, centre, scale, terms, patient_times[None], keys[[patient]]).T
     return measured

@@ -42,6 +42,7 @@ def stated_limits(
 
 
 def _column(records: Records, side: int) -> str | None:
+    """Return the name of the records' column of limits on one side, or None if they have none."""
     if side == ABOVE:
         return "ULOQ" if "ULOQ" in records.others else None
     read = (column.covariate for column in records.account.columns if column.role == "LLOQ")
@@ -63,10 +64,11 @@ def completed_limits(
     overall = np.fmax.reduce(np.where(is_censored, levels, limits), initial=-np.inf)
     for members in strata:
         members = members[is_open[members]]
-        shown = levels[members[is_censored[members]]]
-        limits[members] = shown.max() if len(shown) else overall
+        censored_at = levels[members[is_censored[members]]]
+        limits[members] = censored_at.max() if len(censored_at) else overall
     findings = []
-    if (lost := is_open & ~is_censored & (levels < limits)).any():
+    lost = is_open & ~is_censored & (levels < limits)
+    if lost.any():
         word, column = ("below", "LLOQ") if side == BELOW else ("above", "ULOQ")
         first = int(lost.argmax())
         message = (

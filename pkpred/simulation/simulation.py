@@ -18,7 +18,6 @@ from pkpred.dosing.target import TargetLike
 from pkpred.dosing.thresholds import ThresholdLike
 from pkpred.dosing.window_measures import WindowMeasures
 from pkpred.engine.compiler import compile_model
-from pkpred.engine.memory import allocate
 from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.event_tables import Doses
@@ -28,12 +27,14 @@ from pkpred.model.effects import UNCERTAINTY
 from pkpred.reading import RecordsLike
 from pkpred.running.execution import Execution, ExecutorLike
 from pkpred.running.results import Results
-from pkpred.running.store import Folder, Store, folder_seed, make_manifest
+from pkpred.running.store import Folder, folder_seed
 from pkpred.simulation.attainment import Attainment, attainment
-from pkpred.simulation.design import Design, check_not_by_id
+from pkpred.simulation.design import Design
 from pkpred.simulation.exposures import exposures
 from pkpred.simulation.groups import ByLike, Groups
 from pkpred.simulation.patients import Patients
+from pkpred.simulation.plans import check_not_by_id
+from pkpred.simulation.run_profiles import run_profiles
 from pkpred.simulation.storage import with_needed_columns, without_birth_dates
 from pkpred.simulation.summaries import attainment_by_group, summarise
 from pkpred.simulation.value_binding import bind_values
@@ -45,8 +46,6 @@ from pkpred.version import VERSION
 _SCREENED = 10_000  # patients whose covariates are held against the model's ranges
 _MOST_FINDINGS = 5
 _REPLICATE_BATCH = 2048  # patients
-_STORED_COPIES = 4  # about how often a batch is held in memory on its way to a file
-_STREAM = "stream the profiles with " + hint("folder")
 _FEWER = "simulate fewer patients, replicates or times"
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
@@ -79,7 +78,8 @@ class Simulation(Displayed):
 
     @limits.within_memory(_FEWER)
     def table(self) -> pd.DataFrame:
-        """The profiles: ``ID``, ``replicate``, ``regimen``, ``time``, ``latent``, ``measured`` and what was included.
+        """Return the profiles: ``ID``, ``replicate``, ``regimen``, ``time``, ``latent``, ``measured`` and what was
+        included.
 
         ``censored`` marks measured values below the model's limit of quantification, if it has one. The patients'
         labels come last. If the clock of some records starts again, ``period`` counts its starts from 1.
@@ -87,6 +87,7 @@ class Simulation(Displayed):
         return self._described(self._labelled(self._profiles()))
 
     def _profiles(self) -> pd.DataFrame:
+        """Return a copy of the profiles, from memory or from the folder, without the patients' labels."""
         if self.source is None:
             raise PkpredError("the simulation has no profiles; give it " + hint("times"))
         if isinstance(self.source, Results):
@@ -109,7 +110,8 @@ class Simulation(Displayed):
         by: ByLike | None = None,
         variables: Names = ("latent", "measured"),
     ) -> pd.DataFrame:
-        """Over the patients and replicates: a row for each regimen, time and kind, with the mean, SD and quantiles.
+        """Return the mean, SD and quantiles over the patients and replicates, in a row for each regimen, time and
+        kind.
 
         Parameters
         ----------
@@ -121,8 +123,10 @@ class Simulation(Displayed):
             The kinds, of "latent", "measured" and what was included.
         """
         levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
-        known = ["latent", "measured", *self.design.included]
-        names = [arguments.choice(name, "variables", known) for name in arguments.listed(variables) or [None]]
+        choices = ["latent", "measured", *self.design.included]
+        names = [
+            arguments.choice(name, "variables", choices) for name in arguments.listed(variables) or [None]
+        ]
         table = self._profiles()
         groups = self._groups_of(table, by)
         periods = ["period"] if self.design.has_periods else []
@@ -138,11 +142,13 @@ class Simulation(Displayed):
         return importlib.import_module("pkpred").plot_simulation(self, **options)
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
-        """The profiles, or some columns of them, a batch of patients at a time: for a folder too large to hold."""
+        """Yield the profiles, or some columns of them, a batch of patients at a time: for a folder too large to
+        hold.
+        """
         names = None if columns is None else arguments.listed(columns)
         if not isinstance(self.source, Results):
             parts: Iterator[pd.DataFrame] = iter([self.table()])
-        elif names is not None and self._whole.text_columns.keys().isdisjoint(names):
+        elif names is not None and self._all_columns.text_columns.keys().isdisjoint(names):
             return map(self._in_order, self.source.parts(names))
         else:
             parts = (self._labelled(self._in_order(part)) for part in self.source.parts())
@@ -160,7 +166,8 @@ class Simulation(Displayed):
         peak_times: bool = False,
         by: ByLike | None = None,
     ) -> pd.DataFrame:
-        """The latent ``auc``, ``peak`` and ``trough`` between two times, for each patient, replicate and regimen.
+        """Return the latent ``auc``, ``peak`` and ``trough`` between two times, for each patient, replicate and
+        regimen.
 
         They are those of the whole curve, whichever times were simulated.
 
@@ -179,25 +186,28 @@ class Simulation(Displayed):
         measures = WindowMeasures.of(self.design.model, output, peak_times, above, below)
         question = partial(exposures, start=start, end=end, measures=measures)
         table = partial(Design.exposures, question=question, end=end, output=output)
-        return self._for_each_patient(table, self._on(executor), by)
+        return self._for_each_patient(table, self._execution_on(executor), by)
 
     def patients(self, *, by: ByLike | None = None) -> pd.DataFrame:
-        """The first covariates, the effects, the given values and the amounts of each patient, replicate and regimen.
+        """Return the first covariates, the effects, the given values and the amounts of each patient, replicate and
+        regimen.
 
         ``by``, as in `summary`, adds each one's group; a covariate's band takes its place.
         """
         return self._for_each_patient(Design.individuals, self.execution, by)
 
     @property
-    def _whole(self) -> Patients:
+    def _all_columns(self) -> Patients:
+        """The patients with all their columns, including those that are never saved."""
         return self.design.patients if self.unsaved is None else self.unsaved
 
     def _positions(self, table: pd.DataFrame) -> np.ndarray:
-        """Return the position among the patients of each row's."""
+        """Return the position among the patients of each row's patient."""
         return pd.Index(self.design.patients.ids).get_indexer(table["ID"])
 
     def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        labels = self._whole.text_columns
+        """Add the patients' labels to a table as columns, and return it."""
+        labels = self._all_columns.text_columns
         positions = self._positions(table) if labels else None
         for header, cells in labels.items():
             if header.upper() in table and table[header.upper()].dtype.kind == "O":
@@ -208,7 +218,7 @@ class Simulation(Displayed):
 
     def _groups_of(self, table: pd.DataFrame, by: Any) -> pd.DataFrame:
         """Return the columns that ``by`` names, for the rows of a table."""
-        groups = Groups.of(by, self.design, self._whole)
+        groups = Groups.of(by, self.design, self._all_columns)
         if not groups.names:
             return table[[]]
         return groups.keys(groups.codes[self._positions(table)], table["replicate"].to_numpy())
@@ -217,6 +227,7 @@ class Simulation(Displayed):
     def _for_each_patient(
         self, table: Callable[[Design], pd.DataFrame], execution: Execution, by: Any
     ) -> pd.DataFrame:
+        """Return a ``table`` of all the patients, which is made batch by batch, with their labels and groups."""
         design = self.design
         rows = len(design.patients) * design.replicates * len(design.plans)
         limits.check_values(rows * 6, "rows × columns", 2, _FEWER)
@@ -234,7 +245,7 @@ class Simulation(Displayed):
         executor: ExecutorLike | None = None,
         by: ByLike | None = None,
     ) -> Attainment:
-        """The share of the patients who attain a target, under each regimen.
+        """Return the share of the patients who attain a target, under each regimen.
 
         Parameters
         ----------
@@ -246,7 +257,8 @@ class Simulation(Displayed):
         by
             As in `summary`. Each group has its own rows.
         """
-        execution, groups = self._on(executor), Groups.of(by, self.design, self._whole)
+        execution = self._execution_on(executor)
+        groups = Groups.of(by, self.design, self._all_columns)
         if "replicate" in groups.names:  # there are many parts, each too small to share out
             execution = dataclasses.replace(execution, batch_size=execution.batch_size or _REPLICATE_BATCH)
         attain = partial(
@@ -259,13 +271,15 @@ class Simulation(Displayed):
         )
         return attainment_by_group(self.design, groups, attain) if groups.names else attain(self.design)
 
-    def _on(self, executor: Any) -> Execution:
+    def _execution_on(self, executor: Any) -> Execution:
+        """Return the simulation's way of running batches, on another executor if one is given."""
         if executor is None:
             return self.execution
         return Execution.of(None, executor, self.execution.batch_size, self.execution.progress)
 
     def _described(self, table: pd.DataFrame) -> pd.DataFrame:
-        labels = chain(*(column.categories for column in self._whole.text_columns.values()))
+        """Return a table of results that is safe to print, with the seed and the conditions in its ``attrs``."""
+        labels = chain(*(column.categories for column in self._all_columns.text_columns.values()))
         table = safe_to_print(
             table, labels
         )  # before it has attrs, which pandas copies for each column that is read
@@ -277,17 +291,18 @@ class Simulation(Displayed):
         """The first few covariates outside the model's ranges, and whether its uncertainty is left unexplored."""
         design = self.design
         outside = design.select(0, _SCREENED).virtual().cohort.range_findings()
-        found = [*design.given.findings, *(finding for _, finding in islice(outside, _MOST_FINDINGS))]
+        findings = [*design.given.findings, *(finding for _, finding in islice(outside, _MOST_FINDINGS))]
         if design.replicates == 1 and any(name.endswith(UNCERTAINTY) for name in design.model.random.names):
             message = (
                 "all patients share one draw of the model's uncertain estimates; to average over them, give "
             )
-            found.append(Finding("one_replicate", message + hint("replicates", 100)))
-        return tuple(found)
+            findings.append(Finding("one_replicate", message + hint("replicates", 100)))
+        return tuple(findings)
 
     @property
     def conditions(self) -> Mapping[str, str]:
-        design, units = self.design, self.design.model.units
+        design = self.design
+        units = self.design.model.units
         unit = design.model.output_named(design.output).unit
         return {
             "model": design.model.name,
@@ -367,59 +382,29 @@ def simulate(
     execution = Execution.of(threads, executor, batch_size, progress)
     model = as_model(model)
     seed = folder_seed(folder, seed)
-    chosen = None if subjects is None and patients is None else Patients.of(model, subjects, patients, seed)
-    table = (
-        None if values is None else ValueTable.read(model, values, None if chosen is None else chosen.labels)
+    simulated = (
+        None if subjects is None and patients is None else Patients.of(model, subjects, patients, seed)
     )
-    if chosen is None:
+    table = (
+        None
+        if values is None
+        else ValueTable.read(model, values, None if simulated is None else simulated.labels)
+    )
+    if simulated is None:
         if table is not None and table.ids is not None:
             subjects = pd.DataFrame({"ID": pd.unique(table.ids)})
-        chosen = Patients.of(model, subjects, None, seed)
-    given = GivenValues()
-    check_not_by_id(doses, chosen)
-    as_given = chosen
+        simulated = Patients.of(model, subjects, None, seed)
+    bound_values = GivenValues()
+    check_not_by_id(doses, simulated)
+    before_binding = simulated
     if table is not None:
-        chosen, given = bind_values(table, chosen)
-    as_given.check_columns(given.columns)
-    chosen.check_covariates(compile_model(model, given.inputs(model)).covariates)
-    design = Design.of(chosen, doses, times, replicates, output, include, given, adherence)
+        simulated, bound_values = bind_values(table, simulated)
+    before_binding.check_columns(bound_values.columns)
+    simulated.check_covariates(compile_model(model, bound_values.inputs(model)).covariates)
+    design = Design.of(simulated, doses, times, replicates, output, include, bound_values, adherence)
     source = run_profiles(design, execution, folder)
     if executor is not None:  # it may be gone by the time that a question is asked
         execution = dataclasses.replace(
             Execution.of(threads, None, None, progress), batch_size=execution.batch_size
         )
     return Simulation(design, execution, source)
-
-
-def run_profiles(
-    design: Design, execution: Execution, folder: Folder | None = None
-) -> pd.DataFrame | Results | None:
-    """Work out the profiles of a design, in memory or into a folder. Without times there are none."""
-    if not design.width:
-        if folder is not None or design.included:
-            raise PkpredError("there are no profiles to store or to add columns to; give " + hint("times"))
-        return None
-    if folder is not None:
-        design.select(0, 1).values()  # what is wrong for everybody is refused before a folder is made
-        manifest = make_manifest("simulation", len(design.patients), design.definition())
-        with Store.claim(folder, manifest) as store:
-            store.fill(design.job(Design.table, _STORED_COPIES * design.width), execution)
-        return Results(store.manifest, store)
-    with limits.within_memory(_STREAM):
-        limits.check_values(design.rows * (6 + len(design.included)), "rows × columns", 1.2, _STREAM)
-        return _in_memory(design, execution)
-
-
-def _in_memory(design: Design, execution: Execution) -> pd.DataFrame:
-    job = design.job(Design.values, design.width)
-    if execution.workers == 1 and job.subjects <= (
-        execution.batch_size or job.size
-    ):  # nothing to share out or join
-        return design.table()
-    ends = np.append(0, design.counts.cumsum()) * design.replicates * len(design.plans)
-    names = ["latent", "measured", *design.included]
-    columns = dict(zip(names, allocate(len(names), ends[-1]), strict=True))
-    for (first, last), part in execution.run(job, [(0, job.subjects)]):
-        for name, column in columns.items():
-            column[ends[first] : ends[last]] = part[name].to_numpy()
-    return design.labelled(columns)

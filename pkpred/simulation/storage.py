@@ -33,7 +33,8 @@ def with_needed_columns(design: Design) -> Design:
 
 def without_birth_dates(design: Design) -> Design:
     """Return the design with the ages of dated records rounded; or the same object, if none moves."""
-    source, model = design.patients.source, design.model
+    source = design.patients.source
+    model = design.model
     if not isinstance(source, Records):
         return design
     exact = {*_read_by_amounts(design), *design.included}
@@ -42,10 +43,12 @@ def without_birth_dates(design: Design) -> Design:
 
 
 def _read_by_amounts(design: Design) -> set[str]:
+    """Return the names of the covariates that the amounts of a design's plans are worked out from."""
     return names_read_by_plan(regimen for plan in design.plans.values() for regimen in plan)
 
 
 def _with_source(design: Design, source: Records | Population) -> Design:
+    """Return the design with its patients taken from other records, or from another population."""
     return dataclasses.replace(design, patients=dataclasses.replace(design.patients, source=source))
 
 
@@ -62,15 +65,16 @@ def _records_to_plain(records: Records) -> dict[str, Any]:
 
 def design_to_plain(design: Design) -> dict[str, Any]:
     """Return the whole of a design as the dicts, lists, numbers and times that `design_from_plain` takes."""
-    patients, source = design.patients, design.patients.source
+    patients = design.patients
+    source = design.patients.source
     labels = source.labels if isinstance(source, Population) else {}
+    if isinstance(source, Records):
+        plain_source = {"records": _records_to_plain(source)}
+    else:
+        plain_source = {"population": source.to_dict()}
     return {
         "model": design.model.to_dict(),
-        **(
-            {"records": _records_to_plain(source)}
-            if isinstance(source, Records)
-            else {"population": source.to_dict()}
-        ),
+        **plain_source,
         "patients": len(patients),
         "recorded": patients.recorded,
         "seed": str(patients.seed),
@@ -80,7 +84,7 @@ def design_to_plain(design: Design) -> dict[str, Any]:
         "output": design.output,
         "included": list(design.included),
         **({"kept": design.kept} if design.kept else {}),
-        **({"labels": {name: x.tolist() for name, x in labels.items()}} if labels else {}),
+        **({"labels": {name: cells.tolist() for name, cells in labels.items()}} if labels else {}),
         **({"values": design.given.to_plain()} if design.given.described else {}),
         **({"adherence": dataclasses.asdict(design.adherence)} if design.adherence else {}),
     }
@@ -88,7 +92,8 @@ def design_to_plain(design: Design) -> dict[str, Any]:
 
 def design_from_plain(plain: Mapping[str, Any]) -> Design:
     """Return the design that `design_to_plain` took apart."""
-    model, seed = Model.from_dict(plain["model"]), int(plain["seed"])
+    model = Model.from_dict(plain["model"])
+    seed = int(plain["seed"])
     if "records" in plain:
         stored = plain["records"]
         blanks = {
@@ -98,14 +103,14 @@ def design_from_plain(plain: Mapping[str, Any]) -> Design:
         patients = Patients(model, records, id_column(records.ids), seed, plain["recorded"])
     else:
         population = Population.from_dict(plain["population"], covariate_units([model]))
-        labels = {name: np.array(x, object) for name, x in plain.get("labels", {}).items()}
+        labels = {name: np.array(cells, object) for name, cells in plain.get("labels", {}).items()}
         population = dataclasses.replace(population, labels=labels)
         patients = Patients(model, population, range(1, plain["patients"] + 1), seed)
     plans = {name: tuple(map(Regimen.from_plain, plan)) for name, plan in plain["plans"].items()}
     included = tuple(plain["included"])
-    given = GivenValues.from_plain(plain["values"]) if "values" in plain else GivenValues()
+    values = GivenValues.from_plain(plain["values"]) if "values" in plain else GivenValues()
     adherence = Adherence(**plain["adherence"]) if "adherence" in plain else None
-    kept = tuple(plain.get("kept", ()))
+    kept_columns = tuple(plain.get("kept", ()))
     return Design(
         patients,
         plans,
@@ -113,7 +118,7 @@ def design_from_plain(plain: Mapping[str, Any]) -> Design:
         plain["replicates"],
         plain["output"],
         included,
-        given,
+        values,
         adherence,
-        kept,
+        kept_columns,
     )

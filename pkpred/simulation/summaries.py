@@ -16,10 +16,8 @@ from pkpred.simulation.groups import Groups, combinations
 def summarise(keys: pd.DataFrame, values: pd.DataFrame, quantiles: Sequence[float]) -> pd.DataFrame:
     """Return a row for each combination of ``keys``, and each column of ``values`` that is not empty there."""
     codes = combinations([column for _, column in keys.items()])
-    order, sizes = (
-        np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable"),
-        np.bincount(codes),
-    )
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    sizes = np.bincount(codes)
     figures = [_figures(column.to_numpy(float)[order], sizes, quantiles) for _, column in values.items()]
     firsts = order[sizes.cumsum() - sizes].repeat(len(figures))
     table = keys.take(firsts).assign(kind=list(values) * len(sizes)).reset_index(drop=True)
@@ -35,11 +33,11 @@ def _figures(values: np.ndarray, sizes: np.ndarray, quantiles: Sequence[float]) 
     starts = sizes.cumsum() - sizes
     for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
         values[start : start + size].sort()  # which puts NaN last
-    known = ~np.isnan(values)
-    counts = np.add.reduceat(known, starts, dtype=int)
+    is_present = ~np.isnan(values)
+    counts = np.add.reduceat(is_present, starts, dtype=int)
     with np.errstate(invalid="ignore", divide="ignore"):
-        means = np.add.reduceat(np.where(known, values, 0), starts) / counts
-        squares = np.add.reduceat(np.where(known, values - means.repeat(sizes), 0) ** 2, starts)
+        means = np.add.reduceat(np.where(is_present, values, 0), starts) / counts
+        squares = np.add.reduceat(np.where(is_present, values - means.repeat(sizes), 0) ** 2, starts)
         sds = np.sqrt(squares / (counts - 1))
     places = np.outer((counts - 1).clip(min=0), quantiles)
     below, above = (values[starts[:, None] + nearest(places).astype(int)] for nearest in (np.floor, np.ceil))

@@ -29,13 +29,16 @@ def bind_values(table: ValueTable, patients: Patients) -> tuple[Patients, GivenV
     model = patients.model
     rows, replicates = table.rows(patients)
     describing = _of_the_patients(table, patients)
-    names = ValueNames.of(model, {name: x for name, x in table.columns.items() if name not in describing})
+    names = ValueNames.of(
+        model, {name: values for name, values in table.columns.items() if name not in describing}
+    )
     for name in names.bound.keys() & model.covariates.keys():
         raise PkpredError(f"values: spell {names.bound[name]} as {name}")
     for column in describing:
         patients = patients.with_column(column, _cells_by_patient(table, column, rows))
     bounds = _bounds(model)
-    columns, occasions = {}, {}
+    columns = {}
+    occasions = {}
     for name, column in names.bound.items():
         occasion = occasion_of(model, name)
         if "[" in name and (not occasion or occasion[1] in names.bound):
@@ -48,7 +51,7 @@ def bind_values(table: ValueTable, patients: Patients) -> tuple[Patients, GivenV
         else:
             columns[name] = numbers
     _check_not_variances(model, table, names)
-    factors = {kind: x[rows] for kind, x in _factors(model, table, names.spreads, columns).items()}
+    factors = {kind: values[rows] for kind, values in _factors(model, table, names.spreads, columns).items()}
     findings = (*_cut_off(patients, columns, by_id=table.ids is not None), *_left_over(table, rows))
     described = _in_words(table, names, describing)
     return patients, GivenValues(columns, occasions, factors, replicates, described, findings)
@@ -76,9 +79,10 @@ def _check_not_variances(model: Model, table: ValueTable, names: ValueNames) -> 
 
 
 def _in_words(table: ValueTable, names: ValueNames, describing: list[str]) -> str:
+    """Return the line of a simulation's conditions that says which values were given, and for whom."""
     is_spread = any(effect not in names.bound for pair in names.spreads for effect in pair)
     listed = ", ".join([*describing, *names.bound, *(["omega"] if is_spread else [])]) or "none"
-    keys = [name for name, x in (("ID", table.ids), ("replicate", table.replicates)) if x is not None]
+    keys = [name for name, cells in (("ID", table.ids), ("replicate", table.replicates)) if cells is not None]
     described = f"{listed}, by {' and '.join(keys)}" if keys else f"{listed}, for all"
     idle = [*names.idle, *(["omega's elements"] if names.spreads and not is_spread else [])]
     return f"{described}; there is no use for {', '.join(idle)}" if idle else described
@@ -107,11 +111,11 @@ def _of_the_patients(table: ValueTable, patients: Patients) -> list[str]:
     echoed = {*echoed_names(model, table.columns), *bindable_names(model)} - set(model.columns)
     names = [name for name in table.columns if name not in echoed]
     header = Records.of((1,), np.arange(2), row=1, others={name.upper(): np.zeros(1) for name in names})
-    known = set(header.sources(model.columns))
+    patient_columns = set(header.sources(model.columns))
     if table.ids is None:
-        return [name for name in names if name.upper() in known]
-    known |= {*patients.select(0, 1).records.others}
-    return [name for name in names if name.upper() in known or _is_text(table.columns[name])]
+        return [name for name in names if name.upper() in patient_columns]
+    patient_columns |= {*patients.select(0, 1).records.others}
+    return [name for name in names if name.upper() in patient_columns or _is_text(table.columns[name])]
 
 
 def _factors(
@@ -134,12 +138,14 @@ def _factors(
             )
     for kind, effects in (("random", model.random), ("occasion", model.occasion)):
         names = [name for name in effects.names if name not in model.drift.names]
-        given = {
-            (names.index(a), names.index(b)): x for (a, b), x in elements.items() if {a, b} <= set(names)
+        stated = {
+            (names.index(first), names.index(second)): values
+            for (first, second), values in elements.items()
+            if {first, second} <= set(names)
         }
-        if given:
-            omegas = _omegas(effects, len(names), given, table.count).reshape(table.count, -1)
-            distinct, firsts, which = np.unique(omegas, axis=0, return_index=True, return_inverse=True)
+        if stated:
+            omegas = _omegas(effects, len(names), stated, table.count).reshape(table.count, -1)
+            distinct, firsts, positions = np.unique(omegas, axis=0, return_index=True, return_inverse=True)
             square = np.zeros((len(distinct), len(names), len(names)))
             for number in firsts.argsort():
                 place = f"{table.place(firsts[number])}: omega"
@@ -148,21 +154,23 @@ def _factors(
                 )
                 square[number, :, : factor.shape[1]] = factor
             drawn = [i for i, name in enumerate(names) if kind == "random" or name not in bound]
-            factors[kind] = square[:, drawn][which.ravel()]
+            factors[kind] = square[:, drawn][positions.ravel()]
     return factors
 
 
 def _omegas(
-    effects: Effects, size: int, given: Mapping[tuple[int, int], np.ndarray], count: int
+    effects: Effects, size: int, stated: Mapping[tuple[int, int], np.ndarray], count: int
 ) -> np.ndarray:
     """Return each row's omega. Where a covariance is not given, the model's correlation holds."""
-    own = effects.omega[:size, :size]
-    variances = np.column_stack([given.get((i, i), np.full(count, own[i, i])) for i in range(size)])
+    model_omega = effects.omega[:size, :size]
+    variances = np.column_stack([stated.get((i, i), np.full(count, model_omega[i, i])) for i in range(size)])
     ratios = np.sqrt(
-        np.divide(variances, own.diagonal(), out=np.zeros(variances.shape), where=own.diagonal() > 0)
+        np.divide(
+            variances, model_omega.diagonal(), out=np.zeros(variances.shape), where=model_omega.diagonal() > 0
+        )
     )
-    omegas = own * ratios[:, :, None] * ratios[:, None]
-    for (i, j), values in given.items():
+    omegas = model_omega * ratios[:, :, None] * ratios[:, None]
+    for (i, j), values in stated.items():
         omegas[:, i, j] = omegas[:, j, i] = values
     return omegas
 
@@ -178,7 +186,7 @@ def _cut_off(patients: Patients, columns: Mapping[str, np.ndarray], *, by_id: bo
         reads = [
             str(leaf.label) for leaf in leaves([named[name]]) if leaf.sources & (RANDOM | Source.COVARIATE)
         ]
-        reads = [x for x in reads if x not in columns and not x.endswith(UNCERTAINTY)]
+        reads = [label for label in reads if label not in columns and not label.endswith(UNCERTAINTY)]
         # A reader gives this name to a constant of the source that is named as one of pkpred's own parameters.
         source = f"{name}_2"
         if reads and model.conventions.imported and isinstance(model.parameters.get(source), float | int):
@@ -187,15 +195,15 @@ def _cut_off(patients: Patients, columns: Mapping[str, np.ndarray], *, by_id: bo
                 f"with {' and '.join(reads)} too if they are not to act on it"
             )
         if by_id:
-            reads = [
-                x for x in reads if x in (*model.occasion.names, *model.advancing) or patients.changes(x)
-            ]
+            changing = (*model.occasion.names, *model.advancing)
+            reads = [label for label in reads if label in changing or patients.changes(label)]
         if reads:
             message = f"values fix {name}, so it no longer follows {', '.join(reads)}"
             yield Finding("fixed_parameter", f"{message}; to keep that, give what {name} is worked out from")
 
 
 def _left_over(table: ValueTable, rows: np.ndarray) -> Iterator[Finding]:
+    """Yield a finding if some rows of the table have an ID that no patient has."""
     if table.ids is not None and rows.size < table.count:
         unused = np.setdiff1d(np.arange(table.count), rows)
         message = (

@@ -47,6 +47,7 @@ def _effects_by_number(model: Model) -> dict[int, str]:
 
 
 def _last_theta(model: Model) -> int:
+    """Return the highest number of a THETA that the model has, or 0."""
     return max(
         (place[0] for kind, place in map(_numbered, bindable_names(model)) if kind == "THETA"), default=0
     )
@@ -58,7 +59,9 @@ def _omega_elements(model: Model) -> list[str]:
     pairs = {(number, number) for number in numbers.values()}
     for effects in (model.random, model.occasion):
         for row, column in np.argwhere(effects.omega).tolist():
-            if (one := effects.names[row]) in numbers and (other := effects.names[column]) in numbers:
+            one = effects.names[row]
+            other = effects.names[column]
+            if one in numbers and other in numbers:
                 pairs.add((max(numbers[one], numbers[other]), min(numbers[one], numbers[other])))
     return [f"OMEGA{row}_{column}" for row, column in sorted(pairs)]
 
@@ -95,7 +98,8 @@ def psn_estimates(columns: Mapping[str, Any], model: Model) -> dict[str, Any] | 
     stated = [_numbered(label) for label in labels]
     expected = [name for name in expected if _numbered(name) not in stated]
     if not sigmas and commented[-1:] == labels[-1:] != [] and np.all(columns[labels[-1]] == 1):
-        labels, commented = labels[:-1], commented[:-1]  # $SIGMA 1 FIX, which a model does not keep
+        labels.pop()  # $SIGMA 1 FIX, which a model does not keep
+        commented.pop()
     if not labels or (commented and len(commented) != len(expected)):
         raise PkpredError(
             f"values: PsN's columns {', '.join(commented)} cannot be matched in order with the model's "
@@ -129,16 +133,16 @@ class ValueNames:
 
     @classmethod
     def of(cls, model: Model, columns: Mapping[str, Any]) -> "ValueNames":
+        """Work out what each column means to a model, and refuse one that means nothing to it."""
         names = cls()
-        known = bindable_names(model)
+        bindable = bindable_names(model)
         spreads = _spread_names(model)
         absent = []
         for column, cells in columns.items():
             stem = name_stem(column)
-            name = _model_name(model, column, known)
-            spread = spreads.get(
-                stem if _numbered(column)[0] != "OMEGA" else "OMEGA{}_{}".format(*_numbered(column)[1])
-            )
+            name = _model_name(model, column, bindable)
+            kind, numbers = _numbered(column)
+            spread = spreads.get("OMEGA{}_{}".format(*numbers) if kind == "OMEGA" else stem)
             if name:
                 _add(names.bound, name, column, column)
             if spread:
@@ -158,7 +162,7 @@ class ValueNames:
             if column in model.variables and not _numbered(column)[0]:
                 raise PkpredError(f"values: the model works out {column}; give what it is worked out from")
             if not names._is_idle(model, column, columns):
-                raise PkpredError(f"values: the model has no {column}; " + _remedy(column, known))
+                raise PkpredError(f"values: the model has no {column}; " + _remedy(column, bindable))
         if model.support.names and model.conventions.imported:
             for name, column in (*names.bound.items(), *zip(absent, absent, strict=True)):
                 if _numbered(name)[0] == "THETA" and name not in model.parameters:
@@ -175,31 +179,30 @@ class ValueNames:
         values = np.asarray(columns[column])
         if kind == "THETA":  # one that the code does not read lies between others, or is fixed
             last = _last_theta(model)
-            return 0 < numbers[0] < last or (
-                last > 0 and values.size > 1 and bool(np.all(values == values.flat[0]))
-            )
+            is_fixed = values.size > 1 and bool(np.all(values == values.flat[0]))
+            return 0 < numbers[0] < last or (last > 0 and is_fixed)
         if kind == "SIGMA" and numbers[0] == numbers[1]:  # one that is fixed at 1 or 0 is not kept
             others = [name for name in columns if name != column and _numbered(name)[0] == kind]
             is_zero = np.all(values == 0) and any(np.any(columns[name]) for name in others)
             return model.conventions.imported and bool(np.all(values == 1) or is_zero)
-        repeated = [own for pair, (own, _) in self.spreads.items() if pair[0] in model.occasion.names]
+        repeated = [header for pair, (header, _) in self.spreads.items() if pair[0] in model.occasion.names]
         if kind == "OMEGA" and any(np.array_equal(values, columns[name]) for name in repeated):  # SAME
             return True
         return kind in ("ETA", "OMEGA", "SIGMA") and len(columns) > 1 and bool(np.all(values == 0))
 
 
-def _model_name(model: Model, column: str, known: list[str]) -> str | None:
-    """Return the name among those ``known`` that a column binds, with its occasion if it has one; or None."""
+def _model_name(model: Model, column: str, bindable: list[str]) -> str | None:
+    """Return the ``bindable`` name that a column binds, with its occasion if it has one; or None."""
     occasion = "".join(re.findall(r"\[\d+\]$", column))
     spelled = column.removesuffix(occasion)
-    if spelled in known:
+    if spelled in bindable:
         return column
     kind, numbers = _numbered(spelled)
-    alike = {name for name in known if name_stem(name) == name_stem(column)}
+    alike = {name for name in bindable if name_stem(name) == name_stem(column)}
     if spelled in model.variables:
-        alike = {str(model.variables[spelled].value)}.intersection(known if kind == "ETA" else alike)
+        alike = {str(model.variables[spelled].value)}.intersection(bindable if kind == "ETA" else alike)
     elif kind == "SIGMA":
-        alike = {"SIGMA{}_{}".format(*numbers)}.intersection(known)
+        alike = {"SIGMA{}_{}".format(*numbers)}.intersection(bindable)
     elif kind == "ETA" and not alike:
         alike = {name for number, name in _effects_by_number(model).items() if [number] == numbers}
     if len(alike) > 1:
@@ -210,6 +213,7 @@ def _model_name(model: Model, column: str, known: list[str]) -> str | None:
 
 
 def _add(meanings: dict[Any, Any], meaning: Any, entry: Any, column: str) -> None:
+    """Record what a column means, and refuse it if an earlier column means the same."""
     if meaning in meanings:
         earlier = meanings[meaning]
         raise PkpredError(
@@ -232,10 +236,11 @@ def _spread_names(model: Model) -> dict[str, tuple[Pair, int]]:
     return names
 
 
-def _remedy(column: str, known: list[str]) -> str:
+def _remedy(column: str, bindable: list[str]) -> str:
+    """Return the advice for a column that the model has no use for."""
     kind = _numbered(column)[0]
     if kind == "PHI":
         return "a PHI is MU + ETA, so take each patient's MU from it, and name the rest ETA1 and so on"
     if kind == "SIGMA":
         return "give its error terms by name, or for no residual error, " + hint("values", {"sigma": 0})
-    return suggest(column, known)
+    return suggest(column, bindable)

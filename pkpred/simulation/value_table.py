@@ -48,14 +48,16 @@ class ValueTable:
         replicates = None if name is None else _replicate_numbers(columns.pop(name))
         has_rows = isinstance(values, pd.DataFrame) or ids is not None or replicates is not None
         columns = _without_matrices(model, columns, has_rows=has_rows)
-        shapes = {name: np.shape(x) for name, x in {**columns, "ID": ids, "replicate": replicates}.items()}
+        shapes = {
+            name: np.shape(column) for name, column in {**columns, "ID": ids, "replicate": replicates}.items()
+        }
         count = max((shape[0] for shape in shapes.values() if shape), default=1)
         if not count:
             raise PkpredError("values has no rows")
         for name, shape in shapes.items():
             if shape not in ((), (count,)):
                 raise PkpredError(f"values: {name} has shape {shape}; each column must have {count} values")
-        cells = {name: np.broadcast_to(x, count) for name, x in columns.items()}
+        cells = {name: np.broadcast_to(column, count) for name, column in columns.items()}
         estimates = psn_estimates(cells, model)
         if replicates is None and ids is None and count > 1:
             if estimates is None and not ValueNames.of(model, cells).are_draws:
@@ -69,7 +71,11 @@ class ValueTable:
     def place(self, row: int) -> str:
         """Return the words that say where a row is."""
         keys = {"ID": self.ids, "replicate": self.replicates}
-        owners = [f"{name} {comparable_ids(x[[row]])[0][0]}" for name, x in keys.items() if x is not None]
+        owners = [
+            f"{name} {comparable_ids(column[[row]])[0][0]}"
+            for name, column in keys.items()
+            if column is not None
+        ]
         return f"values, row {row + 1} ({', '.join(owners)})" if owners else "values"
 
     def rows(self, patients: Patients) -> tuple[np.ndarray, np.ndarray | None]:
@@ -86,7 +92,8 @@ class ValueTable:
             return np.array(rows)[:, None], None
         numbers, replicate = np.unique(self.replicates, return_inverse=True)
         owner, ids = pd.factorize(np.zeros(self.count) if self.ids is None else comparable_ids(self.ids)[0])
-        if (repeated := pd.Index(owner * len(numbers) + replicate).duplicated()).any():
+        repeated = pd.Index(owner * len(numbers) + replicate).duplicated()
+        if repeated.any():
             raise PkpredError(f"{self.place(int(repeated.argmax()))}: an earlier row has the same; keep one")
         limits.check_values(len(ids) * len(numbers), "values: IDs × replicates")
         grid = np.full((len(ids), len(numbers)), -1)
@@ -109,7 +116,9 @@ class ValueTable:
         if wrong.any():
             row = int(wrong.argmax())
             cell = cells[[row]].tolist()[0]
-            shown = "empty" if pd.isna(cell) else f"{cell:g}" if isinstance(cell, float) else repr(cell)
+            shown = f"{cell:g}" if isinstance(cell, float) else repr(cell)
+            if pd.isna(cell):
+                shown = "empty"
             raise PkpredError(f"{self.place(row)}: {column} is {shown}; {rule}")
         return np.asarray(numbers)
 
@@ -130,6 +139,7 @@ def _read_file(path: Path) -> pd.DataFrame:
 
 
 def _replicate_numbers(cells: Any) -> np.ndarray:
+    """Return the column of replicates as whole numbers from 1, and refuse any other cell."""
     numbers = arguments.floats(cells, "values: replicate")
     for row in np.flatnonzero((numbers % 1 > 0) | (numbers < 1))[:1]:
         arguments.whole(numbers[row], f"values, row {row + 1}: replicate")
@@ -139,11 +149,11 @@ def _replicate_numbers(cells: Any) -> np.ndarray:
 
 def _without_matrices(model: Model, columns: dict[str, Any], *, has_rows: bool) -> dict[str, Any]:
     """Return the columns with a whole ``omega`` or ``sigma`` replaced by the values that it stands for."""
-    known = bindable_names(model)
+    bindable = bindable_names(model)
     stands_for: dict[str, Any] = {}
-    for key in [key for key in columns if key.lower() in ("omega", "sigma") and key not in known]:
-        given = columns.pop(key)
-        matrix = arguments.floats(given, f"values: {key}")
+    for key in [key for key in columns if key.lower() in ("omega", "sigma") and key not in bindable]:
+        entry = columns.pop(key)
+        matrix = arguments.floats(entry, f"values: {key}")
         if key.lower() == "sigma":
             if matrix.any():
                 raise PkpredError(
@@ -151,7 +161,7 @@ def _without_matrices(model: Model, columns: dict[str, Any], *, has_rows: bool) 
                 )
             terms = [(output, term) for output in model.outputs for term in output.error.terms]
             stands_for |= {term_name(model, *pair): 0.0 for pair in terms if pair[1] not in _NOT_OF_THE_SD}
-        elif not matrix.any() and np.ndim(given) <= has_rows and "names" not in columns:  # a plain 0
+        elif not matrix.any() and np.ndim(entry) <= has_rows and "names" not in columns:  # a plain 0
             stands_for |= dict.fromkeys([*own_effects(model), *model.drift.names], 0.0)
         elif has_rows:
             raise PkpredError(
@@ -159,8 +169,8 @@ def _without_matrices(model: Model, columns: dict[str, Any], *, has_rows: bool) 
             )
         else:
             effects = [name for name in own_effects(model) if name in model.random.names]
-            if isinstance(given, pd.DataFrame | pd.Series):
-                effects = list(map(str, given.keys()))
+            if isinstance(entry, pd.DataFrame | pd.Series):
+                effects = list(map(str, entry.keys()))
             effects = arguments.listed(columns.pop("names", effects))  # as in [random], and as R sends labels
             matrix = covariance_matrix(matrix, len(effects), f"values: {key}", error=PkpredError)
             covariance_factor(matrix, f"values: {key}", error=PkpredError)
@@ -169,4 +179,4 @@ def _without_matrices(model: Model, columns: dict[str, Any], *, has_rows: bool) 
             }
     # What is given by name goes before a 0 for all.
     named = {*columns, *echoed_names(model, columns).values()}
-    return columns | {name: x for name, x in stands_for.items() if name not in named}
+    return columns | {name: value for name, value in stands_for.items() if name not in named}

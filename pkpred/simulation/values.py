@@ -17,7 +17,10 @@ from pkpred.running.store import digest
 
 @dataclass(frozen=True, eq=False)
 class GivenValues:
-    """The first two axes of every array are the patients and the replicates. Either has length 1 if all share it.
+    """Values that take the place of the model's own, as arrays whose first two axes are the patients and the
+    replicates.
+
+    Either axis has length 1 if all share the values.
 
     Attributes
     ----------
@@ -37,29 +40,37 @@ class GivenValues:
 
     def inputs(self, model: Model) -> tuple[str, ...]:
         """Return the names that each patient has a value of: the effects, and whatever else is bound."""
-        known = bindable_names(model)
-        return tuple(dict.fromkeys([*prior_names(model), *(name for name in self.columns if name in known)]))
+        bindable = bindable_names(model)
+        return tuple(
+            dict.fromkeys([*prior_names(model), *(name for name in self.columns if name in bindable)])
+        )
 
     def pick(self, positions: slice | np.ndarray, axis: int = 0) -> "GivenValues":
-        """Return those of some patients, or along the second ``axis``, of some replicates."""
+        """Return the values of the patients at some positions; or with ``axis`` 1, of the replicates there."""
         index = (slice(None),) * axis + (positions,)
-        tables: dict[str, Any] = {
-            table: {name: x[index] if x.shape[axis] > 1 else x for name, x in getattr(self, table).items()}
-            for table in ("columns", "occasions", "factors")
-        }
-        return dataclasses.replace(self, **tables)
+
+        def picked(arrays: Mapping[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+            return {name: array[index] if array.shape[axis] > 1 else array for name, array in arrays.items()}
+
+        return dataclasses.replace(
+            self, columns=picked(self.columns), occasions=picked(self.occasions), factors=picked(self.factors)
+        )
 
     def fingerprint(self) -> str:
+        """Return a digest of all the values."""
         arrays: dict[Any, Any] = {**self.columns, **self.occasions, **self.factors, "": self.replicates}
-        pieces = [(repr((name, np.shape(x))), np.asarray(x, float).tobytes()) for name, x in arrays.items()]
+        pieces = [
+            (repr((name, np.shape(array))), np.asarray(array, float).tobytes())
+            for name, array in arrays.items()
+        ]
         return digest(piece for pair in sorted(pieces) for piece in pair)
 
     def to_plain(self) -> dict[str, Any]:
         """Return the lists, numbers and text that `from_plain` takes."""
         return {
-            "columns": {name: _packed(x) for name, x in self.columns.items()},
-            "occasions": [[*key, _packed(x)] for key, x in self.occasions.items()],
-            "factors": {name: _packed(x) for name, x in self.factors.items()},
+            "columns": {name: _packed(array) for name, array in self.columns.items()},
+            "occasions": [[*key, _packed(array)] for key, array in self.occasions.items()],
+            "factors": {name: _packed(array) for name, array in self.factors.items()},
             "replicates": None if self.replicates is None else self.replicates.tolist(),
             "described": self.described,
             "findings": [[finding.code, str(finding.message)] for finding in self.findings],
@@ -67,10 +78,11 @@ class GivenValues:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "GivenValues":
+        """Return the values that `to_plain` took apart."""
         return cls(
-            {name: _unpacked(x) for name, x in plain["columns"].items()},
-            {(occasion, name): _unpacked(x) for occasion, name, x in plain["occasions"]},
-            {name: _unpacked(x) for name, x in plain["factors"].items()},
+            {name: _unpacked(packed) for name, packed in plain["columns"].items()},
+            {(occasion, name): _unpacked(packed) for occasion, name, packed in plain["occasions"]},
+            {name: _unpacked(packed) for name, packed in plain["factors"].items()},
             None if plain["replicates"] is None else np.array(plain["replicates"]),
             plain["described"],
             tuple(Finding(*finding) for finding in plain["findings"]),
@@ -83,5 +95,6 @@ def _packed(array: np.ndarray) -> list[Any]:
 
 
 def _unpacked(packed: list[Any]) -> np.ndarray:
+    """Return the array that `_packed` wrote as a shape and bytes."""
     shape, text = packed
     return np.frombuffer(base64.b64decode(text), "<f8").reshape(shape)

@@ -45,11 +45,11 @@ class PatientGroup:
         return self.scenario.branches[0]
 
     def by_patient(self, values: np.ndarray) -> np.ndarray:
-        """(patients, replicates, columns), from the scenario's (subjects, columns, draws)."""
+        """Rearrange the scenario's values (subjects, columns, draws) as (patients, replicates, columns)."""
         return values.transpose(0, 2, 1).reshape(*self.draws.salts.shape, -1)
 
     def elapsed(self, times: Any) -> np.ndarray:
-        """(subjects, times) on the clock of each of the scenario's subjects."""
+        """Return (subjects, times) some times on the clock of each of the scenario's subjects."""
         records = self.scenario.batch.records
         if records.clock is None:
             return np.tile(records.elapsed(times), (len(records.ids), 1))
@@ -73,7 +73,10 @@ class Virtual:
 
     @cached_property
     def cohort(self) -> Cohort:
-        """Its rows have a level at each sample, and its records none, so that a regimen may start before them."""
+        """The patients' records, joined to the model.
+
+        Its rows have a level at each sample, and its records none, so that a regimen may start before them.
+        """
         records = self.patients.records.without_levels()
         units = {name: unit for name, unit in records.units.items() if name != "DV"}
         records = dataclasses.replace(records, units=units)
@@ -85,8 +88,9 @@ class Virtual:
 
     @cached_property
     def effects(self) -> np.ndarray:
-        """(patients, replicates, inputs): the effects that are drawn, and the values that are given."""
-        patients, names = self.patients, self.values.inputs(self.model)
+        """The effects that are drawn and the values that are given, as (patients, replicates, inputs)."""
+        patients = self.patients
+        names = self.values.inputs(self.model)
         drawn = true_effects(
             self.model,
             patients.numbers.repeat(len(self.replicates)),
@@ -94,11 +98,9 @@ class Virtual:
             replicate=np.tile(self.replicates, len(patients)),
             factors=self._for_each(self.values.factors.get("random")),
         ).reshape(len(patients), len(self.replicates), -1)
-        effects = (
-            np.pad(drawn, ((0, 0), (0, 0), (0, len(names) - drawn.shape[2])))
-            if self.values.columns
-            else drawn
-        )
+        effects = drawn
+        if self.values.columns:
+            effects = np.pad(drawn, ((0, 0), (0, 0), (0, len(names) - drawn.shape[2])))
         for number, name in enumerate(names):
             if name in self.values.columns:
                 effects[..., number] = self.values.columns[name]
@@ -108,15 +110,16 @@ class Virtual:
         """Return given values with a row for each replicate of the patients at some positions."""
         if values is None:
             return None
-        spread = np.broadcast_to(values, (len(self.patients), len(self.replicates), *values.shape[2:]))[
-            positions
-        ]
+        shape = (len(self.patients), len(self.replicates), *values.shape[2:])
+        spread = np.broadcast_to(values, shape)[positions]
         return spread.reshape(spread.shape[0] * spread.shape[1], *values.shape[2:])
 
     def ask(
         self, plan: Plan, question: Callable[[PatientGroup], Arrays], until: float, *, steady: bool = False
     ) -> Arrays:
-        """The answers (patients, ...) to a question about times up to ``until``, or about a ``steady`` state."""
+        """Return the answers (patients, ...) to a question about times up to ``until``, or about a ``steady``
+        state.
+        """
         ages_move = self._can_step_ages(plan, steady)
         alone = np.flatnonzero(~self._can_share(plan, until, steady, ages_move))
         if len(alone) == len(self.patients):
@@ -135,6 +138,7 @@ class Virtual:
     def _ask_as_subjects(
         self, positions: np.ndarray, plan: Plan, question: Callable[[PatientGroup], Arrays]
     ) -> Arrays:
+        """Return the answers for the patients at some positions, each of whom has a schedule of its own."""
         firsts = range(0, len(positions), _MOST_SUBJECTS)
         parts = [question(self._as_subjects(positions[first:][:_MOST_SUBJECTS], plan)) for first in firsts]
         if len(parts) == 1:
@@ -168,7 +172,8 @@ class Virtual:
 
     def _can_share(self, plan: Plan, until: float, steady: bool, ages_move: bool) -> np.ndarray:
         """Return which patients (patients,) can share a schedule."""
-        cohort, count = self.cohort, len(self.patients)
+        cohort = self.cohort
+        count = len(self.patients)
         if self.patients.recorded or cohort.changing or dose_covariates(cohort):
             return np.zeros(count, bool)
         if follows_covariates(plan) and not self._can_scale(plan, steady):
@@ -179,17 +184,22 @@ class Virtual:
         return cohort.ageing.steps(cohort.rows["context"], np.full(count, last)) == 0
 
     def _as_subjects(self, positions: np.ndarray, plan: Plan) -> PatientGroup:
+        """Return the patients at some positions as a group in which each is a subject, with its replicates as
+        draws.
+        """
         cohort = self.cohort.pick(positions)
         draws = self._draws(cohort, self.effects[positions].transpose(0, 2, 1), positions)
         return PatientGroup(cohort, self._scenario(draws, [plan] * len(positions)), draws)
 
     def _as_draws(self, plan: Plan, ages_move: bool) -> PatientGroup:
+        """Return all the patients as a group in which they are the draws of one subject."""
         cohort = self.cohort
         positions = np.arange(len(self.patients))
-        names, covariates = cohort.compiled.covariates, cohort.covariates_at(slice(None))
-        one = join(self.model, cohort.records.select(0, 1), (*cohort.compiled.inputs, *names))
+        names = cohort.compiled.covariates
+        covariates = cohort.covariates_at(slice(None))
+        subject = join(self.model, cohort.records.select(0, 1), (*cohort.compiled.inputs, *names))
         if cohort.ageing and ages_move:
-            one = dataclasses.replace(one, drawn_ages=cohort.ageing.among(one.compiled.inputs))
+            subject = dataclasses.replace(subject, drawn_ages=cohort.ageing.among(subject.compiled.inputs))
         values = np.vstack(
             [
                 self.effects.reshape(len(positions) * len(self.replicates), -1).T,
@@ -197,12 +207,13 @@ class Virtual:
             ]
         )
         shared_plan, scales = scaled_plan(cohort, plan)
-        draws = self._draws(one, values[None], positions, scales.repeat(len(self.replicates), axis=2))
+        draws = self._draws(subject, values[None], positions, scales.repeat(len(self.replicates), axis=2))
         return PatientGroup(cohort, self._scenario(draws, [shared_plan]), draws)
 
     def _draws(
         self, cohort: Cohort, values: np.ndarray, positions: np.ndarray, scales: np.ndarray | None = None
     ) -> VirtualDraws:
+        """Return the draws of the patients at some positions, from their ``values`` (subjects, inputs, draws)."""
         return VirtualDraws.of(
             cohort,
             values,
@@ -211,11 +222,15 @@ class Virtual:
             self.replicates,
             scales=scales,
             occasion_factors=self._for_each(self.values.factors.get("occasion"), positions),
-            stated={key: self._for_each(x, positions) for key, x in self.values.occasions.items()},
+            stated={
+                key: self._for_each(effects, positions) for key, effects in self.values.occasions.items()
+            },
         )
 
     def _scenario(self, draws: VirtualDraws, plans: list[Plan]) -> Scenario:
-        seed, adherence = self.patients.seed, self.adherence
+        """Return the scenario of some draws under a plan for each subject, in which any dose may be missed."""
+        seed = self.patients.seed
+        adherence = self.adherence
         return Scenario.of(
             Batch.of(draws), plans, seed=seed, output=self.output, adherence=adherence, whole_course=True
         )

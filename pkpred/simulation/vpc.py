@@ -20,7 +20,7 @@ from pkpred.simulation.level_columns import CheckAxis, read_axis
 from pkpred.simulation.levels import FEWER_REPLICATES, Levels
 
 _NOISE = 1e-9  # of the largest prediction: a smaller one says nothing of their sign
-_FAR = 1e300
+_FAR = 1e300  # stands for a censored level that lies as far past its limit as it can
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +46,7 @@ class PredictiveCheck(Displayed):
     findings: Sequence[Finding]
 
     def plot(self, **options: Any) -> Any:
-        """Draw it with matplotlib; see `pkpred.plot_vpc`."""
+        """Draw the check with matplotlib; see `pkpred.plot_vpc`."""
         return importlib.import_module("pkpred").plot_vpc(self, **options)
 
     def display(self) -> Display:
@@ -99,20 +99,24 @@ def vpc(
     corrected = arguments.flag(corrected, "corrected")
     levels = Levels.of(model, records, replicates, output, stratify, seed=seed, threads=threads)
     level = min(level, 1 - 2 / (levels.measured.shape[1] + 1))
-    shown = model.outputs[model.output_index(output)]
+    checked = model.outputs[model.output_index(output)]
     typical = np.median(levels.latent, axis=1)
     axis = read_axis(
         model,
         levels.records,
         levels.rows,
         against,
-        CheckAxis(typical, "Typical prediction", shown.unit),
+        CheckAxis(typical, "Typical prediction", checked.unit),
         levels.orders,
     )
     sign = _common_sign(typical)
-    real, censor, past = levels.observed, levels.censor, levels.past
+    real = levels.observed
+    censor = levels.censor
+    past = levels.past
     ids = levels.simulation.design.patients.ids[levels.records.subject_index[levels.rows]]
-    table, censored, points = [], [], []
+    table = []
+    censored = []
+    points = []
     for place, members in _bins(levels, axis, bins):
         simulated = levels.measured[members]
         values = np.column_stack([real[members], simulated])
@@ -124,9 +128,15 @@ def vpc(
             table.append(place | {"quantile": share} | _compared(quantile, others, level))
         beyond = (simulated < levels.lower[members, None]) | (simulated > levels.upper[members, None])
         censored.append(place | _compared(np.mean(past[members] != 0), beyond.mean(axis=0), level))
-        drawn = {"time": axis.values[members], "observed": values[:, 0], "censored": censor[members] != 0}
+        coordinates = {
+            "time": axis.values[members],
+            "observed": values[:, 0],
+            "censored": censor[members] != 0,
+        }
         points.append(
-            pd.DataFrame({"ID": ids[members], "stratum": place["stratum"], "bin": place["bin"], **drawn})
+            pd.DataFrame(
+                {"ID": ids[members], "stratum": place["stratum"], "bin": place["bin"], **coordinates}
+            )
         )
     if not table:
         raise PkpredError(
@@ -136,7 +146,9 @@ def vpc(
     labels = {
         "title": "Prediction-corrected visual predictive check" if corrected else "Visual predictive check",
         "x": f"{axis.name} ({axis.unit})".removesuffix(" ()"),
-        "y": f"{'Corrected' if corrected else 'Measured'} {shown.name} ({shown.unit})".removesuffix(" ()"),
+        "y": f"{'Corrected' if corrected else 'Measured'} {checked.name} ({checked.unit})".removesuffix(
+            " ()"
+        ),
         "band": f"{100 * level:.4g}% bands",
     }
     conditions = {**levels.conditions, "levels": _count_levels(axis, sum(map(len, points)))}
@@ -185,7 +197,9 @@ def _count_levels(axis: CheckAxis, shown: int) -> str:
 def _common_sign(typical: np.ndarray) -> int:
     """Return 1 if no prediction is negative, -1 if none is positive, and 0 if they have both signs."""
     noise = _NOISE * np.abs(typical).max()
-    return 1 if typical.min() >= -noise else -1 if typical.max() <= noise else 0
+    if typical.min() >= -noise:
+        return 1
+    return -1 if typical.max() <= noise else 0
 
 
 def _corrected(values: np.ndarray, typical: np.ndarray, sign: int) -> np.ndarray:
@@ -220,13 +234,16 @@ def _hidden_bins(table: pd.DataFrame, corrected: bool) -> Iterator[Finding]:
 
 
 def _known_quantiles(values: np.ndarray, censor: np.ndarray, shares: list[float]) -> np.ndarray:
-    """Those that are the same wherever past their limits the censored values lie; NaN for the others."""
+    """Return the quantiles that are the same wherever past their limits the censored values lie, and NaN for the
+    others.
+    """
     least = np.quantile(np.where(censor == 1, -_FAR, values), shares)
     most = np.quantile(np.where(censor == -1, _FAR, values), shares)
     return np.where(least == most, least, np.nan)
 
 
 def _compared(observed: float, simulated: np.ndarray, level: float) -> dict[str, Any]:
+    """Return an observed figure, the median and band of its simulated replicates, and whether it lies outside."""
     # One more value falls below the k-th of n with probability k / (n + 1), which is how these quantiles are placed.
     lower, middle, upper = np.quantile(simulated, [(1 - level) / 2, 0.5, (1 + level) / 2], method="weibull")
     outside = bool(observed < lower or observed > upper)

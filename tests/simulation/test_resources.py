@@ -10,7 +10,7 @@ import pytest
 from cases import one_compartment, random_effects
 
 import pkpred as pk
-from pkpred.simulation import simulation
+from pkpred.simulation import run_profiles
 
 MODEL = one_compartment(tables=random_effects(eta=0.1), CL="exp(eta)")
 DOSES = pk.Regimen(100, start=0, every=12)
@@ -42,7 +42,7 @@ def test_the_limit_of_a_check_names_an_argument_that_it_has(check):
 
 
 def test_memory_that_runs_out_on_the_way_is_a_limit(monkeypatch):
-    monkeypatch.setattr(simulation, "allocate", lambda *shape: np.empty(2**58))
+    monkeypatch.setattr(run_profiles, "allocate", lambda *shape: np.empty(2**58))
     with pytest.raises(pk.LimitError, match=r"more memory than there is.*folder="):
         pk.simulate(MODEL, {}, DOSES, [1, 2], patients=10, threads=2)
 
