@@ -32,7 +32,6 @@ _MOST_WORK = 500_000_000  # sets × draws
 _SIMULATED = 65_536
 _SIMULATED_WORK = 10_000_000
 _MOST_BATCHES = 16
-_TIMES_AT_ONCE = 5  # for a single sample, whose powers need not be kept
 _PIECE = 128  # draws that one product of matrices sums over
 _RIDGE = 1e-11  # so that terms may coincide, as where every result is below the limit
 # A future level falls in one of 80 classes, whose edges are about evenly spaced in normal quantiles.
@@ -169,7 +168,7 @@ def expected_gains(source: Predictions, values: Sequence[np.ndarray], samples: i
     polynomial = _polynomial(samples)
     powers = _score_powers(source, weights, measures, models, polynomial.highest_power)
     sets, reductions, deviations = [], [], []
-    for some, sums in _moments(polynomial, models, powers, count):
+    for some, sums in _moments(polynomial, models, powers):
         reduction, spread = _least_squares(polynomial, models, sums)
         sets += some
         reductions.append(reduction)
@@ -223,28 +222,33 @@ def _class_scores(shares: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    polynomial: _Polynomial, models: Sequence[_BatchedDraws], powers: Iterator[list[np.ndarray]], count: int
+    polynomial: _Polynomial, models: Sequence[_BatchedDraws], powers: Iterator[list[np.ndarray]]
 ) -> Iterator[tuple[list[tuple[int, ...]], list[np.ndarray]]]:
     """Yield sets that differ only in their last time, with each model's sums (sets, moments, batches) for them."""
     *leading, last = polynomial.steps
-    step = count if leading else _TIMES_AT_ONCE
-    for first in range(0, count, step):
-        end = min(first + step, count)
-        block = [next(powers) for _ in range(first, end)]
-        stacked = [np.concatenate(parts, axis=2) for parts in zip(*block, strict=True)]
-        for head in combinations(range(end - 1), len(leading)):
-            start = head[-1] + 1 if head else first
-            sums = []
-            for number, model in enumerate(models):
-                products = model.weighted
-                for time, needed in zip(head, leading, strict=True):
-                    products = _multiplied(products, block[time][number], needed)
-                later = stacked[number][:, :, (start - first) * last.shape[1] :]
-                every = product(products, later.swapaxes(2, 3)).sum(axis=1)
-                sums.append(
-                    every.reshape(len(every), len(last), end - start, -1).transpose(2, 1, 3, 0)[:, last]
-                )
-            yield [(*head, time) for time in range(start, end)], sums
+
+    def summed(products: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """Return one model's sums of some products times the powers of each later time."""
+        every = product(products, later.swapaxes(2, 3)).sum(axis=1)
+        return every.reshape(len(every), len(last), -1, last.shape[1]).transpose(2, 1, 3, 0)[:, last]
+
+    if not leading:  # a single sample's powers need not be kept
+        weighted = [model.weighted for model in models]
+        by_time = [list(map(summed, weighted, of_time)) for of_time in powers]
+        yield [(time,) for time in range(len(by_time))], list(map(np.concatenate, zip(*by_time, strict=True)))
+        return
+    kept_powers = list(powers)
+    count = len(kept_powers)
+    stacked = [np.concatenate(parts, axis=2) for parts in zip(*kept_powers, strict=True)]
+    for head in combinations(range(count - 1), len(leading)):
+        start = head[-1] + 1
+        sums = []
+        for number, model in enumerate(models):
+            products = model.weighted
+            for time, needed in zip(head, leading, strict=True):
+                products = _multiplied(products, kept_powers[time][number], needed)
+            sums.append(summed(products, stacked[number][:, :, start * last.shape[1] :]))
+        yield [(*head, time) for time in range(start, count)], sums
 
 
 def _multiplied(products: np.ndarray, powers: np.ndarray, needed: np.ndarray) -> np.ndarray:
