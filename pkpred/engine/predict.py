@@ -59,10 +59,11 @@ def predict(
         i = unsure.argmax()
         raise PkpredError(records.at(i, f"PTAKEN is {records.taken[i]:g}; one curve needs 0 or 1"))
     order = records.input_order
-    frame = records.to_frame()
+    table = records.to_columns()
     if len(model.outputs) > 1:
-        frame["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
-    frame["latent"] = _on_rows(cohort, bound, empty)[order, 0]
+        table["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
+    table["latent"] = _on_rows(cohort, bound, empty)[order, 0]
+    frame = pd.DataFrame(table)
     if included:
         for name in frame.columns.intersection(included):
             raise PkpredError(f"include: the table has a column {name} already")

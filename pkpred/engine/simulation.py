@@ -74,6 +74,9 @@ def _walked(
 
     def walk(cohort: Cohort, extents: np.ndarray, effort: np.ndarray | None = None) -> list[Fault]:
         """Walk the subjects who can go abreast, and then the others."""
+        ranks = ranks_of(cohort, schedule.events, extents, draws)
+        if ranks:
+            extents = extents.copy()  # in which those who have gone are then asked for nothing
         program, first_slot = cohort.compiled.program, schedule.layout.first_slot
         common = (
             program,
@@ -88,13 +91,13 @@ def _walked(
         )
         per_event = cost_of_an_event(cohort)
         chunks = []
-        for rank in ranks_of(cohort, schedule.events, extents, draws):
+        for rank in ranks:
             work = partial(kernels.simulate_abreast, *common, rank)
             cost = (10 + int(extents["events"][rank[len(rank) // 2]])) * per_event
             chunks += run_chunks(work, len(rank) * draws, cost, threads, unit=kernels.BLOCK_DRAWS)
             extents["columns"][rank] = 0
         work = partial(kernels.simulate, *common, effort, cohort.drawn_ages)
-        cost = (10 + int(extents["events"].sum())) * per_event
+        cost = (10 + sum(extents["events"].tolist())) * per_event
         chunks += run_chunks(work, draws, cost, threads, unit=kernels.BLOCK_DRAWS)
         return [fault for faults in chunks for fault in faults]
 
@@ -108,7 +111,7 @@ def _walked(
 
     pilot = None if cohort.compiled.exact or draws < _WORTH_SORTING else _pilot(schedule)
     if pilot is None:
-        return values, scales, walk(cohort, schedule.extents.copy())
+        return values, scales, walk(cohort, schedule.extents)
     # A block takes as many steps as its hardest draw, so draws of like effort go together. A draw's values
     # do not depend on its neighbours.
     effort = np.zeros((len(pilot), draws))

@@ -189,6 +189,10 @@ class Records(Rows):
 
         Optional columns that no row uses are left out.
         """
+        return pd.DataFrame(self.to_columns())
+
+    def to_columns(self) -> dict[str, Any]:
+        """Return the columns of `to_frame` by name. A unit is one text for all the rows."""
         counts = np.diff(self.offsets)
         time = self.clock.times(self.time, np.repeat(self.clock.origins, counts)) if self.clock else self.time
         columns = {
@@ -221,9 +225,9 @@ class Records(Rows):
             columns["LIMIT"] = self.bound
         columns.update({f"{name}_UNIT": unit for name, unit in self.units.items() if name in columns})
         order = self.input_order
-        return pd.DataFrame(
-            {name: values[order] if np.ndim(values) else values for name, values in columns.items()}
-        )
+        return {
+            name: values if isinstance(values, str) else values[order] for name, values in columns.items()
+        }
 
     def to_plain(self) -> dict[str, Any]:
         """Return a dict of lists, numbers, text and None, fit for JSON, that `from_plain` restores exactly."""
