@@ -1,4 +1,4 @@
-"""`adapt`, and its result."""
+"""`adapt`, which fits a published model to local patients, and the `Adaptation` that it returns."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ from pkpred.running.execution import Execution, ExecutorLike
 # A shift in SDs, and a factor on an SD, that a slip in the records explains as well as another population does.
 _FAR_SHIFT = 3.5
 _FAR_FACTOR = 4.0
-_NAMED = 5  # subjects that are left out and get a finding each
+_MOST_NAMED = 5  # subjects that are left out and get a finding each
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +70,7 @@ class Adaptation(Displayed):
         Each level is forecast from the patient's earlier ones, under the source and under a model that was adapted
         to other patients. The ``mcse`` is the standard error over patients. It is worked out when first read.
         """
-        with _counting(self._execution) as (execution, advance):
+        with _one_progress_bar(self._execution) as (execution, advance):
             return cross_validated_gain(self._patients, self._local_moves, execution, advance)
 
     def display(self) -> Display:
@@ -78,7 +78,7 @@ class Adaptation(Displayed):
         return Display(f"Model {self.model.name}", self.table, conditions, self.findings)
 
     def to_plain(self) -> dict[str, Any]:
-        """Return the result as JSON takes it."""
+        """Return the result as plain data that JSON can hold."""
         return {
             "model": self.model.to_dict(),
             "table": self.table.to_dict("list"),
@@ -143,8 +143,8 @@ def adapt(
             f"the records have {counted(len(measured), 'subject')} with levels, and adapting needs {LEAST_PATIENTS}"
         )
     patients = LocalPatients(movable, records, seed, resolve_draws(source, draws)).pick(measured)
-    with _counting(execution) as (quiet, advance):
-        estimate = patients.estimate(movable.by_part([0.0] * 4), quiet, advance)
+    with _one_progress_bar(execution) as (without_bar, advance):
+        estimate = patients.estimate(movable.by_part([0.0] * 4), without_bar, advance)
     adopted = adopted_moves(movable, estimate)
     reasons = _reasons_for_leaving_out(patients.records, estimate)
     used = patients.pick(estimate.used).as_stored()
@@ -169,8 +169,11 @@ def adapt(
 
 
 @contextmanager
-def _counting(execution: Execution) -> Iterator[tuple[Execution, Advance]]:
-    """Give one bar for all the rounds of fits, whose number is not known, and an execution that shows no other."""
+def _one_progress_bar(execution: Execution) -> Iterator[tuple[Execution, Advance]]:
+    """Show one progress bar for all the rounds of fits, whose number is not known.
+
+    Yields an execution that shows no bar of its own, and the function that advances this one.
+    """
     done = 0
 
     def advance(count: int) -> None:
@@ -182,9 +185,10 @@ def _counting(execution: Execution) -> Iterator[tuple[Execution, Advance]]:
         yield dataclasses.replace(execution, progress=False), advance
 
 
-def _adapted_model(movable: Movable, moves: np.ndarray, count: int) -> Model:
+def _adapted_model(movable: Movable, moves: np.ndarray, patients: int) -> Model:
+    """Return the source after these moves, renamed, and described as adapted to ``patients`` patients."""
     source = movable.source
-    account = f"Adapted from {source.name} to {count:,} local patients"
+    account = f"Adapted from {source.name} to {patients:,} local patients"
     description = ". ".join(filter(None, [source.about.get("description", "").rstrip(". "), account]))
     return Model.from_dict(movable.spec(moves) | {"name": source.name + ADAPTED, "description": description})
 
@@ -203,6 +207,7 @@ def _reasons_for_leaving_out(records: Records, estimate: LocalEstimate) -> dict[
 
 
 def _left_out(records: Records, measured: np.ndarray, reasons: Mapping[int, Message]) -> pd.DataFrame:
+    """Return the table of the subjects that were not used. ``reasons`` is keyed by position in ``measured``."""
     texts = np.full(len(records.ids), "no levels", object)
     texts[measured] = [str(reasons.get(subject, "")) for subject in range(len(measured))]
     table = pd.DataFrame({"ID": id_column(records.ids), "reason": texts})
@@ -210,10 +215,13 @@ def _left_out(records: Records, measured: np.ndarray, reasons: Mapping[int, Mess
 
 
 def _findings(movable: Movable, moves: np.ndarray, reasons: Mapping[int, Message]) -> Iterator[Finding]:
-    for reason in list(reasons.values())[:_NAMED]:
+    """Yield the findings about subjects that were left out, and about moves so large that a slip may explain them."""
+    for reason in list(reasons.values())[:_MOST_NAMED]:
         yield Finding("left_out", reason)
-    if len(reasons) > _NAMED:
-        yield Finding("left_out", f"and {counted(len(reasons) - _NAMED, 'more subject')}, listed in left_out")
+    if len(reasons) > _MOST_NAMED:
+        yield Finding(
+            "left_out", f"and {counted(len(reasons) - _MOST_NAMED, 'more subject')}, listed in left_out"
+        )
     if (np.abs(moves) > movable.by_part([_FAR_SHIFT, *[np.log(_FAR_FACTOR)] * 3])).any():
         yield Finding(
             "far_from_source",

@@ -28,7 +28,8 @@ def cross_validated_gain(
     if scores["ID"].nunique() < 2:
         return Estimate(np.nan, np.nan, label)
     by_output = scores.groupby("output")
-    source, adapted = (by_output[name].transform("mean") for name in ("source", "adapted"))
+    source = by_output["source"].transform("mean")
+    adapted = by_output["adapted"].transform("mean")
     change = (adapted / source).mean() - 1
     influences = (scores["adapted"] - adapted / source * scores["source"]) / source / len(scores)
     by_patient = influences.groupby(scores["ID"]).sum()
@@ -48,12 +49,13 @@ def describe_gain(gain: Estimate) -> str:
 def _held_out_scores(
     patients: LocalPatients, start: np.ndarray, execution: Execution, advance: Advance
 ) -> Iterator[pd.DataFrame]:
-    """Give the CRPS of each level under the source, and under a model that was adapted to the other folds."""
+    """Yield the CRPS of each level under the source, and under a model that was adapted to the other folds."""
     movable = patients.movable
     order = np.argsort(random.keys(patients.seed, "folds", patients.records.ids))
     for fold in range(min(_FOLDS, len(order))):
         held_out = np.sort(order[fold::_FOLDS])
-        estimate = patients.pick(np.setdiff1d(order, held_out)).estimate(start, execution, advance, least=1)
+        others = patients.pick(np.setdiff1d(order, held_out))
+        estimate = others.estimate(start, execution, advance, least=1)
         models = {"source": movable.source, "adapted": movable.model(adopted_moves(movable, estimate))}
         for output in movable.outputs:
             table = evaluate(
@@ -65,7 +67,8 @@ def _held_out_scores(
                 draws=patients.draws,
                 progress=False,
             ).table()
-            source, adapted = (table[table["model"] == name] for name in models)
+            source = table[table["model"] == "source"]
+            adapted = table[table["model"] == "adapted"]
             yield pd.DataFrame(
                 {
                     "ID": source["ID"].astype(str).to_numpy(),

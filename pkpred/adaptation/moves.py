@@ -18,12 +18,8 @@ from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY
 from pkpred.model.equations import possible_roles
 
-_SIZES = (
-    "additive",
-    "proportional",
-    "log",
-    "polynomial",
-)  # the keys of [error] that an SD is proportional to
+# The keys of [error] that a residual's SD is proportional to.
+_SIZE_KEYS = ("additive", "proportional", "log", "polynomial")
 _LEAST_FREEDOM = 1e-3  # the share of its variance that an effect must have apart from the earlier ones
 
 
@@ -33,7 +29,7 @@ class FreeEffects:
 
     Attributes
     ----------
-    sds : (free,) those of the source.
+    sds : (free,) the SDs of the free effects in the source model.
     precision : (free, free) the inverse of their correlations.
     follows : (names, free) the regression of every effect on the free ones, in units of their SDs.
     """
@@ -48,7 +44,7 @@ class FreeEffects:
 
     @classmethod
     def of(cls, names: Sequence[str], omega: np.ndarray) -> "FreeEffects":
-        """Find the free effects among these, whose covariance is ``omega``."""
+        """Find which of the named effects, whose covariance is ``omega``, are free."""
         free: list[int] = []
         for effect, variance in enumerate(np.diag(omega)):
             shared = omega[free, effect]
@@ -67,14 +63,16 @@ class FreeEffects:
         return rows, columns
 
     def covariance(self, log_factors: np.ndarray) -> np.ndarray:
-        """Return (..., names, names) omega, after the free SDs have grown by these (..., free)."""
+        """Return (..., names, names) omega, after the logs of the free SDs have grown by ``log_factors`` (...,
+        free).
+        """
         growth = np.expm1(log_factors[..., :, None] + log_factors[..., None, :])
         return self.omega + self.follows @ (growth * self.correlation) @ self.follows.T
 
 
 @dataclass(frozen=True, eq=False)
 class Movable:
-    """The parts of a model that can move. ``outputs`` has the positions of those that have a residual error."""
+    """The parts of a model that can move. ``outputs`` has the positions of the outputs with a residual error."""
 
     source: Model
     random: FreeEffects
@@ -86,8 +84,9 @@ class Movable:
         """Find what can move in a model, or refuse one whose prior cannot be learnt."""
         _check_prior(model)
         kinds = len(model.occasion.names) - len(model.drift.names)
-        errors = map(_error_table(model.to_dict()).get, (output.name for output in model.outputs))
-        outputs = [position for position, error in enumerate(errors) if error and error.keys() & _SIZES]
+        error_by_output = _error_table(model.to_dict())
+        errors = [error_by_output.get(output.name) for output in model.outputs]
+        outputs = [position for position, error in enumerate(errors) if error and error.keys() & _SIZE_KEYS]
         if not outputs:
             raise ModelError(f"model {model.name} has no error model to weigh levels by; add [error]")
         return cls(
@@ -99,7 +98,7 @@ class Movable:
 
     @property
     def counts(self) -> list[int]:
-        """How many moves there are of shifts, SDs, SDs between occasions and residuals."""
+        """The numbers of moves in the four parts: shifts, SDs, SDs between occasions and residuals."""
         return [len(self.random.free), len(self.random.free), len(self.occasion.free), len(self.outputs)]
 
     def split(self, moves: np.ndarray) -> list[np.ndarray]:
@@ -111,7 +110,7 @@ class Movable:
         return np.repeat(values, self.counts)
 
     def spec(self, moves: np.ndarray) -> dict[str, Any]:
-        """Return the tables of the source after these moves."""
+        """Return the source model after these moves, as the tables that `Model.from_dict` takes."""
         shifts, of_random, of_occasions, of_residuals = self.split(moves)
         spec = self.source.to_dict()
         for table, effects, log_factors in (
@@ -122,8 +121,10 @@ class Movable:
                 spec[table]["omega"] = _written_omega(effects.covariance(log_factors))
         errors = _error_table(spec)
         for position, log_factor in zip(self.outputs, of_residuals, strict=True):
+            if not log_factor:
+                continue
             error = errors[self.source.outputs[position].name]
-            for key in error.keys() & _SIZES if log_factor else ():
+            for key in error.keys() & _SIZE_KEYS:
                 error[key] = _scaled(error[key], float(np.exp(log_factor)))
         means = dict(zip(self.random.names, map(_rounded, self.random.follows @ shifts), strict=True))
         _shift_effects(spec, {name: mean for name, mean in means.items() if mean})
@@ -135,6 +136,7 @@ class Movable:
 
 
 def _check_prior(model: Model) -> None:
+    """Refuse a model whose prior is not made of normal effects of each patient, with means that can move."""
     if model.support.names:
         raise ModelError(
             f"model {model.name} is a mixture or has support points ([support]), and adapt learns only normal effects"
@@ -163,12 +165,16 @@ def _rounded(value: float) -> float:
 
 
 def _written_omega(omega: np.ndarray) -> list[Any]:
-    """Return variances alone where that is all. A matrix keeps every digit, since it may be singular."""
+    """Return omega as a model file has it: the variances alone if it is diagonal, and else the matrix.
+
+    A matrix keeps every digit, since it may be singular.
+    """
     variances = np.diag(omega)
     return omega.tolist() if (omega != np.diag(variances)).any() else list(map(_rounded, variances))
 
 
 def _scaled(term: Any, factor: float) -> Any:
+    """Return a term of [error] times a factor. The term is a number, an expression, or a list of those."""
     if isinstance(term, list):
         return [_scaled(coefficient, factor) for coefficient in term]
     if isinstance(term, str):
@@ -181,7 +187,7 @@ def _parsed(expression: str) -> ast.expr:
 
 
 class _Shifter(ast.NodeTransformer):
-    """Adds its mean to each effect that an expression reads."""
+    """A rewriter of expressions that adds its mean to each effect that they read."""
 
     def __init__(self, means: Mapping[str, float]) -> None:
         self._means = means
@@ -196,7 +202,9 @@ class _Shifter(ast.NodeTransformer):
 
 
 def _shift_effects(spec: dict[str, Any], means: Mapping[str, float]) -> None:
-    """Effects have mean zero, so write ``eta + mean`` wherever an expression of ``spec`` reads one."""
+    """Write ``eta + mean`` wherever an expression of ``spec`` reads one of the effects, since effects have mean
+    zero.
+    """
 
     def shifted(value: Any) -> Any:
         if isinstance(value, list):
@@ -207,11 +215,13 @@ def _shift_effects(spec: dict[str, Any], means: Mapping[str, float]) -> None:
 
     tables = [spec.get(name, {}) for name in ("parameters", "states", "equations", "variables")]
     places = [(table, key) for table in tables for key in table]
-    places += [
-        (x, "value") for x in spec.get("variables", {}).values() if isinstance(x, dict) and "value" in x
-    ]
-    places += [(error, key) for error in _error_table(spec).values() for key in error if key != "combine"]
+    for variable in spec.get("variables", {}).values():
+        if isinstance(variable, dict) and "value" in variable:
+            places.append((variable, "value"))
+    for error in _error_table(spec).values():
+        places += [(error, key) for key in error if key != "combine"]
     places += [(output, "value") for output in spec.get("outputs", {}).values()]
-    places += [(spec, key) for key in spec.keys() & {"concentration"}]
+    if "concentration" in spec:
+        places.append((spec, "concentration"))
     for table, key in places:
         table[key] = shifted(table[key])

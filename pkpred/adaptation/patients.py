@@ -63,7 +63,7 @@ class LocalPatients:
         return dataclasses.replace(self, records=rounded)
 
     def to_plain(self) -> dict[str, Any]:
-        """Return the patients as JSON takes them."""
+        """Return the patients as plain data that JSON can hold."""
         return {
             "model": self.movable.source.to_dict(),
             "records": self.records.to_plain(),

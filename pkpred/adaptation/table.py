@@ -1,4 +1,4 @@
-"""The table of what moved, and how surely."""
+"""The table of how far each part of a model moved in adapting, and how sure that is."""
 
 import re
 from functools import partial
@@ -18,15 +18,14 @@ def table_of_moves(movable: Movable, estimate: LocalEstimate, adopted: np.ndarra
     from scipy import special
 
     model = movable.source
-    rows = [
-        (name, _readers(model, name), quantity)
-        for effects, quantity in (
-            (movable.random, "mean"),
-            (movable.random, "SD"),
-            (movable.occasion, "SD between occasions"),
-        )
-        for name in np.array(effects.names, object)[_varying(effects)]
-    ]
+    rows = []
+    for effects, quantity in (
+        (movable.random, "mean"),
+        (movable.random, "SD"),
+        (movable.occasion, "SD between occasions"),
+    ):
+        names = [effects.names[position] for position in _varying(effects)]
+        rows += [(name, _readers(model, name), quantity) for name in names]
     rows += [(model.outputs[position].name, "", "factor on the residual") for position in movable.outputs]
     table = pd.DataFrame(rows, columns=["name", "parameter", "quantity"])
     values = partial(_values, movable)
@@ -44,10 +43,13 @@ def table_of_moves(movable: Movable, estimate: LocalEstimate, adopted: np.ndarra
         "upper": local + margins,
     }
     logged = (table["quantity"] != "mean").to_numpy()
-    return table.assign(**{name: np.where(logged, np.exp(logged * x), x) for name, x in columns.items()})
+    for name, column in columns.items():
+        table[name] = np.where(logged, np.exp(logged * column), column)
+    return table
 
 
 def _varying(effects: FreeEffects) -> np.ndarray:
+    """Return the positions of the effects that have a variance."""
     return np.flatnonzero(np.diag(effects.omega))
 
 
@@ -55,10 +57,10 @@ def _values(movable: Movable, moves: np.ndarray) -> np.ndarray:
     """Return (..., rows) the means of the effects, and the logs of their SDs and of the factors on the residuals."""
     shifts, of_random, of_occasions, of_residuals = movable.split(moves)
     means = (shifts @ movable.random.follows.T)[..., _varying(movable.random)]
-    log_sds = [
-        np.log(np.diagonal(effects.covariance(log_factors), axis1=-2, axis2=-1)[..., _varying(effects)]) / 2
-        for effects, log_factors in ((movable.random, of_random), (movable.occasion, of_occasions))
-    ]
+    log_sds = []
+    for effects, log_factors in ((movable.random, of_random), (movable.occasion, of_occasions)):
+        variances = np.diagonal(effects.covariance(log_factors), axis1=-2, axis2=-1)
+        log_sds.append(np.log(variances[..., _varying(effects)]) / 2)
     return np.concatenate([means, *log_sds, of_residuals], axis=-1)
 
 
