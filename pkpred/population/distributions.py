@@ -17,34 +17,25 @@ _DISTRIBUTIONS = {
 }
 
 
-def read_covariate(name: str, given: Any) -> Any:
+def read_covariate(name: str, stated: Any) -> Any:
     """Check one entry of [population.covariates], and return it as a number, an expression or a distribution."""
     place = f"[population.covariates] {name}"
     if not name.isidentifier() or name.upper() in ("ID", "TIME", "AMT", "DV", "DUR", "EVID", "CMT", "CENS"):
         raise PkpredError(f"{place}: this cannot be the name of a covariate")
-    if not isinstance(given, Mapping):
-        return given if isinstance(given, str) else arguments.number(given, place)
-    default = "categorical" if "values" in given else None
-    kind = arguments.choice(given.get("distribution", default), f"{place} distribution", _DISTRIBUTIONS)
+    if not isinstance(stated, Mapping):
+        return stated if isinstance(stated, str) else arguments.number(stated, place)
+    default = "categorical" if "values" in stated else None
+    kind = arguments.choice(stated.get("distribution", default), f"{place} distribution", _DISTRIBUTIONS)
     optional = ("weights",) if kind == "categorical" else ("min", "max")
     keys = dict.fromkeys((*_DISTRIBUTIONS[kind], *optional))
-    arguments.table(given, place, ("distribution", *keys))
+    arguments.table(stated, place, ("distribution", *keys))
     for key in _DISTRIBUTIONS[kind]:
-        if key not in given:
+        if key not in stated:
             raise PkpredError(f"{place}: a {kind} distribution needs {key}")
     if kind == "categorical":
-        values = arguments.floats(given["values"], f"{place} values").ravel()
-        if not values.size:
-            raise PkpredError(f"{place} values is empty; give at least one")
-        weights = given.get("weights", np.ones(len(values)))
-        normalised_weights(weights, len(values), f"{place} weights")
-        return {
-            "distribution": kind,
-            "values": values.tolist(),
-            "weights": arguments.floats(weights, place).tolist(),
-        }
+        return _read_categorical(stated, place)
     entry: dict[str, Any] = {
-        key: arguments.number(given[key], f"{place} {key}") for key in keys if key in given
+        key: arguments.number(stated[key], f"{place} {key}") for key in keys if key in stated
     }
     for key in ("sd", "log_sd", "median"):
         if entry.get(key, 1) <= 0:
@@ -56,8 +47,22 @@ def read_covariate(name: str, given: Any) -> Any:
     return entry
 
 
+def _read_categorical(stated: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Check a categorical distribution, and return it with a weight for each value."""
+    values = arguments.floats(stated["values"], f"{place} values").ravel()
+    if not values.size:
+        raise PkpredError(f"{place} values is empty; give at least one")
+    weights = stated.get("weights", np.ones(len(values)))
+    normalised_weights(weights, len(values), f"{place} weights")
+    return {
+        "distribution": "categorical",
+        "values": values.tolist(),
+        "weights": arguments.floats(weights, place).tolist(),
+    }
+
+
 def _truncation(entry: Mapping[str, Any]) -> np.ndarray:
-    """The shares of a normal or lognormal distribution below its min and its max."""
+    """Return the shares of a normal or lognormal distribution that lie below its min and below its max."""
     from scipy import special
 
     ends = np.array([entry.get("min", -np.inf), entry.get("max", np.inf)])
@@ -81,9 +86,9 @@ def covariate_values(entry: Mapping[str, Any], shares: np.ndarray) -> np.ndarray
         return entry["min"] + shares * (entry["max"] - entry["min"])
     low, high = _truncation(entry)
     z = special.ndtri((low + shares * (high - low)).clip(1e-16, 1 - 1e-16))
-    return (
-        entry["mean"] + entry["sd"] * z if "mean" in entry else entry["median"] * np.exp(entry["log_sd"] * z)
-    )
+    if entry["distribution"] == "normal":
+        return entry["mean"] + entry["sd"] * z
+    return entry["median"] * np.exp(entry["log_sd"] * z)
 
 
 def correlate(factor: np.ndarray, normals: np.ndarray) -> np.ndarray:

@@ -16,19 +16,19 @@ from pkpred.population.distributions import correlate, pick_by_weight
 def true_effects(
     model: Model, ids: np.ndarray, seed: int, *, replicate: Any = None, factors: np.ndarray | None = None
 ) -> np.ndarray:
-    """(patients, names): each patient's support point and random effects, in the order of `prior_names`.
+    """Return (patients, names) each patient's support point and random effects, in the order of `prior_names`.
 
     ``replicate`` counts from 1, and is one number or one for each patient. Each replicate draws its patients'
     effects anew, and one set of population estimates that they all share. With None, every patient stands for
     a replicate of its own. ``factors`` (patients, effects, rank) take the place of the model's factor of omega.
     """
-    random_effects, repeats = model.random, np.asarray(0 if replicate is None else replicate - 1, np.uint32)
+    random_effects = model.random
+    repeats = np.asarray(0 if replicate is None else replicate - 1, np.uint32)
 
     def draw(purpose: str, streams: Any, repeats: Any, factor: np.ndarray) -> np.ndarray:
         rank = factor.shape[-1]
-        return correlate(
-            factor, random.normals(random.key(seed, purpose), streams, max(rank, 1), repeats)[:, :rank]
-        )
+        normals = random.normals(random.key(seed, purpose), streams, max(rank, 1), repeats)
+        return correlate(factor, normals[:, :rank])
 
     effects = draw("true effects", ids, repeats, random_effects.factor if factors is None else factors)
     shared = np.array([name.endswith(UNCERTAINTY) for name in random_effects.names], bool)
@@ -38,13 +38,13 @@ def true_effects(
                 f"model {model.name}: a replicate shares the effects whose names end in {UNCERTAINTY}, "
                 "so [random] omega cannot correlate them with a patient's own"
             )
-        effects[:, shared] = draw("true estimates", np.atleast_1d(repeats), None, random_effects.factor)[
-            :, shared
-        ]
+        estimates = draw("true estimates", np.atleast_1d(repeats), None, random_effects.factor)
+        effects[:, shared] = estimates[:, shared]
     if not model.support.names:
         return effects
     shares = random.uniforms(random.key(seed, "true point"), ids, 1, repeats)[:, 0]
-    return np.hstack([model.support.points.T[pick_by_weight(model.support.weights, shares)], effects])
+    points = model.support.points.T[pick_by_weight(model.support.weights, shares)]
+    return np.hstack([points, effects])
 
 
 def check_unbound(

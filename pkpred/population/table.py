@@ -16,12 +16,15 @@ from pkpred.records import Records, dialects
 from pkpred.tables.cells import id_text, per_cell, where_else_empty
 
 
+def _first_filled_rows(records: Records, cells: np.ndarray) -> np.ndarray:
+    """Return each subject's first row in which a column is not empty; ``len(cells)`` for one who has none."""
+    rows = np.where(pd.isna(cells), len(cells), np.arange(len(cells)))
+    return np.minimum.reduceat(rows, records.offsets[:-1])
+
+
 def first_cells(records: Records, cells: np.ndarray) -> np.ndarray:
     """Return each subject's first cell of a column that is not empty; NaN for one who has none."""
-    rows = np.minimum.reduceat(
-        np.where(pd.isna(cells), len(cells), np.arange(len(cells))), records.offsets[:-1]
-    )
-    return np.append(cells, np.nan)[rows]
+    return np.append(cells, np.nan)[_first_filled_rows(records, cells)]
 
 
 def text_columns(records: Records) -> dict[str, np.ndarray]:
@@ -29,18 +32,28 @@ def text_columns(records: Records) -> dict[str, np.ndarray]:
     headers = {column.covariate: column.header for column in records.account.columns}
     labels = {}
     for name, cells in records.others.items():
-        if (
-            cells.dtype == object
-            and name != "DOB"
-            and not (name in records.account.unusable and dialects.covariate(name))
-        ):
-            first = first_cells(records, cells)
-            if ((cells == first[records.subject_index]) | pd.isna(cells)).all():
-                header = headers.get(name, name)
-                labels[header if header.upper() == name else name] = where_else_empty(
-                    ~pd.isna(first), per_cell(first, id_text)
-                )
+        if cells.dtype != object or name == "DOB":
+            continue
+        if name in records.account.unusable and dialects.covariate(name):
+            continue
+        first = first_cells(records, cells)
+        if ((cells == first[records.subject_index]) | pd.isna(cells)).all():
+            header = headers.get(name, name)
+            label = header if header.upper() == name else name
+            labels[label] = where_else_empty(~pd.isna(first), per_cell(first, id_text))
     return labels
+
+
+def _numeric_columns(records: Records) -> list[str]:
+    """Return the names of the columns of numbers that could serve as covariates."""
+    return [
+        name
+        for name, values in records.others.items()
+        if values.dtype != object
+        and name.isidentifier()
+        and not name.endswith("_ORIGINAL")
+        and name not in records.account.unusable
+    ]
 
 
 def read_population_table(
@@ -55,27 +68,24 @@ def read_population_table(
         source = base / source if isinstance(source, str | os.PathLike) else source
         records = read_patients(source, units, doses_matter=False, longitudinal=time_unit is not None).records
         wanted = [name for name in units if records.sources([name])]
-        numeric = [
-            name
-            for name, values in records.others.items()
-            if values.dtype != object
-            and name.isidentifier()
-            and not name.endswith("_ORIGINAL")
-            and name not in records.account.unusable
-        ]
-        columns, whole, visits = {}, {}, None
-        for name in sorted({*wanted, *numeric} - {*replaced}):
+        columns = {}
+        by_row = {}
+        visits = None
+        for name in sorted({*wanted, *_numeric_columns(records)} - {*replaced}):
             values = records.numbers(name, unit=units.get(name))
-            rows = np.where(np.isnan(values), len(values), np.arange(len(values)))
-            first = np.minimum.reduceat(rows, records.offsets[:-1])
+            first = _first_filled_rows(records, values)
             if (first < len(values)).all():
-                columns[name], whole[name] = values[first], values
+                columns[name] = values[first]
+                by_row[name] = values
             elif name in wanted:
                 raise RecordsError(records.at(records.offsets[first.argmax()], f"{name} is empty"))
         if time_unit is not None:
-            amount, level = records.units.get("AMT", "mg"), records.units.get("DV", "mg/L")
-            check_units_are_known(records, time_unit, amount, level)
-            visits = Visits.of(records.in_units(time=time_unit, amount=amount, concentration=level), whole)
+            amount_unit = records.units.get("AMT", "mg")
+            level_unit = records.units.get("DV", "mg/L")
+            check_units_are_known(records, time_unit, amount_unit, level_unit)
+            visits = Visits.of(
+                records.in_units(time=time_unit, amount=amount_unit, concentration=level_unit), by_row
+            )
             columns = {name: values[visits.offsets[:-1]] for name, values in visits.columns.items()}
     except PkpredError as error:
         raise error.within("[population] table") from None

@@ -52,42 +52,49 @@ class VirtualDraws(Draws):
         return cls.points(cohort, values, seed=seed, salts=salts, **rest)
 
     def keys(self, purpose: str) -> np.ndarray:
-        """(patients, replicates)."""
+        """Return (patients, replicates) the keys of the random numbers for one purpose."""
         return self.salts + np.uint64(random.key(self.seed, purpose))
 
     def stream_keys(self, seed: int, purpose: str) -> tuple[np.ndarray, range]:
-        """Each replicate of each patient has a key of its own."""
+        """Return a separate key for each replicate of each patient, so that one stream serves under each key."""
         return self.keys(purpose).reshape(len(self.values), -1), range(1)
 
     def slices(self, layout: Layout) -> list[Draws]:
-        """Their batches are small already."""
+        """Return the draws whole, since batches of virtual patients are small already."""
         return [self]
 
     def inputs(self, schedule: Schedule, seed: int, drifts: int = 0) -> np.ndarray:
+        """Return the kernels' inputs, with the ``scales`` of a shared plan filled in."""
         inputs = super().inputs(schedule, seed, drifts)
         if self.scales is not None:
             schedule.layout.scale_part(inputs)[0] = self.scales[: schedule.layout.scales]
         return inputs
 
     def _fill_occasions(self, inputs: np.ndarray, schedule: Schedule, seed: int, drifts: int) -> None:
-        """The prior is drawn as if every draw were a subject."""
-        layout, (subjects, _, draws) = schedule.layout._replace(lasting=0, slots=0, scales=0), inputs.shape
+        """Write the effects of occasions into ``inputs``, drawing from the prior as if every draw were a subject."""
+        layout = schedule.layout._replace(lasting=0, slots=0, scales=0)
+        subjects, _, draws = inputs.shape
         effects = layout.zeros(subjects * draws, 1)
         keys = np.column_stack([self.keys(purpose).ravel() for purpose in ("occasions", "drift")])
-        prior, wanted = OccasionPrior.of(self.cohort), schedule.in_use().repeat(draws, axis=0)
-        by_occasion, kinds = layout.occasion_part(effects)[..., 0], self.cohort.compiled.occasion_effects
+        prior = OccasionPrior.of(self.cohort)
+        wanted = schedule.in_use().repeat(draws, axis=0)
+        by_occasion = layout.occasion_part(effects)[..., 0]
+        kinds = self.cohort.compiled.occasion_effects
         stated = np.full(by_occasion.shape if self.stated else 0, np.nan)
         for (occasion, name), values in self.stated.items():
             if occasion < layout.occasions:
                 stated[:, occasion, kinds.index(name)] = values
         if self.occasion_factors is not None:
             count, rank = self.occasion_factors.shape[1:]
-            normals = layout._replace(kinds=rank, drifting=0)
-            standard = normals.zeros(subjects * draws, 1)
+            standard_layout = layout._replace(kinds=rank, drifting=0)
+            standard = standard_layout.zeros(subjects * draws, 1)
             needed = wanted[..., :count].any(axis=2, keepdims=True).repeat(rank, axis=2)
-            OccasionPrior(np.eye(rank), 0).fill(normals, standard, needed, keys)
-            scaled = self.occasion_factors[:, None] * normals.occasion_part(standard)[:, :, None, :, 0]
-            by_occasion[..., :count], wanted[..., :count] = scaled.sum(axis=3), False
+            OccasionPrior(np.eye(rank), 0).fill(standard_layout, standard, needed, keys)
+            scaled = (
+                self.occasion_factors[:, None] * standard_layout.occasion_part(standard)[:, :, None, :, 0]
+            )
+            by_occasion[..., :count] = scaled.sum(axis=3)
+            wanted[..., :count] = False
         if self.stated:
             np.copyto(by_occasion, stated, where=~np.isnan(stated))
             wanted &= np.isnan(stated)
