@@ -30,9 +30,9 @@ Result = TypeVar("Result")
 
 # Enough subjects to spread Python's cost, and few enough that their draws stay in cache.
 # A batch may be half as large again.
-_TOGETHER = 64
-_VALUES = 1_000_000
-_MOST_OF_OCCASIONS = 4_000_000  # draws of their effects: 32 MB
+_BATCH_SUBJECTS = 64
+_BATCH_VALUES = 1_000_000
+_MOST_OCCASION_VALUES = 4_000_000  # draws of the effects of a batch's occasions: 32 MB
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Fitting:
 
     @classmethod
     def of(cls, models: Sequence[Model], seed: int, draws: int | None, drift: Any = None) -> "Fitting":
+        """Check that the models can be averaged, add any variants with ``drift``, and settle each one's draws."""
         check_alike(models)
         models, priors = with_drift(models, drift)
         return cls(tuple(models), seed, tuple(resolve_draws(model, draws) for model in models), tuple(priors))
@@ -57,57 +58,64 @@ class Fitting:
     def each_batch(
         self, records: Records, work: Callable[[Batch, np.ndarray], Result], width: float = 1
     ) -> Iterator[GroupResult[Result]]:
-        """What ``work`` makes of each batch and its subjects' positions; or one subject's error, in fit or work.
+        """Fit the subjects a batch at a time, and yield their positions with what ``work`` makes of the batch.
+
+        A subject whose fit or work fails is yielded alone, with the error.
 
         ``width`` is about how many values the work needs for each draw.
         """
         fits = list(zip(self.models, self.draws, strict=True))
-        values = sum(n * (model.random.rank + 1 + width) for model, n in fits)
-        count, size = len(records.ids), min(max(_VALUES // values, 1), _TOGETHER)
-        # Even ones, since a short remainder costs as much Python.
+        values = sum(draws * (model.random.rank + 1 + width) for model, draws in fits)
+        count = len(records.ids)
+        size = min(max(_BATCH_VALUES // values, 1), _BATCH_SUBJECTS)
+        # The batches are of even size, since a short remainder costs as much Python as a full batch.
         batches = max(round(count / size), min(count, 1))
         for number in range(batches):
             start = count * number // batches
-            some = records.select(start, count * (number + 1) // batches)
-            for first, last in _runs(
-                np.sum([n * _occasion_effects(model, some) for model, n in fits], axis=0)
-            ):
-                yield from self._work_on(some.select(first, last), start + first, work)
+            batch_records = records.select(start, count * (number + 1) // batches)
+            by_model = [draws * _occasion_effects(model, batch_records) for model, draws in fits]
+            for first, last in _runs_within_memory(np.sum(by_model, axis=0)):
+                yield from self._work_on(batch_records.select(first, last), start + first, work)
 
     def _work_on(
         self, records: Records, first: int, work: Callable[[Batch, np.ndarray], Result]
     ) -> Iterator[GroupResult[Result]]:
-        """Unless they are kept, its draws are freed before the next are made, which then reuse the memory."""
-        for subjects, batch in self.kept.batches(records, self._fit) if self.kept else self._fit(records):
+        """Fit these records, whose subjects begin at position ``first``, and yield the results of ``work``.
+
+        Unless they are kept, the draws are freed before the next are made, which then reuse the memory.
+        """
+        groups = self.kept.batches(records, self._fit) if self.kept else self._fit(records)
+        for subjects, batch in groups:
             if isinstance(batch, PkpredError):
                 yield first + subjects, batch
             else:
                 yield from _isolated(work, batch, first + subjects)
 
     def _fit(self, records: Records) -> Iterator[GroupResult[Batch]]:
-        """Subjects stay together if they do under every model."""
+        """Yield groups of subjects with their batch of draws. Subjects stay together if they do under every model."""
         fits = [
-            list(fit_cohort(model, records, self.seed, n))
-            for model, n in zip(self.models, self.draws, strict=True)
+            list(fit_cohort(model, records, self.seed, draws))
+            for model, draws in zip(self.models, self.draws, strict=True)
         ]
         if len(fits) == 1:
-            yield from (
-                (subjects, x if isinstance(x, PkpredError) else Batch.of(x)) for subjects, x in fits[0]
-            )
+            for subjects, outcome in fits[0]:
+                yield subjects, outcome if isinstance(outcome, PkpredError) else Batch.of(outcome)
             return
         labels = np.empty((len(records.ids), len(fits)), int)
         for column, groups in zip(labels.T, fits, strict=True):
             for number, (subjects, _) in enumerate(groups):
                 column[subjects] = number
         for label in np.unique(labels, axis=0):
-            groups = [own[number] for own, number in zip(fits, label, strict=True)]
-            yield from isolating(
-                partial(_averaged, groups, self.priors), np.flatnonzero((labels == label).all(axis=1))
-            )
+            groups = [of_model[number] for of_model, number in zip(fits, label, strict=True)]
+            together = np.flatnonzero((labels == label).all(axis=1))
+            yield from isolating(partial(_averaged, groups, self.priors), together)
 
 
 def _occasion_effects(model: Model, records: Records) -> np.ndarray:
-    """(subjects,) how many each has up to its last row; 0 if its records are wrong, which its fit will report."""
+    """Return (subjects,) how many effects of occasions each subject has up to its last row.
+
+    That is 0 for a subject whose records are wrong, which its fit will report.
+    """
 
     def count(subjects: np.ndarray) -> np.ndarray:
         schedule = build_schedule(join(model, records.pick(subjects), prior_names(model)), Question.ROWS)
@@ -115,35 +123,40 @@ def _occasion_effects(model: Model, records: Records) -> np.ndarray:
 
     counts = np.zeros(len(records.ids), int)
     if model.occasion.names:
-        for subjects, found in isolating(count, np.arange(len(counts))):
-            if not isinstance(found, PkpredError):
-                counts[subjects] = found
+        for subjects, outcome in isolating(count, np.arange(len(counts))):
+            if not isinstance(outcome, PkpredError):
+                counts[subjects] = outcome
     return counts
 
 
-def _runs(values: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The bounds of runs of subjects whose occasions fit in memory together. Each gets the room of the largest."""
+def _runs_within_memory(values: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yield the bounds of runs of subjects whose occasions fit in memory together.
+
+    ``values`` is how many numbers each subject needs. Every subject of a run gets the room of the largest.
+    """
     first = 0
     while first < len(values):
         needs = np.maximum.accumulate(values[first:]) * np.arange(1, len(values) - first + 1)
-        last = first + max(int((needs <= _MOST_OF_OCCASIONS).sum()), 1)
+        last = first + max(int((needs <= _MOST_OCCASION_VALUES).sum()), 1)
         yield first, last
         first = last
 
 
 def _averaged(groups: list[GroupResult[Draws]], priors: Sequence[float], subjects: np.ndarray) -> Batch:
+    """Return these subjects' draws from each model's group as one batch, weighted by the models' evidence."""
     members = []
-    for positions, found in groups:
-        if isinstance(found, PkpredError):
-            raise found
-        members.append(found.pick(np.searchsorted(positions, subjects)))
+    for positions, outcome in groups:
+        if isinstance(outcome, PkpredError):
+            raise outcome
+        members.append(outcome.pick(np.searchsorted(positions, subjects)))
     return Batch.by_evidence(members, priors)
 
 
 def _isolated(
     work: Callable[[Batch, np.ndarray], Result], batch: Batch, subjects: np.ndarray
 ) -> Iterator[GroupResult[Result]]:
-    return isolating(lambda some: work(batch.pick(np.searchsorted(subjects, some)), some), subjects)
+    """Yield the results of ``work`` on a batch, with each subject for whom it fails set apart."""
+    return isolating(lambda chosen: work(batch.pick(np.searchsorted(subjects, chosen)), chosen), subjects)
 
 
 def fill(results: Mapping[str, np.ndarray], groups: Iterable[GroupResult[Arrays]], count: int) -> np.ndarray:
@@ -152,11 +165,11 @@ def fill(results: Mapping[str, np.ndarray], groups: Iterable[GroupResult[Arrays]
     A column may be shorter than that of ``results`` on its later axes.
     """
     failures = np.full(count, "", object)
-    for subjects, found in groups:
-        if isinstance(found, PkpredError):
-            failures[subjects] = str(found)
+    for subjects, outcome in groups:
+        if isinstance(outcome, PkpredError):
+            failures[subjects] = str(outcome)
             continue
-        for name, values in found.items():
+        for name, values in outcome.items():
             index: Any = (subjects, *map(slice, values.shape[1:]))
             results[name][index] = values
     return failures
@@ -178,6 +191,6 @@ def check_plans(model: Model, records: Any, plans: Plans) -> None:
 
 
 def id_column(ids: Sequence[Any]) -> np.ndarray:
-    """IDs as integers if they all are, and else as text, so that every batch has one type."""
+    """Return IDs as integers if they all are, and else as text, so that every batch has one type."""
     whole = set(map(type, ids)) <= {int} and max(map(abs, ids), default=0) < 2**63
     return np.array(ids, np.int64) if whole else np.array([str(id) for id in ids], object)

@@ -22,6 +22,8 @@ _UNKNOWN_WORKERS = 32  # an executor does not say how many it has
 
 
 class DaskClient(Protocol):
+    """The part of a Dask ``Client`` that is used here, so that Dask need not be imported."""
+
     def get_executor(self, **options: Any) -> Executor: ...
 
 
@@ -53,6 +55,7 @@ class Execution:
 
     @classmethod
     def of(cls, threads: Any, executor: Any, batch_size: Any, progress: Any) -> "Execution":
+        """Check the user's options, and settle the number of workers."""
         workers = resolve_threads(threads)
         if hasattr(executor, "get_executor"):  # a Dask client
             if executor.status != "running":
@@ -70,14 +73,15 @@ class Execution:
         )
 
     def run(self, job: Job, spans: list[Span]) -> Iterator[tuple[Span, Any]]:
-        """The rows of each batch of these spans, in the order that they finish."""
+        """Yield the span and the rows of each batch of these spans, in the order that they finish."""
         count = sum(last - first for first, last in spans)
         shares = 4 if self.workers == 1 else 8 * self.workers  # so that workers finish close together
         share = min(job.size, max(16, count // shares) + job.unit - 1)
         size = self.batch_size or share - share % job.unit or job.size
-        batches = ((a, min(a + size, last)) for first, last in spans for a in range(first, last, size))
+        batches = _in_batches(spans, size)
         with ExitStack() as stack:
-            show, done = stack.enter_context(progress(self.progress, " subjects")), job.subjects - count
+            show = stack.enter_context(progress(self.progress, " subjects"))
+            done = job.subjects - count
             show(done, job.subjects)
             executor = self.executor
             if executor is None and self.workers > 1 and count > size:
@@ -90,12 +94,20 @@ class Execution:
                 show(done, job.subjects)
 
     def collect(self, job: Job) -> pd.DataFrame:
-        """The rows of all subjects, in their order."""
+        """Run the job, and return the rows of all subjects in their order."""
         frames = dict(self.run(job, [(0, job.subjects)]))
         return pd.concat([frames.pop(span) for span in sorted(frames)], ignore_index=True)
 
 
+def _in_batches(spans: list[Span], size: int) -> Iterator[Span]:
+    """Yield the spans in pieces of at most ``size`` subjects."""
+    for first, last in spans:
+        for start in range(first, last, size):
+            yield start, min(start + size, last)
+
+
 def _stopped(error: Exception) -> PkpredError:
+    """Return the error to raise when an executor has closed, broken or cancelled its tasks."""
     cause = str(error) or "its tasks were cancelled"
     return PkpredError(f"the executor stopped; a run into a folder can be resumed: {cause}")
 
@@ -110,22 +122,25 @@ def _submit(executor: Any, task: Task) -> "Future[Any]":
 
 
 def _submitted(job: Job, batches: Iterable[Span], executor: Any, most: int) -> Any:
-    """A generator of (span, rows). Without an executor, tasks run in turn on the calling thread."""
+    """Yield (span, rows) for each batch, with at most ``most`` tasks submitted at a time.
+
+    Without an executor, tasks run in turn on the calling thread.
+    """
     if executor is None:
         yield from ((span, job.task(*span)()) for span in batches)
         return
-    flying: dict[Future[Any], Span] = {}
+    in_flight: dict[Future[Any], Span] = {}
     try:
         while True:
-            flying |= {
-                _submit(executor, job.task(*span)): span for span in islice(batches, most - len(flying))
+            in_flight |= {
+                _submit(executor, job.task(*span)): span for span in islice(batches, most - len(in_flight))
             }
-            if not flying:
+            if not in_flight:
                 return
-            for future in wait_for_any(flying):
-                yield flying.pop(future), future.result()
+            for future in wait_for_any(in_flight):
+                yield in_flight.pop(future), future.result()
     except (BrokenExecutor, CancelledError) as error:
         raise _stopped(error) from error
     finally:
-        for future in flying:
+        for future in in_flight:
             future.cancel()

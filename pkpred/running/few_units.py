@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-MOST_SHARE_ERROR = 0.5  # two of them cover every share
-ENOUGH_UNITS = 20  # units, from which two plain errors cover 94% or more
-_ENOUGH_EVENTS = 15  # of the rarer outcome, for the same
+MOST_SHARE_ERROR = 0.5  # two such errors cover every share
+ENOUGH_UNITS = 20  # from this many on, two plain errors cover the truth 94% of the time or more
+_ENOUGH_EVENTS = 15  # how often the rarer outcome must be seen for that coverage
 
 
 def widening(units: float) -> float:
@@ -24,6 +24,6 @@ def unseen_variance(variance: Any, units: float) -> Any:
     An outcome that was seen seldom or never may well be commoner. At a share of 0 or 1 this lets two errors reach 2.8
     units, near the rule of three. It fades to nothing as the share nears one half, and as the outcome is seen more.
     """
-    return (
-        2 * np.maximum(1 - 4 * variance, 0) * np.maximum(1 - units * variance / _ENOUGH_EVENTS, 0) / units**2
-    )
+    lopsidedness = np.maximum(1 - 4 * variance, 0)
+    rarity = np.maximum(1 - units * variance / _ENOUGH_EVENTS, 0)
+    return 2 * lopsidedness * rarity / units**2

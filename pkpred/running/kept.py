@@ -34,30 +34,25 @@ class KeptDraws:
         """Yield what ``fit`` would yield for these records, and call it only for the subjects that are not kept."""
         groups: dict[Batch | None, list[tuple[int, int]]] = {}
         for subject, id in enumerate(records.ids):
-            kept, position = self._places.get(id, (None, 0))
-            groups.setdefault(kept, []).append((subject, position))
-        for kept, members in groups.items():
+            kept_batch, position = self._places.get(id, (None, 0))
+            groups.setdefault(kept_batch, []).append((subject, position))
+        for kept_batch, members in groups.items():
             subjects, positions = np.array(members).T
-            if kept is not None:
-                yield subjects, kept.pick(positions)
+            if kept_batch is not None:
+                yield subjects, kept_batch.pick(positions)
                 continue
-            for some, batch in fit(records.pick(subjects)):
+            for fitted, batch in fit(records.pick(subjects)):
                 if not isinstance(batch, PkpredError):
                     self._keep(batch)
-                yield subjects[some], batch
+                yield subjects[fitted], batch
 
     def _keep(self, batch: Batch) -> None:
-        size = sum(
-            array.nbytes
-            for draws in batch.members
-            for array in (
-                draws.values,
-                draws.weighting.weights,
-                draws.occasions,
-                *draws.taken.values(),
-                *draws.unseen.values(),
-            )
-        )
+        """Keep a batch's draws if there is room for them."""
+        arrays = []
+        for draws in batch.members:
+            arrays += [draws.values, draws.weighting.weights, draws.occasions]
+            arrays += [*draws.taken.values(), *draws.unseen.values()]
+        size = sum(array.nbytes for array in arrays)
         with self._lock:
             if self.bytes + size <= MOST_KEPT_BYTES:
                 self.bytes += size

@@ -33,11 +33,15 @@ class Results(Displayed):
 
     @property
     def missing(self) -> int:
-        """How many subjects an interrupted run has still to do."""
-        return sum(b - a for a, b in self.source.missing()) if isinstance(self.source, Store) else 0
+        """The number of subjects that an interrupted run has still to do."""
+        return (
+            sum(last - first for first, last in self.source.missing())
+            if isinstance(self.source, Store)
+            else 0
+        )
 
     def table(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """Every row, in the order of the subjects; or only some columns of them."""
+        """Return every row, in the order of the subjects, with all columns or only those named."""
         names = None if columns is None else arguments.listed(columns)
         if isinstance(self.source, Store):
             table = self.source.read(self.source.finished(), names)
@@ -53,20 +57,21 @@ class Results(Displayed):
         return safe_to_print(table)
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
-        """The rows a batch of subjects at a time, for results too large to hold."""
+        """Yield the rows a batch of subjects at a time, for results too large to hold."""
         if not isinstance(self.source, Store):
             return iter([self.table(columns)])
-        store, names = self.source, None if columns is None else arguments.listed(columns)
+        store = self.source
+        names = None if columns is None else arguments.listed(columns)
         return (safe_to_print(store.read([span], names)) for span in store.finished())
 
     def failures(self) -> pd.DataFrame:
-        """A row for each subject, arm or model, and reason that something failed."""
+        """Return a row for each subject, arm or model, and reason that something failed."""
         names = columns_among(self, ("ID", "arm", "model", "period", "failure"))
-        found = [part[part["failure"] != ""] for part in self.parts(names)]
-        return safe_to_print(pd.concat(found).drop_duplicates(ignore_index=True))
+        failed = [part[part["failure"] != ""] for part in self.parts(names)]
+        return safe_to_print(pd.concat(failed).drop_duplicates(ignore_index=True))
 
     def _read(self, needed: Sequence[str], by: Any) -> tuple[pd.DataFrame, list[str]]:
-        """The columns that a score needs, and those that it is split by."""
+        """Return a table of the columns that a score needs, and the names of the columns that it is split by."""
         present = columns_among(self, needed)
         if by is None:
             arms = self.manifest["definition"].get("arms", {}).values()
@@ -76,51 +81,60 @@ class Results(Displayed):
         return self.table(list(dict.fromkeys([*present, *by]))), by
 
     def scores(self, by: Names | None = None, *, levels: Sequence[float] = COVERAGES) -> pd.DataFrame:
-        """See `pkpred.score`."""
+        """Return a row for each group and score, as `pkpred.score` does."""
         return scores.score(*self._read(scores.SCORED, by), levels=levels)
 
     def differences(
         self, reference: str | None = None, by: Names | None = None, *, levels: Sequence[float] = COVERAGES
     ) -> pd.DataFrame:
-        """See `pkpred.score_differences`."""
+        """Return each arm's or model's scores minus those of ``reference``, as `pkpred.score_differences` does."""
         table, by = self._read(scores.PAIRED, by)
         return scores.score_differences(table, reference, by, levels=levels)
 
     def calibration(self, by: Names | None = None, *, levels: Sequence[float] | None = None) -> pd.DataFrame:
-        """See `pkpred.calibration`. The PIT values themselves are the column ``pit`` of `table`."""
+        """Return the observed coverage of central intervals at each nominal level, as `pkpred.calibration` does.
+
+        The PIT values themselves are the column ``pit`` of `table`.
+        """
         return scores.calibration(*self._read(scores.CALIBRATED, by), levels=levels)
 
     @property
     def conditions(self) -> Mapping[str, str]:
         """How many subjects there are, and what made their rows."""
-        kind, definition, subjects = (self.manifest[key] for key in ("kind", "definition", "subjects"))
+        kind = self.manifest["kind"]
+        definition = self.manifest["definition"]
+        subjects = self.manifest["subjects"]
         done = subjects - self.missing
         if kind == "simulation":  # its rows have neither scores nor failures
             return {"patients": f"{done:,} of {subjects:,}"}
         failed = self.failures()["ID"].nunique() if done else 0
-        return {
-            "subjects": f"{done:,}, of whom {failed:,} had a failure",
-            **({"replicates": f"{definition['replicates']:,}"} if "replicates" in definition else {}),
-            "seed": str(definition.get("seed")),
-            **({"folder": str(self.source.folder)} if isinstance(self.source, Store) else {}),
-            "version": f"pkpred {self.manifest['pkpred']}",
-        }
+        conditions = {"subjects": f"{done:,}, of whom {failed:,} had a failure"}
+        if "replicates" in definition:
+            conditions["replicates"] = f"{definition['replicates']:,}"
+        conditions["seed"] = str(definition.get("seed"))
+        if isinstance(self.source, Store):
+            conditions["folder"] = str(self.source.folder)
+        conditions["version"] = f"pkpred {self.manifest['pkpred']}"
+        return conditions
 
     def display(self) -> Display:
-        kind, missing, table, found = self.manifest["kind"], self.missing, pd.DataFrame(), []
+        kind = self.manifest["kind"]
+        missing = self.missing
+        table = pd.DataFrame()
+        findings = []
         if missing:
-            found.append(
+            findings.append(
                 Finding("unfinished", f"{missing:,} subjects are still to do; run it again to resume")
             )
         if missing < self.manifest["subjects"] and kind == "forecasts":
-            found += tally_findings(self.table(["ID", "findings"]))
+            findings += tally_findings(self.table(["ID", "findings"]))
         elif missing < self.manifest["subjects"] and kind != "simulation":
             table = self.scores()
             table = table[table["score"].isin(("attainment", "none") if kind == "trial" else _HEADLINE)]
             if kind == "trial":  # an arm with no fits has no scores of its levels
                 table = table[(table["kind"] != "level") | (table["failed"] > 0)]
         title = f"{kind.capitalize()} {self.manifest['definition'].get('name', '')}".rstrip()
-        return Display(title, table, self.conditions, found)
+        return Display(title, table, self.conditions, findings)
 
 
 def _has_alike_replicates(definition: Mapping[str, Any]) -> bool:
@@ -133,8 +147,9 @@ def _has_alike_replicates(definition: Mapping[str, Any]) -> bool:
 
 
 def tally_findings(table: pd.DataFrame) -> list[Finding]:
-    """A finding for each code in the rows of many forecasts, which names its first few subjects."""
-    marked, subjects = table[table["findings"] != ""].drop_duplicates("ID"), dict[str, list[str]]()
+    """Return a finding for each code in the rows of many forecasts, which names its first few subjects."""
+    marked = table[table["findings"] != ""].drop_duplicates("ID")
+    subjects: dict[str, list[str]] = {}
     for id, codes in zip(marked["ID"], marked["findings"], strict=True):
         for code in codes.split(", "):
             subjects.setdefault(code, []).append(str(id))
@@ -148,13 +163,13 @@ def tally_findings(table: pd.DataFrame) -> list[Finding]:
 
 
 def columns_among(results: Results, names: Sequence[str]) -> list[str]:
-    """Those of some columns that the results have."""
+    """Return the ``names`` that are columns of the results."""
     present = results.source.columns() if isinstance(results.source, Store) else results.source.columns
     return [name for name in names if name in present]
 
 
 def read_study(folder: Folder, *, partial: bool = False) -> Results:
-    """The results that `run_study`, `evaluate` or `stream_forecasts` wrote to a folder.
+    """Open the results that `run_study`, `evaluate` or `stream_forecasts` wrote to a folder.
 
     An unfinished run is refused unless ``partial``.
     """

@@ -30,12 +30,18 @@ _UNBOUNDED = 1e100  # stands for an exposure with no steady state
 
 
 def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray, uniform: np.ndarray) -> Any:
-    """FORECAST_COLUMNS, each (rows,), of measured levels. The PIT of a censored level falls at ``uniform``
-    within the probability beyond its limit, whose log is its log score; it has no CRPS."""
-    below, density = measured.prob(below=seen).value, measured.density(seen[:, None])[:, 0]
-    pit = np.where(censor == 0, below, np.where(censor > 0, below * uniform, below + (1 - below) * uniform))
+    """Return the `FORECAST_COLUMNS`, each (rows,), of forecasts of the measured levels ``seen``.
+
+    The PIT of a censored level falls at ``uniform`` within the probability beyond its limit. The log of that
+    probability is its log score, and it has no CRPS.
+    """
+    below = measured.prob(below=seen).value
+    density = measured.density(seen[:, None])[:, 0]
+    censored_pit = np.where(censor > 0, below * uniform, below + (1 - below) * uniform)
+    pit = np.where(censor == 0, below, censored_pit)
     if censor.any():
-        density = np.where(censor == 0, density, np.where(censor > 0, below, measured.prob(above=seen).value))
+        beyond_limit = np.where(censor > 0, below, measured.prob(above=seen).value)
+        density = np.where(censor == 0, density, beyond_limit)
     crps = ranked_probability_scores(measured, seen)
     with np.errstate(divide="ignore"):
         log_score = np.log(density)
@@ -46,9 +52,11 @@ def score_measured(measured: Distribution, seen: np.ndarray, censor: np.ndarray,
 
 
 def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, uniform: np.ndarray) -> Any:
-    """The mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
-    values, true = values.clip(max=_UNBOUNDED), true.clip(max=_UNBOUNDED)
-    order, sums = np.argsort(values, axis=1), np.empty((len(values), 4))
+    """Return the mean, PIT and CRPS (rows,) of weighted draws (rows, draws). ``uniform`` breaks ties in the PIT."""
+    values = values.clip(max=_UNBOUNDED)
+    true = true.clip(max=_UNBOUNDED)
+    order = np.argsort(values, axis=1)
+    sums = np.empty((len(values), 4))
     kernels.latent_scores(values, np.ascontiguousarray(weights), order, true, sums)
     excess, below, tied, crps = sums.T
     unbounded = (values[np.arange(len(values)), order[:, -1]] == _UNBOUNDED) | (true == _UNBOUNDED)
@@ -60,6 +68,7 @@ def score_latent(values: np.ndarray, weights: np.ndarray, true: np.ndarray, unif
 
 
 def _column(table: pd.DataFrame, name: str) -> np.ndarray:
+    """Return a column as numbers, which are all NaN if the table lacks it."""
     if name not in table:
         return np.full(len(table), np.nan)
     try:
@@ -68,25 +77,31 @@ def _column(table: pd.DataFrame, name: str) -> np.ndarray:
         raise PkpredError(f"the column {name} must hold numbers") from None
 
 
-def _where(known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(known), np.nan, values)
+def _where_known(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return ``values``, with NaN wherever ``basis`` is NaN."""
+    return np.where(np.isnan(basis), np.nan, values)
 
 
 def _covered(pit: np.ndarray, level: float) -> np.ndarray:
-    return _where(pit, np.abs(pit - 0.5) <= level / 2)
+    """Return 1 where the central interval of this level held the outcome, 0 where it did not, and NaN without a
+    PIT.
+    """
+    return _where_known(pit, np.abs(pit - 0.5) <= level / 2)
 
 
 def _terms(table: pd.DataFrame, levels: Sequence[float]) -> dict[str, np.ndarray]:
-    """What each score is the mean of: (rows,), NaN where it does not apply."""
-    attained, side, pit = (_column(table, name) for name in ("attained", "side", "pit"))
+    """Return by score the terms (rows,) that it is the mean of, with NaN where it does not apply."""
+    attained = _column(table, "attained")
+    side = _column(table, "side")
+    pit = _column(table, "pit")
     observed = _column(table, "observed")
     error = _column(table, "mean") - observed
     error[np.nan_to_num(_column(table, "censored")) != 0] = np.nan
     relative = error / np.where((observed > 0) & (observed < np.inf), observed, np.nan)
     return {
         "attainment": attained,
-        "below_target": _where(side, side < 0),
-        "above_target": _where(side, side > 0),
+        "below_target": _where_known(side, side < 0),
+        "above_target": _where_known(side, side > 0),
         "brier": (_column(table, "p_target") - attained) ** 2,
         **{f"coverage_{100 * level:g}": _covered(pit, level) for level in levels},
         "pit_mean": pit,
@@ -97,13 +112,13 @@ def _terms(table: pd.DataFrame, levels: Sequence[float]) -> dict[str, np.ndarray
         "relative_bias": relative,
         "relative_rmse": relative**2,
         **{
-            f"within_{percent}": _where(relative, np.abs(relative) <= percent / 100 + 1e-12)
+            f"within_{percent}": _where_known(relative, np.abs(relative) <= percent / 100 + 1e-12)
             for percent in (20, 30)
         },
     }
 
 
-def _units(group: pd.DataFrame) -> list[np.ndarray]:
+def _independent_units(group: pd.DataFrame) -> list[np.ndarray]:
     """Number each row's subject; and its replicate too, if there are several and they may differ by more than that."""
     subject = pd.factorize(group["ID"], use_na_sentinel=False)[0]
     if "replicate" not in group or group["replicate"].nunique() < 2:
@@ -130,8 +145,9 @@ def _error(name: str, terms: np.ndarray, pulls: np.ndarray, units: Sequence[np.n
 
     A few replicates can agree by chance, so their spread is taken to be at least what their subjects would give.
     """
-    known = ~np.isnan(terms)
-    subject, unit = units[0][known], units[-1][known]
+    is_scored = ~np.isnan(terms)
+    subject = units[0][is_scored]
+    unit = units[-1][is_scored]
     sizes = np.bincount(unit)
     if np.count_nonzero(sizes) < 2 or not np.isfinite(pulls).all():
         return np.nan
@@ -153,21 +169,24 @@ def _variance(pulls: np.ndarray, unit: np.ndarray) -> float:
 
 
 def _failed(table: pd.DataFrame) -> np.ndarray:
+    """Return which rows have a failure."""
     return (
         (table["failure"].fillna("") != "").to_numpy() if "failure" in table else np.zeros(len(table), bool)
     )
 
 
 def _counts(terms: np.ndarray, subject: np.ndarray, failed: np.ndarray) -> tuple[int, ...]:
+    """Return the numbers of rows scored, of rows, of subjects and of subjects with a failure, as in `_COUNTS`."""
     return int((~np.isnan(terms)).sum()), len(terms), int(subject.max()) + 1, len(np.unique(subject[failed]))
 
 
 def default_groups(columns: Any, factors: Sequence[str] = ()) -> list[str]:
-    """What scores are split by unless the caller says. A grid's ``factors`` stand beside the arm."""
+    """Return the columns that scores are split by unless the caller says. A grid's ``factors`` follow the arm."""
     return [name for name in dict.fromkeys(("arm", *factors, *_GROUPS)) if name in columns]
 
 
 def _grouping(table: Any, by: Any, without: str = "") -> list[str]:
+    """Check a table of outcomes, and return the columns to group it by, leaving out the column ``without``."""
     if not isinstance(table, pd.DataFrame):
         raise PkpredError(f"the table is {type(table).__name__}; it must be a DataFrame")
     names = default_groups(table.columns) if by is None else list(map(str, arguments.listed(by)))
@@ -180,9 +199,11 @@ def _grouping(table: Any, by: Any, without: str = "") -> list[str]:
 
 
 def _groups(table: pd.DataFrame, by: list[str]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
-    return iter(
-        table.groupby(by, sort=False, dropna=False, observed=True) if by else [((), table)][: len(table)]
-    )
+    """Yield the key and the rows of each group. With no columns to group by, a table that has rows is one group."""
+    if by:
+        yield from table.groupby(by, sort=False, dropna=False, observed=True)
+    elif len(table):
+        yield (), table
 
 
 def _levels(levels: Any) -> list[float]:
@@ -192,22 +213,28 @@ def _levels(levels: Any) -> list[float]:
 def score(
     table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] = COVERAGES
 ) -> pd.DataFrame:
-    """A row for each group and score, from the table of a study or an evaluation.
+    """Return a row for each group and score, from the table of a study or an evaluation.
 
     ``by`` names the columns to group by: by default those of arm, model, output, kind and period that the
     table has. ``levels`` are those of the central intervals. Beside ``value`` and ``mcse`` stands the
     denominator: ``scored`` of ``rows``, from ``subjects`` of whom ``failed`` had a failure there.
     Where a group has several values of ``replicate``, the error allows for the spread between those.
     """
-    by, levels, found = _grouping(table, by), _levels(levels), []
+    by = _grouping(table, by)
+    levels = _levels(levels)
+    rows = []
     for key, group in _groups(table, by):
-        units = _units(group)
+        units = _independent_units(group)
         failed = _failed(group)
-        terms = {name: x for name, x in _terms(group, levels).items() if not np.isnan(x).all()}
-        for name, x in (terms or {"none": np.full(len(group), np.nan)}).items():
-            value, pulls = _estimate(name, x)
-            found.append((*key, name, value, _error(name, x, pulls, units), *_counts(x, units[0], failed)))
-    return pd.DataFrame(found, columns=[*by, "score", "value", "mcse", *_COUNTS])
+        terms_by_score = {
+            name: terms for name, terms in _terms(group, levels).items() if not np.isnan(terms).all()
+        }
+        for name, terms in (terms_by_score or {"none": np.full(len(group), np.nan)}).items():
+            value, pulls = _estimate(name, terms)
+            rows.append(
+                (*key, name, value, _error(name, terms, pulls, units), *_counts(terms, units[0], failed))
+            )
+    return pd.DataFrame(rows, columns=[*by, "score", "value", "mcse", *_COUNTS])
 
 
 def score_differences(
@@ -217,54 +244,58 @@ def score_differences(
     *,
     levels: Sequence[float] = COVERAGES,
 ) -> pd.DataFrame:
-    """Each arm's or model's scores minus those of ``reference``, by default the first.
+    """Return each arm's or model's scores minus those of ``reference``, by default the first.
 
     They share their subjects, so the errors are those of paired differences. A row counts only if both
     sides have the score. Otherwise as `score`.
     """
     column = "arm" if "arm" in getattr(table, "columns", ()) else "model"
-    by, levels, found = _grouping(table, by, column), _levels(levels), []
+    by = _grouping(table, by, column)
+    levels = _levels(levels)
+    rows = []
     names = list(table[column].unique())
     if not names:
         raise PkpredError("the table has no rows")
     reference = arguments.choice(names[0] if reference is None else reference, "reference", names)
     keys = [name for name in _PAIRED_BY if name in table]
-    if {"kind", "period", "time"} <= {
-        *keys
-    } and "time" not in by:  # a period may begin at another time in each arm
+    # A period may begin at another time in each arm.
+    if {"kind", "period", "time"} <= set(keys) and "time" not in by:
         table = table.assign(time=table["time"].where(table["kind"] == "level", 0))
     if table.duplicated([column, *keys]).any():
         raise PkpredError(f"rows cannot be paired: some have the same {', '.join([column, *keys])}")
     base = table[table[column] == reference].set_index(keys)
     for key, group in _groups(table[table[column] != reference], [column, *by]):
         paired = base.reindex(group.set_index(keys).index)
-        units = _units(group)
+        units = _independent_units(group)
         failed = _failed(group) | _failed(paired)
-        theirs = _terms(paired, levels)
-        for name, ours in _terms(group, levels).items():
-            both = np.where(np.isnan(ours) | np.isnan(theirs[name]), np.nan, 0)
+        reference_terms = _terms(paired, levels)
+        for name, terms in _terms(group, levels).items():
+            both = np.where(np.isnan(terms) | np.isnan(reference_terms[name]), np.nan, 0)
             if not np.isnan(both).all():
-                a, b = (_estimate(name, x + both) for x in (ours, theirs[name]))
+                value, pulls = _estimate(name, terms + both)
+                reference_value, reference_pulls = _estimate(name, reference_terms[name] + both)
                 with np.errstate(invalid="ignore"):
-                    error = _error(name, both, a[1] - b[1], units)
-                found.append((*key, reference, name, a[0] - b[0], error, *_counts(both, units[0], failed)))
-    return pd.DataFrame(found, columns=[column, *by, "reference", "score", "value", "mcse", *_COUNTS])
+                    error = _error(name, both, pulls - reference_pulls, units)
+                counts = _counts(both, units[0], failed)
+                rows.append((*key, reference, name, value - reference_value, error, *counts))
+    return pd.DataFrame(rows, columns=[column, *by, "reference", "score", "value", "mcse", *_COUNTS])
 
 
 def calibration(
     table: pd.DataFrame, by: Names | None = None, *, levels: Sequence[float] | None = None
 ) -> pd.DataFrame:
-    """The ``observed`` coverage of central intervals, with its ``mcse``, at each ``nominal`` level.
+    """Return the ``observed`` coverage of central intervals, with its ``mcse``, at each ``nominal`` level.
 
     By default the levels are 0.05, 0.1, ..., 0.95. Otherwise as `score`.
     """
-    by, found = _grouping(table, by), []
+    by = _grouping(table, by)
+    rows = []
     levels = _levels(np.arange(1, 20) / 20 if levels is None else levels)
     for key, group in _groups(table, by):
-        units = _units(group)
+        units = _independent_units(group)
         pit = _column(group, "pit")
         counts = _counts(pit, units[0], _failed(group))
         for level in levels:
             value, pulls = _estimate("coverage", _covered(pit, level))
-            found.append((*key, level, value, _error("coverage", pit, pulls, units), *counts))
-    return pd.DataFrame(found, columns=[*by, "nominal", "observed", "mcse", *_COUNTS])
+            rows.append((*key, level, value, _error("coverage", pit, pulls, units), *counts))
+    return pd.DataFrame(rows, columns=[*by, "nominal", "observed", "mcse", *_COUNTS])

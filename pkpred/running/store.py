@@ -1,5 +1,8 @@
-"""A folder of results: manifest.json says whose they are, parts/ has a Parquet file for each batch, and
-checksums/ has the SHA-256 of each part."""
+"""A folder of results, which an interrupted run can resume.
+
+manifest.json says whose the results are, parts/ has a Parquet file for each batch, and checksums/ has the
+SHA-256 of each part.
+"""
 
 import dataclasses
 import hashlib
@@ -32,15 +35,15 @@ _PART = re.compile(r"(\d{10})-(\d{10})\.parquet")
 
 
 def digest(pieces: Any) -> str:
-    """A fingerprint of some pieces of bytes or text."""
-    found = hashlib.sha256()
+    """Return a fingerprint of some pieces of bytes or text."""
+    fingerprint = hashlib.sha256()
     for piece in pieces:
-        found.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
-    return found.hexdigest()
+        fingerprint.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
+    return fingerprint.hexdigest()
 
 
 def records_digest(records: Records, models: Iterable[Model]) -> str:
-    """A fingerprint of everything in some records that a result of these models can depend on."""
+    """Return a fingerprint of everything in some records that a result of these models can depend on."""
     records = records.only(name for model in models for name in model.columns)
 
     def content(value: Any) -> Any:
@@ -54,17 +57,24 @@ def records_digest(records: Records, models: Iterable[Model]) -> str:
     if np.isnan(records.bound).all():  # as in the fingerprints of format 1
         del fields["bound"]
     groups = (fields, records.others, vars(records.clock) if records.clock else {})
-    return digest(piece for group in groups for name, x in group.items() for piece in (name, content(x)))
+
+    def pieces() -> Iterator[Any]:
+        for group in groups:
+            for name, value in group.items():
+                yield name
+                yield content(value)
+
+    return digest(pieces())
 
 
 def folder_seed(folder: Folder | None, seed: Any) -> int:
-    """The seed as given; or else that of the run that the folder holds; or else a fresh one."""
-    begun = None if folder is None else read_manifest(folder)
-    return random.resolve_seed(begun["definition"].get("seed") if begun and seed is None else seed)
+    """Return the seed as given; or else that of the run that the folder holds; or else a fresh one."""
+    manifest = None if folder is None else read_manifest(folder)
+    return random.resolve_seed(manifest["definition"].get("seed") if manifest and seed is None else seed)
 
 
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
-    """The manifest of a folder, or None if it has none."""
+    """Return the checked manifest of a folder, or None if it has none."""
     if not isinstance(folder, str | os.PathLike):
         raise PkpredError(f"folder is {type(folder).__name__}; it must be a path")
     path = Path(folder) / _MANIFEST
@@ -93,6 +103,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Folder) -> "Store":
+        """Open a folder that holds results, to read them."""
         manifest = read_manifest(folder)
         if manifest is None:
             raise PkpredError(f"{folder}: there is no {_MANIFEST}, so this is not a folder of results")
@@ -103,12 +114,13 @@ class Store:
     def claim(cls, folder: Folder, manifest: Mapping[str, Any]) -> Iterator["Store"]:
         """Hold a new or empty folder, or one that this same work began. Any other is refused, untouched."""
         require("pyarrow.parquet", "studies")
-        filelock, store = require("filelock", "studies"), cls(Path(folder).absolute(), manifest)
-        with ExitStack() as held:
+        filelock = require("filelock", "studies")
+        store = cls(Path(folder).absolute(), manifest)
+        with ExitStack() as stack:
             try:
                 store._check_folder()
                 store.folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(filelock.FileLock(store.folder / _LOCK, blocking=False))
+                stack.enter_context(filelock.FileLock(store.folder / _LOCK, blocking=False))
                 store._check_folder()  # another run may have come and gone before the lock was taken
                 store._prepare()
             except filelock.Timeout:
@@ -120,16 +132,17 @@ class Store:
             yield store
 
     def _check_folder(self) -> None:
+        """Refuse a folder that is neither empty nor begun by this same work."""
         # Listed first, since a run that is starting writes its manifest before anything else.
         entries = [entry for entry in self.folder.glob("*") if entry.name != _LOCK]
-        found = read_manifest(self.folder)
-        if found is None:
+        stored = read_manifest(self.folder)
+        if stored is None:
             if any(not entry.match(f".{_MANIFEST}.*.partial") for entry in entries):
                 raise PkpredError(
                     f"{self.folder} is not empty, and holds no study; choose a new or empty folder"
                 )
             return
-        if changed := _differences(found, self.manifest):
+        if changed := _differences(stored, self.manifest):
             raise PkpredError(
                 f"{self.folder} holds the results of a different study "
                 f"(they differ in {', '.join(changed[:6])}); choose another folder"
@@ -143,29 +156,30 @@ class Store:
         for name in ("parts", "checksums"):
             (self.folder / name).mkdir(exist_ok=True)
         for pattern in (f".{_MANIFEST}.*", "parts/.*.parquet.*", "checksums/.*.sha256.*"):
-            for left in self.folder.glob(f"{pattern}.partial"):
-                left.unlink()
-        for checksum in set(self.folder.glob("checksums/*.sha256")) - set(
-            map(self._checksum, self.finished())
-        ):
+            for leftover in self.folder.glob(f"{pattern}.partial"):
+                leftover.unlink()
+        checksums = set(self.folder.glob("checksums/*.sha256"))
+        for checksum in checksums - set(map(self._checksum_path, self.finished())):
             checksum.unlink()
 
     def path(self, span: Span) -> Path:
+        """Return the path of the part that holds a span of subjects."""
         return self.folder / "parts" / f"{span[0]:010}-{span[1]:010}.parquet"
 
-    def _checksum(self, span: Span) -> Path:
+    def _checksum_path(self, span: Span) -> Path:
         return self.folder / "checksums" / f"{self.path(span).stem}.sha256"
 
     def _checksum_line(self, span: Span, content: bytes) -> bytes:
-        """As the program sha256sum writes and checks it."""
+        """Return a part's checksum as the program sha256sum writes and checks it."""
         return f"{hashlib.sha256(content).hexdigest()}  parts/{self.path(span).name}\n".encode()
 
     def is_intact(self) -> bool:
         """Say whether the folder still holds the work that it held when it was opened."""
-        found = read_manifest(self.folder)
-        return found is not None and not _differences(found, self.manifest)
+        stored = read_manifest(self.folder)
+        return stored is not None and not _differences(stored, self.manifest)
 
     def finished(self) -> list[Span]:
+        """Return the spans of subjects that have a part, in order. Parts that overlap are refused."""
         if not self.is_intact():
             raise PkpredError(f"{self.folder} is gone, or now holds the results of a different study")
         matches = (_PART.fullmatch(path.name) for path in self.folder.glob("parts/*.parquet"))
@@ -179,32 +193,40 @@ class Store:
         return spans
 
     def missing(self) -> list[Span]:
+        """Return the spans of subjects that no part holds yet."""
         edges = [0, *(edge for span in self.finished() for edge in span), self.manifest["subjects"]]
         return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if first < last]
 
     def fill(self, job: Job, execution: Execution) -> None:
         """Run the subjects that no part holds yet."""
-        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        arrow = require("pyarrow", "studies")
+        parquet = require("pyarrow.parquet", "studies")
         for span, frame in execution.run(job, self.missing()):
             part = io.BytesIO()
             parquet.write_table(arrow.Table.from_pandas(frame, preserve_index=False, nthreads=1), part)
-            with write_atomically(self._checksum(span)) as file:  # first, so that no part is ever without it
+            with write_atomically(
+                self._checksum_path(span)
+            ) as file:  # first, so that no part is ever without it
                 file.write(self._checksum_line(span, part.getvalue()))
             with write_atomically(self.path(span)) as file:
                 file.write(part.getvalue())
 
     def _content(self, span: Span) -> bytes:
-        """The bytes of a part, checked if it has a checksum."""
-        content, checksum = self.path(span).read_bytes(), self._checksum(span)
+        """Return the bytes of a part, checked against its checksum if it has one."""
+        content = self.path(span).read_bytes()
+        checksum = self._checksum_path(span)
         if checksum.exists() and checksum.read_bytes() != self._checksum_line(span, content):
             raise ValueError("it does not match its checksum")
         return content
 
     def columns(self) -> list[str]:
+        """Return the names of the columns, as the first part has them."""
         return list(self.read(self.finished()[:1]).columns)
 
     def read(self, spans: Sequence[Span], columns: Sequence[str] | None = None) -> pd.DataFrame:
-        arrow, parquet = require("pyarrow", "studies"), require("pyarrow.parquet", "studies")
+        """Return the rows of these parts as one table, with all columns or only those named."""
+        arrow = require("pyarrow", "studies")
+        parquet = require("pyarrow.parquet", "studies")
         if not spans:
             raise PkpredError(f"{self.folder}: no subject is finished yet; run the study again to resume it")
         tables = []
@@ -225,10 +247,10 @@ class Store:
 
 def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list[str]:
     """Return the keys in which two manifests, or their definitions, differ."""
-    theirs, ours = ({**each, **each["definition"], "definition": None} for each in (theirs, ours))
+    theirs, ours = ({**manifest, **manifest["definition"], "definition": None} for manifest in (theirs, ours))
     return [key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))]
 
 
 def make_manifest(kind: str, subjects: int, definition: Mapping[str, Any]) -> dict[str, Any]:
-    """Everything that the results depend on, as plain data."""
+    """Return everything that the results depend on, as plain data."""
     return {"format": FORMAT, "pkpred": VERSION, "kind": kind, "subjects": subjects, "definition": definition}
