@@ -14,13 +14,19 @@ OF_A_DAY = re.compile(r"(DAILY|TOTAL)_?DOSE?(_?(MG|KG|MG_?KG))?|DOSE?_?(DAY|DAIL
 
 @dataclass(frozen=True)
 class Covariate:
-    """Outside ``studied`` is a finding; outside ``possible``, or not among ``values``, is an error.
+    """What a model states about one covariate.
 
-    One that ``advances`` is an age, which grows with the clock. A ``lasting`` one describes the patient, and
-    cannot switch on and off. The ``default`` holds if the records have no column for it. A ``constant`` one has
-    one value for each subject. A flag that ``lasts`` for some time is 0 from then on. ``describes_dose`` says
-    whether it depends on this drug's doses, where its name or unit would mislead. One that comes in ``sessions`` has
-    no future unless that is stated.
+    Attributes
+    ----------
+    studied : the range outside which a value is a finding.
+    possible, values : the range outside which a value is an error, and the only values that are allowed.
+    advances : whether it is an age, which grows with the clock.
+    lasting : whether it describes the patient, and so cannot switch on and off.
+    constant : whether it has one value for each subject.
+    default : the value that holds if the records have no column for it.
+    lasts : for a flag, the time after which it is 0 again.
+    describes_dose : whether it depends on this drug's doses, where its name or unit would mislead.
+    sessions : whether it comes in sessions, and so has no future unless that is stated.
     """
 
     unit: str = ""
@@ -43,37 +49,43 @@ class Covariate:
         return self.unit or (SHARE if span and span[0] >= 0 and span[1] <= 1 else "")
 
     def is_within(self, other: "Covariate") -> bool:
-        """Whether this refuses all that ``other`` does."""
-        (low, high), (least, most) = (x.possible or (-np.inf, np.inf) for x in (self, other))
+        """Say whether this covariate refuses every value that ``other`` refuses."""
+        low, high = self.possible or (-np.inf, np.inf)
+        least, most = other.possible or (-np.inf, np.inf)
         return least <= low and high <= most and other.values in (None, self.values)
 
-    def refusal(self, name: str, given: np.ndarray) -> tuple[int, str] | None:
-        """The index of the first impossible value and what is wrong with it, if there is one. NaN passes."""
-        if self.possible and np.count_nonzero(
-            outside := (given < self.possible[0]) | (given > self.possible[1])
-        ):
+    def refusal(self, name: str, column: np.ndarray) -> tuple[int, str] | None:
+        """Return the index of the first impossible value and what is wrong with it, or None. NaN passes."""
+        if self.possible:
+            low, high = self.possible
+            outside = (column < low) | (column > high)
+            if np.count_nonzero(outside):
+                i = int(outside.argmax())
+                unit = f" in {self.unit}" if self.unit else ""
+                span = f"{low:g} to {high:g}"
+                return i, f"{name} is {column[i]:g}, which is impossible{unit} ({span}); check the units"
+        if self.values and np.count_nonzero(outside := self._unlisted(column)):
             i = int(outside.argmax())
-            unit = f" in {self.unit}" if self.unit else ""
-            span = f"{self.possible[0]:g} to {self.possible[1]:g}"
-            return i, f"{name} is {given[i]:g}, which is impossible{unit} ({span}); check the units"
-        if self.values and np.count_nonzero(outside := self._unlisted(given)):
-            i, allowed = int(outside.argmax()), " or ".join(f"{value:g}" for value in self.values)
-            return i, f"{name} is {given[i]:g}; it must be {allowed}" + (
-                self.description and f": {self.description}"
-            )
+            allowed = " or ".join(f"{value:g}" for value in self.values)
+            meaning = f": {self.description}" if self.description else ""
+            return i, f"{name} is {column[i]:g}; it must be {allowed}{meaning}"
         return None
 
-    def _unlisted(self, given: np.ndarray) -> np.ndarray:
-        unlisted = given == given
+    def _unlisted(self, column: np.ndarray) -> np.ndarray:
+        unlisted = column == column  # all but NaN
         for value in self.values or ():
-            unlisted &= given != value
+            unlisted &= column != value
         return unlisted
 
 
 def is_amount_a_day(unit: str, amount: str) -> bool:
     """Return whether a unit is one such as mg/day or mg/kg/d. ``amount`` is the model's unit of doses."""
     first, *per = unit.split("/")
-    is_amount = any(is_same(first, x) or is_like(first, x) for x in (amount, "mg", "mol", "IU") if x)
+    is_amount = any(
+        is_same(first, example) or is_like(first, example)
+        for example in (amount, "mg", "mol", "IU")
+        if example
+    )
     return is_amount and any(is_same(part, "d") for part in per)
 
 

@@ -59,22 +59,23 @@ class ModelDefinition:
     @cached_property
     def advancing(self) -> dict[str, float]:
         """The covariates that advance with the clock, and what each gains in one unit of time."""
-        return {name: factor(self.units.time, c.unit) for name, c in self.covariates.items() if c.advances}
+        return {
+            name: factor(self.units.time, covariate.unit)
+            for name, covariate in self.covariates.items()
+            if covariate.advances
+        }
 
     def carry_of(self, covariate: str) -> str:
-        """The rule that fills its empty cells.
+        """Return the rule that fills a covariate's empty cells.
 
         An age goes on from where it was last entered, and nothing lies between listed ``values``.
         """
-        if (
-            self.covariate_carry == "linear"
-            and covariate in self.covariates
-            and self.covariates[covariate].values
-        ):
+        if covariate in self.advancing:
             return "forward"
-        if covariate in self.advancing or (
-            self.covariate_carry == "backward" and self.conventions.fills_forward
-        ):
+        is_listed = covariate in self.covariates and self.covariates[covariate].values
+        if self.covariate_carry == "linear" and is_listed:
+            return "forward"
+        if self.covariate_carry == "backward" and self.conventions.fills_forward:
             return "forward"
         return self.covariate_carry
 
@@ -111,7 +112,7 @@ class ModelDefinition:
 
     @property
     def needed_columns(self) -> list[str]:
-        """Those of `columns` that the model reads even if no variable is asked for."""
+        """The names that the model reads from records even if no variable is asked for."""
         names = list(self.covariates)
         if isinstance(self.occasion_every, str) and self.occasion_every != "dose":
             names.append(self.occasion_every)
@@ -120,7 +121,7 @@ class ModelDefinition:
         return names
 
     def position_of_output(self, name: str) -> int | None:
-        """Return that of the output which has this name, or which alone has this name's value; or None."""
+        """Return the position of the output that has this name, or that alone has this name's value; or None."""
         if not isinstance(name, str):
             raise ModelError(
                 f"output is {name!r}; it must be one name. A simulation takes more with " + hint("include")
@@ -134,7 +135,7 @@ class ModelDefinition:
         return same[0] if len(same) == 1 else None
 
     def output_index(self, name: str | None) -> int:
-        """The position of an output. None will do for the only one, or for a first that is that of CMT 0."""
+        """Return the position of an output. None will do for the only one, or for a first that is that of CMT 0."""
         names = [output.name for output in self.measured]
         if name is None and len(names) > 1 and 0 not in self.outputs[0].when.get("CMT", ()):
             raise ModelError(

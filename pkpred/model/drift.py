@@ -15,12 +15,15 @@ from pkpred.units import day_length, usual_span
 
 @dataclass(frozen=True)
 class Drift:
-    """Each effect is 0 on the day of the first dose. Every ``day`` it keeps a share of its value, and takes a step.
+    """Random effects that wander from day to day.
+
+    Each is 0 on the day of the first dose. Every ``day`` it keeps a share of its value, and takes a step.
 
     Attributes
     ----------
-    sizes : the SD of each, per root day.
-    kept : that share; 1 for a random walk.
+    sizes : the SD of each effect, per root day.
+    day : the length of a day in the model's unit of time.
+    kept : the share of its value that an effect keeps each day; 1 for a random walk.
     """
 
     names: tuple[str, ...] = ()
@@ -30,6 +33,7 @@ class Drift:
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any], time_unit: str) -> "Drift":
+        """Check a model's [drift] table, and return the drift that it describes."""
         if not spec:
             return cls(day=usual_span(time_unit))
         day = day_length(time_unit, "drift takes a step every day")
@@ -37,22 +41,24 @@ class Drift:
             raise ModelError("[drift] needs names, and size: the SD of each per root day")
         names = tuple(arguments.listed(spec["names"]))
         sizes = [
-            arguments.between(x, "[drift] size", 0, 2, error=ModelError)
-            for x in arguments.listed(spec["size"])
+            arguments.between(size, "[drift] size", 0, 2, error=ModelError)
+            for size in arguments.listed(spec["size"])
         ]
         if len(sizes) not in (1, len(names)):
             raise ModelError(
                 f"[drift] size has {len(sizes)} values; it needs one, or one for each of {len(names)} names"
             )
-        kept = 1.0
+        share_kept = 1.0
         if "reverts_in" in spec:
-            kept = math.exp(
-                -day / arguments.between(spec["reverts_in"], "[drift] reverts_in", 1e-9, error=ModelError)
-            )
-        return cls(names, tuple(np.resize(sizes, len(names)).tolist()), day, kept)
+            reverts_in = arguments.between(spec["reverts_in"], "[drift] reverts_in", 1e-9, error=ModelError)
+            share_kept = math.exp(-day / reverts_in)
+        return cls(names, tuple(np.resize(sizes, len(names)).tolist()), day, share_kept)
 
     def after(self, effects: Effects) -> Effects:
-        """Those of occasions, followed by one day's steps. A step is that of the process in continuous time."""
+        """Return the ``effects`` of occasions, followed by an effect for one day's step of each drift.
+
+        A step has the variance that the process gains in a day of continuous time.
+        """
         if not self.names:
             return effects
         share = 1.0 if self.kept == 1 else (1 - self.kept**2) / (-2 * math.log(max(self.kept, 1e-300)))
@@ -61,9 +67,7 @@ class Drift:
         return Effects.from_dict({"names": [*effects.names, *self.names], "omega": omega}, "[drift]")
 
     def describe(self) -> str:
+        """Return the drift in words."""
         reverts = "" if self.kept == 1 else f", keeping {self.kept:.3g} of it each day"
-        return (
-            ", ".join(f"{name} {size:g}" for name, size in zip(self.names, self.sizes, strict=True))
-            + " per root day"
-            + reverts
-        )
+        sizes = ", ".join(f"{name} {size:g}" for name, size in zip(self.names, self.sizes, strict=True))
+        return f"{sizes} per root day{reverts}"

@@ -13,7 +13,7 @@ UNCERTAINTY = "_uncertainty"  # ends the name of an effect that is the error of 
 
 
 def covariance_factor(matrix: np.ndarray, name: str, *, error: type[PkpredError] = ModelError) -> np.ndarray:
-    """F, shaped (size, rank), with F F' = ``matrix``, which must be symmetric and positive semi-definite."""
+    """Return F, shaped (size, rank), with F F' = ``matrix``, which must be symmetric and positive semi-definite."""
     variances = np.diag(matrix)
     if (variances < 0).any():
         raise error(
@@ -29,22 +29,26 @@ def covariance_factor(matrix: np.ndarray, name: str, *, error: type[PkpredError]
             f"{name} is not symmetric: entry ({i + 1}, {j + 1}) is {matrix[i, j]:g} "
             f"but ({j + 1}, {i + 1}) is {matrix[j, i]:g}"
         )
-    values, vectors = np.linalg.eigh(correlation)
-    if values.min(initial=0) < -1e-6:  # a singular matrix typed to six digits still passes
+    eigenvalues, vectors = np.linalg.eigh(correlation)
+    if eigenvalues.min(initial=0) < -1e-6:  # a singular matrix typed to six digits still passes
         raise error(
             f"{name} is not positive semi-definite: its correlations are impossible together "
-            f"(eigenvalue {values.min():.3g})"
+            f"(eigenvalue {eigenvalues.min():.3g})"
         )
-    kept = values > 1e-10
-    factor = np.linalg.cholesky(correlation) if kept.all() else vectors[:, kept] * np.sqrt(values[kept])
+    is_positive = eigenvalues > 1e-10
+    factor = (
+        np.linalg.cholesky(correlation)
+        if is_positive.all()
+        else vectors[:, is_positive] * np.sqrt(eigenvalues[is_positive])
+    )
     return np.ascontiguousarray(sds[:, None] * factor)
 
 
 def covariance_matrix(
-    given: Any, size: int, name: str, *, error: type[PkpredError] = ModelError
+    stated: Any, size: int, name: str, *, error: type[PkpredError] = ModelError
 ) -> np.ndarray:
-    """A (size, size) matrix from itself or from its diagonal."""
-    matrix = arguments.floats(given, name, error=error)
+    """Return a (size, size) matrix that is stated in full or as its diagonal."""
+    matrix = arguments.floats(stated, name, error=error)
     if matrix.shape not in ((size,), (size, size)):
         shape = " by ".join(map(str, matrix.shape))
         raise error(f"{name} has {shape} values; it needs {size} variances or a {size} by {size} matrix")
@@ -52,10 +56,10 @@ def covariance_matrix(
 
 
 def normalised_weights(
-    given: Any, size: int, name: str, *, error: type[PkpredError] = PkpredError
+    stated: Any, size: int, name: str, *, error: type[PkpredError] = PkpredError
 ) -> np.ndarray:
-    """``size`` weights that sum to 1."""
-    weights = arguments.floats(given, name, error=error)
+    """Check that there are ``size`` weights, and return them scaled to sum to 1."""
+    weights = arguments.floats(stated, name, error=error)
     if weights.shape != (size,):
         raise error(f"{name}: there are {weights.size}, but {size} are needed, in one column")
     if weights.min() < 0:
@@ -70,6 +74,7 @@ def normalised_weights(
 
 
 def _names(spec: Mapping[str, Any], place: str, other: str) -> tuple[str, ...]:
+    """Return a table's names, after checking that it has them and the key ``other``."""
     for key in ("names", other):
         if key not in spec:
             raise ModelError(f"{place} needs {key}")
@@ -86,6 +91,7 @@ class Effects:
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any], place: str) -> "Effects":
+        """Check a table with names and omega, and return its effects. An empty table has none."""
         if not spec:
             return cls((), np.empty((0, 0)), np.empty((0, 0)))
         names = _names(spec, place, "omega")
@@ -107,6 +113,7 @@ class Support:
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Support":
+        """Check a model's [support] table, and return its points. An empty table has one point with no values."""
         if not spec:
             return cls((), np.empty((0, 1)), np.ones(1))
         names = _names(spec, "[support]", "points")

@@ -22,6 +22,8 @@ _OTHER_WORDS = "|".join([r"[DRSVQ]\d+", "SC", *KINETICS, *SATURATION])
 
 @dataclass(frozen=True)
 class OutputNodes:
+    """The nodes of one output: its latent value, its residual SD if it has one, and the terms of its error model."""
+
     value: Node
     sd: Node | None
     terms: Mapping[str, Node]
@@ -66,25 +68,28 @@ class Equations:
         return roots + [node for transit in self.transits_of(roots) for node in (transit.n, transit.mtt)]
 
     def transits_of(self, nodes: Iterable[Node]) -> list[Transit]:
-        """The chains that these nodes read."""
+        """Return the chains of transit compartments that these nodes read."""
         read = leaves(nodes) if self.transits else []
         return [transit for transit in self.transits if transit.value in read]
 
 
 def possible_roles(model: ModelDefinition) -> dict[str, Bound]:
-    """The bound of every parameter that would act on this model's kinetics or doses."""
-    roles = (
-        {name: KINETICS[name] for name in model.structure.parameters} | SATURATION if model.structure else {}
-    )
-    return roles | {f"{role}_{state}": bound for state in model.state_names for role, bound in DOSING.items()}
+    """Return the bound of every parameter that would act on this model's kinetics or doses."""
+    roles = {}
+    if model.structure:
+        roles = {name: KINETICS[name] for name in model.structure.parameters} | SATURATION
+    for state in model.state_names:
+        roles |= {f"{role}_{state}": bound for role, bound in DOSING.items()}
+    return roles
 
 
 def term_name(model: ModelDefinition, output: Output, term: str) -> str:
-    """The name by which draws bind an error term."""
+    """Return the name by which draws bind a term of an output's error model."""
     return term if len(model.measured) == 1 and not output.is_asked else f"{output.name}.{term}"
 
 
 def bindable_names(model: ModelDefinition) -> list[str]:
+    """Return every name that may take its values from draws."""
     effects = (*model.support.names, *model.random.names, *model.occasion.names)
     terms = [term_name(model, output, term) for output in model.measured for term in TERMS]
     return [
@@ -98,7 +103,10 @@ def bindable_names(model: ModelDefinition) -> list[str]:
 
 
 def build_equations(model: ModelDefinition, bound: Collection[str], *, interpolated: bool) -> Equations:
-    """``bound`` names take their values from draws. ``interpolated`` covariates move with time."""
+    """Read all of a model's expressions into one graph.
+
+    ``bound`` names take their values from draws. ``interpolated`` covariates move with time.
+    """
     graph = Graph()
     named = {"t": graph.leaf("t", Source.TIME), "pi": graph.constant(math.pi)}
     named |= {name: _covariate(graph, name, interpolated) for name in model.covariates}
@@ -150,7 +158,7 @@ def build_equations(model: ModelDefinition, bound: Collection[str], *, interpola
     for output in model.outputs:
         place = "[error]" if len(model.measured) == 1 else f"[outputs.{output.name}] error"
         value = read(output.value, output.name)
-        terms = {term: read(given, f"{place} {term}") for term, given in output.error.terms.items()}
+        terms = {term: read(stated, f"{place} {term}") for term, stated in output.error.terms.items()}
         names = {term: term_name(model, output, term) for term in TERMS}
         terms |= {
             term: named[name]
@@ -165,6 +173,9 @@ def build_equations(model: ModelDefinition, bound: Collection[str], *, interpola
 
 
 def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
+    """Return the node of a covariate: its row's value, plus a slope times the time since then if it is
+    interpolated.
+    """
     value = graph.leaf(name, Source.COVARIATE)
     if not interpolated:
         return value
@@ -176,12 +187,14 @@ def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
 
 
 def own_equations(model: ModelDefinition, *, interpolated: bool = False) -> Equations:
-    """With no names bound but the parameters of its structure that the model leaves to draws."""
+    """Return a model's equations with no names bound but the parameters of its structure that it leaves to draws."""
     required = model.structure.parameters if model.structure else ()
     if model.structure and model.parameters.keys() & SATURATION:
         required += tuple(SATURATION)
-    given = {*model.parameters, *model.covariates, *model.support.names, *model.random.names}
-    return build_equations(model, [name for name in required if name not in given], interpolated=interpolated)
+    defined = {*model.parameters, *model.covariates, *model.support.names, *model.random.names}
+    return build_equations(
+        model, [name for name in required if name not in defined], interpolated=interpolated
+    )
 
 
 def check_model(model: ModelDefinition) -> None:
@@ -189,15 +202,20 @@ def check_model(model: ModelDefinition) -> None:
     equations = own_equations(model)
     _check_dependence(model, equations)
     for name, rule in equations.roles.items():
-        value, (least, message) = equations.named[name].constant, BOUNDS[rule]
+        value = equations.named[name].constant
+        least, message = BOUNDS[rule]
         if value is not None and not least < value < math.inf:
             raise ModelError(f"[parameters] {name} is {value:g}; {message}")
     for argument in equations.arguments:
         _check_unit(model, argument)
+    _check_idle_parameters(model, equations)
+
+
+def _check_idle_parameters(model: ModelDefinition, equations: Equations) -> None:
+    """Refuse a parameter that nothing reads, if its name shows that it was meant to act on doses or kinetics."""
     expressions = [*model.parameters.values(), *model.states.values(), *model.equations.values()]
-    expressions += [
-        given for output in model.outputs for given in (output.value, *output.error.terms.values())
-    ]
+    for output in model.outputs:
+        expressions += [output.value, *output.error.terms.values()]
     expressions += [variable.value for variable in model.variables.values()]
     mentioned = {*names_in(expressions), *model.derived}
     states = "|".join(("depot", "central", *model.state_names))
@@ -211,15 +229,15 @@ def check_model(model: ModelDefinition) -> None:
 
 
 def _check_dependence(model: ModelDefinition, equations: Equations) -> None:
+    """Refuse an expression that depends on something it may not, such as an initial value that reads a dose."""
     for name in model.derived:
         if name not in model.parameters or equations.named[name].sources & ~Source.COVARIATE:
             raise ModelError(
                 f"[derived] {name} must be one of [parameters] that follows from covariates alone"
             )
     for name in equations.roles:
-        if name.partition("_")[0] in DOSING and equations.named[name].sources & (
-            Source.STATE | Source.TRANSIT
-        ):
+        acts_on_doses = name.partition("_")[0] in DOSING
+        if acts_on_doses and equations.named[name].sources & (Source.STATE | Source.TRANSIT):
             raise ModelError(f"[parameters] {name} cannot depend on a state or a transit")
     for name, node in zip(model.state_names, equations.initial, strict=True):
         if node.sources & (Source.STATE | DOSE_HISTORY):
@@ -231,7 +249,9 @@ def _check_dependence(model: ModelDefinition, equations: Equations) -> None:
 
 
 def _check_unit(model: ModelDefinition, argument: Argument) -> None:
-    covariate, wanted = model.covariates.get(argument.text), QUANTITIES[argument.quantity].unit
+    """Refuse a covariate that is passed to a formula in another unit than the formula takes."""
+    covariate = model.covariates.get(argument.text)
+    wanted = QUANTITIES[argument.quantity].unit
     if covariate is None or not wanted or not is_unit(covariate.unit):
         return
     if not is_same(covariate.unit, wanted):

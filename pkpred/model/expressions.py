@@ -62,6 +62,7 @@ class Reader:
     transit: Callable[[Node, Node], Node] | None = None
 
     def read(self, expression: Expression) -> Node:
+        """Return the node of a number, or of the text of an expression."""
         if not isinstance(expression, str):
             return self.graph.constant(expression)
         limits.check(len(expression), limits.EXPRESSION_CHARACTERS, f"{self.place}: characters")
@@ -75,6 +76,7 @@ class Reader:
         return self._visit(tree, 1)
 
     def _visit(self, tree: ast.expr, depth: int) -> Node:
+        """Return the node of a parsed expression, and refuse any syntax that is not listed here."""
         limits.check(depth, limits.EXPRESSION_DEPTH, f"{self.place}: depth of nesting")
         apply = self.graph.apply
 
@@ -99,9 +101,8 @@ class Reader:
                 return self._fold("min" if isinstance(operator, ast.And) else "max", truths)
             case ast.Compare(left, operators, rest):
                 sides = pairwise([visit(side) for side in (left, *rest)])
-                return self._fold(
-                    "min", [self._compare(o, *pair) for o, pair in zip(operators, sides, strict=True)]
-                )
+                truths = [self._compare(test, *pair) for test, pair in zip(operators, sides, strict=True)]
+                return self._fold("min", truths)
             case ast.IfExp(test, body, orelse):
                 return apply("choose", visit(test), visit(body), visit(orelse))
             case ast.Call(ast.Name(id=name), positional, keywords) if name in FORMULAS:
@@ -116,14 +117,20 @@ class Reader:
         )
 
     def _fold(self, operation: str, nodes: list[Node]) -> Node:
+        """Return the nodes joined from left to right by an operation on two values."""
         return reduce(lambda a, b: self.graph.apply(operation, a, b), nodes)
 
     def _compare(self, operator: ast.cmpop, a: Node, b: Node) -> Node:
+        """Return a node that is 1 where the comparison holds, and 0 elsewhere."""
         match operator:
-            case ast.Lt() | ast.Gt():
-                return self.graph.apply("less", *((a, b) if isinstance(operator, ast.Lt) else (b, a)))
-            case ast.LtE() | ast.GtE():
-                return self.graph.apply("less_equal", *((a, b) if isinstance(operator, ast.LtE) else (b, a)))
+            case ast.Lt():
+                return self.graph.apply("less", a, b)
+            case ast.Gt():
+                return self.graph.apply("less", b, a)
+            case ast.LtE():
+                return self.graph.apply("less_equal", a, b)
+            case ast.GtE():
+                return self.graph.apply("less_equal", b, a)
             case ast.Eq():
                 return self.graph.apply("equal", a, b)
             case ast.NotEq():
@@ -131,6 +138,7 @@ class Reader:
         raise ModelError(f"{self.place}: compare with <, <=, >, >=, == or !=")
 
     def _call(self, name: str, operands: list[Node]) -> Node:
+        """Return the node of a call to a function other than a covariate formula."""
         if name == "transit":
             return self._transit(operands)
         several = name in ("min", "max")
@@ -143,6 +151,7 @@ class Reader:
         return self.graph.apply(name, operands[0])
 
     def _transit(self, operands: list[Node]) -> Node:
+        """Return the node of ``transit(n, mtt)``, times the bioavailability if that is a third operand."""
         if self.transit is None:
             raise ModelError(f"{self.place}: transit can stand only in a model")
         if len(operands) not in (2, 3):
@@ -154,13 +163,14 @@ class Reader:
     def _formula(
         self, name: str, positional: list[ast.expr], keywords: list[ast.keyword], visit: Callable[..., Node]
     ) -> Node:
+        """Return the node of a covariate formula, and note its arguments so that their values can be checked."""
         wanted = [quantity for quantity in QUANTITIES if quantity in FORMULAS[name]]
-        given = [str(keyword.arg).replace("umol_l", "mg_dl") for keyword in keywords]
-        if positional or sorted(given) != sorted(wanted):
+        passed = [str(keyword.arg).replace("umol_l", "mg_dl") for keyword in keywords]
+        if positional or sorted(passed) != sorted(wanted):
             usage = ", ".join(f"{quantity}=..." for quantity in wanted)
             raise ModelError(f"{self.place}: name each argument, which states its unit: {name}({usage})")
         values = {}
-        for quantity, keyword in zip(given, keywords, strict=True):
+        for quantity, keyword in zip(passed, keywords, strict=True):
             node = visit(keyword.value)
             self.arguments.append(Argument(str(keyword.arg), node, ast.unparse(keyword.value)))
             values[quantity] = (

@@ -8,8 +8,12 @@ def split_feeds(graph: Graph, flows: Flows) -> tuple[dict[Node, Terms], dict[Nod
     """Return the flows without their feeds, and the sum of those for each state that has any."""
     others, feeds = {}, {}
     for state, terms in flows.items():
-        timed: Terms = {term: c for term, c in terms.items() if term and not term.sources & Source.STATE}
-        others[state] = {term: c for term, c in terms.items() if term not in timed}
+        timed: Terms = {
+            term: coefficient
+            for term, coefficient in terms.items()
+            if term and not term.sources & Source.STATE
+        }
+        others[state] = {term: coefficient for term, coefficient in terms.items() if term not in timed}
         if timed:
             feeds[state] = sum_of(graph, timed)
     return others, feeds

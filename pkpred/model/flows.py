@@ -22,44 +22,54 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
 
 
 def terms_of(graph: Graph, root: Node) -> Terms:
-    """``root`` multiplied out, as far as its factors hold still between events."""
+    """Return ``root`` multiplied out into terms, as far as its factors hold still between events."""
 
     def scaled(factor: Node, terms: Terms) -> Terms:
         return {
-            term: factor if c.constant == 1 else graph.apply("multiply", factor, c)
-            for term, c in terms.items()
+            term: factor if coefficient.constant == 1 else graph.apply("multiply", factor, coefficient)
+            for term, coefficient in terms.items()
         }
 
     def added(first: Terms, second: Terms) -> Terms:
-        both = {term: graph.apply("add", first[term], c) for term, c in second.items() if term in first}
+        both = {
+            term: graph.apply("add", first[term], coefficient)
+            for term, coefficient in second.items()
+            if term in first
+        }
         return first | second | both
 
-    found: dict[Node, Terms] = {}
+    expanded: dict[Node, Terms] = {}
     for node in ordered([root], lambda node: not node.dynamic):
-        parts = [found[operand] for operand in node.operands] if node.dynamic else []
+        parts = [expanded[operand] for operand in node.operands] if node.dynamic else []
         if not node.dynamic:
-            found[node] = {} if node.constant == 0 else {None: node}
+            expanded[node] = {} if node.constant == 0 else {None: node}
         elif node.operation == "add":
-            found[node] = added(*parts)
+            expanded[node] = added(*parts)
         elif node.operation == "subtract":
-            found[node] = added(parts[0], scaled(graph.constant(-1), parts[1]))
+            expanded[node] = added(parts[0], scaled(graph.constant(-1), parts[1]))
         elif node.operation in ("multiply", "multiply_add") and not node.operands[0].dynamic:
-            found[node] = reduce(added, parts[2:], scaled(node.operands[0], parts[1]))
+            expanded[node] = reduce(added, parts[2:], scaled(node.operands[0], parts[1]))
         elif node.operation == "multiply_add":
-            found[node] = added({graph.apply("multiply", *node.operands[:2]): graph.constant(1)}, parts[2])
+            expanded[node] = added({graph.apply("multiply", *node.operands[:2]): graph.constant(1)}, parts[2])
         elif node.operation == "choose" and (shared := _shared_by_branches(node, *parts[1:])):
-            rests = [sum_of(graph, {x: c for x, c in part.items() if x not in shared}) for part in parts[1:]]
+            rests = [
+                sum_of(
+                    graph, {other: coefficient for other, coefficient in part.items() if other not in shared}
+                )
+                for part in parts[1:]
+            ]
             choice = graph.apply("choose", node.operands[0], *rests)
-            found[node] = shared | ({choice: graph.constant(1)} if choice.dynamic else {None: choice})
+            expanded[node] = shared | ({choice: graph.constant(1)} if choice.dynamic else {None: choice})
         else:
-            found[node] = {node: graph.constant(1)}
-    return found[root]
+            expanded[node] = {node: graph.constant(1)}
+    return expanded[root]
 
 
 def _shared_by_branches(choice: Node, first: Terms, second: Terms) -> Terms:
     """Return the terms that read states, if a condition on the time or the doses chooses only between the others."""
     with_states: list[Terms] = [
-        {x: c for x, c in terms.items() if x and x.sources & Source.STATE} for terms in (first, second)
+        {term: coefficient for term, coefficient in terms.items() if term and term.sources & Source.STATE}
+        for terms in (first, second)
     ]
     is_shared = with_states[0] == with_states[1] and not choice.operands[0].sources & Source.STATE
     return with_states[0] if is_shared else {}
@@ -67,7 +77,10 @@ def _shared_by_branches(choice: Node, first: Terms, second: Terms) -> Terms:
 
 def sum_of(graph: Graph, terms: Terms) -> Node:
     """Return the sum that ``terms`` stand for."""
-    products = [graph.apply("multiply", c, term) if term else c for term, c in terms.items()]
+    products = [
+        graph.apply("multiply", coefficient, term) if term else coefficient
+        for term, coefficient in terms.items()
+    ]
     return reduce(partial(graph.apply, "add"), products) if products else graph.constant(0)
 
 
@@ -80,7 +93,7 @@ class _Sample:
     def __init__(self, flows: Flows, context: int = 0) -> None:
         self._values: dict[Node, float] = {}
         generator = random.Random(1)
-        coefficients = [c for terms in flows.values() for c in terms.values()]
+        coefficients = [coefficient for terms in flows.values() for coefficient in terms.values()]
         for node in ordered(coefficients, lambda node: node.operation not in _ARITHMETIC):
             if node.operation in _ARITHMETIC:
                 value = _ARITHMETIC[node.operation](*map(self, node.operands))
@@ -100,31 +113,38 @@ def _same(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-14)
 
 
-def _tangled(flows: Flows) -> list[Node]:
-    """All that is read by the terms that are not linear."""
+def _read_nonlinearly(flows: Flows) -> list[Node]:
+    """Return all the leaves that the terms which are not linear read."""
     return leaves(term for terms in flows.values() for term in terms if term and term not in flows)
 
 
 def decays(flows: Flows) -> dict[Node, Node]:
-    """The coefficient c of each state whose equation is x' = c x, and in which all the others are linear."""
-    tangled = _tangled(flows)
-    return {x: terms[x] for x, terms in flows.items() if terms.keys() == {x} and x not in tangled}
+    """Return the coefficient c of each state whose equation is x' = c x, and in which all the others are linear."""
+    nonlinear = _read_nonlinearly(flows)
+    return {
+        state: terms[state]
+        for state, terms in flows.items()
+        if terms.keys() == {state} and state not in nonlinear
+    }
 
 
 def drains(flows: Flows, read: Collection[Node]) -> dict[Node, Node]:
-    """The states that act in no way but to empty into one other, with that other. ``read`` ones act on an output."""
+    """Return the states that act in no way but to empty into one other, each with that other state.
+
+    The states in ``read`` act on an output, and so are not among them.
+    """
     sample = _Sample(flows)
-    found = {}
-    for state in flows.keys() - {*read, *_tangled(flows)}:
+    receivers = {}
+    for state in flows.keys() - {*read, *_read_nonlinearly(flows)}:
         fed = [other for other, terms in flows.items() if state in terms and other is not state]
-        own = flows[state].get(state)
-        if own and len(fed) == 1 and _same(sample(flows[fed[0]][state]), -sample(own)):
-            found[state] = fed[0]
-    return found
+        diagonal = flows[state].get(state)
+        if diagonal and len(fed) == 1 and _same(sample(flows[fed[0]][state]), -sample(diagonal)):
+            receivers[state] = fed[0]
+    return receivers
 
 
 def outlet(state: Node, drained: Mapping[Node, Node]) -> Node:
-    """Where all of a state ends up, by way of `drains` that make no loop."""
+    """Return the state in which all of ``state`` ends up, by way of `drains` that make no loop."""
     while state in drained:
         state = drained[state]
     return state
@@ -149,10 +169,14 @@ class Compartments:
 
 
 def compartments_of(graph: Graph, flows: Flows, read: Collection[Node]) -> Compartments | None:
-    """Of linear ``flows`` that start empty, whose outputs ``read`` some states. None if they are no such model."""
+    """Return linear ``flows`` that start empty as compartments, or None if they are no such model.
+
+    ``read`` has the states that the outputs read.
+    """
     if len(read) != 1 or any(None in terms or state not in terms for state, terms in flows.items()):
         return None
-    (central,), apply = read, graph.apply
+    (central,) = read
+    apply = graph.apply
     others = [state for state in flows if state is not central]
     depots = [state for state in others if flows[state].keys() == {state}]
     peripherals = [state for state in others if flows[state].keys() == {state, central}]
@@ -178,11 +202,18 @@ def compartments_of(graph: Graph, flows: Flows, read: Collection[Node]) -> Compa
 
 
 def _within(graph: Graph, nodes: Iterable[Node], low: float, high: float) -> list[Node]:
+    """Return the conditions that each node lies strictly between ``low`` and ``high``."""
     return [graph.apply("less", *pair) for node in nodes for pair in ((low, node), (node, high))]
 
 
 def _keep_their_units(flows: Flows, central: Node, peripherals: list[Node]) -> bool:
-    """The closed forms carry amounts from one context to the next; so a state must stay one multiple of its amount."""
-    first, second = _Sample(flows), _Sample(flows, context=1)
+    """Say whether each peripheral state stays one multiple of its amount when covariates or occasions change.
+
+    The closed forms need that, since they carry amounts from one context to the next.
+    """
+    first = _Sample(flows)
+    second = _Sample(flows, context=1)
     pairs = [(flows[central][state], flows[state][state]) for state in peripherals]
-    return all(_same(first(back) * second(own), second(back) * first(own)) for back, own in pairs)
+    return all(
+        _same(first(back) * second(diagonal), second(back) * first(diagonal)) for back, diagonal in pairs
+    )

@@ -17,7 +17,10 @@ _MOST_FED_ROWS = 200  # those, times the states that have feeds
 
 @dataclass(frozen=True)
 class Method:
-    """The closed forms if there are ``compartments``; else the matrix exponential if there is a ``matrix``.
+    """How a model's equations are solved.
+
+    The closed forms serve if there are ``compartments``, and else the matrix exponential if there is a
+    ``matrix``.
 
     With both, the matrix takes whatever doses and draws the closed forms cannot. With neither, the
     equations are integrated.
@@ -41,9 +44,11 @@ class Method:
 
     @property
     def exact(self) -> bool:
+        """Whether the closed forms or the matrix exponential solve the equations."""
         return bool(self.compartments or self.matrix)
 
     def describe(self) -> str:
+        """Return the method in words."""
         if self.compartments:
             structure = Structure(self.compartments.count, self.compartments.depot is not None)
             text = f"closed form of {structure.describe()}"
@@ -63,7 +68,9 @@ def _names(states: Iterable[Node]) -> str:
 
 
 def choose_method(model: ModelDefinition, equations: Equations) -> Method:
-    graph, states = equations.graph, [equations.named[name] for name in model.state_names]
+    """Return the cheapest method that the form of the equations allows."""
+    graph = equations.graph
+    states = [equations.named[name] for name in model.state_names]
     may_be_exact = model.solver.method == "auto"
     if may_be_exact and not equations.transits and (built_in := _built_in(model, equations)):
         return Method(built_in)
@@ -89,10 +96,13 @@ def choose_method(model: ModelDefinition, equations: Equations) -> Method:
     )
     if has_matrix and flows and not feeds and not equations.transits:
         empty = all(
-            x.constant == 0 for state, x in zip(states, equations.initial, strict=True) if state in needed
+            initial_value.constant == 0
+            for state, initial_value in zip(states, equations.initial, strict=True)
+            if state in needed
         )
         return Method(compartments_of(graph, flows, read) if empty else None, flows, idle)
-    drained = {  # not one that its outlet refills: that may come to hold all there is, and with it all its errors
+    # A state that its outlet refills is left out: it may come to hold all there is, and with it all its errors.
+    drained = {
         state: fed
         for state, fed in drains(flows, read).items()
         if fed not in states_behind([state], states, equations.derivatives)
@@ -100,7 +110,7 @@ def choose_method(model: ModelDefinition, equations: Equations) -> Method:
     outlets = {state: outlet(state, drained) for state in drained}
     if has_matrix and feeds:
         return Method(matrix=matrix, idle=idle, feeds=feeds, outlets=outlets)
-    solved = [d for state, d in zip(states, equations.derivatives, strict=True) if state in needed]
+    solved = [rate for state, rate in zip(states, equations.derivatives, strict=True) if state in needed]
     return Method(
         idle=idle,
         outlets=outlets,
@@ -110,20 +120,21 @@ def choose_method(model: ModelDefinition, equations: Equations) -> Method:
 
 
 def _only_covariates_move(derivatives: list[Node]) -> bool:
-    """Whether equations are linear in the states, with rates that follow interpolated covariates alone."""
-    linear = all(d.degree == 1 or d.constant == 0 for d in derivatives)
+    """Say whether equations are linear in the states, with rates that follow interpolated covariates alone."""
+    linear = all(derivative.degree == 1 or derivative.constant == 0 for derivative in derivatives)
     return linear and timed_by(derivatives) == {COVARIATE_TIME}
 
 
 def _built_in(model: ModelDefinition, equations: Equations) -> Compartments | None:
-    """The model's [structure], if that is all there is to solve."""
-    named, structure = equations.named, model.structure
+    """Return the compartments of the model's [structure] if that is all there is to solve, and else None."""
+    named = equations.named
+    structure = model.structure
     if not structure or model.states or SATURATION.keys() & equations.roles:
         return None
     read = leaves(node for output in equations.outputs for node in (output.value, *output.terms.values()))
-    if any(named[name].dynamic for name in structure.parameters) or any(
-        leaf.label != "central" for leaf in read if leaf.sources == Source.STATE
-    ):
+    if any(named[name].dynamic for name in structure.parameters):
+        return None
+    if any(leaf.label != "central" for leaf in read if leaf.sources == Source.STATE):
         return None
     kinetics = {name: named[name] for name in KINETICS if name in equations.roles}
     depot = named["depot"] if structure.absorption else None

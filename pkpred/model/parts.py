@@ -1,4 +1,4 @@
-"""The small tables of a model."""
+"""The small parts of a model: its outputs, conventions, solver settings and built-in structure."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -45,11 +45,12 @@ class Output:
     must_be_finite: bool = True
 
     def selection(self) -> str:
-        """``when`` in words."""
-        codes = {column: " or ".join(f"{code:g}" for code in own) for column, own in self.when.items()}
-        return " and ".join(f"{column} {text}" for column, text in codes.items())
+        """Return in words which levels measure this output, such as "CMT 1 or 2"."""
+        texts = {column: " or ".join(f"{code:g}" for code in codes) for column, codes in self.when.items()}
+        return " and ".join(f"{column} {text}" for column, text in texts.items())
 
     def describe(self) -> str:
+        """Return the output's value, levels and error model in words."""
         value = f"{self.value} in {self.unit}" if self.unit else self.value
         if self.when:
             value = f"{value}, at {self.selection()}"
@@ -82,12 +83,13 @@ class Conventions:
 
     @property
     def imported(self) -> bool:
+        """Whether the model was written for another program."""
         return self.program != "pkpred"
 
 
 CONVENTIONS = {
-    each.program: each
-    for each in (
+    conventions.program: conventions
+    for conventions in (
         Conventions("pkpred", sizes_on_entry=True),
         Conventions("nonmem", starts_at_first_row=True, sizes_on_entry=True),
         Conventions(
@@ -105,7 +107,7 @@ CONVENTIONS["rxode2-nocb"] = replace(CONVENTIONS["rxode2"], fills_forward=False)
 
 @dataclass(frozen=True)
 class Solver:
-    """``method`` "auto" solves exactly where it can; "ode" always integrates."""
+    """The [solver] table. ``method`` "auto" solves exactly where it can, and "ode" always integrates."""
 
     method: str
     rtol: float
@@ -130,7 +132,7 @@ class Structure:
         return (*names, "KA") if self.absorption else names
 
     def equations(self, *, clearance: bool, saturable: bool) -> dict[str, str]:
-        """Each state's rate of change, for when it has to be integrated."""
+        """Return each state's rate of change as an expression, for when it has to be integrated."""
         central = "KA * depot" if self.absorption else ""
         if clearance:
             central += " - CL * C"

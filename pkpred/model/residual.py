@@ -44,7 +44,7 @@ _KEYS = (
 
 
 def expression(value: Any, place: str) -> Expression:
-    """The text of an expression, or a number."""
+    """Return the text of an expression as it is, or else check that the value is a number."""
     return value if isinstance(value, str) else arguments.number(value, place, error=ModelError)
 
 
@@ -66,8 +66,9 @@ class ErrorModel:
     limit: float | None = None
 
     @classmethod
-    def from_dict(cls, given: Any, place: str) -> "ErrorModel":
-        spec = dict(arguments.table(given, place, _KEYS, error=ModelError))
+    def from_dict(cls, table: Any, place: str) -> "ErrorModel":
+        """Check an [error] table, and return the error model that it describes."""
+        spec = dict(arguments.table(table, place, _KEYS, error=ModelError))
         coefficients = arguments.listed(spec.pop("polynomial", []))
         if len(coefficients) > 6:
             raise ModelError(f"{place}: polynomial has {len(coefficients)} coefficients; the most is 6")
@@ -80,18 +81,18 @@ class ErrorModel:
         combine = arguments.choice(
             spec.get("combine", "variance"), f"{place} combine", ("variance", "sd"), error=ModelError
         )
-        limit = (
-            arguments.between(spec["limit"], f"{place} limit", 0, error=ModelError)
-            if "limit" in spec
-            else None
-        )
-        correlation = (
-            _correlation(spec["correlation"], f"{place} correlation") if "correlation" in spec else None
-        )
+        limit = None
+        if "limit" in spec:
+            limit = arguments.between(spec["limit"], f"{place} limit", 0, error=ModelError)
+        correlation = None
+        if "correlation" in spec:
+            correlation = _correlation(spec["correlation"], f"{place} correlation")
         return cls(terms, combine, correlation, limit)
 
     def sd(self, graph: Graph, latent: Node, terms: Mapping[str, Node], place: str) -> Node | None:
-        """The residual SD, from the nodes of the terms that are given or bound; None if there are none."""
+        """Return the node of the residual SD, from those of the terms that are given or bound; None if there are
+        none.
+        """
         apply = graph.apply
         polynomial = [term for term in TERMS if term.startswith("polynomial") and term in terms]
         forms = [bool(polynomial), "log" in terms, "additive" in terms or "proportional" in terms]
@@ -114,15 +115,15 @@ class ErrorModel:
             return sd
         if "proportional" not in terms:
             return terms["additive"]
-        both = "additive" in terms and self.combine == "variance"
-        size = latent if both and "power" not in terms else apply("abs", latent)
+        variances_add = "additive" in terms and self.combine == "variance"
+        size = latent if variances_add and "power" not in terms else apply("abs", latent)
         part = apply("multiply", terms["proportional"], apply("power", size, terms.get("power", 1)))
-        if both:
+        if variances_add:
             return apply("sqrt", apply("add", apply("power", terms["additive"], 2), apply("power", part, 2)))
         return apply("add", terms["additive"], part) if "additive" in terms else part
 
     def correlation_matrix(self, size: int) -> np.ndarray | None:
-        """The given correlation among the first ``size`` samples."""
+        """Return the stated correlation among the first ``size`` samples, or None if none is stated."""
         if self.correlation is None:
             return None
         if self.correlation.ndim == 0:
@@ -138,7 +139,7 @@ class ErrorModel:
         return self.correlation[:size, :size]
 
     def describe(self) -> str:
-        """The error model in words."""
+        """Return the error model in words."""
         parts = [
             f"{term} {value:g}" if isinstance(value, float) else f"{term} {value}"
             for term, value in self.terms.items()
@@ -152,8 +153,9 @@ class ErrorModel:
         return ", ".join(parts) or "none"
 
 
-def _correlation(given: Any, place: str) -> np.ndarray:
-    values = arguments.floats(given, place, error=ModelError)
+def _correlation(stated: Any, place: str) -> np.ndarray:
+    """Check a stated correlation, and return it as one number for every pair or as a matrix."""
+    values = arguments.floats(stated, place, error=ModelError)
     if values.shape == (1,):
         return np.array(arguments.between(values, place, -1, 1, error=ModelError))
     matrix = covariance_matrix(values, len(values), place)

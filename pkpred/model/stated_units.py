@@ -37,7 +37,8 @@ def each_with_units(models: Sequence[Model], units: Mapping[str, str] | None) ->
 
 def joined_units(first: Any, second: Any) -> dict[str, str] | None:
     """Return the ``units`` that two places state together, such as a file and an option. Either may be None."""
-    one, other = (arguments.table({} if x is None else x, "units", error=ModelError) for x in (first, second))
+    one = arguments.table({} if first is None else first, "units", error=ModelError)
+    other = arguments.table({} if second is None else second, "units", error=ModelError)
     for key in one.keys() & other.keys():
         if one[key] != other[key]:
             raise ModelError(f"units: {key} is stated twice, as {one[key]!r} and as {other[key]!r}")
@@ -50,15 +51,19 @@ def _named_outputs(model: Model) -> dict[str, str]:
 
 
 def _with_known_keys(model: Model, units: Mapping[str, str]) -> Model:
+    """Return the model with those of ``units`` that concern it, and pass over the keys that it does not have."""
     spec = model.to_dict()
     # For each key: the unit that the model has, and the table and entry of its file that hold it.
     places = {
-        **{name: (x.unit, spec["variables"], name) for name, x in model.variables.items()},
-        **{name: (x.unit, spec["covariates"], name) for name, x in model.covariates.items()},
+        **{name: (variable.unit, spec["variables"], name) for name, variable in model.variables.items()},
+        **{name: (covariate.unit, spec["covariates"], name) for name, covariate in model.covariates.items()},
         **{name: (unit, spec["outputs"], name) for name, unit in _named_outputs(model).items()},
         **{key: (getattr(model.units, key), spec, "units") for key in _EXAMPLES},
     }
-    if all(map(is_unit, of_outputs := [output.unit for output in model.outputs])):  # none is left to take it
+    of_outputs = [output.unit for output in model.outputs]
+    if all(
+        map(is_unit, of_outputs)
+    ):  # no output is left to take the unit of concentration, so it must match one
         alike = [unit for unit in of_outputs if is_same(unit, str(units.get("concentration")))]
         places["concentration"] = ((alike or of_outputs)[0], spec, "units")
     for key in filter(places.__contains__, units):
@@ -74,9 +79,8 @@ def _with_known_keys(model: Model, units: Mapping[str, str]) -> Model:
             _check(model, key, units[key], covariate.get("unit", ""))
             covariate["unit"] = units[key]
     if "molar_mass" in units:
-        mass = arguments.number(
-            arguments.floats(units["molar_mass"], "units: molar_mass"), "units: molar_mass"
-        )
+        place = "units: molar_mass"
+        mass = arguments.number(arguments.floats(units["molar_mass"], place), place)
         if model.units.molar_mass not in (None, mass):
             raise ModelError(
                 f"units: molar_mass is {mass:g}, but model {model.name} has {model.units.molar_mass:g}"
@@ -86,6 +90,7 @@ def _with_known_keys(model: Model, units: Mapping[str, str]) -> Model:
 
 
 def _check(model: Model, key: str, unit: str, stated: str) -> None:
+    """Refuse a unit that is unknown, is of the wrong kind, or contradicts the one that the model has ``stated``."""
     if not isinstance(unit, str) or not is_unit(unit):
         raise ModelError(f"units: {key} is {unit!r}, which is not a unit that pkpred knows")
     if key in _EXAMPLES and not any(is_like(unit, example) for example in _EXAMPLES[key]):

@@ -17,11 +17,13 @@ class Trend(NamedTuple):
     positive: bool
 
     def times(self, factor: Any, positive: bool) -> "Trend":
+        """Return the trend with its bounds multiplied by a factor, as when f is raised to that power."""
         with np.errstate(invalid="ignore"):
             ends = [np.where(factor == 0, 0, end * factor) for end in (self.low, self.high)]
         return Trend(np.minimum(*ends), np.maximum(*ends), positive)
 
     def at_any_pace(self, positive: bool) -> "Trend":
+        """Return the trend of a rising function of f, which keeps the direction but may have any steepness."""
         return Trend(np.where(self.low < 0, -math.inf, 0), np.where(self.high > 0, math.inf, 0), positive)
 
 
@@ -29,22 +31,30 @@ _UNKNOWN = Trend(-math.inf, math.inf, False)
 
 
 def fixed_parts(value: Node) -> list[Node]:
-    """The largest parts of an expression that read no state."""
+    """Return the largest parts of an expression that read no state."""
     return [node for node in ordered([value], lambda node: not node.dynamic) if not node.dynamic]
 
 
 def direction(value: Node, fixed: Mapping[Node, np.ndarray]) -> int:
-    """1 or -1 if it is so in every draw, given the values of the `fixed_parts`; 0 if that cannot be shown."""
+    """Return 1 if an expression rises with the amount in every draw, -1 if it falls, and 0 if neither can be shown.
+
+    ``fixed`` has the values of its `fixed_parts`.
+    """
     trends = {node: Trend(0, 0, bool((values >= 0).all())) for node, values in fixed.items()}
     for node in ordered([value], fixed.__contains__):
         if node not in fixed:
             operands = [trends[operand] for operand in node.operands]
             trends[node] = _trend(node.operation, operands, [fixed.get(x) for x in node.operands])
-    return 1 if np.all(trends[value].low >= 0) else -1 if np.all(trends[value].high <= 0) else 0
+    if np.all(trends[value].low >= 0):
+        return 1
+    return -1 if np.all(trends[value].high <= 0) else 0
 
 
 def _trend(operation: str, trends: list[Trend], values: list[Any]) -> Trend:
-    """``values`` are those of the operands that are fixed, and None for the others."""
+    """Return the trend of an operation's result, from the trends of its operands.
+
+    ``values`` has the values of the operands that are fixed, and None for the others.
+    """
     if operation == "leaf":
         return Trend(1, 1, True)
     first = trends[0]
@@ -73,11 +83,13 @@ def _trend(operation: str, trends: list[Trend], values: list[Any]) -> Trend:
 
 
 def _between(first: Trend, second: Trend) -> Trend:
+    """Return the trend that spans two others, as that of their sum, minimum or maximum does."""
     low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
     return Trend(low, high, first.positive and second.positive)
 
 
 def _product(trends: list[Trend], values: list[Any]) -> Trend:
+    """Return the trend of the product of the first two operands."""
     first, second = trends[:2]
     if first.positive and second.positive:
         return Trend(first.low + second.low, first.high + second.high, True)

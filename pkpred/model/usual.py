@@ -15,10 +15,10 @@ LIMITS = ("max_dose", "max_daily", "max_rate", "max_exposure")
 _RANGE = ("from", "to", "step")
 
 
-def of_covariates(given: Mapping[str, Any], covariates: Collection[str]) -> list[Node]:
-    """The nodes of numbers or expressions of covariates, which are ``given`` by their places in the file."""
+def _covariate_nodes(expressions: Mapping[str, Any], covariates: Collection[str]) -> list[Node]:
+    """Return the nodes of numbers or expressions of covariates, which are keyed by their places in the file."""
     graph, nodes = Graph(), []
-    for place, text in given.items():
+    for place, text in expressions.items():
 
         def look_up(name: str, place: str = place) -> Node:
             if name not in covariates:
@@ -30,9 +30,9 @@ def of_covariates(given: Mapping[str, Any], covariates: Collection[str]) -> list
 
 
 def read_conditions(table: Mapping[str, Any], covariates: Collection[str]) -> dict[str, Node]:
-    """[possible]: each condition, by what it says."""
+    """Return the node of each condition in [possible], by what the condition says."""
     places = {f"[possible] {says}": condition for says, condition in table.items()}
-    return dict(zip(table, of_covariates(places, covariates), strict=True))
+    return dict(zip(table, _covariate_nodes(places, covariates), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,27 +50,28 @@ class Setting:
 
 
 def read_search(table: Any, place: str, covariates: Collection[str]) -> dict[str, Setting]:
+    """Check a [search] table, and return the setting of each of its keys."""
     settings = {}
     keys = (*LISTS, *LIMITS, "usual_interval", "course")
-    for key, given in arguments.table(table, place, keys, error=ModelError).items():
+    for key, stated in arguments.table(table, place, keys, error=ModelError).items():
         if key == "max_exposure":
-            if not isinstance(given, str):
+            if not isinstance(stated, str):
                 raise ModelError(f'{place} {key} must be text, such as "P(AUC24 > 700) <= 0.4"')
-            settings[key] = Setting(text=given)
+            settings[key] = Setting(text=stated)
             continue
-        ranged = key in LISTS and isinstance(given, Mapping)
+        ranged = key in LISTS and isinstance(stated, Mapping)
         lengths: tuple[int, ...] = ()
-        if key in ("amounts", "intervals") and isinstance(given, list) and list in map(type, given):
-            cycles = list(map(arguments.listed, given))
+        if key in ("amounts", "intervals") and isinstance(stated, list) and list in map(type, stated):
+            cycles = list(map(arguments.listed, stated))
             lengths = tuple(map(len, cycles))
-            given = [value for cycle in cycles for value in cycle]
+            stated = [value for cycle in cycles for value in cycle]
         if ranged:
-            if set(given) != set(_RANGE):
-                raise ModelError(f"{place} {key} has {', '.join(given)}; a range needs from, to and step")
-            parts = {f"{place} {key} {end}": given[end] for end in _RANGE}
-        elif key in LISTS and isinstance(given, list):
-            parts = {f"{place} {key}, value {number}": x for number, x in enumerate(given, 1)}
+            if set(stated) != set(_RANGE):
+                raise ModelError(f"{place} {key} has {', '.join(stated)}; a range needs from, to and step")
+            parts = {f"{place} {key} {end}": stated[end] for end in _RANGE}
+        elif key in LISTS and isinstance(stated, list):
+            parts = {f"{place} {key}, value {number}": entry for number, entry in enumerate(stated, 1)}
         else:
-            parts = {f"{place} {key}": given}
-        settings[key] = Setting(tuple(of_covariates(parts, covariates)), ranged, lengths=lengths)
+            parts = {f"{place} {key}": stated}
+        settings[key] = Setting(tuple(_covariate_nodes(parts, covariates)), ranged, lengths=lengths)
     return settings

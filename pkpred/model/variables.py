@@ -87,12 +87,12 @@ def steps_to(
 
 
 def with_needs(
-    spec: Mapping[str, Any], variables: Mapping[str, Variable], steps: list[str], asked: list[str]
+    spec: Mapping[str, Any], variables: Mapping[str, Variable], steps: list[str], requested: list[str]
 ) -> dict[str, Any]:
-    """Return a model's tables with the ``steps`` as parameters, and with what they and those ``asked`` for need."""
+    """Return a model's tables with the ``steps`` as parameters, and with what they and the ``requested`` ones need."""
     tables = {key: dict(spec.get(key, {})) for key in _NEEDS}
     spec = {**spec, **tables}
-    for name in (*asked, *steps):
+    for name in (*requested, *steps):
         variable = variables[name]
         if variable.refused:
             raise ModelError(f"the variable {name} could not be translated: {variable.refused}")
