@@ -41,11 +41,9 @@ class Adherence:
         delay = [arguments.between(time, "adherence: delay", 0) for time in hours]
         if len(delay) not in (1, 2) or delay[0] > delay[-1]:
             raise PkpredError(f"adherence: delay is {self.delay}; give one time, or (shortest, longest)")
-        late = (
-            float(delay[-1] > 0)
-            if self.late is None
-            else arguments.between(self.late, "adherence: late", 0, 1)
-        )
+        late = float(delay[-1] > 0)
+        if self.late is not None:
+            late = arguments.between(self.late, "adherence: late", 0, 1)
         if late and not delay[-1]:
             raise PkpredError("adherence: late doses need a delay")
         if any(map(quantity_of, stated)):
@@ -58,15 +56,14 @@ class Adherence:
         )
 
     def in_units(self, units: Units) -> "Adherence":
-        """Return the same with its delay as numbers in a model's unit of time."""
+        """Return this adherence with its delay as numbers in a model's unit of time."""
         return replace(self, delay=units.lengths(self.delay, "adherence: delay"))
 
     def sample(self, keys: np.ndarray, streams: np.ndarray, draws: range) -> np.ndarray:
-        """The share taken and the delay (doses, 2, draws) of doses that each have a key and a stream."""
-        missed, late, length = (
-            random.uniforms(keys, streams, draws, np.uint32(number)) if not number or self.late else 1.0
-            for number in range(3)
-        )
+        """Draw the share taken and the delay (doses, 2, draws) of doses that each have a key and a stream."""
+        missed = random.uniforms(keys, streams, draws, np.uint32(0))
+        late = random.uniforms(keys, streams, draws, np.uint32(1)) if self.late else 1.0
+        length = random.uniforms(keys, streams, draws, np.uint32(2)) if self.late else 1.0
         normals = random.normals(keys, streams, draws, np.uint32(3)) if self.size_sd else 0.0
         size = np.exp(self.size_sd * normals - self.size_sd**2 / 2)
         shortest, longest = self.delay
@@ -74,10 +71,9 @@ class Adherence:
         return np.stack(np.broadcast_arrays((missed >= self.missed) * size, delay), axis=1)
 
     def describe(self, time_unit: str = "") -> str:
-        """In words."""
-        times, time_unit = (
-            (self.delay, "") if str in map(type, self.delay) else spoken_lengths(self.delay, time_unit)
-        )
+        """Return the adherence in words."""
+        has_units = str in map(type, self.delay)
+        times, time_unit = (self.delay, "") if has_units else spoken_lengths(self.delay, time_unit)
         delay = " to ".join(map(in_turn, dict.fromkeys(times)))
         parts = {
             f"{100 * self.missed:g}% missed": self.missed,

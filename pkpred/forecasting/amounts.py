@@ -38,11 +38,13 @@ def _sizes(regimen: Regimen) -> tuple[Any, ...]:
 def names_read(sizes: Iterable[Any], place: str) -> set[str]:
     """Return the covariates, in upper case, that the expressions and quantities among some values may read."""
     names: set[str] = set()
-    for text in (size for size in sizes if isinstance(size, str) and size != "model"):
-        quantity = quantity_of(text)
-        names.update(
-            BODY_COLUMNS.get(quantity.per or "", ()) if quantity else covariate_expression(text, place).names
-        )
+    for size in sizes:
+        if not isinstance(size, str) or size == "model":
+            continue
+        if quantity := quantity_of(size):
+            names.update(BODY_COLUMNS.get(quantity.per or "", ()))
+        else:
+            names.update(covariate_expression(size, place).names)
     return names
 
 
@@ -93,6 +95,7 @@ def _with_sizes(regimen: Regimen, numbers: Sequence[float]) -> Regimen:
 
 
 def _starts(cohort: Cohort, regimen: Regimen) -> np.ndarray:
+    """Return (subjects,) the time at which a regimen starts for each subject."""
     count = len(cohort.records.ids)
     if isinstance(regimen.start, float):
         return np.full(count, regimen.start)
@@ -113,6 +116,7 @@ def rates_of(cohort: Cohort, regimen: Regimen, changes: Sequence[Changes] = ()) 
 def _size_of(
     cohort: Cohort, regimen: Regimen, size: Any, changes: Sequence[Changes], name: str = "amount"
 ) -> np.ndarray:
+    """Return (subjects,) one amount or rate of a regimen, which may be a number, an expression or a size per body."""
     records = cohort.records
     if not isinstance(size, str):
         return np.full(len(records.ids), size)
@@ -140,23 +144,29 @@ def rounded_doses(exact: np.ndarray, round_to: float | None, ids: Sequence[Any],
 
 
 def sized_plans(batch: Batch, plans: Plans, covariates: Any = None) -> Plans:
-    """Each subject's plan with numbers for amounts. Subjects who shared a plan still do if their amounts agree."""
+    """Return each subject's plan with numbers for amounts.
+
+    Subjects who shared a plan still do if their amounts agree.
+    """
     owners: dict[int, list[int]] = {}
     for subject, plan in enumerate(plans):
         if follows_covariates(plan):
             owners.setdefault(id(plan), []).append(subject)
     sized = list(plans)
     for subjects in owners.values():
-        plan, cohort, changes = plans[subjects[0]], batch.members[0].cohort.pick(subjects), list[Changes]()
+        plan = plans[subjects[0]]
+        cohort = batch.members[0].cohort.pick(subjects)
+        changes: list[Changes] = []
         if covariates is not None:
             starts = np.min([_starts(cohort, regimen) for regimen in plan], axis=0)
             changes = Supposed.read(covariates, batch.models).changes(cohort, starts)
-        for subject, own in zip(subjects, _sized(cohort, plan, changes), strict=True):
-            sized[subject] = own
+        for subject, sized_plan in zip(subjects, _sized(cohort, plan, changes), strict=True):
+            sized[subject] = sized_plan
     return sized
 
 
 def _sized(cohort: Cohort, plan: Plan, changes: Sequence[Changes]) -> list[Plan]:
+    """Return one plan for each subject of the cohort, with that subject's amounts and rates as numbers."""
     by_regimen = [
         np.column_stack([amounts_of(cohort, regimen, changes), rates_of(cohort, regimen, changes)])
         for regimen in plan

@@ -20,7 +20,10 @@ _RESIDUAL_ALARM = 5.5  # standard errors: under 1 in 10,000 over a thousand time
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Displayed):
-    """``table`` has a row for each time; docs/reference/diagnostics.md explains its columns and the ``findings``."""
+    """The checks of a forecast: a ``table`` with a row for each time, and ``findings``.
+
+    docs/reference/diagnostics.md explains both.
+    """
 
     table: pd.DataFrame
     findings: tuple[Finding, ...]
@@ -33,8 +36,12 @@ class Diagnostics(Displayed):
 
 
 def diagnose(source: LatentSource, precision: float | None) -> tuple[Arrays, tuple[Finding, ...]]:
-    """Of a lone subject. Beside the findings of any forecast, there are those about the columns themselves."""
-    mean, findings = source.latent.mean(), forecast_findings(source, precision)[0]
+    """Return the columns and the findings of the diagnostics of a lone subject's forecast.
+
+    Beside the findings of any forecast, there are those about the columns themselves.
+    """
+    mean = source.latent.mean()
+    findings = forecast_findings(source, precision)[0]
     # Given latent values have no parameters behind them: the mean is their only point estimate.
     point = plug_in(source) if isinstance(source, Predictions) else mean.value
     columns = {"plug_in": point, "latent_mean": mean.value, "gap": mean.value - point, "mcse": mean.mcse}
@@ -54,7 +61,7 @@ def diagnose(source: LatentSource, precision: float | None) -> tuple[Arrays, tup
 
 
 def _variances(source: LatentSource) -> Arrays:
-    """The variance, split by its sources."""
+    """Return the columns that split the variance by its sources."""
     whole = source.measured if source.measurable else source.latent
     between, within = whole.variance_split()
     columns = _by_conditions(source, whole) if isinstance(source, Predictions) else {}
@@ -66,19 +73,20 @@ def _variances(source: LatentSource) -> Arrays:
 
 
 def _by_conditions(source: Predictions, whole: Distribution) -> Arrays:
-    """The variances that come of the choice of model, of the sampling time, of adherence and of future drift."""
-    scenario, columns = source.scenario, {}
-    parts, shares = (
-        source.measured_parts if source.measurable else source.latent_parts,
-        scenario.batch.shares[:, 0],
-    )
+    """Return the variances that come of the choice of model, of the sampling time, of adherence and of future
+    drift.
+    """
+    scenario = source.scenario
+    parts = source.measured_parts if source.measurable else source.latent_parts
+    shares = scenario.batch.shares[:, 0]
+    columns = {}
     if len(parts) > 1:
         with np.errstate(invalid="ignore"):
             spread = shares @ (np.array([part.mean().value for part in parts]) - whole.mean().value) ** 2
         columns["var_model"] = np.where(np.isfinite(spread), spread, 0)
 
     def redrawn(replicate: Replicate) -> np.ndarray:
-        """Half the mean squared difference between replicates is the variance of what was drawn again."""
+        """Return the variance of what a replicate draws again: half its mean squared difference from the first."""
         total = np.zeros(len(whole))
         for number, (branch, part) in enumerate(zip(scenario.branches, parts, strict=True)):
             latent, sds = source.simulate(number, replicate)
@@ -101,14 +109,14 @@ def _by_conditions(source: Predictions, whole: Distribution) -> Arrays:
 
 
 def _residuals(measured: Distribution) -> tuple[Arrays, np.ndarray]:
-    """The mean and SD of the simulated residuals as normal scores, and where either is too far from 0 and 1."""
+    """Return the mean and SD of the simulated residuals as normal scores, and where either is too far from 0 and 1."""
     scores = normal_scores(measured)
     count = (~np.isnan(scores)).sum(axis=1)
     mean = np.nansum(scores, axis=1) / count.clip(min=1)
     square = np.nansum(scores * scores, axis=1) / count.clip(min=1)
     # The cube root of a chi-square over its degrees of freedom is nearly normal (Wilson and Hilferty).
     variance = 2 / (9 * count.clip(min=1))
-    errors = np.maximum(
-        np.abs(mean) * np.sqrt(count), np.abs(np.cbrt(square) - 1 + variance) / np.sqrt(variance)
-    )
+    errors_of_mean = np.abs(mean) * np.sqrt(count)
+    errors_of_sd = np.abs(np.cbrt(square) - 1 + variance) / np.sqrt(variance)
+    errors = np.maximum(errors_of_mean, errors_of_sd)
     return {"residual_mean": mean, "residual_sd": np.sqrt(square)}, (count > 0) & (errors > _RESIDUAL_ALARM)

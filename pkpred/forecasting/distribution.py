@@ -18,7 +18,7 @@ from pkpred.forecasting.noise import Noise
 from pkpred.inference.weighting import Weighting, pool
 from pkpred.quantities import Units
 
-_FEW = 10  # effective draws behind a probability
+_FEW_EFFECTIVE_DRAWS = 10  # a probability that rests on fewer is marked as sparse
 
 
 class Distribution:
@@ -44,31 +44,37 @@ class Distribution:
         threads: int | None = 1,
         units: Units | None = None,
     ) -> None:
-        """``centre`` is (times, draws). ``whose`` is the seed and the subject that resampling hangs on.
+        """Hold draws ``centre`` (times, draws). ``whose`` is the seed and the subject that resampling hangs on.
 
         The model's ``units`` convert moles.
         """
-        self.kind, self.unit, self.weighting = kind, unit, weighting
+        self.kind = kind
+        self.unit = unit
+        self.weighting = weighting
         self._units = units or Units()
-        self._centre, self._noise, self._whose, self._threads = centre, noise, whose, threads
+        self._centre = centre
+        self._noise = noise
+        self._whose = whose
+        self._threads = threads
         self._parts: list[tuple[Distribution, np.ndarray]] = []
 
     @classmethod
     def pooled(cls, parts: Sequence["Distribution"], shares: np.ndarray) -> "Distribution":
-        """The mixture of several models' distributions, with ``shares`` (models, subjects)."""
+        """Return the mixture of several models' distributions, with ``shares`` (models, subjects)."""
         if len(parts) == 1:
             return parts[0]
         first = parts[0]
         weighting, taken = pool([part.weighting for part in parts], shares)
 
         def joined(field: Callable[[Distribution], Any], absent: float) -> Any:
+            """Join the parts' draws of a field, with ``absent`` for a part that lacks it; None if all do."""
             fields = [field(part) for part in parts]
-            rows = next((x.shape[:-1] for x in fields if x is not None), None)
+            rows = next((values.shape[:-1] for values in fields if values is not None), None)
             if rows is None:
                 return None
             pieces = [
-                np.full((*rows, len(i)), absent) if x is None else x.take(i, axis=-1)
-                for x, i in zip(fields, taken, strict=True)
+                np.full((*rows, len(index)), absent) if values is None else values.take(index, axis=-1)
+                for values, index in zip(fields, taken, strict=True)
             ]
             return np.concatenate(pieces, axis=-1)
 
@@ -93,13 +99,18 @@ class Distribution:
         return f"{self.mean()!r} {unit}\n{self.sd()!r} {unit}"
 
     def _mixture(self) -> kernels.Mixture:
-        noise, weights = self._noise, self.weighting.weights
+        noise = self._noise
+        weights = self.weighting.weights
         if noise is None:
             return kernels.Mixture(self._centre, weights, None, None, None)
         return kernels.Mixture(self._centre, weights, noise.scale, noise.df, noise.logarithmic)
 
     def _run(self, kernel: Callable[..., None], cost: float, *arrays: np.ndarray | None) -> None:
-        mixture, weighting = self._mixture(), self.weighting
+        """Run a summarising kernel over all the times. ``cost`` is its work for each draw, which decides on
+        threads.
+        """
+        mixture = self._mixture()
+        weighting = self.weighting
         cost *= weighting.draws * (8 if self._noise and self._noise.df is not None else 1)
         run_chunks(
             lambda first, last: kernel(mixture, weighting.bounds, weighting.labels, *arrays, first, last),
@@ -113,34 +124,35 @@ class Distribution:
 
     @cached_property
     def _moments(self) -> np.ndarray:
+        """Six rows (times,): the mean and its error, the SD and its error, and the two parts of `variance_split`."""
         out = np.empty((len(self), 6))
         self._run(kernels.moments, 1, out)
         return out.T
 
     def mean(self) -> Estimate:
-        """The mean at each time."""
+        """Return the mean at each time."""
         return self._estimate("mean", *self._moments[:2])
 
     def sd(self) -> Estimate:
-        """The standard deviation at each time."""
+        """Return the standard deviation at each time."""
         return self._estimate("SD", *self._moments[2:4])
 
     def variance_split(self) -> tuple[np.ndarray, np.ndarray]:
-        """The variance between draws of the conditional mean, and the mean residual variance; each (times,)."""
+        """Return the variance between draws of the conditional mean, and the mean residual variance; each (times,)."""
         return self._moments[4].copy(), self._moments[5].copy()
 
     def quantile(self, q: Numbers) -> Estimate:
-        """One quantile at each time, or (levels, times) for a list of them."""
+        """Return one quantile at each time, or (levels, times) for a list of them."""
         levels = np.ascontiguousarray(arguments.floats(q, "q").ravel())
         if not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise PkpredError(f"q is {q}; a quantile must be above 0 and below 1")
         out = np.empty((len(self), len(levels), 2))
         self._run(kernels.quantiles, 3 + 4 * len(levels), levels, out)
-        found = out.T if np.ndim(q) else out.T[:, 0]
-        return self._estimate(f"quantile {', '.join(f'{level:g}' for level in levels)}", *found)
+        values, errors = out.T if np.ndim(q) else out.T[:, 0]
+        return self._estimate(f"quantile {', '.join(f'{level:g}' for level in levels)}", values, errors)
 
     def interval(self, level: float = 0.9) -> tuple[Estimate, Estimate]:
-        """The lower and upper ends of the central interval."""
+        """Return the lower and upper ends of the central interval."""
         if not 0 < arguments.number(level, "level") < 1:
             raise PkpredError(f"level is {level}; it must be above 0 and below 1, such as 0.9")
         ends = self.quantile([(1 - level) / 2, (1 + level) / 2])
@@ -158,7 +170,7 @@ class Distribution:
         joint: str | None = None,
         simulated: bool = False,
     ) -> Estimate:
-        """The probability of being above a value, below one, or with both from one to the other inclusive.
+        """Return the probability of being above a value, below one, or with both from one to the other inclusive.
 
         Parameters
         ----------
@@ -176,15 +188,14 @@ class Distribution:
             return (self._simulated() if simulated else self)._probability(bounds, label)
         arguments.choice(joint, "joint", ("all", "any"))
         noises = [part._noise for part, _ in self._parts] or [self._noise]
-        source = (
-            self._simulated() if simulated or any(noise and noise.correlations for noise in noises) else self
-        )
-        each = chances(source, above, below)
-        terms = each.prod(axis=0) if joint == "all" else 1 - (1 - each).prod(axis=0)
+        is_correlated = any(noise and noise.correlations for noise in noises)
+        source = self._simulated() if simulated or is_correlated else self
+        by_time = chances(source, above, below)
+        terms = by_time.prod(axis=0) if joint == "all" else 1 - (1 - by_time).prod(axis=0)
         return probability_of(terms, source.weighting, f"{label} at {joint} of the times")
 
     def density(self, at: Numbers | Matrix) -> np.ndarray:
-        """The density (times, points) of measured values at points (points,) or (times, points)."""
+        """Return the density (times, points) of measured values at points (points,) or (times, points)."""
         if self._noise is None:
             raise PkpredError(f"{self.kind} values are draws and have no density; measured values do")
         points = arguments.floats(at, "at")
@@ -198,15 +209,20 @@ class Distribution:
         return out
 
     def _bounds(self, above: Any, below: Any) -> tuple[np.ndarray, str]:
+        """Check the arguments of `prob`, and return the open range (times, 2) that they bound, with that in words."""
         if above is None and below is None:
             raise PkpredError("prob needs above=, below= or both")
-        bounds, words = np.empty((len(self), 2)), []
-        for side, (word, given, default) in enumerate((("above", above, -np.inf), ("below", below, np.inf))):
-            if given is None or (type(given) in (int, float) and abs(given) < 1e308):
-                bounds[:, side] = default if given is None else given
-                words += [] if given is None else [f"{word} {given:g}"]
+        bounds = np.empty((len(self), 2))
+        words = []
+        for side, (word, limit, default) in enumerate((("above", above, -np.inf), ("below", below, np.inf))):
+            if limit is None:
+                bounds[:, side] = default
                 continue
-            values = arguments.floats(in_unit_of(self, given, word), word, infinite=True)
+            if type(limit) in (int, float) and abs(limit) < 1e308:
+                bounds[:, side] = limit
+                words.append(f"{word} {limit:g}")
+                continue
+            values = arguments.floats(in_unit_of(self, limit, word), word, infinite=True)
             if values.shape not in ((1,), (len(self),)):
                 raise PkpredError(
                     f"{word} has {values.size} values; give one, or one for each of {len(self)} times"
@@ -223,9 +239,10 @@ class Distribution:
         out = np.empty((len(self), 3))
         self._run(kernels.probabilities, 2, bounds, out, None)
         p, mcse, support = out.T.copy()
-        return _guarded(p, mcse, support, self.weighting, label)
+        return _probability_estimate(p, mcse, support, self.weighting, label)
 
     def _simulated(self) -> "Distribution":
+        """Return a distribution of simulated measured values, in which a probability is a count of draws."""
         if self._noise is None:
             return self
         units = self._units
@@ -238,15 +255,17 @@ class Distribution:
         )
 
     def _sample(self, index: np.ndarray | None) -> np.ndarray:
+        """Return values (times, draws) with simulated residuals, for the draws in ``index`` or for all."""
         if self._noise is None:
             return self._centre if index is None else self._centre.take(index, axis=1)
         if not self._parts:
             return self._noise.sample(self._centre, index, self._threads)
         index = np.arange(self.weighting.draws) if index is None else index
-        out, first = np.empty((len(self), len(index))), 0
+        out = np.empty((len(self), len(index)))
+        first = 0
         for part, taken in self._parts:
-            own = (index >= first) & (index < first + len(taken))
-            out[:, own] = part._sample(taken[index[own] - first])
+            in_part = (index >= first) & (index < first + len(taken))
+            out[:, in_part] = part._sample(taken[index[in_part] - first])
             first += len(taken)
         return out
 
@@ -255,11 +274,11 @@ class Distribution:
         return self._sample(None)
 
     def weighted_draws(self) -> tuple[np.ndarray, np.ndarray]:
-        """Values (draws, times) and their weights (draws,), which sum to 1. Both are read-only."""
+        """Return values (draws, times) and their weights (draws,), which sum to 1. Both are read-only."""
         return _read_only(self._values.T), _read_only(self.weighting.weights[0])
 
     def draws(self, count: int | None = None) -> np.ndarray:
-        """Equally weighted values (draws, times), read-only; resampled if there are weights or a ``count``.
+        """Return equally weighted values (draws, times), read-only; resampled if there are weights or a ``count``.
 
         Row i of a forecast's latent and measured draws comes from the same parameters.
         """
@@ -268,9 +287,8 @@ class Distribution:
         count = self.weighting.resampled_draws if count is None else arguments.whole(count, "count")
         limits.check_values(count * len(self), "draws × times", copies=5)
         seed, subject = self._whose
-        return _read_only(
-            self._sample(self.weighting.resample(count, random.key(seed, "resample", subject))).T
-        )
+        index = self.weighting.resample(count, random.key(seed, "resample", subject))
+        return _read_only(self._sample(index).T)
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:
@@ -279,55 +297,59 @@ def _read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def _guarded(
+def _probability_estimate(
     p: np.ndarray, mcse: np.ndarray, support: np.ndarray, weighting: Weighting, label: str
 ) -> Estimate:
-    """Draws cannot show what is rarer than one of them, so that bounds the error of a rare event."""
+    """Return probabilities as an `Estimate`, marked as sparse where few effective draws ``support`` them.
+
+    Draws cannot show what is rarer than one of them, so that sets a floor on the error of a rare event.
+    """
     if weighting.exact:
         return Estimate(p, np.zeros(len(p)), label, np.zeros(len(p), bool))
-    sparse = support < _FEW
+    sparse = support < _FEW_EFFECTIVE_DRAWS
     if np.count_nonzero(sparse):
         ess = weighting.ess.repeat(len(p) // len(weighting.ess))
-        rare = sparse & ((ess >= 2 * _FEW) | (support == 0))
+        rare = sparse & ((ess >= 2 * _FEW_EFFECTIVE_DRAWS) | (support == 0))
         mcse = np.maximum(mcse, rare / (ess + 2))
     return Estimate(p, mcse, label, sparse)
 
 
 def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estimate:
-    """The probability of one event, as plain numbers, from its probability given each draw (draws,)."""
+    """Return the probability of one event, as plain numbers, from its probability given each draw (draws,)."""
     mean = Distribution("", "", np.ascontiguousarray(terms[None], np.float64), weighting).mean()
     p = min(max(float(mean.value[0]), 0.0), 1.0)
     shares = weighting.weights[0] * (terms if p <= 0.5 else 1 - terms)
     support = shares.sum() ** 2 / max((shares * shares).sum(), 1e-300)
-    found = _guarded(np.array([p]), mean.mcse, np.array([support]), weighting, label)
-    return Estimate(p, float(found.mcse[0]), label, bool(found.sparse[0]))
+    estimate = _probability_estimate(np.array([p]), mean.mcse, np.array([support]), weighting, label)
+    return Estimate(p, float(estimate.mcse[0]), label, bool(estimate.sparse[0]))
 
 
 def rough_quantiles(latent: Distribution, levels: np.ndarray) -> np.ndarray:
-    """(levels, times) of latent values, read off a fine histogram of the draws."""
+    """Return quantiles (levels, times) of latent values, read off a fine histogram of the draws."""
     out = np.empty((len(latent), len(levels), 1))
     latent._run(kernels.quantiles, 4, levels, out)
     return out[..., 0].T
 
 
 def ranked_probability_scores(measured: Distribution, seen: np.ndarray) -> np.ndarray:
-    """(times,) the CRPS of measured values against the levels ``seen``."""
+    """Return (times,) the CRPS of measured values against the levels ``seen``."""
     out = np.empty(len(measured))
     measured._run(kernels.crps, 8, np.ascontiguousarray(seen, np.float64), out)
     return out
 
 
-def far_log_chance(of: Distribution, row: int, value: float, censor: int) -> float:
-    """The log density of a level so far from every draw that the density is 0 in floating point; or if it is
-    censored, the log of the probability beyond it. Only normal residuals fall off so fast."""
+def far_log_chance(measured: Distribution, row: int, value: float, censor: int) -> float:
+    """Return the log density of a level so far from every draw that the density is 0 in floating point.
+
+    For a censored level it is the log of the probability beyond it. Only normal residuals fall off so fast.
+    """
     from scipy import special
 
-    assert of._noise is not None
-    centre, weights = of._centre[row], of.weighting.weights[row * len(of.weighting.weights) // len(of)]
-    scale, logged = (
-        of._noise.scales(of._centre)[row],
-        False if of._noise.logarithmic is None else of._noise.logarithmic > 0,
-    )
+    assert measured._noise is not None
+    centre = measured._centre[row]
+    weights = measured.weighting.weights[row * len(measured.weighting.weights) // len(measured)]
+    scale = measured._noise.scales(measured._centre)[row]
+    logged = False if measured._noise.logarithmic is None else measured._noise.logarithmic > 0
     with np.errstate(all="ignore"):
         z = np.where(logged, np.log(value / centre), value - centre) / scale
         density = -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * scale * np.where(logged, value, 1))
@@ -335,55 +357,57 @@ def far_log_chance(of: Distribution, row: int, value: float, censor: int) -> flo
         return float(special.logsumexp(np.where(np.isnan(logs), -np.inf, logs), b=weights))
 
 
+def in_unit_of(distribution: Distribution, argument: Any, name: str) -> Any:
+    """Return an argument with each quantity in it, such as "0.1 umol/L", as a number in a distribution's unit."""
+    return distribution._units.levels(argument, name, distribution.unit)
+
+
 # What follows gives a figure for each draw. These are not methods, since they must not be averaged unweighted.
 
 
-def in_unit_of(distribution: Distribution, given: Any, name: str) -> Any:
-    """Return an argument with each quantity in it, such as "0.1 umol/L", as a number in a distribution's unit."""
-    return distribution._units.levels(given, name, distribution.unit)
+def chances(distribution: Distribution, above: Any = None, below: Any = None) -> np.ndarray:
+    """Return (times, draws) the probability given each draw, whose weighted mean is `Distribution.prob`."""
+    by_draw = np.empty(distribution._centre.shape)
+    bounds, _ = distribution._bounds(above, below)
+    distribution._run(kernels.probabilities, 2, bounds, np.empty((len(distribution), 3)), by_draw)
+    return by_draw
 
 
-def chances(of: Distribution, above: Any = None, below: Any = None) -> np.ndarray:
-    """(times, draws): the probability given each draw, whose weighted mean `prob` is."""
-    each = np.empty(of._centre.shape)
-    of._run(kernels.probabilities, 2, of._bounds(above, below)[0], np.empty((len(of), 3)), each)
-    return each
-
-
-def chances_below(of: Distribution, row: int, points: np.ndarray, out: np.ndarray) -> None:
+def chances_below(distribution: Distribution, row: int, points: np.ndarray, out: np.ndarray) -> None:
     """Fill ``out`` (points, draws) as `chances` would, for a value below each of many points at one time."""
-    kernels.cumulative(of._mixture(), row, points, out)
+    kernels.cumulative(distribution._mixture(), row, points, out)
 
 
-def correlated_values(of: Distribution, draws: np.ndarray) -> np.ndarray | None:
+def correlated_values(measured: Distribution, draws: np.ndarray) -> np.ndarray | None:
     """Simulate one model's measured values (times, draws) for these draws; or None if its residuals are independent."""
-    return of._sample(draws) if of._noise and of._noise.correlations else None
+    return measured._sample(draws) if measured._noise and measured._noise.correlations else None
 
 
-def conditional_means(of: Distribution) -> np.ndarray:
-    """(times, draws): the mean given each draw, whose weighted mean `mean` is."""
-    if of._noise is None or of._noise.logarithmic is None:
-        return _read_only(of._centre)
-    return of._centre * np.exp(of._noise.logarithmic * of._noise.scales(of._centre) ** 2 / 2)
+def conditional_means(distribution: Distribution) -> np.ndarray:
+    """Return (times, draws) the mean given each draw, whose weighted mean is `Distribution.mean`."""
+    centre = distribution._centre
+    noise = distribution._noise
+    if noise is None or noise.logarithmic is None:
+        return _read_only(centre)
+    return centre * np.exp(noise.logarithmic * noise.scales(centre) ** 2 / 2)
 
 
-def normal_scores(of: Distribution) -> np.ndarray:
-    """(times, draws): each simulated residual as a standard normal, if it follows the stated error model.
+def normal_scores(measured: Distribution) -> np.ndarray:
+    """Return (times, draws) each simulated residual as a standard normal, if it follows the stated error model.
 
     NaN where there is no residual to speak of.
     """
     from scipy import special
 
-    assert of._noise is not None
-    noise, scale = of._noise, of._noise.scales(of._centre)
+    assert measured._noise is not None
+    noise = measured._noise
+    scale = measured._noise.scales(measured._centre)
     with np.errstate(all="ignore"):
-        shift = of._values - of._centre
+        shift = measured._values - measured._centre
         if noise.logarithmic is not None:
-            shift = np.where(noise.logarithmic, np.log(of._values / of._centre), shift)
-        resolved = (scale > 1e-12 * np.abs(of._centre)) & (scale > 1e-150) & np.isfinite(shift)
+            shift = np.where(noise.logarithmic, np.log(measured._values / measured._centre), shift)
+        resolved = (scale > 1e-12 * np.abs(measured._centre)) & (scale > 1e-150) & np.isfinite(shift)
         scores = np.where(resolved, shift / scale, np.nan)
-    return (
-        scores
-        if noise.df is None
-        else special.ndtri(special.stdtr(noise.df[0], scores).clip(1e-16, 1 - 1e-16))
-    )
+    if noise.df is None:
+        return scores
+    return special.ndtri(special.stdtr(noise.df[0], scores).clip(1e-16, 1 - 1e-16))

@@ -30,12 +30,8 @@ class Estimate:
         return float(np.asarray(self.value).item())
 
     def __repr__(self) -> str:
-        entries = list(
-            zip(
-                *(part.ravel() for part in np.broadcast_arrays(self.value, self.mcse, self.sparse)),
-                strict=True,
-            )
-        )
+        columns = [part.ravel() for part in np.broadcast_arrays(self.value, self.mcse, self.sparse)]
+        entries = list(zip(*columns, strict=True))
         shown = [
             f"{value:.4g} ± {mcse:.2g}" + (f" ({FEW_DRAWS})" if sparse else "")
             for value, mcse, sparse in entries[:12]

@@ -22,7 +22,8 @@ Doses: TypeAlias = Regimen | Sequence[Regimen] | pd.DataFrame
 def read_doses(
     doses: Any, covariates: Any, models: Sequence[Model], *, by_subject: bool = False
 ) -> tuple[Any, Any]:
-    """``doses`` with regimens in place of every event table; and ``covariates`` joined by those on the tables' rows.
+    """Return ``doses`` with regimens in place of event tables, and ``covariates`` joined by those on the tables'
+    rows.
 
     With ``by_subject``, a table that has IDs gives a dict by ID, and each value of a dict may be a table.
     """
@@ -30,48 +31,48 @@ def read_doses(
         return doses, covariates
     tables: list[pd.DataFrame] = []
 
-    def read(given: Any, id: Any = None) -> Any:
-        if isinstance(given, dict) and by_subject and id is None:
-            return {id: read(own, id) for id, own in given.items()}
-        if isinstance(given, list | tuple) and any(isinstance(part, pd.DataFrame) for part in given):
-            return [regimen for part in given for regimen in arguments.listed(read(part, id))]
-        if not isinstance(given, pd.DataFrame):
-            return given
-        records = _as_records(given, models)
-        each = (
-            by_subject
-            and id is None
-            and (len(records.ids) > 1 or "ID" in (str(name).upper() for name in given))
-        )
-        if len(records.ids) > 1 and not each:
+    def read(stated: Any, id: Any = None) -> Any:
+        if isinstance(stated, dict) and by_subject and id is None:
+            return {id: read(course, id) for id, course in stated.items()}
+        if isinstance(stated, list | tuple) and any(isinstance(part, pd.DataFrame) for part in stated):
+            return [regimen for part in stated for regimen in arguments.listed(read(part, id))]
+        if not isinstance(stated, pd.DataFrame):
+            return stated
+        records = _as_records(stated, models)
+        has_ids = len(records.ids) > 1 or "ID" in (str(name).upper() for name in stated)
+        splits_by_id = by_subject and id is None and has_ids
+        if len(records.ids) > 1 and not splits_by_id:
             raise RecordsError(
                 f"doses: the event table has {len(records.ids)} subjects; keep the rows of one"
             )
         if (values := _covariates(records, models)) is not None:
-            owners = np.array(records.ids, object)[records.subject_index] if each else id
+            owners = np.array(records.ids, object)[records.subject_index] if splits_by_id else id
             tables.append(values if owners is None else values.assign(ID=owners))
-        return {own.ids[0]: _regimens(own) for own in records.subjects()} if each else _regimens(records)
+        if splits_by_id:
+            return {subject.ids[0]: _regimens(subject) for subject in records.subjects()}
+        return _regimens(records)
 
     doses = read(doses)
-    return doses, _joined(pd.concat(tables, ignore_index=True), covariates) if tables else covariates
+    if tables:
+        covariates = _joined(pd.concat(tables, ignore_index=True), covariates)
+    return doses, covariates
 
 
 def read_candidates(regimens: Any, covariates: Any, models: Sequence[Model]) -> tuple[list[Any], Any]:
-    """As `read_doses`, for each of several candidates, which must suppose the same covariates."""
-    found = [
-        read_doses(each, covariates, models)
-        for each in (regimens if isinstance(regimens, list | tuple) else [regimens])
-    ]
-    supposed = [own for _, own in found if own is not covariates]
-    if any(not own.equals(supposed[0]) for own in supposed) or 0 < len(supposed) < len(found):
+    """Return each candidate's doses as `read_doses` reads them, and the covariates, which all must suppose alike."""
+    stated = regimens if isinstance(regimens, list | tuple) else [regimens]
+    candidates = [read_doses(candidate, covariates, models) for candidate in stated]
+    supposed = [table for _, table in candidates if table is not covariates]
+    if any(not table.equals(supposed[0]) for table in supposed) or 0 < len(supposed) < len(candidates):
         raise RecordsError(
             "the candidates' tables have different covariates; leave those columns out, and state them once with "
             + hint("supposed")
         )
-    return [doses for doses, _ in found], supposed[0] if supposed else covariates
+    return [doses for doses, _ in candidates], supposed[0] if supposed else covariates
 
 
 def _as_records(table: pd.DataFrame, models: Sequence[Model]) -> Records:
+    """Read an event table as records in the first model's units."""
     columns = [name for model in models for name in model.columns]
     with taking_no_options("An event table"):
         records = in_model_units(
@@ -85,11 +86,10 @@ def _as_records(table: pd.DataFrame, models: Sequence[Model]) -> Records:
 
 
 def _covariates(records: Records, models: Sequence[Model]) -> pd.DataFrame | None:
-    units = {
-        name: covariate.wanted_unit
-        for model in reversed(models)
-        for name, covariate in model.covariates.items()
-    }
+    """Return the models' covariates on the rows of an event table, with their TIME; None if it has none."""
+    units: dict[str, str] = {}
+    for model in reversed(models):  # so that the first model's unit holds
+        units |= {name: covariate.wanted_unit for name, covariate in model.covariates.items()}
     values = {
         name: records.numbers(name, unit=unit) for name, unit in units.items() if records.sources([name])
     }
@@ -100,24 +100,27 @@ def _covariates(records: Records, models: Sequence[Model]) -> pd.DataFrame | Non
 
 
 def _joined(table: pd.DataFrame, covariates: Any) -> pd.DataFrame:
+    """Return the covariates of event tables, with a constant column for each that is supposed beside them."""
     if covariates is None:
         return table
-    given = {name.upper(): column for name, column in as_columns(covariates, "covariates").items()}
-    if shared := sorted((given.keys() & set(map(str.upper, table))) | (given.keys() & {"ID"})):
+    supposed = {name.upper(): column for name, column in as_columns(covariates, "covariates").items()}
+    if shared := sorted((supposed.keys() & set(map(str.upper, table))) | (supposed.keys() & {"ID"})):
         raise RecordsError(
             f"covariates: {shared[0]} is given beside an event table that has covariates; put them all in one place"
         )
     return table.assign(
-        **{name: arguments.number(value, f"covariates: {name}") for name, value in given.items()}
+        **{name: arguments.number(value, f"covariates: {name}") for name, value in supposed.items()}
     )
 
 
 def _has_clock_times(table: pd.DataFrame) -> bool:
+    """Say whether the TIME column holds text such as "08:00"."""
     cells = (cell for name, column in table.items() if str(name).upper() == "TIME" for cell in column)
     return any(isinstance(cell, str) and ":" in cell for cell in cells)
 
 
 def _regimens(records: Records) -> list[Regimen]:
+    """Return a regimen for each dose row of one subject's event table."""
     past = (records.evid > 2) | (records.steady > 1) | (records.taken < 1)
     if past.any():
         raise RecordsError(
@@ -125,22 +128,25 @@ def _regimens(records: Records) -> list[Regimen]:
         )
     if not (records.evid == 1).any():
         raise RecordsError(f"doses: the event table has no dose for subject {records.ids[0]}")
-    clock, regimens = records.clock_times(records.time), []
-    for i in np.flatnonzero(records.evid == 1):
-        amount, rate = records.amount[i], records.rate[i]
+    clock = records.clock_times(records.time)
+    regimens = []
+    for row in np.flatnonzero(records.evid == 1):
+        amount = records.amount[row]
+        rate = records.rate[row]
         options: dict[str, Any] = {
-            "start": records.time[i] if clock is None else clock[i],
-            "compartment": records.compartment[i] or None,
-            "steady_state": bool(records.steady[i]),
+            "start": records.time[row] if clock is None else clock[row],
+            "compartment": records.compartment[row] or None,
+            "steady_state": bool(records.steady[row]),
         }
         if not amount:
             raise RecordsError(
-                "doses: " + records.at(i, "give a constant infusion at steady state as a continuous regimen")
+                "doses: "
+                + records.at(row, "give a constant infusion at steady state as a continuous regimen")
             )
         if rate < 0:
             options["rate" if rate == -1 else "duration"] = "model"
         else:
-            options |= {"rate": rate, "duration": records.duration[i]}
-        every = records.interval[i] or None
-        regimens.append(Regimen(amount, every=every, count=records.addl[i] + 1, **options))
+            options |= {"rate": rate, "duration": records.duration[row]}
+        every = records.interval[row] or None
+        regimens.append(Regimen(amount, every=every, count=records.addl[row] + 1, **options))
     return regimens

@@ -11,12 +11,15 @@ from pkpred.forecasting.from_latent import GivenLatent
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.shape import measure_shape, unexplained_jumps
 
-_NEGATIVE = 0.025  # then the 95% interval holds negative values
+_NEGATIVE = 0.025  # with a higher probability of a negative value, the 95% interval holds some
 LatentSource = Predictions | GivenLatent
 
 
 def draws_needed(latent: Distribution, precision: float | None) -> np.ndarray:
-    """For the mean's Monte Carlo error to be this share of the mean; by default, 5% of the SD."""
+    """Return how many draws would bring the Monte Carlo error of each mean within ``precision``.
+
+    That is a share of the mean. With None, the error must be within 5% of the SD.
+    """
     mean = latent.mean()
     wanted = 0.05 * latent.sd().value if precision is None else precision * np.abs(mean.value)
     shortfall = np.divide(mean.mcse, wanted, out=np.zeros(len(latent)), where=wanted > 0)
@@ -24,7 +27,7 @@ def draws_needed(latent: Distribution, precision: float | None) -> np.ndarray:
 
 
 def at_times(source: LatentSource, subject: int, code: str, where: np.ndarray, message: str) -> Finding:
-    """A finding about those of a subject's times that are marked."""
+    """Return a finding that names those of a subject's times that ``where`` marks."""
     times = list(dict.fromkeys(np.atleast_2d(source.times)[subject][where].tolist()))
     records = source.scenario.batch.records if isinstance(source, Predictions) else None
     listed = ", ".join(
@@ -38,20 +41,21 @@ def at_times(source: LatentSource, subject: int, code: str, where: np.ndarray, m
 def forecast_findings(
     source: LatentSource, precision: float | None = None, *, screen: bool = False
 ) -> list[list[Finding]]:
-    """For each subject: those of the forecast itself, and then those of its scenario."""
-    latent, shape = source.latent, np.atleast_2d(source.times).shape
-    found: list[list[Finding]] = [[] for _ in range(shape[0])]
+    """Return each subject's findings about the forecast itself and about its scenario, the worst first."""
+    latent = source.latent
+    shape = np.atleast_2d(source.times).shape
+    by_subject: list[list[Finding]] = [[] for _ in range(shape[0])]
 
     def note(code: str, where: np.ndarray, message: str | Callable[[int], str]) -> None:
         where = where.reshape(shape)
         for subject in np.flatnonzero(where.any(axis=1)).tolist():
             text = message if isinstance(message, str) else message(subject)
-            found[subject].append(at_times(source, subject, code, where[subject], text))
+            by_subject[subject].append(at_times(source, subject, code, where[subject], text))
 
     median, multimodal, tail = measure_shape(latent)
     empty = ((latent.mean().value == 0) & (latent.sd().value == 0)).reshape(shape)
     needed = draws_needed(latent, precision).reshape(shape)
-    asked = "5% of the latent SD" if precision is None else f"{100 * precision:g}% of it"
+    tolerance = "5% of the latent SD" if precision is None else f"{100 * precision:g}% of it"
     note(
         "multimodal",
         multimodal,
@@ -67,7 +71,7 @@ def forecast_findings(
         "precision",
         needed > latent.weighting.draws,
         lambda subject: (
-            f"the Monte Carlo error of the latent mean is above {asked}; "
+            f"the Monte Carlo error of the latent mean is above {tolerance}; "
             f"about {needed[subject].max():,} draws would reach it"
         ),
     )
@@ -92,15 +96,17 @@ def forecast_findings(
             "the error model's tails make the measured SD infinite; use quantiles",
         )
     if isinstance(source, Predictions):
-        for own, more in zip(found, source.scenario.findings(screen=screen), strict=True):
-            own += more
-    return [list(worst_first(own)) for own in found]
+        for findings, of_scenario in zip(by_subject, source.scenario.findings(screen=screen), strict=True):
+            findings += of_scenario
+    return [list(worst_first(findings)) for findings in by_subject]
 
 
 def _jumps(source: LatentSource, median: np.ndarray) -> np.ndarray:
+    """Return (subjects, times) where the median jumps with no event to explain it."""
     if not isinstance(source, Predictions):
         return unexplained_jumps(source.times, median[0], [], True)
-    scenario, jumps = source.scenario, np.zeros(median.shape, bool)
+    scenario = source.scenario
+    jumps = np.zeros(median.shape, bool)
     may_rise = scenario.adherence is not None or any(
         branch.cohort.compiled.dosing for branch in scenario.branches
     )
@@ -112,16 +118,24 @@ def _jumps(source: LatentSource, median: np.ndarray) -> np.ndarray:
 
 
 def _undosed(source: LatentSource, empty: np.ndarray) -> np.ndarray:
-    """Where zero is a surprise. It is none at the very time of the first dose, or inside a lag after it."""
+    """Return (subjects, times) where the latent value is ``empty`` because no dose comes earlier.
+
+    Zero is no surprise at the very time of the first dose, or inside a lag after it.
+    """
     undosed = np.zeros(empty.shape, bool)
     if not isinstance(source, Predictions):
         return undosed
     for subject in np.flatnonzero(empty.any(axis=1)).tolist():
         events = source.schedules[0].of_subject(subject)
         doses = events["time"][(events["kind"] == Kind.DOSE) | (events["kind"] == Kind.STEADY)]
-        last_dose, last_reset = (
-            np.append(-np.inf, np.sort(x))[np.searchsorted(np.sort(x), source.times[subject], "right")]
-            for x in (doses, events["time"][events["kind"] == Kind.RESET])
-        )
+        resets = events["time"][events["kind"] == Kind.RESET]
+        last_dose = _latest(doses, source.times[subject])
+        last_reset = _latest(resets, source.times[subject])
         undosed[subject] = empty[subject] & ((last_dose == -np.inf) | (last_reset > last_dose))
     return undosed
+
+
+def _latest(moments: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return the latest of some moments at or before each time, or -inf where there is none."""
+    moments = np.sort(moments)
+    return np.append(-np.inf, moments)[np.searchsorted(moments, times, "right")]

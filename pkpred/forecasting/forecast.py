@@ -55,12 +55,13 @@ class Forecast(Displayed):
         unit: str = "mg/L",
         threads: int | None = None,
     ) -> "Forecast":
-        """A forecast from latent draws made anywhere, shaped (draws,) or (draws, times).
+        """Return a forecast from latent draws made anywhere, shaped (draws,) or (draws, times).
 
         ``error`` is a dict like a model's [error] table; a term may be one number or one for each draw.
         ``times`` default to 1, 2, ..., but correlation_time needs the real ones.
         """
-        seed, threads = random.resolve_seed(seed), resolve_threads(threads)
+        seed = random.resolve_seed(seed)
+        threads = resolve_threads(threads)
         source = GivenLatent.read(values, error, weights, chains, times, str(unit), seed, threads)
         return cls(source.times, source)
 
@@ -74,7 +75,9 @@ class Forecast(Displayed):
 
     @property
     def scenario(self) -> Scenario | None:
-        """The posterior, regimens and other arguments that it was made from; None for given latent values."""
+        """The posterior, regimens and other arguments that the forecast was made from; None for given latent
+        values.
+        """
         return self.source.scenario if isinstance(self.source, Predictions) else None
 
     @property
@@ -88,7 +91,7 @@ class Forecast(Displayed):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """Those of `diagnostics`."""
+        """The findings of `diagnostics`, at its default precision."""
         return self.diagnostics().findings
 
     def summary(
@@ -98,7 +101,7 @@ class Forecast(Displayed):
         above: Numbers | None = None,
         below: Numbers | None = None,
     ) -> pd.DataFrame:
-        """A row for each time and kind (latent, then measured), with a Monte Carlo error for every figure.
+        """Return a row for each time and kind (latent, then measured), with a Monte Carlo error for every figure.
 
         ``above`` and ``below`` add ``p_above`` and ``p_below``, and together ``p_within`` for the range from
         one to the other. ``p_below_limit`` appears when a limit of quantification is known.
@@ -108,12 +111,13 @@ class Forecast(Displayed):
         return pd.DataFrame({**self._time_columns(len(parts)), **columns})
 
     def _time_columns(self, repeats: int) -> dict[str, Any]:
+        """Return the column of times, and that of clock times if there are dates, with each time repeated."""
         clock = self.clock_times
         columns = {"time": self.times.repeat(repeats)}
         return columns if clock is None else {**columns, "clock": clock.repeat(repeats)}
 
     def diagnostics(self, *, precision: float | None = None) -> Diagnostics:
-        """Checks of the forecast and its inputs: a table with a row for each time, and findings.
+        """Check the forecast and its inputs, and return a table with a row for each time, and findings.
 
         ``precision`` is the Monte Carlo error wanted of the latent mean, as a share of that mean. By default
         it must be within 5% of the latent SD, which 400 effective draws reach.
@@ -130,10 +134,10 @@ class Forecast(Displayed):
     def display(self) -> Display:
         title = "Forecast"
         if self.scenario:
-            prior = all(member.quality.method == "prior" for _, member in self.scenario.posterior.members)
-            title = (
-                f"{'Prior forecast' if prior else title} for subject {self.scenario.posterior.records.ids[0]}"
-            )
+            posterior = self.scenario.posterior
+            if all(member.quality.method == "prior" for _, member in posterior.members):
+                title = "Prior forecast"
+            title += f" for subject {posterior.records.ids[0]}"
         return Display(title, in_brief(self.summary()), self.conditions, self.findings)
 
 
@@ -149,7 +153,7 @@ def forecast(
     covariates: TableLike | None = None,
     time_sd: float = 0.0,
 ) -> Forecast:
-    """The posterior predictive distribution of the concentration at some times.
+    """Return the posterior predictive distribution of the concentration at some times.
 
     Parameters
     ----------

@@ -20,7 +20,7 @@ from pkpred.version import VERSION
 
 @dataclass(frozen=True, eq=False)
 class GivenLatent:
-    """The source of `Forecast.from_latent`."""
+    """The latent and measured distributions behind a forecast that `Forecast.from_latent` made."""
 
     times: np.ndarray
     error: ErrorModel
@@ -41,46 +41,48 @@ class GivenLatent:
         seed: int,
         threads: int | None,
     ) -> "GivenLatent":
+        """Check the arguments of `Forecast.from_latent`, and build the two distributions from them."""
         limits.check_values(getattr(values, "size", 0), "draws × times")
-        given = arguments.floats(values, "values")
-        if given.ndim > 2 or not given.size:
-            raise PkpredError(f"values has shape {given.shape}; it must be (draws,) or (draws, times)")
-        draws = len(given)
+        by_draw = arguments.floats(values, "values")
+        if by_draw.ndim > 2 or not by_draw.size:
+            raise PkpredError(f"values has shape {by_draw.shape}; it must be (draws,) or (draws, times)")
+        draws = len(by_draw)
         order, starts = chain_order(chains, draws)
-        latent = np.array(given.reshape(draws, -1)[order].T, order="C")
+        latent = np.array(by_draw.reshape(draws, -1)[order].T, order="C")
         if weights is not None and np.shape(weights) == (draws,):
             weights = arguments.floats(weights, "weights")[order]
         weighting = weigh(latent, weights, starts)
-        model, varying = _read_error(error, draws, order)
-        if times is None and "correlation_time" in model.terms:
+        error_model, varying = _read_error(error, draws, order)
+        if times is None and "correlation_time" in error_model.terms:
             raise PkpredError("error: correlation_time needs times=, the time of each column of values")
         times = (
             np.arange(1.0, len(latent) + 1) if times is None else np.array(arguments.floats(times, "times"))
         )
         if times.shape != (len(latent),):
             raise PkpredError(f"times has {times.size} values, but values has {len(latent)} columns")
-        if "log" in model.terms and latent.min() < 0:
+        if "log" in error_model.terms and latent.min() < 0:
             raise PkpredError(
                 f"values: draw {latent.min(axis=0).argmin() + 1} is {latent.min():g}; log error needs none negative"
             )
 
-        constants = {term: value for term, value in model.terms.items() if isinstance(value, float)}
-        formula = scale_formula(model, constants, tuple(varying))
+        constants = {term: value for term, value in error_model.terms.items() if isinstance(value, float)}
+        formula = scale_formula(error_model, constants, tuple(varying))
         scale = np.array([formula({"latent": row, **varying}, draws)[0] for row in latent])
-        if not (np.isfinite(scale) & (scale >= 0)).all():
-            time, draw = np.argwhere(~(np.isfinite(scale) & (scale >= 0)))[0]
+        is_valid = np.isfinite(scale) & (scale >= 0)
+        if not is_valid.all():
+            time, draw = np.argwhere(~is_valid)[0]
             raise ModelError(
                 f"error: the residual SD is {scale[time, draw]:g} for draw {draw + 1} at time {times[time]:g}"
             )
         terms = {term: np.full(draws, value) for term, value in constants.items()} | varying
         shape = {term: terms[term][None] for term in terms.keys() & {"df", "correlation_time"}}
         centre, noise = make_noise(
-            latent[None], scale, model, shape, logarithmic="log" in terms, times=times[None],
+            latent[None], scale, error_model, shape, logarithmic="log" in terms, times=times[None],
             keys=partial(random.keys, seed, "residuals", [""]),
         )  # fmt: skip
         return cls(
             times,
-            model,
+            error_model,
             seed,
             Distribution("latent", unit, latent, weighting, (seed, ""), None, threads),
             Distribution("measured", unit, centre[0], weighting, (seed, ""), noise, threads),
@@ -88,9 +90,11 @@ class GivenLatent:
 
     @property
     def limits(self) -> np.ndarray:
+        """The error model's limit of quantification for each time, or NaN if it has none."""
         return np.full(len(self.times), self.error.limit, float)
 
     def describe(self) -> Mapping[str, str]:
+        """Return the conditions that the forecast holds under, in words."""
         weighting = self.latent.weighting
         return {
             "posterior": f"given latent values, {weighting.draws:,} draws, ESS {weighting.ess[0]:,.0f}",
@@ -104,8 +108,9 @@ class GivenLatent:
 def _read_error(
     error: Any, draws: int, order: np.ndarray | slice
 ) -> tuple[ErrorModel, dict[str, np.ndarray]]:
-    """The error model, and those of its terms that differ by draw."""
-    spec, varying = dict(arguments.table(error, "error", error=ModelError)), {}
+    """Return the error model, and the values (draws,) in ``order`` of those of its terms that differ by draw."""
+    spec = dict(arguments.table(error, "error", error=ModelError))
+    varying = {}
     for term in spec.keys() & TERMS.keys():
         values = arguments.floats(spec[term], f"error {term}", error=ModelError)
         least, rule = BOUNDS[TERMS[term]]
@@ -119,7 +124,6 @@ def _read_error(
         if len(values) > 1:
             varying[term] = np.array(values[order])
     if "polynomial" in spec:
-        spec["polynomial"] = arguments.floats(
-            spec["polynomial"], "error polynomial", error=ModelError
-        ).tolist()
+        coefficients = arguments.floats(spec["polynomial"], "error polynomial", error=ModelError)
+        spec["polynomial"] = coefficients.tolist()
     return ErrorModel.from_dict(spec, "error"), varying

@@ -11,7 +11,7 @@ import numpy as np
 from pkpred.errors import PkpredError
 from pkpred.forecasting.parameters import ModelAtTimes
 from pkpred.model.calculus import jacobian, states_behind
-from pkpred.model.graph import Graph, Source, leaves
+from pkpred.model.graph import Graph, Node, Source, leaves
 
 _ROUNDING = 1e-12  # of the fastest rate; a slower one cannot be told from none
 
@@ -32,11 +32,9 @@ def half_lives(model: ModelAtTimes, output: int, dosed: Collection[int]) -> np.n
     numbers = [number for number, state in enumerate(all_states) if state in needed]
     states = [all_states[number] for number in numbers]
     derivatives = [equations.derivatives[number] for number in numbers]
-    slopes = {
-        (row, states.index(state)): slope
-        for row, by_state in enumerate(jacobian(Graph(10**6), derivatives))
-        for state, slope in by_state.items()
-    }
+    slopes: dict[tuple[int, int], Node] = {}
+    for row, by_state in enumerate(jacobian(Graph(10**6), derivatives)):
+        slopes |= {(row, states.index(state)): slope for state, slope in by_state.items()}
     if any(slope.sources & Source.STATE for slope in slopes.values()):
         raise NoHalfLifeError(
             "the model's rates depend on the concentration, as when elimination is saturable"
@@ -54,7 +52,8 @@ def half_lives(model: ModelAtTimes, output: int, dosed: Collection[int]) -> np.n
     matrices = np.zeros((values[0].size, len(states), len(states)))
     for (row, column), entries in zip(slopes, values, strict=False):
         matrices[:, row, column] = entries.ravel()
-    is_dosed = np.isin(numbers, list(dosed)) | [bool(x.sources & Source.TRANSIT) for x in derivatives]
+    reads_transit = [bool(derivative.sources & Source.TRANSIT) for derivative in derivatives]
+    is_dosed = np.isin(numbers, list(dosed)) | reads_transit
     is_read = np.array([state in leaves([value]) for state in states])
     rates = _slowest_rates(np.nan_to_num(matrices), is_dosed, is_read).reshape(values[0].shape)
     with np.errstate(divide="ignore"):

@@ -34,8 +34,8 @@ class ModelAtTimes:
     def can_give(self, node: Node) -> bool:
         """Return whether a value needs no state, no dose, and no covariate or effect that the model leaves unread."""
         cohort = self.schedule.cohort
-        known = {"t", COVARIATE_TIME, *cohort.covariates, *cohort.compiled.inputs}
-        return {leaf.label for leaf in leaves([node])} <= known | set(cohort.compiled.occasion_effects)
+        available = {"t", COVARIATE_TIME, *cohort.covariates, *cohort.compiled.inputs}
+        return {leaf.label for leaf in leaves([node])} <= available | set(cohort.compiled.occasion_effects)
 
     def values(self, nodes: Sequence[Node], draws: int | None = None) -> np.ndarray:
         """Return (nodes, times, draws) of values that it `can_give`, in the first so many draws or in all."""

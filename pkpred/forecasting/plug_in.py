@@ -13,8 +13,11 @@ from pkpred.forecasting.scenario import Branch, Scenario
 
 
 def plug_in(source: Predictions) -> np.ndarray:
-    """f(E[parameters]) at each time of a lone subject, with each parameter averaged on its own scale in every
-    context. NaN if a model cannot be run at those means."""
+    """Return the model's curve at the means of its parameters, f(E[parameters]), at each time of a lone subject.
+
+    Each parameter is averaged on its own scale in every context. The curve is NaN if a model cannot be run at
+    those means.
+    """
     pairs = zip(source.scenario.branches, source.schedules, strict=True)
     return np.sum(
         [branch.shares[0] * _at_means(source.scenario, branch, schedule) for branch, schedule in pairs],
@@ -23,20 +26,22 @@ def plug_in(source: Predictions) -> np.ndarray:
 
 
 def _at_means(scenario: Scenario, branch: Branch, schedule: Schedule) -> np.ndarray:
-    cohort, layout, weights = schedule.cohort, schedule.layout, branch.draws.weighting.weights[0]
-    inputs, averaged = (
-        scenario.inputs(branch, schedule),
-        compile_model(cohort.model, branch.draws.names, plug_in=True),
-    )
+    """Return (times,) one model's curve at the means of its parameters, and of the doses taken."""
+    cohort = schedule.cohort
+    layout = schedule.layout
+    weights = branch.draws.weighting.weights[0]
+    inputs = scenario.inputs(branch, schedule)
+    averaged = compile_model(cohort.model, branch.draws.names, plug_in=True)
 
+    # Each combination of covariates, occasion and day that an event reads becomes a context of mean parameters.
     parts = [schedule.events, *(cycle.events for cycle in schedule.cycles.values())]
     events = np.concatenate(parts, dtype=schedule.events.dtype)
-    read = np.isin(events["kind"], (Kind.CONTEXT, Kind.STEADY, Kind.DOSE))
-    pairs = np.column_stack([events["context"], events["occasion"], events["day"]])[read]
-    pairs, index = np.unique(pairs, axis=0, return_inverse=True)
-    events["context"][read] = index.ravel()
-    contexts = np.empty((len(pairs), averaged.context.size))
-    for means, (context, occasion, day) in zip(contexts, pairs, strict=True):
+    reads_context = np.isin(events["kind"], (Kind.CONTEXT, Kind.STEADY, Kind.DOSE))
+    combinations = np.column_stack([events["context"], events["occasion"], events["day"]])[reads_context]
+    combinations, index = np.unique(combinations, axis=0, return_inverse=True)
+    events["context"][reads_context] = index.ravel()
+    contexts = np.empty((len(combinations), averaged.context.size))
+    for means, (context, occasion, day) in zip(contexts, combinations, strict=True):
         columns = {name: values[context] for name, values in cohort.covariates.items()}
         columns |= dict(zip(branch.draws.names, layout.lasting_part(inputs)[0], strict=True))
         columns |= dict(

@@ -27,7 +27,8 @@ Values = tuple[np.ndarray, np.ndarray | None]  # latent (subjects, times, draws)
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """At ``times`` (subjects, times), each known to within the SD ``time_sd``, for each branch of a scenario.
+    """The values of each branch of a scenario at ``times`` (subjects, times), each known to within the SD
+    ``time_sd``.
 
     A distribution has a row for each subject's times in turn.
     """
@@ -40,16 +41,22 @@ class Predictions:
 
     @classmethod
     def of(cls, scenario: Scenario, times: np.ndarray, time_sd: float = 0.0) -> "Predictions":
-        found = cls(scenario, times, time_sd, [], [])
+        """Simulate every branch of the scenario at these times."""
+        predictions = cls(scenario, times, time_sd, [], [])
         for number, branch in enumerate(scenario.branches):
             limits.check_values(times.size * branch.draws.weighting.draws, "draws × times", copies=3)
-            found.schedules.append(scenario.schedule(branch, Question.TIMES, times))
-            found.values.append(found.simulate(number))
-        return found
+            predictions.schedules.append(scenario.schedule(branch, Question.TIMES, times))
+            predictions.values.append(predictions.simulate(number))
+        return predictions
 
     def simulate(self, number: int, replicate: Replicate = FIRST) -> Values:
-        """Of one branch."""
-        scenario, branch = self.scenario, self.scenario.branches[number]
+        """Return the latent values of the branch with this number, and their residual SDs unless those follow from
+        them.
+
+        With an error in the sampling times, each draw takes its value at one of `_OFFSETS` times around each.
+        """
+        scenario = self.scenario
+        branch = self.scenario.branches[number]
         output = branch.cohort.compiled.outputs[branch.output]
         sds = output.measurable and (output.scale is None or bool(output.shape.names))
         if not self.time_sd:
@@ -64,39 +71,43 @@ class Predictions:
             branch.draws.weighting.draws,
             repeats,
         )
-        chosen, values = (shares * _OFFSETS).astype(int), np.empty((1 + sds, *shares.shape))
+        chosen = (shares * _OFFSETS).astype(int)
+        values = np.empty((1 + sds, *shares.shape))
         for column, times in enumerate(self.times.T):
             schedule = scenario.schedule(branch, Question.TIMES, times[:, None] + offsets)
-            for part, found in zip(
-                values, scenario.simulate(branch, schedule, sds=sds, replicate=replicate), strict=False
-            ):
-                assert found is not None
-                part[:, [column]] = np.take_along_axis(found, chosen[:, [column]], axis=1)
+            simulated = scenario.simulate(branch, schedule, sds=sds, replicate=replicate)
+            for part, at_offsets in zip(values, simulated, strict=False):
+                assert at_offsets is not None
+                part[:, [column]] = np.take_along_axis(at_offsets, chosen[:, [column]], axis=1)
         return values[0], values[1] if sds else None
 
     @property
     def measurable(self) -> bool:
+        """Whether every branch's output has an error model, so that there are measured values."""
         return all(
             branch.cohort.compiled.outputs[branch.output].measurable for branch in self.scenario.branches
         )
 
     @property
     def limits(self) -> np.ndarray:
-        """For each row: the error model's limit of quantification, or that of the last level below one; or NaN."""
+        """Each row's limit of quantification: the error model's, or else that of the last level below one; or NaN."""
         branch = self.scenario.branches[0]
-        stated, records = branch.cohort.model.outputs[branch.output].error.limit, branch.cohort.records
+        stated = branch.cohort.model.outputs[branch.output].error.limit
+        records = branch.cohort.records
         last = records.last_row((records.censor == 1) & (branch.cohort.rows["output"] == branch.output))
-        seen = np.where(last < 0, np.nan, records.level[last])
-        return (seen if stated is None else np.full(len(seen), stated)).repeat(self.times.shape[1])
+        recorded = np.where(last < 0, np.nan, records.level[last])
+        return (recorded if stated is None else np.full(len(recorded), stated)).repeat(self.times.shape[1])
 
     @cached_property
     def latent_parts(self) -> list[Distribution]:
+        """The latent distribution under each branch."""
         return self.scenario.distributions(
             "latent", self.scenario.unit, [latent for latent, _ in self.values]
         )
 
     @cached_property
     def measured_parts(self) -> list[Distribution]:
+        """The measured distribution under each branch."""
         pairs = zip(self.scenario.branches, self.values, strict=True)
         return [measured_values(self.scenario, branch, self.times, *values) for branch, values in pairs]
 
@@ -109,6 +120,7 @@ class Predictions:
         return self.scenario.pooled(self.measured_parts)
 
     def describe(self) -> Mapping[str, str]:
+        """Return the conditions that the forecast holds under, in words."""
         conditions = dict(self.scenario.describe())
         if self.time_sd:
             conditions["sampling time"] = "SD " + length_text(
@@ -120,17 +132,20 @@ class Predictions:
 def measured_values(
     scenario: Scenario, branch: Branch, times: np.ndarray, latent: np.ndarray, sds: np.ndarray | None
 ) -> Distribution:
-    """Latent values with the residual error of a branch's model. Simulated residuals hang on ``times``."""
-    model, compiled = branch.cohort.model, branch.cohort.compiled.outputs[branch.output]
-    output, scale = model.outputs[branch.output], compiled.scale if sds is None else sds
+    """Return latent values with the residual error of a branch's model. Simulated residuals hang on ``times``."""
+    model = branch.cohort.model
+    compiled = branch.cohort.compiled.outputs[branch.output]
+    output = model.outputs[branch.output]
+    scale = compiled.scale if sds is None else sds
     if output.is_asked:
         raise ModelError(f"no level measures {output.name}, so it has only latent values")
     if scale is None:
         raise ModelError(f"model {model.name} has no error model, so only latent values; add [error]")
-    shape, pasts = shape_terms(branch.draws, branch.output), None
+    shape = shape_terms(branch.draws, branch.output)
+    pasts = None
     if output.error.correlation is not None or "correlation_time" in shape:
         pasts = [_past(scenario, branch, subject, times.shape[1]) for subject in range(len(times))]
-    number = [each.shares is branch.shares for each in scenario.branches].index(True)
+    number = [other.shares is branch.shares for other in scenario.branches].index(True)
     keys = partial(scenario.keys, f"residuals {number} {output.name}")
     centre, noise = make_noise(
         latent,
@@ -146,18 +161,27 @@ def measured_values(
 
 
 def _past(scenario: Scenario, branch: Branch, subject: int, count: int) -> Past | None:
-    """The residuals of a subject's measured levels. A censored one counts if the fit drew its value."""
+    """Return the residuals of a subject's measured levels, or None if they do not bear on the ``count`` forecast
+    times.
+
+    A censored level counts if the fit drew its value.
+    """
     sample = branch.draws.pick([subject])
-    records, correlation = sample.cohort.records, sample.cohort.model.outputs[branch.output].error.correlation
+    records = sample.cohort.records
+    correlation = sample.cohort.model.outputs[branch.output].error.correlation
     if correlation is not None and correlation.shape[:1] == (count,) and not sample.qualities[0].fitted:
         return None  # the matrix is of the forecast times alone
-    at = AtLevels.of(sample, scenario.seed)
-    times, residuals = [], []
-    for level, row in enumerate(at.rows):
-        residual = sample.unseen.get(
-            int(records.row[row]), None if records.censor[row] else at.residual(level)
-        )
-        if sample.cohort.rows["output"][row] == branch.output and residual is not None and at.sd[level].any():
+    at_levels = AtLevels.of(sample, scenario.seed)
+    times = []
+    residuals = []
+    for level, row in enumerate(at_levels.rows):
+        observed = None if records.censor[row] else at_levels.residual(level)
+        residual = sample.unseen.get(int(records.row[row]), observed)
+        if (
+            sample.cohort.rows["output"][row] == branch.output
+            and residual is not None
+            and at_levels.sd[level].any()
+        ):
             times.append(records.time[row] if records.is_current[row] else -np.inf)
             residuals.append(residual)
     return Past(np.array(times), np.array(residuals).reshape(len(times), sample.weighting.draws))

@@ -11,10 +11,12 @@ _EXTREME_TAIL = 12  # that of a log-normal with a log SD near 1.5
 
 
 def measure_shape(latent: Distribution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each row: the median, whether there are several modes, and whether the upper tail is extreme."""
-    found = rough_quantiles(latent, _GRID)
-    quantiles, top = found[:-1], found[-1]
-    median, spread = quantiles[19], quantiles[29] - quantiles[9]
+    """Return for each row the median, whether there are several modes, and whether the upper tail is extreme."""
+    on_grid = rough_quantiles(latent, _GRID)
+    quantiles = on_grid[:-1]
+    top = on_grid[-1]
+    median = quantiles[19]
+    spread = quantiles[29] - quantiles[9]  # between the quartiles
     draws = effective_draws(latent.weighting)
     draws = draws.repeat(len(latent) // len(draws))
     multimodal = have_valleys(quantiles, draws) & (not latent.weighting.exact)
@@ -27,8 +29,11 @@ def measure_shape(latent: Distribution) -> tuple[np.ndarray, np.ndarray, np.ndar
 def unexplained_jumps(
     times: np.ndarray, median: np.ndarray, schedules: list[np.ndarray], may_rise: bool
 ) -> np.ndarray:
-    """Which of a subject's times end a jump: a change by half or more, eight times steeper than on either side,
-    in a gap with no event of any model's schedule. A rise is no jump if a dose ``may_rise`` at any time."""
+    """Return which of a subject's times end a jump in the median.
+
+    A jump is a change by half or more, eight times steeper than on either side, in a gap with no event of any
+    model's schedule. A rise is no jump if a dose ``may_rise`` at any time.
+    """
     unique, first = np.unique(times, return_index=True)
     jumps = np.zeros(len(times), bool)
     if len(unique) < 4:
@@ -38,13 +43,13 @@ def unexplained_jumps(
         changes = np.diff(np.log(np.where(values > 0, values, np.nan)))
     slopes = np.abs(changes) / np.diff(unique)
     beside = np.maximum(np.append(np.nan, slopes[:-1]), np.append(slopes[1:], np.nan))
-    found = (np.abs(changes) > np.log(1.5)) & (slopes > 8 * beside)
+    is_jump = (np.abs(changes) > np.log(1.5)) & (slopes > 8 * beside)
     for events in schedules:
         events = events[events["kind"] != Kind.OUTPUT]
         ends = events["time"] + dose_lengths(events)
         moments = np.sort(np.concatenate([events["time"], ends]))
-        found &= np.searchsorted(moments, unique[:-1]) == np.searchsorted(moments, unique[1:], "right")
+        is_jump &= np.searchsorted(moments, unique[:-1]) == np.searchsorted(moments, unique[1:], "right")
     if may_rise:
-        found &= changes < 0
-    jumps[first[1:][found]] = True
+        is_jump &= changes < 0
+    jumps[first[1:][is_jump]] = True
     return jumps

@@ -15,12 +15,13 @@ from pkpred.inference.posterior import quantile_name
 def _estimates(
     part: Distribution, levels: list[float], above: Any, below: Any, limits: np.ndarray | None
 ) -> dict[str, Estimate]:
+    """Return the figures of one distribution, by the names of their columns."""
     estimates = {"mean": part.mean(), "sd": part.sd()}
     if levels:
-        found = part.quantile(levels)
+        quantiles = part.quantile(levels)
         estimates |= {
             quantile_name(q): Estimate(value, mcse, "")
-            for q, value, mcse in zip(levels, found.value, found.mcse, strict=True)
+            for q, value, mcse in zip(levels, quantiles.value, quantiles.mcse, strict=True)
         }
     if above is not None:
         estimates["p_above"] = part.prob(above=above)
@@ -28,17 +29,19 @@ def _estimates(
         estimates["p_below"] = part.prob(below=below)
     if above is not None and below is not None:
         estimates["p_within"] = part.prob(np.minimum(above, below), np.maximum(above, below))
-    if limits is not None and (known := ~np.isnan(limits)).any():
-        found = part.prob(below=np.nan_to_num(limits))
-        value, mcse = np.where(known, [found.value, found.mcse], np.nan)
-        estimates["p_below_limit"] = Estimate(value, mcse, "", found.sparse & known)
+    if limits is not None and (has_limit := ~np.isnan(limits)).any():
+        below_limit = part.prob(below=np.nan_to_num(limits))
+        value, mcse = np.where(has_limit, [below_limit.value, below_limit.mcse], np.nan)
+        estimates["p_below_limit"] = Estimate(value, mcse, "", below_limit.sparse & has_limit)
     return estimates
 
 
 def summary_columns(
     parts: Sequence[Distribution], quantiles: Any, above: Any, below: Any, limits: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
-    """Kind, figures with their errors, unit and, beside probabilities, a note: each row's parts in turn.
+    """Return a summary's columns: the kind, figures with their errors, the unit and, beside probabilities, a note.
+
+    Each row of the distributions has a line for each of the ``parts`` in turn.
 
     ``limits`` has each row's limit of quantification, or NaN.
     """
@@ -48,22 +51,21 @@ def summary_columns(
     estimates = [_estimates(part, levels, above, below, limits) for part in parts]
 
     def interleaved(name: str, field: str) -> np.ndarray:
-        return np.column_stack([getattr(found[name], field) for found in estimates]).ravel()
+        return np.column_stack([getattr(of_part[name], field) for of_part in estimates]).ravel()
 
     columns = {"kind": np.tile(np.array([part.kind for part in parts], object), len(parts[0]))}
     for name in estimates[0]:
-        columns[name], columns[f"{name}_mcse"] = interleaved(name, "value"), interleaved(name, "mcse")
+        columns[name] = interleaved(name, "value")
+        columns[f"{name}_mcse"] = interleaved(name, "mcse")
     columns["unit"] = np.tile(np.array([part.unit for part in parts], object), len(parts[0]))
     for name in estimates[0]:
         if name.startswith("p_"):
-            notes, sparse = (
-                columns.setdefault("note", np.full(len(columns["kind"]), "", object)),
-                interleaved(name, "sparse"),
-            )
+            notes = columns.setdefault("note", np.full(len(columns["kind"]), "", object))
+            sparse = interleaved(name, "sparse")
             notes[sparse] = ["; ".join(filter(None, [note, f"{name} {FEW_DRAWS}"])) for note in notes[sparse]]
     return columns
 
 
 def in_brief(table: pd.DataFrame) -> pd.DataFrame:
-    """As it is printed: of the Monte Carlo errors, only the mean's."""
+    """Return a summary as it is printed, with no Monte Carlo error but the mean's."""
     return table.drop(columns=[name for name in table if name.endswith("_mcse") and name != "mean_mcse"])

@@ -39,7 +39,7 @@ class Assumption(NamedTuple):
 
     @property
     def finding(self) -> Finding:
-        """What a result says of it."""
+        """The finding by which a result reports this assumption."""
         return Finding(
             "assumed_covariate",
             at(self.place, f"{self.change}, and is taken to stay {self.value:g} for ever. " + self.remedy),
@@ -47,7 +47,7 @@ class Assumption(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        """How to state its future."""
+        """A sentence that tells the user how to state the covariate's future."""
         constant = "State one value with " + hint("supposed", {self.name: self.value})
         if {self.value, self.other} != {0, 1}:
             return constant
@@ -67,14 +67,7 @@ def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterat
     """Yield each subject whose records cast doubt on a covariate that is not ``stated``. Plans begin at ``starts``."""
     records = cohort.records
     for name in _never_ending(cohort.model):
-        lasts = records.offsets[1:] - 1
-        for subject, value in enumerate(cohort.covariates_at(lasts).get(name, np.empty(0)).tolist()):
-            if value and name.upper() not in stated[subject]:
-                change = f"{name} ends by itself in the library's model, but not in this copy of it"
-                yield (
-                    subject,
-                    Assumption(name, value, 0.0, change, Place(records.ids[subject]), False, -np.inf),
-                )
+        yield from _left_on(cohort, name, stated)
     for name in acting_covariates(cohort.model):
         if cohort.model.covariates[name].sessions and name in cohort.compiled.covariates:
             yield from _without_sessions(cohort, name, stated)
@@ -83,20 +76,32 @@ def assumptions_of(cohort: Cohort, starts: np.ndarray, stated: Stated) -> Iterat
     for name in acting_covariates(cohort.model):
         if name not in cohort.compiled.covariates:
             continue
-        seen = cohort.covariates[name].tolist()
-        if not _may_switch(cohort.model, name, min(seen), max(seen)) or name in dose_covariates(cohort):
+        in_any_context = cohort.covariates[name].tolist()
+        if not _may_switch(
+            cohort.model, name, min(in_any_context), max(in_any_context)
+        ) or name in dose_covariates(cohort):
             continue
         values = cohort.covariates[name][cohort.rows["context"]]
         is_read = records.is_current & (records.is_dose | (name not in read_only_by_doses(cohort.model)))
         least = np.minimum.reduceat(np.where(is_read, values, np.inf), records.offsets[:-1])
         most = np.maximum.reduceat(np.where(is_read, values, -np.inf), records.offsets[:-1])
         for subject in np.flatnonzero(_may_switch(cohort.model, name, least, most)).tolist():
+            if name.upper() in stated[subject]:
+                continue
             rows = np.arange(*records.offsets[subject : subject + 2])
             rows = rows[is_read[rows]]
-            if name.upper() not in stated[subject] and (
-                assumption := _assumption(cohort, name, rows, values[rows], starts[subject])
-            ):
+            if assumption := _assumption(cohort, name, rows, values[rows], starts[subject]):
                 yield subject, assumption
+
+
+def _left_on(cohort: Cohort, name: str, stated: Stated) -> Iterator[tuple[int, Assumption]]:
+    """Yield each subject for whom a flag that ought to end by itself is still on, and has no stated future."""
+    records = cohort.records
+    last_values = cohort.covariates_at(records.offsets[1:] - 1).get(name, np.empty(0))
+    for subject, value in enumerate(last_values.tolist()):
+        if value and name.upper() not in stated[subject]:
+            change = f"{name} ends by itself in the library's model, but not in this copy of it"
+            yield subject, Assumption(name, value, 0.0, change, Place(records.ids[subject]), False, -np.inf)
 
 
 def _without_sessions(cohort: Cohort, name: str, stated: Stated) -> Iterator[tuple[int, Assumption]]:
@@ -109,17 +114,17 @@ def _without_sessions(cohort: Cohort, name: str, stated: Stated) -> Iterator[tup
         if name.upper() not in stated[subject]:
             value = float(last[subject])
             change = f"{name} comes in sessions, but is {value:g} in all the records"
-            yield (
-                subject,
-                Assumption(name, value, 1 - value, change, Place(records.ids[subject]), True, -np.inf),
-            )
+            place = Place(records.ids[subject])
+            yield subject, Assumption(name, value, 1 - value, change, place, True, -np.inf)
 
 
 @lru_cache(maxsize=32)
 def _never_ending(model: Model) -> list[str]:
     """Return the flags that end in a library model and not in this copy of it, such as a stored one."""
     published = original_of(model).covariates
-    return [name for name, x in model.covariates.items() if published[name].lasts and not x.lasts]
+    return [
+        name for name, covariate in model.covariates.items() if published[name].lasts and not covariate.lasts
+    ]
 
 
 def _may_switch(model: Model, name: str, least: Any, most: Any) -> Any:
@@ -156,9 +161,9 @@ def _assumption(
     # The last value is trusted for as long as it has ever held between two changes, at the least.
     times = records.time[rows[changes]]
     spells = np.diff(times)[states[changes[:-1]] == states[-1]]
-    known_until = (
-        max(times[-1] + min(spells, default=0), records.time[rows[-1]]) if times[-1] > start else -np.inf
-    )
+    known_until = -np.inf
+    if times[-1] > start:
+        known_until = max(times[-1] + min(spells, default=0), records.time[rows[-1]])
     other = float(values[changes[-1] - 1])
     when = records.time_text(times[-1], cohort.model.units.time, records.subject_index[row])
     change = f"changed from {other:g} to {values[changes[-1]]:g} at {when}"
@@ -186,8 +191,8 @@ def acting_covariates(model: Model) -> list[str]:
 def _is_recent(cohort: Cohort, row: int, start: float) -> bool:
     """Return whether a row is within a day of the end of its subject's records, or of a plan that starts sooner."""
     records = cohort.records
-    later = slice(*records.offsets[records.subject_index[row] :][:2])
-    ends = (records.time[later] + records.addl[later] * records.interval[later])[records.is_current[later]]
+    rows = slice(*records.offsets[records.subject_index[row] :][:2])
+    ends = (records.time[rows] + records.addl[rows] * records.interval[rows])[records.is_current[rows]]
     return bool(records.time[row] >= min(start, ends.max()) - usual_span(cohort.model.units.time))
 
 

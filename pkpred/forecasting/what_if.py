@@ -29,7 +29,7 @@ Changes = list[tuple[float, str, float]]  # from this time on, this covariate ha
 
 
 class Statement(NamedTuple):
-    """From ``time`` on, a covariate has a value, follows an expression or comes in sessions."""
+    """One supposition: from ``time`` on, a covariate has a value, follows an expression or comes in sessions."""
 
     time: float
     name: str
@@ -50,84 +50,83 @@ class Supposed:
 
     @classmethod
     def read(cls, covariates: Any, models: Sequence[Model]) -> "Supposed":
-        """From a table of covariates, which may also have the columns TIME and ID."""
+        """Check a table of covariates, which may also have the columns TIME and ID, and return its rows."""
         if isinstance(covariates, Supposed):
             return covariates
         columns = as_columns(covariates, "covariates")
-        about = {
+        ids_and_times = {
             name.upper(): objects(arguments.listed(columns.pop(name)))
             for name in list(columns)
             if name.upper() in ("ID", "TIME")
         }
-        count = max(map(len, about.values()), default=1)
-        known = {name.upper(): name for model in models for name in model.covariates}
+        count = max(map(len, ids_and_times.values()), default=1)
+        spellings = {name.upper(): name for model in models for name in model.covariates}
         values = {}
         for name, column in columns.items():
-            if name.upper() not in known:
+            if name.upper() not in spellings:
                 raise PkpredError(
-                    f"covariates: the model has no covariate {name!r}; {suggest(name, known.values())}"
+                    f"covariates: the model has no covariate {name!r}; {suggest(name, spellings.values())}"
                 )
             _check_one_unit(name, models)
             cells = [column] if isinstance(column, Mapping) else arguments.listed(column)
-            values[known[name.upper()]] = found = objects(
-                _read_cell(cell, f"covariates: {name}", bool(about), models[0].units) for cell in cells
+            checked = objects(
+                _read_cell(cell, f"covariates: {name}", bool(ids_and_times), models[0].units)
+                for cell in cells
             )
-            if found.shape != (count,):
+            values[spellings[name.upper()]] = checked
+            if checked.shape != (count,):
                 raise PkpredError(
-                    f"covariates: {name} has {found.size} values for {count} times; give TIME for each"
+                    f"covariates: {name} has {checked.size} values for {count} times; give TIME for each"
                 )
-        about = {name: np.resize(column, count) for name, column in about.items()}
-        rows = (
-            pd.Series(about["ID"]).groupby(per_cell(about["ID"], id_text)).indices if "ID" in about else None
-        )
-        return cls(values, about.get("TIME"), rows)
+        ids_and_times = {name: np.resize(column, count) for name, column in ids_and_times.items()}
+        rows = None
+        if "ID" in ids_and_times:
+            rows = pd.Series(ids_and_times["ID"]).groupby(per_cell(ids_and_times["ID"], id_text)).indices
+        return cls(values, ids_and_times.get("TIME"), rows)
 
     def of_subjects(self, ids: Sequence[Any]) -> "Supposed":
-        """With the rows of nobody else."""
+        """Return the suppositions with only the rows of these subjects."""
         if self.rows is None:
             return self
-        own = {id: self.rows[id] for id in map(str, ids) if id in self.rows}
-        kept = np.sort(np.concatenate([np.empty(0, int), *own.values()]))
-        values, times = (
-            {name: x[kept] for name, x in self.values.items()},
-            None if self.times is None else self.times[kept],
-        )
-        return Supposed(values, times, {id: np.searchsorted(kept, rows) for id, rows in own.items()})
+        rows_by_id = {id: self.rows[id] for id in map(str, ids) if id in self.rows}
+        chosen = np.sort(np.concatenate([np.empty(0, int), *rows_by_id.values()]))
+        values = {name: column[chosen] for name, column in self.values.items()}
+        times = None if self.times is None else self.times[chosen]
+        return Supposed(values, times, {id: np.searchsorted(chosen, rows) for id, rows in rows_by_id.items()})
 
     def pieces(self) -> Iterator[str]:
-        """All that it holds, for a fingerprint."""
+        """Yield everything that is supposed as pieces of text, for a fingerprint."""
         for name, values in (*self.values.items(), ("TIME", self.times), *(self.rows or {}).items()):
             yield repr((name, None if values is None else values.tolist()))
 
     def changes(self, cohort: Cohort, starts: np.ndarray) -> list[Changes]:
-        """Return those of each subject's `statements` that give a number."""
+        """Return for each subject the `statements` that give a number."""
         return list(map(changes_among, self.statements(cohort, starts)))
 
     def statements(self, cohort: Cohort, starts: np.ndarray) -> list[list[Statement]]:
         """Return what is supposed of each subject, in time order."""
         records = cohort.records
         statements = []
-        everybodys = np.arange(1 if self.times is None else len(self.times))
+        all_rows = np.arange(1 if self.times is None else len(self.times))
         defaults = np.where(starts < np.inf, starts, records.time[records.offsets[1:] - 1])
         for subject, id in enumerate(records.ids):
-            own = everybodys if self.rows is None else self.rows.get(str(id), everybodys[:0])
-            times = np.full(len(own), defaults[subject])
-            if self.times is not None and len(own):
-                times = records.elapsed(list(self.times[own]), subject)
+            rows = all_rows if self.rows is None else self.rows.get(str(id), all_rows[:0])
+            times = np.full(len(rows), defaults[subject])
+            if self.times is not None and len(rows):
+                times = records.elapsed(list(self.times[rows]), subject)
             if (times < cohort.fixed_times[subject]).any():
-                first, last = (
-                    records.time_text(x, subject=subject) for x in (times.min(), cohort.fixed_times[subject])
-                )
+                first = records.time_text(times.min(), subject=subject)
+                last = records.time_text(cohort.fixed_times[subject], subject=subject)
                 raise PkpredError(
                     f"covariates: a change at {first} comes before the last level, at {last}; "
                     "put past values in the records and fit again"
                 )
-            listed = [
-                _placed(Statement(time, name, x[i]), cohort, subject, is_timed=self.times is not None)
-                for name, x in self.values.items()
-                for i, time in zip(own, times.tolist(), strict=True)
-                if x[i] is not None
-            ]
+            listed = []
+            for name, column in self.values.items():
+                for row, time in zip(rows, times.tolist(), strict=True):
+                    if column[row] is not None:
+                        statement = Statement(time, name, column[row])
+                        listed.append(_placed(statement, cohort, subject, is_timed=self.times is not None))
             statements.append(sorted(listed, key=lambda statement: statement.time))
         return statements
 
@@ -158,7 +157,9 @@ def _placed(statement: Statement, cohort: Cohort, subject: int, *, is_timed: boo
 
 def _check_one_unit(name: str, models: Sequence[Model]) -> None:
     """Refuse a supposed value that the models of an average would each take in another unit."""
-    units = [x.unit for model in models for key, x in model.covariates.items() if key.upper() == name.upper()]
+    units = []
+    for model in models:
+        units += [entry.unit for key, entry in model.covariates.items() if key.upper() == name.upper()]
     for first, second in pairwise(filter(None, units)):
         if not is_same(first, second):
             raise PkpredError(
@@ -187,7 +188,9 @@ def _read_sessions(cell: Mapping[str, Any], place: str, units: Units) -> dict[st
     if missing := [key for key in keys if cell.get(key) is None]:
         raise PkpredError(f"{place}: sessions need start, every and duration, but there is no {missing[0]}")
     lengths = {key: units.lengths(cell[key], f"{place} {key}") for key in ("every", "duration")}
-    every = tuple(arguments.between(x, f"{place} every", 1e-6) for x in arguments.listed(lengths["every"]))
+    every = tuple(
+        arguments.between(interval, f"{place} every", 1e-6) for interval in arguments.listed(lengths["every"])
+    )
     duration = arguments.between(lengths["duration"], f"{place} duration", 1e-6)
     if not every or duration >= min(every):
         raise PkpredError(
@@ -201,7 +204,8 @@ def supposing(cohort: Cohort, statements: Sequence[Sequence[Statement]]) -> Coho
     if not any(statements):
         return cohort
     rules = [tuple(_rules(cohort, subject, stated)) for subject, stated in enumerate(statements)]
-    if any(changes := list(map(changes_among, statements))):
+    changes = list(map(changes_among, statements))
+    if any(changes):
         cohort = _with_changes(cohort, changes)
     return dataclasses.replace(cohort, changing=Changing.of(rules, cohort.model, cohort.records, cohort.rows))
 
@@ -278,9 +282,10 @@ def without_columns(expression: str, name: str, cohort: Cohort) -> str:
     """Return a lone subject's expression for a covariate, with numbers for the columns that its model does not have."""
     fixed = _fixed(cohort, 0, CovariateRule(name, expression, 0), [])
     numbers = {key: f"({fixed[key]!r})" for key in fixed.keys() - set(map(str.upper, cohort.model.columns))}
-    return re.sub(
-        r"\b[A-Za-z_]\w*\b(?!\s*(\(|=[^=]))", lambda word: numbers.get(word[0].upper(), word[0]), expression
+    variable = (
+        r"\b[A-Za-z_]\w*\b(?!\s*(\(|=[^=]))"  # a name that is neither a function nor a keyword argument
     )
+    return re.sub(variable, lambda word: numbers.get(word[0].upper(), word[0]), expression)
 
 
 def latest_values(
@@ -295,9 +300,8 @@ def latest_values(
     for name in names:
         if not records.sources([name]):
             raise RecordsError(f"{reader} needs {name}, but there is no such column")
-        columns[name] = Carrier(records).carry(records.numbers(name, unit=units.get(name)), name, "forward")[
-            rows
-        ]
+        recorded = records.numbers(name, unit=units.get(name))
+        columns[name] = Carrier(records).carry(recorded, name, "forward")[rows]
     for subject, supposed in enumerate(changes):
         for time, name, value in supposed:
             if name.upper() in columns and time <= times[subject]:
@@ -306,12 +310,13 @@ def latest_values(
 
 
 def _with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
-    """With each change as a step, whatever the model's rule for carrying, and the past as it was."""
-    records, model = cohort.records, cohort.model
+    """Return the cohort with each change as a step, whatever the model's rule for carrying, and the past as it was."""
+    records = cohort.records
+    model = cohort.model
     # Each time gets two rows: one ends the old value, and one starts the new.
-    times = [np.unique([time for time, _, _ in own]).repeat(2) for own in changes]
+    times = [np.unique([time for time, _, _ in of_subject]).repeat(2) for of_subject in changes]
     subjects = np.arange(len(times)).repeat(list(map(len, times)))
-    places = np.concatenate([_places(cohort, subject, own) for subject, own in enumerate(times)])
+    places = np.concatenate([_places(cohort, subject, times[subject]) for subject in range(len(times))])
     last = records.offsets[subjects + 1] - 1
     longer = records.only(()).insert(
         places,
@@ -320,18 +325,16 @@ def _with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
         period=records.period[last],
         position=records.position.max() + 1,
     )
-    if (
-        isinstance(every := model.occasion_every, str)
-        and every != "dose"
-        and cohort.compiled.occasion_effects
-    ):
+    every = model.occasion_every
+    if isinstance(every, str) and every != "dose" and cohort.compiled.occasion_effects:
         longer.others[every.upper()] = np.insert(records.numbers(every), places, np.nan)
     added = places + np.arange(len(places))
     for name in cohort.compiled.covariates:
         recorded = np.insert(cohort.covariates[name][cohort.rows["context"]], places, np.nan)
-        values = longer.others[name.upper()] = Carrier(longer).carry(recorded, name, model.carry_of(name))
-        for subject, own in enumerate(changes):
-            for time, changed, value in own:
+        values = Carrier(longer).carry(recorded, name, model.carry_of(name))
+        longer.others[name.upper()] = values
+        for subject, of_subject in enumerate(changes):
+            for time, changed, value in of_subject:
                 if changed.upper() == name.upper():
                     starting = added[subjects == subject][np.searchsorted(times[subject], time) + 1]
                     values[starting : longer.offsets[subject + 1]] = value
@@ -339,7 +342,9 @@ def _with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
 
 
 def _places(cohort: Cohort, subject: int, times: np.ndarray) -> np.ndarray:
-    """Before which rows a subject's new ones go. A reset that turned the clock back stays first."""
+    """Return the rows before which a subject's new rows at ``times`` go. A reset that turned the clock back stays
+    first.
+    """
     records = cohort.records
     begin, end = records.offsets[subject : subject + 2]
     first = begin + int(records.is_current[begin:end].argmax())

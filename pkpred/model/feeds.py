@@ -6,7 +6,8 @@ from pkpred.model.graph import Graph, Node, Source, ordered, timed_by
 
 def split_feeds(graph: Graph, flows: Flows) -> tuple[dict[Node, Terms], dict[Node, Node]]:
     """Return the flows without their feeds, and the sum of those for each state that has any."""
-    others, feeds = {}, {}
+    others = {}
+    feeds = {}
     for state, terms in flows.items():
         timed: Terms = {
             term: coefficient

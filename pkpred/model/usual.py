@@ -17,7 +17,8 @@ _RANGE = ("from", "to", "step")
 
 def _covariate_nodes(expressions: Mapping[str, Any], covariates: Collection[str]) -> list[Node]:
     """Return the nodes of numbers or expressions of covariates, which are keyed by their places in the file."""
-    graph, nodes = Graph(), []
+    graph = Graph()
+    nodes = []
     for place, text in expressions.items():
 
         def look_up(name: str, place: str = place) -> Node:
