@@ -11,20 +11,20 @@ cdef struct Bend:
 
 
 cdef void apply_bend(const Bend* b, double sign, vec* centred, int vectors) noexcept nogil:
-    """To rows of z less the normal's mean."""
+    """Bend rows of z less the normal's mean, which are so many vectors long."""
     cdef vec along[FEW]
     cdef vec height, shift
     cdef int i, j, v
     for v in range(vectors):
         height = shift = splat(0)
         for i in range(b.size):
-            height += b.across[i] * centred[i * ROW + v]
+            height += b.across[i] * centred[i * vectors + v]
         for i in range(b.size):
-            along[i] = centred[i * ROW + v] - b.across[i] * height
+            along[i] = centred[i * vectors + v] - b.across[i] * height
             for j in range(i + 1):
                 shift += b.curve[i * FEW + j] * along[i] * along[j]
         for i in range(b.size):
-            centred[i * ROW + v] += sign * b.across[i] * shift
+            centred[i * vectors + v] += sign * b.across[i] * shift
 
 
 cdef int measure_bend(Likelihood* lik, Bend* b, const double* mean, const double* spread, const double* slopes,

@@ -140,7 +140,7 @@ cdef bint is_new_normal(Guide* g, int d, Stream stream, vec* z) noexcept nogil:
     cdef double apart
     cdef int k, v
     normal_rows(&stream, z, d)
-    place_in_normal(g, g.normals + g.count, d, z, ROW)
+    place_in_normal(g, g.normals + g.count, d, z)
     marginal_logs(g, g.normals + g.count, z, newest)
     for k in range(g.count):
         marginal_logs(g, g.normals + k, z, other)
@@ -185,6 +185,7 @@ cdef int make_guide(Likelihood* lik, Guide* g, const Search* s, int modes, Strea
     cdef double top = -INFINITY
     cdef int d = lik.dimensions, best = 0, notable, worst, k
     g.count = 0
+    g.period = SHORTEST_PERIOD
     g.searched = min(s.dimensions, <int>FEW)
     for k in range(modes):
         if g.count == MOST_GUIDED_MODES:

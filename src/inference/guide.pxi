@@ -8,6 +8,7 @@
 cdef enum:
     MOST_NORMALS = 16
     SUMS = 6  # kept for each level while linearising
+    TILE = 4  # vectors of draws that go through a normal together, so that all their z stay in the nearest cache
 
 cdef struct Span:  # the dimensions outside which a direction is zero
     int first, end
@@ -34,10 +35,12 @@ cdef struct Guide:
     double choices[BLOCK]  # the normal of each draw of the last block
     size_t most_dimensions, most_levels
     double* slopes  # (levels, d), of the innovations
+    int period  # the occasions within which an effect has been seen to fade
     double* step  # scratch: d values, and twice as many again
     vec* sums  # (levels, SUMS)
-    vec* along  # scratch: two rows for each direction, or one for each level
+    vec* along  # scratch: a row for each direction, or for each level
     vec* work  # scratch: d rows
+    vec* tiles  # scratch: a block's draws, sorted by their normals into tiles of (d, TILE)
 
 
 cdef int start_guide(Guide* g, Arena* arena, size_t d, size_t levels) except -1 nogil:
@@ -46,7 +49,8 @@ cdef int start_guide(Guide* g, Arena* arena, size_t d, size_t levels) except -1 
     g.slopes = reserve_doubles(arena, levels * d)
     g.step = reserve_doubles(arena, 3 * d)
     g.sums = <vec*>reserve(arena, levels * SUMS * sizeof(vec))
-    g.along = reserve_rows(arena, max(2 * min(d, levels + FEW), levels))
+    g.along = reserve_rows(arena, levels + FEW)
+    g.tiles = <vec*>reserve(arena, (ROW // TILE + MOST_NORMALS) * d * TILE * sizeof(vec))
     g.work = reserve_rows(arena, d)
     return 0
 
@@ -73,46 +77,54 @@ cdef void normal_rows(Stream* stream, vec* rows, int count) noexcept nogil:
         stream.number += 1
 
 
-cdef Span joint_span(const Normal* q, int first, int count) noexcept nogil:
-    """Return the span of several directions in a row."""
-    cdef Span span = q.spans[first]
-    cdef int k
-    for k in range(first + 1, first + count):
-        span = Span(min(span.first, q.spans[k].first), max(span.end, q.spans[k].end))
-    return span
+cdef inline void combine_rows(vec* out, const double* weights, Py_ssize_t stride, const vec* tile,
+                              int rows) noexcept nogil:
+    """Set `out` to the weighted sum of a tile's rows."""
+    cdef vec summed[TILE]
+    cdef int i, v
+    fill(summed, 0, TILE)
+    for i in range(rows):
+        for v in range(TILE):
+            summed[v] += weights[i * stride] * tile[i * TILE + v]
+    copy(out, summed, TILE)
 
 
-cdef void place_in_normal(Guide* g, const Normal* q, int d, vec* z, int vectors) noexcept nogil:
-    """Turn standard normals into draws of q, in place. `vectors` is a multiple of CHUNK."""
-    cdef int rank = q.rank, informed = rank - g.searched, count, k, v
-    cdef vec* narrowed = g.along + rank * ROW
+cdef void place_tile(Guide* g, const Normal* q, int d, vec* tile) noexcept nogil:
+    """Turn a tile of standard normals into draws of q, in place."""
+    cdef int rank = q.rank, i, k, v
+    cdef vec* along = g.along
+    cdef vec* narrowed = along + rank * TILE
+    cdef vec shift[TILE]
+    cdef double part
     cdef Span span
-    for k in range(2 * rank):
-        fill(g.along + k * ROW, 0, vectors)
-    for k in range(0, informed, 16):
-        count = min(16, informed - k)
-        span = joint_span(q, k, count)
-        add_product(g.along + k * ROW, count, q.basis + k * d + span.first, d, 1, z + span.first * ROW,
-                    span.end - span.first, vectors)
-    for k in range(g.searched):
-        copy(g.along + (rank - 1 - k) * ROW, z + k * ROW, vectors)
+    for k in range(rank):
+        span = q.spans[k]
+        combine_rows(along + k * TILE, q.basis + k * d + span.first, 1, tile + span.first * TILE, span.end - span.first)
     for k in range(rank - 1, -1, -1):
-        add_product(narrowed + k * ROW, 1, q.factor + (k + 1) * rank + k, 0, rank, narrowed + (k + 1) * ROW,
-                    rank - k - 1, vectors)
-        for v in range(k * ROW, k * ROW + vectors):
-            narrowed[v] = (g.along[v] - narrowed[v]) * (1 / q.factor[k * rank + k])
-            g.along[v] = narrowed[v] - g.along[v]
-    for k in range(0, informed, 16):
-        count = min(16, informed - k)
-        span = joint_span(q, k, count)
-        add_product(z + span.first * ROW, span.end - span.first, q.basis + k * d + span.first, 1, d,
-                    g.along + k * ROW, count, vectors)
-    for k in range(g.searched):
-        copy(z + k * ROW, narrowed + (rank - 1 - k) * ROW, vectors)
-    apply_bend(&q.bend, 1, z, vectors)
-    for k in range(d):
-        for v in range(k * ROW, k * ROW + vectors):
-            z[v] += q.mean[k]
+        combine_rows(shift, q.factor + (k + 1) * rank + k, rank, narrowed + (k + 1) * TILE, rank - k - 1)
+        for v in range(TILE):
+            narrowed[k * TILE + v] = (along[k * TILE + v] - shift[v]) * (1 / q.factor[k * rank + k])
+            shift[v] = narrowed[k * TILE + v] - along[k * TILE + v]
+        span = q.spans[k]
+        for i in range(span.first, span.end):
+            part = q.basis[k * d + i]
+            for v in range(TILE):
+                tile[i * TILE + v] += part * shift[v]
+    apply_bend(&q.bend, 1, tile, TILE)
+    for i in range(d):
+        for v in range(TILE):
+            tile[i * TILE + v] += q.mean[i]
+
+
+cdef void place_in_normal(Guide* g, const Normal* q, int d, vec* z) noexcept nogil:
+    """Turn a block of standard normals into draws of q, in place."""
+    cdef int part, i
+    for part in range(ROW // TILE):
+        for i in range(d):
+            copy(g.tiles + i * TILE, z + i * ROW + part * TILE, TILE)
+        place_tile(g, q, d, g.tiles)
+        for i in range(d):
+            copy(z + i * ROW + part * TILE, g.tiles + i * TILE, TILE)
 
 
 cdef void marginal_logs(Guide* g, const Normal* q, const vec* z, vec* out) noexcept nogil:
@@ -144,33 +156,48 @@ cdef void choose_normals(Guide* g, const vec* u) noexcept nogil:
             choices[v] += only(lt(edge, u[v]), splat(1))
 
 
+cdef int deal_tiles(Guide* g, int d, int* places, int* owners) noexcept nogil:
+    """Give each draw a place in a tile of its normal, and each tile that normal's number. Returns the tiles used."""
+    cdef int filled[MOST_NORMALS]
+    cdef int open_tile[MOST_NORMALS]
+    cdef int tiles = 0, k, lane
+    memset(filled, 0, sizeof(filled))
+    for lane in range(BLOCK):
+        k = <int>g.choices[lane]
+        if filled[k] == 0:
+            owners[tiles] = k
+            open_tile[k] = tiles
+            tiles += 1
+        places[lane] = open_tile[k] * d * TILE * LANES + filled[k]
+        filled[k] = (filled[k] + 1) % (TILE * LANES)
+    for k in range(g.count):
+        if filled[k]:
+            fill(g.tiles + open_tile[k] * d * TILE, 0, d * TILE)
+    return tiles
+
+
 cdef void follow_guide(Guide* g, int d, const vec* u, vec* z) noexcept nogil:
     """Set z from u. The draws of each normal are gathered, so that several normals cost little more than one."""
-    cdef double* gathered = <double*>g.work
-    cdef int lanes[BLOCK]
-    cdef int count, vectors, k, i, lane
+    cdef double* gathered = <double*>g.tiles
+    cdef int places[BLOCK]
+    cdef int owners[BLOCK]
+    cdef int tiles, tile, lane
+    cdef Py_ssize_t i
     if g.count <= 1:
         copy(z, u, d * ROW)
         if g.count:
-            place_in_normal(g, g.normals, d, z, ROW)
+            place_in_normal(g, g.normals, d, z)
         return
     choose_normals(g, u + d * ROW)
-    for k in range(g.count):
-        count = 0
+    tiles = deal_tiles(g, d, places, owners)
+    for i in range(d):
         for lane in range(BLOCK):
-            lanes[count] = lane
-            count += g.choices[lane] == k
-        if count == 0:
-            continue
-        vectors = (vectors_for(count) + CHUNK - 1) // CHUNK * CHUNK
-        for i in range(d):
-            fill(g.work + i * ROW + vectors - CHUNK, 0, CHUNK)
-            for lane in range(count):
-                gathered[i * BLOCK + lane] = (<const double*>u)[i * BLOCK + lanes[lane]]
-        place_in_normal(g, g.normals + k, d, g.work, vectors)
-        for i in range(d):
-            for lane in range(count):
-                (<double*>z)[i * BLOCK + lanes[lane]] = gathered[i * BLOCK + lane]
+            gathered[i * TILE * LANES + places[lane]] = (<const double*>u)[i * BLOCK + lane]
+    for tile in range(tiles):
+        place_tile(g, g.normals + owners[tile], d, g.tiles + tile * d * TILE)
+    for i in range(d):
+        for lane in range(BLOCK):
+            (<double*>z)[i * BLOCK + lane] = gathered[i * TILE * LANES + places[lane]]
 
 
 cdef void weigh_choices(Guide* g, const vec* z, vec* out) noexcept nogil:

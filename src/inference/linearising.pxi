@@ -1,32 +1,5 @@
 # How one normal of a guide is found: the model is made linear across it, and it moves to where that line puts it.
 
-cdef int take_slopes(Likelihood* lik, Guide* g, const Normal* q) except -1 nogil:
-    """Central differences over 0.7 SD: they give the slope across the posterior, and not that at one point."""
-    cdef int d = lik.dimensions, half = BLOCK // 2, first = 0, count, i, j
-    cdef double* z = <double*>g.work
-    cdef const double* innovation = <const double*>lik.innovation
-    cdef double heights[BLOCK]
-    cdef double slope
-    while first < d:
-        count = min(half, d - first)
-        for i in range(d):
-            fill(g.work + i * ROW, q.mean[i], ROW)
-        for i in range(count):
-            z[(first + i) * BLOCK + 2 * i] += 0.7 * q.spread[first + i]
-            z[(first + i) * BLOCK + 2 * i + 1] -= 0.7 * q.spread[first + i]
-        set_effects(lik, g.work, ROW)
-        log_likelihood(lik, 2 * count, <vec*>heights)
-        for j in range(lik.n_levels):
-            for i in range(count):
-                slope = innovation[j * BLOCK + 2 * i] - innovation[j * BLOCK + 2 * i + 1]
-                slope /= 1.4 * q.spread[first + i]
-                if not (fabs(slope) < 1e8 and isfinite(heights[2 * i] + heights[2 * i + 1])):
-                    slope = 0
-                g.slopes[<Py_ssize_t>j * d + first + i] = slope
-        first += count
-    return 0
-
-
 cdef inline double part_along(const Normal* q, int k, int d, const double* x) noexcept nogil:
     """Return the product of x with direction k."""
     cdef Span span = q.spans[k]
@@ -46,15 +19,21 @@ cdef void remove_directions(const Normal* q, int d, double* x) noexcept nogil:
         add_direction(q, k, d, -part_along(q, k, d, x), x)
 
 
-cdef void drop_faded(double* x, int d) noexcept nogil:
-    """Zero the first values of x, up to a 10,000th of its squared length: those of occasions that are long past."""
-    cdef double spare = 1e-4 * long_dot(x, x, d)
+cdef int drop_faded(double* x, int d, int dropped_before, double share) noexcept nogil:
+    """Zero the first values of x, which are those of occasions that are long past, and return how many.
+
+    They hold a `share` of its squared length. The earlier directions left out the first `dropped_before` values, so
+    traces of those stay in x, and go too unless they are large.
+    """
+    cdef double whole = long_dot(x, x, d)
+    cdef double spare = share * whole + min(long_dot(x, x, dropped_before), 0.01 * whole)
     cdef int i
     for i in range(d):
         spare -= x[i] * x[i]
         if spare < 0:
-            break
+            return i
         x[i] = 0
+    return d
 
 
 cdef void span_slopes(Guide* g, Normal* q, int d, int levels) noexcept nogil:
@@ -63,21 +42,24 @@ cdef void span_slopes(Guide* g, Normal* q, int d, int levels) noexcept nogil:
     cdef double* direction
     cdef Span span
     cdef double length
-    cdef int i, j
+    # Under drift, what one direction leaves out is missing from every later level.
+    cdef double negligible = min(0.01 / levels / levels, 1e-4)
+    cdef int dropped_before = 0, dropped, i, j
     q.rank = 0
     for j in range(levels):
         memcpy(rest, g.slopes + <Py_ssize_t>j * d, d * sizeof(double))
         memset(rest, 0, g.searched * sizeof(double))
         remove_directions(q, d, rest)
-        drop_faded(rest, d)
+        dropped = drop_faded(rest, d, dropped_before, negligible)
         remove_directions(q, d, rest)
         length = sqrt(long_dot(rest, rest, d))
         if q.rank == d - g.searched or not q.precisions[j] * length * length > 0.1 / levels:
             continue  # it would hardly change the normal
+        dropped_before = dropped
         direction = q.basis + q.rank * d
         span = Span(d, 0)
         for i in range(d):
-            direction[i] = rest[i] / length if fabs(rest[i]) > 1e-9 * length else 0
+            direction[i] = rest[i] / length if fabs(rest[i]) > 1e-7 * length else 0
             if direction[i]:
                 span = Span(min(span.first, i), i + 1)
         q.spans[q.rank] = span
@@ -121,7 +103,7 @@ cdef int weigh_in_normal(Likelihood* lik, Guide* g, const Normal* q, const vec* 
     """Set z from u, and `out` to the log weights that they would have if q were the whole guide."""
     cdef int d = lik.dimensions, v
     copy(z, u, d * ROW)
-    place_in_normal(g, q, d, z, ROW)
+    place_in_normal(g, q, d, z)
     set_effects(lik, z, ROW)
     log_likelihood(lik, BLOCK, out)
     add_squares(out, -0.5, z, d)
