@@ -5,7 +5,6 @@ statistics times the `coefficients` of the moves. For a residual that holds exac
 and otherwise to second order about the model that the draws were made under.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from pkpred.engine.cohort import join
 from pkpred.errors import ModelError, PkpredError
 from pkpred.inference.batch import Batch
 from pkpred.inference.draws import Draws
-from pkpred.inference.likelihood import Likelihood, detail, prior_names
+from pkpred.inference.likelihood import Likelihood, prior_names, subject_detail
 from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.running.batches import Fitting
@@ -164,7 +163,9 @@ class _Fitter:
         They are n and s in the log-likelihood -n log(size) - s / (2 size^2), which is fitted through three sizes.
         A level from before there is any drug is left out, since it is seldom measured as others are.
         """
-        fitted, smaller, larger = (_detail(likelihood, subject, inputs, taken) for likelihood in likelihoods)
+        fitted, smaller, larger = (
+            subject_detail(likelihood, subject, inputs, taken) for likelihood in likelihoods
+        )
         likelihood = likelihoods[0]
         places = likelihood.schedule.extents["first_column"][subject] + np.arange(fitted.shape[1])
         levels = likelihood.levels[places]
@@ -180,26 +181,6 @@ class _Fitter:
         counts = (squares * np.sinh(2 * _PROBE) - up + down) / (2 * _PROBE)
         sizes = np.exp(self.anchor[-len(self.movable.outputs) :, None])
         return np.vstack([counts, squares * sizes**2]), int(dosed.sum())
-
-
-def _detail(
-    likelihood: Likelihood, subject: int, inputs: np.ndarray, taken: dict[int, np.ndarray]
-) -> np.ndarray:
-    """Return the `detail` of one subject's levels. ``taken`` says which draws have each of its doubted doses."""
-    extents = likelihood.schedule.extents[subject : subject + 1]
-    if not taken:
-        alone = dataclasses.replace(
-            likelihood, schedule=dataclasses.replace(likelihood.schedule, extents=extents)
-        )
-        return detail(alone.fitter(), inputs, int(extents["columns"][0]))
-    records = likelihood.cohort.records
-    details = np.empty((4, len(likelihood.levels), inputs.shape[1]))
-    scenarios, numbers = np.unique(list(taken.values()), axis=1, return_inverse=True)
-    for number, flags in enumerate(scenarios.T):
-        missed = np.isin(records.row, np.array(list(taken))[flags == 0])
-        chosen = numbers.ravel() == number
-        details[..., chosen] = _detail(likelihood.with_doses_taken(~missed), subject, inputs[:, chosen], {})
-    return details
 
 
 def fit_patients(

@@ -57,14 +57,15 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
 
 
 def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
-    cohort, quality, seed = sample.cohort, sample.qualities[0], sample.seed
+    cohort = sample.cohort
+    quality = sample.qualities[0]
     records = cohort.records
     measured = ~np.isnan(records.level)
     if not measured.any() or not all(
         cohort.compiled.outputs[o].measurable for o in cohort.rows["output"][measured]
     ):
         return
-    fitted = AtLevels.of(sample, seed)
+    fitted = _at_levels(sample)
     explained = []
     for level, row in enumerate(fitted.rows):
         if fitted.latent[level].any():
@@ -175,11 +176,12 @@ def _prior(cohort: Cohort, seed: int) -> AtLevels | None:
     return AtLevels.of(to_draws(likelihood, attempt, seed), seed) if attempt else None
 
 
-def _reweighted(fitted: AtLevels, level: int, least_ess: float) -> AtLevels | None:
-    """The fit without a level, where reweighting can give it."""
-    if fitted.sample.qualities[0].approximate or is_correlated(fitted.cohort):
-        return None
-    return fitted.without(level, least_ess)
+def _at_levels(sample: Draws) -> AtLevels:
+    """Return what a lone subject's draws say at its levels, and their likelihood if reweighting can leave one out."""
+    quality = sample.qualities[0]
+    if not quality.fitted or quality.approximate or is_correlated(sample.cohort):
+        return AtLevels.of(sample, sample.seed)
+    return AtLevels.with_likelihood(sample, Likelihood.of(sample.cohort), sample.seed)
 
 
 def _median(at: AtLevels, level: int) -> float:
@@ -195,11 +197,12 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, slow: bo
     in_fit = {level: fitted.surprise(level) for level in explained}
     suspects = sorted(explained, key=in_fit.__getitem__)[: 8 if distance < 0.01 else 4]
     flagged = {}
+    refit = None
     for level in suspects:
         if len(explained) > _FEW_LEVELS and distance >= 0.01 and in_fit[level] >= 0.1:
             continue
         # Reweighting can clear a level. It reaches too little of a far tail to accuse one.
-        rough = _reweighted(fitted, level, 50) if len(explained) > _FEW_LEVELS or distance >= 0.05 else None
+        rough = fitted.without(level, 50) if len(explained) > _FEW_LEVELS or distance >= 0.05 else None
         if rough and rough.surprise(level) > 3 * threshold:
             continue
         refit = _refit(cohort, _all_but_neighbours(fitted, level, in_fit) if slow else level, seed)
@@ -209,7 +212,7 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, slow: bo
             break
     if not flagged and distance >= ALARM:
         return
-    prior = _prior(cohort, seed)
+    prior = refit if refit and len(fitted.rows) == 1 else _prior(cohort, seed)  # that refit had no level
     if prior:
         values = records.level[fitted.rows[explained]]
         ratios = values / np.array([max(_median(prior, level), 1e-300) for level in explained])
@@ -276,10 +279,10 @@ def leave_one_out(sample: Draws) -> pd.DataFrame:
     model, seed = sample.cohort.model, sample.seed
     cohort = join(model, sample.cohort.records, prior_names(model))
     many = cohort.records.is_level.sum() > _FEW_LEVELS
-    fitted = AtLevels.of(sample, seed) if many and sample.qualities[0].fitted else None
+    fitted = _at_levels(sample) if many and sample.qualities[0].fitted else None
     records, table = cohort.records, []
     for level, row in enumerate(np.flatnonzero(~np.isnan(records.level))):
-        refit = (fitted and _reweighted(fitted, level, 200)) or _refit(cohort, level, seed)
+        refit = (fitted and fitted.without(level, 200)) or _refit(cohort, level, seed)
         if refit is None:
             raise FitError(records.at(row, "no posterior passed the checks without this level"))
         latent = refit.sample.weighting.summarise(refit.latent[[level]], [0.5, 0.05, 0.95])[1][0, :, 0]

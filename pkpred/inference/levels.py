@@ -10,6 +10,7 @@ from pkpred.engine.cohort import Cohort
 from pkpred.engine.schedule import Question, build_schedule
 from pkpred.engine.simulation import simulate
 from pkpred.inference.draws import Draws
+from pkpred.inference.likelihood import Likelihood, subject_detail
 from pkpred.inference.quality import PARETO_LIMIT
 
 
@@ -17,6 +18,7 @@ from pkpred.inference.quality import PARETO_LIMIT
 class AtLevels:
     """``rows`` (levels,) are their places in the records; ``latent`` and ``sd`` are (levels, draws).
 
+    ``log_likelihoods`` (levels, draws), where they were asked for, are each level's given those before it.
     The methods are for a lone subject.
     """
 
@@ -24,6 +26,7 @@ class AtLevels:
     rows: np.ndarray
     latent: np.ndarray
     sd: np.ndarray
+    log_likelihoods: np.ndarray | None = None
 
     @classmethod
     def of(cls, sample: Draws, seed: int) -> "AtLevels":
@@ -32,9 +35,21 @@ class AtLevels:
         assert sd is not None
         return cls(sample, np.flatnonzero(sample.cohort.records.is_level), latent, sd)
 
+    @classmethod
+    def with_likelihood(cls, sample: Draws, likelihood: Likelihood, seed: int) -> "AtLevels":
+        """Walk a lone subject's fitted draws as a fit does, for a ``likelihood`` that has no unseen residuals."""
+        inputs = sample.inputs(likelihood.schedule, seed)[0]
+        latent, sd, _, logs = subject_detail(likelihood, 0, inputs, sample.taken)
+        return cls(sample, likelihood.rows, latent, sd, logs.clip(min=-1e200, out=logs))
+
     @property
     def cohort(self) -> Cohort:
         return self.sample.cohort
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether the likelihood met a draw that the model cannot evaluate, whose values then mean nothing."""
+        return self.log_likelihoods is not None and bool(np.isnan(self.log_likelihoods).any())
 
     def residual(self, level: int, value: float | None = None) -> np.ndarray:
         """(draws,) the residual over its SD of one level, or of another value in its place."""
@@ -69,26 +84,15 @@ class AtLevels:
             )
         return min(1.0, 2 * (min(below, above) if not censor else below if censor > 0 else above))
 
-    def log_likelihood(self, level: int) -> np.ndarray:
-        """Return the log-likelihood (draws,) of one independent level, up to a constant."""
-        from scipy import special
-
-        records, row, residual = self.cohort.records, self.rows[level], self.residual(level)
-        df = shape_terms(self.sample, self.cohort.rows["output"][row]).get("df")
-        if side := records.censor[row]:
-            far = -np.inf if np.isnan(records.bound[row]) else side * self.residual(level, records.bound[row])
-            within = self._below(level, side * residual) - self._below(level, far)
-            return np.log(within.clip(min=1e-300))
-        scale = np.log(self.sd[level].clip(min=1e-150))
-        if df is None:
-            return -0.5 * residual**2 - scale
-        height = -special.betaln(0.5, df[0] / 2) - 0.5 * np.log(df[0])
-        return height - (df[0] + 1) / 2 * np.log1p(residual**2 / df[0]) - scale
-
     def without(self, level: int, least_ess: float) -> "AtLevels | None":
-        """Reweighted as if an independent level had not been measured; None if too few draws would then rule."""
+        """Reweight the draws as if an independent level had not been measured.
+
+        The result is None if the likelihood is not at hand, or if too few draws would then rule.
+        """
+        if self.log_likelihoods is None:
+            return None
         old = self.sample.weighting
-        logs = np.where(old.weights[0] > 0, -self.log_likelihood(level), -np.inf)
+        logs = np.where(old.weights[0] > 0, -self.log_likelihoods[level], -np.inf)
         weights = old.weights * np.exp(logs - logs.max())
         weights /= weights.sum()
         ess = old.ess_under(weights)

@@ -1,7 +1,7 @@
 """The likelihood of a cohort's levels, ready for the kernels (src/inference/likelihood.pxi)."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -172,7 +172,32 @@ def unwhiten(fitter: kernels.Fitter, z: np.ndarray) -> np.ndarray:
 
 
 def detail(fitter: kernels.Fitter, effects: np.ndarray, levels: int) -> np.ndarray:
-    """(4, levels, points): each level's latent value, SD, residual over that SD, and log-likelihood."""
+    """(4, levels, points): each level's latent value, SD, residual over that SD, and log-likelihood.
+
+    The last is given the earlier levels, and is NaN at a point that the model cannot evaluate.
+    """
     out = np.empty((4, levels, effects.shape[1]))
     fitter.evaluate(np.ascontiguousarray(effects), False, np.empty(effects.shape[1]), None, out)
     return out
+
+
+def subject_detail(
+    likelihood: Likelihood, subject: int, inputs: np.ndarray, taken: Mapping[int, np.ndarray]
+) -> np.ndarray:
+    """Return the `detail` of one subject's levels. ``taken`` says which draws have each of its doubted doses."""
+    extents = likelihood.schedule.extents[subject : subject + 1]
+    if not taken:
+        alone = dataclasses.replace(
+            likelihood, schedule=dataclasses.replace(likelihood.schedule, extents=extents)
+        )
+        return detail(alone.fitter(), inputs, int(extents["columns"][0]))
+    records = likelihood.cohort.records
+    details = np.empty((4, len(likelihood.levels), inputs.shape[1]))
+    scenarios, numbers = np.unique(list(taken.values()), axis=1, return_inverse=True)
+    for number, flags in enumerate(scenarios.T):
+        missed = np.isin(records.row, np.array(list(taken))[flags == 0])
+        chosen = numbers.ravel() == number
+        details[..., chosen] = subject_detail(
+            likelihood.with_doses_taken(~missed), subject, inputs[:, chosen], {}
+        )
+    return details

@@ -18,7 +18,6 @@ from pkpred.errors import PkpredError, hint
 from pkpred.forecasting.predictions import Predictions
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
-from pkpred.inference.draws import Draws
 from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import GroupResult, isolating
 from pkpred.inference.likelihood import prior_names
@@ -181,11 +180,11 @@ def _forecast_levels(
     numbers = np.arange(len(rows)) - np.searchsorted(subjects, subjects)
     remaining = np.searchsorted(subjects, subjects, "right") - np.arange(len(rows)) - 1
     reach = np.minimum(numbers, remaining).clip(max=_MOST_CARRIED_ON)
-    reach *= (reach >= _FEWEST_CARRIED_ON) & isinstance(fitting, Fitting) & (len(fitting.models) == 1)
+    reach *= (reach >= _FEWEST_CARRIED_ON) & isinstance(fitting, Fitting)
     columns = {name: np.full(len(rows), np.nan) for name in FORECAST_COLUMNS}
     failures, waiting = np.full(len(rows), "", object), np.ones(len(rows), bool)
 
-    def carry_on(fitted: Draws, position: int) -> None:
+    def carry_on(fitted: Batch, position: int) -> None:
         with suppress(PkpredError):  # a level's own forecast will meet that error, and report it
             ahead = rows[position : position + reach[position] + 1]
             if source := carried_on(fitted, records, ahead, fitting.seed, output):
@@ -200,7 +199,7 @@ def _forecast_levels(
 
     def work(positions: np.ndarray, times: np.ndarray, batch: Batch, which: np.ndarray) -> Arrays:
         for member in np.flatnonzero(reach[positions[which]]):
-            carry_on(batch.members[0].pick([member]), positions[which[member]])
+            carry_on(batch.pick([member]), positions[which[member]])
         if len(members := np.flatnonzero(waiting[positions[which]])):
             scenario = Scenario.of(batch.pick(members), [()] * len(members), seed=fitting.seed, output=output)
             keep(positions[which[members]], Predictions.of(scenario, times[which[members], None]))

@@ -1,19 +1,20 @@
 """What was known before each level of a subject, and a posterior carried on from one such past to the next."""
 
 import dataclasses
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkpred.engine.cohort import join
 from pkpred.engine.schedule import Kind, Question, Schedule, build_schedule
-from pkpred.forecasting.predictions import Predictions
+from pkpred.forecasting.predictions import Predictions, Values
 from pkpred.forecasting.scenario import Scenario
 from pkpred.inference.batch import Batch
 from pkpred.inference.draws import Draws
 from pkpred.inference.levels import AtLevels
-from pkpred.inference.likelihood import is_correlated
+from pkpred.inference.likelihood import Likelihood
 from pkpred.inference.samplers import LEAST_ESS
 from pkpred.records import Records
 
@@ -55,6 +56,14 @@ class Pasts(NamedTuple):
         return cls(up_to.without_levels(tied), times + dosed * 1e-12 * np.maximum(1, np.abs(times)))
 
 
+class Reweighting(NamedTuple):
+    """New ``weights`` (draws,) for one model's fit, and the log evidence of the levels that it did not have."""
+
+    weights: np.ndarray
+    ess: float
+    log_evidence: float
+
+
 def earlier_levels(records: Records) -> np.ndarray:
     """Count for each row its subject's levels at earlier times."""
     before = np.append(0, records.is_level.cumsum())
@@ -74,40 +83,73 @@ def _up_to(records: Records, rows: np.ndarray) -> Records:
 
 
 def carried_on(
-    fitted: Draws, records: Records, rows: np.ndarray, seed: int, output: str | None
+    fitted: Batch, records: Records, rows: np.ndarray, seed: int, output: str | None
 ) -> Predictions | None:
     """Forecast the levels in these rows of one subject, from the draws that were ``fitted`` to the first one's past.
 
-    One walk gives the draws' values at every level, and those in between only change their weights. The forecasts
-    go as far as the weights stay even enough. The result is None if the draws cannot be reweighted at all.
+    One walk gives a model's values at every level, and those in between only change the weights of its draws and
+    its share of an average. The forecasts go as far as every model's weights stay even enough. The result is None
+    if some draws cannot be reweighted at all.
     """
-    model, names = fitted.cohort.model, fitted.names
-    if fitted.weighting.exact or fitted.notes[0] or fitted.weighting.ess[0] < 1.5 * LEAST_ESS:
+    if not all(map(_has_draws_to_spare, fitted.members)):
         return None
-    if is_correlated(fitted.cohort):
+    up_to = _up_to(records, rows)
+    if (up_to.taken < 1).any():
         return None
-    whole = join(model, _up_to(records, rows), names)
-    if (whole.records.taken < 1).any():
+    cohorts = [join(draws.cohort.model, up_to, draws.names) for draws in fitted.members]
+    rows = rows[: min(_count_continued(build_schedule(cohort, Question.LEVELS)) for cohort in cohorts)]
+    likelihoods = [Likelihood.of(cohort.pick([len(rows) - 1])) for cohort in cohorts]
+    if len(rows) < 2 or any(likelihood.unseen.any() for likelihood in likelihoods):
         return None
-    rows = rows[: _count_continued(build_schedule(whole, Question.LEVELS))]
-    if len(rows) < 2:
+    walks = [
+        AtLevels.with_likelihood(dataclasses.replace(draws, cohort=likelihood.cohort), likelihood, seed)
+        for draws, likelihood in zip(fitted.members, likelihoods, strict=True)
+    ]
+    if any(walk.has_faults for walk in walks):
         return None
-    at_levels = AtLevels.of(dataclasses.replace(fitted, cohort=whole.pick([len(rows) - 1])), seed)
     first_row = records.offsets[records.subject_index[rows[0]]]
-    weights, ess = _reweighted(at_levels, earlier_levels(at_levels.cohort.records)[rows - first_row])
-    rows = rows[: len(weights)]
+    level_counts = earlier_levels(walks[0].cohort.records)[rows - first_row]
+    has_drug = np.any([walk.latent.any(axis=1) for walk in walks], axis=0)
+    steps = list(zip(*(_reweighted(walk, level_counts, has_drug) for walk in walks), strict=False))
+    rows = rows[: len(steps)]
     pasts = Pasts.of(records, rows)
-    reweighted = Draws(
-        join(model, pasts.records, names),
-        fitted.values.repeat(len(rows), axis=0),
-        dataclasses.replace(fitted.weighting, weights=weights, ess=ess, equal=False),
-        [fitted.qualities[0]] * len(rows),
-        [()] * len(rows),
+    scenario = Scenario.of(
+        _batch_of(fitted, pasts.records, steps), [()] * len(rows), seed=seed, output=output
     )
-    scenario = Scenario.of(Batch.of(reweighted), [()] * len(rows), seed=seed, output=output)
-    levels = np.searchsorted(at_levels.rows, rows - first_row)
-    values = (at_levels.latent[levels, None], at_levels.sd[levels, None])
-    return Predictions(scenario, pasts.times[:, None], 0.0, [], [values])
+    levels = np.searchsorted(walks[0].rows, rows - first_row)
+    values: list[Values] = [(walk.latent[levels, None], walk.sd[levels, None]) for walk in walks]
+    return Predictions(scenario, pasts.times[:, None], 0.0, [], values)
+
+
+def _has_draws_to_spare(draws: Draws) -> bool:
+    return not (draws.weighting.exact or draws.notes[0]) and draws.weighting.ess[0] >= 1.5 * LEAST_ESS
+
+
+def _batch_of(fitted: Batch, pasts: Records, steps: list[tuple[Reweighting, ...]]) -> Batch:
+    """Return a subject for each of the ``pasts``, whose step has the new weights of each model that was fitted."""
+    members = []
+    count = len(steps)
+    for draws, reweightings in zip(fitted.members, zip(*steps, strict=True), strict=True):
+        weights = np.array([reweighting.weights for reweighting in reweightings])
+        ess = np.array([reweighting.ess for reweighting in reweightings])
+        # Correlated residuals are worked out again from the effects.
+        by_occasion = {"occasions": draws.occasions, "known": draws.known} if draws.known.size else {}
+        repeated: dict[str, Any] = {
+            name: np.broadcast_to(x, (count, *x.shape[1:])) for name, x in by_occasion.items()
+        }
+        members.append(
+            Draws(
+                join(draws.cohort.model, pasts, draws.names),
+                draws.values.repeat(count, axis=0),
+                dataclasses.replace(draws.weighting, weights=weights, ess=ess, equal=False),
+                [draws.qualities[0]] * count,
+                [()] * count,
+                **repeated,
+            )
+        )
+    gains = np.array([[reweighting.log_evidence for reweighting in step] for step in steps]).T
+    shares = fitted.shares * np.exp(gains - gains.max(axis=0))
+    return dataclasses.replace(fitted, shares=shares / shares.sum(axis=0), members=tuple(members))
 
 
 def _count_continued(schedule: Schedule) -> int:
@@ -128,28 +170,32 @@ def _count_continued(schedule: Schedule) -> int:
     return len(schedule.extents)
 
 
-def _reweighted(at_levels: AtLevels, level_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights (pasts, draws) and ESS (pasts,) given each count of levels, while those will do.
+def _reweighted(at_levels: AtLevels, level_counts: np.ndarray, has_drug: np.ndarray) -> Iterator[Reweighting]:
+    """Yield the draws' weights given each count of levels, while those will do. They were fitted to the first count.
 
-    The draws were fitted to the first count.
+    A level from before there is any drug tests no model of its kinetics, and adds nothing to the evidence.
     """
+    assert at_levels.log_likelihoods is not None
     fitted = at_levels.sample.weighting
     least_ess = max(LEAST_ESS, _LEAST_SHARE * fitted.ess[0])
     weights = fitted.weights[0]
-    kept_weights, kept_ess = [weights], [fitted.ess[0]]
+    log_evidence = 0.0
+    yield Reweighting(weights, fitted.ess[0], log_evidence)
     for known, count in pairwise(level_counts):
         for level in range(known, count):
             if _distance(at_levels, level, weights) > _SURPRISING:
-                return np.array(kept_weights), np.array(kept_ess)
-            logs = np.where(weights > 0, at_levels.log_likelihood(level), -np.inf)
-            weights = weights * np.exp(logs - logs.max())
-            weights /= weights.sum()
+                return
+            logs = np.where(weights > 0, at_levels.log_likelihoods[level], -np.inf)
+            highest = logs.max()
+            weights = weights * np.exp(logs - highest)
+            whole = weights.sum()
+            weights /= whole
+            if has_drug[level]:
+                log_evidence += highest + np.log(whole)
         ess = fitted.ess_under(weights)[0]
         if not ess >= least_ess:
-            break
-        kept_weights.append(weights)
-        kept_ess.append(min(ess, fitted.ess[0]))
-    return np.array(kept_weights), np.array(kept_ess)
+            return
+        yield Reweighting(weights, min(ess, fitted.ess[0]), log_evidence)
 
 
 def _distance(at_levels: AtLevels, level: int, weights: np.ndarray) -> float:

@@ -146,7 +146,7 @@ cdef class Fitter:
         """The first subject's log-likelihood at points (rows, n), which are z or else effects.
 
         `effects` (rows, n) and `detail` (4, levels, n) may be None. The detail is each level's latent
-        value, SD, residual and term of the log-likelihood.
+        value, SD, residual and term of the log-likelihood, which is NaN where the model has a fault.
         """
         cdef Likelihood* lik = &self.likelihood
         cdef bint keep_effects = effects is not None, keep_detail = detail is not None
@@ -168,6 +168,9 @@ cdef class Fitter:
                     for i in range(effects.shape[0]):
                         store_row(&effects[i, first], lik.inputs + i * ROW, count)
                 if keep_detail:
+                    for i in range(lik.n_levels if lik.walker.faulty else 0):
+                        for k in range(vectors_for(count)):
+                            lik.term[i * ROW + k] += only(~eq(lik.walker.fault[k], splat(0)), splat(NAN))
                     for k in range(4):
                         for i in range(lik.n_levels):
                             store_row(&detail[k, i, first], parts[k] + i * ROW, count)

@@ -9,6 +9,7 @@ from scipy import stats
 
 import pkpred as pk
 from pkpred.many import evaluation
+from pkpred.running.batches import Fitting
 
 TIMES = np.arange(1.0, 31)
 
@@ -100,3 +101,30 @@ def test_a_subject_gets_the_same_forecasts_among_others():
     together = pk.evaluate(model_a(), pd.concat(tables), seed=1).table().query("ID == 1")
     alone = pk.evaluate(model_a(), tables[1], seed=1).table()
     np.testing.assert_allclose(together[["mean", "pit", "crps"]], alone[["mean", "pit", "crps"]], rtol=1e-9)
+
+
+OCCASIONS = {"names": ["kappa"], "omega": [0.002], "every": 11}
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [model_a(error={"additive": 0.3, "correlation_time": 2})],
+        [model_a(error={"additive": 0.3, "correlation": 0.4, "df": 5})],
+        [model_a(error={"additive": 0.3, "correlation_time": 2}, V="30 * exp(kappa)", occasion=OCCASIONS)],
+        [model_a(error={"additive": 0.3}), model_a(error={"additive": 0.36}, V=31)],
+    ],
+)
+def test_correlated_residuals_and_averages_get_the_forecasts_of_a_fit_for_each_level(
+    served, models, monkeypatch
+):
+    table = table_of(curves(np.zeros(1))[0] + np.random.default_rng(2).normal(0, 0.3, 30))[:20]
+    fitting = Fitting.of(models, 1, None)
+    records = pk.read_records(table)
+    rows = np.flatnonzero(records.is_level)
+    carried = evaluation._forecast_levels(fitting, None, records, rows)
+    assert sum(served) >= 5
+    monkeypatch.setattr(evaluation, "_FEWEST_CARRIED_ON", 99)
+    refitted = evaluation._forecast_levels(fitting, None, records, rows)
+    np.testing.assert_allclose(carried["mean"], refitted["mean"], atol=0.01)
+    np.testing.assert_allclose(carried["log_score"], refitted["log_score"], atol=0.03)
