@@ -113,6 +113,28 @@ cdef int weigh_in_normal(Likelihood* lik, Guide* g, const Normal* q, const vec* 
     return 0
 
 
+cdef void correct_slope(Guide* g, const Normal* q, int d, const double* covariances, double noise) noexcept nogil:
+    """Correct g.step by the `covariances` of a survey's log weights with the searched u, whose variance is `noise`.
+
+    By Stein's lemma those are the true slopes in these u. The linear model cannot see that a subject's own effects
+    widen or narrow the posterior of all the others, which among many levels moves them by several SDs. A difference
+    within two standard errors is left alone, and a larger one is shrunk.
+    """
+    cdef double* linear = g.step + d
+    cdef double difference
+    cdef int rank = q.rank, row, i, k
+    for k in range(rank):
+        linear[k] = (part_along(q, k, d, g.step) - dot(q.factor + k * rank, linear, k)) / q.factor[k * rank + k]
+    for i in range(g.searched):
+        row = rank - 1 - i
+        difference = covariances[i] - linear[row]
+        if not 4 * noise < difference * difference < INFINITY:
+            continue
+        difference -= 4 * noise / difference
+        for k in range(i + 1):
+            g.step[k] += q.factor[(rank - 1 - k) * rank + row] * difference
+
+
 cdef bint survey_normal(Likelihood* lik, Guide* g, Normal* q, int blocks, Stream stream, vec* u,
                         vec* z) except -1 nogil:
     """From draws of q, set its bound, misfit, spreads and precisions, and g.step to the slope of the log posterior.
@@ -126,6 +148,10 @@ cdef bint survey_normal(Likelihood* lik, Guide* g, Normal* q, int blocks, Stream
     cdef vec* sums
     cdef vec count = splat(0), bound = splat(0), squares = splat(0), innovation, term, left
     cdef double precision, pull
+    cdef double covariances[FEW]
+    cdef double sums_of_u[FEW]
+    memset(covariances, 0, sizeof(covariances))
+    memset(sums_of_u, 0, sizeof(sums_of_u))
     fill(g.sums, 0, n * SUMS)
     memset(q.spread, 0, d * sizeof(double))
     for _ in range(blocks):
@@ -136,6 +162,9 @@ cdef bint survey_normal(Likelihood* lik, Guide* g, Normal* q, int blocks, Stream
             count += only(possible[v], splat(1))
             bound += only(possible[v], logs[v])
             squares += only(possible[v], logs[v] * logs[v])
+            for i in range(g.searched):
+                covariances[i] += total(only(possible[v], logs[v] * u[i * ROW + v]))
+                sums_of_u[i] += total(only(possible[v], u[i * ROW + v]))
         shift_rows(g.work, z, -1, q.mean, d)
         apply_bend(&q.bend, -1, g.work, ROW)
         for i in range(d):
@@ -170,6 +199,9 @@ cdef bint survey_normal(Likelihood* lik, Guide* g, Normal* q, int blocks, Stream
         q.precisions[j] = precision if isfinite(pull) and precision > 0 else 0
         if q.precisions[j]:
             add_multiple(g.step, pull, g.slopes + <Py_ssize_t>j * d, d)
+    for i in range(g.searched):
+        covariances[i] = (covariances[i] - sums_of_u[i] * total(bound) / total(count)) / total(count)
+    correct_slope(g, q, d, covariances, q.misfit / total(count))
     q.bound = total(bound) / total(count) + log(total(count) / (blocks * BLOCK))
     return isfinite(q.bound)
 
