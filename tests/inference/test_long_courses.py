@@ -57,6 +57,38 @@ def test_five_years_of_daily_occasions_give_the_conjugate_posterior():
     assert posterior.quality.log_evidence == pytest.approx(exact, abs=0.05)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(4))
+def test_effects_that_fade_give_the_dense_normal_for_work_that_does_not_grow_with_the_days(number):
+    """Each daily dose is scaled by a sum of effects, so the levels are jointly normal."""
+    generator = np.random.default_rng(number)
+    days, span, reverts_in = 600, [1, 2, 3][number % 3], [np.inf, 20][number % 2]
+    rate = np.log(2) / generator.uniform(0.3, 4)  # per day
+    drift = {"names": ["walk"], "size": 0.004} | ({"reverts_in": 24 * reverts_in} if number % 2 else {})
+    occasion = {"names": ["kappa"], "omega": [0.05**2], "every": 24 * span}
+    tables = {**random_effects(eta=0.05**2), "occasion": occasion, "drift": drift}
+    model = one_compartment(
+        CL=rate / 24, V=1, F_central="1 + eta + kappa + walk", error={"additive": 0.03}, tables=tables
+    )
+    dosed, times = np.arange(days), np.sort(generator.choice(days, 40, replace=False)) + 0.5
+    responses = np.exp(-rate * np.abs(times[:, None] - dosed)) * (times[:, None] > dosed)
+    kept = np.exp(-1 / reverts_in)
+    steps = np.tril(kept ** np.abs(dosed[:, None] - dosed))[:, 1:] * 0.004
+    steps *= np.sqrt((1 - kept**2) * reverts_in / 2) if number % 2 else 1
+    of_doses = 0.05**2 * (1 + np.equal.outer(dosed // span, dosed // span)) + steps @ steps.T
+    covariance = responses @ of_doses @ responses.T + 0.03**2 * np.eye(len(times))
+    exact = stats.multivariate_normal(responses.sum(axis=1), covariance)
+    levels = exact.rvs(random_state=generator)
+    doses = pd.DataFrame({"TIME": [0], "AMT": 1, "II": 24, "ADDL": days - 1})
+
+    posterior = pk.fit(model, pd.concat([doses, pd.DataFrame({"TIME": 24 * times, "DV": levels})]), seed=1)
+    gains = np.linalg.solve(covariance, 0.05**2 * responses.sum(axis=1))
+    assert posterior.sample.values[0, 0].mean() == pytest.approx(gains @ (levels - exact.mean), abs=0.003)
+    quality = posterior.quality
+    assert abs(quality.log_evidence - exact.logpdf(levels)) < 3.5 * quality.log_evidence_mcse < 0.1
+    assert quality.evaluations < 15_000
+
+
 def by_quadrature(levels, effect, kappa, sd):
     """The grid of eta, its posterior weights and the log evidence: given eta the days are independent."""
     grid, step = np.linspace(-6, 6, 601, retstep=True)
