@@ -3,7 +3,7 @@
 # A sample is RUNS independent runs, which are its batches. They divide the pools of chains among them.
 # A run's draws are weighted by its estimate of the evidence, so one that found more of the posterior counts for more.
 
-include "inference/tempering.pxi"
+include "tempering.pxi"
 
 
 cdef enum:

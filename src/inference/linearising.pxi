@@ -1,6 +1,6 @@
 # How one normal of a guide is found: the model is made linear across it, and it moves to where that line puts it.
 
-include "inference/slopes.pxi"
+include "slopes.pxi"
 
 
 cdef inline double part_along(const Normal* q, int k, int d, const double* x) noexcept nogil:
