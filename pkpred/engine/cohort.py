@@ -268,6 +268,8 @@ class Cohort:
         for (name, covariate), values in zip(self.compiled.ranges, found, strict=True):
             low, high = covariate.studied or (-np.inf, np.inf)
             rows = np.flatnonzero((values < low) | (values > high))
+            if not len(rows):
+                continue
             subjects, first = np.unique(records.subject_index[rows], return_index=True)
             for subject, i in zip(subjects.tolist(), rows[first], strict=True):
                 shown = (
