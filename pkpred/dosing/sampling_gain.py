@@ -194,16 +194,15 @@ def _score_powers(
         sums = sum(np.vecdot(x[:, None], w) for x, w in zip(below, terms, strict=True))
         scores = _class_scores(*np.diff(sums, axis=0, prepend=[[0, 0]], append=[[1, 0]]).T)
         powers = np.vander(scores, highest + 1, increasing=True).T
-        expected = [
-            powers[:, -1:] - product(np.diff(powers), chances)  # summed by parts
-            if model.results is None
-            else powers[:, np.searchsorted(edges, model.results[time], "right")]
-            for model, chances in zip(models, below, strict=True)
-        ]
-        yield [
-            x.take(model.order, axis=1).transpose(1, 2, 0, 3)
-            for x, model in zip(expected, models, strict=True)
-        ]
+        by_model = []
+        for model, chances in zip(models, below, strict=True):
+            if model.results is None:  # summed by parts; the power 0 is 1 in every class
+                expected = np.ones((len(powers), chances.shape[1]))
+                np.add(powers[1:, -1:], product(powers[1:, :-1] - powers[1:, 1:], chances), out=expected[1:])
+            else:
+                expected = powers[:, np.searchsorted(edges, model.results[time], "right")]
+            by_model.append(expected.take(model.order, axis=1).transpose(1, 2, 0, 3))
+        yield by_model
 
 
 def _class_scores(shares: np.ndarray, sums: np.ndarray) -> np.ndarray:
