@@ -11,7 +11,7 @@ from pkpred.engine.tape import Formula, Stage, Tape, is_static
 from pkpred.engine.transit import chain_nodes, shut_states, transit_states
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
-from pkpred.model.calculus import branch_and_margin, gaps, horizon, states_behind, vanishes_with
+from pkpred.model.calculus import branch_and_margin, gaps, states_behind, vanishes_with
 from pkpred.model.covariate import Covariate
 from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
 from pkpred.model.formulas import QUANTITIES
@@ -20,6 +20,7 @@ from pkpred.model.graph import (
     DOSE_HISTORY,
     RANDOM,
     TIMED,
+    TRIAL_SPAN,
     Graph,
     Node,
     Source,
@@ -28,6 +29,7 @@ from pkpred.model.graph import (
     ordered,
     timed_by,
 )
+from pkpred.model.horizon import horizon
 from pkpred.model.method import Method, choose_method
 from pkpred.model.parts import DOSING, Structure
 from pkpred.model.residual import TERMS, Bound, ErrorModel
@@ -325,6 +327,7 @@ def _program(
                 named["t"],
                 graph.leaf(COVARIATE_TIME, Source.TIME),
                 *(graph.leaf(name, Source.LAST_DOSE) for name in ("dose", "tad")),
+                graph.leaf(TRIAL_SPAN, Source.TIME),
             ],
             "states": states,
             "context_values": context,
@@ -393,6 +396,7 @@ def _program(
         drift_kept=model.drift.kept,
         sloping=register(sloping),
         horizons=list(map(register, horizons)),
+        tries_spans=[TRIAL_SPAN in timed_by(filter(None, [node])) for node in horizons],
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
         doses_alike=not reads_doses
         and not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),

@@ -13,7 +13,7 @@ Stage = kernels.Stage
 
 _OPERATIONS = {name: code for code, name in enumerate(kernels.OPERATIONS)}
 _GROUPS = ("times", "states", "context_values", "inputs", "occasion_effects", "transits")
-_TIMES = 4  # the time, that of the covariates, dose and tad
+_TIMES = 5  # the time, that of the covariates, dose, tad and the trial span
 _MOST_OPERANDS = 5
 
 
@@ -96,6 +96,7 @@ class Tape:
             "drift_kept": 1,
             "kinetics": [0] * 7,
             "horizons": [-1, -1],
+            "tries_spans": [False, False],
             "transit_state": -1,
             "rtol": 0,
             "atol": 0,

@@ -4,54 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from pkpred.model.graph import COVARIATE_TIME, Graph, Node, Source, leaves, ordered
-
-_SWITCHES = ("less", "less_equal", "min", "max")
-_FAINT = -30  # an exponential below this is as good as zero
-
-
-def horizon(graph: Graph, roots: Iterable[Node], time: Node, *, for_panels: bool = False) -> Node | None:
-    """How far ahead of ``time`` a step may reach without passing over something that ``roots`` do with it.
-
-    That is the next switch, exactly where its argument is piecewise linear; the middle of a surge; a sixteenth
-    of a period; or a change of 2 in an exponent. None if nothing in them can be passed over.
-    The panels of src/solvers/feeds.pxi may reach over a quarter of a period, and watch exponents for themselves.
-    """
-    apply, distances = graph.apply, []
-    dosed = apply("less", 0, graph.leaf("dose", Source.LAST_DOSE))
-    rates = {time: graph.constant(1), graph.leaf("tad", Source.LAST_DOSE): dosed}
-    covariate_time = graph.leaf(COVARIATE_TIME, Source.TIME)
-    rates[covariate_time] = apply("equal", covariate_time, time)
-
-    def until(change: Node | float, rate: Node) -> None:
-        distance = apply("divide", change, apply("choose", rate, rate, 1e-300))
-        distances.append(apply("choose", apply("less", 0, distance), distance, math.inf))
-
-    for node in ordered(roots):
-        if node.sources & Source.STATE or not any(operand in rates for operand in node.operands):
-            continue
-        a, slopes = node.operands[0], [rates.get(operand, graph.constant(0)) for operand in node.operands]
-        speed = apply("abs", slopes[0])
-        if node.operation in _SWITCHES:
-            until(apply("subtract", node.operands[1], a), apply("subtract", *slopes))
-        elif node.operation == "abs" or _is_high_even_power(node):
-            until(apply("multiply", -1, a), slopes[0])
-        elif node.operation == "floor":
-            until(apply("subtract", apply("add", node, apply("less", 0, slopes[0])), a), slopes[0])
-        elif node.operation in ("sin", "cos"):
-            until(math.pi / (2 if for_panels else 8), speed)
-        elif node.operation == "exp" and not for_panels:
-            until(apply("max", 2, apply("add", apply("abs", a), _FAINT)), speed)
-        rates[node] = _rate(graph, node, slopes)
-    while len(distances) > 1:
-        distances[-2:] = [apply("min", *distances[-2:])]
-    return distances[0] if distances else None
-
-
-def _is_high_even_power(node: Node) -> bool:
-    """Say whether a node may shape a pulse around the zero of its base, with tails too faint to betray it."""
-    exponent = node.operands[1].constant if node.operation == "power" else None
-    return exponent is not None and abs(exponent) > 4 and exponent % 2 == 0
+from pkpred.model.graph import Graph, Node, Source, leaves, ordered
 
 
 def jacobian(graph: Graph, roots: Sequence[Node]) -> list[dict[Node, Node]]:
@@ -65,13 +18,13 @@ def jacobian(graph: Graph, roots: Sequence[Node]) -> list[dict[Node, Node]]:
         else:
             parts = [found[operand] for operand in node.operands]
             states = dict.fromkeys(state for part in parts for state in part)
-            rates = {x: _rate(graph, node, [part.get(x, zero) for part in parts]) for x in states}
+            rates = {x: rate_of(graph, node, [part.get(x, zero) for part in parts]) for x in states}
             found[node] = {state: rate for state, rate in rates.items() if rate.constant != 0}
     return [found[root] for root in roots]
 
 
-def _rate(graph: Graph, node: Node, slopes: list[Node]) -> Node:
-    """The derivative of a node, from those of its operands."""
+def rate_of(graph: Graph, node: Node, slopes: list[Node]) -> Node:
+    """Return the derivative of a node, from those of its operands."""
     apply, (a, *rest), da = graph.apply, node.operands, slopes[0]
 
     def times(x: Node | float, slope: Node) -> Node:

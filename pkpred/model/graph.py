@@ -27,6 +27,7 @@ DYNAMIC = TIMED | Source.STATE
 RANDOM = Source.DRAW | Source.OCCASION
 NONLINEAR = 2
 COVARIATE_TIME = "covariate time"  # the leaf that interpolated covariates read; a steady state holds it still
+TRIAL_SPAN = "trial span"  # the leaf that says how far ahead horizon.py is to bound expressions
 
 _FOLDED: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,

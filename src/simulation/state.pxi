@@ -268,23 +268,6 @@ cdef inline vec time_inside(vec start, vec length, vec part) noexcept nogil:
     return start + part * length + (1.0 - 2.0 * part) * 2e-14 * vmax(vabs(start + length), splat(1))
 
 
-cdef void look_ahead(Walker* w, const vec* time, bint for_outputs, vec* limit) noexcept nogil:
-    """Bring `limit` back to where expressions of the time next switch, or have changed too much to skip."""
-    cdef vec later[ROW]
-    cdef vec distance
-    cdef int which, v
-    for v in range(w.vectors):  # a little on, so that a switch just reached is behind
-        later[v] = time[v] + 1e-12 * vmax(vabs(time[v]), splat(1))
-        set_time(w, v, later[v])
-        limit[v] = vmin(next_crest(w, v, later[v]), limit[v])
-    run(w, HORIZON_STAGE)
-    for which in range(2 if for_outputs else 1):
-        if w.tape.layout.horizons[which] >= 0:
-            for v in range(w.vectors):
-                distance = register_row(w, w.tape.layout.horizons[which])[v]
-                limit[v] = vmin(later[v] + distance, limit[v])
-
-
 cdef inline void flag_fault(Walker* w, int v, mask failed, int code, vec value) noexcept nogil:
     """Record a draw's first fault. It runs on with meaningless values, which the caller must not use."""
     failed &= eq(w.fault[v], splat(0))

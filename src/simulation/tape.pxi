@@ -4,12 +4,12 @@
 cdef enum Operation:
     ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, SATURATE, POWER, MINIMUM, MAXIMUM, LESS, LESS_EQUAL, EQUAL,
     CHOOSE, EXP, LOG, SQRT, ABS, FLOOR, SIN, COS, NORMAL_CDF, COPY, ADD_PRODUCTS, SCALE_DIFFERENCE,
-    TRIPLE_PRODUCT, RATIO
+    TRIPLE_PRODUCT, RATIO, OTHERWISE
 
 OPERATIONS = (
     "add", "subtract", "multiply", "divide", "multiply_add", "saturate", "power", "min", "max", "less",
     "less_equal", "equal", "choose", "exp", "log", "sqrt", "abs", "floor", "sin", "cos", "normal_cdf",
-    "copy", "add_products", "scale_difference", "triple_product", "ratio",
+    "copy", "add_products", "scale_difference", "triple_product", "ratio", "otherwise",
 )
 
 cdef enum:
@@ -23,7 +23,7 @@ Stage = python_enum(
 )
 
 cdef enum:
-    TIME_REGISTER, COVARIATE_TIME_REGISTER, DOSE_REGISTER, TAD_REGISTER, FIRST_STATE_REGISTER
+    TIME_REGISTER, COVARIATE_TIME_REGISTER, DOSE_REGISTER, TAD_REGISTER, SPAN_REGISTER, FIRST_STATE_REGISTER
 
 cdef enum:
     FINITE, NOT_NEGATIVE, POSITIVE, ABOVE_ONE
@@ -70,8 +70,8 @@ cdef struct Check:
     int32_t value, bound, stage
 
 cdef struct Layout:
-    # Registers run: two times, dose, tad, states, context values, inputs, occasion effects, transits, constants,
-    # and the rest.
+    # Registers run: two times, dose, tad, the trial span, states, context values, inputs, occasion effects, transits,
+    # constants, and the rest.
     int registers, states, context_values, inputs, occasion_effects, transits, constants
     int stages[STAGES + 1]  # where each stage starts on the tape
     int moving[STAGES]  # and where it goes on after what only interpolated covariates move; for feeds, `dose`
@@ -96,6 +96,7 @@ cdef struct Layout:
     bint sized_on_entry  # whether a lagged dose takes its F and duration as it enters, as in NONMEM
     int transit_state  # whose doses go by transit
     int horizons[2]  # how far a step may reach, for the derivatives and for the outputs; or -1
+    bint tries_spans[2]  # whether each of those holds only within the trial span
     double rtol, atol
 
 cdef struct Tape:
@@ -265,6 +266,9 @@ cdef void run_instructions(const Tape* tape, int first, int last, vec* registers
         elif step.operation == CHOOSE:
             for v in range(vectors):
                 y[v] = pick(eq(a[v], splat(0)), c[v], pick(eq(a[v], a[v]), b[v], a[v]))
+        elif step.operation == OTHERWISE:
+            for v in range(vectors):
+                y[v] = pick(eq(a[v], a[v]), a[v], b[v])
         elif step.operation == EXP:
             exponentials(a, y, vectors)
         elif step.operation == LOG:

@@ -7,6 +7,8 @@
 cdef double GROWTH = 8  # of a panel over the last. No gamma density of a shape up to 1,000 fits between its nodes
 cdef double FAINT = -30  # an exponential below this is as good as zero
 cdef double STEEP = 8  # a change in an exponent from one node to the next
+cdef double CLIFF = 20  # a change in which an exponential turns on or off unseen; two such can make a pulse
+cdef double FRONT_LOADED = 3  # a fall between the first two nodes, at which most of a power's area lies before them
 cdef double[FEED_NODES] RADAU_NODES
 cdef double[FEED_NODES][FEED_NODES] TO_LEGENDRE  # from readings; the first row holds the rule's weights
 cdef double[FEED_NODES][FEED_NODES] TO_POWERS  # from Legendre's terms
@@ -124,6 +126,10 @@ cdef inline mask may_peak(vec top, vec nearby) noexcept nogil:
     return lt(splat(STEEP), top - nearby) & lt(splat(FAINT), 2.0 * top - nearby)
 
 
+cdef inline vec within_sight(vec exponent) noexcept nogil:
+    return vmin(vmax(exponent, splat(FAINT)), splat(-FAINT))
+
+
 cdef mask may_hide_a_pulse(const Walker* w, int v, mask* climbs) noexcept nogil:
     """Tell where an exponent changes so fast that its exponential could come and go between two nodes.
 
@@ -138,11 +144,11 @@ cdef mask may_hide_a_pulse(const Walker* w, int v, mask* climbs) noexcept nogil:
     for i in range(w.tape.layout.feed_exponents):
         exponent = at_nodes(w, w.tape.results[i])
         rise = exponent[1] - exponent[0]
-        hides |= opens & (lt(rise, -steep) | (lt(zero, exponent[0]) & lt(steep, rise)))
+        hides |= opens & (lt(rise, splat(-FRONT_LOADED)) | (lt(zero, exponent[0]) & lt(steep, rise)))
         hides |= (climbed | opens) & le(rise, zero) & may_peak(exponent[0], exponent[2])
         for node in range(1, <int>FEED_NODES):
             rise = exponent[node] - exponent[node - 1]
-            hides |= lt(exponent[node] * exponent[node - 1], zero) & lt(splat(-FAINT), vabs(rise))
+            hides |= lt(splat(CLIFF), vabs(within_sight(exponent[node]) - within_sight(exponent[node - 1])))
             if node < FEED_NODES - 1:
                 hides |= le(zero, rise) & le(exponent[node + 1], exponent[node]) & may_peak(
                     exponent[node], vmin(exponent[node - 1], exponent[node + 1]))

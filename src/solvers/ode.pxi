@@ -208,6 +208,23 @@ cdef int integrate(Walker* w, const vec* barrier) except -1 nogil:
     return 0
 
 
+cdef void limit_steps(Walker* w) noexcept nogil:
+    """Set w.limit to each draw's barrier, or to its horizon if that is nearer."""
+    cdef Integrator* ode = &w.ode
+    cdef vec beyond[ROW]
+    cdef int v
+    copy(w.limit, ode.barrier, w.vectors)
+    if not tries_spans(w, w.window.open):
+        look_ahead(w, ode.clock, w.window.open, w.limit)
+        return
+    for v in range(w.vectors):  # only as far as the next step could reach needs trying
+        beyond[v] = ode.clock[v] + 1.25 * ode.step[v] + crossing_length(ode.clock[v])
+        w.limit[v] = vmin(beyond[v], w.limit[v])
+    look_ahead(w, ode.clock, w.window.open, w.limit)
+    for v in range(w.vectors):
+        w.limit[v] = pick(lt(w.limit[v], beyond[v]), w.limit[v], ode.barrier[v])
+
+
 cdef int take_steps(Walker* w, bint stiff) except -1 nogil:
     """Step the draws that are stiff, or else the others, until none of that kind is short of w.goal."""
     cdef Integrator* ode = &w.ode
@@ -221,8 +238,7 @@ cdef int take_steps(Walker* w, bint stiff) except -1 nogil:
     packing.wasted = 0
     while True:
         if switches:
-            copy(w.limit, ode.barrier, w.vectors)
-            look_ahead(w, ode.clock, w.window.open, w.limit)
+            limit_steps(w)
         if not choose_steps(w, stiff, active):
             break
         if w.vectors > 1 and packing_pays(w, &packing, active, n * (IMPLICIT_COST if stiff else EXPLICIT_COST)):
