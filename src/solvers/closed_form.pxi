@@ -10,20 +10,24 @@ cdef enum:
 
 cdef int start_modes(Walker* w) except -1 nogil:
     cdef Eigenmodes* modes = &w.modes
-    cdef vec* rows = reserve_rows(&w.arena, 20 + 11 * (CACHED_STEPS + 1))
+    cdef vec* rows = reserve_rows(&w.arena, 29 + 11 * (CACHED_STEPS + 1))
     cdef int i, j
+    memset(rows + 23 * ROW, 0, 6 * BLOCK * sizeof(double))
     for i in range(9):
         modes.vector[i] = rows + i * ROW
     for i in range(4):
         modes.rate[i], modes.lifetime[i] = rows + (9 + i) * ROW, rows + (13 + i) * ROW
     for i in range(3):
         modes.size[i] = rows + (17 + i) * ROW
+        modes.per_size[i] = rows + (20 + i) * ROW
+    for i in range(6):
+        modes.kinetics[i] = rows + (23 + i) * ROW
     for j in range(CACHED_STEPS + 1):
         for i in range(4):
-            modes.steps[j].kept[i] = rows + (20 + 11 * j + i) * ROW
-            modes.steps[j].infused[i] = rows + (24 + 11 * j + i) * ROW
+            modes.steps[j].kept[i] = rows + (29 + 11 * j + i) * ROW
+            modes.steps[j].infused[i] = rows + (33 + 11 * j + i) * ROW
         for i in range(3):
-            modes.steps[j].absorbed[i] = rows + (28 + 11 * j + i) * ROW
+            modes.steps[j].absorbed[i] = rows + (37 + 11 * j + i) * ROW
     return 0
 
 
@@ -52,39 +56,71 @@ cdef inline void rotate(vec* a, vec* u, int n, int p, int q) noexcept nogil:
         u[3 * i + q] = sine * first + cosine * u[3 * i + q]
 
 
-cdef inline void decompose_vector(Walker* w, int n, int v, bint carry) noexcept nogil:
+cdef inline mask take_kinetics(Walker* w, int n, int v, int first) noexcept nogil:
+    """Note the clearances (if `first` is 0) or the volumes (if it is 1), and tell where one has changed."""
+    cdef mask same = eq(splat(0), splat(0))
+    cdef vec value
+    cdef int i
+    for i in range(n):
+        value = register_row(w, w.tape.layout.kinetics[first + 2 * i])[v]
+        same &= eq(value, w.modes.kinetics[first + 2 * i][v])
+        w.modes.kinetics[first + 2 * i][v] = value
+    return ~same
+
+
+cdef inline void leave_modes(Walker* w, int n, int v, mask changed) noexcept nogil:
+    """Replace the modes of the `changed` draws with their scaled amounts."""
+    cdef vec amount[3]
+    cdef int i, j
+    for i in range(n):
+        amount[i] = splat(0)
+        for j in range(n):
+            amount[i] += w.modes.vector[3 * i + j][v] * w.state[j * ROW + v]
+    for i in range(n):
+        w.state[i * ROW + v] = pick(changed, amount[i], w.state[i * ROW + v])
+
+
+cdef inline void enter_modes(Walker* w, int n, int v, mask changed) noexcept nogil:
+    """Replace the scaled amounts of the `changed` draws with their modes."""
+    cdef vec mode[3]
+    cdef int i, j
+    for i in range(n):
+        mode[i] = splat(0)
+        for j in range(n):
+            mode[i] += w.modes.vector[3 * j + i][v] * w.state[j * ROW + v]
+    for i in range(n):
+        w.state[i * ROW + v] = pick(changed, mode[i], w.state[i * ROW + v])
+
+
+cdef inline void find_sizes(Walker* w, int n, int v, mask resized) noexcept nogil:
+    """Find the scales of the present volumes, and bring the scaled amounts of the `resized` draws to them."""
     cdef Eigenmodes* modes = &w.modes
-    cdef const int* kinetics = w.tape.layout.kinetics
+    cdef vec volume = modes.kinetics[1][v], root
+    cdef int i
+    modes.per_size[0][v] = splat(1) / volume
+    for i in range(1, n):
+        root = vsqrt(modes.kinetics[2 * i + 1][v] * volume)
+        modes.per_size[i][v] = volume / root
+        w.state[i * ROW + v] *= pick(resized, modes.size[i][v] * modes.per_size[i][v], splat(1))
+        modes.size[i][v] = root * modes.per_size[0][v]
+
+
+cdef inline void find_eigenmodes(Eigenmodes* modes, int n, int v) noexcept nogil:
+    """Find the eigenvalues and eigenvectors of the scaled rate matrix."""
     cdef vec a[9]
     cdef vec u[9]
-    cdef vec amount[3]
-    cdef vec volume = register_row(w, kinetics[1])[v]
-    cdef vec per_volume = splat(1) / volume
-    cdef vec determinant = register_row(w, kinetics[0])[v] * per_volume
-    cdef vec outward, size, others, rate, mode
-    cdef mask slowest
-    cdef int i, j
-    if carry:
-        for i in range(n):
-            amount[i] = splat(0)
-            for j in range(n):
-                amount[i] += modes.vector[3 * i + j][v] * w.state[j * ROW + v]
+    cdef vec determinant = modes.kinetics[0][v] * modes.per_size[0][v], outward
+    cdef int i
     for i in range(9):
         a[i] = splat(0)
         u[i] = splat(i % 4 == 0)
     a[0] = determinant
     for i in range(1, n):
-        outward = register_row(w, kinetics[2 * i])[v] * per_volume
-        size = vsqrt(register_row(w, kinetics[2 * i + 1])[v] * volume)
-        others = volume / size
-        size *= per_volume
-        if carry:
-            amount[i] *= modes.size[i][v] * others
-        modes.size[i][v] = size
+        outward = modes.kinetics[2 * i][v] * modes.per_size[0][v]
         a[0] += outward
-        a[i] = -outward * others
+        a[i] = -outward * modes.per_size[i][v]
         a[3 * i] = a[i]
-        a[4 * i] = outward * others * others
+        a[4 * i] = -a[i] * modes.per_size[i][v]
         determinant *= a[4 * i]
     if n > 1:
         rotate(a, u, n, 0, 1)
@@ -94,34 +130,59 @@ cdef inline void decompose_vector(Walker* w, int n, int v, bint carry) noexcept 
             rotate(a, u, n, 1, 2)
             rotate(a, u, n, 0, 1)
     for i in range(n):
-        # The slowest rate is a small difference; the product of the roots gives it to full precision.
-        others = splat(1)
-        slowest = eq(others, others)
-        for j in range(n):
-            if j != i:
-                others *= a[4 * j]
-                slowest &= le(a[4 * i], a[4 * j])
-        rate = vmax(pick(slowest & lt(splat(TINY), others), determinant / others, a[4 * i]), splat(TINY))
+        modes.rate[i][v] = a[4 * i]
+    for i in range(n * n):
+        modes.vector[3 * (i // n) + i % n][v] = u[3 * (i // n) + i % n]
+    modes.lifetime[0][v] = determinant  # until `refine_rates`
+
+
+cdef inline void refine_rates(Eigenmodes* modes, int n, int v) noexcept nogil:
+    """The slowest rate is a small difference; the product of the roots gives it to full precision."""
+    cdef vec slowest = modes.rate[0][v], others = splat(1), refined, rate
+    cdef int i
+    for i in range(1, n):
+        others *= vmax(modes.rate[i][v], slowest)
+        slowest = vmin(modes.rate[i][v], slowest)
+    refined = pick(lt(splat(TINY), others), modes.lifetime[0][v] / others, slowest) if n > 1 else slowest
+    for i in range(n):
+        rate = vmax(pick(le(modes.rate[i][v], slowest), refined, modes.rate[i][v]), splat(TINY))
         modes.rate[i][v] = rate
         modes.lifetime[i][v] = splat(1) / rate
-        mode = splat(0)
-        for j in range(n):
-            modes.vector[3 * j + i][v] = u[3 * j + i]
+
+
+cdef inline void decompose_block(Walker* w, int n, bint carry) noexcept nogil:
+    """Only what has changed is found again. Short loops let the roots and quotients of several vectors overlap."""
+    cdef mask changed[ROW]
+    cdef mask resized, afresh = eq(splat(carry), splat(0))
+    cdef int i, v
+    for i in range(0 if carry else n):
+        fill(w.state + i * ROW, 0, w.vectors)
+    for v in range(w.vectors):
+        resized = take_kinetics(w, n, v, 1) | afresh
+        changed[v] = take_kinetics(w, n, v, 0) | resized
+        if carry:
+            leave_modes(w, n, v, changed[v])
+        if some(resized):
+            find_sizes(w, n, v, resized & ~afresh)
+    for v in range(w.vectors):
+        if some(changed[v]):
+            find_eigenmodes(&w.modes, n, v)
+    for v in range(w.vectors):
+        if some(changed[v]):
+            refine_rates(&w.modes, n, v)
             if carry:
-                mode += u[3 * j + i] * amount[j]
-        w.state[i * ROW + v] = mode
+                enter_modes(w, n, v, changed[v])
 
 
 cdef void decompose(Walker* w, bint carry) noexcept nogil:
     """Find the modes of the present parameters; `carry` keeps the amounts, else they become zero."""
     cdef int n = w.tape.layout.compartments, v
-    for v in range(w.vectors):  # constant sizes let the compiler unroll
-        if n == 1:
-            decompose_vector(w, 1, v, carry)
-        elif n == 2:
-            decompose_vector(w, 2, v, carry)
-        else:
-            decompose_vector(w, 3, v, carry)
+    if n == 1:  # constant sizes let the compiler unroll
+        decompose_block(w, 1, carry)
+    elif n == 2:
+        decompose_block(w, 2, carry)
+    else:
+        decompose_block(w, 3, carry)
     if w.tape.layout.depot:
         for v in range(w.vectors):
             w.modes.rate[DEPOT][v] = vmax(register_row(w, w.tape.layout.kinetics[6])[v], splat(TINY))

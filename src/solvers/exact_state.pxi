@@ -34,6 +34,8 @@ cdef struct Eigenmodes:
     vec* lifetime[4]  # their reciprocals
     vec* vector[9]  # eigenvectors: compartment * 3 + mode
     vec* size[3]  # sqrt(volume / V), which makes the rate matrix symmetric
+    vec* per_size[3]  # its reciprocal; but in the first place, that of V
+    vec* kinetics[6]  # CL, V, Q, VP, Q2 and VP2, as they were when the modes were found
     Step steps[CACHED_STEPS + 1]  # the last is for lengths that differ by draw
     int64_t clock
 
