@@ -2,6 +2,7 @@
 
 cdef enum:
     CACHED_STEPS = 5
+    FEW_STATES = 4
     FEED_NODES = 16  # of a panel; a row has room for as many vectors
     FEED_ROWS = 5  # that feeds.pxi carries from one move to the next
     PASSAGE_ROWS = 5  # of a Passage, from `start` on
@@ -81,7 +82,13 @@ cdef struct Repeats:
     vec* new_signature
     vec* older  # for the vector in hand: the amounts less the response
 
+cdef struct FewStates:
+    int count  # zero if there are too many
+    int states[FEW_STATES]
+    int entries[FEW_STATES][FEW_STATES]  # of each row and column among the tape's, or -1
+
 cdef struct Propagator:
+    FewStates few
     Feeds feeds
     Repeats repeats
     int size  # the states, and an area for each output

@@ -56,6 +56,7 @@ cdef int start_propagator(Walker* w) except -1 nogil:
     p.cycle_lost, p.cycle = p.forcing + 7 * size, p.forcing + 8 * size
     p.long_terms = <vec*>reserve(&w.arena, MOST_LONG_TERMS * (size + 1) * sizeof(vec))
     p.output_terms = p.long_terms + MOST_LONG_TERMS * size
+    list_linked_states(w)
     return start_feeds(w)
 
 
@@ -231,14 +232,18 @@ cdef inline void climb_ladder(Walker* w, int v, vec* x, vec length, bint fed) no
     steps = only(taken, vmax(steps, splat(0)))
     rest = (steps - vfloor(steps)) * unit
     steps = vfloor(steps)
-    if fed and some(lt(splat(0), rest)):
-        expand_feeds(&p.feeds, offset, rest)
-        add_long_series(w, v, x, p.is_forced, rest, rows)
-        offset += rest
-    elif some(lt(splat(0), rest)):
-        sum_series(w, v, x, p.is_forced, rest, rows)
-        for i in range(rows):
-            x[i] += p.change[i]
+    if some(lt(splat(0), rest)):
+        if fed:
+            expand_feeds(&p.feeds, offset, rest)
+            offset += rest
+        if p.few.count and not w.window.open:
+            add_few_series(w, v, x, rest, fed)
+        elif fed:
+            add_long_series(w, v, x, p.is_forced, rest, rows)
+        else:
+            sum_series(w, v, x, p.is_forced, rest, rows)
+            for i in range(rows):
+                x[i] += p.change[i]
     while some(lt(splat(0), steps)):
         halved = vfloor(0.5 * steps)
         taken = lt(2.0 * halved, steps)
