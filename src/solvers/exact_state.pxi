@@ -59,6 +59,7 @@ cdef struct Feeds:
     int built[ROW]  # how many rungs have them
     # For the panel in hand:
     bint in_panel  # if not, steps leave the feeds out
+    int nodes  # that it was read at; higher powers are zero
     vec per_length
     vec offset  # how far into it the amounts in hand are
     vec* powers  # of each feed's polynomial, in the share of the panel

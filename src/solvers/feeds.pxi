@@ -9,26 +9,35 @@ cdef double FAINT = -30  # an exponential below this is as good as zero
 cdef double STEEP = 8  # a change in an exponent from one node to the next
 cdef double CLIFF = 20  # a change in which an exponential turns on or off unseen; two such can make a pulse
 cdef double FRONT_LOADED = 3  # a fall between the first two nodes, at which most of a power's area lies before them
-cdef double[FEED_NODES] RADAU_NODES
-cdef double[FEED_NODES][FEED_NODES] TO_LEGENDRE  # from readings; the first row holds the rule's weights
-cdef double[FEED_NODES][FEED_NODES] TO_POWERS  # from Legendre's terms
+cdef double BRIEF = 6  # a panel that is cut to this many times less than it could be needs only half the nodes
+
+cdef struct Rule:
+    # For a panel from 0 to 1, whose last node is its end. The square tables are packed to the number of nodes.
+    double nodes[FEED_NODES]
+    double to_legendre[FEED_NODES * FEED_NODES]  # from readings; the first row holds the rule's weights
+    double to_powers[FEED_NODES * FEED_NODES]  # from Legendre's terms
+
+cdef Rule FULL_RULE, BRIEF_RULE
 
 
-def _fill_radau_tables():
-    """For a panel from 0 to 1, whose last node is its end."""
+cdef fill_radau_rule(Rule* rule, int size):
     legendre = np.polynomial.legendre
-    size = <int>FEED_NODES
     nodes = np.sort(legendre.legroots([0] * (size - 1) + [-1, 1]).real)
     nodes[size - 1] = 1
     to_legendre = np.linalg.inv(legendre.legvander(nodes, size - 1))
     for i in range(size):
-        RADAU_NODES[i] = 0.5 * (nodes[i] + 1)
+        rule.nodes[i] = 0.5 * (nodes[i] + 1)
         for j in range(size):
-            TO_LEGENDRE[i][j] = to_legendre[i, j]
-            TO_POWERS[i][j] = (1 - 2 * ((i + j) % 2)) * comb(j, i) * comb(i + j, i)
+            rule.to_legendre[i * size + j] = to_legendre[i, j]
+            rule.to_powers[i * size + j] = (1 - 2 * ((i + j) % 2)) * comb(j, i) * comb(i + j, i)
 
 
-_fill_radau_tables()
+fill_radau_rule(&FULL_RULE, FEED_NODES)
+fill_radau_rule(&BRIEF_RULE, FEED_NODES // 2)
+
+
+cdef inline const Rule* rule_of(int nodes) noexcept nogil:
+    return &FULL_RULE if nodes == FEED_NODES else &BRIEF_RULE
 
 
 cdef struct Panel:
@@ -98,7 +107,7 @@ cdef bint is_any_undosed(const Walker* w) noexcept nogil:
     return False
 
 
-cdef void read_feeds(Walker* w, int v, const Panel* panel, vec whole) noexcept nogil:
+cdef inline void read_feeds(Walker* w, int v, const Panel* panel, vec whole, int nodes) noexcept nogil:
     """Run the feeds' stage at a panel's nodes, off the very ends of the span, where a condition could go either way.
 
     Just after a dose, `tad` is finer than the clock: a gamma density of shape 0.3 delivers 1e-6 in its first 1e-20.
@@ -109,16 +118,16 @@ cdef void read_feeds(Walker* w, int v, const Panel* panel, vec whole) noexcept n
     cdef mask dosed = is_finite(w.history.time[v])
     cdef vec* times = at_nodes(w, TIME_REGISTER)
     cdef int node
-    for node in range(<int>FEED_NODES):
-        offset = vmin(panel.gone + RADAU_NODES[node] * panel.length, whole - margin)
+    for node in range(nodes):
+        offset = vmin(panel.gone + rule_of(nodes).nodes[node] * panel.length, whole - margin)
         times[node] = w.now[v] + vmax(offset, margin)
         at_nodes(w, TAD_REGISTER)[node] = only(dosed, since + vmax(offset, earliest))
-    for node in range(FEED_NODES if layout.sloping >= 0 else 0):
+    for node in range(nodes if layout.sloping >= 0 else 0):
         set_time(w, v, times[node])
         at_nodes(w, COVARIATE_TIME_REGISTER)[node] = register_row(w, COVARIATE_TIME_REGISTER)[v]
-    read_transits(w, v, times, FEED_NODES, w.propagator.feeds.registers)
+    read_transits(w, v, times, nodes, w.propagator.feeds.registers)
     run_instructions(w.tape, layout.moving[FEED_STAGE], layout.stages[FEED_STAGE + 1], w.propagator.feeds.registers,
-                     FEED_NODES, NULL)
+                     nodes, NULL)
 
 
 cdef inline mask may_peak(vec top, vec nearby) noexcept nogil:
@@ -130,12 +139,12 @@ cdef inline vec within_sight(vec exponent) noexcept nogil:
     return vmin(vmax(exponent, splat(FAINT)), splat(-FAINT))
 
 
-cdef mask may_hide_a_pulse(const Walker* w, int v, mask* climbs) noexcept nogil:
+cdef inline mask may_hide_a_pulse(const Walker* w, int v, int nodes, mask* climbs) noexcept nogil:
     """Tell where an exponent changes so fast that its exponential could come and go between two nodes.
 
     That may be before the first node, after a jump or if one was rising. `climbs` says so for the next panel.
     """
-    cdef vec zero = splat(0), steep = splat(STEEP), rise
+    cdef vec zero = splat(0), steep = splat(STEEP), rise, steepest
     cdef mask opens = eq(w.propagator.feeds.step[v], zero), climbed = lt(zero, w.propagator.feeds.climbing[v])
     cdef mask hides = lt(zero, zero)
     cdef const vec* exponent
@@ -143,44 +152,55 @@ cdef mask may_hide_a_pulse(const Walker* w, int v, mask* climbs) noexcept nogil:
     climbs[0] = hides
     for i in range(w.tape.layout.feed_exponents):
         exponent = at_nodes(w, w.tape.results[i])
+        steepest = zero
+        for node in range(1, nodes):
+            rise = exponent[node] - exponent[node - 1]
+            steepest = vmax(vabs(rise), steepest)
+        climbs[0] |= le(zero, rise)
+        if not some(lt(splat(FRONT_LOADED), steepest)):  # the least that any rule below needs
+            continue
         rise = exponent[1] - exponent[0]
         hides |= opens & (lt(rise, splat(-FRONT_LOADED)) | (lt(zero, exponent[0]) & lt(steep, rise)))
         hides |= (climbed | opens) & le(rise, zero) & may_peak(exponent[0], exponent[2])
-        for node in range(1, <int>FEED_NODES):
+        for node in range(1, nodes):
             rise = exponent[node] - exponent[node - 1]
             hides |= lt(splat(CLIFF), vabs(within_sight(exponent[node]) - within_sight(exponent[node - 1])))
-            if node < FEED_NODES - 1:
+            if node < nodes - 1:
                 hides |= le(zero, rise) & le(exponent[node + 1], exponent[node]) & may_peak(
                     exponent[node], vmin(exponent[node - 1], exponent[node + 1]))
-        hides |= le(zero, rise) & may_peak(exponent[FEED_NODES - 1], exponent[FEED_NODES - 3])
-        climbs[0] |= le(zero, rise)
+        hides |= le(zero, rise) & may_peak(exponent[nodes - 1], exponent[nodes - 3])
     return hides
 
 
-cdef void fit_feed(Walker* w, int feed, vec length, vec rounding) noexcept nogil:
+cdef inline void fit_feed(Walker* w, int feed, vec length, vec rounding, int nodes) noexcept nogil:
     """Find a feed's polynomial from its readings, with its error and what it delivers, all told and late."""
     cdef Feeds* feeds = &w.propagator.feeds
     cdef const State* state = w.tape.states + feeds.states[feed]
     cdef const vec* readings = at_nodes(w, state.feed)
+    cdef const Rule* rule = rule_of(nodes)
     cdef vec* powers = feeds.powers + feed * FEED_NODES
     cdef Delivery* delivery = feeds.deliveries + feed
     cdef vec terms[FEED_NODES]
-    cdef vec mass = splat(0), early = splat(0), tallest = splat(0)
+    cdef vec mass = splat(0), early = splat(0), tallest = splat(0), last
     cdef int node
     if not state.affects & w.asked:
         fill(powers, 0, FEED_NODES)
         delivery.amount = delivery.late = delivery.error = splat(0)
         return
-    for node in range(<int>FEED_NODES):
-        mass += TO_LEGENDRE[0][node] * vabs(readings[node])
+    for node in range(nodes):
+        mass += rule.to_legendre[node] * vabs(readings[node])
         tallest = vmax(vabs(readings[node]), tallest)
-        if node == FEED_NODES // 2:
+        if node == nodes // 2:
             early = mass
-    transform(&TO_LEGENDRE[0][0], False, readings, terms, FEED_NODES)
-    transform(&TO_POWERS[0][0], True, terms, powers, FEED_NODES)
+    transform(rule.to_legendre, False, readings, terms, nodes)
+    transform(rule.to_powers, True, terms, powers, nodes)
+    fill(powers + nodes, 0, FEED_NODES - nodes)
     delivery.amount = length * mass
     delivery.late = length * (mass - early)
-    delivery.error = 0.1 * length * (vabs(terms[FEED_NODES - 1]) + vabs(terms[FEED_NODES - 2])) - rounding * tallest
+    last = vabs(terms[nodes - 1]) + vabs(terms[nodes - 2])
+    if not w.window.open:  # only the panel's end is read, which is the more exact the faster the terms fall
+        last *= vmax(vmin(2.0 * last / (vabs(terms[nodes - 5]) + vabs(terms[nodes - 6])), splat(1)), splat(0.06))
+    delivery.error = 0.1 * length * last - rounding * tallest
 
 
 cdef inline vec amount_that_matters(const Walker* w, const vec* amounts, int state) noexcept nogil:
@@ -220,7 +240,8 @@ cdef inline void note_promise(Delivery* delivery, mask failed, vec middle) noexc
     delivery.promised_from = pick(better, middle, delivery.promised_from)
 
 
-cdef mask try_panel(Walker* w, int v, mask active, const Panel* panel, vec whole, vec* excess) noexcept nogil:
+cdef mask try_panel(Walker* w, int v, mask active, const Panel* panel, vec whole, int nodes,
+                    vec* excess) noexcept nogil:
     """Put the amounts at a panel's end in feeds.after, and its `excess_error` in `excess`. Returns those that pass."""
     cdef Propagator* p = &w.propagator
     cdef Feeds* feeds = &p.feeds
@@ -230,9 +251,10 @@ cdef mask try_panel(Walker* w, int v, mask active, const Panel* panel, vec whole
     cdef int feed
     if not (w.tape.layout.feeds_by_clock or w.tape.layout.transits):
         clock = pick(is_finite(w.history.time[v]), panel.gone + panel.length + time_since_dose(w, v), time)
-    read_feeds(w, v, panel, whole)
+    feeds.nodes = nodes
+    read_feeds(w, v, panel, whole, nodes)
     for feed in range(feeds.count):
-        fit_feed(w, feed, panel.length, 1e-15 * clock)
+        fit_feed(w, feed, panel.length, 1e-15 * clock, nodes)
         mass += feeds.deliveries[feed].amount
     flag_fault(w, v, active & ~is_finite(mass), SOLVER_FAILED, w.now[v] + panel.gone)
     active &= is_finite(mass)
@@ -241,7 +263,7 @@ cdef mask try_panel(Walker* w, int v, mask active, const Panel* panel, vec whole
     feeds.per_length, feeds.offset = only(active, splat(1) / panel.length), splat(0)
     copy(feeds.after, feeds.before, p.size)
     propagate(w, v, feeds.after, only(active, panel.length))
-    hides = may_hide_a_pulse(w, v, &climbs) & lt(1e-12 * time, panel.length)
+    hides = may_hide_a_pulse(w, v, nodes, &climbs) & lt(1e-12 * time, panel.length)
     excess[0] = pick(hides, splat(1e4), excess_error(w, v, panel))
     passed = active & le(excess[0], splat(1))
     feeds.climbing[v] = pick(passed, only(climbs, splat(1)), feeds.climbing[v])
@@ -259,7 +281,7 @@ cdef void follow_feeds(Walker* w, int v, vec gone, vec whole) noexcept nogil:
     cdef Panel panel = Panel(gone, splat(0))
     cdef vec step = pick(eq(feeds.step[v], splat(0)), feeds.opening[v], feeds.step[v]), failures = splat(0)
     cdef vec room, excess, factor
-    cdef mask active, passed, opens, cut
+    cdef mask active, passed, opens, cut, brief
     cdef int _, i
     spread_parameters(w, v)
     memset(feeds.deliveries, 0, feeds.count * sizeof(Delivery))
@@ -269,9 +291,15 @@ cdef void follow_feeds(Walker* w, int v, vec gone, vec whole) noexcept nogil:
             return
         room = vmin(next_landmark(w, v, w.now[v] + panel.gone + 100.0 * ties(w.now[v] + whole), 1000) - w.now[v], whole)
         cut = le(room - panel.gone, 1.2 * step)
+        brief = active & lt(splat(0), feeds.step[v]) & le(BRIEF * (room - panel.gone), step)
+        if some(brief):  # the others wait, since a draw's rule must not hang on its neighbours
+            active = brief
         panel.length = only(active, pick(cut, room - panel.gone, step))
         copy(feeds.before, p.amounts, p.size)
-        passed = try_panel(w, v, active, &panel, whole, &excess)
+        if some(brief):  # constant sizes let the compiler unroll
+            passed = try_panel(w, v, active, &panel, whole, FEED_NODES // 2, &excess)
+        else:
+            passed = try_panel(w, v, active, &panel, whole, FEED_NODES, &excess)
         w.work += 1
         record_panel(w, v, passed, &panel)
         if w.window.open and some(passed):
@@ -281,9 +309,9 @@ cdef void follow_feeds(Walker* w, int v, vec gone, vec whole) noexcept nogil:
         panel.gone = pick(passed, pick(cut, room, panel.gone + panel.length), panel.gone)
 
         factor = vmin(0.9 * rough_power(vmin(excess, splat(1e8)) + 1e-20, -0.125), splat(GROWTH))
-        failures = only(~passed, failures + 1.0)
+        failures = only(~passed, failures + only(active, splat(1)))
         factor = pick(passed, factor, vmin(factor, pick(lt(splat(1), failures), splat(0.125), splat(0.5))))
-        step = pick(passed & cut, vmax(factor * panel.length, step), factor * panel.length)
+        step = pick(active & ~(passed & cut), factor * panel.length, vmax(factor * panel.length, step))
         opens = passed & eq(feeds.step[v], splat(0))
         feeds.opening[v] = pick(opens, pick(cut, feeds.opening[v], vmin(step, 1.5 * panel.length)), feeds.opening[v])
         step = pick(opens, vmax(2.0 * panel.length, step), step)

@@ -59,13 +59,13 @@ cdef inline void sum_few_series(Walker* w, int v, vec* x, vec length, bint fed, 
         feed_of[i] = p.feeds.numbers[few.states[i]] if fed else -1
         for j in range(n):
             rates[i * n + j] = entries[few.entries[i][j]] if few.entries[i][j] >= 0 else splat(0)
-    for order in range(FEED_NODES if fed else p.terms_for_states):
+    for order in range(p.feeds.nodes if fed else p.terms_for_states):
         for i in range(n):
             if feed_of[i] >= 0:
                 added[i] += p.feeds.local[feed_of[i] * FEED_NODES + order]
         next_term(rates, added, length * RECIPROCALS[order], term, change, n)
         fill(added, 0, n)
-    for order in range(FEED_NODES, MOST_LONG_TERMS if fed else 0):
+    for order in range(p.feeds.nodes, MOST_LONG_TERMS if fed else 0):
         large = lt(length, length)
         for i in range(n):
             large |= lt(1e-14 * vabs(x[few.states[i]] + change[i]), vabs(term[i]))
