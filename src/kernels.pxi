@@ -25,6 +25,8 @@ include "numerics/random.pxi"
 
 # From records and draws to latent values
 include "simulation/tape.pxi"
+include "simulation/events.pxi"
+include "simulation/listing.pxi"
 include "simulation/schedule.pxi"
 include "solvers/exact_state.pxi"
 include "solvers/integrator_state.pxi"

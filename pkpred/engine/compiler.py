@@ -1,42 +1,29 @@
 """Compiles a model, for one choice of bound names, to a program for the kernels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any
 
 from pkpred._kernels import kernels
-from pkpred.engine.solvers import SolverParts, is_proportional
-from pkpred.engine.tape import Formula, Stage, Tape, is_static
-from pkpred.engine.transit import chain_nodes, shut_states, transit_states
+from pkpred.engine.program import build_program
+from pkpred.engine.solvers import is_proportional
+from pkpred.engine.tape import Formula, is_static
+from pkpred.engine.transit import transit_states
 from pkpred.errors import ModelError, suggest
 from pkpred.model import Model
-from pkpred.model.calculus import branch_and_margin, gaps, states_behind, vanishes_with
 from pkpred.model.covariate import Covariate
-from pkpred.model.equations import Equations, bindable_names, build_equations, term_name
+from pkpred.model.equations import Equations, bindable_names, build_equations
 from pkpred.model.formulas import QUANTITIES
 from pkpred.model.graph import (
-    COVARIATE_TIME,
-    DOSE_HISTORY,
     RANDOM,
-    TIMED,
-    TRIAL_SPAN,
     Graph,
     Node,
     Source,
-    interpolated,
     leaves,
     ordered,
-    timed_by,
 )
-from pkpred.model.horizon import horizon
 from pkpred.model.method import Method, choose_method
 from pkpred.model.parts import DOSING, Structure
-from pkpred.model.residual import TERMS, Bound, ErrorModel
-
-# The local error allowed in a step, as a share of the tolerance that results are to meet.
-# It is less for a loose tolerance, whose long steps have a true error nearer their estimate.
-_LOCAL_ERROR = 0.6
+from pkpred.model.residual import Bound, ErrorModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +171,7 @@ def _compile(
         return is_static(node, Source.COVARIATE) or bool(plug_in and averaged)
 
     drawn = ((), ()) if plug_in else (inputs, occasion_effects)
-    program, context, checks = _program(model, equations, method, *drawn, from_context)
+    program, context, checks = build_program(model, equations, method, *drawn, from_context)
     ranged = [(name, covariate, held.named[name]) for name, covariate in model.covariates.items()]
     ranged += [(argument.text, QUANTITIES[argument.quantity], argument.node) for argument in held.arguments]
     ranged += [(name, covariate, held.named[name]) for name, covariate in model.derived.items()]
@@ -271,200 +258,3 @@ def _compiled_output(
             model.state_names.index(str(x.label)) for x in leaves([value]) if x.sources == Source.STATE
         ),
     )
-
-
-def _program(
-    model: Model,
-    equations: Equations,
-    method: Method,
-    inputs: tuple[str, ...],
-    occasion_effects: tuple[str, ...],
-    from_context: Callable[[Node], bool],
-) -> tuple[kernels.Program, list[Node], tuple[tuple[str, Bound], ...]]:
-    graph, named = equations.graph, equations.named
-    zero = graph.constant(0)
-    dosing = [[named.get(f"{role}_{state}") for role in DOSING] for state in model.state_names]
-    by_transit = transit_states(model, equations)
-    if by_transit and by_transit[0] in shut_states(model, equations):
-        dosing[by_transit[0]][0] = None
-    chains = [chain_nodes(graph, transit) for transit in equations.transits_of(equations.roots)]
-    states = [named[state] for state in model.state_names]
-    solver = SolverParts(method, equations, states)
-    derivatives, initial = solver.derivatives, list(equations.initial)
-    values = [output.value for output in equations.outputs]
-    if not method.exact and not model.states:  # integration error must not make a concentration negative
-        values = [
-            graph.apply("max", value, 0) if value.degree == 1 and not output.is_asked else value
-            for value, output in zip(values, model.outputs, strict=True)
-        ]
-    sds = [output.sd or zero for output in equations.outputs]
-
-    checks = _checks(model, equations, initial, values, sds)
-    feeds = list(method.feeds.values())
-    horizons = [
-        horizon(graph, feeds or derivatives, named["t"], for_panels=bool(feeds)),
-        horizon(graph, values, named["t"]),
-    ]
-    roots = {stage: [node for _, node, _, asking in checks if asking == stage] for stage in Stage}
-    roots[Stage.DERIVATIVE] += [zero, *(node for last in solver.instructions for node in last.operands)]
-    roots[Stage.JACOBIAN] += [*solver.slopes, *filter(None, solver.decays)]
-    roots[Stage.HORIZON] += [node for node in horizons if node]
-    switches = gaps(graph, derivatives)
-    branches = [branch_and_margin(graph, value) for value in values]
-    roots[Stage.SWITCH] += switches
-    roots[Stage.FEED] += feeds
-    roots[Stage.OUTPUT] += values
-    roots[Stage.OUTPUT] += [node for pair in branches for node in pair if node]
-    roots[Stage.DOSE] += [node for chain in chains for node in chain[1:]]
-    roots[Stage.CONTEXT] += solver.coefficients
-    sloping = _total_slope(graph, [node for nodes in roots.values() for node in nodes])
-    roots[Stage.CONTEXT] += filter(None, [sloping])
-    every = [node for nodes in roots.values() for node in nodes]
-    context = [node for node in ordered(every, from_context) if from_context(node)]
-    tape = Tape(
-        {
-            "times": [
-                named["t"],
-                graph.leaf(COVARIATE_TIME, Source.TIME),
-                *(graph.leaf(name, Source.LAST_DOSE) for name in ("dose", "tad")),
-                graph.leaf(TRIAL_SPAN, Source.TIME),
-            ],
-            "states": states,
-            "context_values": context,
-            "inputs": [named[name] for name in inputs],
-            "occasion_effects": [named[name] for name in occasion_effects],
-            "transits": [chain[0] for chain in chains],
-        },
-        roots,
-        solver.instructions,
-    )
-    register = tape.register
-
-    def varies(node: Node | None) -> bool:
-        return node is not None and tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT
-
-    read = leaves([*roots[Stage.OUTPUT], *roots[Stage.NOISE]])
-    tables: dict[str, list[Any]] = {
-        "states": [
-            [
-                *map(register, (x, *dose)),
-                x.constant == 0,
-                vanishes_with(d, state),
-                bool(dose[-1] and not dose[-1].dynamic and not model.conventions.fixes_modelled_rates),
-                affects,
-                register(production),
-                register(feed),
-                state in read,
-                bool(d.sources & DOSE_HISTORY),
-                register(decay),
-                outlet,
-            ]
-            for state, x, d, dose, affects, production, feed, decay, outlet in zip(
-                states,
-                initial,
-                derivatives,
-                dosing,
-                _affected_outputs(equations, states),
-                solver.productions,
-                solver.feeds,
-                solver.decays,
-                solver.outlets,
-                strict=True,
-            )
-        ],
-        "outputs": [
-            [
-                *map(register, (value, sd, o.terms.get("df"), o.terms.get("correlation_time"))),
-                "log" in o.terms,
-                is_proportional(o.value),
-                o.value.degree == 1 and timed_by([o.value]) <= {COVARIATE_TIME},
-                *map(register, taken),
-            ]
-            for value, sd, o, taken in zip(values, sds, equations.outputs, branches, strict=True)
-        ],
-        "transits": [list(map(register, chain)) for chain in chains],
-        "entries": solver.entries(tape),
-        "results": list(map(register, [*switches, *solver.feed_exponents, *solver.feed_parameters])),
-        "checks": [[register(node), bound, tape.stage_of(node, stage)] for _, node, bound, stage in checks],
-    }
-    reads_doses = any(node.sources & DOSE_HISTORY for node in every)
-    share = _LOCAL_ERROR * min(1, (1e-6 / model.solver.rtol) ** 0.35)
-    program = tape.program(
-        tables,
-        **solver.layout(tape),
-        drifting=len(set(occasion_effects) & set(model.drift.names)),
-        drift_kept=model.drift.kept,
-        sloping=register(sloping),
-        horizons=list(map(register, horizons)),
-        tries_spans=[TRIAL_SPAN in timed_by(filter(None, [node])) for node in horizons],
-        lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
-        doses_alike=not reads_doses
-        and not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
-        random_timing=any(node.sources & RANDOM for _, *timing in dosing for node in timing if node),
-        timed=any(node.sources & TIMED for node in every),
-        reads_doses=reads_doses,
-        sized_on_entry=model.sized_on_entry and not chains,
-        transit_state=by_transit[0] if by_transit else -1,
-        rtol=model.solver.rtol * share,
-        atol=model.solver.atol * share,
-    )
-    return program, context, tuple((name, bound) for name, _, bound, _ in checks)
-
-
-def _total_slope(graph: Graph, roots: list[Node]) -> Node | None:
-    """Of the interpolated covariates that ``roots`` read, if they read any."""
-    slopes = [graph.apply("abs", leaf) for leaf in leaves(roots) if str(leaf.label).startswith("slope ")]
-    return reduce(partial(graph.apply, "add"), slopes) if slopes else None
-
-
-def _at_the_row(graph: Graph, node: Node) -> Node | None:
-    """If a node moves with interpolated covariates alone, its value where they were recorded."""
-    nodes = ordered([node])
-    if node not in interpolated(nodes):
-        return None
-    held = {graph.leaf(COVARIATE_TIME, Source.TIME): graph.leaf("row time", Source.COVARIATE)}
-    for each in nodes:
-        if each.dynamic and each.operands:
-            held[each] = graph.apply(each.operation, *(held.get(x, x) for x in each.operands))
-    return held[node]
-
-
-def _checks(
-    model: Model, equations: Equations, initial: list[Node], values: list[Node], sds: list[Node]
-) -> list[tuple[str, Node, Bound, Stage]]:
-    """The name, value and bound of all that a draw must satisfy, with the stage that asks."""
-    checks = [
-        (name, equations.named[name], bound, Stage.DOSE if name.partition("_")[0] in DOSING else Stage.OUTPUT)
-        for name, bound in equations.roles.items()
-    ]
-    checks += [
-        (name, at_row, bound, Stage.CONTEXT)
-        for name, node, bound, stage in checks
-        if stage == Stage.OUTPUT and (at_row := _at_the_row(equations.graph, node))
-    ]
-    checks += [
-        (f"the initial {s}", node, Bound.FINITE, Stage.INITIAL)
-        for s, node in zip(model.state_names, initial, strict=True)
-    ]
-    for transit in equations.transits_of(equations.roots):
-        checks += [
-            ("the n of transit", transit.n, Bound.NOT_NEGATIVE, Stage.DOSE),
-            ("the mtt of transit", transit.mtt, Bound.POSITIVE, Stage.DOSE),
-        ]
-    for output, nodes, value, sd in zip(model.outputs, equations.outputs, values, sds, strict=True):
-        checks += [
-            (term_name(model, output, t), node, TERMS[t], Stage.NOISE) for t, node in nodes.terms.items()
-        ]
-        if output.must_be_finite:
-            checks.append((output.name, value, Bound.FINITE, Stage.OUTPUT))
-        checks.append(("the residual SD", sd, Bound.NOT_NEGATIVE, Stage.NOISE))
-    return checks
-
-
-def _affected_outputs(equations: Equations, states: list[Node]) -> list[int]:
-    """For each state, a bit for each output that it can change, as `output_bit` in the kernels has them."""
-    bits = dict.fromkeys(states, 0)
-    for number, output in enumerate(equations.outputs):
-        for state in states_behind([output.value, *output.terms.values()], states, equations.derivatives):
-            bits[state] |= 1 << min(number, 30)
-    return list(bits.values())
