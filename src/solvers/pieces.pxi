@@ -42,21 +42,32 @@ cdef void move_in_spans(Walker* w, void (*span)(Walker*, const vec*) noexcept no
         flag_fault(w, v, lt(w.now[v], w.goal[v]), SOLVER_FAILED, w.now[v])
 
 
+cdef inline vec central_and_change(const Walker* w, const vec* state, int v, vec* change) noexcept nogil:
+    """Return the central amount of some modes, and put its rate of change in `change`."""
+    cdef vec rate = w.inflow[w.tape.layout.central_state * ROW + v]
+    cdef int i
+    if w.tape.layout.depot:
+        rate += w.modes.rate[DEPOT][v] * state[DEPOT * ROW + v]
+    for i in range(w.tape.layout.compartments):
+        rate -= w.modes.vector[i][v] * w.modes.rate[i][v] * state[i * ROW + v]
+    change[0] = rate
+    return central_amount(w, state, v)
+
+
+cdef inline vec proportional_value(const Walker* w, const vec* state, int v, vec* slope) noexcept nogil:
+    cdef vec central = central_and_change(w, state, v, slope)
+    slope[0] *= w.scale[v]
+    return w.scale[v] * central
+
+
 cdef inline vec closed_value(const Piece* piece, const vec* state, vec part, vec* slope) noexcept nogil:
     cdef Walker* w = piece.walker
-    cdef bint depot = w.tape.layout.depot
     cdef int v = piece.v
-    cdef vec change = w.inflow[w.tape.layout.central_state * ROW + v]
-    cdef vec central = central_amount(w, state, v), time, nudge, nudged, value
+    cdef vec central, change, time, nudge, nudged, value
     cdef vec* amount = register_row(w, FIRST_STATE_REGISTER + w.tape.layout.central_state) + v
-    cdef int i
-    if depot:
-        change += w.modes.rate[DEPOT][v] * state[DEPOT * ROW + v]
-    for i in range(w.tape.layout.compartments):
-        change -= w.modes.vector[i][v] * w.modes.rate[i][v] * state[i * ROW + v]
     if w.window.proportional:
-        slope[0] = w.scale[v] * change
-        return w.scale[v] * central
+        return proportional_value(w, state, v, slope)
+    central = central_and_change(w, state, v, &change)
     time = time_inside(piece.start, piece.length, part)
     nudge = nudge_at(part) * piece.length
     if not seeks_extremes(w):
@@ -158,8 +169,8 @@ cdef void span_by_modes(Walker* w, const vec* whole) noexcept nogil:
             piece.length = length[v]
             piece.start = w.now[v] + length[v] * <double>(p > 0)
             if w.window.proportional:
-                first.value = closed_value(&piece, w.window.saved, splat(0), &first.slope)
-                last.value = closed_value(&piece, w.state, splat(1), &last.slope)
+                first.value = proportional_value(w, w.window.saved, v, &first.slope)
+                last.value = proportional_value(w, w.state, v, &last.slope)
                 scan_part(&piece, lt(splat(0), length[v]), &first, &last)
             else:
                 account_for_any_shape(&piece, lt(splat(0), length[v]))
