@@ -63,9 +63,7 @@ class FreeEffects:
         return rows, columns
 
     def covariance(self, log_factors: np.ndarray) -> np.ndarray:
-        """Return (..., names, names) omega, after the logs of the free SDs have grown by ``log_factors`` (...,
-        free).
-        """
+        """Return omega (..., names, names) after the free SDs have grown by factors with these logs (..., free)."""
         growth = np.expm1(log_factors[..., :, None] + log_factors[..., None, :])
         return self.omega + self.follows @ (growth * self.correlation) @ self.follows.T
 
@@ -202,9 +200,7 @@ class _Shifter(ast.NodeTransformer):
 
 
 def _shift_effects(spec: dict[str, Any], means: Mapping[str, float]) -> None:
-    """Write ``eta + mean`` wherever an expression of ``spec`` reads one of the effects, since effects have mean
-    zero.
-    """
+    """Write ``eta + mean`` wherever an expression of ``spec`` reads an effect, since effects have mean zero."""
 
     def shifted(value: Any) -> Any:
         if isinstance(value, list):

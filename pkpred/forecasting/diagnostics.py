@@ -73,9 +73,7 @@ def _variances(source: LatentSource) -> Arrays:
 
 
 def _by_conditions(source: Predictions, whole: Distribution) -> Arrays:
-    """Return the variances that come of the choice of model, of the sampling time, of adherence and of future
-    drift.
-    """
+    """Return the variances due to the choice of model, the sampling time, adherence and future drift."""
     scenario = source.scenario
     parts = source.measured_parts if source.measurable else source.latent_parts
     shares = scenario.batch.shares[:, 0]

@@ -13,12 +13,10 @@ from pkpred.arguments import Matrix, Numbers
 from pkpred.engine import random
 from pkpred.engine.threads import run_chunks
 from pkpred.errors import PkpredError, plain_text
-from pkpred.forecasting.estimate import Estimate
+from pkpred.forecasting.estimate import Estimate, probability_estimate
 from pkpred.forecasting.noise import Noise
 from pkpred.inference.weighting import Weighting, pool
 from pkpred.quantities import Units
-
-_FEW_EFFECTIVE_DRAWS = 10  # a probability that rests on fewer is marked as sparse
 
 
 class Distribution:
@@ -106,9 +104,7 @@ class Distribution:
         return kernels.Mixture(self._centre, weights, noise.scale, noise.df, noise.logarithmic)
 
     def _run(self, kernel: Callable[..., None], cost: float, *arrays: np.ndarray | None) -> None:
-        """Run a summarising kernel over all the times. ``cost`` is its work for each draw, which decides on
-        threads.
-        """
+        """Run a summarising kernel over all the times. Its ``cost`` for each draw decides whether to use threads."""
         mixture = self._mixture()
         weighting = self.weighting
         cost *= weighting.draws * (8 if self._noise and self._noise.df is not None else 1)
@@ -239,7 +235,7 @@ class Distribution:
         out = np.empty((len(self), 3))
         self._run(kernels.probabilities, 2, bounds, out, None)
         p, mcse, support = out.T.copy()
-        return _probability_estimate(p, mcse, support, self.weighting, label)
+        return probability_estimate(p, mcse, support, self.weighting, label)
 
     def _simulated(self) -> "Distribution":
         """Return a distribution of simulated measured values, in which a probability is a count of draws."""
@@ -297,30 +293,13 @@ def _read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def _probability_estimate(
-    p: np.ndarray, mcse: np.ndarray, support: np.ndarray, weighting: Weighting, label: str
-) -> Estimate:
-    """Return probabilities as an `Estimate`, marked as sparse where few effective draws ``support`` them.
-
-    Draws cannot show what is rarer than one of them, so that sets a floor on the error of a rare event.
-    """
-    if weighting.exact:
-        return Estimate(p, np.zeros(len(p)), label, np.zeros(len(p), bool))
-    sparse = support < _FEW_EFFECTIVE_DRAWS
-    if np.count_nonzero(sparse):
-        ess = weighting.ess.repeat(len(p) // len(weighting.ess))
-        rare = sparse & ((ess >= 2 * _FEW_EFFECTIVE_DRAWS) | (support == 0))
-        mcse = np.maximum(mcse, rare / (ess + 2))
-    return Estimate(p, mcse, label, sparse)
-
-
 def probability_of(terms: np.ndarray, weighting: Weighting, label: str) -> Estimate:
     """Return the probability of one event, as plain numbers, from its probability given each draw (draws,)."""
     mean = Distribution("", "", np.ascontiguousarray(terms[None], np.float64), weighting).mean()
     p = min(max(float(mean.value[0]), 0.0), 1.0)
     shares = weighting.weights[0] * (terms if p <= 0.5 else 1 - terms)
     support = shares.sum() ** 2 / max((shares * shares).sum(), 1e-300)
-    estimate = _probability_estimate(np.array([p]), mean.mcse, np.array([support]), weighting, label)
+    estimate = probability_estimate(np.array([p]), mean.mcse, np.array([support]), weighting, label)
     return Estimate(p, float(estimate.mcse[0]), label, bool(estimate.sparse[0]))
 
 

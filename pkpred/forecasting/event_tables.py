@@ -22,8 +22,7 @@ Doses: TypeAlias = Regimen | Sequence[Regimen] | pd.DataFrame
 def read_doses(
     doses: Any, covariates: Any, models: Sequence[Model], *, by_subject: bool = False
 ) -> tuple[Any, Any]:
-    """Return ``doses`` with regimens in place of event tables, and ``covariates`` joined by those on the tables'
-    rows.
+    """Return ``doses`` with regimens in place of event tables, and ``covariates`` with the tables' added.
 
     With ``by_subject``, a table that has IDs gives a dict by ID, and each value of a dict may be a table.
     """
@@ -32,6 +31,7 @@ def read_doses(
     tables: list[pd.DataFrame] = []
 
     def read(stated: Any, id: Any = None) -> Any:
+        """Return some doses as regimens, and add any covariates on their rows to ``tables``."""
         if isinstance(stated, dict) and by_subject and id is None:
             return {id: read(course, id) for id, course in stated.items()}
         if isinstance(stated, list | tuple) and any(isinstance(part, pd.DataFrame) for part in stated):

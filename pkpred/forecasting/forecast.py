@@ -75,9 +75,7 @@ class Forecast(Displayed):
 
     @property
     def scenario(self) -> Scenario | None:
-        """The posterior, regimens and other arguments that the forecast was made from; None for given latent
-        values.
-        """
+        """The posterior, regimens and other arguments behind the forecast; None for given latent values."""
         return self.source.scenario if isinstance(self.source, Predictions) else None
 
     @property

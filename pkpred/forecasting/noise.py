@@ -47,9 +47,7 @@ class Noise:
         return out
 
     def sample(self, centre: np.ndarray, index: np.ndarray | None, threads: int | None) -> np.ndarray:
-        """Simulate a measured value (rows, draws) for every draw, or for those in ``index``, each with its own
-        residual.
-        """
+        """Simulate measured values (rows, draws) for all draws or those in ``index``, each with its own residual."""
 
         def chosen(values: np.ndarray | None) -> np.ndarray | None:
             return values if values is None or index is None else values.take(index, axis=-1)
@@ -124,8 +122,8 @@ def make_noise(
 def _conditioned(
     error: ErrorModel, decay_time: np.ndarray | None, times: np.ndarray, past: Past
 ) -> tuple[Correlation, Conditional, int]:
-    """Return the correlation and the distribution of one subject's residuals given its past, and how many levels
-    bear on them.
+    """Return one subject's residuals given its past: their correlation, their distribution, and how many of the
+    past levels bear on them.
     """
     if decay_time is not None:
         return *DecayCorrelation.after(times, decay_time, past), int(np.isfinite(past.times).sum())

@@ -50,10 +50,10 @@ class Predictions:
         return predictions
 
     def simulate(self, number: int, replicate: Replicate = FIRST) -> Values:
-        """Return the latent values of the branch with this number, and their residual SDs unless those follow from
-        them.
+        """Return the latent values of one branch, and their residual SDs unless those follow from the values.
 
-        With an error in the sampling times, each draw takes its value at one of `_OFFSETS` times around each.
+        With an error in the sampling times, a draw takes its value at one of `_OFFSETS` times around the stated
+        one.
         """
         scenario = self.scenario
         branch = self.scenario.branches[number]
@@ -161,8 +161,7 @@ def measured_values(
 
 
 def _past(scenario: Scenario, branch: Branch, subject: int, count: int) -> Past | None:
-    """Return the residuals of a subject's measured levels, or None if they do not bear on the ``count`` forecast
-    times.
+    """Return the residuals of a subject's levels, or None if they do not bear on the ``count`` forecast times.
 
     A censored level counts if the fit drew its value.
     """

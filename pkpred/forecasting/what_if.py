@@ -183,6 +183,7 @@ def _read_cell(
 
 
 def _read_sessions(cell: Mapping[str, Any], place: str, units: Units) -> dict[str, Any]:
+    """Check a dict that describes sessions, and return it with its lengths in the model's unit of time."""
     keys = ("start", "every", "duration")
     arguments.table(cell, place, keys)
     if missing := [key for key in keys if cell.get(key) is None]:
@@ -282,9 +283,8 @@ def without_columns(expression: str, name: str, cohort: Cohort) -> str:
     """Return a lone subject's expression for a covariate, with numbers for the columns that its model does not have."""
     fixed = _fixed(cohort, 0, CovariateRule(name, expression, 0), [])
     numbers = {key: f"({fixed[key]!r})" for key in fixed.keys() - set(map(str.upper, cohort.model.columns))}
-    variable = (
-        r"\b[A-Za-z_]\w*\b(?!\s*(\(|=[^=]))"  # a name that is neither a function nor a keyword argument
-    )
+    # A variable is a name that is neither a function nor a keyword argument.
+    variable = r"\b[A-Za-z_]\w*\b(?!\s*(\(|=[^=]))"
     return re.sub(variable, lambda word: numbers.get(word[0].upper(), word[0]), expression)
 
 
@@ -342,8 +342,9 @@ def _with_changes(cohort: Cohort, changes: list[Changes]) -> Cohort:
 
 
 def _places(cohort: Cohort, subject: int, times: np.ndarray) -> np.ndarray:
-    """Return the rows before which a subject's new rows at ``times`` go. A reset that turned the clock back stays
-    first.
+    """Return the rows before which a subject's new rows at ``times`` go.
+
+    A reset that turned the clock back stays first.
     """
     records = cohort.records
     begin, end = records.offsets[subject : subject + 2]

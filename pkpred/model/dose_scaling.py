@@ -10,7 +10,7 @@ from pkpred.model.equations import Equations
 from pkpred.model.graph import Node, Source, ordered, timed_by
 
 
-class _Form(Enum):
+class _Scaling(Enum):
     """How a value follows the size of all doses, if the states are in proportion to it."""
 
     FIXED = auto()
@@ -20,63 +20,69 @@ class _Form(Enum):
 
 
 def padded_doses(equations: Equations, output: int) -> list[Node] | None:
-    """Return the padded sums, but for which an output is in proportion to the doses; None if it is not."""
+    """Return the padded sums, if an output is in proportion to the doses apart from their padding; and else None."""
     scaled = [*equations.derivatives, equations.outputs[output].value]
     fixed = [equations.named[name] for name in equations.roles]
     fixed += [node for transit in equations.transits for node in (transit.n, transit.mtt)]
-    forms: dict[Node, _Form] = {}
+    forms: dict[Node, _Scaling] = {}
     padded = []
     for node in ordered([*scaled, *fixed]):
         operands = [forms[operand] for operand in node.operands]
         if node.operation == "multiply_add":
             operands[:2] = [_product(*operands[:2])]
-        is_padded = node.operation in ("add", "multiply_add") and set(operands) == {_Form.FIXED, _Form.SCALED}
+        is_padded = node.operation in ("add", "multiply_add") and set(operands) == {
+            _Scaling.FIXED,
+            _Scaling.SCALED,
+        }
         if is_padded and timed_by([node]) == {"dose"} and not node.sources & Source.STATE:
             padded.append(node)
-            forms[node] = _Form.SCALED
+            forms[node] = _Scaling.SCALED
         else:
             forms[node] = _form_of(node, operands)
     scales = (
-        all(forms[node] is _Form.SCALED or node.constant == 0 for node in scaled)
-        and all(forms[node] is _Form.FIXED for node in fixed)
+        all(forms[node] is _Scaling.SCALED or node.constant == 0 for node in scaled)
+        and all(forms[node] is _Scaling.FIXED for node in fixed)
         and all(node.constant == 0 for node in equations.initial)
     )
     return padded if scales else None
 
 
-def _form_of(node: Node, operands: list[_Form]) -> _Form:
+def _form_of(node: Node, operands: list[_Scaling]) -> _Scaling:
     """Return a node's form from those of its operands. A product that is added to counts as one of them."""
     if node.operation == "leaf":
         return (
-            _Form.SCALED if _is_dose(node) or node.sources & (Source.STATE | Source.TRANSIT) else _Form.FIXED
+            _Scaling.SCALED
+            if _is_dose(node) or node.sources & (Source.STATE | Source.TRANSIT)
+            else _Scaling.FIXED
         )
-    if all(form is _Form.FIXED for form in operands) or _asks_if_dosed(node):
-        return _Form.FIXED
+    if all(form is _Scaling.FIXED for form in operands) or _asks_if_dosed(node):
+        return _Scaling.FIXED
     if node.operation in ("add", "subtract", "choose"):  # 0 is in proportion to anything
         terms = zip(node.operands[-2:], operands[-2:], strict=True)
-        is_scaled = all(form is _Form.SCALED or term.constant == 0 for term, form in terms)
-        if is_scaled and (node.operation != "choose" or operands[0] is _Form.FIXED):
-            return _Form.SCALED
+        is_scaled = all(form is _Scaling.SCALED or term.constant == 0 for term, form in terms)
+        if is_scaled and (node.operation != "choose" or operands[0] is _Scaling.FIXED):
+            return _Scaling.SCALED
     match node.operation, *operands:
-        case "multiply", first, second:
-            return _product(first, second)
-        case "multiply_add", _Form.SCALED, _Form.SCALED:
-            return _Form.SCALED
-        case ("divide", _Form.SCALED, _Form.FIXED) | ("exp", _Form.LOG_OF_SCALED):
-            return _Form.SCALED
+        case "multiply", _, _:
+            return _product(*operands)
+        case "multiply_add", _Scaling.SCALED, _Scaling.SCALED:
+            return _Scaling.SCALED
+        case ("divide", _Scaling.SCALED, _Scaling.FIXED) | ("exp", _Scaling.LOG_OF_SCALED):
+            return _Scaling.SCALED
         case (
-            ("log", _Form.SCALED)
-            | ("add" | "multiply_add" | "subtract", _Form.LOG_OF_SCALED, _Form.FIXED)
-            | ("add" | "multiply_add", _Form.FIXED, _Form.LOG_OF_SCALED)
+            ("log", _Scaling.SCALED)
+            | ("add" | "multiply_add" | "subtract", _Scaling.LOG_OF_SCALED, _Scaling.FIXED)
+            | ("add" | "multiply_add", _Scaling.FIXED, _Scaling.LOG_OF_SCALED)
         ):
-            return _Form.LOG_OF_SCALED
-    return _Form.OTHER
+            return _Scaling.LOG_OF_SCALED
+    return _Scaling.OTHER
 
 
-def _product(first: _Form, second: _Form) -> _Form:
-    if {first, second} == {_Form.FIXED, _Form.SCALED}:
-        return _Form.SCALED
-    return _Form.FIXED if first is second is _Form.FIXED else _Form.OTHER
+def _product(first: _Scaling, second: _Scaling) -> _Scaling:
+    """Return how a product follows the size of the doses, from how its two factors do."""
+    if {first, second} == {_Scaling.FIXED, _Scaling.SCALED}:
+        return _Scaling.SCALED
+    return _Scaling.FIXED if first is second is _Scaling.FIXED else _Scaling.OTHER
 
 
 def _is_dose(node: Node) -> bool:

@@ -173,9 +173,7 @@ def build_equations(model: ModelDefinition, bound: Collection[str], *, interpola
 
 
 def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
-    """Return the node of a covariate: its row's value, plus a slope times the time since then if it is
-    interpolated.
-    """
+    """Return the node of a covariate: its row's value, plus a slope times the time since if ``interpolated``."""
     value = graph.leaf(name, Source.COVARIATE)
     if not interpolated:
         return value

@@ -90,9 +90,7 @@ class ErrorModel:
         return cls(terms, combine, correlation, limit)
 
     def sd(self, graph: Graph, latent: Node, terms: Mapping[str, Node], place: str) -> Node | None:
-        """Return the node of the residual SD, from those of the terms that are given or bound; None if there are
-        none.
-        """
+        """Return the node of the residual SD from those of its given or bound ``terms``; None if there are none."""
         apply = graph.apply
         polynomial = [term for term in TERMS if term.startswith("polynomial") and term in terms]
         forms = [bool(polynomial), "log" in terms, "additive" in terms or "proportional" in terms]

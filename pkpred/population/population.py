@@ -139,9 +139,7 @@ class Population:
         return spec
 
     def only(self, names: Iterable[str], expressions: Iterable[Any]) -> "Population":
-        """Return the population without the table's columns that are neither named, kept, nor read by an
-        expression.
-        """
+        """Return the population with only those columns of its table that are named, kept or read by an expression."""
         used = {*names, *self.keep, *names_read_by([*expressions, *self.covariates.values()])}
         return dataclasses.replace(
             self,

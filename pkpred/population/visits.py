@@ -23,7 +23,7 @@ class Visits:
 
     @classmethod
     def of(cls, records: Records, columns: Mapping[str, np.ndarray]) -> "Visits":
-        """Return the visits in some columns (rows,), whose gaps are filled. Time counts from each subject's first
+        """Return the visits in some columns (rows,), with gaps filled and time counted from each subject's first
         row.
         """
         if records.period.any():

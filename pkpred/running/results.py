@@ -118,6 +118,7 @@ class Results(Displayed):
         return conditions
 
     def display(self) -> Display:
+        """Return what is printed: the headline scores or a tally of findings, and a note if the run is unfinished."""
         kind = self.manifest["kind"]
         missing = self.missing
         table = pd.DataFrame()

@@ -83,9 +83,7 @@ def _where_known(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _covered(pit: np.ndarray, level: float) -> np.ndarray:
-    """Return 1 where the central interval of this level held the outcome, 0 where it did not, and NaN without a
-    PIT.
-    """
+    """Return 1 where the central interval of this level held the outcome, else 0; and NaN where there is no PIT."""
     return _where_known(pit, np.abs(pit - 0.5) <= level / 2)
 
 
