@@ -25,16 +25,22 @@ from pkpred.records import Records
 from pkpred.running.batches import Fitting
 from pkpred.running.execution import Execution, Job
 
-_VALUES = 5_000_000  # statistics of all patients together, which sets how many draws each keeps
+_MOST_STATISTICS = 5_000_000  # of all patients together, which sets how many draws each keeps
 _LEAST_DRAWS = 256
 _MOST_DRAWS = 4096
 _PROBE = 0.05  # how far the log of each residual's size is moved either way, to find its statistics
-_UNEXPLAINED = 3.5  # SDs above no drug at all, from which a level shows that a dose is missing
+_UNEXPLAINED_SDS = 3.5  # SDs above no drug at all, from which a level shows that a dose is missing
 
 
 class PatientDraws(NamedTuple):
-    """One patient's ``statistics`` (statistics, draws) of equal weight, the ESS of the fit that they were taken from,
-    and the number of levels that count."""
+    """What one patient's posterior contributes to the learning.
+
+    Attributes
+    ----------
+    statistics : (statistics, draws) for draws of equal weight.
+    ess : the effective sample size of the fit that the draws were taken from.
+    levels : how many of the patient's levels count.
+    """
 
     statistics: np.ndarray
     ess: float
@@ -63,9 +69,8 @@ class LocalDraws:
 def check_residuals(model: Model, records: Records) -> None:
     """Refuse censored levels under correlated residuals, whose likelihood the draws of the effects do not settle."""
     errors = [output.error for output in model.outputs]
-    if records.censor.any() and any(
-        x.correlation is not None or "correlation_time" in x.terms for x in errors
-    ):
+    correlated = any(error.correlation is not None or "correlation_time" in error.terms for error in errors)
+    if records.censor.any() and correlated:
         cause = (
             f"this level is censored, and adapt cannot learn from such levels under the correlated residuals of model "
             f"{model.name}; take the correlation out of its [error]"
@@ -90,7 +95,9 @@ def coefficients(movable: Movable, moves: np.ndarray) -> np.ndarray:
 def _normal_coefficients(
     effects: FreeEffects, shifts: np.ndarray | None, log_factors: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Give the coefficients of the products of pairs; of the effects, if they can shift; and of their count."""
+    """Yield the coefficients of the products of pairs of effects; of the effects, if they can shift; and of their
+    count.
+    """
     precision = effects.precision * np.exp(-log_factors[..., :, None] - log_factors[..., None, :])
     rows, columns = effects.pairs
     yield np.where(rows == columns, -0.5, -1) * precision[..., rows, columns]
@@ -104,58 +111,64 @@ def _normal_coefficients(
 
 @dataclass(frozen=True, eq=False)
 class _Fitter:
-    """Fits patients under one model, and keeps ``kept`` draws of each. The ``probes`` are that model with every
-    residual a little smaller, and a little larger."""
+    """A picklable call that fits patients under one model, and keeps ``draw_count`` draws of each.
+
+    The ``probes`` are that model with every residual a little smaller, and a little larger.
+    """
 
     movable: Movable
     anchor: np.ndarray
     fitting: Fitting
     probes: tuple[Model, ...]
-    kept: int
+    draw_count: int
 
     def __call__(self, records: Records) -> list[PatientDraws | PkpredError]:
         patients: dict[int, PatientDraws | PkpredError] = {}
-        for subjects, outcome in self.fitting.each_batch(records, self._of_batch):
+        for subjects, outcome in self.fitting.each_batch(records, self._batch_draws):
             outcomes = [outcome] if isinstance(outcome, PkpredError) else outcome
             patients.update(zip(subjects.tolist(), outcomes, strict=True))
         return [patients[subject] for subject in range(len(patients))]
 
-    def _of_batch(self, batch: Batch, _: np.ndarray) -> list[PatientDraws]:
+    def _batch_draws(self, batch: Batch, _: np.ndarray) -> list[PatientDraws]:
         (draws,) = batch.members
         probed = [join(model, batch.records, prior_names(model)) for model in self.probes]
         likelihoods = [Likelihood.of(cohort) for cohort in (draws.cohort, *probed)]
-        return [self._of_patient(draws, subject, likelihoods) for subject in range(len(batch))]
+        return [self._patient_draws(draws, subject, likelihoods) for subject in range(len(batch))]
 
-    def _of_patient(self, draws: Draws, subject: int, likelihoods: list[Likelihood]) -> PatientDraws:
+    def _patient_draws(self, draws: Draws, subject: int, likelihoods: list[Likelihood]) -> PatientDraws:
+        """Resample one patient's draws, and return their statistics. ``likelihoods`` are the model's and the
+        probes'.
+        """
         records = draws.cohort.records
         weighting = draws.weighting.pick([subject])
-        chosen = weighting.resample(self.kept, random.key(draws.seed, "adapt", records.ids[subject]))
+        chosen = weighting.resample(self.draw_count, random.key(draws.seed, "adapt", records.ids[subject]))
         effects = draws.values[subject].take(chosen, axis=1)
         extent = likelihoods[0].schedule.extents[subject]
-        by_occasion = np.empty((0, len(self.movable.occasion.names), self.kept))
-        known = np.empty(0, bool)
+        by_occasion = np.empty((0, len(self.movable.occasion.names), self.draw_count))
+        is_fitted = np.empty(0, bool)
         if draws.known.size:
             by_occasion = draws.occasions[subject, : extent["occasions"]].take(chosen, axis=2)
-            known = draws.known[subject, : extent["occasions"], 0]
+            is_fitted = draws.known[subject, : extent["occasions"], 0]
         inputs = np.vstack([effects, *by_occasion])
         taken = {row: flags[chosen] for row, flags in draws.taken.items()}
-        residuals, levels = self._of_residuals(likelihoods, subject, inputs, taken)
-        statistics = np.vstack([*self._of_effects(effects, by_occasion[known]), residuals])
+        residuals, levels = self._residual_statistics(likelihoods, subject, inputs, taken)
+        statistics = np.vstack([*self._effect_statistics(effects, by_occasion[is_fitted]), residuals])
         return PatientDraws(statistics, float(weighting.ess[0]), levels)
 
-    def _of_effects(self, effects: np.ndarray, by_occasion: np.ndarray) -> Iterator[np.ndarray]:
-        """Give the statistics of effects (names, draws) and (occasions, kinds, draws), in the source's SDs."""
-        lasting, changing = self.movable.random, self.movable.occasion
+    def _effect_statistics(self, effects: np.ndarray, by_occasion: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the statistics of effects (names, draws) and (occasions, kinds, draws), in the source's SDs."""
+        lasting = self.movable.random
+        changing = self.movable.occasion
         shifts = self.anchor[: len(lasting.free)]
         standard = effects[lasting.free] / lasting.sds[:, None] + shifts[:, None]
         yield standard[lasting.pairs[0]] * standard[lasting.pairs[1]]
         yield standard
-        yield np.ones(self.kept)
+        yield np.ones(self.draw_count)
         standard = by_occasion[:, changing.free] / changing.sds[:, None]
         yield (standard[:, changing.pairs[0]] * standard[:, changing.pairs[1]]).sum(axis=0)
-        yield np.full(self.kept, len(by_occasion))
+        yield np.full(self.draw_count, len(by_occasion))
 
-    def _of_residuals(
+    def _residual_statistics(
         self, likelihoods: list[Likelihood], subject: int, inputs: np.ndarray, taken: dict[int, np.ndarray]
     ) -> tuple[np.ndarray, int]:
         """Return the statistics (2 * outputs, draws) of the residuals, and how many levels they are of.
@@ -169,14 +182,16 @@ class _Fitter:
         likelihood = likelihoods[0]
         places = likelihood.schedule.extents["first_column"][subject] + np.arange(fitted.shape[1])
         levels = likelihood.levels[places]
-        dosed = fitted[0].any(axis=1)
-        unexplained = ~dosed & (levels["censor"] != 1) & (fitted[2, :, 0] > _UNEXPLAINED)
+        predictions, _, residuals, log_likelihoods = fitted
+        dosed = predictions.any(axis=1)
+        unexplained = ~dosed & (levels["censor"] != 1) & (residuals[:, 0] > _UNEXPLAINED_SDS)
         if unexplained.any():
-            records, row = likelihood.cohort.records, likelihood.rows[places[unexplained.argmax()]]
+            records = likelihood.cohort.records
+            row = likelihood.rows[places[unexplained.argmax()]]
             cause = f"no dose explains the level {records.level[row]:g}. Is an earlier dose missing?"
             raise PkpredError(records.at(row, cause))
         belongs = levels["output"][dosed] == np.array(self.movable.outputs)[:, None]
-        down, up = (belongs @ (probe[3, dosed] - fitted[3, dosed]) for probe in (smaller, larger))
+        down, up = (belongs @ (probe[3, dosed] - log_likelihoods[dosed]) for probe in (smaller, larger))
         squares = -(up + down) / (np.cosh(2 * _PROBE) - 1)
         counts = (squares * np.sinh(2 * _PROBE) - up + down) / (2 * _PROBE)
         sizes = np.exp(self.anchor[-len(self.movable.outputs) :, None])
@@ -193,12 +208,13 @@ def fit_patients(
     advance: Callable[[int], None],
 ) -> LocalDraws:
     """Fit every subject under the model that the moves ``anchor`` make. ``advance`` is told how many more are done."""
-    count, width = len(records.ids), len(coefficients(movable, anchor))
-    kept = int(np.clip(_VALUES // (count * width), _LEAST_DRAWS, _MOST_DRAWS))
-    limits.check_values(count * width * kept, "subjects × statistics × draws", copies=4)
+    count = len(records.ids)
+    width = len(coefficients(movable, anchor))
+    draw_count = int(np.clip(_MOST_STATISTICS // (count * width), _LEAST_DRAWS, _MOST_DRAWS))
+    limits.check_values(count * width * draw_count, "subjects × statistics × draws", copies=4)
     probe = movable.by_part([0, 0, 0, _PROBE])
     probes = (movable.model(anchor - probe), movable.model(anchor + probe))
-    fitter = _Fitter(movable, anchor, Fitting.of([movable.model(anchor)], seed, draws), probes, kept)
+    fitter = _Fitter(movable, anchor, Fitting.of([movable.model(anchor)], seed, draws), probes, draw_count)
     job = Job(count, 256, lambda first, last: partial(fitter, records.select(first, last)))
     outcomes: dict[int, PatientDraws | PkpredError] = {}
     for (first, last), batch in execution.run(job, [(0, count)]):
