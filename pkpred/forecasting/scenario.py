@@ -13,22 +13,15 @@ from pkpred.engine import random
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.dose_covariates import Stated, dose_covariates, following_rules
 from pkpred.engine.histories import Histories
-from pkpred.engine.planner import Plan, Planner
-from pkpred.engine.plans import (
-    Plans,
-    check_starts,
-    check_times,
-    last_periods,
-    plan_rows,
-    stacked,
-    stopped_infusion,
-)
+from pkpred.engine.planner import Plan
+from pkpred.engine.plans import Plans, check_starts, check_times, last_periods, plan_rows, stacked
 from pkpred.engine.schedule import Question, Schedule, build_schedule
 from pkpred.engine.simulation import FaultCode, fault_error, simulate_with_faults
 from pkpred.engine.threads import resolve_threads
 from pkpred.errors import Finding, PkpredError, hint
 from pkpred.forecasting.adherence import Adherence
 from pkpred.forecasting.amounts import names_read_by_plan, sized_plans
+from pkpred.forecasting.conditions import describe_covariates, describe_doses
 from pkpred.forecasting.distribution import Distribution
 from pkpred.forecasting.event_tables import read_doses
 from pkpred.forecasting.noise import Noise
@@ -355,40 +348,20 @@ class Scenario:
         return found
 
     def describe(self) -> Mapping[str, str]:
-        """A lone subject's conditions, in words."""
-        model, branch = self.posterior.model, self.branches[0]
-        units, cohort = model.units, branch.cohort
-        planned, stopped = Planner(cohort).describe(self.regimens), None
-        if planned:
-            stopped = stopped_infusion(cohort, float(self.starts[0]))
-        last = cohort.covariates_at(-1)
-        latest = ", ".join(
-            f"{name} {last[name]:.4g} {cohort.model.covariates[name].unit}".rstrip()
-            for name in cohort.compiled.covariates
-        )
-        supposed = ", ".join(
-            f"{name} {value:g} from {cohort.records.time_text(time, units.time)}"
-            for time, name, value in self.changes[0]
-        )
-        changing = ", ".join(
-            rule.describe(cohort.records, units.time) for rule in cohort.rules[0] if rule.since > -np.inf
-        )
+        """Return a lone subject's conditions, in words."""
+        model = self.posterior.model
+        branch = self.branches[0]
+        units = model.units
+        cohort = branch.cohort
         errors = (each.cohort.model.outputs[each.output].error.describe() for each in self.branches)
         bound = [name for name in branch.draws.names if name.rpartition(".")[2] in TERMS]
-        recorded = "as recorded, then " if cohort.records.is_dose.any() else ""
         conditions = {
             **self.posterior.describe(),
             "output": self.output.name if len(cohort.model.outputs) > 1 else "",
-            "period": f"the last of {len(np.unique(cohort.records.period))}" if cohort.restarts else "",
-            "doses": f"{recorded}{planned}" if planned else "as recorded",
-            "stopped": ""
-            if stopped is None
-            else f"the infusion of {cohort.records.row_name(stopped)}, when the regimen starts",
+            **describe_doses(cohort, self.regimens, float(self.starts[0])),
             "drift": model.drift.describe() if model.drift.names and len(self.branches) == 1 else "",
             "adherence": self.adherence.describe(units.time) if self.adherence else "",
-            "covariates": latest and f"carried {model.covariate_carry}; last {latest}",
-            "supposed": supposed,
-            "changing": changing,
+            **describe_covariates(cohort, self.changes[0], model.covariate_carry),
             "error": "; ".join([*errors, f"{', '.join(bound)} from the draws"] if bound else errors),
             "units": units.describe(self.unit),
             "seed": str(self.seed),
