@@ -58,11 +58,13 @@ class Layout(NamedTuple):
     def add_up_drift(self, inputs: np.ndarray, steps: np.ndarray, kept: float) -> None:
         """Where ``steps`` (subjects, occasions, kinds) marks a day's drift as only its step, add what came before."""
         first = self.kinds - self.drifting
-        drift, steps = self.occasion_part(inputs)[:, :, first:], steps[:, :, first:, None]
-        for day in np.flatnonzero(steps.any(axis=(0, 2, 3))):
-            np.copyto(
-                drift[:, day], drift[:, day] + kept * drift[:, day - 1] if day else 0, where=steps[:, day]
-            )
+        drift = self.occasion_part(inputs)[:, :, first:]
+        steps = steps[:, :, first:]
+        for day in np.flatnonzero(steps.any(axis=(0, 2))):
+            if day:
+                drift[:, day] += (kept * steps[:, day, :, None]) * drift[:, day - 1]
+            else:
+                drift[:, 0][steps[:, 0]] = 0
 
     def scale_part(self, inputs: np.ndarray) -> np.ndarray:
         """A view (subjects, scales, 2, draws), first scale first."""

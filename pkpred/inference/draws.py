@@ -183,7 +183,8 @@ class Draws:
         if self.known.size:
             known = self.known[:, : effects.shape[1]]
             count = known.shape[1]
-            np.copyto(effects[:, :count], self.occasions[:, :count], where=known[..., None])
+            effects[:, :count] = self.occasions[:, :count]
+            effects[:, :count][~known] = 0
             wanted[:, :count] &= ~known
         if wanted.any():
             keys = np.column_stack(
