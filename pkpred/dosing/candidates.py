@@ -77,6 +77,10 @@ class Candidates:
     loaded: Mapping[int, Plan] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def _count(self) -> int:
         return sum(len(family.sizes) for family in self.families)
 
     @cached_property

@@ -45,15 +45,18 @@ class KeptWindow(WindowedBranch):
         compiled = self.branch.cohort.compiled
         if not (compiled.exact and compiled.linear):
             return not compiled.to_rounding
-        return compiled.to_rounding and not compiled.structure and bool(wanted & {PEAK, TROUGH})
+        return compiled.to_rounding and bool(wanted & {PEAK, TROUGH})
 
     @property
     def _is_kept(self) -> bool:
-        """Whether it is a steady state that may be asked for again. A batch has no table, and superposes by itself."""
+        """Whether it is a steady state that may be asked for again, and takes longer to walk than to look up.
+
+        A batch has no table, and where doses add up it is scaled by its families.
+        """
         compiled = self.branch.cohort.compiled
-        return bool(self.doses) and (
-            len(self.first) == 1 or (compiled.reads_dose and self._sizes is not None)
-        )
+        if not self.doses or compiled.structure:
+            return False
+        return len(self.first) == 1 or (compiled.reads_dose and self._sizes is not None)
 
     @cached_property
     def _sizes(self) -> np.ndarray | None:

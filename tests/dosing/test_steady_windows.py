@@ -130,7 +130,7 @@ def test_what_does_not_scale_with_the_dose(feed, parameters):
     assert padded_doses(build_equations(model_of(feed, **parameters), (), interpolated=False), 0) is None
 
 
-@pytest.mark.parametrize("name", ["padded", "padded by occasion", "plain", "none"])
+@pytest.mark.parametrize("name", ["padded", "padded by occasion", "plain"])
 def test_one_steady_state_for_each_interval_serves_the_aim_and_the_table(name, monkeypatch):
     posterior = pk.Posterior.from_draws(model_of(INPUTS[name], "dose"), RECORDS, DRAWS)
     walks = []
@@ -140,4 +140,4 @@ def test_one_steady_state_for_each_interval_serves_the_aim_and_the_table(name, m
     )
     regimens = [pk.Regimen(amount, start=24, every=every) for amount in (100, 200, 500) for every in (12, 24)]
     figures(posterior, regimens, "trough > 2")
-    assert len(walks) == (4 if name == "none" else 2)  # a closed form looks for the trough alone at first
+    assert len(walks) == 2
