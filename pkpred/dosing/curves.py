@@ -7,7 +7,7 @@ own lag, never fits, and then there is no curve.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -84,11 +84,15 @@ def _basis() -> _Basis:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The ``values`` (panels, nodes, draws) between ``edges`` (panels + 1,), which fit to a relative ``tolerance``."""
+    """The ``values`` (panels, nodes, draws) between ``edges`` (panels + 1,), which fit to a relative ``tolerance``.
+
+    The ``corners`` are those of the edges that were there before any panel was split.
+    """
 
     edges: np.ndarray
     values: np.ndarray
     tolerance: float
+    corners: np.ndarray
 
     def on(self, edges: np.ndarray) -> np.ndarray:
         """Return the values on finer panels."""
@@ -108,20 +112,22 @@ class Curve:
         """
         panels, _, draws = self.values.shape
 
-        def values_on(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        def values_on(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
             times = _node_times(starts, ends).ravel()
             weights = np.zeros((len(times), panels, _NODES))
-            for delay in delays:
-                (rows,) = np.nonzero(times - delay > self.edges[0])
-                owners = self.edges[:-1].searchsorted(times[rows] - delay) - 1
-                weights[rows, owners] += self._weights(times[rows] - delay, owners)
-            return _combined(weights.reshape(len(starts), _NODES, -1), self.values.reshape(-1, draws))
+            shifted = times - delays[:, None]
+            is_begun = shifted > self.edges[0]
+            owners = self.edges[:-1].searchsorted(shifted[is_begun]) - 1
+            np.add.at(weights, (is_begun.nonzero()[1], owners), self._weights(shifted[is_begun], owners))
+            return _combined(weights.reshape(len(starts), _NODES, -1), values.reshape(panels * _NODES, -1))
 
-        # By the next repeat, a curve has mostly calmed down.
-        is_early = self.edges - self.edges[0] < np.diff(delays, append=np.inf)[:, None]
-        edges = _edges(first, last, (self.edges + delays[:, None])[is_early], cuts)
+        # The scouts are the draws that are hardest to follow on each of this curve's panels.
+        terms = np.abs(product(_basis().series[[0, 4, 8, -1]], self.values))
+        scouts = self.values[..., np.unique((terms / (terms[:, :1] + 1e-300)).argmax(axis=2))]
+        edges = _edges(first, last, (self.corners + delays[:, None]).ravel(), cuts)
         fitter = _PanelFitter(False, edges, _MOST_VALUES // (_NODES * draws))
-        return fitter.fitted(values_on, edges, self.tolerance, _MOST_WALKS)
+        scouted = fitter.fitted(partial(values_on, scouts), edges, 0.5 * self.tolerance, _MOST_ROUNDS)
+        return scouted and fitter.fitted(partial(values_on, self.values), scouted.edges, self.tolerance, _MOST_WALKS)
 
     def _weights(self, times: np.ndarray, panels: np.ndarray) -> np.ndarray:
         """Return the weights (..., nodes) that give the curve at some times from the values of their ``panels``."""
@@ -264,7 +270,7 @@ class _PanelFitter(NamedTuple):
             if not np.isfinite(excess).all():
                 break
             if (excess <= 1).all():
-                return Curve(edges, values, tolerance)
+                return Curve(edges, values, tolerance, self.corners)
             # Curves calm down, so the first part of a panel is the shorter; and far shorter just after a corner.
             is_rough = excess > 1
             is_steep = (excess > 100) & np.isin(edges[:-1], self.corners)
