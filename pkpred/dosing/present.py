@@ -24,9 +24,11 @@ from pkpred.engine.plans import once_each
 from pkpred.records import Regimen
 from pkpred.records.codes import LONGEST_REAL
 from pkpred.records.cycles import Turns, mean_of, time_to_dose, turned, turns
+from pkpred.records.rows import ROW_FIELDS
 from pkpred.units import hour_length
 
 _SHORT_HOURS = 4  # the longest infusion that is taken for a separate dose beside a continuous one
+_NOT_OF_DOSES = {"level", "bound", "censor", "row", "position"}  # subjects who differ in any other field share nothing
 
 
 @dataclass(frozen=True)
@@ -174,8 +176,8 @@ def presents_of(cohort: Cohort, befores: Sequence[float]) -> list[Present | None
         return [present_of(cohort, 0, befores[0])]
     records = cohort.records
     rows = np.flatnonzero((records.evid != 0) | (records.amount > 0) | records.held)
-    names = ("time", "amount", "rate", "duration", "interval", "addl", "evid", "steady", "held", "is_current")
-    table = np.column_stack([*(getattr(records, name)[rows] for name in names), cohort.rows["state"][rows]])
+    columns = [getattr(records, name) for name in (*ROW_FIELDS, "is_current") if name not in _NOT_OF_DOSES]
+    table = np.column_stack([column[rows] for column in (*columns, cohort.rows["state"]) if column.dtype != object])
     compartments = records.compartment[rows].tolist()
     keys = [
         (
