@@ -83,14 +83,16 @@ class KeptWindow(WindowedBranch):
         return dataclasses.replace(self, branch=dataclasses.replace(self.branch, planned=planned))
 
     def _kept(self, question: Hashable, walk: Walk) -> np.ndarray:
-        """Return what a walk of this very window gives. Without occasions or sessions, its start does not matter."""
+        """Return what a walk of this very window gives. Its start matters only if something moves with time."""
         branch, cohort = self.branch, self.branch.cohort
         planned = branch.planned.copy()
-        if cohort.compiled.occasion_effects or cohort.changing or len(self.first) > 1:
+        moves = cohort.compiled.occasion_effects or cohort.changing or cohort.ageing or cohort.drawn_ages
+        if moves or len(self.first) > 1:
             opens = self.first.tobytes()
         else:
             opens = b""
             planned["time"] -= self.first.item()
+            planned["stop"] -= self.first.item()
         key = (question, branch.draws, cohort.compiled, branch.output, planned.tobytes(), opens)
         return self.scenario.histories.kept(key, lambda: walk(self))
 

@@ -208,7 +208,8 @@ class Superposition:
     def _unit(self, families: Families) -> WindowedBranch:
         if families[0] not in self._latest:
             self._latest.clear()
-            self._latest[families[0]] = self._undosed(self._windowed(families, slice(-1, None)))
+            unit = self._windowed(families, slice(-1, None))
+            self._latest[families[0]] = unit if self.spans[0] is None else self._undosed(unit)
         return self._latest[families[0]]
 
     @property
@@ -338,13 +339,21 @@ class Superposition:
 def _break_even(structure: Structure | None, target: Target, is_steady: bool) -> float:
     """Return about how many walks for an extreme or a time above take as long as tracing and sweeping the curves.
 
-    The closed forms of a ``structure`` walk quickly, and most of all where there are few turns to search for.
+    The closed forms of a ``structure`` walk quickly, and most of all where there are few turns to search for. For
+    eight sizes over two days, with two compartments, the walks and the curves took these milliseconds:
+
+    ========  ========  ========  ==========
+    doses     trough    peak      time above
+    ========  ========  ========  ==========
+    infused   3 / 68    7 / 68    69 / 90
+    oral      17 / 53   66 / 60   164 / 75
+    ========  ========  ========  ==========
     """
     if structure is None:
         return 4
     rarely_turns = structure.compartments <= 2 and not structure.absorption
     if target.is_share:
-        return 24 if rarely_turns and not is_steady else 4
+        return 16 if rarely_turns and not is_steady else 4
     return np.inf if rarely_turns else 6 if target.measure == "peak" else 20
 
 
