@@ -127,7 +127,9 @@ class Curve:
         edges = _edges(first, last, (self.corners + delays[:, None]).ravel(), cuts)
         fitter = _PanelFitter(False, edges, _MOST_VALUES // (_NODES * draws))
         scouted = fitter.fitted(partial(values_on, scouts), edges, 0.5 * self.tolerance, _MOST_ROUNDS)
-        return scouted and fitter.fitted(partial(values_on, self.values), scouted.edges, self.tolerance, _MOST_WALKS)
+        return scouted and fitter.fitted(
+            partial(values_on, self.values), scouted.edges, self.tolerance, _MOST_WALKS
+        )
 
     def _weights(self, times: np.ndarray, panels: np.ndarray) -> np.ndarray:
         """Return the weights (..., nodes) that give the curve at some times from the values of their ``panels``."""

@@ -28,7 +28,13 @@ from pkpred.records.rows import ROW_FIELDS
 from pkpred.units import hour_length
 
 _SHORT_HOURS = 4  # the longest infusion that is taken for a separate dose beside a continuous one
-_NOT_OF_DOSES = {"level", "bound", "censor", "row", "position"}  # subjects who differ in any other field share nothing
+_NOT_OF_DOSES = {
+    "level",
+    "bound",
+    "censor",
+    "row",
+    "position",
+}  # subjects who differ in any other field share nothing
 
 
 @dataclass(frozen=True)
@@ -177,7 +183,9 @@ def presents_of(cohort: Cohort, befores: Sequence[float]) -> list[Present | None
     records = cohort.records
     rows = np.flatnonzero((records.evid != 0) | (records.amount > 0) | records.held)
     columns = [getattr(records, name) for name in (*ROW_FIELDS, "is_current") if name not in _NOT_OF_DOSES]
-    table = np.column_stack([column[rows] for column in (*columns, cohort.rows["state"]) if column.dtype != object])
+    table = np.column_stack(
+        [column[rows] for column in (*columns, cohort.rows["state"]) if column.dtype != object]
+    )
     compartments = records.compartment[rows].tolist()
     keys = [
         (

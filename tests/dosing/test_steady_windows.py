@@ -1,6 +1,7 @@
 """Steady states that are scaled from one size or run in only briefly, against whole walks and against scipy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
 from scipy.integrate import solve_ivp
@@ -141,3 +142,17 @@ def test_one_steady_state_for_each_interval_serves_the_aim_and_the_table(name, m
     regimens = [pk.Regimen(amount, start=24, every=every) for amount in (100, 200, 500) for every in (12, 24)]
     figures(posterior, regimens, "trough > 2")
     assert len(walks) == 2
+
+
+@pytest.mark.slow
+def test_a_subject_has_the_same_advice_beside_one_whose_doses_do_not_scale():
+    model = model_of(INPUTS["padded by occasion"], 48.0)
+    records = pd.DataFrame({"ID": [1, 2], "TIME": 0, "AMT": 100, "EVID": 1, "WT": [1, 1e-9]})
+    options = {"amounts": 200, "intervals": 24, "start": 24, "hold": 0, "seed": 1}
+
+    def advice(rows):
+        return pk.recommend_many(model, rows, "trough > 1", **options)[["mean", "peak"]].to_numpy()
+
+    assert advice(records) == pytest.approx(
+        np.vstack([advice(records[:1]), advice(records[1:])]), rel=1e-12, abs=0
+    )

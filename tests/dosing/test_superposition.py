@@ -298,3 +298,10 @@ def test_doses_that_take_over_a_modelled_rate_do_not_scale():
     table = pk.compare(posterior, [pk.Regimen(x, start=12, every=12) for x in amounts], "peak > 7").table
     peaks = 10 * np.expm1(-0.25 * amounts / 50) / np.expm1(-0.25 * 12)
     np.testing.assert_allclose(table["mean"], peaks, rtol=1e-9)
+
+
+def test_a_brief_pulse_after_a_long_lag_is_in_every_repeat(monkeypatch):
+    parameters = {"KA": "200 * exp(c)", "C": "gut + m / 1e9", "LAG_gut": 30.7}
+    monkeypatch.setitem(BODIES, "pulses", BODIES["metabolite"] | {"parameters": parameters})
+    regimens = [pk.Regimen(amount, start=24, every=24) for amount in AMOUNTS]
+    assert_same_as_walked(pk.compare(posterior_of("pulses"), regimens, "peak in 100-400", window=(72, 96)))
