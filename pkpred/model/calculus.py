@@ -8,24 +8,30 @@ from pkpred.model.graph import Graph, Node, Source, leaves, ordered
 
 
 def jacobian(graph: Graph, roots: Sequence[Node]) -> list[dict[Node, Node]]:
-    """Each root's derivatives by the states, leaving out those that are always zero."""
-    zero, found = graph.constant(0), dict[Node, dict[Node, Node]]()
+    """Return each root's derivatives by the states, leaving out those that are always zero."""
+    zero = graph.constant(0)
+    gradients: dict[Node, dict[Node, Node]] = {}
     for node in ordered(roots, lambda node: not node.sources & Source.STATE):
         if not node.sources & Source.STATE:
-            found[node] = {}
+            gradients[node] = {}
         elif not node.operands:
-            found[node] = {node: graph.constant(1)}
+            gradients[node] = {node: graph.constant(1)}
         else:
-            parts = [found[operand] for operand in node.operands]
+            parts = [gradients[operand] for operand in node.operands]
             states = dict.fromkeys(state for part in parts for state in part)
-            rates = {x: rate_of(graph, node, [part.get(x, zero) for part in parts]) for x in states}
-            found[node] = {state: rate for state, rate in rates.items() if rate.constant != 0}
-    return [found[root] for root in roots]
+            gradients[node] = {}
+            for state in states:
+                rate = rate_of(graph, node, [part.get(state, zero) for part in parts])
+                if rate.constant != 0:
+                    gradients[node][state] = rate
+    return [gradients[root] for root in roots]
 
 
 def rate_of(graph: Graph, node: Node, slopes: list[Node]) -> Node:
     """Return the derivative of a node, from those of its operands."""
-    apply, (a, *rest), da = graph.apply, node.operands, slopes[0]
+    apply = graph.apply
+    a, *rest = node.operands
+    da = slopes[0]
 
     def times(x: Node | float, slope: Node) -> Node:
         return slope if slope.constant == 0 else apply("multiply", slope, x)
@@ -34,7 +40,7 @@ def rate_of(graph: Graph, node: Node, slopes: list[Node]) -> Node:
         return reduce(partial(apply, "add"), [term for term in terms if term.constant != 0] or terms[:1])
 
     def off_zero(slope: Node) -> Node:
-        """A root rises from zero without limit, which is of no use to a step."""
+        """Return a slope, but 0 where the first operand is 0: a root's infinite slope there is of no use to a step."""
         return apply("choose", a, slope, 0)
 
     match node.operation:
@@ -73,25 +79,28 @@ def rate_of(graph: Graph, node: Node, slopes: list[Node]) -> Node:
 
 
 def gaps(graph: Graph, roots: Iterable[Node]) -> list[Node]:
-    """For each condition or corner on the states in ``roots``, an expression that changes sign there."""
-    found = []
+    """Return, for each condition or corner on the states in ``roots``, an expression that changes sign there."""
+    expressions = []
     for node in ordered(roots):
         if not node.operands or not node.sources & (Source.STATE | Source.TRANSIT):
             continue
         a, b = node.operands[0], node.operands[-1]
         if node.operation == "floor":
-            found.append(graph.apply("sin", graph.apply("multiply", math.pi, a)))
+            expressions.append(graph.apply("sin", graph.apply("multiply", math.pi, a)))
         elif node.operation == "less":
-            found.append(graph.apply("subtract", a, b))
+            expressions.append(graph.apply("subtract", a, b))
         elif node.operation == "less_equal":  # a gap of zero counts with the positive ones
-            found.append(graph.apply("subtract", b, a))
+            expressions.append(graph.apply("subtract", b, a))
         elif node.operation in ("min", "max", "abs") and _may_turn(node):
-            found.append(a if node.operation == "abs" else graph.apply("subtract", a, b))
-    return list(dict.fromkeys(found))
+            expressions.append(a if node.operation == "abs" else graph.apply("subtract", a, b))
+    return list(dict.fromkeys(expressions))
 
 
 def _may_turn(corner: Node) -> bool:
-    """Not if it joins conditions, or only keeps an amount that has washed out from going below zero."""
+    """Say whether a min, max or abs is a corner that the integrator must look for.
+
+    It is not if it joins conditions, or only keeps an amount that has washed out from going below zero.
+    """
     moving = [node for node in corner.operands if node.constant != 0]
     guards = len(moving) == 1 and moving[0].degree == 1
     joins = all(node.operation in ("less", "less_equal", "equal", "choose") for node in moving)
@@ -99,11 +108,17 @@ def _may_turn(corner: Node) -> bool:
 
 
 def branch_and_margin(graph: Graph, value: Node) -> tuple[Node | None, Node | None]:
-    """A number that changes whenever a condition on the states in ``value`` does, and the least size of a gap."""
-    apply, found = graph.apply, gaps(graph, [value])
-    if not found:
+    """Return a number that changes whenever a condition on the states in ``value`` does, and the least size of a
+    gap.
+
+    Both are None if there is no such condition.
+    """
+    apply = graph.apply
+    all_gaps = gaps(graph, [value])
+    if not all_gaps:
         return None, None
-    signs, sizes = [apply("less", gap, 0) for gap in found], [apply("abs", gap) for gap in found]
+    signs = [apply("less", gap, 0) for gap in all_gaps]
+    sizes = [apply("abs", gap) for gap in all_gaps]
     return (
         reduce(lambda total, sign: apply("add", apply("multiply", 2, total), sign), signs),
         reduce(partial(apply, "min"), sizes),
@@ -111,29 +126,29 @@ def branch_and_margin(graph: Graph, value: Node) -> tuple[Node | None, Node | No
 
 
 def states_behind(roots: Iterable[Node], states: Sequence[Node], derivatives: Sequence[Node]) -> set[Node]:
-    """The states that ``roots`` read, with those that their equations read, and so on."""
+    """Return the states that ``roots`` read, with those that their equations read, and so on."""
     equation_of = dict(zip(states, derivatives, strict=True))
-    found: set[Node] = set()
-    while fresh := {leaf for leaf in leaves(roots) if leaf in equation_of} - found:
-        found |= fresh
+    reached: set[Node] = set()
+    while fresh := {leaf for leaf in leaves(roots) if leaf in equation_of} - reached:
+        reached |= fresh
         roots = [equation_of[state] for state in fresh]
-    return found
+    return reached
 
 
 def vanishes_with(root: Node, state: Node) -> bool:
-    """Whether every term of ``root`` has ``state`` as a factor."""
-    found = {state}
+    """Say whether every term of ``root`` has ``state`` as a factor."""
+    vanishing = {state}
     for node in ordered([root]):
-        has = [operand in found for operand in node.operands]
+        vanishes = [operand in vanishing for operand in node.operands]
         rules = {
-            "add": all(has),
-            "subtract": all(has),
-            "multiply": any(has),
-            "multiply_add": any(has[:2]) and all(has[2:]),
-            "divide": all(has[:1]),
-            "saturate": all(has[:1]),
-            "choose": all(has[1:]),
+            "add": all(vanishes),
+            "subtract": all(vanishes),
+            "multiply": any(vanishes),
+            "multiply_add": any(vanishes[:2]) and all(vanishes[2:]),
+            "divide": all(vanishes[:1]),
+            "saturate": all(vanishes[:1]),
+            "choose": all(vanishes[1:]),
         }
         if rules.get(node.operation):
-            found.add(node)
-    return root in found
+            vanishing.add(node)
+    return root in vanishing

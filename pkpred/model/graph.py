@@ -57,28 +57,33 @@ class Node:
 
     @property
     def dynamic(self) -> bool:
+        """Whether the node can change between events: with the time, the doses or the states."""
         return bool(self.sources & DYNAMIC)
 
     @property
     def constant(self) -> float | None:
+        """The node's value if it is a constant, and else None."""
         return float(self.label) if self.operation == "constant" else None
 
 
 class Graph:
-    """Makes nodes, moving work out of the parts that run at every step."""
+    """A maker of nodes, which shares equal ones and moves work out of the parts that run at every step."""
 
     def __init__(self, limit: int = limits.OPERATIONS) -> None:
         self._limit = limit
         self._nodes: dict[tuple[object, ...], Node] = {}
 
-    def _node(self, operation: str, operands: tuple[Node, ...], label: float | str, own: Source) -> Node:
-        key = (operation, label, own, *operands)
+    def _node(self, operation: str, operands: tuple[Node, ...], label: float | str, source: Source) -> Node:
+        """Return the one node with these parts. ``source`` is what it changes with by itself, apart from its
+        operands.
+        """
+        key = (operation, label, source, *operands)
         if key not in self._nodes:
             limits.check(len(self._nodes) + 1, self._limit, "operations in the model")
-            sources = own
+            sources = source
             for operand in operands:
                 sources |= operand.sources
-            degree = int(own in (Source.STATE, Source.TRANSIT)) or _degree(operation, operands)
+            degree = int(source in (Source.STATE, Source.TRANSIT)) or _degree(operation, operands)
             self._nodes[key] = Node(operation, operands, label, sources, degree)
         return self._nodes[key]
 
@@ -88,8 +93,9 @@ class Graph:
     def leaf(self, name: str, source: Source) -> Node:
         return self._node("leaf", (), name, source)
 
-    def apply(self, operation: str, *given: Node | float) -> Node:
-        operands = tuple(x if isinstance(x, Node) else self.constant(x) for x in given)
+    def apply(self, operation: str, *arguments: Node | float) -> Node:
+        """Return the node of an operation, worked out at once if its operands are constants, or else simplified."""
+        operands = tuple(x if isinstance(x, Node) else self.constant(x) for x in arguments)
         if operation in ("sqrt", "power") and operands[0].degree == 1 and not _is_whole(operands[-1]):
             # Integration error can leave an amount that has washed out a hair below zero.
             operands = (self.apply("max", operands[0], 0), *operands[1:])
@@ -103,6 +109,7 @@ class Graph:
         return simpler or self._node(operation, operands, "", Source.NOTHING)
 
     def _simplify(self, operation: str, a: Node, b: Node) -> Node | None:
+        """Return a cheaper form of an operation on two operands, or None if there is none."""
         if operation == "power" and b.constant is not None:
             return self._power(a, b.constant)
         if operation == "divide" and a.dynamic and not b.dynamic:
@@ -129,14 +136,13 @@ class Graph:
         return None
 
     def _power(self, base: Node, exponent: float) -> Node | None:
+        """Return a small whole power as products, and a power of one half as a root; None for any other."""
         if exponent == 0.5:
             return self.apply("sqrt", base)
-        if exponent in (1, 2, 3, 4):
-            return (
-                base
-                if exponent == 1
-                else self.apply("multiply", self.apply("power", base, exponent - 1), base)
-            )
+        if exponent == 1:
+            return base
+        if exponent in (2, 3, 4):
+            return self.apply("multiply", self.apply("power", base, exponent - 1), base)
         return None
 
 
@@ -146,6 +152,7 @@ def _is_earlier(node: Node, time: Node) -> bool:
 
 
 def _is_size_of(node: Node, amount: Node) -> bool:
+    """Say whether ``amount`` is linear in the states, and ``node`` is its absolute value."""
     return amount.degree == 1 and node.operation == "abs" and node.operands == (amount,)
 
 
@@ -154,11 +161,12 @@ def _is_whole(node: Node) -> bool:
 
 
 def _is_scaled(node: Node) -> bool:
-    """Whether a node is a fixed factor times something that moves."""
+    """Say whether a node is a fixed factor times something that moves."""
     return node.operation == "multiply" and node.dynamic and not node.operands[0].dynamic
 
 
 def _degree(operation: str, operands: tuple[Node, ...]) -> int:
+    """Return the `Node.degree` of an operation's result, from those of its operands."""
     degrees = [operand.degree for operand in operands]
     if operation in ("multiply", "multiply_add"):
         degrees[:2] = [min(degrees[0] + degrees[1], NONLINEAR)]
@@ -172,7 +180,7 @@ def _degree(operation: str, operands: tuple[Node, ...]) -> int:
 
 
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
-    """The nodes that ``roots`` need, each after its operands; those of a node that ``stop``s are left out."""
+    """Return the nodes that ``roots`` need, each after its operands. The walk goes no deeper where ``stop`` holds."""
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -186,17 +194,17 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: F
 
 
 def timed_by(roots: Iterable[Node]) -> set[float | str]:
-    """The names of the clocks and dose histories that ``roots`` read."""
+    """Return the names of the clocks and dose histories that ``roots`` read."""
     return {leaf.label for leaf in leaves(roots) if leaf.sources & TIMED}
 
 
 def leaves(roots: Iterable[Node]) -> list[Node]:
-    """The named values that ``roots`` need."""
+    """Return the named values that ``roots`` need."""
     return [node for node in ordered(roots) if node.operation == "leaf"]
 
 
 def interpolated(nodes: Iterable[Node]) -> set[Node]:
-    """Those of some `ordered` nodes that move, but only as interpolated covariates do."""
+    """Return those of some `ordered` nodes that move, but only as interpolated covariates do."""
     return moved_only_by(COVARIATE_TIME, nodes)
 
 
