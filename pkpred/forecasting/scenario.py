@@ -39,7 +39,7 @@ _REPEATED = 4096  # draws for an exact posterior whose future is itself random
 
 
 class Replicate(NamedTuple):
-    """Numbers independent draws of the sampling times, of adherence and of future drift; all else stays."""
+    """Which independent draw of the sampling times, of adherence and of future drift to take. All else stays."""
 
     timing: int = 0
     dosing: int = 0
@@ -68,13 +68,13 @@ class Branch:
     output: int
 
     def under(self, rows: list[np.ndarray]) -> "Branch":
-        """With each subject's planned rows."""
+        """Return the branch under other future doses, given as each subject's planned rows."""
         return Branch(self.shares, self.draws, self.cohort.under(rows), stacked(rows), self.output)
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A batch of subjects, each with a plan of doses; and a branch for each model.
+    """A batch of subjects, each with a plan of doses, and a branch for each model.
 
     Attributes
     ----------
@@ -115,9 +115,13 @@ class Scenario:
         more_doses: bool = False,
         whole_course: bool = False,
     ) -> "Scenario":
-        """``random_draws`` says that a question will give each draw something of its own, such as an MIC; and
-        ``more_doses`` that it will try other plans from the same starts. It may turn a branch to any of the
-        ``other_outputs``. A branch's model has those and ``output`` as outputs, whether or not the fitted one does."""
+        """Check the future conditions of a batch, and return its scenario.
+
+        ``random_draws`` says that a question will give each draw something of its own, such as an MIC.
+        ``more_doses`` says that it will try other plans from the same starts. It may turn a branch to any of the
+        ``other_outputs``. A branch's model has those and ``output`` as outputs, whether or not the fitted one
+        does.
+        """
         check_adherence(adherence, plans)
         fitted = batch
         batch = fitted.reporting([output, *other_outputs])
@@ -126,7 +130,7 @@ class Scenario:
         plans = sized_plans(batch, plans, covariates)
         uncertain = adherence is not None
         rows = [plan_rows(draws.cohort, plans, uncertain=uncertain) for draws in batch.members]
-        starts = np.array([own[0]["time"] if len(own) else np.inf for own in rows[0]])
+        starts = np.array([of_subject[0]["time"] if len(of_subject) else np.inf for of_subject in rows[0]])
         check_starts(batch.members[0].cohort, starts)
         supposed = None
         statements: list[list[Statement]] = [[]] * len(plans)
@@ -135,31 +139,27 @@ class Scenario:
             statements = supposed.statements(batch.members[0].cohort, starts)
         assumptions: list[list[Assumption]] = [[] for _ in plans]
         branches = []
-        for shares, draws, asked, planned in zip(
+        for shares, draws, reporting, planned in zip(
             batch.shares, fitted.members, batch.members, rows, strict=True
         ):
-            stated = _stated(asked.cohort, statements, unsized)
-            following = following_rules(asked.cohort, planned, stated, more_doses)
-            cohort = supposing(asked.cohort, statements).with_rules(following).under(planned)
+            stated = _stated(reporting.cohort, statements, unsized)
+            following = following_rules(reporting.cohort, planned, stated, more_doses)
+            cohort = supposing(reporting.cohort, statements).with_rules(following).under(planned)
             if cohort.changing and any(regimen.steady_state for plan in plans for regimen in plan):
                 planned = plan_rows(cohort, plans)  # sessions are part of the cycle that is at steady state
-            for subject, assumption in assumptions_of(asked.cohort, starts, stated):
+            for subject, assumption in assumptions_of(reporting.cohort, starts, stated):
                 if assumption not in assumptions[subject]:
                     assumptions[subject].append(assumption)
             if uncertain and (whole_course or not all(plans)):
                 unplanned = whole_course | (starts == np.inf)[cohort.records.subject_index]
                 cohort = cohort.with_uncertain(unplanned | (cohort.records.taken < 1))
-            if draws.weighting.exact and (
-                uncertain
-                or random_draws
-                or cohort.compiled.occasion_effects
-                or cohort.rows["uncertain"].any()
-            ):
+            if draws.weighting.exact and (uncertain or random_draws or _is_random(cohort)):
                 draws = draws.repeated(_REPEATED)
             branches.append(
                 Branch(shares, draws, cohort, stacked(planned), cohort.model.output_index(output))
             )
-        seed, threads = random.resolve_seed(seed), resolve_threads(threads)
+        seed = random.resolve_seed(seed)
+        threads = resolve_threads(threads)
         changes = [changes_among(stated) if stated else [] for stated in statements]
         scenario = cls(
             fitted, plans, starts, adherence, changes, seed, threads, tuple(branches), whole_course,
@@ -189,12 +189,13 @@ class Scenario:
 
     @classmethod
     def of_one(cls, posterior: AnyPosterior, doses: Any, **conditions: Any) -> "Scenario":
+        """Return the scenario of a lone subject's posterior, under regimens or an event table."""
         batch = batch_of(posterior)
         doses, conditions["covariates"] = read_doses(doses, conditions.get("covariates"), batch.models)
         return cls.of(batch, [regimen_list(doses, batch.model.units)], **conditions)
 
     def pick(self, subjects: Any) -> "Scenario":
-        """The subjects at these ascending positions."""
+        """Return the scenario of the subjects at these ascending positions."""
         if len(subjects) == len(self.plans):
             return self
         branches = []
@@ -210,26 +211,26 @@ class Scenario:
             self,
             batch=batch,
             supposed=self.supposed and self.supposed.of_subjects(batch.records.ids),
-            assumptions=[self.assumptions[i] for i in subjects],
-            plans=[self.plans[i] for i in subjects],
+            assumptions=[self.assumptions[subject] for subject in subjects],
+            plans=[self.plans[subject] for subject in subjects],
             starts=self.starts[subjects],
-            changes=[self.changes[i] for i in subjects],
+            changes=[self.changes[subject] for subject in subjects],
             branches=tuple(branches),
         )
 
     @cached_property
     def posterior(self) -> AnyPosterior:
-        """That of a lone subject."""
+        """The posterior of a scenario that has a lone subject."""
         return posterior_of(self.batch)
 
     @property
     def regimens(self) -> Plan:
-        """Those of a lone subject."""
+        """The future regimens of a scenario that has a lone subject."""
         return self.plans[0]
 
     @property
     def output(self) -> Output:
-        """What is asked about, as the first model has it."""
+        """The output that is asked about, as the first model has it."""
         return self.branches[0].cohort.model.outputs[self.branches[0].output]
 
     @property
@@ -248,10 +249,11 @@ class Scenario:
         return varying
 
     def keys(self, purpose: str) -> np.ndarray:
+        """Return (subjects,) the keys of the random numbers for one purpose."""
         return random.keys(self.seed, purpose, self.batch.records.ids)
 
     def schedule(self, branch: Branch, question: Question, times: np.ndarray) -> Schedule:
-        """``times`` is (subjects, times)."""
+        """Return the events that answer a question about a branch at ``times`` (subjects, times)."""
         check_times(branch.cohort, times)
         times = np.ascontiguousarray(times)
         return build_schedule(
@@ -259,18 +261,19 @@ class Scenario:
         )
 
     def inputs(self, branch: Branch, schedule: Schedule, replicate: Replicate = FIRST) -> np.ndarray:
-        """The draws for a schedule."""
+        """Return a branch's draws as the kernels take them for a schedule, with any lapses in adherence drawn."""
         inputs = branch.draws.inputs(schedule, self.seed, replicate.drift)
         if self.adherence is None or not schedule.layout.slots:
             return inputs
-        records, (subjects, events) = branch.cohort.records, uncertain_doses(schedule)
+        records = branch.cohort.records
+        subjects, events = uncertain_doses(schedule)
         streams = events["slot"]
         if not self.whole_course:  # planned doses; or without a plan, those after the last level
             last = records.last_row(records.is_level & records.is_current)
-            since = np.where(self.starts < np.inf, np.inf, np.where(last < 0, -np.inf, records.time[last]))
-            future = (events["row"] >= np.diff(records.offsets)[subjects]) | (
-                events["time"] >= since[subjects]
-            )
+            last_level_time = np.where(last < 0, -np.inf, records.time[last])
+            since = np.where(self.starts < np.inf, np.inf, last_level_time)
+            is_planned = events["row"] >= np.diff(records.offsets)[subjects]
+            future = is_planned | (events["time"] >= since[subjects])
             subjects, events = subjects[future], events[future]
             streams = random.time_streams(events["time"])[0]
         keys, numbers = branch.draws.stream_keys(self.seed, f"adherence {replicate.dosing}")
@@ -291,34 +294,39 @@ class Scenario:
         replicate: Replicate = FIRST,
         unbounded: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Values (subjects, columns, draws), and if ``sds`` their residual SDs.
+        """Return a branch's values (subjects, columns, draws), and if ``sds`` their residual SDs.
 
         A draw with no steady state is an error, unless there is ``unbounded`` (subjects, draws) to mark it in.
         Its values are then infinite.
         """
-        draws, parts, faults = branch.draws, list[Any](), list[Any]()
-        for some in draws.slices(schedule.layout):
-            own = branch if some is draws else dataclasses.replace(branch, draws=some)
-            cut = None if threshold is None else np.ascontiguousarray(threshold[:, some.numbers])
-            name = (draws, some.numbers, replicate.dosing, replicate.drift)
+        draws = branch.draws
+        parts: list[Any] = []
+        faults: list[Any] = []
+        for piece in draws.slices(schedule.layout):
+            narrowed = branch if piece is draws else dataclasses.replace(branch, draws=piece)
+            piece_threshold = None if threshold is None else np.ascontiguousarray(threshold[:, piece.numbers])
+            name = (draws, piece.numbers, replicate.dosing, replicate.drift)
             resumed = self.histories.resumed(
-                schedule, self.inputs(own, schedule, replicate), name, self.threads
+                schedule, self.inputs(narrowed, schedule, replicate), name, self.threads
             )
-            *part, met = simulate_with_faults(*resumed, sds=sds, threshold=cut, threads=self.threads)
+            *part, piece_faults = simulate_with_faults(
+                *resumed, sds=sds, threshold=piece_threshold, threads=self.threads
+            )
             parts.append(part)
-            faults += [(subject, draw + some.skipped, *rest) for subject, draw, *rest in met]
-        values, scales = parts[0] if len(parts) == 1 else (_joined(x) for x in zip(*parts, strict=True))
+            faults += [(subject, draw + piece.skipped, *rest) for subject, draw, *rest in piece_faults]
+        values, scales = parts[0] if len(parts) == 1 else map(_joined, zip(*parts, strict=True))
         values = values.reshape(len(draws.values), -1, draws.weighting.draws)
-        errors = faults if unbounded is None else [x for x in faults if x[2] != FaultCode.NO_STEADY_STATE]
+        errors = [fault for fault in faults if unbounded is None or fault[2] != FaultCode.NO_STEADY_STATE]
         if errors:
             raise fault_error(schedule, draws.values, errors, draws.weighting.weights)
         if faults and unbounded is not None:
-            subjects, which = np.array([fault[:2] for fault in faults]).T
-            unbounded[subjects, which], values[subjects, :, which] = True, np.inf
+            subjects, unbounded_draws = np.array([fault[:2] for fault in faults]).T
+            unbounded[subjects, unbounded_draws] = True
+            values[subjects, :, unbounded_draws] = np.inf
         return values, None if scales is None else scales.reshape(values.shape)
 
     def distributions(self, kind: str, unit: str, values: list[np.ndarray]) -> list[Distribution]:
-        """A distribution for each branch's values (subjects, rows, draws)."""
+        """Return a distribution for each branch's values (subjects, rows, draws)."""
         return [
             self.distribution(branch, kind, unit, rows)
             for branch, rows in zip(self.branches, values, strict=True)
@@ -327,25 +335,30 @@ class Scenario:
     def distribution(
         self, branch: Branch, kind: str, unit: str, values: np.ndarray, noise: Noise | None = None
     ) -> Distribution:
-        rows, whose = values.reshape(-1, values.shape[2]), (self.seed, self.batch.records.ids[0])
+        """Return the distribution of one branch's values (subjects, rows, draws), with each subject's rows in turn."""
+        rows = values.reshape(-1, values.shape[2])
+        whose = (self.seed, self.batch.records.ids[0])
         units = self.batch.model.units
         return Distribution(kind, unit, rows, branch.draws.weighting, whose, noise, self.threads, units)
 
     def pooled(self, parts: list[Distribution]) -> Distribution:
+        """Return the mixture of the branches' distributions, by the models' weights."""
         return Distribution.pooled(parts, self.batch.shares)
 
     def findings(self, *, screen: bool = False) -> list[list[Finding]]:
-        """For each subject: the posterior's, and those about the conditions."""
-        found = self.batch.findings(screen=screen)
-        for findings, assumptions in zip(found, self.assumptions, strict=True):
+        """Return each subject's findings about the posterior and about the conditions."""
+        by_subject = self.batch.findings(screen=screen)
+        for findings, assumptions in zip(by_subject, self.assumptions, strict=True):
             findings += [assumption.finding for assumption in assumptions]
         for subject, finding in last_periods(self.branches[0].draws.cohort):
-            found[subject].append(finding)
+            by_subject[subject].append(finding)
+        if not any(self.changes):
+            return by_subject
         for branch in self.branches:
-            for subject, finding in branch.cohort.range_findings() if any(self.changes) else ():
-                if branch.shares[subject] >= NOTABLE and finding not in found[subject]:
-                    found[subject].append(finding)
-        return found
+            for subject, finding in branch.cohort.range_findings():
+                if branch.shares[subject] >= NOTABLE and finding not in by_subject[subject]:
+                    by_subject[subject].append(finding)
+        return by_subject
 
     def describe(self) -> Mapping[str, str]:
         """Return a lone subject's conditions, in words."""
@@ -353,7 +366,7 @@ class Scenario:
         branch = self.branches[0]
         units = model.units
         cohort = branch.cohort
-        errors = (each.cohort.model.outputs[each.output].error.describe() for each in self.branches)
+        errors = (part.cohort.model.outputs[part.output].error.describe() for part in self.branches)
         bound = [name for name in branch.draws.names if name.rpartition(".")[2] in TERMS]
         conditions = {
             **self.posterior.describe(),
@@ -378,18 +391,26 @@ def _stated(cohort: Cohort, statements: Sequence[Sequence[Statement]], plans: Pl
     stated: list[Collection[str]] = [()] * len(plans)
     for subject, (supposed, rules) in enumerate(zip(statements, cohort.rules, strict=True)):
         if supposed or rules:
-            stated[subject] = {x.name.upper() for x in supposed} | {rule.name.upper() for rule in rules}
+            names = [statement.name for statement in supposed] + [rule.name for rule in rules]
+            stated[subject] = set(map(str.upper, names))
     if dose_covariates(cohort):
         for subject in np.flatnonzero(~cohort.records.any_row(cohort.records.is_dose)).tolist():
             stated[subject] = {*stated[subject], *names_read_by_plan(plans[subject])}
     return stated
 
 
+def _is_random(cohort: Cohort) -> bool:
+    """Say whether a cohort's curves vary within one draw of the posterior, by occasions or by uncertain doses."""
+    return bool(cohort.compiled.occasion_effects or cohort.rows["uncertain"].any())
+
+
 def _joined(parts: Sequence[Any]) -> Any:
+    """Return the values of slices of draws side by side, or None if they have none."""
     return None if parts[0] is None else np.hstack(parts)
 
 
 def check_adherence(adherence: Any, plans: Plans) -> None:
+    """Refuse an ``adherence`` that is of the wrong type, or that comes with a regimen at steady state."""
     if adherence is None:
         return
     if not isinstance(adherence, Adherence):
