@@ -119,17 +119,47 @@ cdef inline mask on_log_scale(const Components* c, Py_ssize_t i) noexcept nogil:
     return lt(splat(0), load(c.logarithmic + i, c.draws - i))
 
 
+cdef inline mask has_no_spread(const Components* c, Py_ssize_t i) noexcept nogil:
+    """Mark those of draws i on whose value is its centre for certain."""
+    cdef mask certain = eq(splat(0), splat(0))
+    if c.scale != NULL:
+        certain = eq(load(c.scale + i, c.draws - i), splat(0))
+    if c.logarithmic != NULL:
+        certain |= on_log_scale(c, i) & le(load(c.centre + i, c.draws - i), splat(0))
+    return certain
+
+
+cdef struct ResidualScale:
+    vec origin  # the centre, or its logarithm
+    vec per_distance
+    mask logarithmic
+
+
+cdef inline ResidualScale residual_scale(const Components* c, Py_ssize_t i) noexcept nogil:
+    """Return how draws i on, which must have scales, turn any value into a residual."""
+    cdef ResidualScale scale
+    scale.origin = load(c.centre + i, c.draws - i)
+    scale.per_distance = splat(1) / vmax(load(c.scale + i, c.draws - i), splat(TINY))
+    scale.logarithmic = lt(splat(0), splat(0))
+    if c.logarithmic != NULL:
+        scale.logarithmic = on_log_scale(c, i)
+        scale.origin = pick(scale.logarithmic, log_positive(vmax(scale.origin, splat(1e-300))), scale.origin)
+    return scale
+
+
+cdef inline vec residual_at(const Components* c, const ResidualScale* scale, double y, double log_y) noexcept nogil:
+    """Return the residual at which some draws would equal y."""
+    cdef vec value = splat(y) if c.logarithmic == NULL else pick(scale.logarithmic, splat(log_y), splat(y))
+    return (value - scale.origin) * scale.per_distance
+
+
 cdef inline vec standardise(const Components* c, Py_ssize_t i, double y, double log_y, vec* per_y) noexcept nogil:
     """The residual at which draws i on would equal y, and its derivative in y."""
-    cdef vec centre = load(c.centre + i, c.draws - i), distance = y - centre
-    cdef mask logarithmic
-    per_y[0] = splat(1) / vmax(load(c.scale + i, c.draws - i), splat(TINY))
-    if c.logarithmic == NULL:
-        return distance * per_y[0]
-    logarithmic = on_log_scale(c, i)
-    distance = pick(logarithmic, log_y - log_positive(vmax(centre, splat(1e-300))), distance) * per_y[0]
-    per_y[0] = pick(logarithmic, per_y[0] * (1 / y if y > 0 else 0), per_y[0])
-    return distance
+    cdef ResidualScale scale = residual_scale(c, i)
+    per_y[0] = scale.per_distance
+    if c.logarithmic != NULL:
+        per_y[0] = pick(scale.logarithmic, per_y[0] * (1 / y if y > 0 else 0), per_y[0])
+    return residual_at(c, &scale, y, log_y)
 
 
 cdef inline void component_cdfs(const Components* c, Student* t, Py_ssize_t first, const vec* z, int vectors, vec* cdf,

@@ -124,7 +124,7 @@ cdef void chances_between(Summariser* s, const Components* c, Py_ssize_t first, 
     cdef vec unused[ROW]
     cdef vec* chance = <vec*>(s.terms + first)
     cdef vec centre, lower = splat(-INFINITY), upper = splat(INFINITY)
-    cdef mask right, certain = eq(upper, upper)
+    cdef mask right, certain
     cdef int vectors = vectors_for(min(<Py_ssize_t>BLOCK, c.draws - first)), v
     cdef Py_ssize_t i
     if c.scale != NULL:
@@ -143,10 +143,7 @@ cdef void chances_between(Summariser* s, const Components* c, Py_ssize_t first, 
     for v in range(vectors):
         i = first + v * LANES
         centre = load(c.centre + i, c.draws - i)
-        if c.scale != NULL:
-            certain = eq(load(c.scale + i, c.draws - i), splat(0))
-        if c.logarithmic != NULL:
-            certain |= on_log_scale(c, i) & le(centre, splat(0))
+        certain = has_no_spread(c, i)
         chance[v] = pick(certain, only(lt(splat(ends[0]), centre) & lt(centre, splat(ends[1])), splat(1)), chance[v])
 
 
@@ -190,33 +187,30 @@ def probabilities(Mixture mixture, const int64_t[::1] bounds, const int64_t[::1]
 
 cdef void cumulative_of_block(Summariser* s, const Components* c, Py_ssize_t first, const double* points,
                               Py_ssize_t count, double* out) noexcept nogil:
-    """Fill a block's columns of out (count, draws). What `standardise` takes from a draw is worked out once."""
+    """Fill a block's columns of out (count, draws). Each draw's scale is worked out once for all the points."""
+    cdef ResidualScale scales[ROW]
     cdef vec centre[ROW]
-    cdef vec origin[ROW]
-    cdef vec per_y[ROW]
     cdef vec z[ROW]
     cdef vec chance[ROW]
     cdef vec unused[ROW]
-    cdef mask logarithmic[ROW]
     cdef mask certain[ROW]
-    cdef vec scale
     cdef double log_y = 0
     cdef Py_ssize_t draws = min(<Py_ssize_t>BLOCK, c.draws - first), i, k
     cdef int vectors = vectors_for(draws), v
     for v in range(vectors):
         i = first + v * LANES
         centre[v] = load(c.centre + i, c.draws - i)
-        scale = splat(0) if c.scale == NULL else load(c.scale + i, c.draws - i)
-        logarithmic[v] = lt(splat(0), splat(0)) if c.logarithmic == NULL else on_log_scale(c, i)
-        origin[v] = pick(logarithmic[v], log_positive(vmax(centre[v], splat(1e-300))), centre[v])
-        per_y[v] = splat(1) / vmax(scale, splat(TINY))
-        certain[v] = eq(scale, splat(0)) | (logarithmic[v] & le(centre[v], splat(0)))
+        certain[v] = has_no_spread(c, i)
+        chance[v] = splat(0)
+        if c.scale != NULL:
+            scales[v] = residual_scale(c, i)
     for k in range(count):
         if c.logarithmic != NULL:
             log_y = log(max(points[k], 0.0))
-        for v in range(vectors):
-            z[v] = (pick(logarithmic[v], splat(log_y), splat(points[k])) - origin[v]) * per_y[v]
-        component_cdfs(c, &s.student, first, z, vectors, chance, unused)
+        if c.scale != NULL:
+            for v in range(vectors):
+                z[v] = residual_at(c, &scales[v], points[k], log_y)
+            component_cdfs(c, &s.student, first, z, vectors, chance, unused)
         for v in range(vectors):
             chance[v] = pick(certain[v], only(lt(centre[v], splat(points[k])), splat(1)), chance[v])
         memcpy(out + k * c.draws + first, chance, draws * sizeof(double))
