@@ -2,14 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 KERNELS := $(wildcard src/*.* src/*/*) setup.py
+IN_PARALLEL := --numprocesses auto --maxprocesses 4
 
 .PHONY: demo test quick lint site tutorial bench bench-avx2 validate sanitize oldest packaging clean
+.PHONY: wheels wine test-windows bench-windows
 
 demo: .venv/installed
 	$(BIN)/pkpred demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest $(IN_PARALLEL)
 	@if command -v Rscript > /dev/null; then \
 		RETICULATE_PYTHON="$(CURDIR)/$(BIN)/python" bash r-bridge/tools/test.sh; \
 	else echo "R is not installed, so the R package was NOT tested."; fi
@@ -47,22 +49,40 @@ validate: .venv/installed
 	$(BIN)/python benchmarks/validation.py
 	$(BIN)/python benchmarks/safety.py
 
-# The tests on kernels built with AddressSanitizer and UBSan, in a copy of the package (GCC on Linux).
+# The kernels' tests under AddressSanitizer and UBSan, in a copy of the package (GCC on Linux).
 sanitize: .venv/installed
-	bash .ci/sanitize
+	bash .ci/sanitize $(ARGS)
 
 # The tests on the oldest NumPy, SciPy, pandas and ArviZ that pyproject.toml allows.
 oldest:
 	$(PYTHON) -m venv build/oldest
 	build/oldest/bin/pip install -q -e ".[test]" "numpy==2.0.*" "scipy==1.13.*" "pandas==2.2.2" "arviz==0.22.*"
-	build/oldest/bin/pytest
+	build/oldest/bin/pytest $(IN_PARALLEL) $(ARGS)
 
 # A wheel built from the sdist, and an install from a git URL, each run outside the checkout.
 packaging: .venv/installed
 	bash .ci/packaging
 
+# Wheels for Linux and Windows on x86-64, in dist/. It runs on Linux, and needs micromamba.
+wheels:
+	PYTHON="$(PYTHON)" bash .ci/wheels linux windows
+
+# Installs a new Windows wheel under Wine, for the two targets below.
+wine:
+	@command -v wine > /dev/null || { echo "Install Wine 8 or later. On Debian: apt-get install wine wine64"; exit 1; }
+	PYTHON="$(PYTHON)" bash .ci/wheels windows
+	bash .ci/wine/install
+
+# The tests on the Windows wheel. ARGS are pytest's, as in ARGS="tests/cli -x".
+test-windows: wine
+	bash .ci/wine/test $(IN_PARALLEL) $(ARGS)
+
+# W1 and W2 on the Windows wheel, against their times on Linux.
+bench-windows: wine .venv/installed
+	$(BIN)/python benchmarks/windows.py
+
 clean:
-	rm -rf .venv build dist *.egg-info pkpred/_kernels/*.so
+	rm -rf .venv build dist *.egg-info pkpred/_kernels/*.so pkpred/_kernels/*.pyd
 
 .venv/installed: pyproject.toml $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
