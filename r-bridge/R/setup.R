@@ -19,7 +19,7 @@ connect <- function() {
   if (!identical(found, wanted)) {
     setup_error(
       "the R package pkpred is version ", wanted, " but the Python package is ", found %||% "something else",
-      ". Install both from the same checkout: pk_install(\"path/to/checkout\"), then restart R"
+      ". Give pk_install() the wheel or the checkout of the same version, then restart R"
     )
   }
   session$call <- reticulate::import("pkpred.bridge")$call
@@ -66,7 +66,7 @@ import_python <- function() {
       "R has loaded an older libstdc++ than Python's packages need; update it, or use R and Python from one source"
     } else {
       paste(
-        'Run pk_install("path/to/checkout") and restart R,',
+        "Run pk_install() with the path of a wheel or a checkout and restart R,",
         "or set RETICULATE_PYTHON to a Python that has it. It is not on PyPI"
       )
     }
@@ -82,8 +82,8 @@ import_python <- function() {
 #' or an active virtual environment names another Python. `pk_available()` starts Python and says whether
 #' pkpred is ready.
 #'
-#' @param source The path of a checkout, wheel or source archive, or a git URL. Never a bare name: pkpred is
-#'   not on PyPI, where that name could be anybody's.
+#' @param source The path or URL of a wheel, which needs no compiler; or the path of a checkout or source
+#'   archive, or a git URL. Never a bare name: pkpred is not on PyPI, where that name could be anybody's.
 #' @param envname The name or path of the virtual environment.
 #' @param python The Python that makes the environment: 3.11 or later, with a shared library. By default the
 #'   first such on the `PATH`.
@@ -92,6 +92,7 @@ import_python <- function() {
 #'   `TRUE` or `FALSE`.
 #' @examples
 #' \dontrun{
+#' pk_install("pkpred-0.3.0-cp311-abi3-win_amd64.whl")
 #' pk_install("path/to/checkout")
 #' }
 #' pk_available()
@@ -100,14 +101,15 @@ pk_install <- function(source, envname = "r-pkpred", python = NULL, extras = c("
   wanted <- requirement(source, extras)
   folder <- if (grepl("[/\\\\]", envname)) envname else file.path(reticulate::virtualenv_root(), envname)
   folder <- path.expand(folder)
-  inside <- if (.Platform$OS.type == "windows") "Scripts/python.exe" else "bin/python"
+  inside <- if (on_windows()) "Scripts/python.exe" else "bin/python"
   if (!file.exists(file.path(folder, inside))) {
     if (length(list.files(folder))) setup_error(folder, " is neither empty nor a Python environment")
     run(find_python(python), c("-m", "venv", folder), "On Debian or Ubuntu, install python3-venv")
   }
   own <- file.path(normalizePath(folder), inside)
-  message("Installing into ", folder, ". Compiling the kernels takes a few minutes.")
-  run(own, c("-m", "pip", "install", wanted), "Building needs a C compiler and Python's headers (python3-dev)")
+  is_wheel <- endsWith(source, ".whl")
+  message("Installing into ", folder, ".", if (!is_wheel) " Compiling the kernels takes a few minutes.")
+  run(own, c("-m", "pip", "install", wanted), install_hint(is_wheel))
   chosen <- Sys.getenv("RETICULATE_PYTHON")
   if (nzchar(chosen) && chosen != own) {
     message("Installed, but RETICULATE_PYTHON names ", chosen, ". Set it to ", own, " and restart R.")
@@ -126,6 +128,19 @@ pk_install <- function(source, envname = "r-pkpred", python = NULL, extras = c("
 #' @export
 pk_available <- function() {
   tryCatch(!is.null(session$call %||% connect()), pkpred_setup_error = function(error) FALSE)
+}
+
+on_windows <- function() .Platform$OS.type == "windows"
+
+# What to try when pip has failed.
+install_hint <- function(is_wheel) {
+  if (is_wheel) {
+    "A wheel must keep its name, and be the one for this system, such as win_amd64 for Windows"
+  } else if (on_windows()) {
+    "A wheel needs no building, so try pk_install() with one"
+  } else {
+    "Building needs a C compiler and Python's headers (python3-dev); a wheel needs neither"
+  }
 }
 
 # What pip is asked to install.
@@ -154,7 +169,7 @@ usable_python <- paste(
 )
 
 find_python <- function(python) {
-  names <- python %||% c("python3", paste0("python3.", 15:11), "python")
+  names <- python %||% c("python3", paste0("python3.", 15:11), "python", if (on_windows()) "py")
   for (candidate in Filter(nzchar, Sys.which(path.expand(names)))) {
     if (system2(candidate, c("-c", shQuote(usable_python)), stdout = FALSE, stderr = FALSE) == 0) {
       return(candidate)

@@ -15,8 +15,8 @@ pk_install(
 pk_available()
 }
 \arguments{
-\item{source}{The path of a checkout, wheel or source archive, or a git URL. Never a bare name: pkpred is
-not on PyPI, where that name could be anybody's.}
+\item{source}{The path or URL of a wheel, which needs no compiler; or the path of a checkout or source
+archive, or a git URL. Never a bare name: pkpred is not on PyPI, where that name could be anybody's.}
 
 \item{envname}{The name or path of the virtual environment.}
 
@@ -37,6 +37,7 @@ pkpred is ready.
 }
 \examples{
 \dontrun{
+pk_install("pkpred-0.3.0-cp311-abi3-win_amd64.whl")
 pk_install("path/to/checkout")
 }
 pk_available()

@@ -44,6 +44,27 @@ test_that("pip is never given a bare name", {
   expect_error(pk_install("pkpred", "./env", python = "no-such-python"), "3.11", class = "pkpred_setup_error")
 })
 
+test_that("a wheel goes to pip with its extras, and nothing is said of compiling", {
+  withr::local_dir(withr::local_tempdir())
+  wheel <- "my wheels/pkpred-1-cp311-abi3-win_amd64.whl"
+  pythons <- c("env/bin/python", "env/Scripts/python.exe")
+  for (path in c(wheel, pythons)) {
+    dir.create(dirname(path), recursive = TRUE)
+    file.create(path)
+  }
+  local_mocked_bindings(run = function(command, arguments, hint) setup_error(toString(arguments), ". ", hint))
+  expect_message(
+    expect_error(
+      pk_install(wheel, "./env", extras = "report"),
+      paste0("-m, pip, install, ", normalizePath(wheel), "[report]. A wheel must"),
+      fixed = TRUE
+    ),
+    "^Installing into ./env.\n$"
+  )
+  url <- "https://host.invalid/pkpred-1-cp311-abi3-win_amd64.whl"
+  expect_identical(requirement(url, "report"), paste("pkpred[report] @", url))
+})
+
 test_that("no name masks another package's", {
   exported <- getNamespaceExports("pkpred")
   expect_true(all(startsWith(exported, "pk_"))) # which no name of the tidyverse does
