@@ -57,9 +57,10 @@ cdef void set_probe(const Likelihood* lik, int period, int probe, const double* 
 cdef void read_probe(const Likelihood* lik, int period, int probe, int lane, const double* spread, double* slopes,
                      double* squares_by_age) noexcept nogil:
     """Enter the slopes that a probe's pair of draws show, and add the occasions' squares to the recent or the old."""
-    cdef const Event* event = lik.events + lik.extent.first_event
+    cdef const Event* event
     cdef const double* pair
-    cdef int lone = lone_z(lik, period, probe), i = lone, phase = 0, column = 0, latest = 0, age = 0, _
+    cdef int lone = lone_z(lik, period, probe), i = lone, phase = 0, column = 0, latest = 0, age = 0
+    cdef Py_ssize_t position
     cdef bint drifts = False
     cdef double slope
     if lone < 0:
@@ -68,9 +69,8 @@ cdef void read_probe(const Likelihood* lik, int period, int probe, int lane, con
         drifts = is_drift(lik, column)
     if period == lik.extent.occasions:
         latest = period - 1
-    event -= 1
-    for _ in range(lik.extent.events):
-        event += 1
+    for position in range(lik.extent.events):
+        event = lik.events + lik.extent.first_event + position
         latest = max(latest, event.day if drifts else event.occasion)
         if event.kind != OUTPUT:
             continue
