@@ -3,9 +3,6 @@
 # A sample is RUNS independent runs, which are its batches. They divide the pools of chains among them.
 # A run's draws are weighted by its estimate of the evidence, so one that found more of the posterior counts for more.
 
-include "tempering.pxi"
-
-
 cdef enum:
     MOST_STEPS = 4000  # for each effective draw that is wanted
     MOST_FROM_PRIOR = 96  # dimensions

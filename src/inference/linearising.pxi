@@ -1,8 +1,5 @@
 # How one normal of a guide is found: the model is made linear across it, and it moves to where that line puts it.
 
-include "slopes.pxi"
-
-
 cdef inline double part_along(const Normal* q, int k, int d, const double* x) noexcept nogil:
     """Return the product of x with direction k."""
     cdef Span span = q.spans[k]
