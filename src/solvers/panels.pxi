@@ -142,7 +142,7 @@ cdef inline mask fit_feed(Walker* w, int v, int feed, vec length, vec rounding, 
     cdef vec* powers = feeds.powers + feed * FEED_NODES
     cdef Delivery* delivery = feeds.deliveries + feed
     cdef vec terms[FEED_NODES]
-    cdef vec mass = splat(0), early = splat(0), tallest = splat(0), last
+    cdef vec mass = splat(0), early = splat(0), tallest = splat(0)
     cdef mask spent
     cdef int node
     for node in range(nodes if state.affects & w.asked else 0):
@@ -162,8 +162,5 @@ cdef inline mask fit_feed(Walker* w, int v, int feed, vec length, vec rounding, 
         terms[node] = only(~spent, terms[node])
     transform(rule.to_powers, True, terms, powers, nodes)
     fill(powers + nodes, 0, FEED_NODES - nodes)
-    last = vabs(terms[nodes - 1]) + vabs(terms[nodes - 2])
-    if not w.window.open:  # only the panel's end is read, which is the more exact the faster the terms fall
-        last *= vmax(vmin(2.0 * last / (vabs(terms[nodes - 5]) + vabs(terms[nodes - 6])), splat(1)), splat(0.06))
-    delivery.error = 0.1 * length * last - rounding * tallest
+    delivery.error = 0.1 * length * (vabs(terms[nodes - 1]) + vabs(terms[nodes - 2])) - rounding * tallest
     return spent
