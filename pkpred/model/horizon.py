@@ -92,6 +92,8 @@ class _Lookout:
                 self._stop_at_crossing(first, apply("add", node, 1))
             case "sin" | "cos":
                 self._limit_change(first, self._strides.angle, math.inf)
+            case "exp" if self._is_gamma_like(first):
+                self._limit_rate(first, self._strides.exponent, _FAINT_EXPONENT)
             case "exp":
                 self._limit_change(first, self._strides.exponent, _FAINT_EXPONENT)
             case "normal_cdf":
@@ -116,6 +118,22 @@ class _Lookout:
     def _is_straight(self, node: Node) -> bool:
         """Say whether a node's present rate holds until the next switch, as it nearly does for covariates."""
         return _follows_covariates(node) or not self._ranges.moves(self._rate(node))
+
+    def _is_gamma_like(self, exponent: Node) -> bool:
+        """Say whether an exponent is a straight line plus a multiple of the logarithm of one.
+
+        If such an exponent has a top, it lies below its tangents, so its present rate cannot make it seem too faint.
+        """
+        if not self._moves(exponent):
+            return False
+        nodes = ordered([exponent], self._is_straight)
+        curves = [node for node in nodes if not self._is_straight(node) and not self._is_weighted_sum(node)]
+        return len(curves) == 1 and curves[0].operation == "log" and self._is_straight(curves[0].operands[0])
+
+    def _is_weighted_sum(self, node: Node) -> bool:
+        if node.operation in ("multiply", "multiply_add"):
+            return not all(map(self._moves, node.operands[:2]))
+        return node.operation in ("add", "subtract")
 
     def _rate(self, root: Node) -> Node:
         zero = self._graph.constant(0)
@@ -181,15 +199,19 @@ class _Lookout:
             "less_equal", apply("abs", difference), apply("multiply", _ROUNDING, apply("abs", value))
         )
 
+    def _limit_rate(self, operand: Node, stride: float, faint: float) -> None:
+        """Let an operand change, at its present rate, by a stride, or freely while its size is above ``faint``."""
+        if self._moves(operand):
+            apply = self._apply
+            change = apply("max", stride, apply("subtract", apply("abs", operand), faint))
+            self._until(change if faint < math.inf else stride, apply("abs", self._rate(operand)))
+
     def _limit_change(self, operand: Node, stride: float, faint: float) -> None:
-        """Let an operand change by a stride, or by any amount while its size is above ``faint``."""
-        if not self._moves(operand):
+        """Limit an operand by its present rate, and also by its range if it is curved."""
+        self._limit_rate(operand, stride, faint)
+        if not self._moves(operand) or self._is_straight(operand):
             return
         apply = self._apply
-        change = apply("max", stride, apply("subtract", apply("abs", operand), faint))
-        self._until(change if faint < math.inf else stride, apply("abs", self._rate(operand)))
-        if self._is_straight(operand):
-            return
         low, high = (apply("min", apply("max", end, -faint), faint) for end in self._ranges.of(operand))
         # Twice, since the range of a curved operand is seldom tight.
         self._unless(apply("less_equal", apply("subtract", high, low), 2 * stride), operand)
