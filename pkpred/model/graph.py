@@ -58,7 +58,7 @@ class Node:
     @property
     def dynamic(self) -> bool:
         """Whether the node can change between events: with the time, the doses or the states."""
-        return bool(self.sources & DYNAMIC)
+        return bool(int(self.sources) & int(DYNAMIC))  # a flag's own `&` runs in Python, several times slower
 
     @property
     def constant(self) -> float | None:
