@@ -17,15 +17,19 @@ cdef inline vec distance_allowed(const Walker* w, int v, bint for_outputs) noexc
 cdef void shorten_spans(Walker* w, const vec* time, bint for_outputs, vec* limit) noexcept nogil:
     """Cut each draw's trial span, and its limit, until the horizons allow a good part of the span."""
     cdef vec* span = register_row(w, SPAN_REGISTER)
+    cdef vec distance, shorter
     cdef mask too_long
     cdef int v
     for v in range(w.vectors):
         while True:
-            too_long = lt(vmax(3.0 * distance_allowed(w, v, for_outputs), ties(time[v])), span[v])
+            distance = distance_allowed(w, v, for_outputs)
+            too_long = lt(vmax(3.0 * distance, ties(time[v])), span[v])
             too_long &= is_finite(span[v]) & eq(w.fault[v], splat(0))
             if not some(too_long):
                 break
-            span[v] = pick(too_long, span[v] * (1 / 3.), span[v])
+            # A distance above zero hints at the right span, though one from loose bounds is far too short.
+            shorter = pick(lt(splat(0), distance), vmax(2.0 * distance, span[v] * (1 / 30.)), span[v] * (1 / 3.))
+            span[v] = pick(too_long, shorter, span[v])
             limit[v] = pick(too_long, time[v] + span[v], limit[v])
             run_part(w, HORIZON_STAGE, v, 1, NULL)
 
