@@ -22,6 +22,12 @@ ERRORS = [
     {"additive": 1, "df": 5},
     {"additive": 1, "correlation_time": 6},
 ]
+# Inputs that follow the time since a dose: a gamma density, a zero-order one, and a narrow pulse.
+FEEDS = [
+    "0.1 * dose * tad**1.5 * exp(-2 * tad * exp(eta_v))",
+    "0.05 * dose if tad < 2 * exp(eta_v) else 0",
+    "5 * dose * max(0, 1 - abs(tad - 3 * exp(eta_v)) / 0.02)",
+]
 TARGETS = [
     "AUC24 in 160-240",  # equal daily doses tie
     "AUC24 > 100",  # so do all that are large enough
@@ -53,6 +59,15 @@ conditions = st.fixed_dictionaries(
 )
 
 
+def with_feed(spec, feed):
+    """Return a model whose concentration also counts a state that one of FEEDS fills."""
+    return spec | {
+        "states": {"late": 0},
+        "equations": {"late": f"({feed}) - 0.3 * late"},
+        "concentration": "C + late / V",
+    }
+
+
 @st.composite
 def models(draw, *, saturable=False, drifting=False, fed=False):
     """Draw the dict of a model that reads WT. The caller says whether it may saturate, drift or have a timed input."""
@@ -79,9 +94,7 @@ def models(draw, *, saturable=False, drifting=False, fed=False):
     if occasions:
         spec["occasion"] = {"names": ["kappa"], "omega": [0.02], "every": occasions}
     if fed and draw(st.booleans()):
-        spec["states"] = {"late": 0}
-        spec["equations"] = {"late": "0.1 * dose * tad**1.5 * exp(-2 * tad * exp(eta_v)) - 0.3 * late"}
-        spec["concentration"] = "C + late / V"
+        spec = with_feed(spec, draw(st.sampled_from(FEEDS)))
     if drifts:
         spec["drift"] = {"names": ["walk"], "size": 0.1}
     return spec

@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from laws import generators
 
 import pkpred as pk
@@ -209,3 +209,22 @@ def test_a_first_dose_holds_dose_by_dose_and_in_a_nomogram(spec, search, measure
         first, last = SETTLED, SETTLED + common_period(plan, None)
         values = getattr(pk.exposure(posterior, first, last, written_out(plan, last + 48), seed=1), measure)
         assert row.p_within == pytest.approx(float(values.prob(above=low, below=high)), abs=0.02)
+
+
+@pytest.mark.slow
+@settings(max_examples=max(generators.sampled.max_examples // 25, 1))
+@pytest.mark.parametrize("feed", generators.FEEDS)
+@given(generators.models(), charts())
+def test_advice_holds_with_an_input_that_follows_the_doses(feed, spec, records):
+    """The aim has a window, since such a model takes seconds to run in to a steady state."""
+    spec.pop("occasion", None)
+    spec["parameters"]["CL"] = spec["parameters"]["CL"].replace(" + kappa", "")
+    posterior = pk.fit(generators.with_feed(spec, feed), records, draws=64, seed=1)
+    target = "average in 5-9 over 12-36 from start"
+    advice = pk.recommend(posterior, target, amounts=[50, 100], intervals=[12], hold=0, seed=1)
+    start = advice.scenario.starts[0]
+    doses = written_out(regimen_list(advice.regimens[advice.choice.order[0, 0]]), start + 48)
+    average = pk.exposure(posterior, start + 12, start + 36, doses, seed=1).average
+    stated = advice.table.sort_values("rank").iloc[0]
+    assert stated["p_below"] == pytest.approx(np.asarray(average.prob(below=5).value).item(), abs=0.02)
+    assert stated["p_above"] == pytest.approx(np.asarray(average.prob(above=9).value).item(), abs=0.02)
