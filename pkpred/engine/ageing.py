@@ -21,12 +21,13 @@ _HEAD_START = 2000.0  # hours; it makes the step at birth 2 h
 
 
 def from_first_row(records: Records, entered: np.ndarray, carried: np.ndarray, rate: float) -> np.ndarray:
-    """``carried``, with the rows before a subject's first entry at the age that the first of them had."""
+    """Return the ``carried`` ages, with each subject's rows before its first entry set to its age on its first row."""
     firsts = records.offsets[:-1]
     if not np.count_nonzero(np.isnan(entered[firsts])):
         return carried
-    known, subjects = np.flatnonzero(~np.isnan(entered)), records.subject_index
-    entry = known[np.searchsorted(known, firsts)]
+    entered_rows = np.flatnonzero(~np.isnan(entered))
+    subjects = records.subject_index
+    entry = entered_rows[np.searchsorted(entered_rows, firsts)]
     earlier = (records.time[entry] - records.time[firsts]) * (records.period[entry] == records.period[firsts])
     before = np.arange(len(records)) < entry[subjects]
     return np.where(before, (entered[entry] - rate * earlier).clip(min=0)[subjects], carried)
@@ -35,7 +36,10 @@ def from_first_row(records: Records, entered: np.ndarray, carried: np.ndarray, r
 def anchored(
     records: Records, ages: Mapping[str, np.ndarray], rates: Mapping[str, float]
 ) -> dict[str, np.ndarray]:
-    """Carried ages as they were when the latest of them was entered, and that time. A repeat is no entry."""
+    """Return carried ages as they were when the latest of them was entered, and that time in the column `SINCE`.
+
+    A repeated value does not count as an entry.
+    """
     entries = {name: _latest_entry(records, values) for name, values in ages.items()}
     if len(ages) == 1:
         return {**ages, SINCE: records.time[entries.popitem()[1]]}
@@ -45,6 +49,7 @@ def anchored(
 
 
 def _latest_entry(records: Records, values: np.ndarray) -> np.ndarray:
+    """Return, for each row, the latest row on which the value changed or the subject's clock started."""
     fresh = np.empty(len(values), bool)
     fresh[1:] = (values[1:] != values[:-1]) | (records.period[1:] != records.period[:-1])
     fresh[records.offsets[:-1]] = True
@@ -83,35 +88,37 @@ class Ageing:
 
     @classmethod
     def of(cls, model: Model, covariates: Mapping[str, np.ndarray]) -> "Ageing | None":
-        """From the columns of the contexts; None if none of them advances."""
+        """Return the ageing of the contexts that have these covariates; None if no covariate advances."""
         if SINCE not in covariates:
             return None
         rates = {name: rate for name, rate in model.advancing.items() if name in covariates}
         youngest = np.inf
         for name, rate in rates.items():
             youngest = np.minimum(youngest, np.abs(covariates[name]) / rate)
-        since, backward = covariates[SINCE], model.covariate_carry == "backward"
+        since = covariates[SINCE]
+        backward = model.covariate_carry == "backward"
         still_until = -np.inf if backward else (since + 0.499 * _STEP * youngest).min()
         head_start = _HEAD_START * factor("h", model.units.time)
         return cls(rates, since, np.asarray(youngest), head_start, backward, still_until)
 
     def among(self, inputs: tuple[str, ...]) -> DrawnAges:
-        """Return how the same ages move on if they are among these inputs."""
+        """Return how the ages move on if they are among the ``inputs`` of draws."""
         return DrawnAges(tuple(self.rates.get(name, 0.0) for name in inputs), self.head_start)
 
     def steps(self, contexts: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The number of the step that is nearest to each time."""
+        """Return the number of the step that is nearest to each time."""
         youngest = self.youngest[contexts]
         elapsed = np.maximum(times - self.since[contexts], -youngest if self.backward else 0)
         return np.rint(np.log1p(elapsed / (youngest + self.head_start)) / _STEP).astype(np.int64)
 
     def elapsed(self, contexts: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return the time from when each context's ages were entered until its step."""
         return (self.youngest[contexts] + self.head_start) * np.expm1(_STEP * steps)
 
     def advanced(
         self, covariates: Mapping[str, np.ndarray], contexts: np.ndarray, steps: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The columns of these contexts, so many steps on."""
+        """Return the covariates of some contexts after so many steps."""
         columns = {name: values[contexts] for name, values in covariates.items()}
         elapsed = self.elapsed(contexts, steps)
         return columns | {name: columns[name] + rate * elapsed for name, rate in self.rates.items()}
@@ -119,29 +126,40 @@ class Ageing:
     def stepped(
         self, events: np.ndarray, counts: np.ndarray, stops: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Events with a change of context at each step; how many each subject has; and each event's step.
+        """Return the events with a change of context at each step, each subject's count of them, and each event's
+        step.
 
         ``counts`` and ``stops`` (subjects,) are the numbers of events, and the times at which ages stand still.
         """
-        subjects, is_context = np.arange(len(counts)).repeat(counts), events["kind"] == kernels.Kind.CONTEXT
+        subjects = np.arange(len(counts)).repeat(counts)
+        is_context = events["kind"] == kernels.Kind.CONTEXT
         governing = np.maximum.accumulate(np.arange(len(events)) * is_context)
-        contexts, times, stop = events["context"][governing], events["time"], stops[subjects]
+        contexts = events["context"][governing]
+        times = events["time"]
+        stop = stops[subjects]
         restarts = np.append(is_context[1:] & (events["slot"][1:] == 1), True)
         ends = np.where(restarts, times, np.roll(times, -1))
         first = self.steps(contexts, np.minimum(times, stop))
         added = self.steps(contexts, np.minimum(ends, stop)) - first
         # An adaptive solver stops at the next step, so it must see one past each subject's last event.
         last = counts.cumsum()[counts > 0] - 1
-        added[last], ends[last] = stop[last] == np.inf, np.inf
+        added[last] = stop[last] == np.inf
+        ends[last] = np.inf
 
         origin = np.arange(len(events)).repeat(added + 1)
         number = np.arange(len(origin)) - np.searchsorted(origin, origin)
-        new, steps = number > 0, first[origin] + number
-        longer, after = events.take(np.where(new, governing[origin], origin)), origin[new]
-        due = self.since[contexts[after]] + self.elapsed(contexts[after], steps[new] - 0.5)
-        longer["time"][new] = longer["order"][new] = due.clip(times[after], ends[after])
-        longer["slot"][new] = -1
-        doses = longer["kind"] == kernels.Kind.DOSE  # a dose has the context of the row that gave it
-        given = np.minimum(longer["time"] - longer["interval"], stop[origin])
-        steps[doses] = self.steps(longer["context"][doses], given[doses])
-        return longer, np.bincount(subjects[origin], minlength=len(counts)), steps
+        is_new = number > 0
+        steps = first[origin] + number
+        stepped_events = events.take(np.where(is_new, governing[origin], origin))
+        preceding = origin[is_new]
+        due = self.since[contexts[preceding]] + self.elapsed(contexts[preceding], steps[is_new] - 0.5)
+        stepped_events["time"][is_new] = stepped_events["order"][is_new] = due.clip(
+            times[preceding], ends[preceding]
+        )
+        stepped_events["slot"][is_new] = -1
+        is_dose = (
+            stepped_events["kind"] == kernels.Kind.DOSE
+        )  # a dose has the context of the row that gave it
+        dose_times = np.minimum(stepped_events["time"] - stepped_events["interval"], stop[origin])
+        steps[is_dose] = self.steps(stepped_events["context"][is_dose], dose_times[is_dose])
+        return stepped_events, np.bincount(subjects[origin], minlength=len(counts)), steps

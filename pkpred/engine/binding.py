@@ -21,7 +21,7 @@ _OF_OCCASION = re.compile(r"(\w+)\[(\d{1,9})\]")
 
 
 def occasion_column(name: str, occasion: int) -> str:
-    """The column of an effect on an occasion, which users count from 1."""
+    """Return the name of the column for an effect on an occasion. Users count occasions from 1."""
     return f"{name}[{occasion + 1}]"
 
 
@@ -47,7 +47,7 @@ def name_stem(name: str) -> str:
 
 
 def as_columns(table: Any, what: str) -> dict[str, Any]:
-    """The columns of a DataFrame or a dict, by name."""
+    """Return the columns of a DataFrame or a dict, by name."""
     if not isinstance(table, pd.DataFrame | Mapping):
         raise PkpredError(f"{what} is {type(table).__name__}; it must be a DataFrame or a dict of columns")
     columns = {str(name): column for name, column in table.items()}
@@ -69,11 +69,10 @@ def columns_and_ids(values: Any, model: Model, subjects: Any) -> tuple[dict[str,
     ids = None if name is None else np.atleast_1d(columns.pop(name))
     if not {"estimate", "failure"} <= columns.keys():
         return columns, ids
-    is_used = (
-        np.True_
-        if ids is None or subjects is None
-        else pd.Index.isin(*map(pd.Index, comparable_ids(ids, subjects)))
-    )
+    is_used: Any = np.True_
+    if ids is not None and subjects is not None:
+        table_ids, used_ids = comparable_ids(ids, subjects)
+        is_used = pd.Index(table_ids).isin(pd.Index(used_ids))
     return _fitted_effects(columns, model, is_used), ids
 
 
@@ -89,27 +88,29 @@ def _fitted_effects(columns: dict[str, Any], model: Model, is_used: Any) -> dict
         raise PkpredError(f"values has a subject whose fit failed, so leave that one out: {failures.iloc[0]}")
     if (table["estimate"] == "sd").any():
         raise PkpredError("values holds the SDs of fitted subjects; give their modes or their means")
-    if "model" in table and len(others := table["model"][table["model"] != model.name]):
+    if "model" in table and len(other_models := table["model"][table["model"] != model.name]):
         raise PkpredError(
-            f"values has effects of the model {others.iloc[0]}; keep only the rows of {model.name}"
+            f"values has effects of the model {other_models.iloc[0]}; keep only the rows of {model.name}"
         )
     parameters = [name for name in _fitted_parameters([model]) if name in table]
-    stated = pd.to_numeric(table.get("checksum", np.nan), errors="coerce")
-    if (
-        parameters
-        and (edited := ~failed & ~np.isclose(parameter_checksums(table, [model]), stated, 0, 1e-3)).any()
-    ):
-        raise PkpredError(
-            f"values, row {edited.argmax() + 1}: the parameters are not all those of the fit, and of a fit's whole "
-            "table only the effects are used. Select the column ID with the effects or parameters that are to hold"
-        )
+    checksums = pd.to_numeric(table.get("checksum", np.nan), errors="coerce")
+    if parameters:
+        edited = ~failed & ~np.isclose(parameter_checksums(table, [model]), checksums, 0, 1e-3)
+        if edited.any():
+            raise PkpredError(
+                f"values, row {edited.argmax() + 1}: the parameters are not all those of the fit, and of a fit's "
+                "whole table only the effects are used. Select the column ID with the effects or parameters that "
+                "are to hold"
+            )
     dropped = {*parameters, *table.filter(regex=_OF_A_FIT)}
     effects = echoed_names(model, columns) if failed.any() else {}
-    columns = columns | {name: np.where(failed, 0, columns[name]) for name in effects}  # which nobody takes
+    # No failed subject is used, but its effects must still be numbers.
+    columns = columns | {name: np.where(failed, 0, columns[name]) for name in effects}
     return {name: column for name, column in columns.items() if name not in dropped}
 
 
 def _fitted_parameters(models: Iterable[Model]) -> set[str]:
+    """Return the names of the parameters that the table of a fit of these models reports."""
     compiled = (compile_model(model, (*model.support.names, *model.random.names)) for model in models)
     return {name for program in compiled for name in program.parameter_names}
 
@@ -119,9 +120,8 @@ def parameter_checksums(subjects: pd.DataFrame, models: Iterable[Model]) -> np.n
     sums = np.zeros(len(subjects))
     for name in sorted(_fitted_parameters(models).intersection(subjects)):
         values = pd.to_numeric(subjects[name], errors="coerce").to_numpy(float)
-        logs = np.arcsinh(
-            1e12 * np.nan_to_num(values, posinf=0, neginf=0)
-        )  # which keep the sign, and allow 0
+        # Unlike a true logarithm, arcsinh keeps the sign and allows 0.
+        logs = np.arcsinh(1e12 * np.nan_to_num(values, posinf=0, neginf=0))
         sums += (1 + zlib.crc32(name.encode()) / 2**32) * logs
     return sums
 
@@ -149,7 +149,7 @@ def rows_of_subjects(ids: Any, subjects: Any) -> np.ndarray:
 
 
 def undotted(columns: Mapping[str, Any], model: Model, what: str) -> Mapping[str, Any]:
-    """With each name as a model has it, where a dot of R's has become an underscore."""
+    """Return the columns under the model's names, in which a dot of R's has become an underscore."""
     if not any("." in name for name in columns):
         return columns
     outputs = tuple(f"{output.name}." for output in model.outputs if len(model.outputs) > 1)
@@ -162,7 +162,10 @@ def undotted(columns: Mapping[str, Any], model: Model, what: str) -> Mapping[str
 
 @dataclass(frozen=True, eq=False)
 class BoundValues:
-    """``values`` (names, count) hold throughout; ``occasions`` maps (occasion, effect's name) to (count,)."""
+    """The numbers that a table binds to a model's names.
+
+    ``values`` (names, count) hold throughout; ``occasions`` maps (occasion, effect's name) to (count,).
+    """
 
     names: tuple[str, ...]
     values: np.ndarray
@@ -170,11 +173,12 @@ class BoundValues:
 
     @classmethod
     def read(cls, model: Model, columns: Mapping[str, Any], what: str) -> "BoundValues":
-        """A single number among the columns stands for every row."""
+        """Check the columns of a table and return their values. A single number stands for every row."""
         columns = undotted(columns, model, what)
         arrays = {name: arguments.floats(column, f"{what}: {name}") for name, column in columns.items()}
         count = max(map(len, arrays.values()), default=1)
-        lasting, occasions = {}, {}
+        lasting = {}
+        occasions = {}
         for name, array in arrays.items():
             if array.shape != (count,) and np.ndim(columns[name]):
                 raise PkpredError(

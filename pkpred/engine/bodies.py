@@ -39,10 +39,11 @@ class Bodies(NamedTuple):
         columns = {name: self._measured(name) for name in ("WT", "HT")}
         return covariate_expression(_MOSTELLER, self.reader)(columns, len(self.ids))[0]
 
-    def _measured(self, usual: str) -> np.ndarray:
-        unit, least, most = _MEASURES[usual]
+    def _measured(self, usual_name: str) -> np.ndarray:
+        """Return the measure with this usual name in its usual unit, and refuse a value that nobody can have."""
+        unit, least, most = _MEASURES[usual_name]
         units = {name.upper(): covariate.unit for name, covariate in self.model.covariates.items()}
-        name = next((name for name in units if are_one_covariate(name, usual)), usual)
+        name = next((name for name in units if are_one_covariate(name, usual_name)), usual_name)
         values = self.column(name)
         if is_like(units.get(name, ""), unit):
             values = convert(values, units[name], unit)
@@ -55,16 +56,19 @@ class Bodies(NamedTuple):
 def column_units(model: Model) -> dict[str, str]:
     """Return the unit to read each column in, by its name in upper case: the model's, or else a body's usual one."""
     units = {name: unit for name, (unit, _, _) in _MEASURES.items()}
-    return units | {name.upper(): x.wanted_unit for name, x in model.covariates.items() if x.wanted_unit}
+    for name, covariate in model.covariates.items():
+        if covariate.wanted_unit:
+            units[name.upper()] = covariate.wanted_unit
+    return units
 
 
 def with_whole_doses(model: Model, records: Records) -> Records:
     """Return records whose doses are per kg or m² with each as an amount for the body on its row."""
-    stated = records.units.get("AMT", "")
-    per = Quantity(1, stated).per
+    stated_unit = records.units.get("AMT", "")
+    per = Quantity(1, stated_unit).per
     if not per or Quantity(1, model.units.amount).per or not model.units.amount:
         return records
-    reader = f"AMT is in {stated}, which"
+    reader = f"AMT is in {stated_unit}, which"
     if (records.rate > 0).any():
         raise RecordsError(reader + " leaves open what RATE is in; give each infusion its duration")
 
@@ -78,5 +82,5 @@ def with_whole_doses(model: Model, records: Records) -> Records:
     ids = np.array(records.ids, object)[records.subject_index].tolist()
     sizes = Bodies(model, ids, column, bool(records.sources(["BSA"])), reader).size(per)
     unit = f"{model.units.amount}/{per}"
-    amounts = records.amount * model.units.number(Quantity(1, stated), unit, "AMT", "amount") * sizes
+    amounts = records.amount * model.units.number(Quantity(1, stated_unit), unit, "AMT", "amount") * sizes
     return dataclasses.replace(records, amount=amounts, units=records.units | {"AMT": model.units.amount})

@@ -23,7 +23,9 @@ from pkpred.model import Model
 from pkpred.records import Records
 from pkpred.units import day_length
 
-DOSE, DAILY_DOSE = "DOSE", "DAILY_DOSE"  # as an expression's formula names what it reads of the schedule
+# The names by which an expression's formula reads the schedule.
+DOSE = "DOSE"
+DAILY_DOSE = "DAILY_DOSE"
 _PLANNED = -1  # in place of a period of the records
 _TIE = 1.5e-14  # as in src/simulation/schedule.pxi
 # For each covariate: the sorted keys of its steps, their values, and the numbers of their rules. A value is NaN where
@@ -46,24 +48,26 @@ class CovariateRule(NamedTuple):
 
     @property
     def formula(self) -> Formula:
-        """That of its expression."""
+        """The formula that evaluates the rule's expression."""
         return covariate_expression(str(self.value), f"covariates: {self.name}")
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """The names in its expression, in upper case."""
+        """The names in the rule's expression, in upper case."""
         return self.formula.names if isinstance(self.value, str) else ()
 
     @property
     def reads_daily_dose(self) -> bool:
-        """Whether its expression names the daily dose."""
+        """Whether the rule's expression names the daily dose."""
         return DAILY_DOSE in self.reads
 
     def describe(self, records: Records, unit: str) -> str:
         """Return words such as "DAY1 0 from 24 h", for a lone subject."""
-        value, since = self.value, self.since
+        value = self.value
+        since = self.since
         if isinstance(value, Sessions):
-            words, since = f"in {value.describe(unit)}", value.start
+            words = f"in {value.describe(unit)}"
+            since = value.start
         else:
             words = f"as {value}" if isinstance(value, str) else f"{value:g}"
         return f"{self.name} {words} from {records.time_text(since, unit)}"
@@ -88,6 +92,7 @@ def _keys(subjects: Any, periods: Any, times: np.ndarray) -> np.ndarray:
 
 
 def _tie(times: np.ndarray) -> np.ndarray:
+    """Return how far another time may lie from each of these and still count as the same."""
     return _TIE * np.maximum(1.0, np.abs(times))
 
 
@@ -107,20 +112,24 @@ class Changing:
     def of(
         cls, rules: Sequence[tuple[CovariateRule, ...]], model: Model, records: Records, rows: np.ndarray
     ) -> "Changing | None":
-        """Return None if no subject has a rule. ``rows`` are the kernels' form of the records."""
+        """Return the subjects' rules with the daily doses that they read; None if no subject has a rule.
+
+        ``rows`` are the kernels' form of the records.
+        """
         if not any(rules):
             return None
         changing = cls(rules)
         if DAILY_DOSE not in changing.reads:
             return changing
-        tables = [
-            [
-                _table(period, *daily_doses(part[part["period"] == period], _day(model)))
-                for period in np.unique(part["period"])
+        daily = []
+        for subject_rows in np.split(rows, records.offsets[1:-1]):
+            periods = subject_rows["period"]
+            tables = [
+                _daily_table(period, *daily_doses(subject_rows[periods == period], _day(model)))
+                for period in np.unique(periods)
             ]
-            for part in np.split(rows, records.offsets[1:-1])
-        ]
-        return cls(rules, list(map(np.vstack, tables)))
+            daily.append(np.vstack(tables))
+        return cls(rules, daily)
 
     @cached_property
     def reads(self) -> frozenset[str]:
@@ -141,7 +150,7 @@ class Changing:
         """Return the rules with each subject's times of planned doses, and daily doses, in place of any before."""
         assert self.daily is not None
         daily = [
-            np.vstack([_table(_PLANNED, *planned), recorded[recorded[:, 0] != _PLANNED]])
+            np.vstack([_daily_table(_PLANNED, *planned), recorded[recorded[:, 0] != _PLANNED]])
             for planned, recorded in zip(tables, self.daily, strict=True)
         ]
         return dataclasses.replace(self, daily=daily)
@@ -180,7 +189,7 @@ class Changing:
         """Return events with a change of context at each step, each subject's count, and each event's covariates."""
         moments = self._moments(events, counts, records)
         timetables = self._timetables(moments)
-        followed, step_times = _places(timetables, moments, events["time"])
+        followed, step_times = _step_places(timetables, moments, events["time"])
         doses = self._new_doses(moments)
 
         # A new event comes at each step, and just before each of those doses. It copies the context in force there.
@@ -190,27 +199,32 @@ class Changing:
         order = np.argsort(earlier, kind="stable")
         earlier = earlier[order]
         is_new = order >= len(events)
-        longer = events.take(np.where(is_new, governing[earlier], earlier))
+        stepped_events = events.take(np.where(is_new, governing[earlier], earlier))
         times = np.concatenate([events["time"], step_times, events["time"][doses]])[order]
-        longer["time"][is_new] = longer["order"][is_new] = times[is_new]
-        longer["slot"][is_new] = -1
+        stepped_events["time"][is_new] = stepped_events["order"][is_new] = times[is_new]
+        stepped_events["slot"][is_new] = -1
 
         origins = np.concatenate([numbers, followed, doses])[order]
-        exact = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])[order]
-        moments = Moments(*(part[origins] for part in moments))._replace(times=exact)
+        moment_times = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])[
+            order
+        ]
+        moments = Moments(*(part[origins] for part in moments))._replace(times=moment_times)
         contexts = np.where(
-            longer["kind"] == kernels.Kind.DOSE, longer["context"], events["context"][governing[earlier]]
+            stepped_events["kind"] == kernels.Kind.DOSE,
+            stepped_events["context"],
+            events["context"][governing[earlier]],
         )
         columns = {name: values[contexts] for name, values in covariates.items()}
         columns = self._applied(columns, timetables, moments, records.ids)
-        return longer, np.bincount(moments.subjects, minlength=len(counts)), columns
+        return stepped_events, np.bincount(moments.subjects, minlength=len(counts)), columns
 
     def _moments(self, events: np.ndarray, counts: np.ndarray, records: Records) -> Moments:
         """Return the moment of each event. A step comes before all else at its time, but after a window's end."""
         subjects = np.arange(len(counts)).repeat(counts)
         numbers = np.arange(len(events))
         firsts = (counts.cumsum() - counts)[subjects]
-        kinds, times = events["kind"], events["time"]
+        kinds = events["kind"]
+        times = events["time"]
         restarts = ((kinds == kernels.Kind.CONTEXT) & (events["slot"] == 1)).cumsum()
         periods = restarts - restarts[firsts] + records.period[records.offsets[:-1]][subjects]
         closes = kinds == kernels.Kind.CLOSE_WINDOW
@@ -252,24 +266,27 @@ class Changing:
         return np.where(doses.real[chosen] == keys.real, table[chosen, 2], np.nan)
 
     def _each_rule(self) -> Iterator[tuple[int, CovariateRule]]:
+        """Yield every rule with its subject, in the order by which timetables number the rules."""
         return ((subject, rule) for subject, rules in enumerate(self.rules) for rule in rules)
 
     def _timetables(self, moments: Moments) -> Timetables:
         """Return the steps of every rule, up to just past each subject's last moment."""
-        lasts = np.zeros(len(self.rules))
-        np.maximum.at(lasts, moments.subjects, moments.times)
-        listed: dict[str, list[tuple[int, int, float, float, int]]] = {}
+        last_times = np.zeros(len(self.rules))
+        np.maximum.at(last_times, moments.subjects, moments.times)
+        rows_by_name: dict[str, list[tuple[int, int, float, float, int]]] = {}
         for number, (subject, rule) in enumerate(self._each_rule()):
             steps = [(rule.since, rule.value if isinstance(rule.value, float) else math.nan)]
             if isinstance(rule.value, Sessions):
-                steps = list(zip(*rule.value.steps(rule.since, min(lasts[subject], rule.until)), strict=True))
-            rows = listed.setdefault(rule.name, [])
+                steps = list(
+                    zip(*rule.value.steps(rule.since, min(last_times[subject], rule.until)), strict=True)
+                )
+            rows = rows_by_name.setdefault(rule.name, [])
             rows += [
                 (subject, rule.period, time, value, number) for time, value in steps if time < rule.until
             ]
             rows.append((subject, rule.period, rule.until, math.nan, -1))
         tables = {}
-        for name, rows in listed.items():
+        for name, rows in rows_by_name.items():
             subjects, periods, times, values, numbers = np.array(rows).T
             order = np.lexsort((numbers, times, periods, subjects))
             tables[name] = (_keys(subjects, periods, times)[order], values[order], numbers[order].astype(int))
@@ -286,15 +303,17 @@ class Changing:
             in_force[name] = np.where((latest >= 0) & (steps.real[latest] == keys.real), numbers[latest], -1)
             _replace(columns, name, np.where(in_force[name] >= 0, values[latest], np.nan))
         rules = [rule for _, rule in self._each_rule()]
-        known = {name.upper(): values for name, values in columns.items()}
-        known |= {DOSE: moments.dose, DAILY_DOSE: moments.daily_dose}
-        for (name, text), formula in {x[:2]: x.formula for x in rules if isinstance(x.value, str)}.items():
-            inputs = {
-                key: known[key]
-                if key in known
-                else np.array([(rule.fixed or {}).get(key, np.nan) for rule in rules])[in_force[name]]
-                for key in formula.names
-            }
+        readable = {name.upper(): values for name, values in columns.items()}
+        readable |= {DOSE: moments.dose, DAILY_DOSE: moments.daily_dose}
+        formulas = {(rule.name, rule.value): rule.formula for rule in rules if isinstance(rule.value, str)}
+        for (name, text), formula in formulas.items():
+            inputs = {}
+            for key in formula.names:
+                if key in readable:
+                    inputs[key] = readable[key]
+                else:
+                    fixed_by_rule = np.array([(rule.fixed or {}).get(key, np.nan) for rule in rules])
+                    inputs[key] = fixed_by_rule[in_force[name]]
             holds = np.array([*(rule.value == text for rule in rules), False])[in_force[name]]
             for values in inputs.values():
                 holds &= ~np.isnan(values)
@@ -306,7 +325,9 @@ class Changing:
         return columns
 
 
-def _places(timetables: Timetables, moments: Moments, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _step_places(
+    timetables: Timetables, moments: Moments, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the event that each step follows, and its time. An adaptive solver must see those past the last."""
     keys = _keys(*moments[:3])
     steps = np.unique(np.concatenate([table[0] for table in timetables.values()]))
@@ -328,7 +349,8 @@ def _replace(columns: dict[str, np.ndarray], name: str, values: np.ndarray) -> N
         columns[f"slope {name}"] = columns[f"slope {name}"] * is_kept
 
 
-def _table(period: int, times: np.ndarray, daily: np.ndarray) -> np.ndarray:
+def _daily_table(period: int, times: np.ndarray, daily: np.ndarray) -> np.ndarray:
+    """Return a table (doses, 3) of the period, the time and the daily dose."""
     return np.column_stack([np.full(len(times), period), times, daily])
 
 
@@ -353,7 +375,8 @@ def planned_daily_doses(
             past = recorded[slice(*records.offsets[subject : subject + 2])]
             past = past[(past["period"] == past["period"][-1]) & (past["time"] < rows["time"][0])]
             replacing = np.zeros(1, rows.dtype)
-            replacing["time"], replacing["evid"] = rows["time"][0], 3
+            replacing["time"] = rows["time"][0]
+            replacing["evid"] = 3
             all_times, daily = daily_doses(np.concatenate([past, replacing, rows]), _day(model))
             daily = daily[np.searchsorted(all_times, times)]
         tables.append((times, daily))

@@ -61,7 +61,7 @@ class Cohort:
     drawn_ages: DrawnAges | None = None
 
     def describe(self) -> dict[str, str]:
-        """What the model made of each column of the records, and which rows were left out."""
+        """Say what the model made of each column of the records, and which rows were left out."""
         lines = self.records.describe(self.model.columns)
         if lines and (echoed := ", ".join(self.echoed())):
             lines["unused columns"] += (
@@ -70,23 +70,29 @@ class Cohort:
         return lines
 
     def echoed(self) -> list[str]:
-        """The model's parameters and effects that are also the names of columns, which have no effect."""
+        """Return the model's parameters and effects that are also the names of columns. Such columns have no
+        effect.
+        """
         used = self.records.sources(self.model.columns)
         unread = [column for column in self.records.others if column not in used]
         return list(dict.fromkeys(echoed_names(self.model, unread).values())) if unread else []
 
     def with_rounded_ages(self) -> "Cohort":
         """Return the cohort of a lone subject with its ages as they are stored. A batch is never stored."""
-        model, compiled, records = self.model, self.compiled, self.records
+        model = self.model
+        compiled = self.compiled
+        records = self.records
         rounded = with_rounded_ages(model, compiled, records) if len(records.ids) == 1 else records
         if rounded is records:
             return self
-        before, after = (read_covariates(model, compiled, x) for x in (records, rounded))
-        covariates = {name: x + (after[name][0] - before[name][0]) for name, x in self.covariates.items()}
+        before = read_covariates(model, compiled, records)
+        after = read_covariates(model, compiled, rounded)
+        covariates = {
+            name: values + (after[name][0] - before[name][0]) for name, values in self.covariates.items()
+        }
         ageing = Ageing.of(model, covariates)
-        return dataclasses.replace(self, records=rounded, covariates=covariates, ageing=ageing).run_by(
-            compiled
-        )
+        cohort = dataclasses.replace(self, records=rounded, covariates=covariates, ageing=ageing)
+        return cohort.run_by(compiled)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what is pickled. Results hold their records here, so a pickle holds no more than a saved file."""
@@ -97,7 +103,7 @@ class Cohort:
         }
 
     def pick(self, subjects: Any) -> "Cohort":
-        """The subjects at these ascending positions."""
+        """Return the cohort of the subjects at these ascending positions."""
         chosen = self.records.rows_of(subjects)
         changing = self.changing and self.changing.pick(subjects)
         return dataclasses.replace(
@@ -105,8 +111,9 @@ class Cohort:
         )
 
     def covariates_at(self, rows: Any) -> dict[str, Any]:
-        """Each column that the model reads, on these rows."""
-        contexts, times = self.rows["context"][rows], self.records.time[rows]
+        """Return each column that the model reads, on these rows."""
+        contexts = self.rows["context"][rows]
+        times = self.records.time[rows]
         if self.ageing and np.count_nonzero(times > self.ageing.still_until):
             columns = self.ageing.advanced(self.covariates, contexts, self.ageing.steps(contexts, times))
         else:
@@ -129,15 +136,9 @@ class Cohort:
         """Return the cohort whose covariates follow each subject's ``planned`` rows, where a rule reads the doses."""
         if self.changing is None:
             return self
-        for rules, rows in zip(self.rules, planned, strict=True) if DOSE in self.changing.reads else ():
-            is_continuous = rows["amount"] >= usual_span(self.model.units.time) * rows["rate"]
-            if is_continuous[rows["rate"] > 0].any() and (
-                names := [x.name for x in rules if DOSE in x.reads]
-            ):
-                raise RecordsError(
-                    f"the covariate {names[0]} follows the size of a dose, which a continuous infusion does not "
-                    "have; state it with " + hint("supposed", {names[0]: ...})
-                )
+        if DOSE in self.changing.reads:
+            for rules, rows in zip(self.rules, planned, strict=True):
+                _check_doses_have_sizes(self.model, rules, rows)
         if DAILY_DOSE not in self.changing.reads:
             return self
         tables = planned_daily_doses(self.model, self.records, self.rows, planned)
@@ -163,13 +164,15 @@ class Cohort:
         return self.changing.rhythm(subject, int(self.records.period[self.records.offsets[subject + 1] - 1]))
 
     def _ages_by(self, times: np.ndarray) -> bool:
-        """Whether a step of age may bear on these times. An adaptive solver looks ahead to the next one."""
+        """Say whether a step of age may bear on these times. An adaptive solver looks ahead to the next step."""
         if self.ageing is None:
             return False
         return not self.compiled.closed or bool(np.count_nonzero(times > self.ageing.still_until))
 
     def held_still(self, times: np.ndarray) -> "Cohort":
-        """For a steady state that is asked about up to these times."""
+        """Return the cohort with its ages and its drift held, for a steady state that is asked about up to these
+        times.
+        """
         if self._ages_by(times) or self.model.drift.names:
             return dataclasses.replace(self, ages_held=True, drift_held=True)
         return self
@@ -197,6 +200,9 @@ class Cohort:
     def _with_steps_of_age(
         self, events: np.ndarray, extents: np.ndarray
     ) -> tuple["Cohort", np.ndarray, np.ndarray]:
+        """Return the cohort with a context for each step of age, and a schedule's events and extents with those
+        steps.
+        """
         ageing = self.ageing
         if not (ageing and len(events) and self._ages_by(events["time"])):
             return self, events, extents
@@ -208,10 +214,13 @@ class Cohort:
             np.minimum.at(stops, subjects[steady], events["time"][steady])
         events, counts, steps = ageing.stepped(events, extents["events"], stops)
         extents["events"], extents["first_event"] = counts, counts.cumsum() - counts
-        moved, known = steps != 0, len(self.contexts)
-        keys, numbers = np.unique(steps[moved] * known + events["context"][moved], return_inverse=True)
-        events["context"][moved] = known + numbers
-        later = ageing.advanced(self.covariates, keys % known, keys // known)
+        moved = steps != 0
+        context_count = len(self.contexts)
+        keys, numbers = np.unique(
+            steps[moved] * context_count + events["context"][moved], return_inverse=True
+        )
+        events["context"][moved] = context_count + numbers
+        later = ageing.advanced(self.covariates, keys % context_count, keys // context_count)
         return self._with_contexts(later, len(keys)), events, extents
 
     def reporting(self, names: Iterable[str | None]) -> "Cohort":
@@ -225,35 +234,41 @@ class Cohort:
         return dataclasses.replace(joined, rows=rows)
 
     def run_by(self, compiled: Compiled) -> "Cohort":
-        """With another program of the same model and inputs."""
+        """Return the cohort with another program of the same model and inputs."""
         contexts = np.ascontiguousarray(compiled.context(self.covariates, len(self.contexts)).T)
         return dataclasses.replace(self, compiled=compiled, contexts=contexts)
 
     def with_uncertain(self, rows: Any) -> "Cohort":
-        """With the doses of these rows, and no others, taking their size and delay from the draws."""
+        """Return the cohort in which the doses of these rows, and no others, take their size and delay from the
+        draws.
+        """
         marked = self.rows.copy()
         marked["uncertain"] = rows
         return dataclasses.replace(self, rows=marked)
 
     @cached_property
     def fixed_rows(self) -> np.ndarray:
-        """(subjects,) the last level, or else the last reset that turned the clock back; or -1."""
+        """Each subject's row of the last level, or of a later reset that turned the clock back; -1 if there is
+        neither.
+        """
         records = self.records
         return records.last_row(records.is_level | (np.diff(records.period, prepend=0) > 0))
 
     @cached_property
     def fixed_times(self) -> np.ndarray:
-        """(subjects,) the times of those rows, before which the past cannot be changed; or -inf."""
+        """Each subject's time before which the past cannot be changed: that of `fixed_rows`, or else -inf."""
         return np.where(self.fixed_rows < 0, -np.inf, self.records.time[self.fixed_rows])
 
     @cached_property
     def routes(self) -> list[Routes] | None:
+        """How each subject's last doses went in; None if all take the defaults."""
         return read_routes(self.model, frozenset(self.compiled.dosing), self.records, self.rows)
 
     @cached_property
     def sized_by_row(self) -> np.ndarray:
-        """(states,) whether the repeats of a dose into each have the covariates of the dose's own row."""
-        by_row, dosing = self.model.conventions.sizes_lagged_repeats_by_row, self.compiled.dosing
+        """For each state, whether the repeats of a dose into it have the covariates of the dose's own row."""
+        by_row = self.model.conventions.sizes_lagged_repeats_by_row
+        dosing = self.compiled.dosing
         return np.array([by_row and f"LAG_{state}" in dosing for state in self.model.state_names], np.uint8)
 
     @cached_property
@@ -262,22 +277,21 @@ class Cohort:
         return bool(self.records.period.any())
 
     def range_findings(self) -> Iterator[tuple[int, Finding]]:
-        """For each subject and covariate that leaves the range in which the model was studied."""
+        """Yield a subject and a finding for each covariate that leaves the range in which the model was studied."""
         records = self.records
-        found = self.compiled.range_values(self.covariates_at(slice(None)), len(records))
-        for (name, covariate), values in zip(self.compiled.ranges, found, strict=True):
+        range_values = self.compiled.range_values(self.covariates_at(slice(None)), len(records))
+        for (name, covariate), values in zip(self.compiled.ranges, range_values, strict=True):
             low, high = covariate.studied or (-np.inf, np.inf)
             rows = np.flatnonzero((values < low) | (values > high))
             if not len(rows):
                 continue
             subjects, first = np.unique(records.subject_index[rows], return_index=True)
-            for subject, i in zip(subjects.tolist(), rows[first], strict=True):
-                shown = (
-                    values[i].round(1) if name.upper() == "AGE" else values[i]
-                )  # which hides the date of birth
+            for subject, row in zip(subjects.tolist(), rows[first], strict=True):
+                # An exact age would give away the date of birth.
+                shown = values[row].round(1) if name.upper() == "AGE" else values[row]
                 value = f"{shown:g} {covariate.unit}".rstrip()
                 message = f"{name} is {value}; the model was studied from {low:g} to {high:g}"
-                yield subject, Finding("covariate_range", records.at(i, message), cause=message)
+                yield subject, Finding("covariate_range", records.at(row, message), cause=message)
 
 
 def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool = False) -> Cohort:
@@ -292,7 +306,8 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool
     rows = np.zeros(len(records), kernels.ROW_TYPE)
     for name in _COPIED:
         rows[name] = getattr(records, name)
-    rows["count"], rows["uncertain"] = records.addl + 1.0, records.taken < 1
+    rows["count"] = records.addl + 1.0
+    rows["uncertain"] = records.taken < 1
     address_doses(model, compiled, records, rows)
     rows["stop"] = np.where(pumped_states(model)[rows["state"]] & (records.rate >= 0), -np.inf, np.inf)
     rows["output"] = read_outputs(model, compiled, records)
@@ -310,6 +325,19 @@ def join(model: Model, records: Any, inputs: tuple[str, ...], *, is_stored: bool
     return cohort.with_rules(model_rules(model, compiled, records, columns))
 
 
+def _check_doses_have_sizes(model: Model, rules: Sequence[CovariateRule], planned: np.ndarray) -> None:
+    """Refuse a planned continuous infusion for a subject with a covariate that follows the size of a dose."""
+    is_continuous = planned["amount"] >= usual_span(model.units.time) * planned["rate"]
+    if not is_continuous[planned["rate"] > 0].any():
+        return
+    for rule in rules:
+        if DOSE in rule.reads:
+            raise RecordsError(
+                f"the covariate {rule.name} follows the size of a dose, which a continuous infusion does not "
+                "have; state it with " + hint("supposed", {rule.name: ...})
+            )
+
+
 def _distinct_in_turn(
     columns: Mapping[str, np.ndarray], count: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -325,11 +353,9 @@ def _distinct_in_turn(
 def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) -> None:
     """Refuse a column that differs from a variable's constant, or from one that it would replace in its program."""
     is_replaced = model.conventions.columns_replace_constants
-    names = (
-        model.parameters
-        if is_replaced
-        else [x for x in constant_names(model.variables) if x in model.parameters]
-    )
+    names: Iterable[str] = model.parameters
+    if not is_replaced:
+        names = [name for name in constant_names(model.variables) if name in model.parameters]
     used = records.sources(model.columns) if names else {}
     for name in names:
         value = model.parameters[name]
@@ -341,13 +367,12 @@ def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) ->
             continue
         column = records.numbers(name)
         if (differs := ~np.isnan(column) & ~np.isclose(column, value, 1e-4, 0)).any():
-            remedy = (
-                f"declare {name} under $PARAM @covariates"
-                if model.conventions.program == "mrgsolve"
-                else f"remove the line that gives {name} its value from the model"
-                if is_replaced
-                else f"make {name} a covariate of the model, or give the numbers by ID as values"
-            )
+            if model.conventions.program == "mrgsolve":
+                remedy = f"declare {name} under $PARAM @covariates"
+            elif is_replaced:
+                remedy = f"remove the line that gives {name} its value from the model"
+            else:
+                remedy = f"make {name} a covariate of the model, or give the numbers by ID as values"
             clash = f"which {model.conventions.program} would use in place of" if is_replaced else "and not"
             raise RecordsError(
                 records.at(
@@ -359,7 +384,7 @@ def _check_constants(model: Model, records: Records, inputs: tuple[str, ...]) ->
 
 
 def _occasions(model: Model, records: Records, column: str) -> np.ndarray:
-    """Each subject's occasions, numbered in order of first appearance."""
+    """Return each row's occasion. A subject's occasions are numbered in order of first appearance."""
     rule = "backward" if model.carry_of(column) == "backward" else "forward"
     labels = Carrier(records).carry(records.numbers(column), column, rule)
     subjects = np.repeat(np.arange(len(records.ids)), np.diff(records.offsets))

@@ -27,15 +27,19 @@ class Carrier:
         self._last = records.offsets[1:][records.subject_index] - 1
 
     def _tied(self, other: np.ndarray) -> np.ndarray:
+        """Say for each row whether the row that ``other`` gives for it is at the same time on the same clock."""
         return (self._records.time[other] == self._records.time) & self._same_period(other)
 
     def _same_period(self, other: np.ndarray) -> np.ndarray:
         return self._records.period[other] == self._records.period
 
-    def neighbours(self, known: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the nearest ``known`` rows at or before and at or after it; or else the other."""
-        before = np.maximum.accumulate(np.where(known, self._index, -1))
-        after = np.minimum.accumulate(np.where(known, self._index, len(known))[::-1])[::-1]
+    def neighbours(self, is_filled: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each row, its subject's nearest filled rows at or before it and at or after it.
+
+        Where one side has none, the row on the other side stands for both.
+        """
+        before = np.maximum.accumulate(np.where(is_filled, self._index, -1))
+        after = np.minimum.accumulate(np.where(is_filled, self._index, len(is_filled))[::-1])[::-1]
         has_before, has_after = before >= self._first, after <= self._last
         if np.count_nonzero(~(has_before | has_after)):
             subject = self._records.ids[self._records.subject_index[np.argmin(has_before | has_after)]]
@@ -43,14 +47,17 @@ class Carrier:
         return np.where(has_before, before, after), np.where(has_after, after, before)
 
     def carry(self, values: np.ndarray, name: str, rule: str) -> np.ndarray:
-        """A row's own value wins, then one recorded at the same time, then what ``rule`` gives."""
-        known = ~np.isnan(values)
-        if np.count_nonzero(known) == len(known):
+        """Return a column with its empty cells filled.
+
+        A row's own value wins, then one recorded at the same time, then what ``rule`` gives.
+        """
+        is_filled = ~np.isnan(values)
+        if np.count_nonzero(is_filled) == len(is_filled):
             return values
-        before, after = self.neighbours(known, name)
+        before, after = self.neighbours(is_filled, name)
         if rule == "backward":
             return values[np.where(self._tied(before) & ~self._tied(after), before, after)]
-        filled = values[np.where(self._tied(after), after, before)]
+        carried = values[np.where(self._tied(after), after, before)]
         if rule == "linear":
             time = self._records.time
             inside = (
@@ -60,11 +67,11 @@ class Carrier:
                 & self._same_period(after)
             )
             share = (time - time[before])[inside] / (time[after] - time[before])[inside]
-            filled[inside] += share * (values[after] - values[before])[inside]
-        return filled
+            carried[inside] += share * (values[after] - values[before])[inside]
+        return carried
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
-        """The rate of change from each row to the next."""
+        """Return the rate of change from each row to the next."""
         following = np.minimum(self._index + 1, self._last)
         gap = (self._records.time[following] - self._records.time) * self._same_period(following)
         return np.divide(values[following] - values, gap, out=np.zeros(len(values)), where=gap > 0)
@@ -81,11 +88,12 @@ def recorded_values(model: Model, records: Records, name: str) -> np.ndarray:
 
 
 def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[str, np.ndarray]:
-    """The columns (rows,) that ``compiled.context`` reads. The daily dose is 0 until a rule gives it."""
+    """Return the columns (rows,) that ``compiled.context`` reads. The daily dose is 0 until a rule gives it."""
     columns = {"daily_dose": np.zeros(len(records))} if compiled.reads_daily_dose else {}
     if not compiled.covariates:
         return columns
-    carrier, ages = Carrier(records), {}
+    carrier = Carrier(records)
+    ages = {}
     for name in compiled.covariates:
         values = recorded_values(model, records, name)
         check_one_name(model, records, name)
@@ -100,44 +108,46 @@ def read_covariates(model: Model, compiled: Compiled, records: Records) -> dict[
         if model.covariate_carry == "linear":
             sloping = model.carry_of(name) == "linear"
             slopes = carrier.slopes(columns[name]) if sloping else np.zeros(len(records))
-            columns[f"slope {name}"], columns["row time"] = slopes, records.time
+            columns[f"slope {name}"] = slopes
+            columns["row time"] = records.time
     if ages:
         columns |= anchored(records, ages, model.advancing)
     _check_possible(model, records, columns)
-    for (name, covariate), values in zip(
-        compiled.ranges, compiled.range_values(columns, len(records)), strict=True
-    ):
-        own = model.covariates.get(name)
-        if not (
-            own and with_usual_range(name, own).is_within(covariate)
-        ):  # or else it was checked before it was carried
+    range_values = compiled.range_values(columns, len(records))
+    for (name, covariate), values in zip(compiled.ranges, range_values, strict=True):
+        declared = model.covariates.get(name)
+        was_checked_above = declared and with_usual_range(name, declared).is_within(covariate)
+        if not was_checked_above:
             _refuse(records, name, covariate.refusal(name, values))
     return columns
 
 
 def formula_of(model: Model, nodes: tuple[Node, ...]) -> Formula:
-    """That of some of a model's nodes; the model keeps it."""
+    """Return the formula that evaluates some of a model's nodes. The model keeps it for the next call."""
     if nodes not in model.compiled:
         model.compiled[nodes] = Formula.of(nodes)
     return model.compiled[nodes]
 
 
 def _check_possible(model: Model, records: Records, columns: dict[str, np.ndarray]) -> None:
-    """A condition on a covariate that is not read, because draws stand in for it, is passed over."""
-    for says, condition in model.possible.items():
+    """Refuse covariates that fail one of the model's conditions on what is possible.
+
+    A condition on a covariate that is not read, because draws stand in for it, is passed over.
+    """
+    for requirement, condition in model.possible.items():
         formula = formula_of(model, (condition,))
         if columns.keys() >= set(formula.names) and not (met := formula(columns, len(records))[0]).all():
-            i = int((met == 0).argmax())
-            found = " and ".join(
-                f"{name} is {columns[name][i]:g} {model.covariates[name].unit}".rstrip()
+            row = int((met == 0).argmax())
+            values_text = " and ".join(
+                f"{name} is {columns[name][row]:g} {model.covariates[name].unit}".rstrip()
                 for name in formula.names
             )
-            cause = f"{found}, but {says}; check the units, and that the model suits the patient"
-            raise RecordsError(records.at(i, cause))
+            cause = f"{values_text}, but {requirement}; check the units, and that the model suits the patient"
+            raise RecordsError(records.at(row, cause))
 
 
 def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray) -> None:
-    """It may begin and it may end, but not within a day, and not over and over."""
+    """Refuse a lasting covariate that switches twice within a day, or more than twice on one clock."""
     changed = values[1:] != values[:-1]
     if np.count_nonzero(changed) < 2:
         return
@@ -159,6 +169,7 @@ def _check_lasting(model: Model, records: Records, name: str, values: np.ndarray
 
 
 def _check_constant(model: Model, records: Records, name: str, values: np.ndarray) -> None:
+    """Refuse a covariate that changes within a subject, where the model needs one value."""
     changed = (np.diff(values) != 0) & (np.diff(records.subject_index) == 0)
     if changed.any():
         row = int(changed.argmax()) + 1
@@ -168,8 +179,11 @@ def _check_constant(model: Model, records: Records, name: str, values: np.ndarra
 
 
 def _refuse(records: Records, name: str, refusal: tuple[int, str] | None) -> None:
+    """Raise the error for a covariate's ``refusal``, a row and a cause, if there is one."""
     if refusal:
-        raise RecordsError(records.at_cell(refusal[0], next(iter(records.sources([name])), None), refusal[1]))
+        row, cause = refusal
+        column = next(iter(records.sources([name])), None)
+        raise RecordsError(records.at_cell(row, column, cause))
 
 
 def covariate_formula(name: str, **values: Numbers) -> np.ndarray:

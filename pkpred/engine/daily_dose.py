@@ -8,10 +8,9 @@ import numpy as np
 from pkpred import limits
 
 _LONGEST_CYCLE = 42  # doses: three a day for a fortnight
-_SLACK = (
-    1 / 12
-)  # of a day: how far the intervals of one schedule may differ, as doses are given early or late
-_SHARE = 0.15  # of an interval: the same, where that is less
+# Doses are given early or late, so the intervals of one schedule may differ by the lesser of these.
+_SLACK = 1 / 12  # of a day
+_SHARE = 0.15  # of an interval
 _ROUNDING = 1e-3  # of an amount: how far equal ones may differ, as when they come from a pump's rate
 
 
@@ -23,7 +22,7 @@ def daily_doses(rows: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.divide(rows["amount"], rows["rate"], out=rows["duration"].copy(), where=rows["rate"] > 0)
     is_long = is_constant | ((rows["amount"] > 0) & (lengths >= day) & (rows["interval"] == 0))
     is_short = (rows["amount"] > 0) & ~is_long
-    times, daily = _of_rows(rows[is_short], cancelled[is_short], day)
+    times, daily = _daily_from_rows(rows[is_short], cancelled[is_short], day)
     if not is_long.any():
         return times, daily
     infusions = rows[is_long]
@@ -39,14 +38,15 @@ def daily_doses(rows: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
     return all_times, all_daily
 
 
-def _of_rows(rows: np.ndarray, cancelled: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
+def _daily_from_rows(rows: np.ndarray, cancelled: np.ndarray, day: float) -> tuple[np.ndarray, np.ndarray]:
     """Write rows out dose by dose, and return the rising times with the daily dose from each.
 
     An interval states a schedule, so doses at steady state go back, and the last ones go on, far enough to show it.
     """
     if not len(rows):
         return np.empty(0), np.empty(0)
-    start, interval = rows["time"], rows["interval"]
+    start = rows["time"]
+    interval = rows["interval"]
     step = np.where(interval > 0, interval, 1.0)
     counts = np.minimum(rows["count"], np.maximum(np.ceil((cancelled - start) / step - 1e-9), 1))
     lasts = start + (counts - 1) * step
@@ -58,18 +58,18 @@ def _of_rows(rows: np.ndarray, cancelled: np.ndarray, day: float) -> tuple[np.nd
     limits.check(counts.sum(), 4 * limits.DOSES, "doses of one subject from which a daily dose is worked out")
     origin = np.arange(len(rows)).repeat(counts.astype(int))
     numbers = np.arange(len(origin)) - np.searchsorted(origin, origin) - 2 * is_cut_short[origin]
-    times, together = np.unique((start[origin] + numbers * interval[origin]).round(9), return_inverse=True)
-    amounts = np.bincount(together, rows["amount"][origin])
-    daily = _of_doses(times / day, amounts)
+    times, time_index = np.unique((start[origin] + numbers * interval[origin]).round(9), return_inverse=True)
+    amounts = np.bincount(time_index, rows["amount"][origin])
+    daily = _daily_from_doses(times / day, amounts)
     # Doses that were never given say nothing of the schedules before their own.
     earlier = np.searchsorted(times, start[goes_on].min() - 1e-9) if goes_on.any() else 0
     if earlier:
-        real = times <= lasts.max() + 1e-9
-        daily[:earlier] = _of_doses(times[real] / day, amounts[real])[:earlier]
+        is_real = times <= lasts.max() + 1e-9
+        daily[:earlier] = _daily_from_doses(times[is_real] / day, amounts[is_real])[:earlier]
     return times, daily
 
 
-def _of_doses(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+def _daily_from_doses(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     """Return the daily dose from each dose on. ``days`` are their times."""
     daily = np.empty(len(days))
     reaches = _reaches(days, amounts)
@@ -81,12 +81,12 @@ def _of_doses(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         if count:
             cycle = amounts[first : first + length]
             times = days[first : first + count]
-            daily[first : first + count] = cycle.sum() / _nominal(times[length:] - times[:-length])
+            daily[first : first + count] = cycle.sum() / _nominal_period(times[length:] - times[:-length])
         elif (np.abs(cycle - amounts[first]) <= _ROUNDING * cycle).any():
             daily[first] = daily[first - 1]
         else:
             cycle = amounts[:0]
-            daily[first] = _over_a_day(days, amounts, first)
+            daily[first] = _mean_over_a_day(days, amounts, first)
         first += count or 1
     return daily
 
@@ -109,20 +109,23 @@ def _reaches(days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     return reaches
 
 
-def _nominal(periods: np.ndarray) -> float:
+def _nominal_period(periods: np.ndarray) -> float:
     """Return the mean of some periods, in days. If they differ, it was meant to be a whole number of hours."""
     mean = float(periods.mean())
     return round(24 * mean) / 24 if np.ptp(periods) > 1e-6 and mean > 2 * _SLACK else mean
 
 
-def _over_a_day(days: np.ndarray, amounts: np.ndarray, dose: int) -> float:
+def _mean_over_a_day(days: np.ndarray, amounts: np.ndarray, dose: int) -> float:
     """Return the mean from one dose until the first that is a day later; or, near the end, over the last day."""
     later = int(np.searchsorted(days, days[dose] + 1 - _SLACK))
     earlier = int(np.searchsorted(days, days[-1] - 1 + _SLACK, "right")) - 1
     if later < len(days):
-        total, span = amounts[dose:later].sum(), days[later] - days[dose]
+        total = amounts[dose:later].sum()
+        span = days[later] - days[dose]
     elif earlier >= 0:
-        total, span = amounts[earlier + 1 :].sum(), days[-1] - days[earlier]
+        total = amounts[earlier + 1 :].sum()
+        span = days[-1] - days[earlier]
     else:
-        total, span = amounts.sum(), 1.0
+        total = amounts.sum()
+        span = 1.0
     return float(total / (round(span) if abs(span - round(span)) <= _SLACK else span))

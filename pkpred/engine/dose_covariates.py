@@ -26,7 +26,7 @@ def dose_covariates(cohort: Cohort) -> list[str]:
 
 @lru_cache(maxsize=32)
 def _describing(model: Model) -> dict[str, str | None]:
-    """Return those covariates, each with the expression that its name stands for, if it is one of the usual names.
+    """Return a model's covariates that may describe its doses, each with the expression it stands for, or None.
 
     What a library model says of a covariate also holds for a copy of it that says nothing, such as a stored one.
     """
@@ -35,8 +35,12 @@ def _describing(model: Model) -> dict[str, str | None]:
     for name, covariate in model.covariates.items():
         by_day = is_amount_a_day(covariate.unit, model.units.amount)
         is_usual = OF_A_DOSE.fullmatch(name) or OF_A_DAY.fullmatch(name)
-        said = (covariate.describes_dose, published[name].describes_dose)
-        if not next((x for x in said if x is not None), is_usual or by_day or "DOSE" in name.upper()):
+        may_describe = covariate.describes_dose
+        if may_describe is None:
+            may_describe = published[name].describes_dose
+        if may_describe is None:
+            may_describe = bool(is_usual or by_day or "DOSE" in name.upper())
+        if not may_describe:
             continue
         source, unit = ("daily_dose", "/d") if by_day or OF_A_DAY.fullmatch(name) else ("dose", "")
         unit = model.units.amount + unit
@@ -73,7 +77,7 @@ def following_rules(
                 period = int(records.period[records.offsets[subject + 1] - 1])
                 rules[subject] += (CovariateRule(name, expression, period, float(rows["time"][0])),)
             elif expression or is_dosed[subject] or more_doses:  # or else it was given with these very doses
-                raise _unknown(cohort, name, subject)
+                raise _unknown_value_error(cohort, name, subject)
     return rules
 
 
@@ -84,20 +88,21 @@ def _agrees(cohort: Cohort, name: str, expression: str, planned: Sequence[np.nda
     scale = float(rule.formula(dict.fromkeys(rule.reads, 1.0), 1)[0, 0])
     is_dose = records.amount > 0
     expected = np.where(is_dose, records.amount, np.nan)
-    first = np.array([next(iter(rows["amount"][rows["amount"] > 0]), np.nan) for rows in planned])
+    first_planned = np.array([next(iter(rows["amount"][rows["amount"] > 0]), np.nan) for rows in planned])
     if rule.reads_daily_dose:
         changing = Changing.of([(rule,)] * len(planned), cohort.model, records, cohort.rows)
         assert changing
         expected = np.where(is_dose, changing.daily_on_rows(records), np.nan)
         tables = planned_daily_doses(cohort.model, records, cohort.rows, planned)
-        first = np.array([next(iter(daily), np.nan) for _, daily in tables])
-    lasts = records.offsets[1:] - 1
-    expected[lasts] = np.where(records.any_row(is_dose), expected[lasts], first)
+        first_planned = np.array([next(iter(daily), np.nan) for _, daily in tables])
+    last_rows = records.offsets[1:] - 1
+    expected[last_rows] = np.where(records.any_row(is_dose), expected[last_rows], first_planned)
     values = cohort.covariates_at(slice(None))[name]
     return ~records.any_row(np.abs(values - scale * expected) > 1e-3 * np.abs(values))
 
 
-def _unknown(cohort: Cohort, name: str, subject: int) -> RecordsError:
+def _unknown_value_error(cohort: Cohort, name: str, subject: int) -> RecordsError:
+    """Return the error for a covariate whose value under a subject's regimen cannot be told from the records."""
     expression = _describing(cohort.model)[name]
     cause = f"the covariate {name} describes the dose, but the records do not show it to be {expression}"
     if not expression:
@@ -118,9 +123,11 @@ def _unknown(cohort: Cohort, name: str, subject: int) -> RecordsError:
 
 
 def _check_fillers(cohort: Cohort, rows: Sequence[np.ndarray], stated: Stated, more_doses: bool) -> None:
-    """A column that only doses read, and that is 0 between them, says nothing of the doses to come."""
-    records, values = cohort.records, cohort.covariates_at(slice(None))
-    last_dose, last = records.last_row(records.is_dose), records.offsets[1:] - 1
+    """Refuse a column that only doses read, and that is 0 between them, since it says nothing of the doses to come."""
+    records = cohort.records
+    values = cohort.covariates_at(slice(None))
+    last_dose = records.last_row(records.is_dose)
+    last = records.offsets[1:] - 1
     for name, every_dose in read_only_by_doses(cohort.model).items():
         if name not in values or name in _describing(cohort.model):
             continue
@@ -142,11 +149,16 @@ def _check_fillers(cohort: Cohort, rows: Sequence[np.ndarray], stated: Stated, m
 
 @lru_cache(maxsize=32)
 def read_only_by_doses(model: Model) -> dict[str, bool]:
-    """Return those covariates, and whether each bears on every dose, or only on those with a modelled length."""
+    """Return the covariates that only a model's dosing parameters read.
+
+    With each comes whether it bears on every dose, or only on those with a modelled length.
+    """
     equations = own_equations(model)
 
     def read_by(kinds: Collection[str]) -> set[Node]:
-        return set(leaves(equations.named[x] for x in equations.roles if x.partition("_")[0] in kinds))
+        return set(
+            leaves(equations.named[role] for role in equations.roles if role.partition("_")[0] in kinds)
+        )
 
     outputs = [node for output in equations.outputs for node in (output.value, *output.terms.values())]
     read = read_by(DOSING).difference(leaves([*equations.initial, *equations.derivatives, *outputs]))

@@ -15,16 +15,18 @@ _MODELLED = {-1: "RATE", -2: "DUR"}
 
 
 def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
-    """Blood is the central compartment, or else the one state that the first output reads."""
-    names, read = model.state_names, compiled.outputs[0].states
-    blood = (
-        position_of("central", names)
-        if "central" in map(str.lower, names)
-        else read[0]
-        if len(read) == 1
-        else None
-    )
-    depot = position_of("depot", names) if "depot" in map(str.lower, names) else 0 if blood else None
+    """Return the state that a dose by this route goes into.
+
+    Blood is the central compartment, or else the one state that the first output reads.
+    """
+    names = model.state_names
+    output_states = compiled.outputs[0].states
+    blood = position_of("central", names)
+    if blood is None and len(output_states) == 1:
+        blood = output_states[0]
+    depot = position_of("depot", names)
+    if depot is None and blood:  # the first state, unless that is the blood
+        depot = 0
     state = blood if route == INTRAVENOUS else depot
     if state is None:
         raise ValueError(
@@ -38,7 +40,7 @@ def _state_of_route(model: Model, compiled: Compiled, route: str) -> int:
 
 
 def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, steady: int) -> int:
-    """The state that a dose goes into. Raises ValueError with the cause if the model cannot take it."""
+    """Return the state that a dose goes into, or raise ValueError with the cause if the model cannot take it."""
     names = model.state_names
     state = position_of(label, names) if label else model.default_state
     if state is None and label in (INTRAVENOUS, EXTRAVASCULAR):
@@ -67,20 +69,20 @@ def address_doses(model: Model, compiled: Compiled, records: Records, rows: np.n
     )
     if not np.count_nonzero(unusual):
         return
-    index = np.flatnonzero(unusual & ((records.evid == 1) | (records.evid == 4)))
+    dose_rows = np.flatnonzero(unusual & ((records.evid == 1) | (records.evid == 4)))
     kinds = zip(
-        records.compartment[index],
-        np.minimum(records.rate[index], 0).tolist(),
-        records.steady[index].tolist(),
+        records.compartment[dose_rows],
+        np.minimum(records.rate[dose_rows], 0).tolist(),
+        records.steady[dose_rows].tolist(),
         strict=True,
     )
-    states: dict[tuple[Any, float, int], int] = {}
-    found = []
-    for i, kind in zip(index, kinds, strict=True):
-        if kind not in states:
+    state_of_kind: dict[tuple[Any, float, int], int] = {}
+    dose_states = []
+    for row, kind in zip(dose_rows, kinds, strict=True):
+        if kind not in state_of_kind:
             try:
-                states[kind] = dosed_state(model, compiled, *kind)
+                state_of_kind[kind] = dosed_state(model, compiled, *kind)
             except ValueError as error:
-                raise RecordsError(records.at(i, error.args[0])) from None
-        found.append(states[kind])
-    rows["state"][index] = found
+                raise RecordsError(records.at(row, error.args[0])) from None
+        dose_states.append(state_of_kind[kind])
+    rows["state"][dose_rows] = dose_states

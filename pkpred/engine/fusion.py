@@ -9,12 +9,15 @@ from pkpred.model.graph import Graph, Node, ordered
 
 
 def fused(graph: Graph, roots: Sequence[Node]) -> list[Node]:
-    """The same values by fewer instructions. Each is the result of one, even if it holds still."""
+    """Return nodes that give the values of ``roots`` by fewer instructions.
+
+    Each is the result of an instruction, even if it holds still.
+    """
     joined: dict[Node, Node] = {}
     for node in ordered(roots, lambda node: not node.dynamic):
         if _is_computed(node):
             operation, operands = _instruction(graph, node)
-            joined[node] = graph.apply(operation, *(joined.get(x, x) for x in operands))
+            joined[node] = graph.apply(operation, *(joined.get(operand, operand) for operand in operands))
     return [joined.get(root) or graph.apply("copy", root) for root in roots]
 
 
@@ -23,10 +26,11 @@ def _is_computed(node: Node) -> bool:
 
 
 def _instruction(graph: Graph, node: Node) -> tuple[str, tuple[Node, ...]]:
+    """Return the operation and the operands of the one instruction that takes in most of a node's work."""
     zero, one = graph.constant(0), graph.constant(1)
 
     def parts(node: Node, operation: str) -> tuple[Node, ...]:
-        """None of a node that holds still, which is computed only once anyway."""
+        """Return a node's operands if it is this operation. One that holds still is computed once, so has none."""
         return node.operands if node.dynamic and node.operation == operation else ()
 
     if node.operation in ("multiply", "multiply_add"):
@@ -42,8 +46,10 @@ def _instruction(graph: Graph, node: Node) -> tuple[str, tuple[Node, ...]]:
         if product := parts(node.operands[0], "multiply"):
             return "add_products", (*product, graph.constant(-1), node.operands[1])
     elif node.operation == "divide":
-        above, below = node.operands
-        terms = parts(below, "add")
-        if line := (one, *terms) if terms else parts(below, "multiply_add"):
-            return "ratio", (*(parts(above, "multiply") or (one, above)), *line)
+        numerator, denominator = node.operands
+        terms = parts(denominator, "add")
+        line = (one, *terms) if terms else parts(denominator, "multiply_add")
+        if line:
+            product = parts(numerator, "multiply") or (one, numerator)
+            return "ratio", (*product, *line)
     return node.operation, node.operands
