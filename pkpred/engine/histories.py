@@ -11,7 +11,7 @@ from pkpred._kernels import kernels
 from pkpred.engine.schedule import Kind, Schedule, last_steady_states
 from pkpred.engine.simulation import cost_of_an_event, simulate_with_faults
 
-# Of an event, as `cost_of_an_event` has it. Below this, passing through one would save too little.
+# The least `cost_of_an_event` at which skipping a shared history saves enough to be worth it.
 _LEAST_COST = 4
 _WORTH_KEEPING = 200_000  # the cost of a subject's history, over its events and draws
 _MOST_VALUES = 2**24  # that are kept at a time
@@ -55,7 +55,7 @@ class Histories:
         """Return what ``walk`` gives, which is run only if nothing is kept under this key. It must not be changed."""
         if (values := self._results.get(key)) is None:
             values = walk()
-            if values.size + sum(kept.size for kept in list(self._results.values())) > _MOST_VALUES:
+            if values.size + sum(result.size for result in list(self._results.values())) > _MOST_VALUES:
                 self._results.clear()
             self._results[key] = values
         return values

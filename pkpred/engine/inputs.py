@@ -8,9 +8,11 @@ from pkpred import limits
 
 
 class Layout(NamedTuple):
-    """Inputs are (subjects, rows, draws). The rows are the ``lasting`` names; ``kinds`` effects for each of the
-    ``occasions``; for each of the ``scales`` of planned doses, last first, the factors on their amount and rate; and
-    for each of the ``slots`` of uncertain doses, its share of the amount and its delay.
+    """The order of the rows of the kernels' inputs, which are (subjects, rows, draws).
+
+    The rows are the ``lasting`` names; ``kinds`` effects for each of the ``occasions``; for each of the
+    ``scales`` of planned doses, last first, the factors on their amount and rate; and for each of the ``slots``
+    of uncertain doses, its share of the amount and its delay.
 
     The last ``drifting`` of the kinds go by the day, and not by the occasion.
     """
@@ -29,6 +31,7 @@ class Layout(NamedTuple):
 
     @property
     def first_slot(self) -> int:
+        """The row at which the uncertain doses begin."""
         return self.effects + 2 * self.scales
 
     @property
@@ -36,42 +39,44 @@ class Layout(NamedTuple):
         return self.first_slot + 2 * self.slots
 
     def zeros(self, subjects: int, draws: int) -> np.ndarray:
+        """Return inputs of zeros, unless they would pass the limit on size."""
         limits.check_values(subjects * self.rows * draws, "draws × (occasions and uncertain doses)")
         return np.zeros((subjects, self.rows, draws))
 
     def lasting_part(self, inputs: np.ndarray) -> np.ndarray:
-        """A view (subjects, lasting, draws)."""
+        """Return a view (subjects, lasting, draws) of the values that hold throughout."""
         return inputs[:, : self.lasting]
 
     def occasion_part(self, inputs: np.ndarray) -> np.ndarray:
-        """A view (subjects, occasions, kinds, draws)."""
+        """Return a view (subjects, occasions, kinds, draws) of the effects of occasions and days."""
         subjects, _, draws = inputs.shape
         return inputs[:, self.lasting : self.effects].reshape(subjects, self.occasions, self.kinds, draws)
 
     def in_force(self, inputs: np.ndarray, occasion: int, day: int) -> np.ndarray:
-        """(subjects, kinds, draws) the effects on one occasion and day."""
+        """Return the effects (subjects, kinds, draws) on one occasion and day."""
         places = [occasion] * (self.kinds - self.drifting) + [day] * self.drifting
-        return self.occasion_part(inputs)[
-            :, np.minimum(places, self.occasions - 1).astype(int), np.arange(self.kinds)
-        ]
+        occasions = np.minimum(places, self.occasions - 1).astype(int)
+        return self.occasion_part(inputs)[:, occasions, np.arange(self.kinds)]
 
-    def add_up_drift(self, inputs: np.ndarray, steps: np.ndarray, kept: float) -> None:
+    def add_up_drift(self, inputs: np.ndarray, steps: np.ndarray, kept_share: float) -> None:
         """Where ``steps`` (subjects, occasions, kinds) marks a day's drift as only its step, add what came before."""
         first = self.kinds - self.drifting
         drift = self.occasion_part(inputs)[:, :, first:]
         steps = steps[:, :, first:]
         for day in np.flatnonzero(steps.any(axis=(0, 2))):
             if day:
-                drift[:, day] += (kept * steps[:, day, :, None]) * drift[:, day - 1]
+                drift[:, day] += (kept_share * steps[:, day, :, None]) * drift[:, day - 1]
             else:
                 drift[:, 0][steps[:, 0]] = 0
 
     def scale_part(self, inputs: np.ndarray) -> np.ndarray:
-        """A view (subjects, scales, 2, draws), first scale first."""
+        """Return a view (subjects, scales, 2, draws) of the factors on planned amounts and rates, first scale
+        first.
+        """
         subjects, _, draws = inputs.shape
         return inputs[:, self.effects : self.first_slot].reshape(subjects, self.scales, 2, draws)[:, ::-1]
 
     def dose_part(self, inputs: np.ndarray) -> np.ndarray:
-        """A view (subjects, slots, 2, draws)."""
+        """Return a view (subjects, slots, 2, draws) of each uncertain dose's share of its amount, and its delay."""
         subjects, _, draws = inputs.shape
         return inputs[:, self.first_slot : self.rows].reshape(subjects, self.slots, 2, draws)

@@ -8,28 +8,36 @@ from pkpred.engine.schedule import Kind, Schedule, last_steady_states
 
 
 def split_by_slope(schedule: Schedule) -> list[tuple[Cohort, np.ndarray]]:
-    """Cohorts with and without interpolation, each with a mask of its subjects; none if all stay as they are."""
-    cohort, events = schedule.cohort, schedule.events
+    """Return the cohorts without and with interpolation, each with a mask of its subjects.
+
+    The list is empty if the schedule's own cohort is to serve them all.
+    """
+    cohort = schedule.cohort
+    events = schedule.events
     compiled = cohort.compiled
     # Without interpolation, a running infusion would follow its modelled rate.
     if not compiled.interpolates or any(name.startswith("RATE_") for name in compiled.dosing):
         return []
-    held, needs = compile_held(cohort.model, compiled.inputs), np.zeros(len(events), bool)
+    held_program = compile_held(cohort.model, compiled.inputs)
+    needs_integrator = np.zeros(len(events), bool)
     for name in compiled.covariates:
-        needs |= cohort.covariates[f"slope {name}"][events["context"]] != 0
-    needs &= _that_matter(schedule)
-    if held.closed:  # which takes no dose into a peripheral compartment
+        needs_integrator |= cohort.covariates[f"slope {name}"][events["context"]] != 0
+    needs_integrator &= _events_that_matter(schedule)
+    if held_program.closed:  # a closed form takes no dose into a peripheral compartment
         last_dosed = cohort.model.state_names.index("central")
-        needs |= np.isin(events["kind"], (Kind.DOSE, Kind.STEADY)) & (events["state"] > last_dosed)
-    sloping = np.bincount(schedule.subject_index[needs], minlength=len(schedule.extents)) > 0
+        needs_integrator |= np.isin(events["kind"], (Kind.DOSE, Kind.STEADY)) & (events["state"] > last_dosed)
+    sloping = np.bincount(schedule.subject_index[needs_integrator], minlength=len(schedule.extents)) > 0
     if sloping.all():
         return []
-    level = cohort.run_by(held)
-    return [(level, ~sloping), (cohort, sloping)] if sloping.any() else [(level, ~sloping)]
+    level_cohort = cohort.run_by(held_program)
+    return [(level_cohort, ~sloping), (cohort, sloping)] if sloping.any() else [(level_cohort, ~sloping)]
 
 
-def _that_matter(schedule: Schedule) -> np.ndarray:
-    """A mask of the events. A steady state before anything is asked replaces all that came before its context."""
+def _events_that_matter(schedule: Schedule) -> np.ndarray:
+    """Return a mask of the events that bear on the results.
+
+    A steady state before anything is asked replaces all that came before its context.
+    """
     index = np.arange(len(schedule.events))
     governing = np.maximum.accumulate(index * (schedule.events["kind"] == Kind.CONTEXT))
     steady = last_steady_states(schedule)[schedule.subject_index]

@@ -8,8 +8,11 @@ _HUGE_PAGE = 2**21 // 8  # in doubles
 
 
 def allocate(*shape: int) -> np.ndarray:
-    """An uninitialised float64 array. A large one lies on whole huge pages, which NumPy asks Linux for:
-    faulting in its ragged ends 4 kB at a time would cost as much as computing its values."""
+    """Return an uninitialised float64 array.
+
+    A large one lies on whole huge pages, which NumPy asks Linux for. Faulting in its ragged ends 4 kB at a time
+    would cost as much as computing its values.
+    """
     size = math.prod(shape)
     if size < 3 * _HUGE_PAGE:
         return np.empty(shape)
@@ -19,7 +22,7 @@ def allocate(*shape: int) -> np.ndarray:
 
 
 def contiguous(values: np.ndarray) -> np.ndarray:
-    """An array of 8-byte numbers in C order, fit to be written to: itself, or a copy as `allocate` places it."""
+    """Return an array of 8-byte numbers writeable and in C order: itself, or a copy that `allocate` places."""
     if values.flags.c_contiguous and values.flags.writeable:
         return values
     copy = allocate(*values.shape).view(values.dtype)

@@ -32,28 +32,32 @@ def check_mrgsolve_rows(
         )
         for codes in (records.evid, np.where(repeats_as_5, 5, records.evid)):
             _check_codes(model, records, "ROW_EVID", codes)
+    if not compiled.dosing:
+        return
     is_unusual = (records.addl > 0) | (records.rate < 0)
-    for state in np.unique(states[is_unusual]) if compiled.dosing else ():
+    for state in np.unique(states[is_unusual]):
         _check_modelled_rates(model, records, model.state_names[state], states == state, columns)
         _check_repeats(model, records, model.state_names[state], states == state, columns)
 
 
 @lru_cache(maxsize=32)
-def _nodes(model: Model) -> Mapping[str, Node]:
+def _named_nodes(model: Model) -> Mapping[str, Node]:
     return own_equations(model).named
 
 
-def _typical(model: Model, name: str, records: Records, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+def _typical_values(
+    model: Model, name: str, records: Records, columns: Mapping[str, np.ndarray]
+) -> np.ndarray:
     """Return a parameter on each row, with every random effect at 0."""
     values: dict[str, Any] = defaultdict(float, columns, t=records.time, dose=records.amount)
-    return formula_of(model, (_nodes(model)[name],))(values, len(records))[0]
+    return formula_of(model, (_named_nodes(model)[name],))(values, len(records))[0]
 
 
 def _check_codes(model: Model, records: Records, column: str, codes: np.ndarray) -> None:
     """Hold the rows to the model's conditions on their EVID or SS, which apply even if nothing else reads it."""
     for name, condition in model.derived.items():
-        reads_codes = [node.label for node in leaves([_nodes(model)[name]])] == [column]
-        if reads_codes and (unmet := _typical(model, name, records, {column: codes}) == 0).any():
+        reads_codes = [node.label for node in leaves([_named_nodes(model)[name]])] == [column]
+        if reads_codes and (unmet := _typical_values(model, name, records, {column: codes}) == 0).any():
             row = int(unmet.argmax())
             problem = f"{column.removeprefix('ROW_')} is {codes[row]:g}; {condition.description}"
             raise RecordsError(records.at(row, problem))
@@ -65,8 +69,8 @@ def _check_modelled_rates(
     """Refuse a dose that asks for a duration or a rate, if the source gives it none and it would be a bolus."""
     for role, code in (("DUR", -2), ("RATE", -1)):
         is_asking = is_into & (records.rate == code)
-        if is_asking.any() and f"{role}_{state}" in _nodes(model):
-            values = _typical(model, f"{role}_{state}", records, columns)
+        if is_asking.any() and f"{role}_{state}" in _named_nodes(model):
+            values = _typical_values(model, f"{role}_{state}", records, columns)
             if (lacking := is_asking & ((values == 0) | (values >= 1e100))).any():
                 cause = f"RATE is {code}, but the source works out no {role}_{state} for this row"
                 raise RecordsError(records.at(int(lacking.argmax()), cause))
@@ -113,7 +117,7 @@ def _check_repeats(
 
     It gives every repeat the first dose's rate, and the first dose's F if that dose is lagged.
     """
-    nodes = _nodes(model)
+    nodes = _named_nodes(model)
     sizes = [nodes[name] for role in ("F", "DUR", "RATE") if (name := f"{role}_{state}") in nodes]
     changes = np.zeros(len(records), bool)
     for name in {str(node.label) for node in leaves(sizes)} & columns.keys():
@@ -124,7 +128,9 @@ def _check_repeats(
         return
     has_lag = f"LAG_{state}" in nodes
     is_lagged = (
-        _typical(model, f"LAG_{state}", records, columns) > 0 if has_lag else np.zeros(len(records), bool)
+        _typical_values(model, f"LAG_{state}", records, columns) > 0
+        if has_lag
+        else np.zeros(len(records), bool)
     )
     by_covariates = ~is_lagged & ((records.rate < 0) | has_lag)
     by_time = reads_time & (is_lagged | (records.rate < 0))

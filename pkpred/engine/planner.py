@@ -76,7 +76,7 @@ class PlacedRegimen:
 
 
 class Planner(NamedTuple):
-    """For the subject at one position of a cohort."""
+    """Turns plans into the kernels' rows, for the subject at one position of a cohort."""
 
     cohort: Cohort
     subject: int = 0
@@ -91,21 +91,22 @@ class Planner(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        """Equal for subjects to whom every plan means the same."""
+        """A value that is equal for subjects to whom every plan means the same."""
         clock = self.cohort.records.clock
         return (clock and int(clock.origins[self.subject]), self.routes, self.rhythm)
 
     def start(self, regimen: Regimen) -> float:
-        """In elapsed time."""
+        """Return when a regimen starts, in the subject's elapsed time."""
         if isinstance(regimen.start, float):
             return regimen.start
         return float(self.cohort.records.elapsed(regimen.start, self.subject)[0])
 
     def placed(self, regimen: Regimen, start: float, number: int = 0) -> PlacedRegimen:
+        """Return a regimen with its start and the states that its doses go into, and with no end yet."""
         return PlacedRegimen(number, regimen, start, self._parts(regimen))
 
     def placed_regimens(self, plan: Plan) -> list[PlacedRegimen]:
-        """By start."""
+        """Return a plan's regimens in order of start, each with its end and any steady state that it joins."""
         placed_regimens = [
             self.placed(regimen, self.start(regimen), number) for number, regimen in enumerate(plan)
         ]
@@ -127,9 +128,14 @@ class Planner(NamedTuple):
         return placed_regimens
 
     def _ends(self, later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
-        """A hold ends everything before it, and so does a new steady state. A regimen that goes on ends one with
-        no count into the same state, unless it starts within that one's first interval, and so takes turns with it."""
-        first, second, gap = earlier.regimen, later.regimen, later.start - earlier.start
+        """Say whether a later regimen ends an earlier one.
+
+        A hold ends everything before it, and so does a new steady state. A regimen that goes on ends one with no
+        count into the same state, unless it starts within that one's first interval, and so takes turns with it.
+        """
+        first = earlier.regimen
+        second = later.regimen
+        gap = later.start - earlier.start
         if second.amount == 0 or (second.steady_state and later.joins is None):
             return gap > 0
         shared = {part.state for part in earlier.parts} & {part.state for part in later.parts}
@@ -139,28 +145,28 @@ class Planner(NamedTuple):
             return gap > 0
         if first.every != second.every:
             units = self.cohort.model.units
-            one, other = (each.describe(units.amount, units.time) for each in (first, second))
+            first_text = first.describe(units.amount, units.time)
+            second_text = second.describe(units.amount, units.time)
             raise RecordsError(
-                f"regimen: {other} starts within the first interval of {one}, so it may replace that or add to it; "
-                "give the first a " + hint("count")
+                f"regimen: {second_text} starts within the first interval of {first_text}, so it may replace that "
+                "or add to it; give the first a " + hint("count")
             )
         return False
 
     def _parts(self, regimen: Regimen) -> tuple[DosePart, ...]:
-        rate, duration = _as_written(regimen)
-        label, routes = regimen.compartment, self.routes
+        """Return the parts of each of a regimen's doses. With no compartment named, they follow the records."""
+        rate, duration = _rate_and_duration(regimen)
+        label = regimen.compartment
+        routes = self.routes
         if label is None and (rate > 0 or duration):
             return (DosePart(routes.infused, 1.0, rate, duration),)
         if label is None and (not rate or any(part.rate == rate for part in routes.given)):
             return routes.given
         try:
-            return (
-                DosePart(
-                    dosed_state(self.cohort.model, self.cohort.compiled, label, rate, 0), 1.0, rate, duration
-                ),
-            )
+            state = dosed_state(self.cohort.model, self.cohort.compiled, label, rate, 0)
         except ValueError as error:
             raise RecordsError("regimen: " + error.args[0]) from None
+        return (DosePart(state, 1.0, rate, duration),)
 
     def has_set_rate(self, regimen: Regimen) -> bool:
         """Say whether a regimen runs at a rate that it states, or that it takes over from the records."""
@@ -169,8 +175,10 @@ class Planner(NamedTuple):
         return any(part.rate > 0 or part.rate == -1 for part in self._parts(regimen))
 
     def maintained(self, plan: Plan) -> Plan:
-        """The regimens that go on, and still run when the last of those starts."""
-        repeating = tuple(each for each in plan if each.amount and (each.every or each.amount == math.inf))
+        """Return the regimens of a plan that go on, and that still run when the last of those starts."""
+        repeating = tuple(
+            regimen for regimen in plan if regimen.amount and (regimen.every or regimen.amount == math.inf)
+        )
         if len(repeating) < 2:
             return repeating
         latest = max(map(self.start, repeating))
@@ -182,7 +190,10 @@ class Planner(NamedTuple):
         )
 
     def rows(self, plan: Plan, *, uncertain: bool = False, only: slice = ALL) -> np.ndarray:
-        """In the kernels' form, by start. Regimens outside ``only`` give no doses, but still end the others."""
+        """Return a plan's rows in the kernels' form, in order of start.
+
+        Regimens outside ``only`` give no doses, but still end the others.
+        """
         rows: list[PlannedRow] = []
         dosing = range(len(plan))[only]
         placed_regimens = self.placed_regimens(plan)
@@ -200,13 +211,15 @@ class Planner(NamedTuple):
         """Return a row for each part of each dose of a regimen's cycle. It may have a count of 0."""
         regimen = placed.regimen
         amounts, intervals = regimen.cycle
-        count, period = 1.0, 0.0
+        count = 1.0
+        period = 0.0
         if regimen.every and regimen.amount:
             count = min(
                 regimen.count or math.inf, max(doses_within(regimen.every, placed.end - placed.start), 1)
             )
             period = sum(intervals)
-        rows, time = [], placed.start
+        rows = []
+        time = placed.start
         scales = regimen.scales if isinstance(regimen, ScaledRegimen) else (0,)
         for number, (amount, interval) in enumerate(zip(amounts, intervals, strict=True)):
             repeats = count if count == math.inf else math.ceil((count - number) / len(amounts))
@@ -254,21 +267,21 @@ class Planner(NamedTuple):
         return common_period(periods) if periods else usual_span(self.cohort.model.units.time)
 
     def describe(self, plan: Plan) -> str:
-        """In words, with what was taken from the records and what ends each regimen."""
-        model, words, placed_regimens = self.cohort.model, [], self.placed_regimens(plan)
+        """Return a plan in words, with what was taken from the records and what ends each regimen."""
+        model = self.cohort.model
+        words = []
+        placed_regimens = self.placed_regimens(plan)
         for placed in sorted(placed_regimens, key=lambda placed: placed.number):
             regimen = placed.regimen
             text = regimen.describe(model.units.amount, model.units.time)
             if (
                 regimen.amount
                 and regimen.compartment is None
-                and placed.parts != (DosePart(0, 1.0, *_as_written(regimen)),)
+                and placed.parts != (DosePart(0, 1.0, *_rate_and_duration(regimen)),)
             ):
-                text += (
-                    ", into "
-                    + " and ".join(_part_text(part, model.state_names) for part in placed.parts)
-                    + (" as recorded" if self.cohort.records.is_dose.any() else "")
-                )
+                text += ", into " + " and ".join(_part_text(part, model.state_names) for part in placed.parts)
+                if self.cohort.records.is_dose.any():
+                    text += " as recorded"
             elif regimen.compartment is None and any(placed.parts[0][2:]) and not pumped_states(model)[0]:
                 text += f", into {model.state_names[0]}"
             if regimen.amount and placed.end < _counted_end(placed):
@@ -280,8 +293,9 @@ class Planner(NamedTuple):
 
 
 def _joins(later: PlacedRegimen, earlier: PlacedRegimen) -> bool:
-    """Whether two regimens start at steady state together, or the later within the first interval of the other."""
-    first, second = earlier.regimen, later.regimen
+    """Say whether two regimens start at steady state together, or the later within the other's first interval."""
+    first = earlier.regimen
+    second = later.regimen
     if not (first.steady_state and second.steady_state and first.amount and second.amount):
         return False
     gap = later.start - earlier.start
@@ -311,15 +325,19 @@ def _from_start(start: float, rows: list[PlannedRow], *, give_all: bool) -> list
     return [PlannedRow(start), *sorted(rows, key=lambda row: -row.time)]
 
 
-def _as_written(regimen: Regimen) -> tuple[float, float]:
-    """RATE and DUR."""
-    rate = (
-        -1.0 if regimen.rate == "model" else -2.0 if regimen.duration == "model" else float(regimen.rate or 0)
-    )
+def _rate_and_duration(regimen: Regimen) -> tuple[float, float]:
+    """Return a regimen's RATE and DUR as a row of records would have them."""
+    if regimen.rate == "model":
+        rate = -1.0
+    elif regimen.duration == "model":
+        rate = -2.0
+    else:
+        rate = float(regimen.rate or 0)
     return rate, regimen.duration if isinstance(regimen.duration, float) else 0.0
 
 
 def _part_text(part: DosePart, names: tuple[str, ...]) -> str:
+    """Return words for a part of a dose, such as "depot (40%)"."""
     notes = [f"{100 * part.share:.3g}%"] if part.share < 1 else []
     if part.rate < 0:
         notes.append("at the model's rate" if part.rate == -1 else "over the model's duration")
@@ -327,12 +345,14 @@ def _part_text(part: DosePart, names: tuple[str, ...]) -> str:
 
 
 def _runs_on_beside(earlier: PlacedRegimen, later: PlacedRegimen) -> bool:
+    """Say whether an earlier regimen that goes on is still running when a later one starts."""
     return earlier.regimen.goes_on and earlier.start < later.start < min(earlier.end, _counted_end(earlier))
 
 
 def _counted_end(placed: PlacedRegimen) -> float:
-    """When a regimen would be over if nothing ended it."""
-    regimen, part = placed.regimen, placed.parts[0]
+    """Return when a regimen would be over if nothing ended it."""
+    regimen = placed.regimen
+    part = placed.parts[0]
     if regimen.every:
         return placed.start + time_to_dose(regimen.every, regimen.count or math.inf)
     if isinstance(regimen, ScaledRegimen) and part.rate > 0 and not regimen.pumped:

@@ -13,64 +13,72 @@ from pkpred.records.codes import LONGEST_REAL
 from pkpred.records.doubts_of_doses import infusion_lengths
 
 Plans = Sequence[Plan]  # one for each subject
-Made = TypeVar("Made")
+Result = TypeVar("Made")
 
 
-def once_each(keys: Sequence[Hashable], make: Callable[[int], Made]) -> list[Made]:
-    """``make`` of each subject's position; subjects with equal keys share what the first of them gives."""
-    made: dict[Hashable, Made] = {}
+def once_each(keys: Sequence[Hashable], make: Callable[[int], Result]) -> list[Result]:
+    """Return ``make`` of each subject's position, calling it only for the first of the subjects with equal keys."""
+    results: dict[Hashable, Result] = {}
     for subject, key in enumerate(keys):
-        if key not in made:
-            made[key] = make(subject)
-    return [made[key] for key in keys]
+        if key not in results:
+            results[key] = make(subject)
+    return [results[key] for key in keys]
 
 
 def plan_keys(cohort: Cohort, plans: Plans) -> list[Hashable]:
-    """Equal for subjects whose plans mean the same."""
+    """Return a key for each subject, which is equal for subjects whose plans mean the same."""
     if cohort.records.clock is None and cohort.routes is None and cohort.changing is None:
         return list(map(id, plans))
     return [(id(plan), Planner(cohort, subject).key) for subject, plan in enumerate(plans)]
 
 
 def stacked(rows: Sequence[np.ndarray]) -> np.ndarray:
-    """Each subject's planned rows, as the one array that a schedule takes."""
+    """Join each subject's planned rows into the one array that a schedule takes."""
     if len(set(map(id, rows))) == 1:
         return rows[0]
-    joined = np.frombuffer(bytearray().join(own.tobytes() for own in rows), kernels.ROW_TYPE)
+    joined = np.frombuffer(
+        bytearray().join(subject_rows.tobytes() for subject_rows in rows), kernels.ROW_TYPE
+    )
     joined["subject"] = np.repeat(np.arange(len(rows)), list(map(len, rows)))
     return joined
 
 
 def plan_rows(cohort: Cohort, plans: Plans, *, uncertain: bool = False) -> list[np.ndarray]:
-    """Each subject's planned rows."""
+    """Return each subject's planned rows, in the kernels' form."""
     keys = plan_keys(cohort, plans)
     return once_each(keys, lambda subject: Planner(cohort, subject).rows(plans[subject], uncertain=uncertain))
 
 
 def check_starts(cohort: Cohort, starts: np.ndarray) -> None:
-    """Plans that begin at ``starts`` (subjects,) must leave alone the doses that the levels followed."""
+    """Refuse plans whose ``starts`` (subjects,) would change doses that came before a level or a reset."""
     records = cohort.records
     for subject in (starts <= cohort.fixed_times + 1e-3).nonzero()[0].tolist():
-        i, start = cohort.fixed_rows[subject], starts[subject]
-        slack, earlier = 1e-13 * max(1.0, abs(start)), slice(records.offsets[subject], i)
+        row = cohort.fixed_rows[subject]
+        start = starts[subject]
+        slack = 1e-13 * max(1.0, abs(start))
+        earlier = slice(records.offsets[subject], row)
         tied = (
-            (records.time[earlier] == records.time[i])
+            (records.time[earlier] == records.time[row])
             & (records.amount[earlier] > 0)
             & records.is_current[earlier]
         )
-        if start > records.time[i] + slack or (start >= records.time[i] - slack and not tied.any()):
+        if start > records.time[row] + slack or (start >= records.time[row] - slack and not tied.any()):
             continue
-        begins, fixed = (records.time_text(time, subject=subject) for time in (start, records.time[i]))
-        what = f"the last {'level' if records.is_level[i] else 'reset'}, at {fixed}"
+        start_text, fixed_text = (
+            records.time_text(time, subject=subject) for time in (start, records.time[row])
+        )
+        what = f"the last {'level' if records.is_level[row] else 'reset'}, at {fixed_text}"
         if tied.any():
             what += " and listed after a dose that the regimen would replace"
         raise RecordsError(
-            records.at(i, f"the regimen starts at {begins}, before {what}; past doses belong in the records")
+            records.at(
+                row, f"the regimen starts at {start_text}, before {what}; past doses belong in the records"
+            )
         )
 
 
 def check_times(cohort: Cohort, times: np.ndarray) -> None:
-    """Where a reset turned a subject's clock back, its ``times`` (subjects, times) are on the last run of it."""
+    """Refuse ``times`` (subjects, times) that precede the last reset which turned a subject's clock back."""
     if not cohort.restarts:
         return
     records = cohort.records
@@ -78,14 +86,12 @@ def check_times(cohort: Cohort, times: np.ndarray) -> None:
     early = (resets >= 0) & (times.min(axis=1) < records.time[resets])
     if early.any():
         subject = int(early.argmax())
-        restart, asked = (
-            records.time_text(x, subject=subject)
-            for x in (records.time[resets[subject]], times[subject].min())
-        )
+        restart = records.time_text(records.time[resets[subject]], subject=subject)
+        earliest = records.time_text(times[subject].min(), subject=subject)
         raise RecordsError(
             records.at(
                 resets[subject],
-                f"this reset restarts the clock at {restart}, so the time {asked} cannot be asked for",
+                f"this reset restarts the clock at {restart}, so the time {earliest} cannot be asked for",
             )
         )
 
@@ -107,12 +113,14 @@ def last_periods(cohort: Cohort) -> Iterator[tuple[int, Finding]]:
 
 
 def stopped_infusion(cohort: Cohort, start: float) -> int | None:
-    """The row of a lone subject's recorded infusion that a plan from ``start`` stops, if there is one."""
+    """Return the row of a lone subject's recorded infusion that a plan from ``start`` stops; or None."""
     records = cohort.records
     rows = np.flatnonzero(
         (records.amount > 0) & (records.time < start) & records.is_current & (cohort.rows["stop"] < 0)
     )
-    time, interval, lengths = records.time[rows], records.interval[rows], infusion_lengths(records)[rows]
+    time = records.time[rows]
+    interval = records.interval[rows]
+    lengths = infusion_lengths(records)[rows]
     repeats = np.ceil((start - time) / np.where(interval > 0, interval, 1) - 1e-9) - 1
     ends = time + np.minimum(records.addl[rows], repeats) * interval + lengths
     running = rows[ends > start + 1e-3 * np.minimum(lengths, 1e3)]  # a rounded rate may overrun a little
@@ -124,7 +132,8 @@ def last_doses(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
 
     The ``planned`` rows replace the recorded doses from their start on.
     """
-    records, rows = cohort.records, cohort.rows
+    records = cohort.records
+    rows = cohort.rows
     count = len(records.ids)
     owners = planned["subject"]
     if len(planned) and owners[0] < 0:  # all subjects share them
@@ -137,7 +146,8 @@ def last_doses(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
     is_current = np.concatenate([records.is_current, np.ones(len(planned), bool)])
     rows = np.concatenate([rows, planned])
     is_dose = is_current & np.isin(rows["evid"], (1, 4)) & (rows["amount"] > 0) & (rows["time"] < until)
-    rows, until = rows[is_dose], until[is_dose]
+    rows = rows[is_dose]
+    until = until[is_dose]
     repeats = np.ceil((until - rows["time"]) / np.where(rows["interval"] > 0, rows["interval"], 1))
     times = rows["time"] + (np.minimum(rows["count"], repeats) - 1) * rows["interval"]
     lengths = np.divide(rows["amount"], rows["rate"], out=rows["duration"].copy(), where=rows["rate"] > 0)

@@ -25,7 +25,7 @@ from pkpred.records import Records
 def predict(
     model: ModelLike, records: RecordsLike, values: TableLike | None = None, *, include: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The latent value just after each row, as NONMEM's PRED or IPRED.
+    """Return the latent value just after each row of the records, as NONMEM's PRED or IPRED.
 
     Parameters
     ----------
@@ -46,32 +46,33 @@ def predict(
     model = as_model(model)
     records = in_model_units(model, records, levels_matter=False)
     included = list(dict.fromkeys(map(str, arguments.listed(include))))
-    given = {} if values is None else _by_subject(values, model, records)
-    empty = {
-        name: pd.isna(column) for name, column in given.items() if "[" in name
-    }  # occasions that some lack
-    given |= {name: np.where(is_empty, 0, given[name]) for name, is_empty in empty.items()}
-    typical = _largest_subpopulation(model, given)
-    bound = BoundValues.read(model, given | typical, "values")
+    value_columns = {} if values is None else _by_subject(values, model, records)
+    # The column of an occasion may be empty for subjects who lack that occasion.
+    empty = {name: pd.isna(column) for name, column in value_columns.items() if "[" in name}
+    value_columns |= {name: np.where(is_empty, 0, value_columns[name]) for name, is_empty in empty.items()}
+    typical = _largest_subpopulation(model, value_columns)
+    bound = BoundValues.read(model, value_columns | typical, "values")
     zeros = tuple(name for name in model.random.names if name not in bound.names)
     cohort = join(model, records, bound.names + zeros)
     if (unsure := records.taken % 1 > 0).any():
-        i = unsure.argmax()
-        raise PkpredError(records.at(i, f"PTAKEN is {records.taken[i]:g}; one curve needs 0 or 1"))
+        row = unsure.argmax()
+        raise PkpredError(records.at(row, f"PTAKEN is {records.taken[row]:g}; one curve needs 0 or 1"))
     order = records.input_order
     table = records.to_columns()
     if len(model.outputs) > 1:
         table["output"] = np.array([output.name for output in model.outputs])[cohort.rows["output"][order]]
-    table["latent"] = _on_rows(cohort, bound, empty)[order, 0]
+    table["latent"] = _values_on_rows(cohort, bound, empty)[order, 0]
     frame = pd.DataFrame(table)
     if included:
         for name in frame.columns.intersection(included):
             raise PkpredError(f"include: the table has a column {name} already")
         reporting = model.reporting(included, must_be_finite=False)
         outputs = list(map(reporting.output_index, included))
-        columns = _on_rows(join(reporting, records, cohort.compiled.inputs), bound, empty, outputs)[order]
+        columns = _values_on_rows(join(reporting, records, cohort.compiled.inputs), bound, empty, outputs)[
+            order
+        ]
         frame = pd.concat([frame, pd.DataFrame(columns, frame.index, included)], axis=1)
-    findings = [*records.findings, *_unbound(cohort, bound)]
+    findings = [*records.findings, *_unbound_findings(cohort, bound)]
     for name, value in typical.items():
         message = f"this is the largest subpopulation, where {name} is {value:g}; choose another with "
         findings.append(Finding("subpopulation", message + hint("values")))
@@ -82,7 +83,7 @@ def predict(
     return frame
 
 
-def _on_rows(
+def _values_on_rows(
     cohort: Cohort, bound: BoundValues, empty: Mapping[str, Any], outputs: Sequence[int] = ()
 ) -> np.ndarray:
     """Return (rows, outputs) the values of these outputs; with none, that of each row's own.
@@ -106,15 +107,19 @@ def _on_rows(
     return simulate(schedule, inputs)[0].reshape(len(records), -1)
 
 
-def _largest_subpopulation(model: Model, given: Mapping[str, Any]) -> dict[str, float]:
-    """That of another program's mixture, unless one is given. A nonparametric prior has no typical point."""
+def _largest_subpopulation(model: Model, columns: Mapping[str, Any]) -> dict[str, float]:
+    """Return the values of the largest subpopulation of another program's mixture, unless the columns choose one.
+
+    A nonparametric prior has no typical point, so it gets no values.
+    """
     support = model.support
-    if not model.conventions.imported or given.keys() & support.names:
+    if not model.conventions.imported or columns.keys() & support.names:
         return {}
     return dict(zip(support.names, support.points[:, support.weights.argmax()].tolist(), strict=True))
 
 
-def _unbound(cohort: Cohort, bound: BoundValues) -> list[Finding]:
+def _unbound_findings(cohort: Cohort, bound: BoundValues) -> list[Finding]:
+    """Return a finding if the records have columns named like the model's parameters, and no values bind those."""
     names = ", ".join(name for name in cohort.echoed() if name not in bound.names)
     message = (
         f"the records' columns {names} are not used; to predict with those values, pass them as "
@@ -124,7 +129,7 @@ def _unbound(cohort: Cohort, bound: BoundValues) -> list[Finding]:
 
 
 def _by_subject(values: Any, model: Model, records: Records) -> dict[str, Any]:
-    """The columns of ``values``, with their rows in the order of the records' subjects."""
+    """Return the columns of ``values``, with their rows in the order of the records' subjects."""
     columns, ids = columns_and_ids(values, model, records.ids)
     if ids is None and not isinstance(values, pd.DataFrame):
         if any(np.size(column) != 1 for column in columns.values()):

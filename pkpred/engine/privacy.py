@@ -65,25 +65,25 @@ def with_rounded_ages(
 
 def _shifts(model: Model, compiled: Compiled, records: Records, column: str, name: str) -> np.ndarray:
     """Return (subjects,) how far to move a column of ages, in its own unit; 0 where the model needs it as it is."""
-    is_own = name in model.covariates  # or else only variables read it, and it is judged by itself
-    wanted = model.covariates[name].unit if is_own else ""
-    unit = next(unit for unit in (records.units.get(column, ""), wanted, "y") if is_like(unit, "y"))
+    is_covariate = name in model.covariates  # or else only variables read it, and it is judged by itself
+    model_unit = model.covariates[name].unit if is_covariate else ""
+    unit = next(unit for unit in (records.units.get(column, ""), model_unit, "y") if is_like(unit, "y"))
     year = factor("y", unit)
-    first = np.fmin.reduceat(records.others[column], records.offsets[:-1])
+    first_ages = np.fmin.reduceat(records.others[column], records.offsets[:-1])
     from_birth = any(read.role == "DOB" and read.covariate == column for read in records.account.columns)
-    settled = _is_multiple(first, _STEPS[-1] * year) | np.isnan(first)
+    settled = _is_multiple(first_ages, _STEPS[-1] * year) | np.isnan(first_ages)
     if not from_birth:  # an age that was typed is no more exact than its digits
-        settled |= _is_multiple(first, 0.01)
-    shifts = np.zeros(len(first))
+        settled |= _is_multiple(first_ages, 0.01)
+    shifts = np.zeros(len(first_ages))
     if settled.all():
         return shifts
 
     covariates = read_covariates(model, compiled, records)
-    ages = covariates.get(name, np.zeros(len(records))) if is_own else records.others[column]
-    to_model = factor(unit, wanted) if is_like(wanted, "y") else 1.0
+    ages = covariates.get(name, np.zeros(len(records))) if is_covariate else records.others[column]
+    to_model = factor(unit, model_unit) if is_like(model_unit, "y") else 1.0
 
     def context(values: np.ndarray) -> np.ndarray:
-        return compiled.context(covariates | {name: values}, len(records)) if is_own else values[None]
+        return compiled.context(covariates | {name: values}, len(records)) if is_covariate else values[None]
 
     contexts = context(ages)
 
@@ -93,9 +93,11 @@ def _shifts(model: Model, compiled: Compiled, records: Records, column: str, nam
     # An adult's age moves so little that only a jump matters, and a jump lies on one side of it. Other changes may be
     # large beside a value that is near 0, such as log(AGE / 65).
     slight = np.minimum(change(ages * (1 + _SLIGHT)), change(ages * (1 - _SLIGHT)))
-    allowed = np.fmax(_TOLERANCE * np.abs(contexts), slight * (first >= _ADULT * year)[records.subject_index])
+    allowed = np.fmax(
+        _TOLERANCE * np.abs(contexts), slight * (first_ages >= _ADULT * year)[records.subject_index]
+    )
     for step in year * np.array(_STEPS):
-        shift = step * np.round(first / step).clip(min=1) - first
+        shift = step * np.round(first_ages / step).clip(min=1) - first_ages
         matters = (change(ages + to_model * shift[records.subject_index]) > allowed).any(axis=0)
         harmless = ~settled & ~records.any_row(matters)
         shifts[harmless] = shift[harmless]

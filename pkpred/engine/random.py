@@ -12,7 +12,7 @@ from pkpred._kernels import kernels
 
 
 def resolve_seed(seed: Any) -> int:
-    """A seed as an int, from a whole number or its digits; None draws a fresh one."""
+    """Return a seed as an int, from a whole number or its digits. None draws a fresh one."""
     if seed is None:
         return secrets.randbits(53)
     if isinstance(seed, str) and seed.isdecimal() and len(seed) < 100:
@@ -21,23 +21,27 @@ def resolve_seed(seed: Any) -> int:
 
 
 def key(seed: int, purpose: str, subject: Any = "") -> int:
-    """The 64-bit key of one use of one seed for one subject."""
+    """Return the 64-bit key of one use of one seed for one subject."""
     return int.from_bytes(hashlib.blake2b(f"{seed}\0{purpose}\0{subject}".encode(), digest_size=8).digest())
 
 
 def keys(seed: int, purpose: str, subjects: Iterable[Any]) -> np.ndarray:
-    """The key of each of these subjects."""
+    """Return the key of one use of one seed for each of these subjects."""
     return np.array([key(seed, purpose, subject) for subject in subjects], np.uint64)
 
 
 def time_streams(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A stream for each time, whichever others are asked for; equal times of a row are told apart by their order."""
+    """Return a stream for each time, and how many equal times come before it in its row.
+
+    A time has the same stream whichever others are asked for.
+    """
     streams = (np.round(times, 9) + 0.0).view(np.uint64)
     order = np.argsort(streams, kind="stable")
-    ordered, place = np.take_along_axis(streams, order, -1), np.arange(times.shape[-1])
-    new = np.diff(ordered, prepend=~ordered[..., :1]) != 0
+    ordered = np.take_along_axis(streams, order, -1)
+    place = np.arange(times.shape[-1])
+    is_new = np.diff(ordered, prepend=~ordered[..., :1]) != 0
     repeats = np.empty(times.shape, np.uint32)
-    np.put_along_axis(repeats, order, place - np.maximum.accumulate(place * new, axis=-1), -1)
+    np.put_along_axis(repeats, order, place - np.maximum.accumulate(place * is_new, axis=-1), -1)
     return streams, repeats
 
 
@@ -57,7 +61,7 @@ def _deviates(keys: Any, streams: Any, draws: int | range, repeats: Any, normal:
 
 
 def normals(keys: Any, streams: Any, draws: int | range, repeats: Any = None) -> np.ndarray:
-    """Standard normal deviates (..., draws), where ... is the shape of keys and streams broadcast together.
+    """Return standard normal deviates (..., draws), where ... is the shape of keys and streams broadcast together.
 
     A range of draws starts on a whole block.
     """
@@ -65,5 +69,5 @@ def normals(keys: Any, streams: Any, draws: int | range, repeats: Any = None) ->
 
 
 def uniforms(keys: Any, streams: Any, draws: int | range, repeats: Any = None) -> np.ndarray:
-    """As `normals`, uniform between 0 and 1."""
+    """Return deviates (..., draws) that are uniform between 0 and 1, with keys and streams as for `normals`."""
     return _deviates(keys, streams, draws, repeats, False)

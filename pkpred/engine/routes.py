@@ -27,38 +27,46 @@ class Routes(NamedTuple):
 
 @lru_cache(maxsize=32)
 def pumped_states(model: Model) -> np.ndarray:
-    """(states,) where an infusion can be stopped. One into a depot stands for absorption, which cannot."""
+    """Return a mask of the states into which an infusion can be stopped.
+
+    An infusion into a depot stands for absorption, which cannot be stopped.
+    """
     return np.array([not name.lower().startswith(("depot", "gut")) for name in model.state_names])
 
 
 def read_routes(
     model: Model, dosing: frozenset[str], records: Records, rows: np.ndarray
 ) -> list[Routes] | None:
-    """Each subject's; None if all take the defaults. ``dosing`` names the model's dosing parameters."""
+    """Return each subject's routes; None if all take the defaults. ``dosing`` names the model's dosing parameters."""
     default = model.default_state
     if not (default or rows["state"].any() or (rows["rate"] < 0).any()):
         return None
     dosed = (records.amount > 0) & records.is_current
     timed = (records.rate > 0) | (records.duration > 0)
-    found = []
-    for subject, (infused, given) in enumerate(
-        zip(records.last_row(dosed & timed), records.last_row(dosed & ~timed), strict=True)
-    ):
-        routes = Routes(int(rows["state"][infused]) if infused >= 0 else default, (DosePart(default),))
-        if given >= 0:
-            own = slice(*records.offsets[subject : subject + 2])
-            together = own.start + np.flatnonzero(dosed[own] & (records.time[own] == records.time[given]))
+    all_routes = []
+    last_infusions = records.last_row(dosed & timed)
+    last_others = records.last_row(dosed & ~timed)
+    for subject, (last_infusion, last_other) in enumerate(zip(last_infusions, last_others, strict=True)):
+        routes = Routes(
+            int(rows["state"][last_infusion]) if last_infusion >= 0 else default, (DosePart(default),)
+        )
+        if last_other >= 0:
+            subject_rows = slice(*records.offsets[subject : subject + 2])
+            is_together = dosed[subject_rows] & (records.time[subject_rows] == records.time[last_other])
+            together = subject_rows.start + np.flatnonzero(is_together)
             routes = routes._replace(given=_parts(model, dosing, rows[together], timed[together]))
-        found.append(routes)
-    return found
+        all_routes.append(routes)
+    return all_routes
 
 
 def _parts(model: Model, dosing: frozenset[str], rows: np.ndarray, timed: np.ndarray) -> tuple[DosePart, ...]:
-    """Rows at one time into several states are one dose. Equal ones each hold all of it if F divides it.
+    """Return the parts of the one dose that some rows at one time, into one state or several, make up.
 
-    Otherwise they share it; and an infusion of stated length among them is then a dose of its own.
+    Equal rows each hold all of the dose if F divides it. Otherwise they share it; and an infusion of stated
+    length among them is then a dose of its own.
     """
-    states, amounts = rows["state"].tolist(), rows["amount"]
+    states = rows["state"].tolist()
+    amounts = rows["amount"]
     scaled = any(f"F_{model.state_names[state]}" in dosing for state in states)
     if len(set(states)) == len(states) and scaled and amounts.min() == amounts.max():
         return tuple(
