@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves what was there."""
+"""Writes files so that a failure leaves what was there."""
 
 import os
 import secrets

@@ -144,7 +144,9 @@ class Changing:
     def pick(self, subjects: Any) -> "Changing | None":
         """Return the rules of the subjects at these positions; None if they have none."""
         rules = [self.rules[subject] for subject in subjects]
-        return Changing(rules, self.daily and [self.daily[x] for x in subjects]) if any(rules) else None
+        if not any(rules):
+            return None
+        return Changing(rules, self.daily and [self.daily[subject] for subject in subjects])
 
     def with_planned(self, tables: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Changing":
         """Return the rules with each subject's times of planned doses, and daily doses, in place of any before."""
@@ -209,11 +211,8 @@ class Changing:
             order
         ]
         moments = Moments(*(part[origins] for part in moments))._replace(times=moment_times)
-        contexts = np.where(
-            stepped_events["kind"] == kernels.Kind.DOSE,
-            stepped_events["context"],
-            events["context"][governing[earlier]],
-        )
+        is_dose = stepped_events["kind"] == kernels.Kind.DOSE
+        contexts = np.where(is_dose, stepped_events["context"], events["context"][governing[earlier]])
         columns = {name: values[contexts] for name, values in covariates.items()}
         columns = self._applied(columns, timetables, moments, records.ids)
         return stepped_events, np.bincount(moments.subjects, minlength=len(counts)), columns

@@ -184,7 +184,8 @@ class Cohort:
         events, counts, columns = self.changing.stepped(
             events, extents["events"], self.records, self.covariates
         )
-        extents["events"], extents["first_event"] = counts, counts.cumsum() - counts
+        extents["events"] = counts
+        extents["first_event"] = counts.cumsum() - counts
         numbers, added = _distinct_in_turn(columns, len(events))
         events["context"] = len(self.contexts) + numbers
         cohort = self._with_contexts(added, int(numbers[-1]) + 1)
@@ -213,7 +214,8 @@ class Cohort:
             steady = planned & (events["kind"] == kernels.Kind.STEADY)
             np.minimum.at(stops, subjects[steady], events["time"][steady])
         events, counts, steps = ageing.stepped(events, extents["events"], stops)
-        extents["events"], extents["first_event"] = counts, counts.cumsum() - counts
+        extents["events"] = counts
+        extents["first_event"] = counts.cumsum() - counts
         moved = steps != 0
         context_count = len(self.contexts)
         keys, numbers = np.unique(

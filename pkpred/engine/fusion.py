@@ -27,7 +27,8 @@ def _is_computed(node: Node) -> bool:
 
 def _instruction(graph: Graph, node: Node) -> tuple[str, tuple[Node, ...]]:
     """Return the operation and the operands of the one instruction that takes in most of a node's work."""
-    zero, one = graph.constant(0), graph.constant(1)
+    zero = graph.constant(0)
+    one = graph.constant(1)
 
     def parts(node: Node, operation: str) -> tuple[Node, ...]:
         """Return a node's operands if it is this operation. One that holds still is computed once, so has none."""

@@ -67,7 +67,9 @@ def _last_shared_events(schedule: Schedule) -> np.ndarray:
     That is the last recorded dose or change before anything is planned or asked. An integrator stops at every event
     but an output, so resuming there changes no result. It is 0 if a later steady state replaces the history.
     """
-    events, extents, subjects = schedule.events, schedule.extents, schedule.subject_index
+    events = schedule.events
+    extents = schedule.extents
+    subjects = schedule.subject_index
     is_planned = events["row"] >= np.diff(schedule.cohort.records.offsets)[subjects]
     is_future = is_planned | (events["kind"] >= Kind.OUTPUT)
     first_future = extents["first_event"] + extents["events"]
@@ -79,7 +81,8 @@ def _last_shared_events(schedule: Schedule) -> np.ndarray:
 
 def _identity(schedule: Schedule, ends: np.ndarray) -> tuple[Hashable, ...]:
     """Return all that the states on arrival at the ``ends`` depend on, but for the draws."""
-    events, subjects = schedule.events, schedule.subject_index
+    events = schedule.events
+    subjects = schedule.subject_index
     arrivals = schedule.extents["first_event"] + ends
     is_shared = np.arange(len(events)) < arrivals[subjects]
     shared = events[is_shared]

@@ -59,7 +59,9 @@ class Layout(NamedTuple):
         return self.occasion_part(inputs)[:, occasions, np.arange(self.kinds)]
 
     def add_up_drift(self, inputs: np.ndarray, steps: np.ndarray, kept_share: float) -> None:
-        """Where ``steps`` (subjects, occasions, kinds) marks a day's drift as only its step, add what came before."""
+        """Add the earlier drift to each day that ``steps`` (subjects, occasions, kinds) marks as holding only its
+        step.
+        """
         first = self.kinds - self.drifting
         drift = self.occasion_part(inputs)[:, :, first:]
         steps = steps[:, :, first:]

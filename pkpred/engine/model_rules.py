@@ -33,7 +33,8 @@ def _endings(
     model: Model, records: Records, name: str, is_on: np.ndarray
 ) -> Iterator[tuple[int, CovariateRule]]:
     """Yield a rule for each run of rows on which a flag stays on for longer than it lasts from its first entry."""
-    subjects, periods = records.subject_index, records.period
+    subjects = records.subject_index
+    periods = records.period
     is_new_clock = np.append(True, (subjects[1:] != subjects[:-1]) | (periods[1:] != periods[:-1]))
     firsts = np.flatnonzero(is_new_clock | np.append(True, is_on[1:] != is_on[:-1])).tolist()
     is_entered = ~np.isnan(recorded_values(model, records, name))

@@ -13,7 +13,7 @@ from pkpred.records.codes import LONGEST_REAL
 from pkpred.records.doubts_of_doses import infusion_lengths
 
 Plans = Sequence[Plan]  # one for each subject
-Result = TypeVar("Made")
+Result = TypeVar("Result")
 
 
 def once_each(keys: Sequence[Hashable], make: Callable[[int], Result]) -> list[Result]:

@@ -1,6 +1,6 @@
 """Lays a model's equations out as the stages and tables of a program for the kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -57,7 +57,8 @@ def build_program(
     chains = [chain_nodes(graph, transit) for transit in equations.transits_of(equations.roots)]
     states = [named[state] for state in model.state_names]
     solver = SolverParts(method, equations, states)
-    derivatives, initial = solver.derivatives, list(equations.initial)
+    derivatives = solver.derivatives
+    initial = list(equations.initial)
     values = [output.value for output in equations.outputs]
     if not method.exact and not model.states:  # integration error must not make a concentration negative
         values = [
@@ -86,8 +87,8 @@ def build_program(
     roots[Stage.CONTEXT] += solver.coefficients
     sloping = _total_slope(graph, [node for nodes in roots.values() for node in nodes])
     roots[Stage.CONTEXT] += filter(None, [sloping])
-    every = [node for nodes in roots.values() for node in nodes]
-    context = [node for node in ordered(every, from_context) if from_context(node)]
+    all_roots = [node for nodes in roots.values() for node in nodes]
+    context = [node for node in ordered(all_roots, from_context) if from_context(node)]
     tape = Tape(
         {
             "times": [
@@ -110,52 +111,17 @@ def build_program(
     def varies(node: Node | None) -> bool:
         return node is not None and tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT
 
-    read = leaves([*roots[Stage.OUTPUT], *roots[Stage.NOISE]])
+    read_by_outputs = leaves([*roots[Stage.OUTPUT], *roots[Stage.NOISE]])
     tables: dict[str, list[Any]] = {
-        "states": [
-            [
-                *map(register, (x, *dose)),
-                x.constant == 0,
-                vanishes_with(d, state),
-                bool(dose[-1] and not dose[-1].dynamic and not model.conventions.fixes_modelled_rates),
-                affects,
-                register(production),
-                register(feed),
-                state in read,
-                bool(d.sources & DOSE_HISTORY),
-                register(decay),
-                outlet,
-            ]
-            for state, x, d, dose, affects, production, feed, decay, outlet in zip(
-                states,
-                initial,
-                derivatives,
-                dosing,
-                _affected_outputs(equations, states),
-                solver.productions,
-                solver.feeds,
-                solver.decays,
-                solver.outlets,
-                strict=True,
-            )
-        ],
-        "outputs": [
-            [
-                *map(register, (value, sd, o.terms.get("df"), o.terms.get("correlation_time"))),
-                "log" in o.terms,
-                is_proportional(o.value),
-                o.value.degree == 1 and timed_by([o.value]) <= {COVARIATE_TIME},
-                *map(register, taken),
-            ]
-            for value, sd, o, taken in zip(values, sds, equations.outputs, branches, strict=True)
-        ],
+        "states": _state_table(model, equations, solver, tape, dosing, read_by_outputs),
+        "outputs": _output_table(equations, tape, values, sds, branches),
         "transits": [list(map(register, chain)) for chain in chains],
         "entries": solver.entries(tape),
         "results": list(map(register, [*switches, *solver.feed_exponents, *solver.feed_parameters])),
         "checks": [[register(node), bound, tape.stage_of(node, stage)] for _, node, bound, stage in checks],
     }
-    reads_doses = any(node.sources & DOSE_HISTORY for node in every)
-    share = _LOCAL_ERROR * min(1, (1e-6 / model.solver.rtol) ** 0.35)
+    reads_doses = any(node.sources & DOSE_HISTORY for node in all_roots)
+    error_share = _LOCAL_ERROR * min(1, (1e-6 / model.solver.rtol) ** 0.35)
     program = tape.program(
         tables,
         **solver.layout(tape),
@@ -168,38 +134,97 @@ def build_program(
         doses_alike=not reads_doses
         and not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),
         random_timing=any(node.sources & RANDOM for _, *timing in dosing for node in timing if node),
-        timed=any(node.sources & TIMED for node in every),
+        timed=any(node.sources & TIMED for node in all_roots),
         reads_doses=reads_doses,
         sized_on_entry=model.sized_on_entry and not chains,
         transit_state=by_transit[0] if by_transit else -1,
-        rtol=model.solver.rtol * share,
-        atol=model.solver.atol * share,
+        rtol=model.solver.rtol * error_share,
+        atol=model.solver.atol * error_share,
     )
     return program, context, tuple((name, bound) for name, _, bound, _ in checks)
 
 
+def _state_table(
+    model: Model,
+    equations: Equations,
+    solver: SolverParts,
+    tape: Tape,
+    dosing: list[list[Node | None]],
+    read_by_outputs: Collection[Node],
+) -> list[list[int]]:
+    """Return the fields of the kernels' struct for each state. ``dosing`` has its parameters, as in `DOSING`."""
+    states = [equations.named[name] for name in model.state_names]
+    affected_outputs = _affected_outputs(equations, states)
+    table = []
+    for number, state in enumerate(states):
+        initial = equations.initial[number]
+        derivative = solver.derivatives[number]
+        rate = dosing[number][-1]
+        table.append(
+            [
+                tape.register(initial),
+                *map(tape.register, dosing[number]),
+                initial.constant == 0,
+                vanishes_with(derivative, state),
+                bool(rate and not rate.dynamic and not model.conventions.fixes_modelled_rates),
+                affected_outputs[number],
+                tape.register(solver.productions[number]),
+                tape.register(solver.feeds[number]),
+                state in read_by_outputs,
+                bool(derivative.sources & DOSE_HISTORY),
+                tape.register(solver.decays[number]),
+                solver.outlets[number],
+            ]
+        )
+    return table
+
+
+def _output_table(
+    equations: Equations,
+    tape: Tape,
+    values: list[Node],
+    sds: list[Node],
+    branches: Sequence[Iterable[Node | None]],
+) -> list[list[int]]:
+    """Return the fields of the kernels' struct for each output."""
+    return [
+        [
+            *map(tape.register, (value, sd, output.terms.get("df"), output.terms.get("correlation_time"))),
+            "log" in output.terms,
+            is_proportional(output.value),
+            output.value.degree == 1 and timed_by([output.value]) <= {COVARIATE_TIME},
+            *map(tape.register, branch),
+        ]
+        for value, sd, output, branch in zip(values, sds, equations.outputs, branches, strict=True)
+    ]
+
+
 def _total_slope(graph: Graph, roots: list[Node]) -> Node | None:
-    """Of the interpolated covariates that ``roots`` read, if they read any."""
+    """Return the sum of the absolute slopes of the interpolated covariates that ``roots`` read; None if they read
+    none.
+    """
     slopes = [graph.apply("abs", leaf) for leaf in leaves(roots) if str(leaf.label).startswith("slope ")]
     return reduce(partial(graph.apply, "add"), slopes) if slopes else None
 
 
 def _at_the_row(graph: Graph, node: Node) -> Node | None:
-    """If a node moves with interpolated covariates alone, its value where they were recorded."""
+    """Return a node's value where the covariates were recorded, if it moves with interpolated covariates alone."""
     nodes = ordered([node])
     if node not in interpolated(nodes):
         return None
-    held = {graph.leaf(COVARIATE_TIME, Source.TIME): graph.leaf("row time", Source.COVARIATE)}
-    for each in nodes:
-        if each.dynamic and each.operands:
-            held[each] = graph.apply(each.operation, *(held.get(x, x) for x in each.operands))
-    return held[node]
+    at_row = {graph.leaf(COVARIATE_TIME, Source.TIME): graph.leaf("row time", Source.COVARIATE)}
+    for step in nodes:
+        if step.dynamic and step.operands:
+            at_row[step] = graph.apply(
+                step.operation, *(at_row.get(operand, operand) for operand in step.operands)
+            )
+    return at_row[node]
 
 
 def _checks(
     model: Model, equations: Equations, initial: list[Node], values: list[Node], sds: list[Node]
 ) -> list[tuple[str, Node, Bound, Stage]]:
-    """The name, value and bound of all that a draw must satisfy, with the stage that asks."""
+    """Return the name, value and bound of all that a draw must satisfy, with the stage that asks."""
     checks = [
         (name, equations.named[name], bound, Stage.DOSE if name.partition("_")[0] in DOSING else Stage.OUTPUT)
         for name, bound in equations.roles.items()
@@ -210,8 +235,8 @@ def _checks(
         if stage == Stage.OUTPUT and (at_row := _at_the_row(equations.graph, node))
     ]
     checks += [
-        (f"the initial {s}", node, Bound.FINITE, Stage.INITIAL)
-        for s, node in zip(model.state_names, initial, strict=True)
+        (f"the initial {state}", node, Bound.FINITE, Stage.INITIAL)
+        for state, node in zip(model.state_names, initial, strict=True)
     ]
     for transit in equations.transits_of(equations.roots):
         checks += [
@@ -220,7 +245,8 @@ def _checks(
         ]
     for output, nodes, value, sd in zip(model.outputs, equations.outputs, values, sds, strict=True):
         checks += [
-            (term_name(model, output, t), node, TERMS[t], Stage.NOISE) for t, node in nodes.terms.items()
+            (term_name(model, output, term), node, TERMS[term], Stage.NOISE)
+            for term, node in nodes.terms.items()
         ]
         if output.must_be_finite:
             checks.append((output.name, value, Bound.FINITE, Stage.OUTPUT))
@@ -229,7 +255,7 @@ def _checks(
 
 
 def _affected_outputs(equations: Equations, states: list[Node]) -> list[int]:
-    """For each state, a bit for each output that it can change, as `output_bit` in the kernels has them."""
+    """Return, for each state, a bit for each output that it can change, as `output_bit` in the kernels has them."""
     bits = dict.fromkeys(states, 0)
     for number, output in enumerate(equations.outputs):
         for state in states_behind([output.value, *output.terms.values()], states, equations.derivatives):

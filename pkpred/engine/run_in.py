@@ -30,12 +30,14 @@ def walk_settled(schedule: Schedule, inputs: np.ndarray, threshold: np.ndarray |
     extents = schedule.extents
     owners = np.arange(len(extents)).repeat(extents["columns"])
     counts = np.full(len(extents), _FEWEST_CYCLES)
-    most = np.zeros(len(extents))
+    most_cycles = np.zeros(len(extents))
     for subject, cycle in schedule.cycles.items():
         if not (compiled.linear and _is_still(schedule, cycle)):
-            most[subject] = min(_MOST_CYCLES, max(4 * _FEWEST_CYCLES, _MOST_EVENTS / len(cycle.events)))
-    values, sds, faults = walk(_with_past(schedule, counts, most > 0), inputs, threshold)
-    unsettled = (most > 0)[:, None].repeat(inputs.shape[2], axis=1)
+            most_cycles[subject] = min(
+                _MOST_CYCLES, max(4 * _FEWEST_CYCLES, _MOST_EVENTS / len(cycle.events))
+            )
+    values, sds, faults = walk(_with_past(schedule, counts, most_cycles > 0), inputs, threshold)
+    unsettled = (most_cycles > 0)[:, None].repeat(inputs.shape[2], axis=1)
     while True:
         for subject, draw, *_ in faults:
             unsettled[subject, draw] = False
@@ -45,11 +47,13 @@ def walk_settled(schedule: Schedule, inputs: np.ndarray, threshold: np.ndarray |
         draws = np.argsort(~unsettled, axis=1, kind="stable")[:, : unsettled.sum(axis=1).max()]
         is_open = np.take_along_axis(unsettled, draws, 1)
         later, later_sds, later_faults = walk(
-            _with_past(schedule, counts, most > 0),
+            _with_past(schedule, counts, most_cycles > 0),
             np.take_along_axis(inputs, draws[:, None], 2),
             None if threshold is None else np.take_along_axis(threshold, draws, 1),
         )
-        faults += [(x[0], int(draws[x[:2]]), *x[2:]) for x in later_faults if is_open[x[:2]]]
+        for fault in later_faults:
+            if is_open[fault[:2]]:
+                faults.append((fault[0], int(draws[fault[:2]]), *fault[2:]))
 
         columns, places = is_open[owners].nonzero()
         cells = (columns, draws[owners[columns], places])
@@ -57,7 +61,7 @@ def walk_settled(schedule: Schedule, inputs: np.ndarray, threshold: np.ndarray |
         values[cells] = later[columns, places]
         if sds is not None and later_sds is not None:
             sds[cells] = later_sds[columns, places]
-        is_last = (2 * counts > most)[:, None]
+        is_last = (2 * counts > most_cycles)[:, None]
         for subject, draw in np.argwhere(is_last & (change > _NEARLY_SETTLED)).tolist():
             faults.append((subject, draw, kernels.FaultCode.NO_STEADY_STATE, NO_STATE, -np.inf))
         unsettled = ~is_last & (change > 10 * schedule.cohort.model.solver.rtol)
@@ -82,7 +86,7 @@ def _not_before_the_start(schedule: Schedule, fault: Fault) -> Fault:
 
 
 def _is_still(schedule: Schedule, cycle: SteadyCycle) -> bool:
-    """Whether the model's parameters stay the same throughout a cycle."""
+    """Say whether the model's parameters stay the same throughout a cycle."""
     contexts = schedule.cohort.contexts[cycle.events["context"]]
     return bool((contexts == contexts[0]).all())
 
@@ -147,8 +151,8 @@ def _spliced(events: np.ndarray, cycle: SteadyCycle, past: np.ndarray) -> np.nda
     assert mark is not None
     if mark == len(events) - 1:  # nothing is asked after it
         return events[:mark]
-    asked = np.isin(events["kind"][:mark], (Kind.OUTPUT, Kind.OPEN_WINDOW, Kind.CLOSE_WINDOW))
-    if asked.any() and events["kind"][:mark][asked][-1] == Kind.OPEN_WINDOW:
+    is_question = np.isin(events["kind"][:mark], (Kind.OUTPUT, Kind.OPEN_WINDOW, Kind.CLOSE_WINDOW))
+    if is_question.any() and events["kind"][:mark][is_question][-1] == Kind.OPEN_WINDOW:
         raise PkpredError("the window opens before the cycle is at steady state; let it open at its start")
     turn_back = cycle.events[:1].copy()
     turn_back["time"] = past["time"][0]
@@ -156,4 +160,4 @@ def _spliced(events: np.ndarray, cycle: SteadyCycle, past: np.ndarray) -> np.nda
     later = events[mark:].copy()
     later["kind"][0] = Kind.CONTEXT
     later["slot"][0] = -1
-    return np.concatenate([events[: mark * asked.any()], turn_back, past, later])
+    return np.concatenate([events[: mark * is_question.any()], turn_back, past, later])

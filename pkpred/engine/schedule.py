@@ -30,9 +30,16 @@ _NO_TIMES = np.empty((1, 0))
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """``events`` of all subjects in turn, and for each subject an extent: its events, columns of results,
-    occasions and uncertain doses. ``columns`` is the total, and ``layout`` has room for any subject. ``cycles``
-    has, by subject, what repeats in a steady state that the kernels cannot settle."""
+    """The events that the kernels walk to answer one question about a cohort.
+
+    Attributes
+    ----------
+    events : those of all subjects, in turn.
+    extents : for each subject, its events, columns of results, occasions and uncertain doses.
+    columns : the total number of columns of results.
+    layout : that of the inputs, with room for any subject.
+    cycles : by subject, what repeats in a steady state that the kernels cannot settle.
+    """
 
     cohort: Cohort
     events: np.ndarray
@@ -47,22 +54,20 @@ class Schedule:
         return np.arange(len(self.extents)).repeat(self.extents["events"])
 
     def of_subject(self, subject: int) -> np.ndarray:
-        """One subject's events."""
+        """Return one subject's events."""
         extent = self.extents[subject]
         return self.events[extent["first_event"] :][: extent["events"]]
 
     def in_use(self) -> np.ndarray:
-        """(subjects, occasions, kinds) the effects that each subject's events read."""
+        """Return a mask (subjects, occasions, kinds) of the effects that each subject's events read."""
         layout = self.layout
-        counts = [self.extents["occasions"]] * (layout.kinds - layout.drifting) + [
-            self.extents["days"]
-        ] * layout.drifting
-        return (
-            np.arange(layout.occasions)[:, None]
-            < np.array(counts, int).reshape(layout.kinds, len(self.extents)).T[:, None]
-        )
+        by_occasion = [self.extents["occasions"]] * (layout.kinds - layout.drifting)
+        by_day = [self.extents["days"]] * layout.drifting
+        counts = np.array(by_occasion + by_day, int).reshape(layout.kinds, len(self.extents))
+        return np.arange(layout.occasions)[:, None] < counts.T[:, None]
 
     def of_kind(self, kind: Kind) -> np.ndarray:
+        """Return the events of one kind, of all subjects."""
         return self.events[self.events["kind"] == kind]
 
     def of_outputs(self, outputs: Sequence[int]) -> "Schedule":
@@ -71,10 +76,10 @@ class Schedule:
             return self
         copies = np.where(self.events["kind"] == Kind.OUTPUT, len(outputs), 1)
         events = self.events.repeat(copies)
-        asked = np.flatnonzero(events["kind"] == Kind.OUTPUT)
-        turns = np.arange(len(asked)) % len(outputs)
-        events["state"][asked] = np.array(outputs)[turns]
-        events["slot"][asked] = events["slot"][asked] * len(outputs) + turns
+        positions = np.flatnonzero(events["kind"] == Kind.OUTPUT)
+        turns = np.arange(len(positions)) % len(outputs)
+        events["state"][positions] = np.array(outputs)[turns]
+        events["slot"][positions] = events["slot"][positions] * len(outputs) + turns
         extents = self.extents.copy()
         extents["events"] = np.bincount(self.subject_index, copies, len(extents))
         extents["first_event"] = extents["events"].cumsum() - extents["events"]
@@ -83,8 +88,12 @@ class Schedule:
         return dataclasses.replace(self, events=events, extents=extents, columns=self.columns * len(outputs))
 
     def with_doses_taken(self, taken: np.ndarray) -> "Schedule":
-        """With the recorded doses of each row taken (1) or missed (0). A missed dose still opens its occasion."""
-        events, offsets = self.events.copy(), self.cohort.records.offsets
+        """Return the schedule with the recorded doses of each row taken (1) or missed (0).
+
+        A missed dose still opens its occasion.
+        """
+        events = self.events.copy()
+        offsets = self.cohort.records.offsets
         rows = events["row"] + offsets[self.subject_index]
         recorded = (events["kind"] == Kind.DOSE) & (rows < offsets[self.subject_index + 1])
         events["amount"][recorded] *= taken[rows[recorded]]
@@ -96,19 +105,20 @@ def last_steady_states(schedule: Schedule) -> np.ndarray:
 
     It replaces all that came before it.
     """
-    events, subjects = schedule.events, schedule.subject_index
+    events = schedule.events
+    subjects = schedule.subject_index
     index = np.arange(len(events))
-    asks = np.isin(events["kind"], (Kind.OUTPUT, Kind.OPEN_WINDOW))
-    first_asked = np.full(len(schedule.extents), len(events))
-    np.minimum.at(first_asked, subjects[asks], index[asks])
-    replaces = (events["kind"] == Kind.STEADY) & (events["slot"] == 1) & (index < first_asked[subjects])
+    is_question = np.isin(events["kind"], (Kind.OUTPUT, Kind.OPEN_WINDOW))
+    first_question = np.full(len(schedule.extents), len(events))
+    np.minimum.at(first_question, subjects[is_question], index[is_question])
+    replaces = (events["kind"] == Kind.STEADY) & (events["slot"] == 1) & (index < first_question[subjects])
     last = np.full(len(schedule.extents), -1)
     np.maximum.at(last, subjects[replaces], index[replaces])
     return last
 
 
 def dose_lengths(events: np.ndarray) -> np.ndarray:
-    """How long each dose runs, as far as its row says; 0 for other events."""
+    """Return how long each dose runs, as far as its row says; 0 for other events."""
     lengths = np.divide(
         events["amount"], events["rate"], out=events["duration"].copy(), where=events["rate"] > 0
     )
@@ -123,31 +133,36 @@ def build_schedule(
     output: int = 0,
     planned: np.ndarray = NO_PLAN,
 ) -> Schedule:
-    """``times`` is (subjects, times), or (1, times) for all. ``planned`` rows replace later recorded doses."""
-    schedule = _listed(cohort, question, times, output, planned)
+    """Return the schedule that answers a question about a cohort.
+
+    ``times`` is (subjects, times), or (1, times) for all. ``planned`` rows replace later recorded doses.
+    """
+    schedule = _list_events(cohort, question, times, output, planned)
     if STEADY_CYCLE not in planned["steady"].tolist():
         return schedule
     spans = cycle_spans(cohort, planned)
-    ahead = _listed(cohort, Question.TIMES, spans[:, 1:].copy(), output, kept_up(planned))
-    asked = schedule.cohort
+    ahead = _list_events(cohort, Question.TIMES, spans[:, 1:].copy(), output, kept_up(planned))
+    scheduled = schedule.cohort
     cycles = {}
     for subject, (_, begin, end) in enumerate(spans.tolist()):
         events = schedule.of_subject(subject)
         if (mark := find_mark(events)) is not None:
             cycles[subject] = first_cycle(
-                ahead.of_subject(subject), events[mark], end - begin, len(asked.contexts)
+                ahead.of_subject(subject), events[mark], end - begin, len(scheduled.contexts)
             )
     covariates = {
-        name: np.append(values, ahead.cohort.covariates[name]) for name, values in asked.covariates.items()
+        name: np.append(values, ahead.cohort.covariates[name])
+        for name, values in scheduled.covariates.items()
     }
-    contexts = np.vstack([asked.contexts, ahead.cohort.contexts])
-    both = dataclasses.replace(asked, covariates=covariates, contexts=contexts)
-    return dataclasses.replace(schedule, cohort=both, cycles=cycles)
+    contexts = np.vstack([scheduled.contexts, ahead.cohort.contexts])
+    joined_cohort = dataclasses.replace(scheduled, covariates=covariates, contexts=contexts)
+    return dataclasses.replace(schedule, cohort=joined_cohort, cycles=cycles)
 
 
-def _listed(
+def _list_events(
     cohort: Cohort, question: Question, times: np.ndarray, output: int, planned: np.ndarray
 ) -> Schedule:
+    """Have the kernels list the events, and return their schedule, as yet without the cycles of steady states."""
     model = cohort.model
     occasion_effects = cohort.compiled.occasion_effects
     every = model.occasion_every if occasion_effects else None
@@ -188,6 +203,7 @@ def _listed(
 
 
 def _check_amounts(events: np.ndarray) -> None:
+    """Refuse a continuous infusion, which has no amount for a model that reads ``dose``."""
     constant = (events["kind"] == Kind.STEADY) & (events["amount"] == 0) & (events["rate"] != 0)
     endless = constant | (dose_lengths(events) > LONGEST_REAL)
     if endless.any():
@@ -198,7 +214,9 @@ def _check_amounts(events: np.ndarray) -> None:
 
 
 def _check_transit_doses(cohort: Cohort, events: np.ndarray) -> None:
-    names, (source, *others) = cohort.model.state_names, cohort.compiled.transit_states
+    """Refuse an infusion that would go by transit, and a dose into a state for which transit is ambiguous."""
+    names = cohort.model.state_names
+    source, *others = cohort.compiled.transit_states
     doses = events[np.isin(events["kind"], (Kind.DOSE, Kind.STEADY))]
     infused = (doses["state"] == source) & ((doses["rate"] != 0) | (doses["duration"] > 0))
     if infused.any():

@@ -12,7 +12,9 @@ from pkpred.records.cycles import lengths_in_turn
 
 @dataclass(frozen=True)
 class Sessions:
-    """The first begins at ``start``, and each of the others after the next of the intervals ``every``, in turn."""
+    """Sessions of one ``duration``. The first begins at ``start``, and the others follow at the intervals
+    ``every``, in turn.
+    """
 
     start: float
     every: tuple[float, ...]
@@ -20,7 +22,7 @@ class Sessions:
 
     @property
     def period(self) -> float:
-        """The time after which they repeat."""
+        """The time after which the pattern of sessions repeats."""
         return sum(self.every)
 
     def steps(self, first: float, last: float) -> tuple[np.ndarray, np.ndarray]:

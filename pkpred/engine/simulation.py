@@ -31,16 +31,17 @@ def simulate_with_faults(
     threshold: np.ndarray | None = None,
     threads: int | None = 1,
 ) -> Walked:
-    """As `simulate`, but faults are returned, and the values of those draws are meaningless."""
+    """Return the values that the schedule asks for, their residual SDs if ``sds``, and the faults of any draws.
+
+    The values of a faulty draw are meaningless. `simulate` explains the arguments.
+    """
     blank = (lambda *shape: np.zeros(shape)) if schedule.cycles else allocate
-    walk: Walk = partial(_walked, sds=sds, threads=threads, blank=blank)
+    walk: Walk = partial(_run_kernels, sds=sds, threads=threads, blank=blank)
     if _may_forget(schedule, inputs.shape[2]):
         walk = partial(walk_remembered, walk=walk)
-    return (
-        walk_settled(schedule, inputs, threshold, walk)
-        if schedule.cycles
-        else walk(schedule, inputs, threshold)
-    )
+    if schedule.cycles:
+        return walk_settled(schedule, inputs, threshold, walk)
+    return walk(schedule, inputs, threshold)
 
 
 def _may_forget(schedule: Schedule, draws: int) -> bool:
@@ -55,7 +56,7 @@ def _may_forget(schedule: Schedule, draws: int) -> bool:
     return (compiled.has_feeds or cost >= _WORTH_SHORTENING) and Kind.STEADY in schedule.events["kind"]
 
 
-def _walked(
+def _run_kernels(
     schedule: Schedule,
     inputs: np.ndarray,
     threshold: np.ndarray | None,
@@ -65,7 +66,8 @@ def _walked(
     blank: Callable[..., np.ndarray],
 ) -> Walked:
     """Run the kernels. ``blank`` makes the arrays that they fill."""
-    cohort, draws = schedule.cohort, inputs.shape[2]
+    cohort = schedule.cohort
+    draws = inputs.shape[2]
     limits.check_values(schedule.columns * draws, "draws × times")
     if inputs.shape[0] != len(schedule.extents) or inputs.shape[1] < schedule.layout.rows:
         raise ValueError(f"inputs of shape {inputs.shape} do not cover the schedule")
@@ -76,8 +78,9 @@ def _walked(
         """Walk the subjects who can go abreast, and then the others."""
         ranks = ranks_of(cohort, schedule.events, extents, draws)
         if ranks:
-            extents = extents.copy()  # in which those who have gone are then asked for nothing
-        program, first_slot = cohort.compiled.program, schedule.layout.first_slot
+            extents = extents.copy()  # so that the subjects who went abreast can be asked for nothing more
+        program = cohort.compiled.program
+        first_slot = schedule.layout.first_slot
         common = (
             program,
             schedule.events,
@@ -99,17 +102,17 @@ def _walked(
         work = partial(kernels.simulate, *common, effort, cohort.drawn_ages)
         cost = (10 + sum(extents["events"].tolist())) * per_event
         chunks += run_chunks(work, draws, cost, threads, unit=kernels.BLOCK_DRAWS)
-        return [fault for faults in chunks for fault in faults]
+        return [fault for chunk in chunks for fault in chunk]
 
     if parts := split_by_slope(schedule):
-        met: list[Fault] = []
-        for own, subjects in parts:
+        faults: list[Fault] = []
+        for part, subjects in parts:
             extents = schedule.extents.copy()
             extents["columns"] *= subjects  # nothing is asked of the others
-            met += [fault for fault in walk(own, extents) if subjects[fault[0]]]
-        return values, scales, met
+            faults += [fault for fault in walk(part, extents) if subjects[fault[0]]]
+        return values, scales, faults
 
-    pilot = None if cohort.compiled.exact or draws < _WORTH_SORTING else _pilot(schedule)
+    pilot = None if cohort.compiled.exact or draws < _WORTH_SORTING else _pilot_extents(schedule)
     if pilot is None:
         return values, scales, walk(cohort, schedule.extents)
     # A block takes as many steps as its hardest draw, so draws of like effort go together. A draw's values
@@ -117,14 +120,14 @@ def _walked(
     effort = np.zeros((len(pilot), draws))
     walk(cohort, pilot, effort)
     order = np.argsort(effort.clip(max=2**16 - 1).astype(np.uint16), kind="stable")  # a radix sort
-    inputs = np.array([own.take(index, axis=1) for own, index in zip(inputs, order, strict=True)])
+    inputs = np.array([rows.take(index, axis=1) for rows, index in zip(inputs, order, strict=True)])
     threshold = None if threshold is None else np.take_along_axis(threshold, order, 1)
-    met = walk(cohort, schedule.extents)
+    faults = walk(cohort, schedule.extents)
     owners = np.arange(len(order)).repeat(np.diff(schedule.extents["first_column"], append=schedule.columns))
     for column, subject in enumerate(owners):
         for rows in (values,) if scales is None else (values, scales):
             rows[column, order[subject]] = rows[column].copy()
-    return values, scales, [(fault[0], int(order[fault[:2]]), *fault[2:]) for fault in met]
+    return values, scales, [(fault[0], int(order[fault[:2]]), *fault[2:]) for fault in faults]
 
 
 def cost_of_an_event(cohort: Cohort) -> float:
@@ -134,16 +137,20 @@ def cost_of_an_event(cohort: Cohort) -> float:
     return (4 if cohort.compiled.to_rounding else 25) * len(cohort.model.state_names)
 
 
-def _pilot(schedule: Schedule) -> np.ndarray | None:
-    """The extents of each subject's events up to the second dose it walks, if that is little of the work."""
+def _pilot_extents(schedule: Schedule) -> np.ndarray | None:
+    """Return extents that end at each subject's second dose, if that is little of the work; or None.
+
+    A walk that short shows which draws are hard to integrate.
+    """
     extents = schedule.extents.copy()
     for subject in range(len(extents)):
         first, last = extents[["resumed_at", "kept_at"]][subject].item()
         kinds = schedule.of_subject(subject)["kind"][first : last or None]
-        doses, steady = np.flatnonzero(kinds == Kind.DOSE), np.flatnonzero(kinds == Kind.STEADY)
-        long = len(doses) >= 8 and doses[1] <= len(kinds) / 4
+        doses = np.flatnonzero(kinds == Kind.DOSE)
+        steady = np.flatnonzero(kinds == Kind.STEADY)
+        is_long = len(doses) >= 8 and doses[1] <= len(kinds) / 4
         settles = len(doses) > 1 and len(steady) > 0 and doses[1] < steady[0]  # which takes many intervals
-        extents["events"][subject] = first + doses[1] + 1 if long or settles else 0
+        extents["events"][subject] = first + doses[1] + 1 if is_long or settles else 0
     return extents if extents["events"].any() else None
 
 
@@ -155,7 +162,7 @@ def simulate(
     threshold: np.ndarray | None = None,
     threads: int | None = 1,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values (columns, draws) that the schedule asks for, and if ``sds`` their residual SDs.
+    """Return the values (columns, draws) that the schedule asks for, and if ``sds`` their residual SDs.
 
     ``inputs`` are in the schedule's layout. ``threshold`` (subjects, draws) is for a window's time above.
     """
@@ -168,10 +175,11 @@ def simulate(
 
 
 def _why_unsteady(cohort: Cohort, state: int) -> str:
-    """The cause, given the number of a state that does not settle."""
+    """Return the cause of a missing steady state, given the number of the state that does not settle."""
     if state == NO_STATE:
         return "the output still changes from one cycle to the next, however many are given"
-    model, name = cohort.model, cohort.model.state_names[state]
+    model = cohort.model
+    name = cohort.model.state_names[state]
     if name in model.states:
         return f"the state {name} does not settle, however many doses are given"
     if name == "depot":
@@ -184,21 +192,23 @@ def _why_unsteady(cohort: Cohort, state: int) -> str:
 def fault_error(
     schedule: Schedule, inputs: np.ndarray, faults: Sequence[Fault], weights: np.ndarray | None = None
 ) -> PkpredError:
-    """The error that names the first faulty draw, its values, and how many of its subject's share its fault."""
-    cohort, draws = schedule.cohort, inputs.shape[2]
+    """Return the error that names the first faulty draw, its values, and how many of its subject's share its fault."""
+    cohort = schedule.cohort
+    draws = inputs.shape[2]
     subject, draw, code, value, time = min(faults, key=lambda fault: fault[:2])
     alike = [fault[1] for fault in faults if fault[0] == subject and fault[2] == code]
     share = len(alike) / draws if weights is None else weights[subject, alike].sum()
-    given = ", ".join(
+    inputs_text = ", ".join(
         f"{name} = {x:.6g}"
         for name, x in zip(cohort.compiled.inputs[:20], inputs[subject, :, draw], strict=False)
     )
-    place, extent = Message(Place(cohort.records.ids[subject])), ""
+    place = Message(Place(cohort.records.ids[subject]))
+    remarks = ""
     if draws > 1:
         place += f", draw {draw + 1}"
-        extent = f" This holds for {len(alike):,} of {draws:,} draws ({100 * share:.3g}%)."
-    if given:
-        place += f" ({given})"
+        remarks = f" This holds for {len(alike):,} of {draws:,} draws ({100 * share:.3g}%)."
+    if inputs_text:
+        place += f" ({inputs_text})"
 
     def when(time: float) -> str:
         return cohort.records.time_text(time, cohort.model.units.time, subject)
@@ -207,12 +217,12 @@ def fault_error(
         return SolverError(
             place + f": the equations could not be solved past {when(value)}; "
             f"a state may grow without bound, a rate be undefined, or a condition on a state switch back and forth "
-            f"without end.{extent}"
+            f"without end.{remarks}"
         )
     if code == FaultCode.NO_STEADY_STATE:
         return SolverError(
             place
-            + f": there is no steady state at {when(time)}: {_why_unsteady(cohort, int(value))}.{extent}"
+            + f": there is no steady state at {when(time)}: {_why_unsteady(cohort, int(value))}.{remarks}"
         )
     if code == FaultCode.TOO_MANY_OVERLAPS:
         return LimitError(
@@ -223,7 +233,7 @@ def fault_error(
         return SolverError(
             place
             + f": there is no steady state at {when(time)}: the equations depend on t, and do not repeat "
-            f"with the dosing interval. Give the doses that lead up to it, with ADDL.{extent}"
+            f"with the dosing interval. Give the doses that lead up to it, with ADDL.{remarks}"
         )
     if code == FaultCode.CLOCK_TOO_COARSE:
         return LimitError(
@@ -237,13 +247,14 @@ def fault_error(
         if value == 0 and time <= begins:  # the window had no length on the subject's clock
             cause = f"the window precedes the records, which begin at {when(begins)}"
             return PkpredError(at(Place(records.ids[subject]), cause))
-        return ModelError(place + f": the output is not finite in the window up to {when(time)}.{extent}")
+        return ModelError(place + f": the output is not finite in the window up to {when(time)}.{remarks}")
     name, rule = cohort.compiled.checks[code - 1]
     row = max(records.last_row(records.time <= time)[subject], records.offsets[subject])
-    values, since = cohort.covariates_at(row), max(0, time - records.time[row])
-    known = ", ".join(
+    values = cohort.covariates_at(row)
+    since = max(0, time - records.time[row])
+    covariates_text = ", ".join(
         f"{name} {values[name] + since * values.get(f'slope {name}', 0):.4g}"
         for name in cohort.compiled.covariates
     )
-    extent += f" The covariates are {known}." if known else ""
-    return ModelError(place + f": {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{extent}")
+    remarks += f" The covariates are {covariates_text}." if covariates_text else ""
+    return ModelError(place + f": {name} is {value:g} at {when(time)}; {BOUNDS[rule][1]}.{remarks}")

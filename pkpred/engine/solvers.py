@@ -19,31 +19,34 @@ _MOST_DERIVED = 20 * limits.OPERATIONS  # for the integrator; they do not count 
 
 
 def is_proportional(value: Node) -> bool:
-    """Whether an output is a fixed linear combination of the states."""
+    """Say whether an output is a fixed linear combination of the states."""
     return value.degree == 1 and not value.sources & TIMED
 
 
 class SolverParts:
-    """For a model whose states are ``states``, in order.
+    """The nodes that the kernels' solvers read, for a model whose states are ``states``, in order.
 
     Attributes
     ----------
     derivatives : what the integrator evaluates; zero for a state that it does not solve.
-    instructions : the same, as the tape runs them; none if nothing is integrated.
+    instructions : the derivatives as the tape runs them; none if nothing is integrated.
     decays : the coefficient of each state that only decays, or None.
     productions : the constant term of each linear equation, or None.
-    feeds : the terms of each that follow the time or the doses, or None.
-    outlets : the position of the state that each one ends up in.
+    feeds : the terms of each linear equation that follow the time or the doses, or None.
+    outlets : for each state, the position of the state that its amount ends up in.
     """
 
     def __init__(self, method: Method, equations: Equations, states: Sequence[Node]) -> None:
-        graph, zero = equations.graph, equations.graph.constant(0)
-        self._closed, self._has_matrix = method.compartments, bool(method.matrix)
+        graph = equations.graph
+        zero = equations.graph.constant(0)
+        self._closed = method.compartments
+        self._has_matrix = bool(method.matrix)
         self._has_series = method.series
-        self._position = position = {state: number for number, state in enumerate(states)}
+        position = {state: number for number, state in enumerate(states)}
+        self._position = position
         self.derivatives = [
-            zero if method.exact or state in method.idle else d
-            for state, d in zip(states, equations.derivatives, strict=True)
+            zero if method.exact or state in method.idle else derivative
+            for state, derivative in zip(states, equations.derivatives, strict=True)
         ]
         derived = Graph(_MOST_DERIVED)
         self.instructions = [] if method.exact else fused(derived, self.derivatives)
@@ -59,9 +62,13 @@ class SolverParts:
         self._feeds = list(method.feeds.values())
         self.outlets = [position[method.outlets.get(state, state)] for state in states]
         if method.matrix:  # and a row for the area of each output
-            rows += [terms_of(graph, o.value) if is_proportional(o.value) else {} for o in equations.outputs]
+            for output in equations.outputs:
+                rows.append(terms_of(graph, output.value) if is_proportional(output.value) else {})
         self._entries = [
-            (row, position[term], c) for row, terms in enumerate(rows) for term, c in terms.items() if term
+            (row, position[term], coefficient)
+            for row, terms in enumerate(rows)
+            for term, coefficient in terms.items()
+            if term
         ]
         self._kinetics = [
             self._closed.kinetics.get(name, zero) if self._closed else zero for name in KINETICS
@@ -69,9 +76,11 @@ class SolverParts:
 
     @property
     def coefficients(self) -> list[Node]:
-        """All that the exact solvers read."""
-        found = [*self._kinetics, *self.productions, *(c for _, _, c in self._entries)]
-        return [node for node in (*found, self._closed.holds if self._closed else None) if node]
+        """The nodes that the exact solvers read."""
+        nodes = [*self._kinetics, *self.productions, *(node for _, _, node in self._entries)]
+        if self._closed:
+            nodes.append(self._closed.holds)
+        return [node for node in nodes if node]
 
     @property
     def slopes(self) -> list[Node]:
@@ -85,7 +94,7 @@ class SolverParts:
 
     @property
     def feed_parameters(self) -> list[Node]:
-        """All that the feeds read which holds still between jumps, but for constants."""
+        """The nodes that the feeds read and that hold still between jumps, other than constants."""
         moving = self._moving_in_feeds
         read = dict.fromkeys([*self._feeds, *(operand for node in moving for operand in node.operands)])
         return [node for node in read if node not in moving and node.constant is None]
@@ -97,13 +106,16 @@ class SolverParts:
         return dict.fromkeys(node for node in nodes if node.dynamic and node not in of_dose)
 
     def entries(self, tape: Tape) -> list[list[int]]:
-        return [[row, column, tape.register(c)] for row, column, c in self._entries or self._jacobian]
+        """Return the row, the column and the register of each entry of the matrix, or else of the Jacobian."""
+        return [[row, column, tape.register(node)] for row, column, node in self._entries or self._jacobian]
 
     def layout(self, tape: Tape) -> dict[str, Any]:
-        """Its fields of the kernels' Layout."""
+        """Return the fields of the kernels' Layout that concern the solvers."""
         fields: dict[str, Any] = {
             "kinetics": list(map(tape.register, self._kinetics)),
-            "kinetics_vary": any(tape.stage_of(c, Stage.CONTEXT) == Stage.CONTEXT for c in self.coefficients),
+            "kinetics_vary": any(
+                tape.stage_of(node, Stage.CONTEXT) == Stage.CONTEXT for node in self.coefficients
+            ),
             "has_matrix": self._has_matrix,
             "has_series": self._has_series,
             "has_feeds": bool(self._feeds),

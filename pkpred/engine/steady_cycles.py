@@ -50,7 +50,7 @@ def common_period(periods: Iterable[float]) -> float:
 
 @lru_cache(maxsize=32)
 def reads_time(model: Model, inputs: tuple[str, ...]) -> bool:
-    """Whether the latent curve depends on ``t``, when these names come from the draws."""
+    """Say whether the latent curve depends on ``t``, when these names come from the draws."""
     equations = build_equations(model, inputs, interpolated=False)
     acting = [*(equations.named[name] for name in equations.roles), *equations.derivatives]
     return any(node.sources & Source.TIME for node in (*acting, *(out.value for out in equations.outputs)))
@@ -71,7 +71,8 @@ def cycle_spans(cohort: Cohort, planned: np.ndarray) -> np.ndarray:
     spans = np.zeros((len(cohort.records.ids), 3))
     subjects = range(len(spans)) if marks["subject"][0] < 0 else marks["subject"].tolist()
     for subject, mark in zip(subjects, itertools.cycle(marks)):
-        start, period = mark["time"], mark["level"]
+        start = mark["time"]
+        period = mark["level"]
         passed = math.ceil(max(cohort.rhythm(subject).since - start, 0) / period)
         spans[subject] = start, start + passed * period, start + (passed + 1) * period
     _check_covariates(cohort, spans[:, 0], spans[:, 2])

@@ -22,19 +22,19 @@ _MOST_THREADS = 256
 
 
 def resolve_threads(threads: Any) -> int | None:
-    """A number of threads as given; None means as many as there are processors."""
+    """Check a number of threads and return it. None, which means one for each processor, stays None."""
     return None if threads is None else arguments.whole(threads, "threads")
 
 
 def processors() -> int:
-    """How many this process may use: those of its affinity, within its control groups' quota."""
+    """Return how many processors this process may use: those of its affinity, within its control groups' quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(min(allowed, cpu_quota()))
 
 
 @cache
 def cpu_quota(root: Path = Path("/")) -> float:
-    """The least quota, in processors, of this process's Linux control group and those above it."""
+    """Return the least quota, in processors, of this process's Linux control group and those above it."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -43,12 +43,14 @@ def cpu_quota(root: Path = Path("/")) -> float:
     for line in lines:
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or "cpu" in controllers.split(","):  # version 2 names none
-            group, mount = Path(path.lstrip("/")), root / "sys/fs/cgroup" / controllers
-            quotas += [_quota_of(mount / each) for each in (group, *group.parents)]
+            group = Path(path.lstrip("/"))
+            mount = root / "sys/fs/cgroup" / controllers
+            quotas += [_quota_of(mount / level) for level in (group, *group.parents)]
     return min(quotas)
 
 
 def _quota_of(group: Path) -> float:
+    """Return one control group's quota in processors, from the files of version 2 or 1; infinity if it has none."""
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         try:
             quota, period = map(int, " ".join((group / name).read_text() for name in names).split())
@@ -89,7 +91,10 @@ def wait_for_any(futures: Collection[Future[Result]]) -> set[Future[Result]]:
 def run_chunks(
     function: Callable[[int, int], Result], count: int, cost: float, threads: int | None, *, unit: int = 1
 ) -> list[Result]:
-    """``function(first, last)`` over ``count`` items of ``cost`` each, in chunks of whole ``unit``s."""
+    """Return the results of ``function(first, last)`` for chunks of ``count`` items, each of which costs ``cost``.
+
+    Chunks are of whole ``unit``s, and run on several threads if the work is worth it.
+    """
     work = count * cost
     if work < 2 * _WORTH_A_THREAD:
         return [function(0, count)]

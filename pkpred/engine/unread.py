@@ -40,9 +40,11 @@ def unusual_units(model: Model, records: Records) -> dict[str, str]:
     if model.conventions.program == "pkpred" or not records.units:
         return {}
     unstated = [name for name, covariate in model.covariates.items() if not covariate.wanted_unit]
-    stated = {name: records.units.get(column, "") for column, name in records.sources(unstated).items()}
+    units = {name: records.units.get(column, "") for column, name in records.sources(unstated).items()}
     return {
-        x: unit for x, unit in stated.items() if unit and not is_same(unit, dialects.usual_unit(x) or unit)
+        name: unit
+        for name, unit in units.items()
+        if unit and not is_same(unit, dialects.usual_unit(name) or unit)
     }
 
 
@@ -67,12 +69,13 @@ def _check_doses(model: Model, records: Records, column: Reading, suspected: str
     else:
         rows = ~into_depot & ~empty_cells(cells)
         cause = OF_DOSES + ". If so, pass " + read_as("DUR", header) + " or " + read_as("RATE", header)
-    if (rows := rows & records.is_dose).any():
+    rows = rows & records.is_dose
+    if rows.any():
         raise unread_column(records, header, name, int(rows.argmax()), cause)
 
 
 def _check_drug(model: Model, records: Records, drug: str, levels_matter: bool) -> None:
-    """The doses and the levels must not be named after another well-known drug than the model is."""
+    """Refuse doses or levels that are named after another well-known drug than the model is."""
     for header, role, name in records.account.columns:
         if role == "DV" and dialects.drug_in(header) not in (None, drug) and levels_matter:
             if records.is_level.any():

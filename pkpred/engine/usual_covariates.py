@@ -21,9 +21,9 @@ def with_usual_range(name: str, covariate: Covariate) -> Covariate:
     unit = covariate.wanted_unit
     if usual is None or covariate.possible or covariate.values:
         return covariate
-    for known in POSSIBLE.get(usual.name, ()):
-        if known.possible and is_like(known.unit, unit):
-            low, high = (convert(float(end), known.unit, unit) for end in known.possible)
+    for reference in POSSIBLE.get(usual.name, ()):
+        if reference.possible and is_like(reference.unit, unit):
+            low, high = (convert(float(end), reference.unit, unit) for end in reference.possible)
             return dataclasses.replace(covariate, possible=(low, high))
     return covariate
 
@@ -77,4 +77,8 @@ def _named_like(column: str, columns: tuple[str, ...]) -> tuple[str, ...]:
             or (usual is not None and dialects.covariate_in(other) == usual.name)
         )
 
-    return tuple(x for x in columns if x != column and not x.endswith("_ORIGINAL") and is_alike(x))
+    return tuple(
+        candidate
+        for candidate in columns
+        if candidate != column and not candidate.endswith("_ORIGINAL") and is_alike(candidate)
+    )
