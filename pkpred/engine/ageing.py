@@ -126,8 +126,7 @@ class Ageing:
     def stepped(
         self, events: np.ndarray, counts: np.ndarray, stops: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the events with a change of context at each step, each subject's count of them, and each event's
-        step.
+        """Return the events with a change of context at each step, each subject's count, and each event's step.
 
         ``counts`` and ``stops`` (subjects,) are the numbers of events, and the times at which ages stand still.
         """
@@ -153,13 +152,11 @@ class Ageing:
         stepped_events = events.take(np.where(is_new, governing[origin], origin))
         preceding = origin[is_new]
         due = self.since[contexts[preceding]] + self.elapsed(contexts[preceding], steps[is_new] - 0.5)
-        stepped_events["time"][is_new] = stepped_events["order"][is_new] = due.clip(
-            times[preceding], ends[preceding]
-        )
+        due = due.clip(times[preceding], ends[preceding])
+        stepped_events["time"][is_new] = stepped_events["order"][is_new] = due
         stepped_events["slot"][is_new] = -1
-        is_dose = (
-            stepped_events["kind"] == kernels.Kind.DOSE
-        )  # a dose has the context of the row that gave it
+        # A dose has the context of the row that gave it.
+        is_dose = stepped_events["kind"] == kernels.Kind.DOSE
         dose_times = np.minimum(stepped_events["time"] - stepped_events["interval"], stop[origin])
         steps[is_dose] = self.steps(stepped_events["context"][is_dose], dose_times[is_dose])
         return stepped_events, np.bincount(subjects[origin], minlength=len(counts)), steps

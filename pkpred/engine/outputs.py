@@ -26,8 +26,9 @@ def numbered(names: Sequence[str]) -> str:
 
 
 def read_outputs(model: Model, compiled: Compiled, records: Records) -> np.ndarray:
-    """Return the position (rows,) of each row's output. Only a level must have one; other rows default to the
-    first.
+    """Return the position (rows,) of each row's output.
+
+    Only a level must have one; other rows default to the first.
     """
     outputs = np.zeros(len(records), np.int32)
     if len(model.measured) == 1 and not model.measured[0].when:

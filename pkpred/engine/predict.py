@@ -68,9 +68,8 @@ def predict(
             raise PkpredError(f"include: the table has a column {name} already")
         reporting = model.reporting(included, must_be_finite=False)
         outputs = list(map(reporting.output_index, included))
-        columns = _values_on_rows(join(reporting, records, cohort.compiled.inputs), bound, empty, outputs)[
-            order
-        ]
+        reporting_cohort = join(reporting, records, cohort.compiled.inputs)
+        columns = _values_on_rows(reporting_cohort, bound, empty, outputs)[order]
         frame = pd.concat([frame, pd.DataFrame(columns, frame.index, included)], axis=1)
     findings = [*records.findings, *_unbound_findings(cohort, bound)]
     for name, value in typical.items():

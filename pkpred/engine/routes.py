@@ -47,9 +47,8 @@ def read_routes(
     last_infusions = records.last_row(dosed & timed)
     last_others = records.last_row(dosed & ~timed)
     for subject, (last_infusion, last_other) in enumerate(zip(last_infusions, last_others, strict=True)):
-        routes = Routes(
-            int(rows["state"][last_infusion]) if last_infusion >= 0 else default, (DosePart(default),)
-        )
+        infused = int(rows["state"][last_infusion]) if last_infusion >= 0 else default
+        routes = Routes(infused, (DosePart(default),))
         if last_other >= 0:
             subject_rows = slice(*records.offsets[subject : subject + 2])
             is_together = dosed[subject_rows] & (records.time[subject_rows] == records.time[last_other])

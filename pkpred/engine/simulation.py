@@ -179,7 +179,7 @@ def _why_unsteady(cohort: Cohort, state: int) -> str:
     if state == NO_STATE:
         return "the output still changes from one cycle to the next, however many are given"
     model = cohort.model
-    name = cohort.model.state_names[state]
+    name = model.state_names[state]
     if name in model.states:
         return f"the state {name} does not settle, however many doses are given"
     if name == "depot":
