@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from pkpred import limits
 
@@ -55,7 +56,7 @@ class Node:
     sources: Source
     degree: int
 
-    @property
+    @cached_property
     def dynamic(self) -> bool:
         """Whether the node can change between events: with the time, the doses or the states."""
         return bool(int(self.sources) & int(DYNAMIC))  # a flag's own `&` runs in Python, several times slower
