@@ -88,10 +88,12 @@ def _fitted_effects(columns: dict[str, Any], model: Model, is_used: Any) -> dict
         raise PkpredError(f"values has a subject whose fit failed, so leave that one out: {failures.iloc[0]}")
     if (table["estimate"] == "sd").any():
         raise PkpredError("values holds the SDs of fitted subjects; give their modes or their means")
-    if "model" in table and len(other_models := table["model"][table["model"] != model.name]):
-        raise PkpredError(
-            f"values has effects of the model {other_models.iloc[0]}; keep only the rows of {model.name}"
-        )
+    if "model" in table:
+        other_models = table["model"][table["model"] != model.name]
+        if len(other_models):
+            raise PkpredError(
+                f"values has effects of the model {other_models.iloc[0]}; keep only the rows of {model.name}"
+            )
     parameters = [name for name in _fitted_parameters([model]) if name in table]
     checksums = pd.to_numeric(table.get("checksum", np.nan), errors="coerce")
     if parameters:
@@ -154,7 +156,7 @@ def undotted(columns: Mapping[str, Any], model: Model, what: str) -> Mapping[str
         return columns
     outputs = tuple(f"{output.name}." for output in model.outputs if len(model.outputs) > 1)
     terms = {output + term for output in outputs for term in TERMS}  # which keep their dot
-    renamed = {name if name in terms else name.replace(".", "_"): x for name, x in columns.items()}
+    renamed = {name if name in terms else name.replace(".", "_"): column for name, column in columns.items()}
     if len(renamed) < len(columns):
         raise PkpredError(f"{what}: two columns have the same name, since a dot becomes an underscore")
     return renamed
@@ -184,7 +186,8 @@ class BoundValues:
                 raise PkpredError(
                     f"{what}: {name} has shape {array.shape}; each column must have {count} values"
                 )
-            if (occasion := occasion_of(model, name, what)) and occasion[1] not in arrays:
+            occasion = occasion_of(model, name, what)
+            if occasion and occasion[1] not in arrays:
                 occasions[occasion] = np.broadcast_to(array, count)
             else:
                 lasting[name] = array

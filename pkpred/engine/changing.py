@@ -173,12 +173,8 @@ class Changing:
         )
         daily = np.ravel(self.daily_on_rows(records)[rows])
         moments = Moments(subjects, periods, times + _tie(times), np.full(len(times), np.nan), daily)
-        ruled = self._applied(
-            {name: np.ravel(x) for name, x in columns.items()},
-            self._timetables(moments),
-            moments,
-            records.ids,
-        )
+        flat = {name: np.ravel(values) for name, values in columns.items()}
+        ruled = self._applied(flat, self._timetables(moments), moments, records.ids)
         return {name: values.reshape(shape)[()] for name, values in ruled.items()}
 
     def daily_on_rows(self, records: Records) -> np.ndarray:
@@ -207,10 +203,8 @@ class Changing:
         stepped_events["slot"][is_new] = -1
 
         origins = np.concatenate([numbers, followed, doses])[order]
-        moment_times = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])[
-            order
-        ]
-        moments = Moments(*(part[origins] for part in moments))._replace(times=moment_times)
+        moment_times = np.concatenate([moments.times, step_times + _tie(step_times), moments.times[doses]])
+        moments = Moments(*(part[origins] for part in moments))._replace(times=moment_times[order])
         is_dose = stepped_events["kind"] == kernels.Kind.DOSE
         contexts = np.where(is_dose, stepped_events["context"], events["context"][governing[earlier]])
         columns = {name: values[contexts] for name, values in covariates.items()}
@@ -337,7 +331,8 @@ def _step_places(
     )
     inside = (after >= 0) & (keys.real[after] == steps.real) & ~is_passed & np.isfinite(steps.imag)
     is_tied = (keys.real[following] == steps.real) & (following > after) & (times[following] < steps.imag)
-    return after[inside], np.where(is_tied, times[following], np.maximum(steps.imag, times[after]))[inside]
+    step_times = np.where(is_tied, times[following], np.maximum(steps.imag, times[after]))
+    return after[inside], step_times[inside]
 
 
 def _replace(columns: dict[str, np.ndarray], name: str, values: np.ndarray) -> None:

@@ -136,7 +136,10 @@ def _check_possible(model: Model, records: Records, columns: dict[str, np.ndarra
     """
     for requirement, condition in model.possible.items():
         formula = formula_of(model, (condition,))
-        if columns.keys() >= set(formula.names) and not (met := formula(columns, len(records))[0]).all():
+        if not columns.keys() >= set(formula.names):
+            continue
+        met = formula(columns, len(records))[0]
+        if not met.all():
             row = int((met == 0).argmax())
             values_text = " and ".join(
                 f"{name} is {columns[name][row]:g} {model.covariates[name].unit}".rstrip()

@@ -42,12 +42,12 @@ def _describing(model: Model) -> dict[str, str | None]:
             may_describe = bool(is_usual or by_day or "DOSE" in name.upper())
         if not may_describe:
             continue
-        source, unit = ("daily_dose", "/d") if by_day or OF_A_DAY.fullmatch(name) else ("dose", "")
-        unit = model.units.amount + unit
+        is_daily = by_day or OF_A_DAY.fullmatch(name)
+        source = "daily_dose" if is_daily else "dose"
+        unit = model.units.amount + ("/d" if is_daily else "")
         scale = factor(unit, covariate.unit) if is_like(unit, covariate.unit) else 1.0
-        if not (is_usual or covariate.describes_dose) or (
-            source != "dose" and not is_like(model.units.time, "d")
-        ):
+        is_sure = is_usual or covariate.describes_dose
+        if not is_sure or (is_daily and not is_like(model.units.time, "d")):
             describing[name] = None
         else:
             describing[name] = source if scale == 1 else f"{scale!r} * {source}"

@@ -55,8 +55,10 @@ def dosed_state(model: Model, compiled: Compiled, label: Any, rate: float, stead
         raise ValueError(
             f'CMT is {label!r}, a peripheral compartment; to dose it set [solver] method = "ode"'
         )
-    if rate < 0 and (needed := f"{_MODELLED[int(rate)]}_{names[state]}") not in compiled.dosing:
-        raise ValueError(f"RATE is {rate:g}, which needs the parameter {needed} in the model")
+    if rate < 0:
+        parameter = f"{_MODELLED[int(rate)]}_{names[state]}"
+        if parameter not in compiled.dosing:
+            raise ValueError(f"RATE is {rate:g}, which needs the parameter {parameter} in the model")
     if steady == 2 and not compiled.linear:
         raise ValueError("SS is 2, which adds steady states together; that holds only for a linear model")
     return state

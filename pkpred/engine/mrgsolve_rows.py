@@ -57,7 +57,10 @@ def _check_codes(model: Model, records: Records, column: str, codes: np.ndarray)
     """Hold the rows to the model's conditions on their EVID or SS, which apply even if nothing else reads it."""
     for name, condition in model.derived.items():
         reads_codes = [node.label for node in leaves([_named_nodes(model)[name]])] == [column]
-        if reads_codes and (unmet := _typical_values(model, name, records, {column: codes}) == 0).any():
+        if not reads_codes:
+            continue
+        unmet = _typical_values(model, name, records, {column: codes}) == 0
+        if unmet.any():
             row = int(unmet.argmax())
             problem = f"{column.removeprefix('ROW_')} is {codes[row]:g}; {condition.description}"
             raise RecordsError(records.at(row, problem))
@@ -118,7 +121,7 @@ def _check_repeats(
     It gives every repeat the first dose's rate, and the first dose's F if that dose is lagged.
     """
     nodes = _named_nodes(model)
-    sizes = [nodes[name] for role in ("F", "DUR", "RATE") if (name := f"{role}_{state}") in nodes]
+    sizes = [nodes[name] for name in (f"F_{state}", f"DUR_{state}", f"RATE_{state}") if name in nodes]
     changes = np.zeros(len(records), bool)
     for name in {str(node.label) for node in leaves(sizes)} & columns.keys():
         changes[1:] |= np.diff(columns[name]) != 0

@@ -229,11 +229,10 @@ def _checks(
         (name, equations.named[name], bound, Stage.DOSE if name.partition("_")[0] in DOSING else Stage.OUTPUT)
         for name, bound in equations.roles.items()
     ]
-    checks += [
-        (name, at_row, bound, Stage.CONTEXT)
-        for name, node, bound, stage in checks
-        if stage == Stage.OUTPUT and (at_row := _at_the_row(equations.graph, node))
-    ]
+    for name, node, bound, stage in list(checks):
+        at_row = _at_the_row(equations.graph, node) if stage == Stage.OUTPUT else None
+        if at_row:
+            checks.append((name, at_row, bound, Stage.CONTEXT))
     checks += [
         (f"the initial {state}", node, Bound.FINITE, Stage.INITIAL)
         for state, node in zip(model.state_names, initial, strict=True)
