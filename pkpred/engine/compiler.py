@@ -103,18 +103,18 @@ class Compiled:
 
 
 def compile_model(model: Model, inputs: tuple[str, ...], *, plug_in: bool = False) -> Compiled:
-    """The program that reads ``inputs`` from draws; a model keeps those it has compiled.
+    """Return the program that reads ``inputs`` from draws. A model keeps those that it has compiled.
 
-    A ``plug_in`` program reads no draws: its context values
-    include the random parameters, so that the caller can pass their means.
+    A ``plug_in`` program reads no draws: its context values include the random parameters, so that the caller can
+    pass their means.
     """
     key = (inputs, plug_in)
     if key not in model.compiled:
-        known = bindable_names(model)
+        bindable = bindable_names(model)
         for name in inputs:
-            if name not in known:
+            if name not in bindable:
                 raise ModelError(
-                    f"the model has no name {name!r} for a column to bind; {suggest(name, known)}"
+                    f"the model has no name {name!r} for a column to bind; {suggest(name, bindable)}"
                 )
         model.compiled[key] = _compile(
             model, inputs, plug_in=plug_in, interpolated=model.covariate_carry == "linear"
@@ -123,7 +123,7 @@ def compile_model(model: Model, inputs: tuple[str, ...], *, plug_in: bool = Fals
 
 
 def compile_held(model: Model, inputs: tuple[str, ...]) -> Compiled:
-    """For a model with linear carry, the program that serves wherever no covariate has a slope."""
+    """Return the program that serves a model with linear carry wherever no covariate has a slope."""
     key = (inputs, "held")
     if key not in model.compiled:
         model.compiled[key] = _compile(model, inputs, plug_in=False, interpolated=False)
@@ -131,13 +131,13 @@ def compile_held(model: Model, inputs: tuple[str, ...]) -> Compiled:
 
 
 def lone_amount(value: Node) -> Node | None:
-    """The state that a value reads, if it reads just one and otherwise only covariates and lasting effects."""
+    """Return the state that a value reads, if it reads just one and otherwise only covariates and lasting effects."""
     moving = [leaf for leaf in leaves([value]) if leaf.sources & ~(Source.COVARIATE | Source.DRAW)]
     return moving[0] if len(moving) == 1 and moving[0].sources == Source.STATE else None
 
 
 def compile_amounts(model: Model, inputs: tuple[str, ...]) -> Compiled:
-    """The program whose outputs are each their `lone_amount`, where they have one."""
+    """Return the program in which each output is replaced by its `lone_amount`, if it has one."""
     key = (inputs, "amounts")
     if key not in model.compiled:
         model.compiled[key] = _compile(model, inputs, plug_in=False, interpolated=False, amounts=True)
@@ -147,15 +147,19 @@ def compile_amounts(model: Model, inputs: tuple[str, ...]) -> Compiled:
 def _compile(
     model: Model, inputs: tuple[str, ...], *, plug_in: bool, interpolated: bool, amounts: bool = False
 ) -> Compiled:
-    held = build_equations(model, inputs, interpolated=False)
+    """Build a model's equations, choose how to solve them, and return the program with all that is known of it."""
+    uninterpolated = build_equations(model, inputs, interpolated=False)
     if amounts:
-        bare = tuple(replace(each, value=lone_amount(each.value) or each.value) for each in held.outputs)
-        held = replace(held, outputs=bare)
-    equations = build_equations(model, inputs, interpolated=True) if interpolated else held
+        bare = tuple(
+            replace(output, value=lone_amount(output.value) or output.value)
+            for output in uninterpolated.outputs
+        )
+        uninterpolated = replace(uninterpolated, outputs=bare)
+    equations = build_equations(model, inputs, interpolated=True) if interpolated else uninterpolated
     method = choose_method(model, equations)
     occasion_effects = tuple(name for name in model.occasion.names if name not in inputs)
-    used = set(ordered(held.roots))
-    sources = {str(leaf.label): leaf.sources for leaf in leaves(held.roots)}
+    used = set(ordered(uninterpolated.roots))
+    sources = {str(leaf.label): leaf.sources for leaf in leaves(uninterpolated.roots)}
     for name, source in sources.items():
         if source == Source.DRAW and name not in inputs:
             raise ModelError(
@@ -172,21 +176,9 @@ def _compile(
 
     drawn = ((), ()) if plug_in else (inputs, occasion_effects)
     program, context, checks = build_program(model, equations, method, *drawn, from_context)
-    ranged = [(name, covariate, held.named[name]) for name, covariate in model.covariates.items()]
-    ranged += [(argument.text, QUANTITIES[argument.quantity], argument.node) for argument in held.arguments]
-    ranged += [(name, covariate, held.named[name]) for name, covariate in model.derived.items()]
-    ranged = [
-        (name, covariate, node)
-        for name, covariate, node in ranged
-        if not node.sources & ~Source.COVARIATE
-        and all(leaf in used and leaf.label in model.covariates for leaf in leaves([node]))
-    ]
-    names = [name for name in model.parameters if name not in inputs and not held.named[name].dynamic]
-    unknown: set[Node] = set()  # what rests on a value that the program does not read
-    for node in ordered(held.named[name] for name in names):
-        if (node.operation == "leaf" and node not in used) or not unknown.isdisjoint(node.operands):
-            unknown.add(node)
-    names = [name for name in names if held.named[name] not in unknown]
+    ranged = _values_with_ranges(model, uninterpolated, used)
+    parameter_names = _reportable_parameters(model, uninterpolated, inputs, used)
+    form = method.compartments
     return Compiled(
         program=program,
         inputs=inputs,
@@ -196,28 +188,58 @@ def _compile(
         checks=checks,
         ranges=tuple((name, covariate) for name, covariate, _ in ranged),
         range_values=Formula.of([node for _, _, node in ranged]),
-        parameter_names=tuple(names),
-        parameters=Formula.of([held.named[name] for name in names]),
-        dosing=frozenset(name for name in held.roles if name.partition("_")[0] in DOSING),
+        parameter_names=parameter_names,
+        parameters=Formula.of([uninterpolated.named[name] for name in parameter_names]),
+        dosing=frozenset(name for name in uninterpolated.roles if name.partition("_")[0] in DOSING),
         outputs=tuple(
             _compiled_output(model, output.error, nodes.terms, nodes.sd, nodes.value)
-            for output, nodes in zip(model.outputs, held.outputs, strict=True)
+            for output, nodes in zip(model.outputs, uninterpolated.outputs, strict=True)
         ),
         interpolates=interpolated and not plug_in,
         closed=method.exact and not method.matrix,
-        structure=Structure(form.count, form.depot is not None) if (form := method.compartments) else None,
+        structure=Structure(form.count, form.depot is not None) if form else None,
         exact=method.exact,
         has_feeds=bool(method.feeds),
-        linear=_is_linear(model, held, method),
+        linear=_is_linear(model, uninterpolated, method),
         reads_dose=sources.get("dose") == Source.LAST_DOSE,
         reads_daily_dose=sources.get("daily_dose") == Source.COVARIATE
         and "daily_dose" not in model.covariates,
-        saturable="VMAX" in held.roles,
-        transit_states=transit_states(model, held),
+        saturable="VMAX" in uninterpolated.roles,
+        transit_states=transit_states(model, uninterpolated),
     )
 
 
+def _values_with_ranges(
+    model: Model, equations: Equations, used: set[Node]
+) -> list[tuple[str, Covariate, Node]]:
+    """Return the name, the ranges and the node of each value that follows from the ``used`` covariates alone."""
+    candidates = [(name, covariate, equations.named[name]) for name, covariate in model.covariates.items()]
+    candidates += [
+        (argument.text, QUANTITIES[argument.quantity], argument.node) for argument in equations.arguments
+    ]
+    candidates += [(name, covariate, equations.named[name]) for name, covariate in model.derived.items()]
+    return [
+        (name, covariate, node)
+        for name, covariate, node in candidates
+        if not node.sources & ~Source.COVARIATE
+        and all(leaf in used and leaf.label in model.covariates for leaf in leaves([node]))
+    ]
+
+
+def _reportable_parameters(
+    model: Model, equations: Equations, inputs: tuple[str, ...], used: set[Node]
+) -> tuple[str, ...]:
+    """Return the unbound parameters that hold still between events and follow from ``used`` values."""
+    names = [name for name in model.parameters if name not in inputs and not equations.named[name].dynamic]
+    unknown: set[Node] = set()  # what rests on a value that the program does not read
+    for node in ordered(equations.named[name] for name in names):
+        if (node.operation == "leaf" and node not in used) or not unknown.isdisjoint(node.operands):
+            unknown.add(node)
+    return tuple(name for name in names if equations.named[name] not in unknown)
+
+
 def _is_linear(model: Model, equations: Equations, method: Method) -> bool:
+    """Say whether the solved states are linear in the doses and zero without them, so that doses superpose."""
     idle = {state.label for state in method.idle}
     solved = [i for i, name in enumerate(model.state_names) if name not in idle]
     return (
@@ -230,7 +252,7 @@ def _is_linear(model: Model, equations: Equations, method: Method) -> bool:
 def scale_formula(
     error: ErrorModel, constants: Mapping[str, float], varying: tuple[str, ...] = ()
 ) -> Formula:
-    """The residual SD from the column "latent" and one for each ``varying`` term."""
+    """Return the formula for the residual SD, from the column "latent" and one for each ``varying`` term."""
     graph = Graph()
     inputs = [graph.leaf(name, Source.STATE) for name in ("latent", *varying)]
     terms = {term: graph.constant(value) for term, value in constants.items()}
@@ -246,15 +268,17 @@ def _compiled_output(
     shape = {term: node for term, node in terms.items() if term in ("df", "correlation_time")}
     constants = {term: node.constant for term, node in terms.items() if node.constant is not None}
     # A polynomial can turn negative, which only the walker would notice.
-    fixed = sd and terms.keys() <= {*constants, *shape} and not any("polynomial" in term for term in terms)
+    is_fixed = sd and terms.keys() <= {*constants, *shape} and not any("polynomial" in term for term in terms)
     return CompiledOutput(
         measurable=sd is not None,
         logarithmic="log" in terms,
-        scale=scale_formula(error, constants).program if fixed else None,
+        scale=scale_formula(error, constants).program if is_fixed else None,
         shape_terms=tuple(shape),
         shape=Formula.of(list(shape.values())),
         proportional=is_proportional(value),
         states=tuple(
-            model.state_names.index(str(x.label)) for x in leaves([value]) if x.sources == Source.STATE
+            model.state_names.index(str(leaf.label))
+            for leaf in leaves([value])
+            if leaf.sources == Source.STATE
         ),
     )

@@ -131,11 +131,13 @@ class _Lookout:
         return len(curves) == 1 and curves[0].operation == "log" and self._is_straight(curves[0].operands[0])
 
     def _is_weighted_sum(self, node: Node) -> bool:
+        """Say whether a node only adds its operands up, with weights that hold still."""
         if node.operation in ("multiply", "multiply_add"):
             return not all(map(self._moves, node.operands[:2]))
         return node.operation in ("add", "subtract")
 
     def _rate(self, root: Node) -> Node:
+        """Return the expression for a node's rate of change with the time."""
         zero = self._graph.constant(0)
         for node in ordered([root], lambda node: node in self._rates or not self._ranges.moves(node)):
             if node not in self._rates:
@@ -161,13 +163,13 @@ class _Lookout:
                 factors[node] = None
         return list(factors)
 
-    def _until(self, change: Node | float, rate: Node) -> None:
+    def _stop_after_change(self, change: Node | float, rate: Node) -> None:
         """Stop where a steady rate has made a change. One that lies behind, or is not a number, sets no limit."""
         apply = self._apply
         distance = apply("otherwise", apply("divide", change, rate), 0)
         self._distances[apply("choose", apply("less", 0, distance), distance, math.inf)] = None
 
-    def _unless(self, passes: Node, operand: Node, distance: Node | float = 0) -> None:
+    def _limit_unless(self, passes: Node, operand: Node, distance: Node | float = 0) -> None:
         """Allow only ``distance`` unless the span passes, or the operand is no number, as in a branch not taken."""
         apply = self._apply
         is_void = apply("otherwise", apply("less", operand, operand), 1)
@@ -182,7 +184,7 @@ class _Lookout:
             return
         rate = self._rate(gap)
         if self._is_straight(gap):
-            self._until(apply("multiply", -1, gap), rate)
+            self._stop_after_change(apply("multiply", -1, gap), rate)
             return
         slowest, fastest = self._ranges.of(rate)
         closing = apply("choose", apply("less", gap, 0), fastest, apply("multiply", -1, slowest))
@@ -190,7 +192,7 @@ class _Lookout:
         distance = apply("otherwise", apply("divide", width, apply("max", closing, 1e-300)), 0)
         stay_apart = apply("equal", self._ranges.spans_zero(self._ranges.of(gap)), 0)
         coincide = apply("min", self._is_rounding(gap, first), self._is_rounding(rate, self._rate(first)))
-        self._unless(apply("max", stay_apart, apply("otherwise", coincide, 0)), gap, distance)
+        self._limit_unless(apply("max", stay_apart, apply("otherwise", coincide, 0)), gap, distance)
 
     def _is_rounding(self, difference: Node, value: Node) -> Node:
         """Return the condition that a difference is lost in the rounding of a value."""
@@ -204,7 +206,7 @@ class _Lookout:
         if self._moves(operand):
             apply = self._apply
             change = apply("max", stride, apply("subtract", apply("abs", operand), faint))
-            self._until(change if faint < math.inf else stride, apply("abs", self._rate(operand)))
+            self._stop_after_change(change if faint < math.inf else stride, apply("abs", self._rate(operand)))
 
     def _limit_change(self, operand: Node, stride: float, faint: float) -> None:
         """Limit an operand by its present rate, and also by its range if it is curved."""
@@ -214,7 +216,7 @@ class _Lookout:
         apply = self._apply
         low, high = (apply("min", apply("max", end, -faint), faint) for end in self._ranges.of(operand))
         # Twice, since the range of a curved operand is seldom tight.
-        self._unless(apply("less_equal", apply("subtract", high, low), 2 * stride), operand)
+        self._limit_unless(apply("less_equal", apply("subtract", high, low), 2 * stride), operand)
 
     def _limit_power(self, base: Node, exponent: Node) -> None:
         """Hold a base the more tightly the higher its power. A power of a straight line may grow freely."""
@@ -238,7 +240,7 @@ class _Lookout:
         low, high = self._ranges.size(operand)
         ratio = apply("exp", apply("divide", self._strides.log_size, steepness))
         allowed = apply("multiply", ratio, apply("max", low, apply("max", least, 1e-300)))
-        self._unless(apply("less_equal", high, allowed), operand)
+        self._limit_unless(apply("less_equal", high, allowed), operand)
 
 
 def _follows_covariates(node: Node) -> bool:

@@ -11,7 +11,7 @@ _STEPWISE = ("less", "less_equal", "equal", "floor")
 
 
 class Range(NamedTuple):
-    """Expressions for two bounds. They are one node if the value holds still."""
+    """Expressions for the two bounds of a value. They are one node if the value holds still."""
 
     low: Node
     high: Node
@@ -52,6 +52,7 @@ class Ranges:
         return apply("min", apply("less", bounds.low, 0), apply("less", 0, bounds.high))
 
     def _bound(self, node: Node) -> Range:
+        """Return the range of one operation, whose operands' ranges are known."""
         apply = self._graph.apply
         operation = node.operation
         operands = [self._ranges[operand] for operand in node.operands]
@@ -62,44 +63,48 @@ class Ranges:
         last = operands[-1]
         match operation:
             case "add" | "min" | "max" | "exp" | "normal_cdf":
-                return self._rising(operation, *operands)
+                return self._bound_rising(operation, *operands)
             case "log" | "sqrt":
-                return self._rising(operation, Range(*(apply("max", end, 0) for end in first)))
+                return self._bound_rising(operation, Range(*(apply("max", end, 0) for end in first)))
             case "subtract":
-                return self._rising(operation, first, Range(last.high, last.low))
+                return self._bound_rising(operation, first, Range(last.high, last.low))
             case "choose":
-                return self._rising(operation, Range(node.operands[0], node.operands[0]), *moving)
+                return self._bound_rising(operation, Range(node.operands[0], node.operands[0]), *moving)
             case "multiply":
-                return self._product(first, last)
+                return self._bound_product(first, last)
             case "multiply_add":
-                return self._rising("add", self._product(*operands[:2]), last)
+                return self._bound_rising("add", self._bound_product(*operands[:2]), last)
             case "divide":
-                return self._product(first, self._reciprocal(last))
+                return self._bound_product(first, self._bound_reciprocal(last))
             case "abs":
                 return self.size(node.operands[0])
             case "power" if last.low is last.high:
-                return self._power(first, last.low)
+                return self._bound_power(first, last.low)
             case "power":
-                return self._rising("exp", self._product(last, self.of(apply("log", node.operands[0]))))
+                log_base = self.of(apply("log", node.operands[0]))
+                return self._bound_rising("exp", self._bound_product(last, log_base))
             case "sin" | "cos":
-                return self._wave(operation, first)
+                return self._bound_wave(operation, first)
         raise NotImplementedError(f"there is no rule for the range of {operation}")
 
-    def _rising(self, operation: str, *operands: Range) -> Range:
+    def _bound_rising(self, operation: str, *operands: Range) -> Range:
         """Bound an operation that never falls as its operands rise."""
         return Range(*(self._graph.apply(operation, *ends) for ends in zip(*operands, strict=True)))
 
     def _hull(self, values: list[Node]) -> Range:
+        """Return the range from the least to the greatest of some values."""
         distinct = list(dict.fromkeys(values))
         return Range(*(reduce(partial(self._graph.apply, extreme), distinct) for extreme in ("min", "max")))
 
-    def _product(self, first: Range, second: Range) -> Range:
+    def _bound_product(self, first: Range, second: Range) -> Range:
+        """Bound a product by those of the ends of its factors' ranges."""
         corners = [self._graph.apply("multiply", a, b) for a in first for b in second]
         if first.low is first.high and first.low.constant is not None:
             return Range(*corners[:2]) if first.low.constant >= 0 else Range(corners[1], corners[0])
         return self._hull(corners)
 
-    def _reciprocal(self, divisor: Range) -> Range:
+    def _bound_reciprocal(self, divisor: Range) -> Range:
+        """Bound one over a divisor. There is no bound if the divisor changes sign."""
         apply = self._graph.apply
         low, high = self._hull([apply("divide", 1, end) for end in divisor])
         if low is high:
@@ -107,14 +112,14 @@ class Ranges:
         has_pole = self.spans_zero(divisor)
         return Range(apply("choose", has_pole, -math.inf, low), apply("choose", has_pole, math.inf, high))
 
-    def _power(self, base: Range, exponent: Node) -> Range:
+    def _bound_power(self, base: Range, exponent: Node) -> Range:
         """Bound a fixed power. A fractional one is taken only where its base is not negative."""
         apply = self._graph.apply
         at_zero = apply("power", 0, exponent)
         ends = [apply("otherwise", apply("power", end, exponent), at_zero) for end in base]
         return self._hull([*ends, apply("choose", self.spans_zero(base), at_zero, ends[0])])
 
-    def _wave(self, operation: str, angle: Range) -> Range:
+    def _bound_wave(self, operation: str, angle: Range) -> Range:
         """Bound a sine or a cosine, which leaves its chord by at most an eighth of the squared width."""
         apply = self._graph.apply
         low, high = self._hull([apply(operation, end) for end in angle])
