@@ -38,7 +38,7 @@ def advice_columns(rows: pd.DataFrame, target: Target) -> pd.DataFrame:
         *(["p_no_steady_state"] if "p_no_steady_state" in rows else []),
     ]
     exposures = {
-        name: [_interval_text(*x) for x in rows[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
+        name: [_interval_text(*row) for row in rows[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
         for name in EXPOSURES
     }
     return rows[names].rename(columns={"p_within_mcse": "mcse"}).assign(**exposures)
@@ -46,5 +46,5 @@ def advice_columns(rows: pd.DataFrame, target: Target) -> pd.DataFrame:
 
 def _interval_text(median: float, lower: float, upper: float) -> str:
     """Return text such as "480 (390-610)", or none if the exposure was not worked out."""
-    words = [f"{float(f'{x:.3g}'):g}" for x in (median, lower, upper)]
+    words = [f"{float(f'{value:.3g}'):g}" for value in (median, lower, upper)]
     return "" if np.isnan(median) else "{} ({}-{})".format(*words)

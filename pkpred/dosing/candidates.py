@@ -22,9 +22,14 @@ MOST_CANDIDATES = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """The plans ``lead`` then ``unit`` scaled by each of ``sizes``: mean amounts, or rates of an endless infusion.
+    """Candidates that differ only in the size of their last regimen.
 
-    ``positions`` are their places among all candidates.
+    Attributes
+    ----------
+    lead : the regimens that come before it, such as a loading dose or a hold.
+    unit : the last regimen, at a size of 1.
+    sizes : what each member scales it by: a mean amount, or the rate of an endless infusion.
+    positions : the members' places among all candidates.
     """
 
     lead: Plan
@@ -34,33 +39,40 @@ class Family:
     _plans: dict[float, Plan] = dataclasses.field(default_factory=dict)
 
     def plan(self, size: float) -> Plan:
-        """The same object each time, so that subjects who choose it share the work on it."""
+        """Return the plan of one size.
+
+        It is the same object each time, so that subjects who choose it share the work.
+        """
         if size not in self._plans:
             self._plans[size] = (*self.lead, resized(self.unit, size))
         return self._plans[size]
 
     @property
     def schedule(self) -> Hashable:
-        """When and where its doses are given."""
+        """A key that is equal for families whose doses are given at the same times and into the same compartment."""
         unit = self.unit
         return self.lead, unit.start, unit.every, unit.count, unit.compartment, unit.amount == math.inf
 
     def adds_up(self, planner: Planner, *, steady: bool) -> bool:
-        """Whether a linear model's curves differ by a multiple of the unit's, over a window or at steady state."""
-        unit, whole = self.unit, (*self.lead, self.unit)
+        """Say whether, in a linear model, the members' curves differ only by multiples of the unit's curve.
+
+        With ``steady`` they are judged at steady state, and otherwise over a window.
+        """
+        unit = self.unit
+        plan = (*self.lead, self.unit)
         if len(self.sizes) < 2 or not unit.amount or (unit.amount != math.inf and planner.has_set_rate(unit)):
             return False  # at a fixed rate, a larger dose would run for longer
         if steady:
-            return not self.lead or planner.maintained(whole) == (unit,)
-        return not any(regimen.steady_state for regimen in whole)
+            return not self.lead or planner.maintained(plan) == (unit,)
+        return not any(regimen.steady_state for regimen in plan)
 
     def dose_rates(self, planner: Planner) -> np.ndarray:
-        """Each member's amount per time in the long run; or its whole amount, if nothing repeats."""
-        whole, rates = (*self.lead, self.unit), np.zeros(len(self.sizes))
-        for regimen in planner.maintained(whole) or whole:
-            rates += (self.sizes if regimen is self.unit else size_of(regimen)) / (
-                mean_of(regimen.every) or 1
-            )
+        """Return each member's amount per time in the long run; or its whole amount, if nothing repeats."""
+        plan = (*self.lead, self.unit)
+        rates = np.zeros(len(self.sizes))
+        for regimen in planner.maintained(plan) or plan:
+            sizes = self.sizes if regimen is self.unit else size_of(regimen)
+            rates += sizes / (mean_of(regimen.every) or 1)
         return rates
 
 
@@ -85,7 +97,7 @@ class Candidates:
 
     @cached_property
     def shape(self) -> Hashable:
-        """Equal for subjects who can be scored together."""
+        """A key that is equal for subjects whose candidates can be scored together."""
         kinds = sorted({criterion.span is None for criterion in self.criteria})
         families = []
         for family in self.families:
@@ -96,18 +108,20 @@ class Candidates:
 
     @cached_property
     def _members(self) -> np.ndarray:
-        """Each candidate's family, and its size."""
+        """The number of each candidate's family, and the candidate's size, as (2, candidates)."""
         members = np.empty((2, len(self)))
         for number, family in enumerate(self.families):
-            members[0, family.positions], members[1, family.positions] = number, family.sizes
+            members[0, family.positions] = number
+            members[1, family.positions] = family.sizes
         return members
 
     def member(self, position: int) -> tuple[Family, float]:
+        """Return the family and the size of the candidate at a position."""
         number, size = self._members[:, position].tolist()
         return self.families[int(number)], size
 
     def sizes_like(self, family: Family) -> np.ndarray:
-        """All that are tried on a family's schedule, however long each dose takes to give."""
+        """Return all the sizes that are tried on a family's schedule, however long each dose takes to give."""
         return np.concatenate([other.sizes for other in self.families if other.schedule == family.schedule])
 
     def plan(self, position: int) -> Plan:
@@ -116,6 +130,7 @@ class Candidates:
 
     @cached_property
     def dose_rates(self) -> np.ndarray:
+        """Each candidate's amount per time in the long run."""
         rates = np.empty(len(self))
         for family in self.families:
             rates[family.positions] = family.dose_rates(self.planner)
@@ -124,12 +139,11 @@ class Candidates:
     @cached_property
     def intervals(self) -> np.ndarray:
         """The mean interval of each candidate's last regimen; 0 if it has none."""
-        return np.array([mean_of(family.unit.every) for family in self.families])[
-            self._members[0].astype(int)
-        ]
+        by_family = np.array([mean_of(family.unit.every) for family in self.families])
+        return by_family[self._members[0].astype(int)]
 
     def instead(self, plans: Sequence[Plan], criteria: Sequence[Criterion] | None = None) -> "Candidates":
-        """Other plans for the same subject."""
+        """Return other plans as the same subject's candidates, with the same criteria unless others are given."""
         return Candidates(group(plans), criteria or self.criteria, self.planner)
 
 
@@ -160,15 +174,15 @@ def resized(regimen: Regimen, size: float) -> Regimen:
 
 
 def earliest(families: Sequence[Family], planner: Planner) -> Regimen:
-    """Of all their regimens."""
+    """Return the regimen that starts first in any of the families."""
     return min((regimen for family in families for regimen in (*family.lead, family.unit)), key=planner.start)
 
 
 def read_plans(regimens: Any, units: Units | None = None) -> list[Plan]:
-    """Candidates, each a `Regimen` or a list of them."""
-    given = regimens if isinstance(regimens, list | tuple) else [regimens]
-    limits.check(len(given), MOST_CANDIDATES, "candidate regimens")
-    plans = [regimen_list(candidate, units) for candidate in given]
+    """Check the candidates that a user gave, each a `Regimen` or a list of them, and return them as plans."""
+    candidates = regimens if isinstance(regimens, list | tuple) else [regimens]
+    limits.check(len(candidates), MOST_CANDIDATES, "candidate regimens")
+    plans = [regimen_list(candidate, units) for candidate in candidates]
     if not plans or not all(plans):
         raise PkpredError("give at least one regimen, and no empty one; Regimen(0, start=...) gives no doses")
     return plans

@@ -32,29 +32,30 @@ def read_ceilings(stated: Any, model: Model) -> tuple[Target, ...]:
     ceilings: list[Target] = []
     for limit in arguments.listed(stated):
         if not isinstance(limit, str | Target | Mapping):
-            raise _no_limit(limit)
-        ceilings += _in_words(limit, model) if isinstance(limit, str) else _limits_of(limit, model)
+            raise _not_a_limit(limit)
+        ceilings += _limits_in_text(limit, model) if isinstance(limit, str) else _limits_of(limit, model)
     return tuple(ceilings)
 
 
 @lru_cache(maxsize=32)
-def _in_words(limit: str, model: Model) -> tuple[Target, ...]:
+def _limits_in_text(limit: str, model: Model) -> tuple[Target, ...]:
     """Return the limits in a text. They are kept, since a model's own are read for every patient."""
     return _limits_of(limit, model)
 
 
 def _limits_of(limit: Any, model: Model) -> tuple[Target, ...]:
+    """Return the limits that a target and its constraints state, in the model's units; refuse any that is no limit."""
     target = read_target(limit)
     ceilings = [dataclasses.replace(target, constraints=()), *target.constraints]
     for ceiling in ceilings:
-        timed = ceiling.window or ceiling.at not in (None, "end")
-        whole_area = ceiling.measure == "auc" and ceiling.per is None
-        if ceiling.at_most is None or ceiling.below is not None or timed or whole_area:
-            raise _no_limit(str(ceiling))
+        has_time = ceiling.window or ceiling.at not in (None, "end")
+        is_unscaled_auc = ceiling.measure == "auc" and ceiling.per is None
+        if ceiling.at_most is None or ceiling.below is not None or has_time or is_unscaled_auc:
+            raise _not_a_limit(str(ceiling))
     return tuple(in_model_units(ceiling, model) for ceiling in ceilings)
 
 
-def _no_limit(stated: Any) -> PkpredError:
+def _not_a_limit(stated: Any) -> PkpredError:
     return PkpredError(
         hint("max_exposure")
         + f" has {stated!r}; a limit bounds the probability of too much, and has no window, as in "
@@ -64,8 +65,10 @@ def _no_limit(stated: Any) -> PkpredError:
 
 def settles(scenario: Scenario, subject: int) -> bool:
     """Return whether doses that are kept up would bring a subject to a steady state."""
-    timed = any(reads_time(b.cohort.model, b.cohort.compiled.inputs) for b in scenario.branches)
-    return not timed and not scenario.varying[subject]
+    changes_with_time = any(
+        reads_time(branch.cohort.model, branch.cohort.compiled.inputs) for branch in scenario.branches
+    )
+    return not changes_with_time and not scenario.varying[subject]
 
 
 def as_planned(scenario: Scenario) -> Scenario:
@@ -78,7 +81,7 @@ def _placed(ceilings: Sequence[Target], span: WindowOrSteady = None) -> list[Cri
 
 
 def with_ceilings(candidates: Sequence[Candidates], ceilings: Sequence[Target]) -> list[Candidates]:
-    """Return each subject's candidates with the limits, at steady state, after their own criteria."""
+    """Return each subject's candidates with the limits added as the last criteria, judged at steady state."""
     limits = _placed(ceilings)
     return once_each(
         candidates, lambda i: dataclasses.replace(candidates[i], criteria=[*candidates[i].criteria, *limits])
@@ -112,35 +115,40 @@ def _risks_ahead(
     day = usual_span(scenario.batch.model.units.time)
     cohort = scenario.branches[0].cohort
     keys = [
-        (own, settles(scenario, subject) and not cohort.rhythm(subject).periods)
-        for subject, own in enumerate(candidates)
+        (of_subject, settles(scenario, subject) and not cohort.rhythm(subject).periods)
+        for subject, of_subject in enumerate(candidates)
     ]
-    questions = once_each(keys, lambda subject: _questions(*keys[subject], ceilings, day))
-    for number in range(max(map(len, questions))):
-        asked = [parts[number][0] if number < len(parts) else None for parts in questions]
-        for subject, p in score_each(scenario, asked):
-            risks[subject, questions[subject][number][1]] = p[..., WITHIN]
+    parts_by_subject = once_each(keys, lambda subject: _parted_by_span(*keys[subject], ceilings, day))
+    for number in range(max(map(len, parts_by_subject))):
+        to_score = [parts[number][0] if number < len(parts) else None for parts in parts_by_subject]
+        for subject, p in score_each(scenario, to_score):
+            risks[subject, parts_by_subject[subject][number][1]] = p[..., WITHIN]
     return risks
 
 
-def _questions(
+def _parted_by_span(
     candidates: Candidates, steady: bool, ceilings: Sequence[Target], day: float
 ) -> list[tuple[Candidates, np.ndarray]]:
-    """Part the candidates by when their exposure is highest. Each part comes with its positions among them all."""
+    """Group the candidates by when their exposure is highest, and return each group with its positions among all."""
     by_span: dict[WindowOrSteady, list[Family]] = {}
     for family in candidates.families:
         if any(regimen.amount for regimen in (*family.lead, family.unit)):
-            span = _highest(family, candidates, steady, day)
+            span = _span_of_highest_exposure(family, candidates, steady, day)
             by_span.setdefault(span, []).append(family)
-    questions = []
+    parts = []
     for span, families in by_span.items():
         positions = np.sort(np.concatenate([family.positions for family in families]))
-        renumbered = [dataclasses.replace(x, positions=positions.searchsorted(x.positions)) for x in families]
-        questions.append((Candidates(renumbered, _placed(ceilings, span), candidates.planner), positions))
-    return questions
+        renumbered = [
+            dataclasses.replace(family, positions=positions.searchsorted(family.positions))
+            for family in families
+        ]
+        parts.append((Candidates(renumbered, _placed(ceilings, span), candidates.planner), positions))
+    return parts
 
 
-def _highest(family: Family, candidates: Candidates, steady: bool, day: float) -> WindowOrSteady:
+def _span_of_highest_exposure(
+    family: Family, candidates: Candidates, steady: bool, day: float
+) -> WindowOrSteady:
     """Return the last cycle or day of a family's doses, or None for their steady state.
 
     Doses with no end and no sure steady state are followed for some days, and to the end of the target's windows.

@@ -38,36 +38,43 @@ def choose(
     screen: bool = False,
     **conditions: Any,
 ) -> list[tuple["Choice", int]]:
-    """For each subject, the choice that it is part of and its position there. ``conditions`` are a scenario's."""
+    """Score and rank every subject's candidates, and return for each subject a `Choice` and its position in that.
+
+    Subjects whose candidates are alike share a choice. ``conditions`` are passed to `Scenario.of`.
+    """
     plans = once_each(candidates, lambda i: (earliest(candidates[i].families, candidates[i].planner),))
     check_adherence(
         conditions.get("adherence"), [(*family.lead, family.unit) for family in candidates[0].families]
     )
     output = candidates[0].criteria[0].output
-    others = outputs_of(target, *(ceiling for practice in practices for ceiling in practice.ceilings))
+    other_outputs = outputs_of(target, *(ceiling for practice in practices for ceiling in practice.ceilings))
     scenario = Scenario.of(
         batch,
         plans,
         output=output,
-        other_outputs=others,
+        other_outputs=other_outputs,
         random_draws=target.is_random,
         more_doses=True,
         **conditions,
     )
     scenario.check_advice(map(window_end, candidates))
-    found: list[Any] = [None] * len(batch)
+    choices: list[Any] = [None] * len(batch)
     for subjects in alike(candidates):
-        part, own = scenario.pick(subjects), [candidates[subject] for subject in subjects]
-        heeded = [practices[subject] if practices else Practice() for subject in subjects]
-        choice = Choice(part, target, own, *score_with_risks(part, own, heeded[0].ceilings), heeded, screen)
+        their_scenario = scenario.pick(subjects)
+        their_candidates = [candidates[subject] for subject in subjects]
+        their_practices = [practices[subject] if practices else Practice() for subject in subjects]
+        scores, risks = score_with_risks(their_scenario, their_candidates, their_practices[0].ceilings)
+        choice = Choice(their_scenario, target, their_candidates, scores, risks, their_practices, screen)
         for position, subject in enumerate(subjects):
-            found[subject] = (choice, position)
-    return found
+            choices[subject] = (choice, position)
+    return choices
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Of subjects whose candidates are alike. Arrays are (subjects, candidates) unless stated.
+    """The scores and ranks of the candidates of some subjects, whose candidates are alike.
+
+    Arrays are (subjects, candidates) unless stated.
 
     ``risks`` (subjects, candidates, limits) are the probabilities of passing the level of each limit on exposure.
     ``practices`` differ only in their usual interval. ``screen`` is as in `Scenario.findings`.
@@ -83,7 +90,7 @@ class Choice:
 
     @cached_property
     def slack(self) -> np.ndarray:
-        """(subjects, candidates, criteria): how far each probability is on the right side of its bound."""
+        """How far each probability is on the right side of its bound, as (subjects, candidates, criteria)."""
         p = self.scores.p[..., WITHIN]
         slack = np.full(p.shape, np.inf)
         for k, target in enumerate((self.target, *self.target.constraints)):
@@ -99,23 +106,25 @@ class Choice:
 
     @cached_property
     def excess(self) -> np.ndarray:
-        """(subjects, candidates, limits): how far each risk is past a bound that rules candidates out."""
+        """How far each risk is past a limit that rules candidates out, as (subjects, candidates, limits)."""
         if not self.practices[0].binding:
             return np.zeros((*self.slack.shape[:2], 0))
         return (self.risks - [ceiling.at_most for ceiling in self.ceilings]).round(12).clip(min=0)
 
     @cached_property
-    def _courses(self) -> list[np.ndarray | None]:
+    def _courses_left_out(self) -> list[np.ndarray | None]:
+        """Each subject's marks on the courses that run past the target's window; None if it adds up no whole course."""
         return once_each(self.candidates, lambda subject: left_out(self.candidates[subject]))
 
     @cached_property
     def uncounted(self) -> np.ndarray:
         """Whether a candidate has counted doses that the target's window leaves out."""
         none = np.zeros(self.slack.shape[1], bool)
-        return np.array([none if marked is None else marked for marked in self._courses])
+        return np.array([none if marked is None else marked for marked in self._courses_left_out])
 
     @cached_property
     def allowed(self) -> np.ndarray:
+        """Whether a candidate meets every bound and limit, and has all its doses counted."""
         return (self.slack.min(axis=2) >= 0) & ~self.excess.any(axis=2) & ~self.uncounted
 
     def _present_of(self, subject: int) -> Present | None:
@@ -129,36 +138,61 @@ class Choice:
 
     @cached_property
     def order(self) -> np.ndarray:
-        """Rank the candidates, best first, by the rules of docs/reference/dosing.md.
+        """Each subject's candidates by position, the best first, ranked by the rules of docs/reference/dosing.md.
 
         Those that are not allowed come last, by how far they fall short.
         """
-        aim, p, short = self.target, self.scores.p[:, :, 0, WITHIN], -self.slack.clip(max=0)
-        ends = [end for end in (aim.above, aim.below) if end is not None]
-        middle = sum(ends) / len(ends)
-        certain = all(branch.draws.weighting.draws == 1 for branch in self.scenario.branches)
-        distance = np.abs(self.scores.mean.clip(max=1e200) - middle) / (middle or 1)
-        distance = np.where((p == 0) | (len(ends) == 2) | certain, distance, 0).round(6)
-        rates = np.array([own.dose_rates for own in self.candidates])
-        rates = (rates / rates.max(axis=1, keepdims=True).clip(min=1e-300)).round(12)
-        intervals = np.array([own.intervals for own in self.candidates])
-        usual = np.array([[practice.interval] for practice in self.practices], float)
-        unusual = np.nan_to_num(np.abs(np.log(intervals.clip(min=1e-9) / usual))).round(9)
-        keys = [short[..., 0], short[..., 1:].sum(axis=2), self.excess.sum(axis=2), self.uncounted]
+        aim = self.target
+        p = self.scores.p[:, :, 0, WITHIN]
+        shortfalls = -self.slack.clip(max=0)
+        is_two_sided = aim.above is not None and aim.below is not None
+        rates = self._relative_rates()
+        intervals = np.array([candidates.intervals for candidates in self.candidates])
+        unusual = self._distance_from_usual(intervals)
+
+        # As np.lexsort takes them: the last key counts most, and in each the lowest value comes first.
+        keys = [shortfalls[..., 0], shortfalls[..., 1:].sum(axis=2), self.excess.sum(axis=2), self.uncounted]
         if aim.shortest_interval:
             keys.insert(0, self.allowed * intervals)
         if aim.longest_interval:
             keys.insert(0, np.where(self.will_do, -intervals, np.inf))
         if aim.enough is not None:
             keys = [*self._lowest_first(aim.enough, rates, unusual), *keys]
-        near = _first_by(keys)
-        near &= (p > 0) & (p >= (p * near).max(axis=1, keepdims=True) - NEAR_TIE)
-        keys = [distance, -p, np.where(near, unusual, np.inf), *keys]  # the last counts most
-        tied = _first_by(keys)
-        if tied.sum() == len(p):
+
+        # Among those that are nearly as likely as the best, the usual interval wins.
+        near_best = _tied_for_first(keys)
+        near_best &= (p > 0) & (p >= (p * near_best).max(axis=1, keepdims=True) - NEAR_TIE)
+        keys = [self._distance_from_middle(), -p, np.where(near_best, unusual, np.inf), *keys]
+
+        tied = _tied_for_first(keys)
+        if tied.sum() == len(p):  # every subject has a sole winner
             return np.lexsort((rates, *keys))
-        changed = intervals != np.array([[present and present.every] for present in self.present], float)
-        return np.lexsort((changed, rates, -self._later(tied & (len(ends) == 2)), *keys))
+        present_intervals = np.array([[present and present.every] for present in self.present], float)
+        if_kept_up = self._chances_if_kept_up(tied & is_two_sided)
+        return np.lexsort((intervals != present_intervals, rates, -if_kept_up, *keys))
+
+    def _relative_rates(self) -> np.ndarray:
+        """Return each candidate's dose rate as a share of the subject's highest, rounded so that equal rates tie."""
+        rates = np.array([candidates.dose_rates for candidates in self.candidates])
+        return (rates / rates.max(axis=1, keepdims=True).clip(min=1e-300)).round(12)
+
+    def _distance_from_usual(self, intervals: np.ndarray) -> np.ndarray:
+        """Return how far each interval is from the subject's usual one, on a log scale; 0 if none is usual."""
+        usual = np.array([[practice.interval] for practice in self.practices], float)
+        return np.nan_to_num(np.abs(np.log(intervals.clip(min=1e-9) / usual))).round(9)
+
+    def _distance_from_middle(self) -> np.ndarray:
+        """Return how far each candidate's mean is from the middle of the aim's range, as a share of that middle.
+
+        A one-sided range has its end for a middle, and the distance counts only where the probability says nothing:
+        where that is 0, or there is just one draw.
+        """
+        ends = [end for end in (self.target.above, self.target.below) if end is not None]
+        middle = sum(ends) / len(ends)
+        distance = np.abs(self.scores.mean.clip(max=1e200) - middle) / (middle or 1)
+        has_one_draw = all(branch.draws.weighting.draws == 1 for branch in self.scenario.branches)
+        counts = (self.scores.p[:, :, 0, WITHIN] == 0) | (len(ends) == 2) | has_one_draw
+        return np.where(counts, distance, 0).round(6)
 
     @cached_property
     def will_do(self) -> np.ndarray:
@@ -181,29 +215,34 @@ class Choice:
         """Return the keys that put first the lowest dose that is enough, or that does as well as any."""
         aim = self.target
         reached = self.will_do
-        loads = np.array(once_each(self.candidates, lambda subject: _loads(self.candidates[subject])))
+        loads = np.array(
+            once_each(self.candidates, lambda subject: _loading_amounts(self.candidates[subject]))
+        )
         keys = [loads, rates]
         if loads.any():  # or a loading dose would meet the window alone, before doses that are far too low
-            later = self._later(reached & loads.any(axis=1, keepdims=True))
+            later = self._chances_if_kept_up(reached & loads.any(axis=1, keepdims=True))
             keys.append(-later.clip(max=enough).round(2))
         if aim.measure == "peak" or aim.after is not None:  # or the longest interval would always win
             keys.append(unusual)
         return [np.where(reached, key, np.inf) for key in keys]
 
-    def _later(self, tied: np.ndarray) -> np.ndarray:
-        """How those that tie over a window do at steady state, as when it holds nothing but a loading dose."""
-        later = np.zeros(tied.shape)
-        asked = [
-            self._kept_up(i, np.flatnonzero(own).tolist()) if own.sum() > 1 else None
-            for i, own in enumerate(tied)
+    def _chances_if_kept_up(self, tied: np.ndarray) -> np.ndarray:
+        """Return the probability that each ``tied`` candidate meets the aim at steady state, and 0 for the others.
+
+        That breaks a tie over a window, as when the window holds nothing but a loading dose.
+        """
+        chances = np.zeros(tied.shape)
+        to_score = [
+            self._kept_up(subject, np.flatnonzero(is_tied).tolist()) if is_tied.sum() > 1 else None
+            for subject, is_tied in enumerate(tied)
         ]
-        for subject, p in score_each(self.taken_as_planned, asked):
-            later[subject, tied[subject]] = p[:, 0, WITHIN]
-        return later
+        for subject, p in score_each(self.taken_as_planned, to_score):
+            chances[subject, tied[subject]] = p[:, 0, WITHIN]
+        return chances
 
     @cached_property
     def best(self) -> list[int | None]:
-        """Each subject's; None if no candidate is allowed."""
+        """The position of each subject's best candidate; None if no candidate is allowed."""
         return [
             int(order[0]) if allowed.any() else None
             for order, allowed in zip(self.order, self.allowed, strict=True)
@@ -211,25 +250,36 @@ class Choice:
 
     @cached_property
     def taken_as_planned(self) -> Scenario:
+        """The scenario in which every dose is taken."""
         return as_planned(self.scenario)
 
     def _kept_up(self, subject: int, positions: list[int]) -> Candidates | None:
-        """Some candidates, with an aim over a window moved to steady state; None if it means nothing there."""
-        own, aim = self.candidates[subject], self.candidates[subject].criteria[0]
+        """Return the candidates at some positions, with the aim moved from its window to steady state.
+
+        The result is None if the aim has no window or means nothing at steady state, or a candidate does not go on.
+        """
+        candidates = self.candidates[subject]
+        aim = candidates.criteria[0]
         if aim.span is None or not aim.movable or not settles(self.scenario, subject):
             return None
-        plans = [own.plan(position) for position in positions]
-        if any(len(kept) != 1 or not kept[0].goes_on for kept in map(own.planner.maintained, plans)):
+        plans = [candidates.plan(position) for position in positions]
+        if any(
+            len(regimens) != 1 or not regimens[0].goes_on
+            for regimens in map(candidates.planner.maintained, plans)
+        ):
             return None
-        return own.instead(plans, [dataclasses.replace(aim, span=None)])
+        return candidates.instead(plans, [dataclasses.replace(aim, span=None)])
 
     @cached_property
     def at_steady_state(self) -> dict[int, np.ndarray]:
-        """By subject, the aim's three probabilities if the best is kept up: a window cannot see what comes later."""
-        asked = [
+        """By subject, the probabilities below, within and above the aim's range if the best candidate is kept up.
+
+        A window cannot see what comes after it.
+        """
+        to_score = [
             None if best is None else self._kept_up(subject, [best]) for subject, best in enumerate(self.best)
         ]
-        return {subject: p[0, 0] for subject, p in score_each(self.taken_as_planned, asked)}
+        return {subject: p[0, 0] for subject, p in score_each(self.taken_as_planned, to_score)}
 
     @cached_property
     def _trends(self) -> dict[str | None, np.ndarray]:
@@ -243,7 +293,7 @@ class Choice:
         return int(self._trends[output][subject])
 
     def direction(self, subject: int, target: Target) -> int:
-        """Return the same as `trend` for the measure that is taken of that output."""
+        """Return 1 if a target's measure rises with the dose, -1 if it falls, and 0 if it may do either."""
         return direction(target) * self.trend(subject, target)
 
     @cached_property
@@ -251,14 +301,17 @@ class Choice:
         """The candidates with the limits on exposure among their criteria, since those too can call for a wait."""
         joined = with_ceilings(self.candidates, self.ceilings)
         keys = [
-            (own, tuple(self.trend(subject, criterion.target) > 0 for criterion in own.criteria))
-            for subject, own in enumerate(joined)
+            (
+                candidates,
+                tuple(self.trend(subject, criterion.target) > 0 for criterion in candidates.criteria),
+            )
+            for subject, candidates in enumerate(joined)
         ]
         return once_each(keys, lambda subject: with_rising_limits(*keys[subject]))
 
     @cached_property
     def at_first(self) -> dict[int, float]:
-        """By subject, the probability that the first interval of the one ranked first is too high."""
+        """By subject, the probability that the first interval of the top-ranked candidate is too high."""
         return first_risks(
             self.taken_as_planned,
             self._with_ceilings,
@@ -268,20 +321,29 @@ class Choice:
 
     @cached_property
     def waits(self) -> dict[int, float]:
+        """By subject, how long the top-ranked candidate must wait for the level to fall.
+
+        Those who need not are left out.
+        """
+
         def pumped(subject: int) -> bool:
-            return (present := self._present_of(subject)) is not None and present.rate is not None
+            present = self._present_of(subject)
+            return present is not None and present.rate is not None
 
         # A wait would push the last doses of a course out of a window that stays where it is.
         risks = {
             subject: risk
             for subject, risk in self.at_first.items()
-            if self._courses[subject] is None or self.candidates[subject].criteria[0].from_start
+            if self._courses_left_out[subject] is None or self.candidates[subject].criteria[0].from_start
         }
         return waits_needed(self.taken_as_planned, self._with_ceilings, self.first_plans, risks, pumped)
 
     @cached_property
     def first_plans(self) -> list[Plan]:
-        return [own.plan(order[0]) for own, order in zip(self.candidates, self.order, strict=True)]
+        """Each subject's top-ranked plan, whether or not it is allowed."""
+        return [
+            candidates.plan(order[0]) for candidates, order in zip(self.candidates, self.order, strict=True)
+        ]
 
     @cached_property
     def present_plans(self) -> list[Plan | None]:
@@ -289,18 +351,18 @@ class Choice:
         pairs = zip(self.present, self.scenario.plans, strict=True)
         regimens = [present.regimen(plan[0].start) if present else None for present, plan in pairs]
         return [
-            carried_on(regimen, own) if regimen else None
-            for regimen, own in zip(regimens, self.candidates, strict=True)
+            carried_on(regimen, candidates) if regimen else None
+            for regimen, candidates in zip(regimens, self.candidates, strict=True)
         ]
 
     @cached_property
     def present_chances(self) -> dict[int, np.ndarray]:
-        """By subject, the probabilities (criteria, 3) under those."""
-        asked = [
-            plan and own.instead([plan])
-            for own, plan in zip(self.candidates, self.present_plans, strict=True)
+        """By subject, the probabilities (criteria, 3) below, within and above each range under the present regimen."""
+        to_score = [
+            candidates.instead([plan]) if plan else None
+            for candidates, plan in zip(self.candidates, self.present_plans, strict=True)
         ]
-        return {subject: p[0] for subject, p in score_each(self.scenario, [own or None for own in asked])}
+        return {subject: p[0] for subject, p in score_each(self.scenario, to_score)}
 
     @cached_property
     def last_levels(self) -> dict[int, LastLevel]:
@@ -308,13 +370,14 @@ class Choice:
 
     @cached_property
     def scenario_findings(self) -> list[list[Finding]]:
-        found = self.scenario.findings(screen=self.screen)
+        """What is doubtful about each subject's data, fit and last level, whichever candidate is chosen."""
+        findings = self.scenario.findings(screen=self.screen)
         for subject, last in self.last_levels.items():
-            found[subject] += last.findings()
-        return found
+            findings[subject] += last.findings()
+        return findings
 
 
-def _first_by(keys: list[np.ndarray]) -> np.ndarray:
+def _tied_for_first(keys: list[np.ndarray]) -> np.ndarray:
     """Mark each subject's candidates that tie for first place by these keys, of which the last counts most."""
     first = np.ones(keys[0].shape, bool)
     for key in reversed(keys):
@@ -322,7 +385,7 @@ def _first_by(keys: list[np.ndarray]) -> np.ndarray:
     return first
 
 
-def _loads(candidates: Candidates) -> np.ndarray:
+def _loading_amounts(candidates: Candidates) -> np.ndarray:
     """Return the amount of each candidate's loading doses."""
     loads = np.zeros(len(candidates))
     for family in candidates.families:

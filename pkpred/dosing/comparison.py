@@ -94,7 +94,7 @@ class Comparison(Displayed):
         return plan[0] if len(plan) == 1 else list(plan)
 
     def name(self, position: int) -> str:
-        """A candidate in words."""
+        """Return the candidate at a position in words."""
         units = self.choice.scenario.batch.model.units
         return "; ".join(
             regimen.describe(units.amount, units.time) for regimen in self.candidates.plan(position)
@@ -119,48 +119,55 @@ class Comparison(Displayed):
     def probability(self) -> Estimate | None:
         if self.best is None:
             return None
-        scores, at = self.choice.scores, (self.subject, self.best, 0, WITHIN)
+        scores = self.choice.scores
+        at = (self.subject, self.best, 0, WITHIN)
         return Estimate(float(scores.p[at]), float(scores.mcse[at]), f"P({self._event(0)})")
 
     @cached_property
     def _differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each P(within) less the best's, the error of that, and whether it is too close to call."""
-        scores, best = self.choice.scores, self.best
-        p, deviations = (x[self.subject, :, 0, WITHIN] for x in (scores.p, scores.deviations))
+        """Each candidate's P(within) less the best's, the error of that, and whether it is too close to call."""
+        scores = self.choice.scores
+        best = self.best
+        p = scores.p[self.subject, :, 0, WITHIN]
+        deviations = scores.deviations[self.subject, :, 0, WITHIN]
         if best is None:
             return np.full(len(p), np.nan), np.full(len(p), np.nan), np.zeros(len(p), bool)
-        difference, error = p - p[best], np.linalg.norm(deviations - deviations[best], axis=-1).round(12)
-        close = self.choice.allowed[self.subject] & (
-            np.abs(difference) <= clear_margin(deviations.shape[-1]) * error
-        )
+        difference = p - p[best]
+        error = np.linalg.norm(deviations - deviations[best], axis=-1).round(12)
+        margin = clear_margin(deviations.shape[-1]) * error
+        close = self.choice.allowed[self.subject] & (np.abs(difference) <= margin)
         if self._preference:
             close &= self.candidates.intervals == self.candidates.intervals[best]
         close[best] = False
         return difference, error, close
 
     def figures(self) -> dict[str, np.ndarray]:
-        """The columns of `table` that hold means and probabilities."""
-        scores, subject = self.choice.scores, self.subject
-        p, mcse, columns = scores.p[subject], scores.mcse[subject], {"mean": scores.mean[subject]}
+        """Return the columns of `table` that hold means and probabilities."""
+        scores = self.choice.scores
+        subject = self.subject
+        p = scores.p[subject]
+        mcse = scores.mcse[subject]
+        columns = {"mean": scores.mean[subject]}
         for side, name in ((BELOW, "p_below"), (WITHIN, "p_within"), (ABOVE, "p_above")):
-            columns[name], columns[f"{name}_mcse"] = p[:, 0, side], mcse[:, 0, side]
+            columns[name] = p[:, 0, side]
+            columns[f"{name}_mcse"] = mcse[:, 0, side]
         for k in range(1, len(self.criteria)):
-            columns[f"p_constraint{k}"], columns[f"p_constraint{k}_mcse"] = (
-                p[:, k, WITHIN],
-                mcse[:, k, WITHIN],
-            )
+            columns[f"p_constraint{k}"] = p[:, k, WITHIN]
+            columns[f"p_constraint{k}_mcse"] = mcse[:, k, WITHIN]
             columns[f"constraint{k}_met"] = self.choice.slack[subject, :, k] >= 0
         return columns
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        choice, subject = self.choice, self.subject
+        choice = self.choice
+        subject = self.subject
         names = [self.name(position) for position in range(len(self))]
         columns = {"regimen": names, "rank": choice.order[subject].argsort() + 1, **self.figures()}
         columns |= {f"p_limit{k}": risks for k, risks in enumerate(choice.risks[subject].T, 1)}
         if choice.scores.unbounded[subject].any():
             columns["p_no_steady_state"] = choice.scores.unbounded[subject]
-        columns["allowed"], columns["best"] = choice.allowed[subject], np.arange(len(self)) == self.best
+        columns["allowed"] = choice.allowed[subject]
+        columns["best"] = np.arange(len(self)) == self.best
         columns |= zip(("difference", "difference_mcse", "too_close"), self._differences, strict=True)
         expected = np.full((len(self), len(EXPOSURE_COLUMNS)), np.nan)
         foremost = choice.order[subject, :FOREMOST]
@@ -169,7 +176,8 @@ class Comparison(Displayed):
 
     @cached_property
     def present(self) -> pd.DataFrame:
-        plan, units = self.choice.present_plans[self.subject], self.scenario.batch.model.units
+        plan = self.choice.present_plans[self.subject]
+        units = self.scenario.batch.model.units
         if plan is None:
             return pd.DataFrame(columns=["regimen", "p_below", "p_within", "p_above", *EXPOSURE_COLUMNS])
         p = self.choice.present_chances[self.subject]
@@ -198,19 +206,22 @@ class Comparison(Displayed):
         unstudied = range_sentences(self.choice.scenario_findings[self.subject])
         return [
             *model_sentences(models),
-            *self._doubts(),
+            *self._doubt_sentences(),
             *unstudied,
-            *self._assumed(),
+            *self._assumption_sentences(),
             *map(sentence, self._notes()),
         ]
 
     def _notes(self) -> list[str]:
-        """What would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
-        notes = [x.cause or x.message for x in at_the_ceiling(self.choice, self.subject, self.name)]
+        """Say what would go wrong before or after the aim is judged, and why a likelier candidate is not the best."""
+        notes = [
+            finding.cause or finding.message
+            for finding in at_the_ceiling(self.choice, self.subject, self.name)
+        ]
         if self.best is None:
             return notes
-        found = off_target(self.choice, self.subject, self.best)
-        notes += [x.message for x in found if x.code != "target_unlikely"]
+        misses = off_target(self.choice, self.subject, self.best)
+        notes += [finding.message for finding in misses if finding.code != "target_unlikely"]
         notes += far_from_the_range(self.choice, self.subject)
         if self._preference and self.target.enough is None:
             p = self.choice.scores.p[self.subject, :, 0, WITHIN] * self.choice.allowed[self.subject]
@@ -221,17 +232,18 @@ class Comparison(Displayed):
                 )
         return notes
 
-    def _doubts(self) -> list[str]:
-        found = self.choice.scenario_findings[self.subject]
-        return doubt_sentences(found, self.scenario.batch, self._advised)
+    def _doubt_sentences(self) -> list[str]:
+        findings = self.choice.scenario_findings[self.subject]
+        return doubt_sentences(findings, self.scenario.batch, self._advice_under)
 
-    def _assumed(self) -> list[str]:
+    def _assumption_sentences(self) -> list[str]:
         scenario = self.scenario
         return assumption_sentences(
-            scenario.assumptions[0], scenario.batch, float(scenario.starts[0]), self._advised
+            scenario.assumptions[0], scenario.batch, float(scenario.starts[0]), self._advice_under
         )
 
-    def _advised(self, batch: Batch) -> str:
+    def _advice_under(self, batch: Batch) -> str:
+        """Return in a few words what the advice would be under other posteriors."""
         return self.again(batch)._in_brief()
 
     def _in_brief(self) -> str:
@@ -261,22 +273,28 @@ class Comparison(Displayed):
             *precaution_sentences(self.choice, self.subject, self.best),
         ]
 
+    def _aim_text(self) -> str:
+        """Return what is sought in words, with any preference for an interval."""
+        text = self.target.event
+        if self.target.enough is not None:
+            text = f"the lowest dose with P({text}) >= {self.target.enough:g}"
+        return f"{text}, at {self._preference}" if self._preference else text
+
+    def _how_judged(self, criterion: Criterion) -> str:
+        """Return whether a criterion is of latent or measured values, and when it is judged."""
+        kind = "measured" if criterion.target.measure == "measured" else "latent"
+        if not criterion.span:
+            return f"{kind}; at steady state"
+        unit = self.scenario.batch.model.units.time
+        window = span_text(self.scenario.posterior.records, *criterion.span, unit)
+        return f"{kind}; {window}, after the recorded doses"
+
     @property
     def conditions(self) -> Mapping[str, str]:
-        records, conditions = self.scenario.posterior.records, {}
-        for k, criterion in enumerate(self.criteria):
-            span, text = criterion.span, str(worded(criterion.target))
-            if k == 0 and self.target.enough is None:
-                text = self.target.event
-            elif k == 0:
-                text = f"the lowest dose with P({self.target.event}) >= {self.target.enough:g}"
-            if k == 0 and self._preference:
-                text += f", at {self._preference}"
-            when = "at steady state"
-            if span:
-                when = f"{span_text(records, *span, self.scenario.batch.model.units.time)}, after the recorded doses"
-            kind = "measured" if criterion.target.measure == "measured" else "latent"
-            conditions[f"constraint{k}" if k else "aim"] = f"{text} ({kind}; {when})"
+        aim, *constraints = self.criteria
+        conditions = {"aim": f"{self._aim_text()} ({self._how_judged(aim)})"}
+        for k, constraint in enumerate(constraints, 1):
+            conditions[f"constraint{k}"] = f"{worded(constraint.target)} ({self._how_judged(constraint)})"
         for k, ceiling in enumerate(self.choice.ceilings, 1):
             conditions[f"limit{k}"] = f"{worded(ceiling)} (at steady state, or at the end of a course)"
         unit = self.scenario.batch.model.units.time
@@ -285,18 +303,18 @@ class Comparison(Displayed):
             conditions["present"] = present.describe(self.scenario.batch.model.units.amount, unit)
         if last := self.choice.last_levels.get(self.subject):
             conditions["last level"] = last.describe()
-        planned = (
-            "" if self.best is None else self.candidates.planner.describe(self.candidates.plan(self.best))
-        )
-        if planned and planned != self.name(self.best or 0):
-            conditions["best"] = planned
+        if self.best is not None:
+            planned = self.candidates.planner.describe(self.candidates.plan(self.best))
+            if planned and planned != self.name(self.best):
+                conditions["best"] = planned
         return conditions | {name: text for name, text in self.scenario.describe().items() if name != "doses"}
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return worst_first((*self._own_findings(), *self.choice.scenario_findings[self.subject]))
+        return worst_first((*self._findings_on_candidates(), *self.choice.scenario_findings[self.subject]))
 
-    def _own_findings(self) -> Iterator[Finding]:
+    def _findings_on_candidates(self) -> Iterator[Finding]:
+        """Yield what is doubtful about the choice itself, as opposed to the data and the fit."""
         yield from without_steady_state(self.choice, self.subject, self.name)
         yield from at_the_ceiling(self.choice, self.subject, self.name)
         if self.best is None:
@@ -320,8 +338,12 @@ class Comparison(Displayed):
 def candidates_of(
     families: Sequence[Family], target: Target, planner: Planner, output: str | None, wait: float = 0
 ) -> Candidates:
-    """With the target placed on the subject's clock, from the start of the earliest and after any ``wait``."""
-    records, start = planner.cohort.records, planner.start(earliest(families, planner))
+    """Return a subject's families as `Candidates`, with the target placed on the subject's clock.
+
+    A window from the start counts from the earliest regimen, after any ``wait``.
+    """
+    records = planner.cohort.records
+    start = planner.start(earliest(families, planner))
     criteria = place(target, records, start + wait, output, planner.subject)
     check_ahead(criteria, records, start, planner.subject)
     return Candidates(families, criteria, planner)
@@ -330,6 +352,10 @@ def candidates_of(
 def _compared(
     families: Sequence[Family], aim: Target, output: str | None, conditions: dict[str, Any], batch: Batch
 ) -> Comparison:
+    """Compare families for a batch of one subject.
+
+    The model's limits on exposure are reported, but rule nothing out.
+    """
     candidates = candidates_of(families, aim, Planner(batch.members[0].cohort), output)
     stated = search_settings(batch.model, None).get("max_exposure")
     practice = Practice(read_ceilings(stated and stated.text, batch.model), binding=False)

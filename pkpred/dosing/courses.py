@@ -67,10 +67,12 @@ def left_out(candidates: Candidates) -> np.ndarray | None:
     for family in candidates.families:
         courses[family.positions] = _course((*family.lead, family.unit), candidates.planner)
     first, last, interval = courses.T
-    room = end - last
+    spare_time = end - last
     start = candidates.planner.start(earliest(candidates.families, candidates.planner))
-    if not ((room > _INSTANT) | ((last < math.inf) & (begin < start))).any():
+    if not ((spare_time > _INSTANT) | ((last < math.inf) & (begin < start))).any():
         return None
     # A delay may use up spare time, but none of the last dose's own interval, whose area would go uncounted.
     delay = first - np.nanmin(first)
-    return (last < math.inf) & ((room <= _INSTANT) | (room + _INSTANT < np.minimum(interval, room + delay)))
+    return (last < math.inf) & (
+        (spare_time <= _INSTANT) | (spare_time + _INSTANT < np.minimum(interval, spare_time + delay))
+    )

@@ -32,7 +32,7 @@ class Criterion:
     from_start: bool = False
 
     def event(self, records: Records, subject: int = 0) -> str:
-        """As `Target.event`, but in clock times if the records have dates."""
+        """Return the measure and its range in words, with clock times if the records have dates."""
         target = self.target
         if self.span and records.clock and self.span[1] < math.inf:
             first, last = (records.time_text(time, subject=subject) for time in self.span)
@@ -45,14 +45,17 @@ class Criterion:
         return target.event
 
     def after(self, wait: float) -> "Criterion":
-        """For doses that wait so long: a window from the start follows them."""
+        """Return the criterion for doses that are put off by a ``wait``.
+
+        Only a window from the start moves with them.
+        """
         if not (wait and self.span and self.from_start):
             return self
         return dataclasses.replace(self, span=(self.span[0] + wait, self.span[1] + wait))
 
     @property
     def movable(self) -> bool:
-        """Whether its range means the same over any other window."""
+        """Whether the target's range would mean the same over any other window."""
         target = self.target
         return target.measure not in ("auc", *LEVELS) or target.per is not None or target.at == "end"
 
@@ -60,30 +63,31 @@ class Criterion:
 def place(
     target: Target, records: Records, start: float, output: str | None, subject: int = 0
 ) -> list[Criterion]:
-    """The aim and then each constraint, for regimens that begin at ``start``."""
+    """Return a target's aim and then its constraints, placed in time for regimens that begin at ``start``."""
     criteria = []
-    for each in (target, *target.constraints):
-        owner, span = target if each.window is None else each, None
+    for part in (target, *target.constraints):
+        owner = target if part.window is None else part
+        span = None
         from_start = False
-        if each.at not in (None, "end"):
-            span = (_placed(each.at, each, records, start, subject),) * 2
+        if part.at not in (None, "end"):
+            span = (_elapsed_time(part.at, part, records, start, subject),) * 2
         elif owner.window == COURSE:
             span = (first_dose(records, start, subject), math.inf)
         elif owner.window not in (None, STEADY):
             from_start = owner.from_start
             first, last = (
-                start + time if from_start else _placed(time, owner, records, start, subject)
+                start + time if from_start else _elapsed_time(time, owner, records, start, subject)
                 for time in owner.window
             )
             _check_window(records, first, last, subject)
             span = (first, last)
-        elif each.measure == "auc" and each.per is None:
+        elif part.measure == "auc" and part.per is None:
             # Taking one interval would double the dose of someone who meant AUC24 and doses every 12 h.
             raise PkpredError(
-                f"target: {each.event!r} does not say over how long; write AUC24 or AUC12, "
+                f"target: {part.event!r} does not say over how long; write AUC24 or AUC12, "
                 "add 'over the course', or give a window"
             )
-        criteria.append(Criterion(each, span, each.output or target.output or output, from_start))
+        criteria.append(Criterion(part, span, part.output or target.output or output, from_start))
     return criteria
 
 
@@ -92,7 +96,8 @@ def outputs_of(*targets: Target) -> list[str | None]:
     return [part.output for target in targets for part in (target, *target.constraints)]
 
 
-def _placed(time: Any, owner: Target, records: Records, start: float, subject: int) -> float:
+def _elapsed_time(time: Any, owner: Target, records: Records, start: float, subject: int) -> float:
+    """Return a time that the target ``owner`` states as the time elapsed in a subject's records."""
     if owner.from_first_dose:
         return first_dose(records, start, subject) + time
     remedy = "add 'from first dose' or 'from start', or give clock times"
@@ -123,13 +128,16 @@ def _on_each_clock(records: Records, time: Any, name: str) -> np.ndarray:
 
 def first_dose(records: Records, start: float, subject: int) -> float:
     """Return the time of a subject's first dose since the clock last started, or else the regimens' ``start``."""
-    own = slice(*records.offsets[subject : subject + 2])
-    return float(records.time[own][records.is_dose[own] & records.is_current[own]].min(initial=start))
+    rows = slice(*records.offsets[subject : subject + 2])
+    return float(records.time[rows][records.is_dose[rows] & records.is_current[rows]].min(initial=start))
 
 
 def _check_origin(records: Records, time: Any, start: float, subject: int, where: str, remedy: str) -> None:
     """Refuse an elapsed time in dated records whose first row is no dose, since it could count from either."""
-    if records.clock and 0 < (first := first_dose(records, start, subject)) < math.inf and is_elapsed(time):
+    if not records.clock:
+        return
+    first = first_dose(records, start, subject)
+    if 0 < first < math.inf and is_elapsed(time):
         begins, dosed = (records.time_text(time, subject=subject) for time in (0, first))
         raise PkpredError(
             f"{where} the numbers could count from the first row of "
@@ -139,7 +147,7 @@ def _check_origin(records: Records, time: Any, start: float, subject: int, where
 
 
 def check_ahead(criteria: Sequence[Criterion], records: Records, start: float, subject: int = 0) -> None:
-    """Regimens that begin at ``start`` can be told apart only by what comes later."""
+    """Refuse a criterion that ends before the regimens ``start``, since none of them could change it."""
     for criterion in criteria:
         if criterion.span and criterion.span[1] <= start:
             ends, begins = (records.time_text(time, subject=subject) for time in (criterion.span[1], start))
@@ -156,11 +164,12 @@ def _check_window(records: Records, first: float, last: float, subject: int) -> 
 
 
 def span_text(records: Records, first: float, last: float, unit: str) -> str:
-    """Such as "72 to 96 h"; or one time, if the two are the same."""
+    """Return a window in words, such as "72 to 96 h"; or one time, if its ends are the same."""
     if first == last:
         return records.time_text(last, unit)
     if last == math.inf:
         return f"{records.time_text(first, unit)} until the last dose is eliminated"
     begins, ends = (records.time_text(time, unit) for time in (first, last))
     number, _, its_unit = begins.partition(" ")
-    return f"{number if not records.clock and ends.endswith(' ' + its_unit) else begins} to {ends}"
+    shares_unit = not records.clock and ends.endswith(" " + its_unit)
+    return f"{number if shares_unit else begins} to {ends}"

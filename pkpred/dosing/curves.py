@@ -58,7 +58,7 @@ class Sought(NamedTuple):
     trough: bool = False
 
 
-# From some cuts, a curve that has edges there, and the fixed values on its panels; or None if there is no curve.
+# Takes times to cut at. Returns a curve with edges there, and any fixed values to add on its panels; or else None.
 Traced = Callable[[np.ndarray | None], tuple["Curve", np.ndarray | None] | None]
 
 
@@ -72,6 +72,7 @@ class _Basis(NamedTuple):
 
 @cache
 def _basis() -> _Basis:
+    """Return the nodes and matrices that all panels share."""
     nodes = chebyshev.chebpts2(_NODES)
     series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
     area = chebyshev.chebval(1, chebyshev.chebint(series, lbnd=-1))
@@ -84,7 +85,9 @@ def _basis() -> _Basis:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The ``values`` (panels, nodes, draws) between ``edges`` (panels + 1,), which fit to a relative ``tolerance``.
+    """A curve's ``values`` (panels, nodes, draws) on the panels between ``edges`` (panels + 1,).
+
+    A polynomial through each panel's nodes fits the curve to a relative ``tolerance``.
 
     The ``corners`` are those of the edges that were there before any panel was split.
     """
@@ -95,7 +98,7 @@ class Curve:
     corners: np.ndarray
 
     def on(self, edges: np.ndarray) -> np.ndarray:
-        """Return the values on finer panels."""
+        """Return the curve's values on finer panels, whose ``edges`` include its own."""
         if len(edges) == len(self.edges):
             return self.values
         owners = self.edges.searchsorted(0.5 * (edges[:-1] + edges[1:])) - 1
@@ -170,7 +173,8 @@ def trace(windowed: Traceable, cuts: np.ndarray | None = None, *, area: bool = F
     With ``area``, the curve serves for nothing but areas. The panels are first found on a few draws, the scouts.
     """
     branch = windowed.branch
-    compiled, rtol = branch.cohort.compiled, branch.cohort.model.solver.rtol
+    compiled = branch.cohort.compiled
+    rtol = branch.cohort.model.solver.rtol
     tolerance = _TAIL * (min(rtol, _LOOSEST_EXACT) if compiled.to_rounding else rtol)
     schedule = windowed.schedule()
     draws = branch.draws.weighting.draws
@@ -198,7 +202,10 @@ def trace(windowed: Traceable, cuts: np.ndarray | None = None, *, area: bool = F
 def swept(
     traced: Traced, sizes: np.ndarray, thresholds: np.ndarray, wanted: Sought, output: LoneAmount | None
 ) -> np.ndarray | None:
-    """As `Curve.sweep`, on finer panels if an output is rougher than its amount."""
+    """Trace a curve and return its exposures, as `Curve.sweep` lays them out; None if polynomials do not fit.
+
+    The panels are made finer while the ``output`` is too rough on them, as it may be though its amount is not.
+    """
     if output and output.direction and (wanted.peak or wanted.trough or len(thresholds)):
         return _through_amounts(traced, sizes, thresholds, wanted, output)
     cuts = None
@@ -216,14 +223,17 @@ def swept(
 def _through_amounts(
     traced: Traced, sizes: np.ndarray, thresholds: np.ndarray, wanted: Sought, output: LoneAmount
 ) -> np.ndarray | None:
-    """As `swept`, for a monotone output, which turns where its amount does and crosses a level at one amount."""
+    """Return the exposures of a monotone output by sweeping its amount; None if polynomials do not fit.
+
+    Such an output turns where its amount does, and crosses a level at one amount.
+    """
     if (curves := traced(None)) is None:
         return None
     curve, fixed = curves
     highest = sizes.max() * curve.values.max(axis=(0, 1)) + (0 if fixed is None else fixed.max(axis=(0, 1)))
     rises = output.direction > 0
-    of_amounts = wanted if rises else Sought(wanted.area, wanted.trough, wanted.peak)
-    exposures = curve.sweep(sizes, output.amounts_at(thresholds, 2 * highest), of_amounts, fixed, None)
+    sought_of_amounts = wanted if rises else Sought(wanted.area, wanted.trough, wanted.peak)
+    exposures = curve.sweep(sizes, output.amounts_at(thresholds, 2 * highest), sought_of_amounts, fixed, None)
     assert exposures is not None
     extremes = output.at_times(exposures[:, 1:3])
     exposures[:, 1:3] = extremes if rises else extremes[:, ::-1]
@@ -255,7 +265,10 @@ class _PanelFitter(NamedTuple):
         tolerance: float,
         rounds: int,
     ) -> Curve | None:
-        """``values_on`` gives the values (panels, nodes, draws) from the starts and ends of some panels."""
+        """Return the curve on panels that were split until polynomials fit; None if so many ``rounds`` are not enough.
+
+        ``values_on`` gives the values (panels, nodes, draws) from the starts and ends of some panels.
+        """
         values = np.empty(0)
         is_new = np.ones(len(edges) - 1, bool)
         for _ in range(rounds):
@@ -265,8 +278,9 @@ class _PanelFitter(NamedTuple):
             if is_new.all():
                 values = fresh
             else:
-                kept, values = values, np.empty((len(is_new), *fresh.shape[1:]))
-                values[~is_new] = kept
+                smooth_values = values
+                values = np.empty((len(is_new), *fresh.shape[1:]))
+                values[~is_new] = smooth_values
                 values[is_new] = fresh
             excess = self._roughness(values, np.diff(edges)) / tolerance
             if not np.isfinite(excess).all():
@@ -295,7 +309,10 @@ class _PanelFitter(NamedTuple):
 
 
 def _node_times(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return the times (panels, nodes). The outer ones keep clear of what happens at a panel's edges."""
+    """Return the times (panels, nodes) of some panels' nodes.
+
+    The outer ones keep clear of what happens at the edges.
+    """
     instants = instant_at(starts, ends)[:, None]
     return (
         starts[:, None] + instants + ((ends - starts)[:, None] - 2 * instants) * (0.5 + 0.5 * _basis().nodes)
@@ -314,7 +331,7 @@ def instant_at(first: Any, last: Any) -> np.ndarray:
 
 
 def _scouts(inputs: np.ndarray) -> np.ndarray:
-    """Return the inputs of a few draws, among them those with the highest and lowest of each."""
+    """Return the inputs of a few draws, among them those with the highest and the lowest value of each input."""
     chosen = np.concatenate([np.arange(16), inputs[0].argmin(axis=1), inputs[0].argmax(axis=1)])
     return inputs.take(np.unique(chosen), axis=2)
 

@@ -35,13 +35,13 @@ def what_to_check(doubt: Finding) -> str:
 
 
 def model_sentences(models: Sequence[Model]) -> list[str]:
-    """Say so if one of the models was never fitted."""
+    """Return a warning if one of the models was never fitted."""
     unfitted = [model for model in models if model.about.get("estimates") in _UNFITTED]
     return [f"Model {model.name} {_UNFITTED[model.about['estimates']]}." for model in unfitted[:1]]
 
 
 def range_sentences(findings: Iterable[Finding]) -> list[str]:
-    """Say so if the patient is unlike any that the model was studied in."""
+    """Return a warning for each way in which the patient is unlike those that the model was studied in."""
     causes = dict.fromkeys(finding.cause for finding in findings if finding.code == "covariate_range")
     return [f"The model may not suit this patient: {cause}." for cause in causes if cause]
 
@@ -77,9 +77,8 @@ def _second_opinion(doubt: Finding, batch: Batch, advise: Callable[[Batch], str]
         if any(Likelihood.of(join(model, records, prior_names(model))).is_slow for model in models):
             levels = np.flatnonzero(records.is_level)
             if drifting:  # the levels since the change stand in for the drift
-                levels = levels[
-                    levels >= levels[records.row[levels] == doubt.place.row].min(initial=levels[-1])
-                ]
+                first_changed = levels[records.row[levels] == doubt.place.row].min(initial=levels[-1])
+                levels = levels[levels >= first_changed]
                 models, priors = with_drift(batch.models, None)
             draws = 1  # which stands for the fewest that a fit takes
             recent = levels[-_RECENT:]
@@ -94,7 +93,10 @@ def _second_opinion(doubt: Finding, batch: Batch, advise: Callable[[Batch], str]
 
 
 def _mended(records: Records, mend: Mend) -> Records:
-    """A slip in a dose may have been copied to other rows."""
+    """Return the records without a doubted level, or with a doubted amount put right.
+
+    A slip in a dose may have been copied, so every row with that amount changes.
+    """
     if mend.amount is None:
         return records.without_levels(np.arange(len(records)) == mend.row)
     return dataclasses.replace(

@@ -8,7 +8,7 @@ import numpy as np
 
 from pkpred.dosing.candidates import group
 from pkpred.dosing.criteria import Criterion
-from pkpred.dosing.steady_windows import KeptWindow
+from pkpred.dosing.steady_windows import CachedWindow
 from pkpred.dosing.sums import Untraceable
 from pkpred.dosing.superposition import Superposition
 from pkpred.dosing.target import Target
@@ -20,54 +20,55 @@ from pkpred.units import length_text, usual_span
 
 EXPOSURES = ("auc", "peak", "trough")
 EXPOSURE_COLUMNS = [name + end for name in EXPOSURES for end in ("", "_lower", "_upper")]
-_LEVELS = [0.5, 0.05, 0.95]
+_QUANTILES = [0.5, 0.05, 0.95]
 _UNBOUNDED = 1e100
 _TARGETS = [Target(measure, above=0) for measure in ("average", "peak", "trough")]
 
 
 def auc_length(scenario: Scenario, aim: Criterion) -> float:
-    """The time that the AUC is scaled to: the aim's own, or else a day, or 24 of an unknown unit."""
+    """Return the time that the table's AUC is scaled to: the aim's, or else a day, or 24 of an unknown unit."""
     if aim.target.measure == "auc" or (aim.span and aim.span[1] == np.inf):
         return aim.target.per or (aim.span[1] - aim.span[0] if aim.span else 0)
     return usual_span(scenario.batch.model.units.time)
 
 
 def expected_exposures(scenario: Scenario, plans: Plans, aims: Sequence[Criterion]) -> np.ndarray:
-    """(subjects, EXPOSURE_COLUMNS): latent medians and 90% intervals. An aim at one time has the window up to then.
+    """Return the latent medians and 90% intervals (subjects, EXPOSURE_COLUMNS) under each subject's plan.
 
     A whole course has no trough.
     """
     spans = _spans(scenario, aims)
     windows = [
-        _scaled(scenario, KeptWindow.of(scenario, branch, plans, spans), aims)
+        _scaled(scenario, CachedWindow.of(scenario, branch, plans, spans), aims)
         for branch in _branches(scenario, aims[0])
     ]
     return _summarised(scenario, windows, aims[0])
 
 
 def expected_of_each(scenario: Scenario, plans: Sequence[Plan], aim: Criterion) -> np.ndarray:
-    """Return (plans, EXPOSURE_COLUMNS) the same for several plans of a lone subject, which may share their curves."""
+    """Return the latent medians and 90% intervals (plans, EXPOSURE_COLUMNS) under several plans of a lone subject."""
     spans = _spans(scenario, [aim])
     families = group(plans)
     windows = []
     for branch in _branches(scenario, aim):
-        adder = Superposition(scenario, branch, spans, _TARGETS)
+        superposition = Superposition(scenario, branch, spans, _TARGETS)
         exposures: dict[int, np.ndarray] = {}
         for family in families:
             adds_up = family.adds_up(Planner(branch.cohort), steady=aim.span is None)
-            if adds_up and len(family.sizes) >= adder.fewest_traced:
+            if adds_up and len(family.sizes) >= superposition.fewest_traced:
                 with suppress(Untraceable):
-                    for members, summed in adder.summed([family], traces=True):
+                    for members, summed in superposition.summed([family], traces=True):
                         positions = family.positions[members].tolist()
                         exposures |= zip(positions, _scaled(scenario, summed, [aim]), strict=True)
         for position in set(range(len(plans))) - set(exposures):
-            windowed = KeptWindow.of(scenario, branch, [plans[position]], spans)
+            windowed = CachedWindow.of(scenario, branch, [plans[position]], spans)
             exposures[position] = _scaled(scenario, windowed, [aim])[0]
         windows.append(np.vstack([exposures[position] for position in range(len(plans))])[None])
     return _summarised(scenario, windows, aim)
 
 
 def _spans(scenario: Scenario, aims: Sequence[Criterion]) -> Spans:
+    """Return each subject's window. For an aim at one time, it runs from the start of the regimens up to then."""
     return [
         aim.span and (aim.span[0] if aim.span[0] < aim.span[1] else start, aim.span[1])
         for aim, start in zip(aims, scenario.starts.tolist(), strict=True)
@@ -97,7 +98,7 @@ def _scaled(scenario: Scenario, windowed: WindowedBranch, aims: Sequence[Criteri
 
 def _summarised(scenario: Scenario, windows: list[np.ndarray], aim: Criterion) -> np.ndarray:
     """Return rows of EXPOSURE_COLUMNS from each model's exposures."""
-    quantiles = scenario.pooled(scenario.distributions("latent", "", windows)).quantile(_LEVELS).value.T
+    quantiles = scenario.pooled(scenario.distributions("latent", "", windows)).quantile(_QUANTILES).value.T
     exposures = np.where(quantiles < _UNBOUNDED, quantiles, np.inf).reshape(-1, len(EXPOSURE_COLUMNS))
     if _is_course(aim):
         exposures[:, EXPOSURE_COLUMNS.index("trough") :] = np.nan

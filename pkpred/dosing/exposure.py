@@ -25,12 +25,10 @@ from pkpred.inference.posterior import QUANTILES
 
 
 def _with_many_draws(branch: Branch) -> Branch:
-    """An exact posterior may have too few draws to give each its own level."""
-    return (
-        dataclasses.replace(branch, draws=branch.draws.repeated(4096))
-        if branch.draws.weighting.exact
-        else branch
-    )
+    """Return a branch with its draws repeated if its posterior is exact, so that each can take its own threshold."""
+    if not branch.draws.weighting.exact:
+        return branch
+    return dataclasses.replace(branch, draws=branch.draws.repeated(4096))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +61,7 @@ class Exposure(ScenarioResult):
     @cached_property
     def average(self) -> Distribution:
         return self._measure(
-            "average", self.scenario.unit, [x[AUC] / (self.end - self.start) for x in self._values]
+            "average", self.scenario.unit, [values[AUC] / (self.end - self.start) for values in self._values]
         )
 
     @cached_property
@@ -90,7 +88,7 @@ class Exposure(ScenarioResult):
         return self._measure("time_to_trough", unit, [trough for _, trough in self._times_to_extremes])
 
     def time_above(self, level: ThresholdLike, *, free: float = 1.0, fraction: bool = False) -> Distribution:
-        """How long the free concentration is above a level, such as an MIC.
+        """Return how long the free concentration is above a level, such as an MIC.
 
         Parameters
         ----------
@@ -104,11 +102,13 @@ class Exposure(ScenarioResult):
         return self._time_beyond("time_above", level, free, fraction)
 
     def time_below(self, level: ThresholdLike, *, free: float = 1.0, fraction: bool = False) -> Distribution:
-        """How long the free concentration is at or below a level. The arguments are those of `time_above`."""
+        """Return how long the free concentration is at or below a level. The arguments are those of `time_above`."""
         return self._time_beyond("time_below", level, free, fraction)
 
     def _time_beyond(self, kind: str, level: ThresholdLike, free: float, fraction: bool) -> Distribution:
-        scenario, length, rows = self.scenario, self.end - self.start, []
+        scenario = self.scenario
+        length = self.end - self.start
+        rows = []
         free = arguments.between(free, "free", 1e-9, 1)
         fraction = arguments.flag(fraction, "fraction")
         level = scenario.batch.model.units.levels(level, "level", scenario.unit)
@@ -128,7 +128,7 @@ class Exposure(ScenarioResult):
         return {"window": window, **self.scenario.describe()}
 
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
-        """A row each for the AUC, average, peak and trough, with a Monte Carlo error for every figure."""
+        """Return a row each for the AUC, average, peak and trough, with a Monte Carlo error for every figure."""
         return pd.DataFrame(
             summary_columns([self.auc, self.average, self.peak, self.trough], quantiles, None, None)
         )
@@ -150,7 +150,7 @@ def exposure(
     adherence: Adherence | None = None,
     covariates: TableLike | None = None,
 ) -> Exposure:
-    """The AUC, average, peak, trough, their times and the time above or below a level, between two times.
+    """Forecast the AUC, average, peak, trough, their times and the time above or below a level, between two times.
 
     The other arguments are those of `forecast`. For exposure at steady state, give a regimen with
     ``steady_state=True`` and a window of whole intervals from its start.

@@ -31,7 +31,10 @@ class GivenDose(NamedTuple):
 
 
 def given_doses(cohort: Cohort, subject: int, before: float) -> list[GivenDose]:
-    """Return, by time, the doses of the rows up to ``before`` and their repeats before it; or else the first."""
+    """Return, in order of time, the doses of the rows up to ``before``, with their repeats before it.
+
+    If there are none by then, the subject's first dose stands in.
+    """
     records = cohort.records
     subject_rows = slice(*records.offsets[subject : subject + 2].tolist())
     current = records.is_current[subject_rows]
@@ -65,6 +68,7 @@ def given_doses(cohort: Cohort, subject: int, before: float) -> list[GivenDose]:
 
 
 def _repeated(dose: GivenDose, interval: float, numbers: range) -> list[GivenDose]:
+    """Return copies of a dose, each some ``numbers`` of intervals later."""
     return [GivenDose(dose.time + number * interval, *dose[1:]) for number in numbers]
 
 
@@ -80,8 +84,11 @@ def ordered_doses(cohort: Cohort, doses: list[GivenDose]) -> list[GivenDose]:
     orders = {}
     for row, dose in {dose.row: dose for dose in doses}.items():
         interval = float(records.interval[row])
-        ends = records.time[row] + interval * records.addl[row]
-        is_beside = ends >= records.time[last.row] or 2 in (records.steady[row], records.steady[last.row])
+        last_repeat = records.time[row] + interval * records.addl[row]
+        is_beside = last_repeat >= records.time[last.row] or 2 in (
+            records.steady[row],
+            records.steady[last.row],
+        )
         if is_beside and dose.time + interval > last.time:
             orders[dose._replace(time=float(records.time[row]))] = interval
     since = min(orders).time

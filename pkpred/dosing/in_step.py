@@ -25,10 +25,10 @@ def in_step(search: Search, present: Present, sessions: Sequence[Sessions]) -> S
 def _turn_of_sessions(
     cycles: list[tuple[float, ...]], present: Present, sessions: Sequence[Sessions]
 ) -> int | None:
-    """Return the turn at which one of the cycles is that of some sessions, from that of the next dose on."""
-    for cycle, stated in product(cycles, sessions):
-        passed = doses_within(stated.every, present.time + min(stated.every) / 2 - stated.start)
-        coming = turned(stated.every, int(passed))
+    """Return the turn at which one of the cycles matches some sessions from the next dose on; None if none does."""
+    for cycle, series in product(cycles, sessions):
+        passed = doses_within(series.every, present.time + min(series.every) / 2 - series.start)
+        coming = turned(series.every, int(passed))
         for turn in range(len(cycle)):
             if turned(cycle, turn) == coming:
                 return turn

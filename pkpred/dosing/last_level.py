@@ -22,7 +22,14 @@ _FEW_LEVELS = 6
 
 
 class LastLevel(NamedTuple):
-    """On a ``row`` of some records, with the mean latent value then, and the ``chance`` of a level so high."""
+    """A subject's last level, beside what the fit expects.
+
+    Attributes
+    ----------
+    row : where the level is in the ``records``.
+    expected, chance : the mean latent value then, and the probability of measuring a level so high.
+    levels : how many levels of this output the subject has.
+    """
 
     records: Records
     row: int
@@ -41,6 +48,7 @@ class LastLevel(NamedTuple):
         return f"{level} at {when}, where the fit has a latent {self.expected:.3g} {self.unit}".rstrip()
 
     def findings(self) -> list[Finding]:
+        """Report the level if it is higher than the fit can well explain."""
         if self.records.censor[self.row] == 1 or self.chance >= _CHANCE * min(1, _FEW_LEVELS / self.levels):
             return []
         message = self.records.at(
@@ -58,28 +66,34 @@ def current_levels(batch: Batch, output: int) -> np.ndarray:
 
 
 def last_levels(scenario: Scenario) -> dict[int, LastLevel]:
-    """By subject, of those who have a level of the output."""
-    batch, output = scenario.batch, scenario.branches[0].output
-    records, cohorts = batch.records, [draws.cohort for draws in batch.members]
-    levels = current_levels(batch, output)
-    rows = records.last_row(levels)
+    """Return by subject the last level of the scenario's output. Subjects who have none are left out."""
+    batch = scenario.batch
+    output = scenario.branches[0].output
+    records = batch.records
+    cohorts = [draws.cohort for draws in batch.members]
+    is_level = current_levels(batch, output)
+    rows = records.last_row(is_level)
     subjects = np.flatnonzero(rows >= 0)
-    measurable = all(each.cohort.compiled.outputs[each.output].measurable for each in scenario.branches)
+    measurable = all(branch.cohort.compiled.outputs[branch.output].measurable for branch in scenario.branches)
     if not len(subjects) or not measurable or any(map(is_correlated, cohorts)):
         return {}
-    rows, counts = rows[subjects], np.add.reduceat(levels, records.offsets[:-1], dtype=int)[subjects]
-    dosed = records.is_dose[rows - 1] & (records.time[rows - 1] == records.time[rows])
-    dosed &= rows > records.offsets[subjects]
-    times = records.time[rows] + dosed * 1e-12 * np.maximum(1, np.abs(records.time[rows]))
+    rows = rows[subjects]
+    counts = np.add.reduceat(is_level, records.offsets[:-1], dtype=int)[subjects]
+    follows_dose = records.is_dose[rows - 1] & (records.time[rows - 1] == records.time[rows])
+    follows_dose &= rows > records.offsets[subjects]
+    # A level that is listed after a dose at the same time is read just after that dose.
+    times = records.time[rows] + follows_dose * 1e-12 * np.maximum(1, np.abs(records.time[rows]))
     name = scenario.output.name
     past = Scenario.of(batch.pick(subjects), [()] * len(rows), seed=scenario.seed, output=name)
-    source = Predictions.of(past, times[:, None])
+    predictions = Predictions.of(past, times[:, None])
     figures = (
         rows,
-        source.latent.mean().value,
-        source.measured.prob(above=records.level[rows]).value,
+        predictions.latent.mean().value,
+        predictions.measured.prob(above=records.level[rows]).value,
         counts,
     )
-    bare = needed_records(records, ())  # a comparison keeps these, and may be pickled
+    bare_records = needed_records(records, ())  # a comparison keeps these, and may be pickled
     rows_of_figures = zip(subjects.tolist(), zip(*figures, strict=True), strict=True)
-    return {subject: LastLevel(bare, *figures, unit=scenario.unit) for subject, figures in rows_of_figures}
+    return {
+        subject: LastLevel(bare_records, *figures, unit=scenario.unit) for subject, figures in rows_of_figures
+    }

@@ -61,23 +61,27 @@ def first_day_target(
     """
     length = time_to_dose(regimen.every, doses_within(regimen.every, day)) if regimen.every else day
     upper_limits = [
-        limit
-        for limit in (*target.constraints, *ceilings)
-        if direction(limit)
-        and (limit.above if (limit.at_most is None) == (direction(limit) > 0) else limit.below) is None
+        limit for limit in (*target.constraints, *ceilings) if _bounds_only_too_much(limit, direction(limit))
     ]
     return dataclasses.replace(
-        _from_nothing(target),
+        _for_first_doses(target),
         window=(0.0, length),
         from_start=True,
         at_least=None,
         shortest_interval=False,
         longest_interval=False,
-        constraints=list(map(_from_nothing, upper_limits)),
+        constraints=list(map(_for_first_doses, upper_limits)),
     )
 
 
-def _from_nothing(target: Target) -> Target:
+def _bounds_only_too_much(limit: Target, direction: int) -> bool:
+    """Say whether a limit guards only against too much drug, given the ``direction`` of its measure with the dose."""
+    is_sought = limit.at_most is None
+    end_against_too_little = limit.above if is_sought == (direction > 0) else limit.below
+    return direction != 0 and end_against_too_little is None
+
+
+def _for_first_doses(target: Target) -> Target:
     """Return a target with no window. A trough becomes the last level, since the curve begins at 0."""
     if target.measure == "trough":
         target = dataclasses.replace(target, measure="latent", at="end")

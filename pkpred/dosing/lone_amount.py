@@ -43,26 +43,30 @@ class LoneAmount:
 
     @classmethod
     def of(cls, branch: Branch, since: Any) -> "LoneAmount | None":
-        """From the times ``since`` (subjects,) on; None if the output is proportional, or reads anything that moves."""
-        cohort, draws = branch.cohort, branch.draws
+        """Return a branch's output as a function of its amount, from the times ``since`` (subjects,) on.
+
+        The result is None if the output is proportional to the amount, or reads anything else that moves.
+        """
+        cohort = branch.cohort
+        draws = branch.draws
         compiled = cohort.compiled
         if compiled.outputs[branch.output].proportional or compiled.interpolates:
             return None
-        form = (
-            _form(cohort.model, compiled.inputs, branch.output) if compiled.exact or compiled.linear else None
-        )
+        if not (compiled.exact or compiled.linear):
+            return None
+        form = _output_formula(cohort.model, compiled.inputs, branch.output)
         if form is None or any(map(cohort.changes_between_rows, form.fixed.names)):
             return None
         columns = {name: draws.values[:, row].ravel() for row, name in enumerate(draws.names)}
         for name in set(form.fixed.names) - set(columns):
-            if (still := still_covariate(cohort, name, since)) is None:
+            if (covariate := still_covariate(cohort, name, since)) is None:
                 return None
-            columns[name] = still.repeat(draws.weighting.draws)
+            columns[name] = covariate.repeat(draws.weighting.draws)
         nodes = fixed_parts(form.value)
         values = form.fixed(columns, draws.weighting.weights.size)
-        bare = cohort.run_by(compile_amounts(cohort.model, compiled.inputs))
+        amounts_cohort = cohort.run_by(compile_amounts(cohort.model, compiled.inputs))
         return cls(
-            dataclasses.replace(branch, cohort=bare),
+            dataclasses.replace(branch, cohort=amounts_cohort),
             direction(form.value, dict(zip(nodes, values, strict=True))),
             form.is_smooth,
             form.program,
@@ -70,7 +74,7 @@ class LoneAmount:
         )
 
     def __call__(self, amounts: np.ndarray) -> np.ndarray:
-        """The output (subjects, draws). Where there is no steady state it is infinite, like any other."""
+        """Return the output (subjects, draws) at some amounts. It is infinite where there is no steady state."""
         values = np.empty((1, amounts.size))
         self.program.evaluate(np.vstack([amounts.ravel(), self.parts]), values)
         values[0, np.isinf(amounts).ravel()] = np.inf
@@ -84,8 +88,11 @@ class LoneAmount:
         return outputs.reshape(by_time.shape).swapaxes(0, 1)
 
     def amounts_at(self, levels: np.ndarray, most: np.ndarray) -> np.ndarray:
-        """Return the amounts (levels, draws), up to the ``most`` (draws,), at which a lone subject's monotone output
-        crosses some ``levels``. Where it has crossed one before there is any amount, that is negative."""
+        """Return the amounts (levels, draws) at which a lone subject's monotone output crosses some ``levels``.
+
+        They are found by bisection between 0 and the ``most`` (draws,). Where the output has crossed a level before
+        there is any amount, the result is negative.
+        """
 
         def has_crossed(amounts: np.ndarray) -> np.ndarray:
             return (self.at_times(amounts[None])[0] > levels) == (self.direction > 0)
@@ -99,7 +106,7 @@ class LoneAmount:
         return np.where(has_crossed(np.zeros(levels.shape)), -1.0, low)
 
 
-class _Form(NamedTuple):
+class _OutputFormula(NamedTuple):
     """An output's ``value``, a formula for its ``fixed`` parts, and its ``program`` from the amount and those."""
 
     value: Node
@@ -109,7 +116,8 @@ class _Form(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def _form(model: Model, inputs: tuple[str, ...], output: int) -> _Form | None:
+def _output_formula(model: Model, inputs: tuple[str, ...], output: int) -> _OutputFormula | None:
+    """Compile an output as a formula of the one amount that it reads; None if it is no such formula."""
     equations = build_equations(model, inputs, interpolated=False)
     value = equations.outputs[output].value
     amount = lone_amount(value)
@@ -117,7 +125,7 @@ def _form(model: Model, inputs: tuple[str, ...], output: int) -> _Form | None:
         return None
     fixed = fixed_parts(value)
     formula = Formula.of([value], [amount, *(node for node in fixed if node.constant is None)])
-    return _Form(value, Formula.of(fixed), formula.program, not gaps(equations.graph, [value]))
+    return _OutputFormula(value, Formula.of(fixed), formula.program, not gaps(equations.graph, [value]))
 
 
 def still_covariate(cohort: Cohort, name: str, since: Any) -> np.ndarray | None:
@@ -125,7 +133,8 @@ def still_covariate(cohort: Cohort, name: str, since: Any) -> np.ndarray | None:
     records = cohort.records
     if cohort.restarts:
         return None
-    values, subjects = cohort.covariates[name][cohort.rows["context"]], records.subject_index
+    values = cohort.covariates[name][cohort.rows["context"]]
+    subjects = records.subject_index
     in_force = records.last_row(records.time < np.broadcast_to(since, len(records.ids))[subjects])
     last = values[records.offsets[1:] - 1]
     later = np.arange(len(records)) >= in_force[subjects]

@@ -17,7 +17,7 @@ _EXPOSURES = {"auc": AUC, "average": AUC, "peak": PEAK, "trough": TROUGH}
 
 
 def wanted_for(targets: Iterable[Target]) -> Wanted:
-    """The exposures that these measures need, beside any time above."""
+    """Return the exposures that some targets' measures need, beside any time above a level."""
     return frozenset(_EXPOSURES[target.measure] for target in targets if target.measure in _EXPOSURES)
 
 
@@ -44,30 +44,32 @@ def measure(windowed: WindowedBranch, target: Target, scale: float = 1.0) -> np.
 def measure_under(
     scenario: Scenario, branch: Branch, criterion: Criterion, waits: Sequence[float] | None = None
 ) -> np.ndarray:
-    """As `measure`, under the scenario's own plans. A window from the start follows each subject's ``waits``."""
+    """Return a criterion's measure (subjects, draws) under the scenario's plans.
+
+    A window from the start is put off by each subject's ``waits``.
+    """
     spans = [criterion.after(wait).span for wait in waits or [0] * len(scenario.plans)]
-    asked = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
-    return measure(
-        WindowedBranch.of(scenario, asked, scenario.plans, spans, wanted_for([criterion.target])),
-        criterion.target,
-    )
+    branch = dataclasses.replace(branch, output=branch.cohort.model.output_index(criterion.output))
+    windowed = WindowedBranch.of(scenario, branch, scenario.plans, spans, wanted_for([criterion.target]))
+    return measure(windowed, criterion.target)
 
 
 def multiplier(windowed: WindowedBranch, target: Target) -> Any:
-    """What turns an area or a concentration into the measure; it broadcasts to (subjects, draws)."""
+    """Return the factor that turns an area or a concentration into the measure. It broadcasts to (subjects, draws)."""
     per = 1.0 if target.measure == "average" else target.per
     scale = per / (windowed.last - windowed.first) if per else 1.0
     return scale * target.free / (1.0 if target.mic is None else windowed.thresholds(target.mic))
 
 
 def limits_of(target: Target) -> tuple[float, float]:
-    """The least and greatest values in the range, which includes its ends to within rounding."""
+    """Return the least and greatest values in a target's range, which includes its ends to within rounding."""
     low = -np.inf if target.above is None else target.above * (1 - 1e-12)
-    return low, np.inf if target.below is None else target.below * (1 + 1e-12)
+    high = np.inf if target.below is None else target.below * (1 + 1e-12)
+    return low, high
 
 
 def _judges_highest(target: Target) -> bool:
-    """Whether a level is the highest over the intervals of a cycle, and not the lowest.
+    """Say whether a target judges the highest of a cycle's levels, one to each interval, and not the lowest.
 
     With one limit it is the one that fares worst. With two, a level after a dose is a peak, and one before a trough.
     """
@@ -82,10 +84,15 @@ def has_plain_error(branch: Branch) -> bool:
 
 
 def measured_chances(windowed: WindowedBranch, target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The latent value, and the chances of a measured one below and above the range; each (subjects, draws)."""
-    branch, times = windowed.branch, windowed.level_times(target.after)
+    """Return the latent level, and the chances that a measured one is below and above the range.
+
+    Each is (subjects, draws).
+    """
+    branch = windowed.branch
+    times = windowed.level_times(target.after)
     if has_plain_error(branch):
-        latent, sds = windowed.at(times), None
+        latent = windowed.at(times)
+        sds = None
     else:
         measurable = branch.cohort.compiled.outputs[branch.output].measurable
         latent, sds = windowed.simulate(windowed.schedule(times), sds=measurable)

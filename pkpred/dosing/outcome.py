@@ -48,7 +48,7 @@ def enough_sentences(choice: Choice, subject: int, best: int) -> list[str]:
 
 
 def risk_sentences(choice: Choice, subject: int, best: int, event: Name) -> list[str]:
-    """Give the best one's risk of too much, if that is known."""
+    """State the best candidate's risk of too much, if that is known."""
     words = [f"P({text}) = {risk:.2f}" for text, risk in _risks(choice, subject, best, event).items()]
     if unbounded := choice.scores.unbounded[subject, best]:
         words.append(f"P(no steady state) = {unbounded:.2g}")
@@ -56,10 +56,11 @@ def risk_sentences(choice: Choice, subject: int, best: int, event: Name) -> list
 
 
 def precaution_sentences(choice: Choice, subject: int, best: int) -> list[str]:
-    """Say that the best one's risk of too much is not known; or if it is high, when to measure."""
+    """Say that the best candidate's risk of too much is not known; or if it is high, when to measure."""
     risks = _risks(choice, subject, best, str).values()
     if not risks and not choice.scores.unbounded[subject, best]:
-        if not (trend := choice.trend(subject, choice.target)):
+        trend = choice.trend(subject, choice.target)
+        if not trend:
             return ["The risk of too much is not known."]
         side = "upper" if trend > 0 else "lower"
         return [f"No {side} limit is stated, so the risk of too much is not known."]
@@ -74,16 +75,16 @@ def _risks(choice: Choice, subject: int, best: int, event: Name) -> dict[str, fl
     risks = {}
     for k, criterion in enumerate(choice.candidates[subject].criteria):
         target = criterion.target
-        if not (direction := choice.direction(subject, target)):
+        direction = choice.direction(subject, target)
+        if not direction:
             continue
         limit = target.below if direction > 0 else target.above
         if target.at_most is None and limit is not None:
-            above, below = (limit, None)[::direction]
+            above, below = (limit, None) if direction > 0 else (None, limit)
             over = dataclasses.replace(target, above=above, below=below)
             passed = dataclasses.replace(criterion, target=over)
-            risks[passed.event(choice.scenario.batch.records, subject)] = p[
-                k, ABOVE if direction > 0 else BELOW
-            ]
+            side = ABOVE if direction > 0 else BELOW
+            risks[passed.event(choice.scenario.batch.records, subject)] = p[k, side]
         elif target.at_most is not None and limit is None:
             risks[event(k)] = p[k, WITHIN]
     kept_up = "" if choice.target.is_steady else " as the doses build up"

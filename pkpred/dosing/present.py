@@ -28,13 +28,8 @@ from pkpred.records.rows import ROW_FIELDS
 from pkpred.units import hour_length
 
 _SHORT_HOURS = 4  # the longest infusion that is taken for a separate dose beside a continuous one
-_NOT_OF_DOSES = {
-    "level",
-    "bound",
-    "censor",
-    "row",
-    "position",
-}  # subjects who differ in any other field share nothing
+# Subjects share a present regimen only if their doses agree in every field of a row but these.
+_NOT_OF_DOSES = {"level", "bound", "censor", "row", "position"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Present:
     before : the time up to which the doses were read.
     route : how doses are given, as arguments of `Regimen`. For a continuous infusion, how others would be, if
         that can be said.
-    state : that they go into.
+    compartment, state : where they go in, as the records name it and as the model numbers it.
     intervals, amounts : their cycles, from the last dose on; each is empty unless the records prove it.
     shared_rate : that of all the cycle's infusions, if their lengths differ.
     rate : of a continuous infusion; else None.
@@ -77,10 +72,11 @@ class Present:
 
     @property
     def due(self) -> float | None:
-        """When that cycle has its next dose."""
+        """When the next dose is due, if the records prove a cycle of intervals."""
         return self.time + self.intervals[0] if self.intervals else None
 
     def _turns_missed(self, time: float) -> int:
+        """Return how many doses of the cycle are passed over if the next is given at about this time."""
         return max(0, nearest_turn(self.intervals, time - self.time) - 1)
 
     def intervals_from(self, time: float) -> tuple[float, ...]:
@@ -139,9 +135,8 @@ class Present:
         into an advised cycle. It is never before the time up to which the doses were read.
         """
         due = self.time + turns(advised)[-1]
-        if (
-            self.rate is not None
-        ):  # a long infusion that ends within the advised interval is one dose of that kind
+        if self.rate is not None:
+            # A long infusion that ends within the advised interval is one dose of that kind.
             return max(self.before, due) if self.end - self.time < FILLS * (due - self.time) else self.before
         if self.due is not None and self.every is not None and not self.leads_into(advised):
             due = min(due, self.due) if 0 < mean_of(advised) < self.every * (1 - 1e-6) else self.due
@@ -177,7 +172,10 @@ def last_time(cohort: Cohort, subject: int) -> float:
 
 
 def presents_of(cohort: Cohort, befores: Sequence[float]) -> list[Present | None]:
-    """Return `present_of` each subject. Those who had the same doses, as many do in a trial, share theirs."""
+    """Return what each subject is being given.
+
+    Those who had the same doses, as many do in a trial, share the result.
+    """
     if len(befores) == 1:
         return [present_of(cohort, 0, befores[0])]
     records = cohort.records
@@ -187,51 +185,58 @@ def presents_of(cohort: Cohort, befores: Sequence[float]) -> list[Present | None
         [column[rows] for column in (*columns, cohort.rows["state"]) if column.dtype != object]
     )
     compartments = records.compartment[rows].tolist()
-    keys = [
-        (
-            table[first:last].tobytes(),
-            *compartments[first:last],
-            before,
-            min(before, last_time(cohort, subject)),
-        )
-        for subject, ((first, last), before) in enumerate(
-            zip(pairwise(rows.searchsorted(records.offsets).tolist()), befores, strict=True)
-        )
-    ]
+    keys = []
+    for subject, (first, last) in enumerate(pairwise(rows.searchsorted(records.offsets).tolist())):
+        now = min(befores[subject], last_time(cohort, subject))
+        keys.append((table[first:last].tobytes(), *compartments[first:last], befores[subject], now))
     return once_each(keys, lambda subject: present_of(cohort, subject, befores[subject]))
 
 
 def present_of(cohort: Cohort, subject: int, before: float) -> Present | None:
-    """Read it from a subject's rows up to ``before`` and their earlier repeats; None if there are no doses."""
+    """Return what a subject is being given, by the doses up to the time ``before``; None if there are no doses."""
     pieces = given_doses(cohort, subject, before)
     if not pieces:
         return None
     hour = hour_length(cohort.model.units.time)
     now = min(before, last_time(cohort, subject))
-    held = held_times(cohort, subject, before)
+    times_held = held_times(cohort, subject, before)
     doses = whole_doses(cohort, subject, pieces)
-    rhythm = _rhythm(cohort, subject, pieces, doses, held, hour)
+    rhythm = _rhythm(cohort, subject, pieces, doses, times_held, hour)
     last_to_end = max(reversed(doses), key=lambda dose: dose.end)
     is_continuous = _is_continuous(cohort, last_to_end, rhythm, hour)
-    last = last_to_end if is_continuous else (rhythm and rhythm.slots[-1]) or doses[-1]
+    last_in_rhythm = (rhythm and rhythm.slots[-1]) or doses[-1]
+    last = last_to_end if is_continuous else last_in_rhythm
     route, compartment = _way_in(cohort, subject, last, hour)
-    facts = (float(f"{last.amount:.10g}"), last.time, doses[-1].end, before)
+    amount_and_times = (float(f"{last.amount:.10g}"), last.time, doses[-1].end, before)
     if is_continuous:
         route = _route_beside(last, pieces, hour)
         is_stopped = now - last.end > (1 - FILLS) * min(last.length, 24 * (hour or math.inf))
         return Present(
-            *facts, route, compartment, last.state, rate=float(f"{last.rate:.4g}"), on_hold=is_stopped
+            *amount_and_times,
+            route,
+            compartment,
+            last.state,
+            rate=float(f"{last.rate:.4g}"),
+            on_hold=is_stopped,
         )
-    held_after = max(held, default=last.time) - last.time
+    held_after = max(times_held, default=last.time) - last.time
     gaps = tuple(later.time - earlier.time for earlier, later in pairwise(doses) if later.time <= last.time)
     if rhythm is None:
-        return Present(*facts, route, compartment, last.state, on_hold=held_after > 0, gaps=gaps)
+        return Present(*amount_and_times, route, compartment, last.state, on_hold=held_after > 0, gaps=gaps)
     intervals = rhythm.intervals
     has_lapsed = now - last.time > time_to_dose(intervals, 2) * (1 + 1e-9)  # two doses in a row are missing
     amounts, shared_rate = _amounts(cohort, subject, rhythm, hour)
     on_hold = held_after > FILLS * intervals[0] or has_lapsed
     return Present(
-        *facts, route, compartment, last.state, intervals, amounts, shared_rate, on_hold=on_hold, gaps=gaps
+        *amount_and_times,
+        route,
+        compartment,
+        last.state,
+        intervals,
+        amounts,
+        shared_rate,
+        on_hold=on_hold,
+        gaps=gaps,
     )
 
 
@@ -256,7 +261,7 @@ def _rhythm(
     subject: int,
     pieces: list[GivenDose],
     doses: list[GivenDose],
-    held: list[float],
+    times_held: list[float],
     hour: float | None,
 ) -> Rhythm | None:
     """Return the rhythm that the doses prove, or else the one that their orders state.
@@ -264,19 +269,29 @@ def _rhythm(
     Held doses count as turns, unless the same ones are left out every week. An order yields to a longer cycle
     that all its doses fit into, as when each week's five days are one row.
     """
-    seen = rhythm_of(doses, hour)
-    is_weekly = seen and hour and len(seen.intervals) > 1 and math.isclose(sum(seen.intervals), 168 * hour)
-    if held and not is_weekly:
-        seen = rhythm_of(with_held(doses, held), hour)
+    observed = rhythm_of(doses, hour)
+    is_weekly = (
+        observed
+        and hour
+        and len(observed.intervals) > 1
+        and math.isclose(sum(observed.intervals), 168 * hour)
+    )
+    if times_held and not is_weekly:
+        observed = rhythm_of(with_held(doses, times_held), hour)
     ordered = ordered_doses(cohort, pieces)
     stated = rhythm_of(whole_doses(cohort, subject, ordered), hour) if ordered else None
     row = pieces[-1].row
-    if seen and stated and not cohort.records.steady[row]:
-        return seen if _cycle_length(seen) > max(_cycle_length(stated), cohort.records.addl[row]) else stated
-    return stated or seen
+    if observed and stated and not cohort.records.steady[row]:
+        return (
+            observed
+            if _cycle_length(observed) > max(_cycle_length(stated), cohort.records.addl[row])
+            else stated
+        )
+    return stated or observed
 
 
 def _cycle_length(rhythm: Rhythm) -> int:
+    """Return the number of doses after which both the intervals and the amounts repeat."""
     return math.lcm(len(rhythm.intervals), len(round_of(rhythm.slots)) or 1)
 
 
@@ -314,5 +329,10 @@ def _round_length(length: float, hour: float | None) -> float:
     if hour is None:
         return float(f"{length:.3g}")
     minutes = 60 * length / hour
-    step = 15 if minutes > 40 else 5 if minutes > 4 else 1
+    if minutes > 40:
+        step = 15
+    elif minutes > 4:
+        step = 5
+    else:
+        step = 1
     return max(1, round(minutes / step)) * step * hour / 60

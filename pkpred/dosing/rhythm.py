@@ -66,7 +66,7 @@ class Overlay(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many of the last gaps it explains."""
+        """How many of the last gaps the cycle explains."""
         return self.gains.index(max(self.gains)) + 1
 
     def disproves(self, other: "Overlay") -> bool:
@@ -76,7 +76,10 @@ class Overlay(NamedTuple):
         return is_exact and max(map(abs, other.deviations[:count])) > _EARLY / 2
 
     def beats(self, other: "Overlay") -> bool:
-        """Say whether it gains more over the gaps that it explains. It pays for a change if the other goes on."""
+        """Say whether this cycle gains more than another over the gaps that it explains.
+
+        It pays for a change of regimen if the other reaches further back.
+        """
         if self.disproves(other) or other.disproves(self):
             return self.disproves(other)
         change = _CHANGE if other.reach > self.reach else 0
@@ -121,26 +124,26 @@ def _opening_interval(first: GivenDose, second: GivenDose, hour: float | None) -
 
 @lru_cache(maxsize=1024)
 def _best_overlay(gaps: Intervals, hour: float | None, is_loaded: bool) -> Overlay | None:
-    """Return that of the cycle which explains the gaps best, if the last dose keeps to it.
+    """Return the overlay of the cycle that explains the gaps best; None unless the last dose keeps to that cycle.
 
     A cycle that the last dose has left yields to any that is no longer, since the regimen may have changed.
     """
     if len(gaps) < 2:
         return None
     best = None
-    is_kept = False
+    is_best_in_step = False
     for intervals in dict.fromkeys(_candidates(gaps, hour, is_loaded)):
         is_in_step = _ends_in_step(gaps, intervals)
-        if is_kept and not is_in_step:
+        if is_best_in_step and not is_in_step:
             continue
         overlay = _overlay(gaps, intervals, hour)
         if sum(map(_is_prompt, overlay.deviations)) < max(2, 2 * len(intervals) - 1):
             continue
-        is_change = best and is_in_step and not is_kept and len(intervals) <= len(best.intervals)
+        is_change = best and is_in_step and not is_best_in_step and len(intervals) <= len(best.intervals)
         if best is None or is_change or overlay.beats(best):
             best = overlay
-            is_kept = is_in_step
-    return best if is_kept else None
+            is_best_in_step = is_in_step
+    return best if is_best_in_step else None
 
 
 def _candidates(gaps: Intervals, hour: float | None, is_loaded: bool) -> Iterator[Intervals]:
@@ -153,13 +156,13 @@ def _candidates(gaps: Intervals, hour: float | None, is_loaded: bool) -> Iterato
         rounds = _two_rounds(gaps, length) or _opening_rounds(gaps, length, hour, is_loaded)
         if not rounds or (length > 1 and not _stands_out(rounds, length)):
             continue
-        cycle = _prescribed([list(rounds[turn::length]) for turn in range(length)], hour)
+        cycle = _prescribed_cycle([list(rounds[turn::length]) for turn in range(length)], hour)
         if len(cycle) < length:
             continue
         for intervals in (turns(turned(cycle, turn)) for turn in range(length)):
             seen = _overlay(gaps, intervals, hour).seen
             if all(seen):
-                yield _prescribed(seen, hour)
+                yield _prescribed_cycle(seen, hour)
             yield intervals
 
 
@@ -206,7 +209,7 @@ def _may_fit_calendar(period: float, hour: float | None) -> bool:
     return abs(hours - 24) <= 2 or abs(hours - 168 * max(1, round(hours / 168))) <= 12
 
 
-def _prescribed(seen: list[list[float]], hour: float | None) -> Intervals:
+def _prescribed_cycle(seen: list[list[float]], hour: float | None) -> Intervals:
     """Return the cycle behind the charted gaps of each turn: the roundest that their scatter allows."""
     scatter = max(max(gaps) - min(gaps) for gaps in seen)
     intervals = [median(gaps) for gaps in seen]
@@ -224,12 +227,14 @@ def _prescribed(seen: list[list[float]], hour: float | None) -> Intervals:
 
 
 def _round_time(time: float, scatter: float, hour: float) -> float:
+    """Return the roundest time that the chart's ``scatter`` allows; or the time itself, if none is near."""
     margin = min(max(_ROUNDING[0] * time, 3 * scatter), _ROUNDING[1] * time)
     rounded = (round(time / (step * hour)) * step * hour for step in _ROUND_HOURS)
     return next((near for near in rounded if abs(near - time) <= margin), time)
 
 
 def _is_prompt(deviation: float) -> bool:
+    """Say whether a gap that is longer than its interval by this share still counts as on time."""
     return -_EARLY < deviation < _LATE
 
 
@@ -282,11 +287,14 @@ def nearest_turn(intervals: Intervals, elapsed: float) -> int:
     return int(rounds) * len(intervals) + distances.index(min(distances))
 
 
-def with_held(doses: list[GivenDose], held: list[float]) -> list[GivenDose]:
-    """Return the doses with those between them that were held, as amounts of 0. One soon given was only put off."""
+def with_held(doses: list[GivenDose], times_held: list[float]) -> list[GivenDose]:
+    """Return the doses with those that were held between them, as amounts of 0.
+
+    A held dose that is close to a given one was only put off, and is left out.
+    """
     turns_due = doses[:1]
     for earlier, later in pairwise(doses):
-        times = [earlier.time, *(time for time in held if earlier.time < time < later.time), later.time]
+        times = [earlier.time, *(time for time in times_held if earlier.time < time < later.time), later.time]
         for before, time, after in zip(times, times[1:], times[2:], strict=False):
             if min(time - before, after - time) > (after - before) / 4:
                 turns_due.append(later._replace(time=time, amount=0.0))

@@ -49,17 +49,18 @@ def _repeat(slots: Slots) -> Repeat:
         by_turn: list[list[GivenDose]] = [[] for _ in range(length)]
         reach = 0
         for dose in reversed(slots):
-            seen = by_turn[-1 - reach % length]
-            if dose and seen and not _is_same_order(dose, seen[0]):
+            of_turn = by_turn[-1 - reach % length]
+            if dose and of_turn and not _is_same_order(dose, of_turn[0]):
                 break
-            seen += [dose] if dose else []
+            of_turn += [dose] if dose else []
             reach += 1
         if reach > best.reach and min(map(len, by_turn)) > 1:
-            best = Repeat([seen[0] for seen in by_turn], reach)
+            best = Repeat([of_turn[0] for of_turn in by_turn], reach)
     return best
 
 
 def _is_same_order(one: GivenDose, other: GivenDose) -> bool:
+    """Say whether two doses have the same place and amount, allowing for the scatter of a pump's log."""
     is_pumped = one.length and math.isclose(one.rate, other.rate)
     tolerance = _PUMPED if is_pumped else 1e-6
     return one.state == other.state and math.isclose(one.amount, other.amount, rel_tol=tolerance)

@@ -72,7 +72,10 @@ class _Polynomial:
 
 @cache
 def _polynomial(samples: int) -> _Polynomial:
-    """Lay out the moments. The measure counts as the polynomial's degree, so that one limit holds for them all."""
+    """Lay out the moments that a polynomial in so many samples needs.
+
+    The measure counts as a power of the polynomial's degree, so that one limit on the total power holds for them all.
+    """
     degree = _DEGREES[samples]
     products: list[tuple[int, ...]] = [(0,), (degree,)]
     steps = []
@@ -113,11 +116,13 @@ class _BatchedDraws:
         results = correlated_values(source.measured_parts[number], draws) if simulated else None
         if results is None:
             draws = np.arange(weighting.draws)
-        labels, batches = draws, min(batch_count(weighting), _MOST_BATCHES)
+        labels = draws
+        batches = min(batch_count(weighting), _MOST_BATCHES)
         if len(weighting.labels):
             labels = weighting.labels.repeat(np.diff(weighting.bounds))[draws]
         elif weighting.exact and results is not None:
-            labels, batches = np.arange(len(draws)), _MOST_BATCHES
+            labels = np.arange(len(draws))
+            batches = _MOST_BATCHES
         sizes = np.bincount(labels % batches, minlength=batches)
         pieces = math.ceil(sizes.max() / _PIECE)
         places = np.arange(pieces * math.ceil(sizes.max() / pieces)).reshape(pieces, -1)
@@ -154,23 +159,33 @@ def check_work(times: int, samples: int, draws: int) -> None:
 def expected_gains(source: Predictions, values: Sequence[np.ndarray], samples: int) -> Gains:
     """Judge every set of ``samples`` of the source's times, for a measure with ``values`` in each model's draws."""
     weights = [branch.shares[0] * branch.draws.weighting.weights[0] for branch in source.scenario.branches]
-    mean = sum(w @ x for w, x in zip(weights, values, strict=True))
-    sd = math.sqrt(sum(w @ (x - mean) ** 2 for w, x in zip(weights, values, strict=True)))
+    mean = sum(draw_weights @ draw_values for draw_weights, draw_values in zip(weights, values, strict=True))
+    sd = math.sqrt(
+        sum(
+            draw_weights @ (draw_values - mean) ** 2
+            for draw_weights, draw_values in zip(weights, values, strict=True)
+        )
+    )
     if sd <= 1e-12 * abs(mean):
         raise PkpredError(
             "the target's measure is the same in every draw, so no level can tell more about it"
         )
-    measures = [(x - mean) / sd for x in values]
+    measures = [(draw_values - mean) / sd for draw_values in values]
     count = source.times.size
     # One result has no other to be correlated with.
     simulated = 0 if samples == 1 else min(_SIMULATED, _SIMULATED_WORK // math.comb(count, samples))
-    models = [_BatchedDraws.of(source, number, x, simulated) for number, x in enumerate(measures)]
+    models = [
+        _BatchedDraws.of(source, number, draw_values, simulated)
+        for number, draw_values in enumerate(measures)
+    ]
     polynomial = _polynomial(samples)
     powers = _score_powers(source, weights, measures, models, polynomial.highest_power)
-    sets, reductions, deviations = [], [], []
-    for some, sums in _moments(polynomial, models, powers):
+    sets = []
+    reductions = []
+    deviations = []
+    for next_sets, sums in _moments(polynomial, models, powers):
         reduction, spread = _least_squares(polynomial, models, sums)
-        sets += some
+        sets += next_sets
         reductions.append(reduction)
         deviations.append(spread)
     return Gains(np.array(sets), sd, np.concatenate(reductions), np.vstack(deviations))
@@ -185,13 +200,19 @@ def _score_powers(
 ) -> Iterator[list[np.ndarray]]:
     """Yield, for each time, each model's expected powers (batches, pieces, powers, draws) of the result's score."""
     knots = source.measured.quantile([NormalDist().cdf(z) for z in _KNOTS]).value.T
-    terms = [np.array([w, w * x]) for w, x in zip(weights, measures, strict=True)]
-    below = [np.empty((len(_EDGES), len(x))) for x in measures]
+    terms = [
+        np.array([part_weights, part_weights * part_values])
+        for part_weights, part_values in zip(weights, measures, strict=True)
+    ]
+    below = [np.empty((len(_EDGES), len(part_values))) for part_values in measures]
     for time, limit in enumerate(source.limits):
         edges = np.fmax(np.interp(_EDGES, _KNOTS, knots[time]), limit)  # all results below it read alike
         for part, chances in zip(source.measured_parts, below, strict=True):
             chances_below(part, time, edges, chances)
-        sums = sum(np.vecdot(x[:, None], w) for x, w in zip(below, terms, strict=True))
+        sums = sum(
+            np.vecdot(part_values[:, None], part_weights)
+            for part_values, part_weights in zip(below, terms, strict=True)
+        )
         scores = _class_scores(*np.diff(sums, axis=0, prepend=[[0, 0]], append=[[1, 0]]).T)
         powers = np.vander(scores, highest + 1, increasing=True).T
         by_model = []
@@ -228,26 +249,26 @@ def _moments(
 
     def summed(products: np.ndarray, later: np.ndarray) -> np.ndarray:
         """Return one model's sums of some products times the powers of each later time."""
-        every = product(products, later.swapaxes(2, 3)).sum(axis=1)
-        return every.reshape(len(every), len(last), -1, last.shape[1]).transpose(2, 1, 3, 0)[:, last]
+        all_sums = product(products, later.swapaxes(2, 3)).sum(axis=1)
+        return all_sums.reshape(len(all_sums), len(last), -1, last.shape[1]).transpose(2, 1, 3, 0)[:, last]
 
     if not leading:  # a single sample's powers need not be kept
         weighted = [model.weighted for model in models]
         by_time = [list(map(summed, weighted, of_time)) for of_time in powers]
         yield [(time,) for time in range(len(by_time))], list(map(np.concatenate, zip(*by_time, strict=True)))
         return
-    kept_powers = list(powers)
-    count = len(kept_powers)
-    stacked = [np.concatenate(parts, axis=2) for parts in zip(*kept_powers, strict=True)]
-    for head in combinations(range(count - 1), len(leading)):
-        start = head[-1] + 1
+    powers_by_time = list(powers)
+    count = len(powers_by_time)
+    stacked = [np.concatenate(parts, axis=2) for parts in zip(*powers_by_time, strict=True)]
+    for earlier_times in combinations(range(count - 1), len(leading)):
+        start = earlier_times[-1] + 1
         sums = []
         for number, model in enumerate(models):
             products = model.weighted
-            for time, needed in zip(head, leading, strict=True):
-                products = _multiplied(products, kept_powers[time][number], needed)
+            for time, needed in zip(earlier_times, leading, strict=True):
+                products = _multiplied(products, powers_by_time[time][number], needed)
             sums.append(summed(products, stacked[number][:, :, start * last.shape[1] :]))
-        yield [(*head, time) for time in range(start, count)], sums
+        yield [(*earlier_times, time) for time in range(start, count)], sums
 
 
 def _multiplied(products: np.ndarray, powers: np.ndarray, needed: np.ndarray) -> np.ndarray:

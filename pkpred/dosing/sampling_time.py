@@ -36,7 +36,7 @@ class SamplingTimes(ScenarioResult):
     Attributes
     ----------
     times, clock_times : the best set, earliest first, and that on the clock if the records have dates.
-    time, clock : the same for a single sample; None for several.
+    time, clock : the best time, and that on the clock, if there is a single sample; None for several.
     sd, unit : the present SD of the target's measure, and its unit; a ratio or a share has none.
     table : a row for each set, with its ``time``, or ``time1``, ``time2`` and so on; ``sd_after``, the root of the
         variance expected to remain; ``reduction``, the share of the variance expected to go; and its paired
@@ -101,8 +101,12 @@ class SamplingTimes(ScenarioResult):
 
     @property
     def conditions(self) -> Mapping[str, str]:
-        unit = "as a share of the time" if self.target.is_share else self.unit and f"in {self.unit}"
-        return {**super().conditions, **({"sd_after": unit} if unit else {})}
+        conditions = dict(super().conditions)
+        if self.target.is_share:
+            conditions["sd_after"] = "as a share of the time"
+        elif self.unit:
+            conditions["sd_after"] = f"in {self.unit}"
+        return conditions
 
     @property
     def statement(self) -> str:
@@ -183,10 +187,11 @@ def best_sampling_time(
     criterion = place(aim, records, begins, output)[0]
     values = []
     for branch in scenario.branches:
-        found, weights = measure_under(scenario, branch, criterion)[0], branch.draws.weighting.weights[0]
-        if branch.shares[0] * weights[np.isinf(found)].sum() > NEGLIGIBLE:
+        measures = measure_under(scenario, branch, criterion)[0]
+        weights = branch.draws.weighting.weights[0]
+        if branch.shares[0] * weights[np.isinf(measures)].sum() > NEGLIGIBLE:
             raise SolverError("some draws have no steady state under these doses; give the target a window")
-        values.append(np.minimum(found, found[np.isfinite(found)].max(initial=0)))
+        values.append(np.minimum(measures, measures[np.isfinite(measures)].max(initial=0)))
     gains = expected_gains(Predictions.of(scenario, times[None]), values, samples)
     return SamplingTimes(
         scenario,

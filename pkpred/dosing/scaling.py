@@ -1,4 +1,8 @@
-"""Where a steady state is in proportion to the size of its doses, so that one walk serves all sizes."""
+"""Where a steady state is in proportion to the size of its doses, so that one walk serves all sizes.
+
+A model that reads ``dose`` often pads it with a small number, as in ``log(F * dose + 1e-5)``. That spoils the
+proportion, unless the dose is large beside the padding.
+"""
 
 from functools import lru_cache
 
@@ -17,10 +21,11 @@ _NEGLIGIBLE = 0.2  # of rtol, for all the padding of a dose
 
 def scales_with_doses(branch: Branch) -> bool:
     """Say whether a branch's output is in proportion to the size of all doses, but for any padding of ``dose``."""
-    cohort, compiled = branch.cohort, branch.cohort.compiled
+    cohort = branch.cohort
+    compiled = branch.cohort.compiled
     if compiled.linear:
         return compiled.outputs[branch.output].proportional
-    return compiled.reads_dose and _padded(cohort.model, compiled.inputs, branch.output) is not None
+    return compiled.reads_dose and _padding_formula(cohort.model, compiled.inputs, branch.output) is not None
 
 
 def dose_sizes(branch: Branch) -> tuple[np.ndarray, np.ndarray]:
@@ -28,11 +33,11 @@ def dose_sizes(branch: Branch) -> tuple[np.ndarray, np.ndarray]:
     planned = branch.planned
     sizes = np.where((planned["interval"] > 0) & (planned["amount"] > 0), planned["amount"], planned["rate"])
     count = len(branch.shares)
-    if planned["subject"][0] < 0:
-        return np.full(count, sizes.min(where=sizes > 0, initial=np.inf)), np.full(
-            count, sizes.max(initial=0)
-        )
-    least, greatest = np.full(count, np.inf), np.zeros(count)
+    if planned["subject"][0] < 0:  # all subjects share one plan
+        least = np.full(count, sizes.min(where=sizes > 0, initial=np.inf))
+        return least, np.full(count, sizes.max(initial=0))
+    least = np.full(count, np.inf)
+    greatest = np.zeros(count)
     np.minimum.at(least, planned["subject"][sizes > 0], sizes[sizes > 0])
     np.maximum.at(greatest, planned["subject"], sizes)
     return least, greatest
@@ -45,15 +50,19 @@ def has_negligible_padding(
 
     It then changes what each dose delivers by a small share of rtol, and so no level by more.
     """
-    cohort, compiled, layout = branch.cohort, branch.cohort.compiled, schedule.layout
-    formula = _padded(cohort.model, compiled.inputs, branch.output)
+    cohort = branch.cohort
+    compiled = branch.cohort.compiled
+    layout = schedule.layout
+    formula = _padding_formula(cohort.model, compiled.inputs, branch.output)
     assert formula is not None
     columns = {"dose": doses[:, None, None]}
     for name in set(formula.names) - {"dose", *compiled.inputs, *compiled.occasion_effects}:
-        still = None if cohort.changes_between_rows(name) else still_covariate(cohort, name, scenario.starts)
-        if still is None:
+        covariate = (
+            None if cohort.changes_between_rows(name) else still_covariate(cohort, name, scenario.starts)
+        )
+        if covariate is None:
             return np.zeros(len(doses), bool)
-        columns[name] = still[:, None, None]
+        columns[name] = covariate[:, None, None]
     if set(formula.names) & set(cohort.model.drift.names) or cohort.drawn_ages:
         return np.zeros(len(doses), bool)
     is_negligible = np.ones(len(doses), bool)
@@ -72,7 +81,8 @@ def has_negligible_padding(
 
 
 @lru_cache(maxsize=32)
-def _padded(model: Model, inputs: tuple[str, ...], output: int) -> Formula | None:
+def _padding_formula(model: Model, inputs: tuple[str, ...], output: int) -> Formula | None:
+    """Return a formula for the padded doses that an output reads; None if it would not scale even unpadded."""
     equations = build_equations(model, inputs, interpolated=model.covariate_carry == "linear")
     padded = padded_doses(equations, output)
     return None if padded is None else Formula.of(padded)

@@ -21,12 +21,12 @@ class ScenarioResult(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """What is doubtful about it, the worst first."""
+        """What is doubtful about the result, the worst first."""
         return worst_first(self.scenario.findings()[0])
 
-    def _after_doubts(self, answer: str) -> str:
-        """Return an answer, led by any doubt about the model or the data."""
-        return " ".join([*scenario_cautions(self.scenario), answer])
+    def _after_doubts(self, outcome: str) -> str:
+        """Return the sentence on an outcome, led by any doubt about the model or the data."""
+        return " ".join([*scenario_cautions(self.scenario), outcome])
 
 
 def scenario_cautions(scenario: Scenario) -> list[str]:

@@ -39,9 +39,12 @@ _SLACK = 1 + 1e-9  # a limit that is met exactly is met, whatever the rounding
 
 @dataclass(frozen=True)
 class Start:
-    """When one subject's candidates begin: as ``given``, and as ``elapsed`` time. Their doses ``wait`` longer."""
+    """When one subject's candidates begin: as it was ``stated``, and as ``elapsed`` time.
 
-    given: Any
+    Their doses ``wait`` longer.
+    """
+
+    stated: Any
     elapsed: float
     records: Records
     subject: int
@@ -49,11 +52,11 @@ class Start:
     wait: float = 0.0
 
     def after(self, delay: float = 0.0) -> Any:
-        """The time of a dose, on the clock if the start is."""
+        """Return the time of a dose that is a ``delay`` after the start and its wait, on the clock if the start is."""
         if not delay and not self.wait:
-            return self.given
+            return self.stated
         time = self.elapsed + self.wait + delay
-        clock = None if isinstance(self.given, float) else self.records.clock_times(time, self.subject)
+        clock = None if isinstance(self.stated, float) else self.records.clock_times(time, self.subject)
         return time if clock is None else clock[0]
 
 
@@ -61,11 +64,18 @@ class Start:
 class Search:
     """The checked arguments of `recommend`. Limits that were not given are infinite.
 
-    Without ``routes`` or a ``compartment``, doses are given like each subject's last, or by the model's
-    ``usual_routes`` if there is none like them. ``amounts`` are those that
-    are the same each time, and ``amount_cycles`` the others. Without a ``count``, doses go on for what is left of a
-    ``course``, or for ever. Under a target at steady state the loading doses are ``first_loads``, for a patient
-    with no doses yet; those that the user gave ``must_load``.
+    Attributes
+    ----------
+    amounts, amount_cycles : those that are the same at every dose, and those that are taken in turn.
+    routes, compartment : without them, doses are given like each subject's last.
+    usual_routes : the model's, for a subject who has had no separate doses to copy.
+    rates : of continuous infusions.
+    count, course : without a count, doses go on for what is left of the course's length, or for ever.
+    loading, first_loads : the loading doses. Under a target at steady state they are ``first_loads``, which are
+        only for a patient with no doses yet.
+    must_load : whether the user gave the loading doses, and not the model.
+    max_mean_rate : ``max_daily``, as an amount per unit of the model's time.
+    unfilled : the arguments of `usual_settings`, while some values wait for each subject's covariates.
     """
 
     amounts: np.ndarray
@@ -89,58 +99,63 @@ class Search:
     unfilled: tuple[str | None, dict[str, Any]] | None = None  # the arguments of `usual_settings`
 
     @classmethod
-    def read(cls, model: Model, target: Any, aim: Target, **given: Any) -> "Search":
-        """``target`` is the ``aim`` as the user named it. What follows from covariates waits for `for_subjects`."""
-        given = with_model_units(given, model.units) | {
-            "aim": aim,
-            "must_load": given["loading"] is not None,
-        }
-        unfilled = (target if isinstance(target, str) and target in model.targets else None, given)
+    def read(cls, model: Model, target: Any, aim: Target, **options: Any) -> "Search":
+        """Check the options of `recommend`, and return their search. ``target`` is the ``aim`` as the user named it.
+
+        What follows from covariates is filled in later, by `for_subjects`.
+        """
+        must_load = options["loading"] is not None
+        options = with_model_units(options, model.units) | {"aim": aim, "must_load": must_load}
+        target_name = target if isinstance(target, str) and target in model.targets else None
+        unfilled = (target_name, options)
         usual = usual_settings(model, *unfilled)
         stand_ins = {key: 1.0 for key in ("amounts", "intervals", "continuous") if key in usual}
-        search = cls._checked(model, for_a_body(given, dict.fromkeys(BODY_COLUMNS, 1.0)) | stand_ins)
-        unused = {
+        search = cls._checked(model, for_a_body(options, dict.fromkeys(BODY_COLUMNS, 1.0)) | stand_ins)
+        for_separate_doses = {
             "count": search.count is not None,
             "hold": search.hold,
             "durations": search.routes and not (search.loading or search.first_loads or "loading" in usual),
         }
-        if not search.intervals and (name := next(filter(unused.get, unused), None)):
-            raise PkpredError(
-                hint(name) + " is for separate doses, but the only candidates are continuous infusions"
-            )
-        return dataclasses.replace(search, unfilled=unfilled) if usual or body_sizes_in(given) else search
+        for name, is_given in for_separate_doses.items():
+            if is_given and not search.intervals:
+                raise PkpredError(
+                    hint(name) + " is for separate doses, but the only candidates are continuous infusions"
+                )
+        return dataclasses.replace(search, unfilled=unfilled) if usual or body_sizes_in(options) else search
 
     def for_subjects(self, cohort: Cohort) -> list["Search"]:
-        """Each subject's, with the model's usual values for what was not given."""
+        """Return each subject's search, with the model's usual values for what was not given."""
         if self.unfilled is None:
             return [self] * len(cohort.records.ids)
-        model, given = cohort.model, self.unfilled[1]
-        usual = usual_arguments(usual_settings(model, *self.unfilled), cohort) or [()] * len(
-            cohort.records.ids
-        )
+        model = cohort.model
+        options = self.unfilled[1]
+        usual = usual_arguments(usual_settings(model, *self.unfilled), cohort)
+        usual = usual or [()] * len(cohort.records.ids)
         now = np.full(len(usual), np.inf)
         sizes = {
-            per: body_size(cohort, per, now, reader=f"an amount per {per}") for per in body_sizes_in(given)
+            per: body_size(cohort, per, now, reader=f"an amount per {per}") for per in body_sizes_in(options)
         }
         bodies = [
             {per: float(values[subject]) for per, values in sizes.items()} for subject in range(len(usual))
         ]
         return once_each(
             [(settings, *body.values()) for settings, body in zip(usual, bodies, strict=True)],
-            lambda subject: self._checked(model, for_a_body(given, bodies[subject]) | dict(usual[subject])),
+            lambda subject: self._checked(model, for_a_body(options, bodies[subject]) | dict(usual[subject])),
         )
 
     @classmethod
-    def _checked(cls, model: Model, given: dict[str, Any]) -> "Search":
+    def _checked(cls, model: Model, options: dict[str, Any]) -> "Search":
+        """Return the search for options that are all in the model's units, or refuse them."""
         most_dose, most_rate, most_daily = (
-            math.inf if given[name] is None else arguments.between(given[name], name, 1e-12)
+            math.inf if options[name] is None else arguments.between(options[name], name, 1e-12)
             for name in ("max_dose", "max_rate", "max_daily")
         )
-        amounts = read_cycles(given["amounts"], "amounts", 0)
-        intervals = read_cycles(given["intervals"], "intervals")
-        lengths, loading = (read_options(given[name], name, 0) for name in ("durations", "loading"))
+        amounts = read_cycles(options["amounts"], "amounts", 0)
+        intervals = read_cycles(options["intervals"], "intervals")
+        lengths = read_options(options["durations"], "durations", 0)
+        loading = read_options(options["loading"], "loading", 0)
         loads = tuple(filter(None, loading))
-        rates = read_options(given["continuous"], "continuous")
+        rates = read_options(options["continuous"], "continuous")
         if bool(amounts) != bool(intervals) or not (intervals or rates):
             raise PkpredError(
                 "recommend needs "
@@ -150,7 +165,7 @@ class Search:
                 + ", or rates as "
                 + hint("continuous")
             )
-        hold = given["hold"]
+        hold = options["hold"]
         if hold is not None:
             hold = int(hold) if isinstance(hold, bool) else arguments.whole(hold, "hold", least=0)
         if most_daily < math.inf:
@@ -160,20 +175,22 @@ class Search:
             amount_cycles=tuple(amount for amount in amounts if isinstance(amount, tuple)),
             intervals=intervals,
             routes=[{"duration": length} for length in lengths],
-            compartment=given["compartment"],
+            compartment=options["compartment"],
             rates=np.array(rates),
-            loading=() if given["aim"].is_steady else loads,
-            first_loads=loads if given["aim"].is_steady else (),
-            must_load=given["must_load"],
+            loading=() if options["aim"].is_steady else loads,
+            first_loads=loads if options["aim"].is_steady else (),
+            must_load=options["must_load"],
             units=model.units,
-            course=given.get("course"),
-            usual_routes=[{"duration": length} for length in given.get("usual_durations", ())],
+            course=options.get("course"),
+            usual_routes=[{"duration": length} for length in options.get("usual_durations", ())],
             hold=hold,
-            count=given["count"],
+            count=options["count"],
             max_dose=most_dose,
             max_rate=most_rate,
             max_mean_rate=most_daily,
-            practice=Practice(read_ceilings(given.get("max_exposure"), model), given.get("usual_interval")),
+            practice=Practice(
+                read_ceilings(options.get("max_exposure"), model), options.get("usual_interval")
+            ),
         )
         limits.check(search.size, MOST_CANDIDATES, "candidate regimens")
         return search
@@ -190,34 +207,39 @@ class Search:
     def families(
         self, start: Start, last_route: InfusionOptions, compartment: Any, infusible: bool
     ) -> list[Family]:
-        """One subject's candidates. An amount of 0 is one of them, whatever the interval, and a course may stop."""
-        most = self.max_rate if infusible or last_route or self.routes else math.inf
+        """Return one subject's candidates.
+
+        Giving no dose is one candidate, whatever the interval. It is there if an amount is 0, or a course has begun.
+        """
+        max_rate = self.max_rate if infusible or last_route or self.routes else math.inf
         rates = self.rates[self.rates <= min(self.max_rate, self.max_mean_rate) * _SLACK]
-        search = dataclasses.replace(self, compartment=compartment, max_rate=most, rates=rates)
-        found = list(search._shapes(start, self.routes or [last_route]))
-        held = (Regimen(0, start=start.given),) if start.wait else ()
-        kept = [((*held, *lead), unit, sizes[sizes > 0]) for lead, unit, sizes in found if sizes.any()]
-        if (self.course and self._passed(start)) or not all(sizes.all() for _, _, sizes in found):
-            kept.insert(0, ((), Regimen(0, start=start.given), np.zeros(1)))
-        if not kept:
-            raise self._none_left(start)
-        families, first = [], 0
-        for lead, unit, sizes in kept:
+        search = dataclasses.replace(self, compartment=compartment, max_rate=max_rate, rates=rates)
+        shapes = list(search._shapes(start, self.routes or [last_route]))
+        hold = (Regimen(0, start=start.stated),) if start.wait else ()
+        offered = [((*hold, *lead), unit, sizes[sizes > 0]) for lead, unit, sizes in shapes if sizes.any()]
+        may_stop = self.course and self._time_on_course(start)
+        if may_stop or not all(sizes.all() for _, _, sizes in shapes):
+            offered.insert(0, ((), Regimen(0, start=start.stated), np.zeros(1)))
+        if not offered:
+            raise self._no_candidate_error(start)
+        families = []
+        first = 0
+        for lead, unit, sizes in offered:
             families.append(Family(lead, unit, sizes, np.arange(first, first + len(sizes))))
             first += len(sizes)
         return families
 
-    def _none_left(self, start: Start) -> PkpredError:
+    def _no_candidate_error(self, start: Start) -> PkpredError:
+        """Return the error for a search that leaves nothing to try, with each limit that may be the cause."""
         units = self.units
-        texts = {
-            "max_dose": quantity_text(self.max_dose, units.amount),
-            "max_daily": rate_text(self.max_mean_rate * 24 * (start.hour or 1), units.amount, "day"),
-            "max_rate": rate_text(self.max_rate, units.amount, units.time),
-        }
+        daily = self.max_mean_rate * 24 * (start.hour or 1)
+        bounds = [
+            ("max_dose", self.max_dose, quantity_text(self.max_dose, units.amount)),
+            ("max_daily", self.max_mean_rate, rate_text(daily, units.amount, "day")),
+            ("max_rate", self.max_rate, rate_text(self.max_rate, units.amount, units.time)),
+        ]
         message = Message("no candidate is left: each outlasts its interval")
-        for (name, text), most in zip(
-            texts.items(), (self.max_dose, self.max_mean_rate, self.max_rate), strict=True
-        ):
+        for name, most, text in bounds:
             if most < math.inf:
                 message += f", or exceeds {text} (" + hint(name) + ")"
         return PkpredError(message + ". A model's own limits hold until you replace them by name")
@@ -226,9 +248,9 @@ class Search:
         """Return how many doses to give at this interval; None if they have no end."""
         if self.course is None:
             return self.count
-        return max(round((self.course - self._passed(start)) / mean_of(every)), 0)
+        return max(round((self.course - self._time_on_course(start)) / mean_of(every)), 0)
 
-    def _passed(self, start: Start) -> float:
+    def _time_on_course(self, start: Start) -> float:
         """Return the time from the subject's first dose to the start; 0 if there is none."""
         return start.elapsed - first_dose(start.records, start.elapsed, start.subject)
 
@@ -249,6 +271,10 @@ class Search:
         return self
 
     def _shapes(self, start: Start, routes: list[InfusionOptions]) -> Shapes:
+        """Yield the lead, unit and sizes of each family.
+
+        Amounts that need longer infusions have families of their own.
+        """
         if len(self.rates):
             yield from self._continuous(start, routes[0])
         sized: list[tuple[Turns, np.ndarray]] = [(1.0, self.amounts)] if len(self.amounts) else []
@@ -259,14 +285,14 @@ class Search:
                 yield from self._intermittent(start, amount, sizes, every, route)
                 continue
             lengths = np.array(
-                [self._slow_enough(start, dose, usual) for dose in _largest(amount, sizes).tolist()]
+                [self._slow_enough(start, dose, usual) for dose in _largest_doses(amount, sizes).tolist()]
             )
             for length in [usual] if self.routes else dict.fromkeys(lengths.tolist()):
                 way = {"duration": length} if length else route
                 yield from self._intermittent(start, amount, sizes[lengths == length], every, way)
 
     def _slow_enough(self, start: Start, amount: float, usual: float) -> float:
-        """The usual length of an infusion; or if that would pass the highest rate, the next round one that does not."""
+        """Return an infusion's ``usual`` length; or if that is too fast, the next round length that is not."""
         if amount <= self.max_rate * usual * _SLACK or self.max_rate == math.inf:
             return usual
         length = amount / self.max_rate
@@ -276,8 +302,8 @@ class Search:
             step = start.hour / (2 if length > start.hour / 2 else 12)
         return math.ceil(length / step / _SLACK) * step
 
-    def _loads(self, start: Start, route: InfusionOptions) -> Iterator[Regimen]:
-        """Loading doses, infused for longer where the highest rate demands it."""
+    def _loading_doses(self, start: Start, route: InfusionOptions) -> Iterator[Regimen]:
+        """Yield the loading doses, infused for longer where the highest rate demands it."""
         for amount in self.loading:
             if amount <= self.max_dose * _SLACK:
                 way = route
@@ -289,14 +315,18 @@ class Search:
     def _intermittent(
         self, start: Start, amount: Turns, sizes: np.ndarray, every: Turns, route: InfusionOptions
     ) -> Shapes:
-        """``sizes`` are mean amounts, and ``amount`` gives the proportions of their cycle."""
-        duration, rate = route.get("duration"), route.get("rate")
-        gap = min(turns(every))
+        """Yield the shapes of separate doses at one interval: alone, after each loading dose, and after each hold.
+
+        ``sizes`` are mean amounts, and ``amount`` gives the proportions of their cycle.
+        """
+        duration = route.get("duration")
+        rate = route.get("rate")
+        shortest_gap = min(turns(every))
         doses = self._count(start, every)
-        if (isinstance(duration, float) and duration > gap) or (self.course and not doses):
+        if (isinstance(duration, float) and duration > shortest_gap) or (self.course and not doses):
             return
-        most = min(self.max_dose, rate * gap if type(rate) is float else math.inf)
-        sizes = sizes[_largest(amount, sizes) <= most * _SLACK]
+        most = min(self.max_dose, rate * shortest_gap if type(rate) is float else math.inf)
+        sizes = sizes[_largest_doses(amount, sizes) <= most * _SLACK]
         sizes = sizes[sizes <= self.max_mean_rate * mean_of(every) * _SLACK]
 
         def unit(skipped: int, count: int | None) -> Regimen:
@@ -312,37 +342,32 @@ class Search:
             return resized(regimen, 1.0)
 
         yield (), unit(0, doses), sizes
-        for load in self._loads(start, route):
-            if doses != 1 and _length(load) <= turns(every)[0]:
-                yield (
-                    (load,),
-                    unit(1, doses and doses - 1),
-                    sizes[_largest(amount, sizes) < load.amount],
-                )
-        for held in range(1, (self.hold or 0) + 1):
-            yield (Regimen(0, start=start.given),), unit(held, doses), sizes
+        for load in self._loading_doses(start, route):
+            if doses != 1 and _infusion_length(load) <= turns(every)[0]:
+                smaller = sizes[_largest_doses(amount, sizes) < load.amount]
+                yield (load,), unit(1, doses and doses - 1), smaller
+        for held_doses in range(1, (self.hold or 0) + 1):
+            yield (Regimen(0, start=start.stated),), unit(held_doses, doses), sizes
 
     def _continuous(self, start: Start, route: InfusionOptions) -> Shapes:
+        """Yield the shapes of continuous infusions: alone, and after each loading dose."""
         yield (), Regimen.continuous(1, start=start.after(), compartment=self.compartment), self.rates
-        for load in self._loads(start, route):
-            if self.rates.min() * _length(load) >= load.amount:
+        for load in self._loading_doses(start, route):
+            if self.rates.min() * _infusion_length(load) >= load.amount:
                 raise PkpredError(
-                    f"a loading dose of {load.amount:g} over {_length(load):g} is no faster than the "
+                    f"a loading dose of {load.amount:g} over {_infusion_length(load):g} is no faster than the "
                     "infusion that follows it; give its length as " + hint("durations")
                 )
-            yield (
-                (load,),
-                Regimen.continuous(1, start=start.after(_length(load)), compartment=self.compartment),
-                self.rates,
-            )
+            begins = start.after(_infusion_length(load))
+            yield (load,), Regimen.continuous(1, start=begins, compartment=self.compartment), self.rates
 
 
-def _length(dose: Regimen) -> float:
+def _infusion_length(dose: Regimen) -> float:
     if isinstance(dose.rate, float):
         return dose.amount / dose.rate
     return dose.duration if isinstance(dose.duration, float) else 0.0
 
 
-def _largest(amount: Turns, sizes: np.ndarray) -> np.ndarray:
+def _largest_doses(amount: Turns, sizes: np.ndarray) -> np.ndarray:
     """Return the largest dose of a cycle at each of some mean amounts."""
     return sizes * (max(turns(amount)) / mean_of(amount))

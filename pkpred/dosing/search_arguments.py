@@ -1,4 +1,4 @@
-"""Reads the lists of amounts, intervals and rates that a search is given."""
+"""Reading the lists of amounts, intervals and rates that a search is given."""
 
 from typing import Any
 
@@ -12,22 +12,24 @@ from pkpred.records.cycles import Turns, shortest
 from pkpred.units import is_like, terms_of
 
 
-def with_model_units(given: dict[str, Any], units: Units) -> dict[str, Any]:
+def with_model_units(options: dict[str, Any], units: Units) -> dict[str, Any]:
     """Return the arguments of a search with numbers for their quantities, except for those per kg or m²."""
-    daily = quantity_of(given["max_daily"])
+    daily = quantity_of(options["max_daily"])
     per_day = "d" if daily and any(is_like(term, "d") for term in terms_of(daily.unit)) else None
-    pers = {"amounts": None, "loading": None, "max_dose": None, "max_daily": per_day}
-    pers |= dict.fromkeys(("continuous", "max_rate"), units.time)
-    amounts = {name: units.amounts(given[name], name, per=per) for name, per in pers.items()}
-    return given | amounts | {name: units.lengths(given[name], name) for name in ("intervals", "durations")}
+    denominators = {"amounts": None, "loading": None, "max_dose": None, "max_daily": per_day}
+    denominators |= dict.fromkeys(("continuous", "max_rate"), units.time)
+    amounts = {name: units.amounts(options[name], name, per=per) for name, per in denominators.items()}
+    return (
+        options | amounts | {name: units.lengths(options[name], name) for name in ("intervals", "durations")}
+    )
 
 
-def read_cycles(given: Any, name: str, least: float = 1e-12) -> list[Turns]:
+def read_cycles(stated: Any, name: str, least: float = 1e-12) -> list[Turns]:
     """Return distinct numbers and cycles, in the order given. An inner sequence is a cycle."""
-    items = [] if given is None else arguments.listed(given)
+    items = [] if stated is None else arguments.listed(stated)
     limits.check(len(items), MOST_CANDIDATES, name)
     if all(isinstance(item, float | int | str) or np.isscalar(item) for item in items):
-        return list(read_options(given, name, least))
+        return list(read_options(stated, name, least))
     cycles = []
     for item in items:
         values = arguments.floats(item, name)
@@ -40,9 +42,9 @@ def read_cycles(given: Any, name: str, least: float = 1e-12) -> list[Turns]:
     return list(dict.fromkeys(cycles))
 
 
-def read_options(given: Any, name: str, least: float = 1e-12) -> list[float]:
-    """Distinct numbers, in the order given."""
-    values = [] if given is None else arguments.floats(given, name).ravel().tolist()
+def read_options(stated: Any, name: str, least: float = 1e-12) -> list[float]:
+    """Return the distinct numbers of an argument, in the order given; refuse any below the ``least``."""
+    values = [] if stated is None else arguments.floats(stated, name).ravel().tolist()
     limits.check(len(values), MOST_CANDIDATES, name)
     if values and min(values) < least:
         raise PkpredError(f"{name} has {min(values):g}; each must be {'positive' if least else '0 or more'}")

@@ -18,14 +18,11 @@ def families_by_route(branch: Branch, candidates: Sequence[Candidates]) -> Itera
     cohort = branch.cohort
     compiled = cohort.compiled
     has_occasions = compiled.occasion_effects and cohort.model.occasion_every is not None
-    if (
-        has_occasions
-        or cohort.changing
-        or not (compiled.linear and compiled.outputs[branch.output].proportional)
-    ):
+    is_proportional = compiled.linear and compiled.outputs[branch.output].proportional
+    if has_occasions or cohort.changing or not is_proportional:
         return
     routes = once_each(
-        candidates, lambda i: [_route(x, candidates[i].planner) for x in candidates[i].families]
+        candidates, lambda i: [_route(family, candidates[i].planner) for family in candidates[i].families]
     )
     numbers: dict[Hashable, list[int]] = {}
     for number, of_subjects in enumerate(zip(*routes, strict=True)):

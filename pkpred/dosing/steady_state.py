@@ -34,7 +34,10 @@ class SteadyWindow(NamedTuple):
 
 
 def check_timeless(model: Model, inputs: tuple[str, ...]) -> None:
-    """The kernels would repeat the coming interval for ever, which is not where such a model ends up."""
+    """Refuse a model that reads the time t, since it has no steady state.
+
+    The kernels would repeat the coming interval for ever, which is not where such a model ends up.
+    """
     if reads_time(model, inputs):
         raise PkpredError(
             f"model {model.name} changes with the time t, so it has no steady state to judge a target at; "
@@ -42,8 +45,8 @@ def check_timeless(model: Model, inputs: tuple[str, ...]) -> None:
         )
 
 
-def _run_in(cohort: Cohort, cycle: float) -> float:
-    """Whole cycles of doses, enough for fresh occasions' effects to replace those of the steady state's own."""
+def _run_in_length(cohort: Cohort, cycle: float) -> float:
+    """Return a time of whole cycles, long enough for fresh occasions' effects to replace those of the steady state."""
     occasions = cohort.model.occasion_every if cohort.compiled.occasion_effects else None
     if occasions != "dose" and not isinstance(occasions, float):
         return 0.0
@@ -61,32 +64,33 @@ def _dose_times(regimen: Regimen, cycle: float) -> tuple[float, ...]:
 
 def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
     """Put a subject's plan at steady state under the last covariates."""
-    model, records = cohort.model, cohort.records
+    model = cohort.model
+    records = cohort.records
     planner = Planner(cohort, subject)
-    kept = planner.maintained(plan)
-    if not kept and (not plan or any(regimen.amount for regimen in plan)):
+    maintained = planner.maintained(plan)
+    if not maintained and (not plan or any(regimen.amount for regimen in plan)):
         raise PkpredError(
             "a target at steady state needs a regimen that repeats; give it "
             + hint("every")
             + ", or give a window"
         )
-    cycle = planner.steady_period(kept)
-    starts = list(map(planner.start, kept or plan[:1]))
+    cycle = planner.steady_period(maintained)
+    starts = list(map(planner.start, maintained or plan[:1]))
     settled = max(float(records.time[records.offsets[subject + 1] - 1]), planner.rhythm.since)
     shift = max(0.0, settled - min(starts))
     occasions = model.occasion_every if cohort.compiled.occasion_effects else None
-    rounds = [*planner.rhythm.periods, *([occasions] if isinstance(occasions, float) else [])]
-    if rounds:  # doses keep their place among sessions, and in the occasion
-        step = common_period(rounds)
+    periods = [*planner.rhythm.periods, *([occasions] if isinstance(occasions, float) else [])]
+    if periods:  # doses keep their place among sessions, and in the occasion
+        step = common_period(periods)
         shift = math.ceil(shift / step) * step
-    if not kept:  # without doses, the steady state is the one before any
+    if not maintained:  # without doses, the steady state is the one before any
         rows = planner.rows((Regimen(0, start=starts[0] + shift),))
         rows["evid"] = 4
         return SteadyWindow(rows, starts[0] + shift + cycle, starts[0] + shift + 2 * cycle)
     regimens = []
-    for regimen, start in zip(kept, starts, strict=True):
+    for regimen, start in zip(maintained, starts, strict=True):
         endless = regimen if regimen.count is None else dataclasses.replace(regimen, count=None)
         regimens.append(planner.placed(endless, (start if regimen.every else min(starts)) + shift))
     rows = np.array(planner.steady_rows(regimens), kernels.ROW_TYPE)
-    first = max(starts) + shift + _run_in(cohort, cycle)
-    return SteadyWindow(rows, first, first + cycle, _dose_times(kept[-1], cycle))
+    first = max(starts) + shift + _run_in_length(cohort, cycle)
+    return SteadyWindow(rows, first, first + cycle, _dose_times(maintained[-1], cycle))

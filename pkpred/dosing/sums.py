@@ -41,24 +41,24 @@ class Sums:
         self, last: np.ndarray, sizes: np.ndarray, wanted: Wanted, threshold: np.ndarray | None
     ) -> np.ndarray:
         """Return a lone subject's exposures (sizes, 4, draws) up to ``last``."""
-        area = threshold is None and not wanted & {PEAK, TROUGH}
+        is_area_only = threshold is None and not wanted & {PEAK, TROUGH}
         draws = self.unit.branch.draws.weighting.draws
         thresholds = np.empty((0, draws)) if threshold is None else threshold
-        scales = not (self.history or self.output)
-        if scales:  # one curve has the turns of all, and a larger size is as a lower threshold
+        is_scaled = not (self.history or self.output)
+        if is_scaled:  # one curve has the turns of all, and a larger size is as a lower threshold
             thresholds = (thresholds / sizes[:, None, None]).reshape(-1, draws)
 
         def traced(cuts: np.ndarray | None) -> tuple[Curve, np.ndarray | None] | None:
-            key = (last.item(), area)
+            key = (last.item(), is_area_only)
             if cuts is not None or key not in self._curves:
-                self._curves[key] = self._traced(last, cuts, area=area)
+                self._curves[key] = self._traced(last, cuts, area=is_area_only)
             return self._curves[key]
 
-        sums = swept(traced, np.ones(1) if scales else sizes, thresholds, sought(wanted), self.output)
+        sums = swept(traced, np.ones(1) if is_scaled else sizes, thresholds, sought(wanted), self.output)
         if sums is None:
             raise Untraceable
         exposures = np.zeros((len(sizes), 4, draws))
-        exposures[:, :TIME_ABOVE] = sums[:, :TIME_ABOVE] * (sizes[:, None, None] if scales else 1)
+        exposures[:, :TIME_ABOVE] = sums[:, :TIME_ABOVE] * (sizes[:, None, None] if is_scaled else 1)
         if threshold is not None:
             exposures[:, TIME_ABOVE] = sums[:, TIME_ABOVE:].reshape(len(sizes), draws)
         return exposures
@@ -71,11 +71,11 @@ class Sums:
         if self.history:
             key = (self.history, "curve", last.item())
             if key not in self.shared:
-                self.shared[key] = trace(_until(self.history, last))
+                self.shared[key] = trace(_ending_at(self.history, last))
             if (history := self.shared[key]) is None:
                 return None
             cuts = history.edges if cuts is None else cuts
-        windowed = _until(self.unit, last)
+        windowed = _ending_at(self.unit, last)
         unit = self._from_one_dose(windowed, cuts) or trace(windowed, cuts, area=area)
         if unit is None:
             return None
@@ -86,7 +86,8 @@ class Sums:
 
         Units with any interval then share one walk. The closed forms are quicker to walk than to add up.
         """
-        cohort, planned = unit.branch.cohort, unit.branch.planned
+        cohort = unit.branch.cohort
+        planned = unit.branch.planned
         compiled = cohort.compiled
         moves = (
             compiled.occasion_effects or compiled.interpolates or reads_time(cohort.model, compiled.inputs)
@@ -117,8 +118,8 @@ class Sums:
         return response and response.repeated(times - times[0], unit.first.item(), unit.last.item(), cuts)
 
 
-def _until(windowed: WindowedBranch, last: np.ndarray) -> WindowedBranch:
-    """Return a window with an end, if it is a whole course."""
+def _ending_at(windowed: WindowedBranch, last: np.ndarray) -> WindowedBranch:
+    """Return a window that ends at ``last``. That changes only a whole course, which has no end of its own."""
     return windowed if last == windowed.last else dataclasses.replace(windowed, last=last, along=())
 
 

@@ -17,7 +17,7 @@ from pkpred.dosing.candidates import Family, resized
 from pkpred.dosing.curves import FEWEST_DRAWS, instant_at
 from pkpred.dosing.lone_amount import LoneAmount
 from pkpred.dosing.measures import levels_for, measure, multiplier, wanted_for
-from pkpred.dosing.steady_windows import KeptWindow
+from pkpred.dosing.steady_windows import CachedWindow
 from pkpred.dosing.sums import SummedWindow, Sums
 from pkpred.dosing.target import LEVELS, Target
 from pkpred.dosing.windows import AUC, TROUGH, UNGIVEN, Spans, Wanted, WindowedBranch
@@ -39,15 +39,14 @@ _SWEPT_VALUES = 2**18  # sizes × draws that are worked on together
 class Lines(NamedTuple):
     """A measure that is the least of fixed + size * slopes, each (subjects, lines, draws) or None for zeros.
 
-    It holds for the sizes from ``least_size``, which is (subjects, 1); or with None, for all.
+    It holds for the sizes from ``least_size``, which is (subjects, 1); or with None, for all. If the lines are those
+    of an amount, ``then`` turns their least (subjects, draws) into the measure.
     """
 
     fixed: np.ndarray | None
     slopes: np.ndarray | None
     least_size: np.ndarray | None = None
-    then: Callable[[np.ndarray], np.ndarray] | None = (
-        None  # turns that least (subjects, draws) into the measure
-    )
+    then: Callable[[np.ndarray], np.ndarray] | None = None
 
     def at(self, size: float) -> np.ndarray:
         """Return the measure (subjects, draws) for one size."""
@@ -59,14 +58,17 @@ class Lines(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Superposition:
-    """For some targets on one model and output, over each subject's window or at steady state."""
+    """Finds the measures of whole families for some ``targets``, which share a model, an output and ``spans``.
+
+    The spans are each subject's window, or None at steady state.
+    """
 
     scenario: Scenario
     branch: Branch
     spans: Spans
     targets: Collection[Target]
     _shared: dict[Any, Any] = field(default_factory=dict)
-    _latest: dict[Family, WindowedBranch] = field(default_factory=dict)
+    _latest_unit: dict[Family, WindowedBranch] = field(default_factory=dict)
 
     @cached_property
     def _wanted(self) -> Wanted:
@@ -79,7 +81,7 @@ class Superposition:
     def walked(self, families: Families, member: int, wanted: Wanted | None = None) -> WindowedBranch:
         """Return the window of one member by itself, for what the targets need unless less is ``wanted``."""
         plans = once_each(families, lambda i: families[i].plan(float(families[i].sizes[member])))
-        return KeptWindow.of(
+        return CachedWindow.of(
             self.scenario, self.branch, plans, self.spans, wanted or self._wanted, along=self._along
         )
 
@@ -97,19 +99,19 @@ class Superposition:
         """The least number of sizes for which to trace curves; infinity if these targets need none."""
         if not self._is_linear or self.branch.draws.weighting.draws < FEWEST_DRAWS:
             return np.inf
-        if not self._is_proportional and any(
-            x.is_share or x.measure in ("auc", "average") for x in self.targets
-        ):
+        needs_whole_curve = any(
+            target.is_share or target.measure in ("auc", "average") for target in self.targets
+        )
+        if needs_whole_curve and not self._is_proportional:
             return 2
         is_steady = self.spans[0] is None
-        searched = [
-            x for x in self.targets if x.is_share or (x.measure in ("peak", "trough") and not is_steady)
-        ]
+        extremes = () if is_steady else ("peak", "trough")  # at steady state these scale with the size
+        searched = [target for target in self.targets if target.is_share or target.measure in extremes]
         structure = self.branch.cohort.compiled.structure
         return min((_break_even(structure, target, is_steady) for target in searched), default=np.inf)
 
     def lines(self, families: Families, target: Target) -> Lines | None:
-        """For families that add up; None if the measure is no straight line in their size."""
+        """Return a target's measure as lines in the size of families that add up; None if it is no straight line."""
         if not self._is_linear or target.is_share or target.measure == "measured":
             return None
         if not self._is_proportional:
@@ -121,11 +123,13 @@ class Superposition:
         if target.measure == "trough":
             return self._trough(families, target) if self._has_simple_troughs else None
         history = self._history(families)
-        fixed = self._kept((history, target), lambda: measure(history, target))
+        fixed = self._cached((history, target), lambda: measure(history, target))
         return Lines(fixed[:, None], measure(self._unit(families), target)[:, None])
 
     def summed(self, families: Families, *, traces: bool) -> Iterator[tuple[slice, WindowedBranch]]:
-        """Yield all members of families that add up, in parts, with their window; or none if that would not serve.
+        """Yield slices of the members of families that add up, each with its window of summed curves.
+
+        Nothing is yielded if the curves cannot be summed.
 
         A lone subject's window ``traces`` curves, for several members at a time. Any other has only levels.
         """
@@ -133,17 +137,18 @@ class Superposition:
         has_formula = output and (output.is_smooth or not traces)
         if not (self._is_linear and (self._is_proportional or has_formula)):
             return
-        parts = self._of_amounts if output else self
-        history = None if self.spans[0] is None else parts._history(families)
-        sums = Sums(history, parts._unit(families), output, self._shared)
-        first, sizes = self.walked(families, 0), families[0].sizes
+        source = self._of_amounts if output else self
+        history = None if self.spans[0] is None else source._history(families)
+        sums = Sums(history, source._unit(families), output, self._shared)
+        first_member = self.walked(families, 0)
+        sizes = families[0].sizes
         is_measured = any(target.measure == "measured" for target in self.targets)
         count = (
             max(_SWEPT_VALUES // self.branch.draws.weighting.draws, 1) if traces and not is_measured else 1
         )
         for start in range(0, len(sizes), count):
             members = slice(start, start + count)
-            yield members, SummedWindow.like(first, sums, sizes[members])
+            yield members, SummedWindow.like(first_member, sums, sizes[members])
 
     @cached_property
     def _output(self) -> LoneAmount | None:
@@ -151,7 +156,7 @@ class Superposition:
 
     @cached_property
     def _of_amounts(self) -> "Superposition":
-        """The same for the amount that the output is a formula of."""
+        """The superposition of the amount that the output is a formula of."""
         assert self._output is not None
         targets = [self._of_amount(target) for target in self.targets]
         targets = [target for target in targets if target.measure in ("peak", "trough", *LEVELS)]
@@ -161,25 +166,27 @@ class Superposition:
         """Return the target whose measure of the amount gives this one's of a monotone output."""
         turned = {"peak": "trough", "trough": "peak"} if self._output and self._output.direction < 0 else {}
         kind = turned.get(target.measure, target.measure)
-        return self._kept(target, lambda: dataclasses.replace(target, measure=kind, mic=None, free=1.0))
+        return self._cached(target, lambda: dataclasses.replace(target, measure=kind, mic=None, free=1.0))
 
     def _through_amount(self, families: Families, target: Target) -> Lines | None:
-        """A level, peak or trough of a monotone output follows from that of its amount, which adds up."""
+        """Return the lines of a monotone output's level, peak or trough from those of its amount, which adds up."""
         output = self._output
         if output is None or not output.direction or target.measure in ("auc", "average"):
             return None
-        inner = self._of_amounts
+        of_amounts = self._of_amounts
         if (
             target.measure in LEVELS
             and output.direction < 0
-            and inner._unit(families).level_times(0).shape[1] > 1
+            and of_amounts._unit(families).level_times(0).shape[1] > 1
         ):
             return None  # the lowest level of a cycle is at its highest amount
-        lines = inner.lines(families, self._of_amount(target))
-        scale = lines and multiplier(inner._unit(families), target)
-        return lines and lines._replace(then=lambda amounts: output(amounts) * scale)
+        lines = of_amounts.lines(families, self._of_amount(target))
+        if lines is None:
+            return None
+        scale = multiplier(of_amounts._unit(families), target)
+        return lines._replace(then=lambda amounts: output(amounts) * scale)
 
-    def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
@@ -190,27 +197,31 @@ class Superposition:
         wanted = self._wanted if self.spans[0] is None else self._wanted & {AUC}
         plans = once_each(families, lambda i: (*families[i].lead, families[i].unit))
         if self._occasions_follow_doses and self.spans[0] is not None:
-            plans = once_each(families, lambda i: _giving(plans[i], only))
+            plans = once_each(families, lambda i: _giving_only(plans[i], only))
             only = slice(None)
-        return KeptWindow.of(self.scenario, self.branch, plans, self.spans, wanted, only, self._along)
+        return CachedWindow.of(self.scenario, self.branch, plans, self.spans, wanted, only, self._along)
 
     def _history(self, families: Families) -> WindowedBranch:
         """Return the window under all but the unit, which is the same object wherever that gives the same doses."""
 
         def shared() -> WindowedBranch:
             windowed = self._windowed(families, slice(-1))
-            return self._kept(windowed.branch.planned.tobytes(), lambda: windowed)
+            return self._cached(windowed.branch.planned.tobytes(), lambda: windowed)
 
         # Without a lead, all that the unit can do to the history is to stop it at its start.
         is_plain = not (self._occasions_follow_doses or any(family.lead for family in families))
-        return self._kept(tuple(family.unit.start if is_plain else family for family in families), shared)
+        return self._cached(tuple(family.unit.start if is_plain else family for family in families), shared)
 
     def _unit(self, families: Families) -> WindowedBranch:
-        if families[0] not in self._latest:
-            self._latest.clear()
+        """Return the window under the unit regimen alone.
+
+        Only the latest is kept, since families are worked on in turn.
+        """
+        if families[0] not in self._latest_unit:
+            self._latest_unit.clear()
             unit = self._windowed(families, slice(-1, None))
-            self._latest[families[0]] = unit if self.spans[0] is None else self._undosed(unit)
-        return self._latest[families[0]]
+            self._latest_unit[families[0]] = unit if self.spans[0] is None else self._undosed(unit)
+        return self._latest_unit[families[0]]
 
     @property
     def _has_simple_troughs(self) -> bool:
@@ -222,58 +233,69 @@ class Superposition:
         return bool(is_plain and structure and not structure.absorption and structure.compartments <= 2)
 
     def _trough(self, families: Families, target: Target) -> Lines | None:
-        """The least of the levels at the window's ends and before each dose."""
+        """Return the trough as the least of the levels at the window's ends and before each dose.
+
+        The result is None if that cannot be shown to be the trough for any subject.
+        """
         if any(is_cycle(family.unit) for family in families):
             return None
-        history, unit = self._history(families), self._unit(families)
+        history = self._history(families)
+        unit = self._unit(families)
         first, last = history.first, history.last
         start, length, every, count = self._schedules(families)
         count = np.minimum(count, np.ceil((last - start) / every))
-        slowest = self._kept((history, start.tobytes()), lambda: self._slowest_safe_rate(history, start))
-        known = (
+        slowest = self._cached((history, start.tobytes()), lambda: self._slowest_safe_rate(history, start))
+        is_simple = (
             (np.maximum(first, start) < last - 1e-3)
             & (length <= every)
             & (count <= _MOST_LEVELS)
             & (slowest < np.inf)
         )
-        if not known.any():
+        if not is_simple.any():
             return None
 
         def before_doses() -> np.ndarray:
             instant = instant_at(first, last)
             closes = last - instant
             opens = np.minimum(np.maximum(first, start) + instant, closes - 1e-4)
-            doses = np.arange(1, count[known].max())
+            doses = np.arange(1, count[is_simple].max())
             times = np.sort(np.where(doses < count, start + doses * every, closes).clip(opens, closes))
             return np.hstack([opens, times[:, ((times > opens) & (times < closes)).any(axis=0)], closes])
 
-        times = self._kept(tuple(part.tobytes() for part in (start, every, count, known)), before_doses)
+        times = self._cached(tuple(part.tobytes() for part in (start, every, count, is_simple)), before_doses)
         unit.walk_past(times)
-        fixed, slopes = history.at(times), unit.at(times)
+        fixed = history.at(times)
+        slopes = unit.at(times)
         if (first < start).any():
             early = dataclasses.replace(
                 history, last=np.where(first < start, start, last), wanted=frozenset({TROUGH}), along=()
             )
-            before = self._kept((history, "before", start.tobytes()), lambda: early.window()[:, TROUGH])
+            before = self._cached((history, "before", start.tobytes()), lambda: early.window()[:, TROUGH])
             fixed = np.hstack([fixed, np.where(first < start, before, np.inf)[:, None]])
             slopes = np.hstack([slopes, np.zeros_like(before)[:, None]])
         if target.mic is not None or target.free != 1:
             scale = np.atleast_2d(multiplier(history, target))[:, None]
-            fixed, slopes = fixed * scale, slopes * scale
-        return Lines(fixed, slopes, np.where(known, np.where(known, slowest, 0) * length, np.inf))
+            fixed = fixed * scale
+            slopes = slopes * scale
+        return Lines(fixed, slopes, np.where(is_simple, np.where(is_simple, slowest, 0) * length, np.inf))
 
     def _schedules(self, families: Families) -> np.ndarray:
-        """Of each unit, (subjects, 1): its start; the length over which a size is a rate; its interval and count."""
-        cohort, found = self.branch.cohort, []
+        """Return the units' starts, lengths, intervals and counts, as (4, subjects, 1).
+
+        A size divided by its length is the rate of infusion. The length is 0 for a bolus, and 1 for an endless
+        infusion.
+        """
+        cohort = self.branch.cohort
+        schedules = []
         for subject, unit in enumerate(family.unit for family in families):
             length = float(unit.duration or unit.amount == np.inf)
-            found.append(
+            schedules.append(
                 (Planner(cohort, subject).start(unit), length, unit.every or 1e300, unit.count or np.inf)
             )
-        return np.array(found).T[..., None]
+        return np.array(schedules).T[..., None]
 
     def _slowest_safe_rate(self, history: WindowedBranch, start: np.ndarray) -> np.ndarray:
-        """The rate from which no infusion after ``start`` can dip and recover; infinite if that cannot be told.
+        """Return the least rate at which no infusion after ``start`` can dip and recover; infinite if unknown.
 
         With two compartments and nothing changing, a curve has two modes, each moving towards what the
         present rate would sustain. It turns upwards only if the fast mode is above that and the slow one
@@ -281,14 +303,15 @@ class Superposition:
         weighted mean of the rates that sustain the two, and moves from the fast one's to the slow one's.
         So a dip needs that rate to be falling, and the infusion to be slower than it.
         """
-        model, schedule = self.branch.cohort.model, history.schedule()
-        events, subjects = schedule.events, schedule.subject_index
-        begins, ends = start[subjects, 0], history.last[subjects, 0]
+        model = self.branch.cohort.model
+        schedule = history.schedule()
+        events = schedule.events
+        subjects = schedule.subject_index
+        begins = start[subjects, 0]
+        ends = history.last[subjects, 0]
         running = (events["kind"] == Kind.DOSE) & (events["amount"] > 0)
-        running &= (
-            events["time"] + dose_lengths(events)
-            > begins + instant_at(history.first, history.last)[subjects, 0]
-        )
+        instants = instant_at(history.first, history.last)[subjects, 0]
+        running &= events["time"] + dose_lengths(events) > begins + instants
         changing = (events["kind"] <= Kind.STEADY) & (events["time"] > begins) & (events["time"] < ends)
         rates = np.zeros(start.shape)
         if model.structure and model.structure.compartments == 2:
@@ -299,9 +322,8 @@ class Superposition:
             )
             step = self._undosed(WindowedBranch.of(self.scenario, self.branch, plans, self.spans))
             with np.errstate(all="ignore"):
-                early, later = (
-                    -np.diff(history.at(times), axis=1) / np.diff(step.at(times), axis=1)
-                ).swapaxes(0, 1)
+                holding_rates = -np.diff(history.at(times), axis=1) / np.diff(step.at(times), axis=1)
+            early, later = holding_rates.swapaxes(0, 1)
             rates = 1.02 * early.max(axis=1, keepdims=True, where=later < early * (1 - 1e-7), initial=0)
         rates[subjects[running | changing]] = np.inf
         return rates
@@ -315,15 +337,16 @@ class Superposition:
     def _undosed(self, windowed: WindowedBranch) -> WindowedBranch:
         """Return a window under its planned doses alone."""
         cohort = windowed.branch.cohort
-        emptied = self._kept(("undosed", cohort.ages_held), lambda: self._emptied(cohort))
+        emptied = self._cached(("undosed", cohort.ages_held), lambda: self._without_recorded_doses(cohort))
         return dataclasses.replace(windowed, branch=dataclasses.replace(windowed.branch, cohort=emptied))
 
-    def _emptied(self, cohort: Cohort) -> Cohort:
+    def _without_recorded_doses(self, cohort: Cohort) -> Cohort:
         """Return a cohort with nothing in its recorded doses, and no change of covariates before the regimens start.
 
         The rows stay doses, since the days of drift count from the first.
         """
-        records, subjects = cohort.records, cohort.records.subject_index
+        records = cohort.records
+        subjects = cohort.records.subject_index
         rows = cohort.rows.copy()
         if self._occasions_follow_doses:
             rows["amount"] = UNGIVEN * (rows["amount"] > 0)
@@ -354,13 +377,15 @@ def _break_even(structure: Structure | None, target: Target, is_steady: bool) ->
     rarely_turns = structure.compartments <= 2 and not structure.absorption
     if target.is_share:
         return 16 if rarely_turns and not is_steady else 4
-    return np.inf if rarely_turns else 6 if target.measure == "peak" else 20
+    if rarely_turns:
+        return np.inf
+    return 6 if target.measure == "peak" else 20
 
 
-def _giving(plan: Plan, only: slice) -> Plan:
+def _giving_only(plan: Plan, only: slice) -> Plan:
     """Return a plan in which the doses of all but some regimens keep their places, and give nothing."""
-    given = range(len(plan))[only]
+    giving = range(len(plan))[only]
     return tuple(
-        regimen if number in given or not regimen.amount else resized(regimen, UNGIVEN)
+        regimen if number in giving or not regimen.amount else resized(regimen, UNGIVEN)
         for number, regimen in enumerate(plan)
     )

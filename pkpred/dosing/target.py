@@ -120,6 +120,7 @@ class Target:
                 raise PkpredError(f"target: {rule}")
 
     def _rules(self) -> list[tuple[bool, str]]:
+        """Return for each rule of a valid target whether this one breaks it, and what to say if so."""
         times = (self.at is not None) + (self.after is not None)
         return [
             (self.above is None and self.below is None, "give a range: above, below or both"),
@@ -128,7 +129,7 @@ class Target:
                 f"no value lies above {self.above} and below {self.below}",
             ),
             (
-                not all(isinstance(x, str) for x in (self.output or "", self.description)),
+                not all(isinstance(text, str) for text in (self.output or "", self.description)),
                 "output and description must be text",
             ),
             (self.per is not None and self.measure != "auc", "per is only for an AUC"),
@@ -176,26 +177,27 @@ class Target:
 
     @classmethod
     def parse(cls, text: str) -> "Target":
-        """A target from text such as "AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1"."""
+        """Read a target from text such as "AUC24 in 400-600 over 72-96, P(trough > 20) <= 0.1"."""
         if not isinstance(text, str):
             raise PkpredError(f"Target.parse takes text, not {type(text).__name__}")
         return _parsed(text)
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Target":
-        """A target from a dict of its arguments, as in a model's [targets] table."""
-        given = arguments.table(spec, "target", ("format", *_DEFAULTS))
-        fields = {key: value for key, value in given.items() if value is not None}
+        """Make a target from a dict of its arguments, as in a model's [targets] table."""
+        table = arguments.table(spec, "target", ("format", *_DEFAULTS))
+        fields = {key: value for key, value in table.items() if value is not None}
         if fields.pop("format", FORMAT) != FORMAT:
             raise PkpredError(f"the target has format {spec['format']!r}; this pkpred reads format {FORMAT}")
         return cls(fields.pop("measure", None), **fields)
 
     def to_dict(self) -> dict[str, Any]:
-        """The dict that `from_dict` takes, fit for JSON and TOML. Defaults are left out."""
-        return {"format": FORMAT, **self._plain()}
+        """Return the dict that `from_dict` takes, fit for JSON and TOML. Defaults are left out."""
+        return {"format": FORMAT, **self._as_dict()}
 
-    def _plain(self) -> dict[str, Any]:
-        plain = {name: x for name, default in _DEFAULTS.items() if (x := getattr(self, name)) != default}
+    def _as_dict(self) -> dict[str, Any]:
+        """Return the fields that differ from their defaults, as plain values."""
+        plain = {name: getattr(self, name) for name in _DEFAULTS if getattr(self, name) != _DEFAULTS[name]}
         for name in plain.keys() & {"level", "mic"}:
             if isinstance(plain[name], tuple):
                 values, weights = map(list, zip(*plain[name], strict=True))
@@ -203,24 +205,24 @@ class Target:
         if isinstance(self.window, tuple):
             plain["window"] = list(self.window)
         if self.constraints:
-            plain["constraints"] = [constraint._plain() for constraint in self.constraints]
+            plain["constraints"] = [constraint._as_dict() for constraint in self.constraints]
         return plain
 
     @property
     def is_share(self) -> bool:
-        """Whether its measure is a share of the window."""
+        """Whether the measure is a share of the window."""
         return self.measure in SHARES
 
     @property
     def is_random(self) -> bool:
-        """Whether some level or MIC in it is a distribution."""
-        return any(isinstance(each.level or each.mic, tuple) for each in (self, *self.constraints))
+        """Whether a level or an MIC of the aim or of a constraint is a distribution."""
+        return any(isinstance(part.level or part.mic, tuple) for part in (self, *self.constraints))
 
     @property
     def is_steady(self) -> bool:
-        """Whether all of it is judged at steady state."""
+        """Whether the aim and all the constraints are judged at steady state."""
         return all(
-            each.window in (None, STEADY) and each.at in (None, "end") for each in (self, *self.constraints)
+            part.window in (None, STEADY) and part.at in (None, "end") for part in (self, *self.constraints)
         )
 
     @property
@@ -232,8 +234,8 @@ class Target:
 
     @property
     def counts_from_doses(self) -> bool:
-        """Whether some time in it counts from the subject's first dose."""
-        return any(each.from_first_dose or each.window == COURSE for each in (self, *self.constraints))
+        """Whether a time of the aim or of a constraint counts from the subject's first dose."""
+        return any(part.from_first_dose or part.window == COURSE for part in (self, *self.constraints))
 
     @property
     def event(self) -> str:
@@ -241,8 +243,8 @@ class Target:
         return _event(self, self._wording)
 
     def __str__(self) -> str:
-        """The text that `parse` reads."""
-        return plain_text(write_target(self._plain()))
+        """Return the text that `parse` reads."""
+        return plain_text(write_target(self._as_dict()))
 
     def __repr__(self) -> str:
         return f"Target.parse({str(self)!r})"
@@ -261,7 +263,7 @@ def _parsed(text: str) -> Target:
 @lru_cache(maxsize=256)
 def _event(target: Target, wording: Wording | None) -> str:
     """Word a target's event. Equal targets may differ in their ``wording``, which is therefore part of the key."""
-    return write_event(worded(target)._plain())
+    return write_event(worded(target)._as_dict())
 
 
 def _is_elapsed(time: Any) -> bool:
@@ -269,6 +271,7 @@ def _is_elapsed(time: Any) -> bool:
 
 
 def _time(value: Any, name: str) -> float | str:
+    """Return a time that a target states as a number, or as the text of a quantity or a date."""
     if quantity := quantity_of(value):
         return str(quantity)
     if isinstance(value, np.datetime64):
@@ -283,26 +286,28 @@ def _time(value: Any, name: str) -> float | str:
         return value
 
 
-def _window(given: Any) -> Any:
-    if given is None or (isinstance(given, str) and given in (STEADY, COURSE)):
-        return given
-    ends = arguments.listed(given)
+def _window(stated: Any) -> Any:
+    """Return a stated window as None, STEADY, COURSE or a pair of times."""
+    if stated is None or (isinstance(stated, str) and stated in (STEADY, COURSE)):
+        return stated
+    ends = arguments.listed(stated)
     if len(ends) != 2:
         raise PkpredError(
-            f"target: window is {given!r}; it must be a start and an end, {STEADY!r} or {COURSE!r}"
+            f"target: window is {stated!r}; it must be a start and an end, {STEADY!r} or {COURSE!r}"
         )
     return tuple(_time(end, "window") for end in ends)
 
 
-def read_target(given: Any) -> Target:
-    """A target from itself, its text or its dict."""
-    if isinstance(given, Target):
-        return given
-    return Target.parse(given) if isinstance(given, str) else Target.from_dict(given)
+def read_target(stated: Any) -> Target:
+    """Return a `Target` from one that is stated as such, as text or as a dict."""
+    if isinstance(stated, Target):
+        return stated
+    return Target.parse(stated) if isinstance(stated, str) else Target.from_dict(stated)
 
 
-def _constraint(given: Any) -> Target:
-    constraint = read_target(given)
+def _constraint(stated: Any) -> Target:
+    """Read a target, and refuse it if it cannot be a constraint."""
+    constraint = read_target(stated)
     if constraint.constraints:
         raise PkpredError("target: a constraint cannot have constraints of its own")
     if constraint.shortest_interval or constraint.longest_interval:
@@ -316,7 +321,7 @@ def _constraint(given: Any) -> Target:
 
 
 def as_target(
-    given: Any,
+    stated: Any,
     model: Model,
     window: Any = None,
     from_start: bool = False,
@@ -329,14 +334,14 @@ def as_target(
     A ``window`` replaces the aim's. An ``output`` or a ``window`` that the target would pass over is an error.
     The ``default_output`` is only for a target that names none.
     """
-    if isinstance(given, str) and given in model.targets:
-        given = model.targets[given]
-    elif isinstance(given, str) and given.isidentifier():
+    if isinstance(stated, str) and stated in model.targets:
+        stated = model.targets[stated]
+    elif isinstance(stated, str) and stated.isidentifier():
         raise PkpredError(
-            f"model {model.name} has no target {given!r} ({suggest(given, model.targets)}); "
+            f"model {model.name} has no target {stated!r} ({suggest(stated, model.targets)}); "
             "or state one, such as 'AUC24 in 400-600'"
         )
-    target = read_target(given)
+    target = read_target(stated)
     if target.at_most is not None:
         raise PkpredError(
             "target: at_most is for a constraint; state the aim first, as in 'AUC24 in 400-600'"
@@ -351,8 +356,9 @@ def as_target(
 
 
 def _with_window(target: Target, window: Any, from_start: bool) -> Target:
-    constraints = [each for each in target.constraints if each.window is None]
-    if all(each.at not in (None, "end") for each in (target, *constraints)):
+    """Return a target with another window, or refuse one that would change nothing."""
+    constraints = [part for part in target.constraints if part.window is None]
+    if all(part.at not in (None, "end") for part in (target, *constraints)):
         raise PkpredError(f"target: {target.event!r} has its own time, so a window would change nothing")
     return dataclasses.replace(
         target,
@@ -368,14 +374,11 @@ def in_model_units(
     """Return a target, or a constraint of an ``aim``, with numbers in a model's units. It keeps how to word them."""
     target = worded(target)
     output = target.output or output
-    is_open = output is None and len(model.outputs) > 1 and not (target.unit or target.level_unit)
-    unit = "" if is_open else model.output_named(output).unit
+    is_output_open = output is None and len(model.outputs) > 1 and not (target.unit or target.level_unit)
+    unit = "" if is_output_open else model.output_named(output).unit
     window = aim.window if aim and target.window is None else target.window
-    if (
-        window == COURSE
-        and (target.measure not in ("auc", "peak") or target.per)
-        and target.at in (None, "end")
-    ):
+    suits_course = target.measure in ("auc", "peak") and not target.per
+    if window == COURSE and not suits_course and target.at in (None, "end"):
         raise PkpredError(
             f"target: a course runs until the drug is gone, so it has a whole AUC and a peak, but no {target.event!r}; "
             "give that a window of its own, or 'at steady state'"

@@ -56,7 +56,10 @@ _HELP = (
 
 
 def parse_target(text: str) -> dict[str, Any]:
-    """The dict of a target: its aim, then constraints and perhaps the aim's window, between commas."""
+    """Return the dict of a target from its text.
+
+    The aim comes first, then constraints and perhaps the aim's window, between commas.
+    """
     limits.check(len(text), limits.EXPRESSION_CHARACTERS, "characters of a target")
     first, *others = _SEPARATOR.split(" ".join(text.translate(_SYMBOLS).split()))
     aim = _clause(first)
@@ -75,6 +78,7 @@ def parse_target(text: str) -> dict[str, Any]:
 
 
 def _clause(text: str) -> dict[str, Any]:
+    """Return the dict of an aim or a constraint, from text such as "P(trough > 20) <= 0.1"."""
     chance = _PROBABILITY.fullmatch(text)
     event = _EVENT.fullmatch(chance["event"] if chance else text)
     if event is None:
@@ -101,7 +105,9 @@ def _clause(text: str) -> dict[str, Any]:
 def _with_one_unit(low: str, high: str) -> tuple[str, str]:
     """Return the ends of a range such as "40-60%" or "2-3 days", where the unit of the second is that of both."""
     unit = re.fullmatch(rf"{_NUMBER}( ?%|{_UNIT})", high, re.IGNORECASE)
-    return low + unit[1] if unit and re.fullmatch(_NUMBER, low, re.IGNORECASE) else low, high
+    if unit and re.fullmatch(_NUMBER, low, re.IGNORECASE):
+        return low + unit[1], high
+    return low, high
 
 
 def _value(text: str) -> float | str:
@@ -112,7 +118,7 @@ def _value(text: str) -> float | str:
 
 
 def _levels(text: str) -> Any:
-    """A number, "{1, 2}" or "{1: 0.7, 2: 0.3}"."""
+    """Return the values and weights of a threshold, from a number, "{1, 2}" or "{1: 0.7, 2: 0.3}"."""
     pairs = [item.partition(":") for item in text.strip("{}").split(",")]
     return {"values": [pair[0] for pair in pairs], "weights": [pair[2] or 1 for pair in pairs]}
 
@@ -121,35 +127,41 @@ def _window(match: re.Match[str]) -> dict[str, Any]:
     if match["first"]:
         origins = {name: True for name in ("from_start", "from_first_dose") if match[name]}
         return {"window": list(_with_one_unit(match["first"], match["last"])), **origins}
-    return {"window": STEADY} if match["steady"] else {"window": COURSE} if match["course"] else {}
+    if match["steady"]:
+        return {"window": STEADY}
+    return {"window": COURSE} if match["course"] else {}
 
 
-def _shown(value: Any) -> str:
+def _value_text(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = zip(value["values"], value["weights"], strict=True)
-        return "{" + ", ".join(f"{_shown(x)}: {_shown(weight)}" for x, weight in pairs) + "}"
+        return (
+            "{" + ", ".join(f"{_value_text(level)}: {_value_text(weight)}" for level, weight in pairs) + "}"
+        )
     return value if isinstance(value, str) else f"{value:.12g}"
 
 
 def write_event(plain: Mapping[str, Any]) -> str:
-    """The measure, range and window of a target's dict."""
+    """Return the measure, range and window of a target's dict in words."""
 
     def part(name: str, before: str, after: str = "") -> str:
-        return before + _shown(plain[name]) + after if name in plain else ""
+        return before + _value_text(plain[name]) + after if name in plain else ""
 
     measure = "AUC" if plain["measure"] == "auc" else plain["measure"].replace("_", " ")
-    both = "above" in plain and "below" in plain
+    is_two_sided = "above" in plain and "below" in plain
     window = plain.get("window")
     since = " from first dose" if plain.get("from_first_dose") else ""
+    above_sign = " >= " if plain["measure"] in SHARES else " > "
+    window_origin = since if window else ""
     words = [
         part("free", "free ", " ") + measure + part("per", "").replace(" ", ""),
         part("level", " ") + part("upper", "-"),
         part("at", " at ") + ("" if window else since) + part("after", " after "),
         part("mic", "/MIC ") + part("level_unit", " ") + part("output", " of "),
-        part("above", " in " if both else " >= " if plain["measure"] in SHARES else " > "),
-        part("below", "-" if both else " < ") + part("unit", "" if plain.get("unit") == "%" else " "),
+        part("above", " in " if is_two_sided else above_sign),
+        part("below", "-" if is_two_sided else " < ") + part("unit", "" if plain.get("unit") == "%" else " "),
         _window_text(window),
-        " from start" if plain.get("from_start") else since if window else "",
+        " from start" if plain.get("from_start") else window_origin,
     ]
     return "".join(words)
 
@@ -157,16 +169,16 @@ def write_event(plain: Mapping[str, Any]) -> str:
 def _window_text(window: Any) -> str:
     if window is None or isinstance(window, str):
         return {None: "", STEADY: f" at {STEADY}", COURSE: " over the course"}[window]
-    first, last = map(_shown, window)
+    first, last = map(_value_text, window)
     unit = re.fullmatch(rf"{_NUMBER}( [a-z]+)", last)
     return f" over {first.removesuffix(unit[1]) if unit else first} to {last}"
 
 
 def write_target(plain: Mapping[str, Any]) -> str:
-    """The text that `parse_target` reads."""
+    """Return a target's dict as the text that `parse_target` reads."""
     text = write_event(plain)
     for name, sign in (("at_most", "<="), ("at_least", ">=")):
         if name in plain:
-            text = f"P({text}) {sign} {_shown(plain[name])}"
+            text = f"P({text}) {sign} {_value_text(plain[name])}"
     preferences = [words for words, name in _PREFERENCES.items() if plain.get(name)]
     return ", ".join([text, *map(write_target, plain.get("constraints", ())), *preferences])

@@ -50,18 +50,17 @@ def in_numbers(fields: Fields, units: Units, of_output: str, window: Any) -> tup
     ``of_output`` is the unit of the output that is judged, and ``window`` is where.
     """
     numbers = {name: units.lengths(fields[name], f"target: {name}") for name in ("at", "after", "window")}
-    numbers["per"] = units.lengths(_per(fields), "target: per")
+    numbers["per"] = units.lengths(_auc_length(fields), "target: per")
     unit, size = _range_unit(fields, units, of_output, window)
-    level_unit, level_size = _stated_or_own(
+    level_unit, level_size = _unit_and_size(
         fields["level_unit"], of_output, units, "the level", "concentration"
     )
     numbers |= {name: _scaled(fields[name], size if fields["unit"] else 1) for name in _RANGE}
     numbers |= {name: _scaled(fields[name], level_size) for name in _LEVELS}
     if not any(fields[name] for name in _LEVELS):
         level_unit = None
-    return numbers | {"unit": None, "level_unit": None}, Wording(
-        unit, size, level_unit, level_size, units.time
-    )
+    wording = Wording(unit, size, level_unit, level_size, units.time)
+    return numbers | {"unit": None, "level_unit": None}, wording
 
 
 def in_words(fields: Fields, wording: Wording) -> dict[str, Any]:
@@ -79,9 +78,8 @@ def in_words(fields: Fields, wording: Wording) -> dict[str, Any]:
         words[name] = _with_unit(length, unit)
     if fields["per"] and (is_same(wording.time, "h") or (words["per"] == "24 h" and wording.unit)):
         hours = convert(fields["per"], wording.time, "h")
-        words["per"] = (
-            hours if hours == 24 or not wording.unit or _is_in_hours(wording.unit) else words["per"]
-        )
+        if hours == 24 or not wording.unit or _is_in_hours(wording.unit):
+            words["per"] = hours
     return words
 
 
@@ -93,9 +91,10 @@ def _is_in_hours(area: str) -> bool:
     return any(is_same(term, "h") for term in terms_of(area))
 
 
-def _per(fields: Fields) -> Any:
+def _auc_length(fields: Fields) -> Any:
     """Return the length that an AUC is scaled to. Beside a stated unit, the 24 of AUC24 is hours."""
-    per, unit = fields["per"], fields["unit"]
+    per = fields["per"]
+    unit = fields["unit"]
     if type(per) is not float or unit is None:
         return per
     if per != 24 and not _is_in_hours(unit):
@@ -108,10 +107,13 @@ def _per(fields: Fields) -> Any:
 
 def _range_unit(fields: Fields, units: Units, of_output: str, window: Any) -> tuple[str | None, float]:
     """Return the unit that the range is worded in, and what one of it is as a number of the measure."""
-    stated, measure = fields["unit"], fields["measure"]
+    stated = fields["unit"]
+    measure = fields["measure"]
     if measure not in SHARES and fields["mic"] is None:
-        own = units.area(of_output) if measure == "auc" else of_output
-        return _stated_or_own(stated, own, units, "the range", "concentration" if units.time else "time")
+        model_unit = units.area(of_output) if measure == "auc" else of_output
+        return _unit_and_size(
+            stated, model_unit, units, "the range", "concentration" if units.time else "time"
+        )
     if measure in SHARES and stated in (None, "%"):
         return "%", 0.01
     if stated is None:
@@ -120,7 +122,7 @@ def _range_unit(fields: Fields, units: Units, of_output: str, window: Any) -> tu
         raise PkpredError(
             f"target: this range is a ratio, so it cannot be in {stated}; a level's unit follows it"
         )
-    size = _stated_or_own(stated, units.time, units, "the range", "time")[1]
+    size = _unit_and_size(stated, units.time, units, "the range", "time")[1]
     if measure == "auc":
         return stated, size
     ends = units.lengths(window, "target: window")
@@ -132,13 +134,13 @@ def _range_unit(fields: Fields, units: Units, of_output: str, window: Any) -> tu
     return stated, size / (ends[1] - ends[0])
 
 
-def _stated_or_own(
-    stated: str | None, own: str, units: Units, name: str, kind: str
+def _unit_and_size(
+    stated: str | None, model_unit: str, units: Units, name: str, kind: str
 ) -> tuple[str | None, float]:
-    """Return the unit that was ``stated`` and its size in the model's ``own``; or with none, that and 1."""
+    """Return the ``stated`` unit and its size in the ``model_unit``; or with none, the model's unit and 1."""
     if stated is None:
-        return own if is_unit(own) else None, 1.0
-    return stated, units.number(Quantity(1, stated), own, f"target: {name}", kind)
+        return model_unit if is_unit(model_unit) else None, 1.0
+    return stated, units.number(Quantity(1, stated), model_unit, f"target: {name}", kind)
 
 
 def _scaled(value: Threshold | None, size: float) -> Threshold | None:

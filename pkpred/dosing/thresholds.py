@@ -20,26 +20,35 @@ ThresholdLike: TypeAlias = Numbers | Mapping[Any, Any]
 """A number; equally likely values; or ``{value: weight}``."""
 
 
-def read_threshold(given: Any, name: str, *, positive: bool = True) -> Threshold:
-    """From a number, equally likely values, ``{value: weight}`` or ``{"values": ..., "weights": ...}``."""
+def read_threshold(stated: Any, name: str, *, positive: bool = True) -> Threshold:
+    """Read a threshold as a user states it.
+
+    That is a number, equally likely values, ``{value: weight}`` or ``{"values": ..., "weights": ...}``.
+    """
     weights = None
-    if isinstance(given, pd.Series) and (
-        given.name in ("count", "proportion") or given.index.dtype.kind == "f"
+    if isinstance(stated, pd.Series) and (
+        stated.name in ("count", "proportion") or stated.index.dtype.kind == "f"
     ):
-        given = given.to_dict()  # as value_counts gives them
-    elif isinstance(given, pd.DataFrame) or (isinstance(given, np.ndarray) and given.squeeze().ndim > 1):
+        stated = stated.to_dict()  # as value_counts gives them
+    elif isinstance(stated, pd.DataFrame) or (isinstance(stated, np.ndarray) and stated.squeeze().ndim > 1):
         raise PkpredError(f"{name} is a table; give its values alone, or their weights by value")
-    if isinstance(given, Mapping) and "values" in given:
-        weights, given = arguments.table(given, name, ("values", "weights")).get("weights"), given["values"]
-    elif isinstance(given, Mapping):
-        weights, given = list(given.values()), list(given)
-    elif isinstance(given, tuple) and given and all(isinstance(x, tuple) and len(x) == 2 for x in given):
-        given, weights = zip(*given, strict=True)
-    values = arguments.floats(given, name).ravel()
+    if isinstance(stated, Mapping) and "values" in stated:
+        weights = arguments.table(stated, name, ("values", "weights")).get("weights")
+        stated = stated["values"]
+    elif isinstance(stated, Mapping):
+        weights = list(stated.values())
+        stated = list(stated)
+    elif (
+        isinstance(stated, tuple)
+        and stated
+        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in stated)
+    ):
+        stated, weights = zip(*stated, strict=True)
+    values = arguments.floats(stated, name).ravel()
     if not values.size:
         raise PkpredError(f"{name} is empty; give a positive number, or a distribution")
     if positive and values.min() <= 0:
-        raise PkpredError(f"{name} is {given}; it must be positive")
+        raise PkpredError(f"{name} is {stated}; it must be positive")
     weights = [1.0] * len(values) if weights is None else weights
     normalised_weights(weights, len(values), f"{name}: weights")
     pairs = tuple(zip(values.tolist(), arguments.floats(weights, name).tolist(), strict=True))
@@ -48,14 +57,20 @@ def read_threshold(given: Any, name: str, *, positive: bool = True) -> Threshold
 
 @lru_cache(maxsize=2)
 def _strata(keys: tuple[int, ...], draws: int) -> np.ndarray:
-    """Cumulative probabilities (subjects, draws): one stratum each, in random order, so that a distribution's
-    weights are met to within one draw. A lone draw, such as a virtual patient, is left to chance."""
+    """Return cumulative probabilities (subjects, draws), one from each of equal strata, in random order.
+
+    A distribution's weights are then met to within one draw. A lone draw, such as a virtual patient, is left to
+    chance.
+    """
     shares = random.uniforms(np.array(keys, np.uint64), 0, draws)
     return shares if draws == 1 else (np.argsort(shares) + 0.5) / draws
 
 
 def threshold_draws(threshold: Threshold, scenario: Scenario, draws: Draws) -> np.ndarray:
-    """Its value in each draw (subjects, draws); the same under every plan. At a mode it is the median."""
+    """Return a threshold's value in each draw (subjects, draws), which is the same under every plan.
+
+    At a mode it is the median.
+    """
     shape = draws.weighting.weights.shape
     if isinstance(threshold, float):
         return np.full(shape, threshold)

@@ -99,7 +99,7 @@ def time_below(
     adherence: Adherence | None = None,
     covariates: TableLike | None = None,
 ) -> TimeBelow:
-    """The time from which the level is below a value with a given probability, and stays so.
+    """Find the time from which the level is below a value with a given probability, and stays so.
 
     Parameters
     ----------
@@ -125,30 +125,32 @@ def time_below(
         covariates=covariates,
     )
     scenario.check_advice()
-    records, day = posterior.records, usual_span(posterior.model.units.time)
+    records = posterior.records
+    day = usual_span(posterior.model.units.time)
     stated = quantity_of(level)
     level = arguments.between(posterior.model.units.levels(level, "level", scenario.unit), "level", 0)
     kind = arguments.choice(kind, "kind", LEVELS)
     if not 0 < arguments.number(probability, "probability") < 1:
         raise PkpredError(f"probability is {probability}; it must be above 0 and below 1, such as 0.9")
     branch = scenario.branches[0]
-    dosed = float(last_doses(branch.cohort, branch.planned)[0])
-    fixed = branch.draws.cohort.fixed_rows[0]
-    if dosed == np.inf and (start is None or until is None):
+    last_dose = float(last_doses(branch.cohort, branch.planned)[0])
+    last_fixed_row = branch.draws.cohort.fixed_rows[0]
+    if last_dose == np.inf and (start is None or until is None):
         raise PkpredError(
             "the doses never end; give the regimen a count, or give "
             + hint("start")
             + " and "
             + hint("until")
         )
-    first = max(dosed, float(records.time[max(fixed, 0)]))
+    first = max(last_dose, float(records.time[max(last_fixed_row, 0)]))
     first = first if start is None else arguments.number(records.elapsed(start), "start")
-    ends = [max(first, dosed) + days * day for days in _SEARCHED_DAYS]
+    ends = [max(first, last_dose) + days * day for days in _SEARCHED_DAYS]
     ends = ends if until is None else [arguments.number(records.elapsed(until), "until")]
     if ends[0] <= first:
         raise PkpredError(f"until is {ends[0]:g}; it must be after the start, {first:g}")
 
     def chances(times: np.ndarray) -> tuple[Estimate, bool]:
+        """Return the probability of being below the level at each time, and whether the mean ends by rising."""
         source = Predictions.of(scenario, times[None])
         before, after = source.latent.mean().value[-2:]
         return getattr(source, kind).prob(below=level), bool(after > before * (1 + 1e-6))
@@ -156,30 +158,33 @@ def time_below(
     for last in ends:
         # Close together at first, where a dose may lift the level only briefly.
         times = first + (last - first) * np.union1d(np.geomspace(1e-5, 1, 96), np.linspace(0, 1, 193))
-        found, rising = chances(times)
-        if found.value[-1] >= probability and not rising:
+        estimate, rising = chances(times)
+        if estimate.value[-1] >= probability and not rising:
             break
-    time, mcse = _crossing(times, found, probability, lambda times: chances(times)[0])
+    time, mcse = _crossing(times, estimate, probability, lambda times: chances(times)[0])
     return TimeBelow(scenario, level, kind, probability, first, last, time, mcse, stated)
 
 
 def _crossing(
-    times: np.ndarray, found: Estimate, probability: float, chances: Callable[[np.ndarray], Estimate]
+    times: np.ndarray, estimate: Estimate, probability: float, chances: Callable[[np.ndarray], Estimate]
 ) -> tuple[float | None, float | None]:
-    """The last time at which the probability rises to the one wanted, and its Monte Carlo error."""
-    short = np.flatnonzero(found.value < probability)
-    if not len(short):
+    """Return the last time at which the probability rises to the one wanted, and its Monte Carlo error.
+
+    Both are None if it has not got there by the last of the ``times``.
+    """
+    too_low = np.flatnonzero(estimate.value < probability)
+    if not len(too_low):
         return float(times[0]), 0.0
-    i = short[-1]
+    i = too_low[-1]
     if i == len(times) - 1:
         return None, None
     # The slope is taken over 0.02 of probability on either side, or as much as there is, to smooth its steps.
     reach = min(0.02, probability / 2, (1 - probability) / 2)
-    low = np.flatnonzero(found.value[: i + 1] <= probability - reach).max(initial=0)
-    high = i + 1 + int(np.argmax(found.value[i + 1 :] >= probability + reach))
-    slope = (found.value[high] - found.value[low]) / (times[high] - times[low])
+    low = np.flatnonzero(estimate.value[: i + 1] <= probability - reach).max(initial=0)
+    high = i + 1 + int(np.argmax(estimate.value[i + 1 :] >= probability + reach))
+    slope = (estimate.value[high] - estimate.value[low]) / (times[high] - times[low])
     for _ in range(4):
         times = np.linspace(times[i], times[i + 1], 33)
-        found = chances(times)
-        i = np.flatnonzero(found.value[:-1] < probability).max(initial=0)
-    return float(times[i + 1]), float(found.mcse[i + 1] / slope) if slope > 0 else np.inf
+        estimate = chances(times)
+        i = np.flatnonzero(estimate.value[:-1] < probability).max(initial=0)
+    return float(times[i + 1]), float(estimate.mcse[i + 1] / slope) if slope > 0 else np.inf

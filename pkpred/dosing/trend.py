@@ -27,16 +27,18 @@ def output_trends(scenario: Scenario, candidates: Sequence[Candidates], output: 
     if all(_is_sure_to_rise(branch, output, scenario.starts) for branch in scenario.branches):
         return np.ones(len(candidates), int)
     length = _DAYS * usual_span(scenario.batch.model.units.time)
-    asked = once_each(candidates, lambda i: _none_and_most(candidates[i], output, scenario.starts[i], length))
+    pairs = once_each(candidates, lambda i: _none_and_most(candidates[i], output, scenario.starts[i], length))
     trends = np.zeros(len(candidates), int)
-    for subjects in alike(asked):
-        without, under = score(scenario.pick(subjects), [asked[i] for i in subjects]).mean.T
+    for subjects in alike(pairs):
+        without, under = score(scenario.pick(subjects), [pairs[i] for i in subjects]).mean.T
         trends[subjects] = (under > without).astype(int) - (under < without)
     return trends
 
 
 def _is_sure_to_rise(branch: Branch, output: str | None, starts: np.ndarray) -> bool:
-    model, compiled = branch.cohort.model, branch.cohort.compiled
+    """Say whether the model's equations show that an output rises with the dose."""
+    model = branch.cohort.model
+    compiled = branch.cohort.compiled
     number = model.output_index(output)
     if scales_with_doses(dataclasses.replace(branch, output=number)):
         return True
@@ -48,6 +50,7 @@ def _is_sure_to_rise(branch: Branch, output: str | None, starts: np.ndarray) -> 
 
 
 def _none_and_most(candidates: Candidates, output: str | None, start: float, length: float) -> Candidates:
+    """Return two candidates, no more doses and the highest dose rate, judged by their average over a ``length``."""
     most = candidates.plan(int(candidates.dose_rates.argmax()))
     first = min((candidates.planner.start(regimen) for regimen in most if regimen.amount), default=start)
     average = Criterion(Target("average", above=0), (first, first + length), output)

@@ -38,38 +38,41 @@ class Practice(NamedTuple):
 def search_settings(model: Model, target: str | None) -> Mapping[str, Setting]:
     """Return the model's settings for a target. A copy of a library model gains any limit that it lacks."""
     published = original_of(model).searches[None]
-    return {key: x for key, x in published.items() if key in LIMITS} | dict(model.searches[target])
-
-
-def usual_settings(model: Model, target: str | None, given: Mapping[str, Any]) -> dict[str, Setting]:
-    """Those of the model, or of its ``target``, that fill in for arguments of `recommend` that were not given."""
-    settings = {key: x for key, x in search_settings(model, target).items() if given.get(key) is None}
-    if given["count"] is not None or given["aim"].window != COURSE:
-        settings.pop("course", None)
-    if given["intervals"] is not None:
-        settings.pop("usual_interval", None)
-    if given["amounts"] is None and (given["continuous"] is None or given["intervals"] is not None):
-        return settings
-    kept = [*LIMITS] if given["amounts"] is None else [*LIMITS, "intervals", "usual_interval", "course"]
-    if given["amounts"] is not None and given["durations"] is not None:  # together they state the rate
-        kept.remove("max_rate")
-    fallback = (
-        {"usual_durations": settings["durations"]}
-        if given["amounts"] is not None and "durations" in settings
-        else {}
+    return {key: setting for key, setting in published.items() if key in LIMITS} | dict(
+        model.searches[target]
     )
-    return {key: settings[key] for key in kept if key in settings} | fallback
+
+
+def usual_settings(model: Model, target: str | None, options: Mapping[str, Any]) -> dict[str, Setting]:
+    """Return the settings of the model, or of its ``target``, that fill in for the options that were left out."""
+    settings = {
+        key: setting for key, setting in search_settings(model, target).items() if options.get(key) is None
+    }
+    if options["count"] is not None or options["aim"].window != COURSE:
+        settings.pop("course", None)
+    if options["intervals"] is not None:
+        settings.pop("usual_interval", None)
+    if options["amounts"] is None and (options["continuous"] is None or options["intervals"] is not None):
+        return settings
+    keys = [*LIMITS] if options["amounts"] is None else [*LIMITS, "intervals", "usual_interval", "course"]
+    if options["amounts"] is not None and options["durations"] is not None:  # together they state the rate
+        keys.remove("max_rate")
+    usual = {key: settings[key] for key in keys if key in settings}
+    if options["amounts"] is not None and "durations" in settings:
+        usual["usual_durations"] = settings["durations"]
+    return usual
 
 
 def usual_arguments(settings: Mapping[str, Setting], cohort: Cohort) -> list[tuple[tuple[str, Any], ...]]:
-    """For each subject, the settings' keys and values at the covariates of its last row."""
-    records, model = cohort.records, cohort.model
+    """Return for each subject the settings' keys and values, at the covariates of its last row."""
+    records = cohort.records
+    model = cohort.model
     columns = dict(cohort.covariates_at(records.offsets[1:] - 1))
     now = np.full(len(records.ids), np.inf)
-    found: list[list[tuple[str, Any]]] = []
+    by_setting: list[list[tuple[str, Any]]] = []
     for key, setting in settings.items():
         if not setting.nodes:
-            found.append([(key, setting.text or ())] * len(records.ids))
+            by_setting.append([(key, setting.text or ())] * len(records.ids))
             continue
         formula = formula_of(model, setting.nodes)
         for name in set(formula.names) - set(columns):  # one that no equation reads
@@ -80,19 +83,19 @@ def usual_arguments(settings: Mapping[str, Setting], cohort: Cohort) -> list[tup
             raise ModelError(f"model {model.name}: [search] {key} must be finite, and a step positive")
         rows = values.tolist()
         if setting.ranged:
-            found.append([(key, _multiples(*row)) for row in rows])
+            by_setting.append([(key, _multiples(*row)) for row in rows])
         elif setting.lengths:
             ends = list(pairwise(accumulate(setting.lengths, initial=0)))
-            found.append([(key, tuple(tuple(row[first:last]) for first, last in ends)) for row in rows])
+            by_setting.append([(key, tuple(tuple(row[first:last]) for first, last in ends)) for row in rows])
         else:
-            found.append(
+            by_setting.append(
                 [(key, tuple(row) if key.removeprefix("usual_") in LISTS else row[0]) for row in rows]
             )
-    return list(zip(*found, strict=True))
+    return list(zip(*by_setting, strict=True))
 
 
 def _multiples(lowest: float, highest: float, step: float) -> tuple[float, ...]:
-    """The multiples of ``step`` between two ends, each rounded to it."""
+    """Return the multiples of ``step`` between two ends, each of which is first rounded to the nearest multiple."""
     first = max(1, math.floor(lowest / step + 0.5))
     last = max(first, math.floor(highest / step + 0.5))
     limits.check(last - first, MOST_CANDIDATES, "values of a range in [search]")

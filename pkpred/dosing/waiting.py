@@ -12,15 +12,15 @@ from pkpred.engine.planner import Plan
 from pkpred.engine.plans import once_each
 from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.records import Regimen
-from pkpred.records.cycles import doses_within, mean_of, time_to_dose, turns
+from pkpred.records.cycles import Turns, doses_within, mean_of, time_to_dose, turns
 from pkpred.units import hour_length, usual_span
 
 PROBABLY = 0.5
 _LONGEST_WAIT = 28  # days; or intervals, if those may be longer because the unit of time is not known
 
 
-def _too_high(criterion: Criterion, span: tuple[float, float]) -> tuple[Criterion, int] | None:
-    """The criterion moved to another window, and which of its sides is too high; None if none is."""
+def _upper_limit(criterion: Criterion, span: tuple[float, float]) -> tuple[Criterion, int] | None:
+    """Return a criterion moved to another window, and which of its sides is too high; None if it has no upper limit."""
     target = criterion.target
     forbids = target.at_most is not None
     is_course = criterion.span and criterion.span[1] == math.inf
@@ -43,42 +43,60 @@ def with_rising_limits(candidates: Candidates, rises: Sequence[bool]) -> Candida
     return dataclasses.replace(candidates, criteria=criteria)
 
 
-def _doses(own: Candidates, plan: Plan) -> Plan:
-    """A plan's regimens if they all go on. A loading dose is meant to be high."""
+def _ongoing_regimens(candidates: Candidates, plan: Plan) -> Plan:
+    """Return a plan's regimens that give doses, if they all go on.
+
+    Otherwise there are none, since a loading dose is meant to be high.
+    """
     dosed = tuple(regimen for regimen in plan if regimen.amount)
-    return (
-        dosed if all(regimen.goes_on for regimen in dosed) and own.planner.maintained(plan) == dosed else ()
-    )
+    goes_on = all(regimen.goes_on for regimen in dosed) and candidates.planner.maintained(plan) == dosed
+    return dosed if goes_on else ()
 
 
 def first_risks(
     scenario: Scenario, candidates: Sequence[Candidates], plans: Sequence[Plan], waits: Mapping[int, float]
 ) -> dict[int, float]:
-    """For those of the subjects of ``waits`` whom it concerns: the probability that the first interval of the plan,
-    put off by the wait, is above an upper limit of the target."""
-    subjects, day = list(waits), usual_span(scenario.batch.model.units.time)
+    """Return each subject's probability that the first interval of its plan is above an upper limit of the target.
+
+    The subjects are those of ``waits``, by which their plans are put off. One is left out if its target has no upper
+    limit, or its plan does not simply go on.
+    """
+    subjects = list(waits)
+    day = usual_span(scenario.batch.model.units.time)
     questions = [(candidates[i], plans[i], waits[i], float(scenario.starts[i])) for i in subjects]
-    keys = [(own, id(plan), wait) for own, plan, wait, _ in questions]
-    found = dict(zip(subjects, once_each(keys, lambda k: _first_interval(*questions[k], day)), strict=True))
-    asked = [found[i][0] if i in found else None for i in range(len(plans))]
-    return {i: float(p[0, range(len(p[0])), found[i][1]].max()) for i, p in score_each(scenario, asked)}
+    keys = [(candidates[i], id(plans[i]), waits[i]) for i in subjects]
+    first_intervals = once_each(keys, lambda k: _first_interval(*questions[k], day))
+    to_score: list[Candidates | None] = [None] * len(plans)
+    high_sides = {}
+    for subject, (candidate, sides) in zip(subjects, first_intervals, strict=True):
+        to_score[subject] = candidate
+        high_sides[subject] = sides
+    return {
+        subject: float(p[0, range(len(p[0])), high_sides[subject]].max())
+        for subject, p in score_each(scenario, to_score)
+    }
 
 
 def _first_interval(
-    own: Candidates, plan: Plan, wait: float, start: float, day: float
+    candidates: Candidates, plan: Plan, wait: float, start: float, day: float
 ) -> tuple[Candidates | None, list[int]]:
-    """The plan as the one candidate, with upper limits over its first interval; and their sides that are too high."""
-    doses = _doses(own, plan)
+    """Return a plan as the sole candidate, with the upper limits over its first interval; and each one's high side."""
+    doses = _ongoing_regimens(candidates, plan)
     if not doses or any(regimen.steady_state for regimen in doses):
         return None, []
-    first = min(map(own.planner.start, doses)) + wait
+    first = min(map(candidates.planner.start, doses)) + wait
     end = first + turns(doses[0].every or day)[0]
-    limits = [x for each in own.criteria if (x := _too_high(each, (first, end)))]
+    moved = [_upper_limit(criterion, (first, end)) for criterion in candidates.criteria]
+    limits = [limit for limit in moved if limit]
     if not limits:
         return None, []
     if wait:
-        doses = tuple(dataclasses.replace(each, start=own.planner.start(each) + wait) for each in doses)
-    return own.instead([(Regimen(0, start=start), *doses)], [x[0] for x in limits]), [x[1] for x in limits]
+        doses = tuple(
+            dataclasses.replace(regimen, start=candidates.planner.start(regimen) + wait) for regimen in doses
+        )
+    criteria = [criterion for criterion, _ in limits]
+    sides = [side for _, side in limits]
+    return candidates.instead([(Regimen(0, start=start), *doses)], criteria), sides
 
 
 def _without_doses(branch: Branch) -> Branch:
@@ -95,44 +113,65 @@ def waits_needed(
     risks: Mapping[int, float],
     pumped: Callable[[int], bool],
 ) -> dict[int, float]:
-    """By subject, the least wait after which the first interval is no longer probably too high.
+    """Return by subject the least wait after which the first interval is no longer probably too high.
 
-    It is in steps of half a day, or of the interval if that is shorter; around a ``pumped`` infusion, of an hour;
-    and for a cycle or among sessions, of whole intervals, so that doses keep their days. There is none where the
-    dose itself is too high, or no wait would do. A wait stops short of the end of a window on the records' clock.
+    It is in steps of half a day, or of the interval if that is shorter; around a ``pumped`` infusion, of an hour; and
+    for a cycle or among sessions, of whole intervals, so that doses keep their days. There is none where the dose
+    itself is too high, or no wait would do. A wait stops short of the end of a window on the records' clock.
     """
-    cohort = scenario.branches[0].cohort
-    unit = scenario.batch.model.units.time
-    day = usual_span(unit)
-    steps: dict[int, float | tuple[float, ...]] = {}
-    low, high = {}, {}
     risky = {subject: 0.0 for subject, risk in risks.items() if risk > PROBABLY}
     if not risky:
         return {}
-    empty = dataclasses.replace(scenario, branches=tuple(map(_without_doses, scenario.branches)))
-    for subject, risk in first_risks(empty, candidates, plans, risky).items():
+    unit = scenario.batch.model.units.time
+    day = usual_span(unit)
+    undosed = dataclasses.replace(scenario, branches=tuple(map(_without_doses, scenario.branches)))
+    steps: dict[int, Turns] = {}
+    most_steps = {}
+    for subject, risk in first_risks(undosed, candidates, plans, risky).items():
         if risk <= PROBABLY:
             every = plans[subject][-1].every
-            if every and (isinstance(every, tuple) or cohort.rhythm(subject).periods):
+            if every and (isinstance(every, tuple) or scenario.branches[0].cohort.rhythm(subject).periods):
                 steps[subject] = every
             else:
                 steps[subject] = day / 24 if pumped(subject) or not every else min(every, day / 2)
             longest = _LONGEST_WAIT * (day if hour_length(unit) else max(day, mean_of(every)))
-            low[subject], high[subject] = 0, int(doses_within(steps[subject], longest))
+            most_steps[subject] = int(doses_within(steps[subject], longest))
 
     def are_safe(counts: dict[int, int]) -> dict[int, bool]:
         waits = {subject: time_to_dose(steps[subject], count) for subject, count in counts.items()}
-        found = first_risks(scenario, candidates, plans, waits)
-        return {subject: risk <= PROBABLY for subject, risk in found.items()}
+        risks_after = first_risks(scenario, candidates, plans, waits)
+        return {subject: risk <= PROBABLY for subject, risk in risks_after.items()}
 
-    high = {subject: high[subject] for subject, safe in are_safe(high).items() if safe}
-    while middles := {i: min(2 * low[i] + 1, (low[i] + high[i]) // 2) for i in high if high[i] - low[i] > 1}:
-        for subject, safe in are_safe(middles).items():
-            (high if safe else low)[subject] = middles[subject]
-    for subject in high:
-        own = candidates[subject]
-        ends = [each.span[1] for each in own.criteria if each.span and not each.from_start]
-        if min(ends, default=math.inf) < math.inf:
-            left = min(ends) - own.planner.start(plans[subject][-1])
-            high[subject] = min(high[subject], int(doses_within(steps[subject], left)) - 1)
-    return {subject: time_to_dose(steps[subject], count) for subject, count in high.items() if count > 0}
+    waits = {}
+    for subject, count in _fewest_safe_steps(are_safe, most_steps).items():
+        time_left = _time_until_a_window_ends(candidates[subject], plans[subject])
+        if time_left < math.inf:
+            count = min(count, int(doses_within(steps[subject], time_left)) - 1)
+        if count > 0:
+            waits[subject] = time_to_dose(steps[subject], count)
+    return waits
+
+
+def _fewest_safe_steps(
+    are_safe: Callable[[dict[int, int]], dict[int, bool]], most_steps: dict[int, int]
+) -> dict[int, int]:
+    """Return by subject the fewest steps of waiting that are safe. Those for whom the most are not are left out."""
+    safe = {subject: most_steps[subject] for subject, is_safe in are_safe(most_steps).items() if is_safe}
+    unsafe = dict.fromkeys(safe, 0)
+    while unsettled := [subject for subject in safe if safe[subject] - unsafe[subject] > 1]:
+        # Most waits are short, so the count doubles until halving the gap is the smaller step.
+        counts = {i: min(2 * unsafe[i] + 1, (unsafe[i] + safe[i]) // 2) for i in unsettled}
+        for subject, is_safe in are_safe(counts).items():
+            if is_safe:
+                safe[subject] = counts[subject]
+            else:
+                unsafe[subject] = counts[subject]
+    return safe
+
+
+def _time_until_a_window_ends(candidates: Candidates, plan: Plan) -> float:
+    """Return the time from the start of a plan's last regimen to the first end of a window that a wait cannot move."""
+    ends = [
+        criterion.span[1] for criterion in candidates.criteria if criterion.span and not criterion.from_start
+    ]
+    return min(ends, default=math.inf) - candidates.planner.start(plan[-1])

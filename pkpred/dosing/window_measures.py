@@ -37,7 +37,7 @@ class WindowMeasures:
             "time_above": self.above is not None,
             "time_below": self.below is not None,
         }
-        return ["auc", "peak", "trough", *(name for name, is_asked in optional.items() if is_asked)]
+        return ["auc", "peak", "trough", *(name for name, is_wanted in optional.items() if is_wanted)]
 
     def values(self, windowed: WindowedBranch) -> Arrays:
         """Return each measure (subjects, draws), in the order of `names`."""

@@ -20,9 +20,9 @@ from pkpred.forecasting.scenario import Branch, Scenario
 from pkpred.units import quantity_text, usual_span
 
 AUC, PEAK, TROUGH, TIME_ABOVE = range(4)
-Wanted = frozenset[int]  # some of those
+Wanted = frozenset[int]  # the exposures, of those four, that a walk must work out
 EVERYTHING: Wanted = frozenset(range(4))
-_TIMED = 4  # beside those: the times of the peak and trough, in place of their values
+_TIMED = 4  # among the wanted, it asks for the times of the peak and trough in place of their values
 Spans = Sequence[tuple[float, float] | None]  # each subject's window; None for all, at steady state
 
 _DAYS_AFTER_A_COURSE = (16, 128, 1024, 8192)
@@ -37,8 +37,8 @@ def sought(wanted: Wanted) -> Sought:
     return Sought(AUC in wanted, PEAK in wanted, TROUGH in wanted)
 
 
-def _left_out(wanted: Wanted) -> int:
-    """As the event that opens a window has it."""
+def _unwanted_bits(wanted: Wanted) -> int:
+    """Return a bit for each exposure that is not wanted, as the event that opens a window takes them."""
     return sum(1 << exposure for exposure in EVERYTHING ^ wanted)
 
 
@@ -63,7 +63,7 @@ class WindowedBranch:
     wanted: Wanted = EVERYTHING
     doses: Sequence[tuple[float, ...]] | None = None
     along: tuple[float | None, ...] = ()
-    _windows: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
+    _cache: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -76,9 +76,14 @@ class WindowedBranch:
         only: slice = ALL,
         along: tuple[float | None, ...] = (),
     ) -> "WindowedBranch":
-        """Under these plans in place of the scenario's. Over a window, ``only`` is as in `Planner.rows`."""
-        cohort, records = branch.cohort, branch.cohort.records
-        keys, uncertain = plan_keys(cohort, plans), scenario.adherence is not None
+        """Return a branch's window under some plans, which take the place of the scenario's.
+
+        Where the ``spans`` are None, it is one cycle at steady state. Otherwise ``only`` is as in `Planner.rows`.
+        """
+        cohort = branch.cohort
+        records = branch.cohort.records
+        keys = plan_keys(cohort, plans)
+        uncertain = scenario.adherence is not None
         doses = None
         if spans[0] is not None:
             rows = once_each(
@@ -95,8 +100,9 @@ class WindowedBranch:
             rows = [window.rows for window in steady]
             ends = np.array([(window.first, window.last) for window in steady])
             doses = [window.doses for window in steady]
-            if (held := cohort.held_still(ends)) is not cohort:
-                branch = dataclasses.replace(branch, cohort=held)
+            still_cohort = cohort.held_still(ends)
+            if still_cohort is not cohort:
+                branch = dataclasses.replace(branch, cohort=still_cohort)
         branch = branch.under(rows)
         unbounded = np.zeros(branch.draws.weighting.weights.shape, bool)
         return cls(scenario, branch, ends[:, :1], ends[:, 1:], unbounded, wanted, doses, along)
@@ -126,16 +132,20 @@ class WindowedBranch:
     def simulate(self, schedule: Schedule, **options: Any) -> tuple[np.ndarray, np.ndarray | None]:
         return self.scenario.simulate(self.branch, schedule, unbounded=self.unbounded, **options)
 
-    def thresholds(self, given: Threshold) -> np.ndarray:
-        return threshold_draws(given, self.scenario, self.branch.draws)
+    def thresholds(self, threshold: Threshold) -> np.ndarray:
+        """Return a threshold's value in each draw (subjects, draws)."""
+        return threshold_draws(threshold, self.scenario, self.branch.draws)
 
     def window(self, level: Threshold | None = None, free: float = 1.0) -> np.ndarray:
-        """(subjects, 4, draws): AUC, PEAK, TROUGH and, for a level of the free concentration, TIME_ABOVE."""
+        """Return the exposures (subjects, 4, draws): AUC, PEAK, TROUGH and TIME_ABOVE.
+
+        The last needs a ``level``, which is one of the ``free`` share of the concentration.
+        """
         key = None if level is None else (level, free)
-        if key not in self._windows:
+        if key not in self._cache:
             threshold = None if level is None else self.thresholds(level) / free
-            self._windows[key] = self._windows[None] = self._exposures(threshold)
-        return self._windows[key]
+            self._cache[key] = self._cache[None] = self._exposures(threshold)
+        return self._cache[key]
 
     def find_times_above(self, levels: Sequence[tuple[float, float]]) -> None:
         """Work out the `window` of several pairs of a level and a free fraction, and each ratio of those just once.
@@ -148,9 +158,9 @@ class WindowedBranch:
         is_worthwhile = len(ratios) >= fewest and thresholds[0].size >= _WORTH_TRACING
         if is_worthwhile and (exposures := self._traced(EVERYTHING, thresholds)) is not None:
             for number, ratio in enumerate(ratios):
-                self._windows[ratio, 1.0] = exposures[:, [AUC, PEAK, TROUGH, TIME_ABOVE + number]]
+                self._cache[ratio, 1.0] = exposures[:, [AUC, PEAK, TROUGH, TIME_ABOVE + number]]
         for level, free in levels:
-            self._windows[level, free] = self.window(level / free)
+            self._cache[level, free] = self.window(level / free)
 
     @cached_property
     def _output(self) -> LoneAmount | None:
@@ -158,10 +168,11 @@ class WindowedBranch:
 
     @cached_property
     def _amounts(self) -> "WindowedBranch":
-        """The same window on the amount that the output is a formula of, if it is one."""
+        """This window on the amount that the output is a formula of; or itself, if the output is no such formula."""
         return dataclasses.replace(self, branch=self._output.branch) if self._output else self
 
     def _exposures(self, threshold: np.ndarray | None) -> np.ndarray:
+        """Work out the exposures (subjects, 4, draws). A monotone output takes its peak and trough from its amount."""
         if threshold is not None:
             return self._walk(self.wanted | {PEAK, TROUGH}, threshold)
         output = self._output if self.wanted & {PEAK, TROUGH} else None
@@ -181,6 +192,7 @@ class WindowedBranch:
         return self._between_ends(wanted, threshold)
 
     def _between_ends(self, wanted: Wanted, threshold: np.ndarray | None) -> np.ndarray:
+        """Return the exposures of a window that has an end, from a traced curve where that is quicker than a walk."""
         # A walk takes many small steps through an output that is not proportional.
         if (AUC in wanted or threshold is not None) and self._can_trace and self._output:
             none = np.empty((len(self.first), 0, self.branch.draws.weighting.draws))
@@ -190,7 +202,7 @@ class WindowedBranch:
         return self._walk_between_ends(wanted, threshold)
 
     def _walk_between_ends(self, wanted: Wanted, threshold: np.ndarray | None) -> np.ndarray:
-        return self._across(self._unread_levels(), wanted, threshold)
+        return self._walk_with_levels(self._unread_levels(), wanted, threshold)
 
     @property
     def _can_trace(self) -> bool:
@@ -199,7 +211,10 @@ class WindowedBranch:
         return has_draws and (is_plain or bool(self._output and self._output.is_smooth))
 
     def _traced(self, wanted: Wanted, thresholds: np.ndarray) -> np.ndarray | None:
-        """Return (subjects, rows, draws) as `Curve.sweep` does, for ``thresholds`` (subjects, levels, draws)."""
+        """Return the exposures (subjects, rows, draws) from traced curves; None if they cannot be traced.
+
+        The rows are those of `Curve.sweep`, and the ``thresholds`` are (subjects, levels, draws).
+        """
         if not self._can_trace:
             return None
         if len(self.first) > 1:  # each has panels of its own
@@ -228,27 +243,29 @@ class WindowedBranch:
 
     def _until_eliminated(self, wanted: Wanted) -> np.ndarray:
         """Return the exposures of each subject's whole course, which is followed until what is left cannot matter."""
-        dosed = last_doses(self.branch.cohort, self.branch.planned)[:, None]
-        if (dosed == np.inf).any():
+        last_dose = last_doses(self.branch.cohort, self.branch.planned)[:, None]
+        if (last_dose == np.inf).any():
             raise PkpredError(
                 "target: the doses never end, so there is no whole course; give them a " + hint("count")
             )
         unit = self.branch.cohort.model.units.time
         day = usual_span(unit)
         exposures = np.zeros((1, 1, 1))
-        waiting = np.ones(1, bool)
+        is_unfinished = np.ones(1, bool)
         for days in _DAYS_AFTER_A_COURSE:
-            closed = dataclasses.replace(self, last=np.maximum(dosed, self.first) + days * day, along=(None,))
-            exposures = np.where(waiting[:, None, None], closed._walk(wanted | {AUC}), exposures)
-            left = np.abs(closed.at(closed.last)[:, 0]) * (days * day)
+            closed = dataclasses.replace(
+                self, last=np.maximum(last_dose, self.first) + days * day, along=(None,)
+            )
+            exposures = np.where(is_unfinished[:, None, None], closed._walk(wanted | {AUC}), exposures)
+            tail = np.abs(closed.at(closed.last)[:, 0]) * (days * day)
             area = np.abs(exposures[:, AUC])
             # An area of 0 may be that of a dose whose lag is not over.
-            is_open = (left > _NEGLIGIBLE_TAIL * area) | ((area == 0) & (dosed > -np.inf))
-            waiting = waiting & is_open.any(axis=1)
-            if not waiting.any():
+            is_open = (tail > _NEGLIGIBLE_TAIL * area) | ((area == 0) & (last_dose > -np.inf))
+            is_unfinished = is_unfinished & is_open.any(axis=1)
+            if not is_unfinished.any():
                 return exposures
-        remains = np.vecdot(left > _NEGLIGIBLE_TAIL * area, self.branch.draws.weighting.weights)
-        if (remains[waiting] > 1e-3).any():
+        remains = np.vecdot(tail > _NEGLIGIBLE_TAIL * area, self.branch.draws.weighting.weights)
+        if (remains[is_unfinished] > 1e-3).any():
             raise PkpredError(
                 f"target: the level has not fallen to 0 by {quantity_text(days * day, unit)} "
                 "after the last dose, as with a baseline, so the course has no end; " + ASK_FOR_WINDOW
@@ -261,23 +278,26 @@ class WindowedBranch:
         return (times - self.first[..., None]).clip(0, (self.last - self.first)[..., None])
 
     def share_above(self, level: Threshold, free: float) -> np.ndarray:
-        """(subjects, draws) the share of the window that is above a level; exactly 1 if the trough is."""
+        """Return the share (subjects, draws) of the window that is above a level.
+
+        It is exactly 1 if the trough is above.
+        """
         window = self.window(level, free)
         shares = (window[:, TIME_ABOVE] / (self.last - self.first)).clip(0, 1)
         return np.where(window[:, TROUGH] > self.thresholds(level) / free, 1.0, shares)
 
     def at(self, times: np.ndarray) -> np.ndarray:
-        """Latent values (subjects, times, draws)."""
+        """Return the latent values (subjects, times, draws) at some times, and keep them."""
         key = times.tobytes()  # a limit often asks for the same level as the aim
-        if key in self._windows:
-            return self._windows[key]
-        if self.along and self._output and key in self._amounts._windows:
+        if key in self._cache:
+            return self._cache[key]
+        if self.along and self._output and key in self._amounts._cache:
             return self._output.at_times(self._amounts.at(times))
-        self._windows[key] = self.simulate(self.schedule(times))[0]
-        return self._windows[key]
+        self._cache[key] = self.simulate(self.schedule(times))[0]
+        return self._cache[key]
 
     def read(self, times: np.ndarray) -> np.ndarray:
-        """As `at`, for values that nothing else will ask for."""
+        """Return the latent values (subjects, times, draws) at some times, without keeping them."""
         levels = self._unread_levels()
         values = self.simulate(self.schedule(np.hstack([times, *levels])))[0]
         self._keep_levels(levels, values[:, times.shape[1] :].copy())
@@ -285,23 +305,24 @@ class WindowedBranch:
 
     def walk_past(self, times: np.ndarray) -> None:
         """Work out the `window`, and on the same walk the values `at` some times."""
-        self._windows[None] = self._across([times, *self._unread_levels()], self.wanted)
+        self._cache[None] = self._walk_with_levels([times, *self._unread_levels()], self.wanted)
 
-    def _across(
+    def _walk_with_levels(
         self, levels: list[np.ndarray], wanted: Wanted, threshold: np.ndarray | None = None
     ) -> np.ndarray:
         """Walk the window for its exposures, and keep for `at` the values at the times of some ``levels``."""
         schedule = self.schedule(np.hstack([self.first, self.last, *levels]) if levels else None)
-        events, extents = schedule.events, schedule.extents
+        events = schedule.events
+        extents = schedule.extents
         if levels:  # the first two times become the window, which has two columns more
-            asked = np.flatnonzero(events["kind"] == Kind.OUTPUT)
-            slots = events["slot"][asked]
-            events["kind"][asked] = np.where(slots < 2, Kind.OPEN_WINDOW + slots, Kind.OUTPUT)
-            events["slot"][asked] += 2
+            outputs = np.flatnonzero(events["kind"] == Kind.OUTPUT)
+            slots = events["slot"][outputs]
+            events["kind"][outputs] = np.where(slots < 2, Kind.OPEN_WINDOW + slots, Kind.OUTPUT)
+            events["slot"][outputs] += 2
             extents["columns"] += 2
             extents["first_column"] += 2 * np.arange(len(extents))
             schedule = dataclasses.replace(schedule, columns=schedule.columns + 2 * len(extents))
-        events["slot"][events["kind"] == Kind.OPEN_WINDOW] = _left_out(wanted)
+        events["slot"][events["kind"] == Kind.OPEN_WINDOW] = _unwanted_bits(wanted)
         values = self.simulate(schedule, threshold=threshold)[0]
         self._keep_levels(levels, values[:, len(EVERYTHING) :])
         return values[:, : len(EVERYTHING)]
@@ -309,9 +330,9 @@ class WindowedBranch:
     def _unread_levels(self) -> list[np.ndarray]:
         """Return the times of those levels ``along`` the way that no walk has read."""
         levels = [self.level_times(after) for after in self.along]
-        return [times for times in levels if times.tobytes() not in self._windows]
+        return [times for times in levels if times.tobytes() not in self._cache]
 
     def _keep_levels(self, levels: list[np.ndarray], values: np.ndarray) -> None:
         for times in levels:
-            self._windows[times.tobytes()] = values[:, : times.shape[1]]
+            self._cache[times.tobytes()] = values[:, : times.shape[1]]
             values = values[:, times.shape[1] :]

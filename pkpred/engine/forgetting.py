@@ -1,8 +1,8 @@
-"""Walks a long run of equal doses over many occasions only as far back as each draw remembers.
+"""Walking a long run of equal doses over many occasions only as far back as each draw remembers.
 
-Where the kinetics are linear, what earlier doses leave does not hang on the later ones. So a washout from the start of
-an occasion shows all that the occasions before it could change. If that is nothing, the draw can start from that
-occasion's own steady state. No event moves, so the occasions that are walked keep their random effects.
+Where the kinetics are linear, what earlier doses leave does not depend on the later ones. So a washout from the
+start of an occasion shows all that the occasions before it could change. If that is nothing, the draw can start
+from that occasion's steady state. No event moves, so the occasions that are walked keep their random effects.
 """
 
 import dataclasses
@@ -17,19 +17,26 @@ from pkpred.engine.schedule import Kind, Schedule
 from pkpred.engine.steady_cycles import reads_time
 
 _FEWEST_DOSES = 24  # of a run that is worth shortening
-_SHARES = np.array([1, 2, 4, 8]) / 14  # of the run, for the washouts to try in turn
+_WASHOUT_SHARES = np.array([1, 2, 4, 8]) / 14  # of the run, for the washouts to try in turn
 # The share of a level that a washout may leave. The margin is for occasions whose levels differ a thousandfold.
 _OF_RTOL = 1e-3
 _OF_ROUNDING = 1e-14
 
 
-class _Run(NamedTuple):
-    """A subject's ``events``, with the positions of a steady state, its later ``doses``, and the first question."""
+class _DoseRun(NamedTuple):
+    """A subject's long run of equal doses from a steady state.
+
+    Attributes
+    ----------
+    events : all of the subject's.
+    steady, doses : the positions among them of the steady state, and of the doses that follow it.
+    first_question : the position of the first event that asks for a level or opens a window.
+    """
 
     events: np.ndarray
     steady: int
     doses: np.ndarray
-    asked: int
+    first_question: int
 
     def occasion(self, share: float) -> np.ndarray:
         """Return the positions of the doses on the occasion that lies some share of the run back."""
@@ -38,25 +45,31 @@ class _Run(NamedTuple):
         return self.doses[(doses["occasion"] == dose["occasion"]) & (doses["day"] == dose["day"])]
 
     def _steady_at(self, dose: int) -> np.ndarray:
+        """Return one event that puts the run's regimen at steady state at the dose in this position."""
         steady = self.events[[dose]]
         for name in ("kind", "slot", "interval"):
             steady[name] = self.events[name][self.steady]
         return steady
 
     def shortened(self, share: float) -> np.ndarray:
-        """Return the events with a steady state at that occasion's last dose. A walk passes over what comes before."""
+        """Return the events with a steady state at the last dose of the occasion that lies some share of the run back.
+
+        A walk passes over what comes before a steady state.
+        """
         dose = self.occasion(share)[-1]
         return np.concatenate([self.events[:dose], self._steady_at(dose), self.events[dose:]])
 
     def washout(self, share: float) -> np.ndarray:
-        """Return events that stop the doses as that occasion starts, and ask for the level then and at the run's end.
+        """Return events that stop the doses as the occasion that lies some share of the run back starts.
 
-        Both levels are just before a dose is due, so doses that a long lag holds back are seen too.
+        They ask for the level then and at the run's end. Both levels are just before a dose is due, so doses
+        that a long lag holds back are seen too.
         """
-        first, last = self.occasion(share)[0], self.doses[-1]
+        first = self.occasion(share)[0]
+        last = self.doses[-1]
         levels = self.events[[first, last]]
         levels["kind"] = Kind.OUTPUT
-        levels["state"] = self.events["state"][self.asked]
+        levels["state"] = self.events["state"][self.first_question]
         levels["slot"] = 0, 1
         between = self.events[first:last]
         changes = between[between["kind"] == Kind.CONTEXT]
@@ -66,48 +79,50 @@ class _Run(NamedTuple):
 def walk_remembered(
     schedule: Schedule, inputs: np.ndarray, threshold: np.ndarray | None, walk: Walk
 ) -> Walked:
-    """Walk a schedule, with each draw's run of doses as short as leaves its values the same."""
-    runs = _runs(schedule)
+    """Walk a schedule, and shorten each draw's long run of doses as far as leaves its values the same."""
+    runs = _long_runs(schedule)
     if not runs:
         return walk(schedule, inputs, threshold)
     compiled = schedule.cohort.compiled
     tolerance = _OF_ROUNDING if compiled.to_rounding else _OF_RTOL * schedule.cohort.model.solver.rtol
-    is_left = np.ones(inputs[:, 0].shape, bool)
-    may_forget = is_left & np.isin(np.arange(len(inputs)), list(runs))[:, None]
+    needs_whole_run = np.ones(inputs[:, 0].shape, bool)
+    may_forget = np.zeros_like(needs_whole_run)  # both are (subjects, draws)
+    may_forget[list(runs)] = True
     parts = []
-    for share in _SHARES:
+    for share in _WASHOUT_SHARES:
         if not may_forget.any():
             break
-        remains = _remains(_washouts(schedule, runs, share), inputs, may_forget, walk)
+        remains = _shares_remaining(_washouts(schedule, runs, share), inputs, may_forget, walk)
         forgets = may_forget & (remains <= tolerance)
         if forgets.any():
-            parts.append(
-                (_with_events(schedule, {i: run.shortened(share) for i, run in runs.items()}), forgets)
-            )
-        is_left &= ~forgets
-        may_forget &= is_left & (remains <= tolerance ** (0.5 * share / _SHARES[-1]))
-    return _walk_parts([*parts, (schedule, is_left)], inputs, threshold, walk)
+            shortened = {subject: run.shortened(share) for subject, run in runs.items()}
+            parts.append((_with_events(schedule, shortened), forgets))
+        needs_whole_run &= ~forgets
+        # At this rate of decay, a draw that keeps more would be far from forgetting even in the longest washout.
+        may_forget &= needs_whole_run & (remains <= tolerance ** (0.5 * share / _WASHOUT_SHARES[-1]))
+    return _walk_parts([*parts, (schedule, needs_whole_run)], inputs, threshold, walk)
 
 
-def _runs(schedule: Schedule) -> dict[int, _Run]:
+def _long_runs(schedule: Schedule) -> dict[int, _DoseRun]:
     """Return by subject the long runs of planned doses from a steady state, in which only the occasion changes."""
-    cohort, compiled = schedule.cohort, schedule.cohort.compiled
+    cohort = schedule.cohort
+    compiled = cohort.compiled
     is_planned = schedule.events["row"] >= np.diff(cohort.records.offsets)[schedule.subject_index]
     is_steady = is_planned & (schedule.events["kind"] == Kind.STEADY)
-    counts = np.bincount(schedule.subject_index[is_steady], minlength=len(schedule.extents))
-    is_plain = (counts == 1) & (schedule.extents["columns"] > 0) & (schedule.extents["resumed_at"] == 0)
-    if (
-        not is_plain.any()
-        or compiled.interpolates
-        or cohort.drawn_ages
-        or reads_time(cohort.model, compiled.inputs)
-    ):
+    steady_counts = np.bincount(schedule.subject_index[is_steady], minlength=len(schedule.extents))
+    may_have_run = (
+        (steady_counts == 1) & (schedule.extents["columns"] > 0) & (schedule.extents["resumed_at"] == 0)
+    )
+    if not may_have_run.any():
         return {}
-    runs = {subject: _run_of(schedule, subject) for subject in np.flatnonzero(is_plain).tolist()}
+    if compiled.interpolates or cohort.drawn_ages or reads_time(cohort.model, compiled.inputs):
+        return {}
+    runs = {subject: _run_of(schedule, subject) for subject in np.flatnonzero(may_have_run).tolist()}
     return {subject: run for subject, run in runs.items() if run}
 
 
-def _run_of(schedule: Schedule, subject: int) -> _Run | None:
+def _run_of(schedule: Schedule, subject: int) -> _DoseRun | None:
+    """Return a subject's run of doses from its last steady state on; None if it cannot be shortened."""
     events = schedule.of_subject(subject)
     steady = np.flatnonzero(events["kind"] == Kind.STEADY)[-1]
     (questions,) = np.nonzero((events["kind"] == Kind.OUTPUT) | (events["kind"] == Kind.OPEN_WINDOW))
@@ -115,27 +130,27 @@ def _run_of(schedule: Schedule, subject: int) -> _Run | None:
     is_dose = run["kind"] == Kind.DOSE
     if is_dose.sum() < _FEWEST_DOSES:
         return None
-    start, doses, output = events[steady], run[is_dose], events["state"][questions[0]]
-    due = start["time"] + start["interval"] * np.arange(len(doses) + 1)
-    is_regular = np.allclose(doses["time"], due[:-1], rtol=1e-13, atol=0) and (
-        events["time"][questions[0]] <= due[-1] + 1e-9 * start["interval"]
-    )
+    if not _repeats_steady_dose(events[steady], run[is_dose], events["time"][questions[0]]):
+        return None
     contexts = schedule.cohort.contexts[run["context"]]
-    is_plain = (
-        start["slot"] == 1
-        and (
-            (doses["row"] == start["row"]) & (doses["amount"] == start["amount"]) & (doses["slot"] < 0)
-        ).all()
-        and (is_dose | (run["kind"] == Kind.CONTEXT)).all()
-        and (contexts == contexts[0]).all()
-        and (events["state"][questions] == output).all()
-        and schedule.cohort.compiled.outputs[output].proportional
-    )
-    return (
-        _Run(events, steady, steady + 1 + np.flatnonzero(is_dose), questions[0])
-        if is_regular and is_plain
-        else None
-    )
+    has_other_events = (~is_dose & (run["kind"] != Kind.CONTEXT)).any()
+    if has_other_events or (contexts != contexts[0]).any():
+        return None
+    outputs = events["state"][questions]
+    if (outputs != outputs[0]).any() or not schedule.cohort.compiled.outputs[outputs[0]].proportional:
+        return None
+    return _DoseRun(events, steady, steady + 1 + np.flatnonzero(is_dose), questions[0])
+
+
+def _repeats_steady_dose(steady: np.void, doses: np.ndarray, until: float) -> bool:
+    """Say whether some doses repeat that of a ``steady`` event, on time and with none missing ``until`` a time."""
+    due = steady["time"] + steady["interval"] * np.arange(len(doses) + 1)
+    are_on_time = np.allclose(doses["time"], due[:-1], rtol=1e-13, atol=0)
+    has_no_gap = until <= due[-1] + 1e-9 * steady["interval"]
+    are_the_same = (doses["row"] == steady["row"]) & (doses["amount"] == steady["amount"])
+    are_certain = doses["slot"] < 0
+    replaces_history = steady["slot"] == 1  # as SS=1 does; SS=2 adds to it
+    return bool(replaces_history and are_on_time and has_no_gap and (are_the_same & are_certain).all())
 
 
 def _with_events(schedule: Schedule, events: Mapping[int, np.ndarray]) -> Schedule:
@@ -149,14 +164,15 @@ def _with_events(schedule: Schedule, events: Mapping[int, np.ndarray]) -> Schedu
     )
 
 
-def _washouts(schedule: Schedule, runs: Mapping[int, _Run], share: float) -> Schedule:
+def _washouts(schedule: Schedule, runs: Mapping[int, _DoseRun], share: float) -> Schedule:
+    """Return the schedule of every run's washout, with two columns a subject: the levels before and after it."""
     washouts = _with_events(schedule, {subject: run.washout(share) for subject, run in runs.items()})
     washouts.extents["columns"] = 2
     washouts.extents["first_column"] = 2 * np.arange(len(schedule.extents))
     return dataclasses.replace(washouts, columns=2 * len(schedule.extents))
 
 
-def _remains(washouts: Schedule, inputs: np.ndarray, chosen: np.ndarray, walk: Walk) -> np.ndarray:
+def _shares_remaining(washouts: Schedule, inputs: np.ndarray, chosen: np.ndarray, walk: Walk) -> np.ndarray:
     """Return the share (subjects, draws) of its level that each ``chosen`` draw keeps; NaN if it has none, or fails."""
     levels, _, faults = _walk_parts([(washouts, chosen)], inputs, None, walk)
     with np.errstate(all="ignore"):
@@ -176,6 +192,7 @@ def _walk_parts(
     for schedule, chosen in parts:
         if not chosen.any():
             continue
+        # Each subject's chosen draws come first. Others pad the rows to one length, and their values are dropped.
         draws = np.argsort(~chosen, axis=1, kind="stable")[:, : chosen.sum(axis=1).max()]
         is_chosen = np.take_along_axis(chosen, draws, 1)
         extents = schedule.extents.copy()
@@ -185,7 +202,10 @@ def _walk_parts(
             np.array([rows.take(index, axis=1) for rows, index in zip(inputs, draws, strict=True)]),
             None if threshold is None else np.take_along_axis(threshold, draws, 1),
         )
-        faults += [(x[0], int(draws[x[:2]]), *x[2:]) for x in part_faults if is_chosen[x[:2]]]
+        for fault in part_faults:
+            subject, place = fault[:2]
+            if is_chosen[subject, place]:
+                faults.append((subject, int(draws[subject, place]), *fault[2:]))
         owners = np.arange(len(extents)).repeat(np.diff(extents["first_column"], append=schedule.columns))
         columns, places = is_chosen[owners].nonzero()
         cells = (columns, draws[owners[columns], places])

@@ -85,8 +85,8 @@ def test_each_draw_forgets_only_what_cannot_matter(occasions, dosing, monkeypatc
     posterior = pk.Posterior.from_draws(model_of("0", occasions, **dosing), RECORDS, DRAWS)
     regimen = pk.Regimen(100, start=24, every=12, duration=5, steady_state=True)
     lengths = set()
-    shortened = forgetting._Run.shortened
-    monkeypatch.setattr(forgetting._Run, "shortened", lambda *run: lengths.add(run[1]) or shortened(*run))
+    shortened = forgetting._DoseRun.shortened
+    monkeypatch.setattr(forgetting._DoseRun, "shortened", lambda *run: lengths.add(run[1]) or shortened(*run))
 
     def levels():
         return pk.forecast(posterior, [1500, 1503, 1700], regimen, seed=1).latent.draws(200)

@@ -228,7 +228,7 @@ def test_the_table_of_advice_walks_no_integrated_steady_state_again(monkeypatch)
     regimens = [pk.Regimen(amount, start=24, every=12) for amount in AMOUNTS[:2]]
     comparison = pk.compare(posterior, regimens, "average in 3-8")
     expected = pk.compare(posterior, regimens, "latent at end > 1").table.peak
-    monkeypatch.setattr(windows.WindowedBranch, "_across", None)
+    monkeypatch.setattr(windows.WindowedBranch, "_walk_with_levels", None)
     assert list(comparison.table.peak) == list(expected)
 
 
