@@ -115,6 +115,11 @@ TABLES = {
 }
 
 
+def test_the_name_of_an_effect_must_be_text():
+    with pytest.raises(pk.ModelError, match=r"a name in \[random\] is \[\]; it must be text"):
+        pk.Model.from_dict({**VANCOMYCIN, "random": {"names": [[]], "omega": [0.1]}})
+
+
 @pytest.mark.slow
 @settings(max_examples=600)
 @given(st.data())
