@@ -19,14 +19,14 @@ Amount: TypeAlias = float | str | tuple[float | str, ...]
 """A number, an expression or a quantity per kg or m²; or a cycle of those."""
 
 
-def read_dose(given: Any, place: str) -> float | str:
+def read_dose(entry: Any, place: str) -> float | str:
     """Return one dose as a number, or as text if it follows from covariates."""
-    return given if isinstance(given, str) else arguments.between(given, place, 0)
+    return entry if isinstance(entry, str) else arguments.between(entry, place, 0)
 
 
-def read_amount(given: Any, place: str) -> Amount:
+def read_amount(entry: Any, place: str) -> Amount:
     """Return one dose, or several that are taken in turn."""
-    doses = arguments.listed(given)
+    doses = arguments.listed(entry)
     if not doses:
         raise PkpredError(f"{place} is empty; give a number, or several that are taken in turn")
     limits.check(len(doses), limits.CYCLE, f"values in {place}")
@@ -53,6 +53,7 @@ class Recipients(NamedTuple):
         return list(map(shortest, zip(*by_turn, strict=True)))
 
     def _dose(self, dose: float | str, round_to: float | None, place: str) -> list[float]:
+        """Return each patient's size of one dose, rounded to a multiple of ``round_to``."""
         column = partial(evaluate_expression, columns=self.covariates, count=len(self.ids), place=place)
         if quantity := quantity_of(dose):
             bodies = Bodies(self.model, self.ids, column, "BSA" in self.covariates, f"{place} {dose}")

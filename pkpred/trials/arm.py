@@ -91,7 +91,7 @@ class Arm:
 
     @property
     def review_times(self) -> list[float]:
-        """Those of the reviews that are not tied to doses."""
+        """The times of the reviews that are not tied to doses."""
         return [when for when in self.reviews if not isinstance(when, AtDose)]
 
     @property
@@ -100,7 +100,7 @@ class Arm:
 
     @property
     def stated_amounts(self) -> list[Any]:
-        """Every entry that may follow from covariates."""
+        """The entries of ``start`` and ``amounts``, any of which may follow from covariates."""
         return [*self.start.values(), *self.amounts]
 
     @property
@@ -108,6 +108,8 @@ class Arm:
         return any(part.window == COURSE for part in (self.target, *self.target.constraints))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the arm's table as plain data, without the settings that are left out."""
+        covariate_samples = {name: plain_times(times) for name, times in self.covariate_samples.items()}
         plain = {
             **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
             "model": self.model.to_dict(),
@@ -118,7 +120,7 @@ class Arm:
             "intervals": list(map(plain_turns, self.intervals)),
             "reviews": plain_times(self.reviews),
             "samples": plain_times(self.samples),
-            "covariate_samples": {name: plain_times(x) for name, x in self.covariate_samples.items()} or None,
+            "covariate_samples": covariate_samples or None,
             "factors": dict(self.factors) or None,
             "fit": None if self.fit else False,
             "adherence": self.adherence and dataclasses.asdict(self.adherence),
@@ -127,26 +129,28 @@ class Arm:
 
 
 def stated_keys(table: Any, place: str, keys: tuple[str, ...]) -> dict[str, Any]:
-    """None counts as left out."""
+    """Check that a table has only these ``keys``, and return its entries. One that is None counts as left out."""
     return {key: value for key, value in arguments.table(table, place, keys).items() if value is not None}
 
 
-def _choices(choices: list[Any], given: Any, name: str) -> list[Any]:
-    """Check the amounts or intervals that a rule may choose, as read from ``given``. Numbers go in rising order."""
+def _checked_choices(choices: list[Any], entry: Any, name: str) -> list[Any]:
+    """Check the amounts or intervals that a rule may choose, as read from ``entry``. Numbers go in rising order."""
     limits.check(len(choices), MOST_VALUES, name)
-    if len(set(choices)) < len(arguments.listed(given)):
+    if len(set(choices)) < len(arguments.listed(entry)):
         raise PkpredError(f"{name} has the same value twice")
     return choices if texts_in(choices) else sorted(choices, key=mean_of)
 
 
-def read_covariate_samples(given: Any, place: str = "covariate_samples") -> dict[str, list[When]]:
-    """When each covariate, in upper case, is measured."""
+def read_covariate_samples(entry: Any, place: str = "covariate_samples") -> dict[str, list[When]]:
+    """Return when each covariate is measured, by its name in upper case."""
     return {
-        name.upper(): read_times(x, f"{place}: {name}") for name, x in arguments.table(given, place).items()
+        name.upper(): read_times(times, f"{place}: {name}")
+        for name, times in arguments.table(entry, place).items()
     }
 
 
 def check_changing(names: Iterable[str], changing: list[str], place: str) -> None:
+    """Refuse any of the ``names`` that is not a covariate that changes."""
     for name in names:
         if name not in changing:
             others = suggest(name, changing) if changing else "none does"
@@ -154,18 +158,19 @@ def check_changing(names: Iterable[str], changing: list[str], place: str) -> Non
 
 
 def check_measurable(arm: Arm) -> None:
-    """A fit needs the levels' error model. Without a fit, an output that has none is sampled exactly."""
-    for model in (
-        (arm.model.reporting([arm.output]), arm.true_model.reporting([arm.output])) if arm.fit else ()
-    ):
+    """Refuse samples that are to be fitted but have no error model. Without a fit, they are taken exactly."""
+    if not arm.fit:
+        return
+    for model in (arm.model.reporting([arm.output]), arm.true_model.reporting([arm.output])):
         if not compile_model(model, prior_names(model)).outputs[model.output_index(arm.output)].measurable:
             raise PkpredError(
                 f"samples need an error model; add [error] to {model.name}, or set fit = false for exact samples"
             )
 
 
-def _start(given: Any) -> dict[str, Any]:
-    start = stated_keys(given, "start", ("amount", "every", "loading", "round_to", "count"))
+def _read_start(entry: Any) -> dict[str, Any]:
+    """Return an arm's checked table ``start``, which is its first regimen."""
+    start = stated_keys(entry, "start", ("amount", "every", "loading", "round_to", "count"))
     if start and not {"amount", "every"} <= start.keys():
         raise PkpredError("start needs amount and every")
     for key, value in start.items():
@@ -191,6 +196,7 @@ def in_units(spec: Mapping[str, Any], units: Units, place: str = "") -> dict[str
 
 
 def read_arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
+    """Return the checked arm that a table states. ``load`` makes a model from its name, path or table."""
     for key in ("rule", "model", "target"):
         if key not in spec:
             raise PkpredError(f"it needs a {key}, of its own or of the study's")
@@ -198,7 +204,8 @@ def read_arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
     models = each_with_units([load(source) for source in sources], spec.get("units"))
     model = models[0]
     spec = in_units(spec, model.units)
-    rule, start = spec["rule"], _start(spec.get("start", {}))
+    rule = spec["rule"]
+    start = _read_start(spec.get("start", {}))
     if not (isinstance(rule, str) or callable(rule)):
         raise PkpredError(f"rule is {rule!r}; choose from {', '.join(RULES)}, or give a function or its name")
     adherence = spec.get("adherence")
@@ -220,8 +227,8 @@ def read_arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
         reviews=read_times(spec.get("reviews", []), "reviews", reviews=True),
         samples=read_times(spec.get("samples", []), "samples"),
         covariate_samples=read_covariate_samples(spec.get("covariate_samples", {})),
-        amounts=_choices([read_amount(amount, "amounts") for amount in amounts], amounts, "amounts"),
-        intervals=_choices(read_cycles(intervals, "intervals"), intervals, "intervals"),
+        amounts=_checked_choices([read_amount(amount, "amounts") for amount in amounts], amounts, "amounts"),
+        intervals=_checked_choices(read_cycles(intervals, "intervals"), intervals, "intervals"),
         duration=route.duration,
         compartment=route.compartment,
         adherence=adherence and adherence.in_units(model.units),
@@ -239,6 +246,7 @@ def read_arm(spec: Mapping[str, Any], load: Callable[[Any], Model]) -> Arm:
 
 
 def _check_dosing(arm: Arm) -> None:
+    """Refuse an arm whose first regimen, reviews and choices do not suit its rule or one another."""
     if not arm.start and (arm.rule == "fixed" or 0 not in arm.reviews):
         otherwise = "" if arm.rule == "fixed" else ", or a review at 0 for the rule to choose it"
         raise PkpredError(
@@ -269,6 +277,7 @@ def _check_dosing(arm: Arm) -> None:
 
 
 def _check_models(arm: Arm) -> None:
+    """Refuse models that cannot serve the arm's route, samples or rule, or that differ in their units."""
     units = []
     for model in (arm.model, arm.true_model):
         units.append((model.units.time, model.units.amount, model.output_named(arm.output).unit))
@@ -276,7 +285,7 @@ def _check_models(arm: Arm) -> None:
     if arm.samples:
         check_measurable(arm)
     if not all(map(is_same, *units)):
-        fitted, true = (", ".join(unit or "an unknown unit" for unit in own) for own in units)
+        fitted, true = (", ".join(unit or "an unknown unit" for unit in model_units) for model_units in units)
         raise PkpredError(f"model is in {fitted}, but true_model in {true}")
     if arm.rule == "mode" and arm.drift == "auto":
         raise PkpredError(
@@ -287,7 +296,10 @@ def _check_models(arm: Arm) -> None:
 
 
 def check_own_model(arm: Arm) -> None:
-    """An arm's own model is only fitted, so without fits it would pass for the patients' while changing nothing."""
+    """Refuse an arm that names a model to fit, but makes no fits.
+
+    That model would pass for the patients' while changing nothing.
+    """
     if not arm.fit and arm.model.to_dict() != arm.true_model.to_dict():
         raise PkpredError(
             "with fit = false its model would have no effect, since its patients follow the study's; "
@@ -296,16 +308,17 @@ def check_own_model(arm: Arm) -> None:
 
 
 def _check_target(arm: Arm) -> None:
+    """Refuse a target that the arm's patients cannot be judged on."""
     may_count_at_once = 0 in arm.reviews and arm.rule not in RULES
     if arm.judges_whole_course and "count" not in arm.start and not may_count_at_once:
         raise PkpredError(
             "target: the doses have no end, so there is no whole course; give start a count, or give a window"
         )
-    for each in (arm.target, *arm.target.constraints):
-        window = arm.target.window if each.window is None else each.window
-        if each.measure == "measured":
+    for part in (arm.target, *arm.target.constraints):
+        window = arm.target.window if part.window is None else part.window
+        if part.measure == "measured":
             raise PkpredError("target: a trial is judged on true exposure, so write latent for measured")
-        if arm.adherence and not isinstance(window, tuple) and window != COURSE and each.at in (None, "end"):
+        if arm.adherence and not isinstance(window, tuple) and window != COURSE and part.at in (None, "end"):
             raise PkpredError(
                 "target: with imperfect adherence there is no steady state; give a window, as in "
                 "'AUC24 in 400-600 over 24-48 from start'"
@@ -313,6 +326,7 @@ def _check_target(arm: Arm) -> None:
 
 
 def check_covariates(name: str, arm: Arm, population: Population) -> None:
+    """Refuse an arm that needs covariates which the population lacks, or which do not change as it supposes."""
     for model in (arm.model, arm.true_model):
         reporting = model.reporting([arm.output, *outputs_of(arm.target)])
         for needed in compile_model(reporting, prior_names(model)).covariates:

@@ -19,7 +19,7 @@ from pkpred.trials.participants import Participants
 
 
 class ChartRow(NamedTuple):
-    """Fields of `Records`. By default the row only holds covariates.
+    """One row of a chart, with the fields of `Records`. By default the row only holds covariates.
 
     A dose that ``continues`` the regimen of an earlier row opens no occasion.
     """
@@ -53,15 +53,17 @@ class Chart:
 
     @classmethod
     def of(cls, arm: Arm, participants: Participants, units: dict[str, str]) -> "Chart":
+        """Return charts that hold only each patient's covariates at time 0."""
         initial = [
             {name: participants.initial[name][i] for name in participants.changing}
             for i in range(len(participants.ids))
         ]
-        return cls(arm, participants, units, [[(ChartRow(0.0), own)] for own in initial])
+        return cls(arm, participants, units, [[(ChartRow(0.0), covariates)] for covariates in initial])
 
     def add_period(self, patient: int, course: Course, levels: np.ndarray, censor: np.ndarray) -> None:
-        """The doses, levels and covariates of a period that has ended."""
-        entries, output = self.entries[patient], (self.arm.output or "").lower()
+        """Add the doses, levels and covariates of a period that has ended to a patient's chart."""
+        entries = self.entries[patient]
+        output = (self.arm.output or "").lower()
         entries += [(row, {}) for regimen in course.plan for row in _dose_rows(regimen, course)]
         for time, level, side in zip(course.samples, levels, censor, strict=False):
             entries.append((ChartRow(time, 0, level=level, censor=int(side), output=output), {}))
@@ -71,17 +73,17 @@ class Chart:
                 entries.append((ChartRow(time), {name: value}))
 
     def latest(self, patient: int) -> dict[str, float]:
-        """The covariates as they were last measured."""
-        found = {name: values[patient] for name, values in self.participants.initial.items()}
+        """Return a patient's covariates as they were last measured."""
+        covariates = {name: values[patient] for name, values in self.participants.initial.items()}
         for _, measured in self.entries[patient]:
-            found |= measured
-        return {name: float(value) for name, value in found.items()}
+            covariates |= measured
+        return {name: float(value) for name, value in covariates.items()}
 
     def recipients(self, patients: Sequence[int]) -> Recipients:
         """Return some patients with their covariates as they were last measured."""
-        known = [self.latest(patient) for patient in patients]
+        latest = [self.latest(patient) for patient in patients]
         covariates = {
-            name: np.array([values[name] for values in known]) for name in self.participants.initial
+            name: np.array([values[name] for values in latest]) for name in self.participants.initial
         }
         return Recipients(self.arm.true_model, self.participants.ids[patients].tolist(), covariates)
 
@@ -94,6 +96,7 @@ class Chart:
         return any(row.evid == 0 and math.isnan(row.level) for row, _ in self.entries[patient])
 
     def records(self, patients: np.ndarray) -> Records:
+        """Return the charts of some patients as records."""
         entries = [entry for i in patients for entry in self.entries[i]]
         changing = {
             name: np.array([measured.get(name, np.nan) for _, measured in entries])
@@ -103,19 +106,22 @@ class Chart:
         return self._assemble(patients, subjects, _fields([row for row, _ in entries]), changing)
 
     def true_records(self, patients: np.ndarray, until: Sequence[float]) -> Records:
-        """The doses, with covariates as they truly change up to each patient's own time."""
+        """Return some patients' doses, with covariates as they truly change up to each patient's time in ``until``."""
         if not self.participants.changing:
             return self.records(patients).without_levels()
         doses = [[row for row, _ in self.entries[i] if row.evid == 1] for i in patients]
         times = [self.participants.change_times(i, last) for i, last in zip(patients, until, strict=True)]
-        read = times
+        read_at = times
         if self.arm.true_model.covariate_carry != "forward":  # a second row ends each old value
-            times, read = [x.repeat(2)[1:] for x in times], [x.repeat(2)[:-1] for x in times]
-        changed, dosed = (np.arange(len(patients)).repeat(list(map(len, x))) for x in (times, doses))
-        fields = _fields([ChartRow(0.0), *(row for own in doses for row in own)])
+            read_at = [x.repeat(2)[:-1] for x in times]
+            times = [x.repeat(2)[1:] for x in times]
+        # The rows of covariates come first, and then the doses. These say whose each row is.
+        changed = np.arange(len(patients)).repeat(list(map(len, times)))
+        dosed = np.arange(len(patients)).repeat(list(map(len, doses)))
+        fields = _fields([ChartRow(0.0), *(row for patient_doses in doses for row in patient_doses)])
         fields = {name: np.append(x[:1].repeat(len(changed)), x[1:]) for name, x in fields.items()}
         fields["time"][: len(changed)] = np.concatenate(times)
-        values = self.participants.at(patients[changed], np.concatenate(read))
+        values = self.participants.at(patients[changed], np.concatenate(read_at))
         for name, x in values.items():
             if not np.isfinite(x).all():
                 i = np.isfinite(x).argmin()
@@ -127,8 +133,10 @@ class Chart:
     def _assemble(
         self, patients: np.ndarray, subjects: np.ndarray, fields: dict[str, Any], changing: Arrays
     ) -> Records:
+        """Return rows as sorted records. ``subjects`` has the position of each row's owner among the ``patients``."""
         order = np.lexsort((fields["evid"] == 1, fields["time"], subjects))  # a level, then a dose
-        fields, subjects = {name: values[order] for name, values in fields.items()}, subjects[order]
+        fields = {name: values[order] for name, values in fields.items()}
+        subjects = subjects[order]
         opens = (fields["evid"] == 1) & ~fields.pop("continues")
         offsets = np.append(0, np.bincount(subjects).cumsum())
         others = {name: values[patients[subjects]] for name, values in self.participants.initial.items()}
@@ -155,9 +163,8 @@ def _dose_rows(regimen: Regimen, course: Course) -> Iterator[ChartRow]:
     rate = -1.0 if isinstance(regimen.rate, str) else regimen.rate or 0.0
     rate = -2.0 if isinstance(regimen.duration, str) else rate
     every = regimen.every or turns(course.every)[0]
-    count = min(
-        doses_within(every, course.end - regimen.start), (regimen.count or math.inf) if regimen.every else 1
-    )
+    prescribed = (regimen.count or math.inf) if regimen.every else 1
+    count = min(doses_within(every, course.end - regimen.start), prescribed)
     amounts = regimen.cycle[0]
     period = time_to_dose(every, len(amounts))
     for number, amount in enumerate(amounts[: int(count)]):
@@ -169,6 +176,7 @@ def _dose_rows(regimen: Regimen, course: Course) -> Iterator[ChartRow]:
 
 
 def _fields(rows: Sequence[ChartRow]) -> Arrays:
+    """Return the rows as an array for each field."""
     columns = zip(ChartRow._fields, zip(*rows, strict=True), strict=True)
     return {
         name: np.array(values, bool if name == "continues" else ROW_FIELDS[name][0])

@@ -17,7 +17,7 @@ MOST_VALUES = 1_000  # of arms, reviews, samples or candidate regimens
 
 
 class AtDose(NamedTuple):
-    """``offset`` after the dose with this number, counted from 1 over the whole course, is due."""
+    """A time that is ``offset`` after a dose is due. Doses are numbered from 1 over the whole course."""
 
     dose: int
     offset: float = 0.0
@@ -27,23 +27,26 @@ When = float | AtDose
 
 
 class Order(NamedTuple):
-    """A measurement still to come: of a covariate, or without one of the level."""
+    """A measurement still to come: of the ``covariate``, or of the drug's level if that is empty."""
 
     when: When
     covariate: str = ""
 
 
 class Route(NamedTuple):
-    """As in `Regimen`."""
+    """How doses are given, with the fields of `Regimen`."""
 
     duration: float | str | None
     rate: float | str | None
     compartment: str | int | None
 
 
-def read_times(given: Any, name: str, *, reviews: bool = False) -> list[When]:
-    """Times, and tables such as { dose = 4, offset = -0.5 }. Only reviews may be at 0, and they have no offset."""
-    entries = arguments.listed(given)
+def read_times(stated: Any, name: str, *, reviews: bool = False) -> list[When]:
+    """Return the times that numbers, and tables such as { dose = 4, offset = -0.5 }, state.
+
+    Only reviews may be at 0, and they have no offset.
+    """
+    entries = arguments.listed(stated)
     limits.check(len(entries), MOST_VALUES, name)
     times = arguments.floats([x for x in entries if not isinstance(x, Mapping)], name).ravel().tolist()
     if times and (min(times) < 0 or not (reviews or min(times))):
@@ -63,7 +66,7 @@ def read_times(given: Any, name: str, *, reviews: bool = False) -> list[When]:
 
 
 def plain_times(times: list[When]) -> list[Any]:
-    """What `read_times` takes."""
+    """Return times as the plain data that `read_times` takes."""
     return [
         {key: value for key, value in when._asdict().items() if value} if isinstance(when, AtDose) else when
         for when in times
@@ -75,15 +78,18 @@ def orders_for(samples: list[When], covariates: Mapping[str, list[When]]) -> tup
     return tuple(Order(when, name) for name, times in {"": samples, **covariates}.items() for when in times)
 
 
-def read_count(given: Any, name: str, least: int = 1) -> int:
+def read_count(entry: Any, name: str, least: int = 1) -> int:
     """Return the number of doses in a fixed course."""
-    count = arguments.whole(given, name, least=least)
+    count = arguments.whole(entry, name, least=least)
     limits.check(count, limits.DOSES, "doses in a course")
     return count
 
 
 def check_due(review: float, every: Turns, start: float, name: str, count: int | None = None) -> None:
-    """A new regimen begins at a review, so a dose of the old one must be due then, unless its ``count`` has run out."""
+    """Refuse a review at which no dose is due, unless the regimen's ``count`` has run out.
+
+    A new regimen begins at a review, so it must take the place of a dose of the old one.
+    """
     length = max(review - start, 0)
     if count is not None and length >= time_to_dose(every, count):
         return
@@ -124,7 +130,7 @@ class Course:
     sampled: tuple[float, ...] = ()
 
     def time_of(self, when: When) -> float:
-        """If this regimen were to continue."""
+        """Return the time of a review or sample, if this regimen were to continue."""
         if not isinstance(when, AtDose):
             return when
         since_first = time_to_dose(self.every, when.dose - self.doses - 1)
@@ -132,6 +138,7 @@ class Course:
 
     @cached_property
     def end(self) -> float:
+        """The time of the next review; infinity if there is none."""
         return min(map(self.time_of, self.reviews), default=math.inf)
 
     @cached_property
@@ -142,6 +149,7 @@ class Course:
 
     @cached_property
     def samples(self) -> list[float]:
+        """The times of this period's levels."""
         return [time for time, covariate in self.due if not covariate]
 
     @cached_property
@@ -160,15 +168,15 @@ class Course:
         return 0.0 if self.count == 0 else self.amount
 
     def following(self) -> "Course":
-        """The next period, before its review."""
+        """Return the course of the next period, before its review."""
         limits.check(self.period, MOST_VALUES, "reviews of one patient")
         due = int(doses_within(self.every, self.end - self.start - self.wait))
         doses = self.doses + due
         orders = []
         for when, covariate in self.orders:
             if (time := self.time_of(when)) > self.end:
-                given = isinstance(when, AtDose) and when.dose <= doses
-                orders.append(Order(time if given else when, covariate))
+                is_dose_past = isinstance(when, AtDose) and when.dose <= doses
+                orders.append(Order(time if is_dose_past else when, covariate))
         return dataclasses.replace(
             self,
             amount=turned(self.amount, due),
@@ -196,7 +204,9 @@ def _plan(
     loading: float | None,
     count: int | None,
 ) -> Plan:
-    first, plan = start + wait, [Regimen(0, start=start)] if wait else []
+    """Return the regimens of one period: any wait, any loading dose, and the maintenance doses."""
+    first = start + wait
+    plan = [Regimen(0, start=start)] if wait else []
     if loading is not None and count == 1:
         amount = loading
     elif loading is not None and count != 0:

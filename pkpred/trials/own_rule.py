@@ -32,8 +32,9 @@ _ANSWERS = ("amount", "every", "regimen", "loading", "count", "samples", "covari
 
 
 def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: list[Course]) -> np.ndarray:
-    """Change the ``courses`` by the user's rule. Returns why some were left alone."""
-    arm, failures = chart.arm, np.full(len(courses), "", object)
+    """Change the ``courses`` in place by the user's rule. Return why it failed for each patient, or ""."""
+    arm = chart.arm
+    failures = np.full(len(courses), "", object)
     rule: Callable[[dict[str, Any]], Any] = arm.rule  # type: ignore[assignment]
     columns = {
         **{"TIME": records.time, "EVID": records.evid, "AMT": records.amount, "RATE": records.rate},
@@ -117,11 +118,10 @@ def _answered(chart: Chart, patient: int, course: Course, answer: Any, place: st
         ):
             raise PkpredError(f"{place} has a count, and so has its regimen; give one")
         course = _on_regimen(arm, course, answer["regimen"], sized, place)
-    changes: dict[str, Any] = {
-        key: sized(read(answer[key], f"{place}: {key}"), arm.round_to, key)
-        for key, read in (("amount", read_amount), ("loading", read_dose))
-        if key in answer
-    }
+    changes: dict[str, Any] = {}
+    for key, read in (("amount", read_amount), ("loading", read_dose)):
+        if key in answer:
+            changes[key] = sized(read(answer[key], f"{place}: {key}"), arm.round_to, key)
     if "every" in answer:
         changes["every"] = read_turns(answer["every"], f"{place}: every", 1e-9)
     if "count" in answer:
@@ -158,32 +158,32 @@ def _with_visits(chart: Chart, course: Course, answer: Mapping[str, Any], place:
 
 
 def _check_ahead(course: Course, when: When, place: str) -> None:
+    """Refuse a sample or review that does not come after the review that asks for it."""
     if isinstance(when, AtDose) and when.dose <= course.doses:
         raise PkpredError(f"{place} is tied to dose {when.dose}, but the next is dose {course.doses + 1}")
     if course.time_of(when) <= course.start:
         raise PkpredError(f"{place} is at {course.time_of(when):g}; it must be later than this review")
 
 
-def _on_regimen(arm: Arm, course: Course, given: Any, sized: Callable[..., Any], place: str) -> Course:
-    """From a regimen; or as `recommend` lists them, from a hold, a loading dose and the maintenance doses."""
-    plan = arguments.listed(given)
-    are_regimens = all(isinstance(each, Regimen) for each in plan)
+def _on_regimen(arm: Arm, course: Course, answer: Any, sized: Callable[..., Any], place: str) -> Course:
+    """Return the course on the regimen that a rule answered.
+
+    That may be a list as `recommend` makes it: a hold, a loading dose and the maintenance doses.
+    """
+    plan = arguments.listed(answer)
+    are_regimens = all(isinstance(part, Regimen) for part in plan)
     plan = list(regimen_list(plan, arm.model.units)) if are_regimens else []
-    plan = [
-        replace(
-            regimen, amount=sized(regimen.amount, regimen.round_to or arm.round_to, "amount"), round_to=None
-        )
-        if regimen.amount != math.inf
-        else regimen
-        for regimen in plan
-    ]
+    for i, regimen in enumerate(plan):
+        if regimen.amount != math.inf:
+            amount = sized(regimen.amount, regimen.round_to or arm.round_to, "amount")
+            plan[i] = replace(regimen, amount=amount, round_to=None)
     if not plan or follows_covariates(tuple(plan)):
         raise PkpredError(
             f"{place}: a regimen must be a Regimen whose rate, if any, is a number; or a list of them"
         )
-    for each in plan:
-        if not isinstance(each.start, float) or each.start < course.start:
-            raise PkpredError(f"{place}: a regimen starts at {each.start}; give a time from this review on")
+    for part in plan:
+        if not isinstance(part.start, float) or part.start < course.start:
+            raise PkpredError(f"{place}: a regimen starts at {part.start}; give a time from this review on")
     if not plan[0].amount and plan[0].start == course.start:
         plan = plan[1:]
     if not plan:
@@ -194,7 +194,8 @@ def _on_regimen(arm: Arm, course: Course, given: Any, sized: Callable[..., Any],
             f"{place}: the regimen must repeat until the next review or its count: give it every, and no steady state"
         )
     route = Route(last.duration, last.rate, last.compartment or arm.compartment)
-    loading, wait = first.amount if len(plan) > 1 else None, first.start - course.start
+    loading = first.amount if len(plan) > 1 else None
+    wait = first.start - course.start
     loaded = int(loading is not None)
     amount = turned(last.amount, -loaded)
     every = turned(last.every, -loaded)

@@ -33,16 +33,18 @@ class Participants:
     def of(
         cls, population: Population, ids: np.ndarray, replicates: np.ndarray | None, seed: int
     ) -> "Participants":
+        """Draw the patients with these IDs from the population."""
         visits = population.visits and population.visits.pick(population.rows(ids, seed))
         formulas = {name: x for name, x in population.covariates.items() if name in population.changing}
         return cls(ids, replicates, population.draw(ids, seed), visits, formulas, population.step)
 
     @property
     def changing(self) -> list[str]:
+        """The names of the covariates that change with time."""
         return [*(self.visits.columns if self.visits else ()), *self.formulas]
 
     def at(self, patients: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
-        """The changing covariates of the patients at these positions, each at its own time."""
+        """Return the changing covariates of the patients at these positions, each at its own time."""
         columns = {name: values[patients] for name, values in self.initial.items()}
         if self.visits:
             columns |= self.visits.at(patients, times)
@@ -53,7 +55,7 @@ class Participants:
         return {name: columns[name] for name in self.changing}
 
     def change_times(self, patient: int, until: float) -> np.ndarray:
-        """When a patient's covariates may change: 0, and then up to ``until``."""
+        """Return the times at which a patient's covariates may change, from 0 up to ``until``."""
         times = self.visits.times_of(patient) if self.visits else np.zeros(1)
         if self.step:
             limits.check(

@@ -27,14 +27,16 @@ from pkpred.trials.course import Course
 from pkpred.trials.truth import true_levels, true_scenario
 
 _OUTCOMES = ("observed", "censored", "attained", "side", "p_target", *FORECAST_COLUMNS)
-_FAR_SLIP = 8  # SDs by which no sample is late
+_FAR_SLIP = 8  # no sample is later than this many times time_sd
 
 
 def period_rows(
     chart: Chart, patients: np.ndarray, courses: Sequence[Course], outcomes: Arrays, failures: np.ndarray
 ) -> Arrays:
-    """For each patient a row for each criterion, and then one for each sample. ``outcomes`` are (patients, rows
-    or more); without them the patients were not treated."""
+    """Return a period's results: for each patient a row for each criterion, and then one for each sample.
+
+    ``outcomes`` are (patients, rows or more). If there are none, the patients were not treated.
+    """
     kinds = ["target", *(f"constraint {i + 1}" for i in range(len(chart.arm.target.constraints)))]
     counts = np.array([len(kinds) + len(course.samples) for course in courses])
     columns = {
@@ -56,11 +58,11 @@ def period_rows(
 
 
 def _alike(courses: Sequence[Course]) -> Iterator[tuple[np.ndarray, list[Course]]]:
-    """Groups with equal numbers of samples before, in and after the period: their positions and courses."""
+    """Group courses by their numbers of samples before, in and after the period. Yield their positions, and them."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for i, course in enumerate(courses):
         groups.setdefault((len(course.sampled), len(course.samples), len(course.all_samples)), []).append(i)
-    return ((np.array(own), [courses[i] for i in own]) for own in groups.values())
+    return ((np.array(positions), [courses[i] for i in positions]) for positions in groups.values())
 
 
 def _measure(scenario: Scenario, criterion: Criterion, courses: Sequence[Course]) -> Distribution:
@@ -72,7 +74,7 @@ def _measure(scenario: Scenario, criterion: Criterion, courses: Sequence[Course]
 
 @dataclass(frozen=True, eq=False)
 class Period:
-    """From one review to the next, for those ``patients`` of a chart whose period begins at ``start``.
+    """The time from one review to the next, for the ``patients`` of a chart whose period begins at ``start``.
 
     Columns are (patients, rows): a row for each criterion, and then one for each sample.
     """
@@ -84,7 +86,7 @@ class Period:
 
     @cached_property
     def records(self) -> Records:
-        """What is known at the start."""
+        """The patients' charts at the start of the period."""
         return self.chart.records(self.patients)
 
     @cached_property
@@ -96,8 +98,11 @@ class Period:
 
         A patient whose fit or rule fails stays on the current regimen, and is judged on it.
         """
-        arm, count, first_level = self.chart.arm, len(courses), len(self.criteria)
-        rule, failures = arm.rule if courses[0].reviewed else "fixed", np.full(count, "", object)
+        arm = self.chart.arm
+        count = len(courses)
+        first_level = len(self.criteria)
+        rule = arm.rule if courses[0].reviewed else "fixed"
+        failures = np.full(count, "", object)
         searches = rules.searches_for(self.chart, self.patients, courses) if rule in FITTED_RULES else []
         if rule == "mode":
             failures = rules.by_mode(arm, self.records, courses, searches, self.seed)
@@ -105,72 +110,86 @@ class Period:
             failures = own_rule.by_function(self.chart, self.patients, self.records, courses)
         width = first_level + max(len(course.orders) for course in courses)
         columns = {name: np.full((count, width), np.nan) for name in _OUTCOMES}
-        untrue = np.full(count, "", object)
+        truth_failures = np.full(count, "", object)
 
-        def happen(some: np.ndarray, chosen: list[Course]) -> None:
-            columns["observed"][some] = columns["censored"][some] = np.nan
-            for group, own in _alike(chosen):
-                outcomes = partial(self._outcomes, dict(zip(some[group].tolist(), own, strict=True)))
-                untrue[some[group]] = fill(columns, isolating(outcomes, some[group]), count)[some[group]]
+        def treat(positions: np.ndarray, chosen: list[Course]) -> None:
+            """Put what truly happens to some patients on the ``chosen`` courses into the columns."""
+            columns["observed"][positions] = columns["censored"][positions] = np.nan
+            for group, alike in _alike(chosen):
+                outcomes = partial(self._outcomes, dict(zip(positions[group].tolist(), alike, strict=True)))
+                truth_failures[positions[group]] = fill(
+                    columns, isolating(outcomes, positions[group]), count
+                )[positions[group]]
                 # A measure may have no value, as without a steady state, and the samples still be taken.
-                unmeasured = some[group][untrue[some[group]] != ""]
-                if len(unmeasured) and own[0].samples:
+                unmeasured = positions[group][truth_failures[positions[group]] != ""]
+                if len(unmeasured) and alike[0].samples:
                     fill(columns, isolating(partial(outcomes, is_measured=False), unmeasured), count)
 
-        def work(batch: Batch, some: np.ndarray) -> Arrays:
-            chosen = [courses[i] for i in some]
+        def forecast(batch: Batch, positions: np.ndarray) -> Arrays:
+            """Return the scored forecasts of some fitted patients. The rule "probability" first chooses their
+            doses.
+            """
+            chosen = [courses[i] for i in positions]
             if rule == "probability":
-                chosen = rules.as_advised(arm, batch, chosen, [searches[i] for i in some], self.seed)
-                happen(some, chosen)
-            found = {name: np.full((len(some), width), np.nan) for name in ("p_target", *FORECAST_COLUMNS)}
-            for group, own in _alike(chosen):
-                rows = (some[group], slice(first_level + len(own[0].samples)))
+                chosen = rules.as_advised(arm, batch, chosen, [searches[i] for i in positions], self.seed)
+                treat(positions, chosen)
+            forecasts = {
+                name: np.full((len(positions), width), np.nan) for name in ("p_target", *FORECAST_COLUMNS)
+            }
+            for group, alike in _alike(chosen):
+                rows = (positions[group], slice(first_level + len(alike[0].samples)))
                 seen = (columns["observed"][rows], columns["censored"][rows])
-                scores = self._scores(batch.pick(group), own, *seen)
-                fill(found, [(group, scores)], len(some))
-            for i, course in zip(some, chosen, strict=True):  # only now that nothing has failed
+                scores = self._scores(batch.pick(group), alike, *seen)
+                fill(forecasts, [(group, scores)], len(positions))
+            for i, course in zip(positions, chosen, strict=True):  # only now that nothing has failed
                 courses[i] = course
-            return found
+            return forecasts
 
         if rule != "probability":
-            happen(np.arange(count), courses)
-        unfitted = np.full(count, "", object)
+            treat(np.arange(count), courses)
+        fit_failures = np.full(count, "", object)
         if arm.fit:
             fitting = Fitting.of([arm.model], self.seed, arm.draws, arm.drift)
             samples = max(len(course.samples) for course in courses)
-            unfitted = fill(columns, fitting.each_batch(self.records, work, samples + 2), count)
-        if rule == "probability" and len(failed := np.flatnonzero(unfitted != "")):
-            happen(failed, [courses[i] for i in failed])
-        for k, criterion in enumerate(self.criteria):
-            observed, (low, high) = columns["observed"][:, k], limits_of(criterion.target)
-            side = np.where(np.isnan(observed), np.nan, np.where(observed < low, -1, observed > high))
-            columns["side"][:, k], columns["attained"][:, k] = side, 1 - np.abs(side)
-        levels, censor = (
-            columns["observed"][:, first_level:],
-            np.nan_to_num(columns["censored"][:, first_level:]),
-        )
+            fit_failures = fill(columns, fitting.each_batch(self.records, forecast, samples + 2), count)
+        if rule == "probability" and len(failed := np.flatnonzero(fit_failures != "")):
+            treat(failed, [courses[i] for i in failed])
+        self._judge(columns)
+        levels = columns["observed"][:, first_level:]
+        censor = np.nan_to_num(columns["censored"][:, first_level:])
         for i, course in enumerate(courses):
             if course.end < np.inf:
                 self.chart.add_period(self.patients[i], course, levels[i], censor[i])
-        failures = np.where(
-            untrue != "", "true model: " + untrue, np.where(failures != "", failures, unfitted)
-        )
+        failures = np.where(failures != "", failures, fit_failures)
+        failures = np.where(truth_failures != "", "true model: " + truth_failures, failures)
         return period_rows(self.chart, self.patients, courses, columns, failures)
 
-    def _outcomes(self, by_position: dict[int, Course], some: np.ndarray, is_measured: bool = True) -> Arrays:
-        """The true measures, unless not ``is_measured``, and the levels with their censoring.
+    def _judge(self, columns: Arrays) -> None:
+        """Fill in whether each true measure attains its criterion, and on which side of it any other falls."""
+        for k, criterion in enumerate(self.criteria):
+            observed = columns["observed"][:, k]
+            low, high = limits_of(criterion.target)
+            side = np.where(np.isnan(observed), np.nan, np.where(observed < low, -1, observed > high))
+            columns["side"][:, k] = side
+            columns["attained"][:, k] = 1 - np.abs(side)
+
+    def _outcomes(
+        self, by_position: dict[int, Course], positions: np.ndarray, is_measured: bool = True
+    ) -> Arrays:
+        """Return the true measures, which are NaN unless ``is_measured``, and the levels with their censoring.
 
         A steady state is that of the patient as the period finds them.
         """
-        arm, courses = self.chart.arm, [by_position[i] for i in some]
-        truth_until = partial(true_scenario, self.chart, self.patients[some], courses, seed=self.seed)
+        arm = self.chart.arm
+        courses = [by_position[i] for i in positions]
+        truth_until = partial(true_scenario, self.chart, self.patients[positions], courses, seed=self.seed)
         last = max(criterion.span[1] if criterion.span else self.start for criterion in self.criteria)
         truth = present = truth_until(
             [max([last + course.wait, *course.samples]) + _FAR_SLIP * arm.time_sd for course in courses]
         )
         if self.chart.participants.changing and not all(criterion.span for criterion in self.criteria):
-            present = truth_until([self.start] * len(some))
-        observed = np.full((len(some), len(self.criteria)), np.nan)
+            present = truth_until([self.start] * len(positions))
+        observed = np.full((len(positions), len(self.criteria)), np.nan)
         for k, criterion in enumerate(self.criteria if is_measured else ()):
             observed[:, [k]] = conditional_means(
                 _measure(truth if criterion.span else present, criterion, courses)
@@ -178,7 +197,8 @@ class Period:
         censored = np.full(observed.shape, np.nan)
         if courses[0].samples:
             levels, censor = true_levels(arm, truth, courses)
-            observed, censored = np.hstack([observed, levels]), np.hstack([censored, censor])
+            observed = np.hstack([observed, levels])
+            censored = np.hstack([censored, censor])
         return {"observed": observed, "censored": censored}
 
     def _scores(
@@ -188,9 +208,14 @@ class Period:
         observed: np.ndarray,
         censored: np.ndarray,
     ) -> Arrays:
-        """What the posteriors forecast under the plans, scored against what then happens, where that is known."""
-        arm, first_level, unknown = self.chart.arm, len(self.criteria), np.isnan(observed[:, 0])
-        observed, censored = np.nan_to_num(observed, nan=1, posinf=np.inf), np.nan_to_num(censored)
+        """Return what the posteriors forecast under the plans, scored against what then happens, where that is
+        known.
+        """
+        arm = self.chart.arm
+        first_level = len(self.criteria)
+        unknown = np.isnan(observed[:, 0])
+        observed = np.nan_to_num(observed, nan=1, posinf=np.inf)
+        censored = np.nan_to_num(censored)
         plans = [course.plan for course in courses]
         scenario = Scenario.of(
             batch,
@@ -200,22 +225,23 @@ class Period:
             other_outputs=outputs_of(arm.target),
             random_draws=arm.target.is_random,
         )
-        found = {name: np.full(observed.shape, np.nan) for name in ("p_target", *FORECAST_COLUMNS)}
+        scores = {name: np.full(observed.shape, np.nan) for name in ("p_target", *FORECAST_COLUMNS)}
         ties = random.uniforms(
             random.key(self.seed, f"pit {self.start}"), np.array(batch.records.ids), observed.shape[1]
         )
         for k, criterion in enumerate(self.criteria):
             measure = _measure(scenario, criterion, courses)
-            values, weighting = conditional_means(measure), measure.weighting
+            values = conditional_means(measure)
+            weighting = measure.weighting
             within = tally_values(weighting, values, *limits_of(criterion.target))[:, WITHIN]
-            found["p_target"][:, k] = within.sum(axis=1).clip(0, 1)
+            scores["p_target"][:, k] = within.sum(axis=1).clip(0, 1)
             for name, column in score_latent(values, weighting.weights, observed[:, k], ties[:, k]).items():
-                found[name][:, k] = column
+                scores[name][:, k] = column
         if courses[0].samples:
             times = np.array([course.samples for course in courses])
             seen = (x[:, first_level:].ravel() for x in (observed, censored, ties))
             for name, column in score_measured(Predictions.of(scenario, times).measured, *seen).items():
-                found[name][:, first_level:] = column.reshape(times.shape)
-        for column in found.values():
+                scores[name][:, first_level:] = column.reshape(times.shape)
+        for column in scores.values():
             column[unknown] = np.nan
-        return found
+        return scores

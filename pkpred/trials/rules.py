@@ -15,24 +15,29 @@ from pkpred.inference.drifting import with_drift
 from pkpred.inference.fit import isolating
 from pkpred.inference.mode import find_modes
 from pkpred.records import Records
-from pkpred.records.cycles import mean_of
+from pkpred.records.cycles import Turns, mean_of
 from pkpred.trials.arm import Arm
 from pkpred.trials.chart import Chart
 from pkpred.trials.course import Course, orders_for
 
 
 def first_courses(chart: Chart, treated: np.ndarray) -> list[Course]:
-    """Each patient's first period, before any review at time 0. Those who are not ``treated`` get no doses."""
-    arm, start = chart.arm, chart.arm.start
+    """Return each patient's first period, before any review at time 0. Patients who are not ``treated`` get no
+    doses.
+    """
+    arm = chart.arm
+    start = chart.arm.start
     patients = np.flatnonzero(treated).tolist()
     recipients = chart.recipients(patients)
     step = start.get("round_to", arm.round_to)
-    amounts, loadings = (
-        dict(zip(patients, recipients.sized(start[key], step, f"start: {key}"), strict=True))
-        if key in start
-        else {}
-        for key in ("amount", "loading")
-    )
+
+    def by_patient(key: str) -> dict[int, Turns]:
+        if key not in start:
+            return {}
+        return dict(zip(patients, recipients.sized(start[key], step, f"start: {key}"), strict=True))
+
+    amounts = by_patient("amount")
+    loadings = by_patient("loading")
     reviews = tuple(when for when in arm.reviews if when)
     orders = orders_for(arm.samples, arm.covariate_samples)
     every = start.get("every", arm.intervals[0])
@@ -75,9 +80,9 @@ def as_advised(
     if not going:
         return advised
     starts = [courses[i].start for i in going]
-    own_searches = [searches[i] for i in going]
+    going_searches = [searches[i] for i in going]
     recommendations = recommend_each(
-        batch.pick(going), arm.target, own_searches, starts, arm.output, seed=seed
+        batch.pick(going), arm.target, going_searches, starts, arm.output, seed=seed
     )
     for i, advice in zip(going, recommendations, strict=True):
         family, size = advice.candidates.member(advice.choice.order[advice.subject, 0])
@@ -91,17 +96,18 @@ def as_advised(
 def by_mode(
     arm: Arm, records: Records, courses: list[Course], searches: Sequence[Search], seed: int
 ) -> np.ndarray:
-    """Change the ``courses`` by each posterior mode. Returns why some were left alone."""
-    model, failures = with_drift([arm.model], arm.drift)[0][0], np.full(len(courses), "", object)
+    """Change the ``courses`` in place by each posterior mode. Return why that failed for each patient, or ""."""
+    model = with_drift([arm.model], arm.drift)[0][0]
+    failures = np.full(len(courses), "", object)
 
-    def attempt(some: np.ndarray) -> list[Course]:
-        modes = Batch.of(find_modes(model, records.pick(some)))
-        return as_advised(arm, modes, [courses[i] for i in some], [searches[i] for i in some], seed)
+    def attempt(positions: np.ndarray) -> list[Course]:
+        modes = Batch.of(find_modes(model, records.pick(positions)))
+        return as_advised(arm, modes, [courses[i] for i in positions], [searches[i] for i in positions], seed)
 
-    for some, found in isolating(attempt, np.arange(len(courses))):
-        if isinstance(found, PkpredError):
-            failures[some] = str(found)
+    for positions, advised in isolating(attempt, np.arange(len(courses))):
+        if isinstance(advised, PkpredError):
+            failures[positions] = str(advised)
         else:
-            for i, course in zip(some, found, strict=True):
+            for i, course in zip(positions, advised, strict=True):
                 courses[i] = course
     return failures

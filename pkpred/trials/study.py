@@ -23,9 +23,7 @@ from pkpred.population.population import (
 )
 from pkpred.text import read_text
 from pkpred.trials.arm import ARM_KEYS, Arm, check_covariates, check_own_model, read_arm, stated_keys
-from pkpred.trials.course import (
-    MOST_VALUES,
-)
+from pkpred.trials.course import MOST_VALUES
 from pkpred.trials.grid import crossed
 from pkpred.units import is_same
 
@@ -47,7 +45,7 @@ class Study:
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any], *, base: str | os.PathLike[str] = "") -> "Study":
-        """A study from a dict shaped like the study file. Paths in it start from the folder ``base``."""
+        """Make a study from a dict shaped like the study file. Paths in it start from the folder ``base``."""
         spec = stated_keys(spec, "study", (*_SHARED, *ARM_KEYS))
         if spec.get("format", FORMAT) != FORMAT:
             raise PkpredError(f"the study has format {spec['format']!r}; this pkpred reads format {FORMAT}")
@@ -57,7 +55,8 @@ class Study:
         }
         if arguments.table(spec.get("grid", {}), "[grid]"):
             tables = crossed(spec, tables, ARM_KEYS)
-        arms, loaded = {}, dict[Any, Model]()
+        arms = {}
+        loaded = dict[Any, Model]()
         if not tables or "patients" not in spec:
             wanted = (
                 "patients, their number" if tables else 'an arm, such as [arms.usual] with rule = "fixed"'
@@ -65,7 +64,7 @@ class Study:
             raise PkpredError(f"a study needs {wanted}")
         limits.check(len(tables), MOST_VALUES, "arms")
 
-        def model(source: Any) -> Model:
+        def load(source: Any) -> Model:
             if isinstance(source, Adaptation):
                 return source.model
             key = source if isinstance(source, str) else id(source)
@@ -73,12 +72,14 @@ class Study:
                 loaded[key] = as_model(source, Path(base))
             return loaded[key]
 
-        for name, own in tables.items():
+        for name, settings in tables.items():
             try:
-                units = joined_units(spec.get("units"), own.get("units"))
+                units = joined_units(spec.get("units"), settings.get("units"))
                 # An arm that fits another model still treats the study's patients.
-                arms[name] = read_arm({"true_model": spec.get("model"), **spec, **own, "units": units}, model)
-                if "model" in own and "true_model" not in own:
+                arms[name] = read_arm(
+                    {"true_model": spec.get("model"), **spec, **settings, "units": units}, load
+                )
+                if "model" in settings and "true_model" not in settings:
                     check_own_model(arms[name])
             except PkpredError as error:
                 raise error.within(f"arm {name}") from None
@@ -108,7 +109,7 @@ class Study:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The dict that `from_dict` takes, with models and tables written out and every arm in full."""
+        """Return the dict that `from_dict` takes, with models and tables written out and every arm in full."""
         return {
             "format": FORMAT,
             "name": self.name,
@@ -137,7 +138,7 @@ class Study:
 
 
 def load_study(path: str | os.PathLike[str], *, units: Mapping[str, str] | None = None) -> Study:
-    """A study from a TOML file. Paths in it start from the file's folder.
+    """Read a study from a TOML file. Paths in it start from the file's folder.
 
     ``units`` is as in `load_model`, for every model of the study. The file may state them too.
     """

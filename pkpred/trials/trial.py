@@ -88,6 +88,7 @@ def run_study(
 
 
 def _with_function(name: str, arm: Arm, functions: Mapping[str, Any]) -> Arm:
+    """Return the arm with the function that its rule names, if that is not a built-in rule."""
     if not isinstance(arm.rule, str) or (arm.rule in RULES and arm.rule not in functions):
         return arm
     if arm.rule in RULES:
@@ -101,14 +102,13 @@ def _with_function(name: str, arm: Arm, functions: Mapping[str, Any]) -> Arm:
 
 
 def _definition(study: Study) -> dict[str, Any]:
-    """The study as plain data; a function stands as the fingerprint of its source, if it has any."""
+    """Return the study as plain data. A function stands as the fingerprint of its source, if it has any."""
     plain = study.to_dict()
     for arm in plain["arms"].values():
         if callable(arm["rule"]):
             try:
-                source = getattr(arm["rule"], "source", None) or inspect.getsource(
-                    arm["rule"]
-                )  # R's has .source
+                # A function from R carries its source as an attribute.
+                source = getattr(arm["rule"], "source", None) or inspect.getsource(arm["rule"])
                 arm["rule"] = f"function {digest([str(source).strip()])}"
             except (OSError, TypeError):
                 arm["rule"] = "function"
@@ -116,7 +116,10 @@ def _definition(study: Study) -> dict[str, Any]:
 
 
 def _check_replay(store: Store, job: Job) -> None:
-    """Source does not show all that a function depends on, so it must also repeat the first part's doses."""
+    """Refuse to resume a study whose rules no longer choose the doses of the first stored part.
+
+    A function's source does not show all that it depends on.
+    """
     for span in store.finished()[:1]:
         stored = store.read([span], ["amount", "every"])
         if not np.allclose(stored, job.task(*span)()[stored.columns], rtol=1e-6, atol=0, equal_nan=True):
@@ -127,7 +130,11 @@ def _check_replay(store: Store, job: Job) -> None:
 
 
 def _check_criteria(arm: Arm) -> None:
-    records, last = Records.of((1,), np.arange(2)), max(arm.review_times, default=0.0)
+    """Refuse a target that cannot be placed at the arm's last timed review, or needs a steady state that a model
+    lacks.
+    """
+    records = Records.of((1,), np.arange(2))
+    last = max(arm.review_times, default=0.0)
     criteria = place(arm.target, records, last, arm.output)
     if arm.rule in FITTED_RULES:
         check_ahead(criteria, records, last)
@@ -137,7 +144,7 @@ def _check_criteria(arm: Arm) -> None:
 
 
 def _task(study: Study, first: int, last: int) -> Task:
-    """For the patients at these positions. Each replicate's follow those of the one before."""
+    """Return the task that treats the patients at these positions. Replicates follow one another."""
     ids = np.arange(first + 1, last + 1)
     replicates = (ids - 1) // study.patients + 1 if study.replicates else None
     participants = Participants.of(study.population, ids, replicates, study.seed)
@@ -147,7 +154,7 @@ def _task(study: Study, first: int, last: int) -> Task:
 def _run_batch(
     arms: Mapping[str, Arm], participants: Participants, units: dict[str, str], seed: int
 ) -> pd.DataFrame:
-    """Each patient's arms, and each arm's periods, in turn."""
+    """Return the rows of a batch of patients, in order of patient, arm and period."""
     blocks = []
     for name, arm in arms.items():
         for block in _run_arm(Chart.of(arm, participants, units), seed):
@@ -169,20 +176,25 @@ def _run_batch(
 
 
 def _refusals(chart: Chart) -> np.ndarray:
-    """Why the true model refuses each patient's covariates at time 0, or ""."""
-    model, everybody = chart.arm.true_model, np.arange(len(chart.participants.ids))
-    records, failures = chart.records(everybody), np.full(len(everybody), "", object)
-    for patients, found in isolating(
-        lambda some: join(model, records.pick(some), prior_names(model)), everybody
+    """Return why the true model refuses each patient's covariates at time 0, or ""."""
+    model = chart.arm.true_model
+    everybody = np.arange(len(chart.participants.ids))
+    records = chart.records(everybody)
+    failures = np.full(len(everybody), "", object)
+    for patients, cohort in isolating(
+        lambda positions: join(model, records.pick(positions), prior_names(model)), everybody
     ):
-        if isinstance(found, PkpredError):
-            failures[patients] = f"true model: {found}"
+        if isinstance(cohort, PkpredError):
+            failures[patients] = f"true model: {cohort}"
     return failures
 
 
 def _run_arm(chart: Chart, seed: int) -> Iterator[Arrays]:
-    """Rows, the earliest periods first. Patients whose periods begin together go together, if the target counts
-    from the same time for them. Those whom the true model refuses are never treated."""
+    """Yield the rows of an arm, the earliest periods first.
+
+    Patients whose periods begin together go together, if the target counts from the same time for them. Patients
+    whom the true model refuses are never treated.
+    """
     refusals = _refusals(chart)
     going = dict(enumerate(first_courses(chart, refusals == "")))
     while going:

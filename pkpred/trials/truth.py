@@ -22,9 +22,14 @@ from pkpred.trials.course import Course
 def true_scenario(
     chart: Chart, patients: np.ndarray, courses: Sequence[Course], until: Sequence[float], seed: int
 ) -> Scenario:
-    """The true model's patients, as one draw each. Chance hangs on the seed, the patient and the sample's time or
-    the dose's number, and never on the arm, so arms differ only by what they do."""
-    arm, participants, plans = chart.arm, chart.participants, [course.plan for course in courses]
+    """Return the scenario of the true model's patients on their courses, as one draw each.
+
+    Chance depends on the seed, the patient and the sample's time or the dose's number, and never on the arm, so
+    arms differ only by what they do.
+    """
+    arm = chart.arm
+    participants = chart.participants
+    plans = [course.plan for course in courses]
     cohort = join(arm.true_model, chart.true_records(patients, until), prior_names(arm.true_model))
     ids = participants.ids[patients]
     replicates = None if participants.replicates is None else participants.replicates[patients]
@@ -43,12 +48,13 @@ def true_scenario(
 
 
 def true_levels(arm: Arm, truth: Scenario, courses: Sequence[Course]) -> tuple[np.ndarray, np.ndarray]:
-    """The levels and their censoring, each (patients, samples), of courses with equal numbers of samples.
+    """Return the levels and their censoring, each (patients, samples), of courses with equal numbers of samples.
 
     A mistimed sample is still drawn by the review that uses it. The residuals of all a patient's samples are
     made together, since they may be correlated. An output with no error model is sampled exactly.
     """
-    branch, planned = truth.branches[0], np.array([course.all_samples for course in courses])
+    branch = truth.branches[0]
+    planned = np.array([course.all_samples for course in courses])
     samples = len(courses[0].sampled) + np.arange(len(courses[0].samples))
     times = planned[:, samples]
     if arm.time_sd:
@@ -59,11 +65,8 @@ def true_levels(arm: Arm, truth: Scenario, courses: Sequence[Course]) -> tuple[n
         return truth.simulate(branch, schedule)[0][..., 0], np.zeros(times.shape, bool)
     latent, sds = np.ones((2, *planned.shape, 1))
     latent[:, samples], sds[:, samples] = truth.simulate(branch, schedule, sds=True)
-    levels = (
-        measured_values(truth, branch, planned, latent, sds)
-        .weighted_draws()[0]
-        .reshape(planned.shape)[:, samples]
-    )
+    measured = measured_values(truth, branch, planned, latent, sds).weighted_draws()[0]
+    levels = measured.reshape(planned.shape)[:, samples]
     limit = truth.output.error.limit
     censor = levels < (-np.inf if limit is None else limit)
     return np.where(censor, limit or 0.0, levels), censor
