@@ -64,17 +64,18 @@ def recommend_many(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """For every subject, the advice that `fit` and `recommend` give it with this seed.
+    """Return for every subject the advice that `fit` and `recommend` give it with this seed.
 
     ``start`` is by default each subject's own next dose; or one time for all, or a dict by ID. The other
     arguments are those of `recommend` and `forecast_many`.
 
     Returns
     -------
-    A row for each subject; docs/reference/studies.md lists the columns.
+    A row for each subject; docs/reference/many-subjects.md lists the columns.
     ``attrs`` holds the ``seed`` and the ``conditions``.
     """
-    execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
+    execution = Execution.of(threads, executor, batch_size, progress)
+    seed = random.resolve_seed(seed)
     subjects = Subjects.of(
         as_models(model), records, seed, draws, drift, output, adherence, covariates, check
     )
@@ -105,18 +106,14 @@ class AdviceRequest:
     @classmethod
     def of(cls, subjects: Subjects, target: Target, search: Search, start: Any) -> "AdviceRequest":
         check_search(search, target, subjects.adherence)
-        given = subjects.in_order(start, "start") if isinstance(start, Mapping) else [start]
-        starts = [None if own is None else Regimen(0, start=own).start for own in given]
+        stated = subjects.in_order(start, "start") if isinstance(start, Mapping) else [start]
+        starts = [None if time is None else Regimen(0, start=time).start for time in stated]
+        if not isinstance(start, Mapping):
+            starts *= len(subjects.ids)
         records = subjects.records
         is_nomogram = len(records) == len(records.ids) and not (records.is_dose | records.is_level).any()
         bands = list(records.sources(subjects.model.covariates)) if is_nomogram else []
-        return cls(
-            subjects,
-            target,
-            search,
-            starts if isinstance(start, Mapping) else starts * len(subjects.ids),
-            bands,
-        )
+        return cls(subjects, target, search, starts, bands)
 
     def select(self, first: int, last: int) -> "AdviceRequest":
         return dataclasses.replace(
@@ -127,7 +124,9 @@ class AdviceRequest:
         return Job(len(self.starts), 256, lambda first, last: self.select(first, last).table)
 
     def table(self) -> pd.DataFrame:
-        records, count = self.subjects.records, len(self.starts)
+        """Advise every subject, and return a row for each."""
+        records = self.subjects.records
+        count = len(self.starts)
         constraints = [f"p_constraint{k + 1}" for k in range(len(self.target.constraints))]
         chances = [
             name + end for name in ("p_below", "p_within", "p_above", *constraints) for end in ("", "_mcse")
@@ -154,20 +153,20 @@ class AdviceRequest:
         )
         bands = {name: records.others[name] for name in self.bands}
         table = pd.DataFrame({"ID": self.subjects.ids, **bands, **columns, **status})
-        for time, name in (
-            (("last_level_time", "last_level_clock"), ("start", "clock")) if records.clock else ()
-        ):
-            assert records.clock
-            clock = records.clock.times(np.nan_to_num(columns[time]), records.clock.origins)
-            table.insert(list(table).index(time) + 1, name, clock.where(~np.isnan(columns[time])))
+        if records.clock:
+            for time, name in (("last_level_time", "last_level_clock"), ("start", "clock")):
+                clock = records.clock.times(np.nan_to_num(columns[time]), records.clock.origins)
+                table.insert(list(table).index(time) + 1, name, clock.where(~np.isnan(columns[time])))
         return table
 
     def _batch_results(self, names: list[str], batch: Batch, subjects: np.ndarray) -> BatchResults:
-        starts, screen = [self.starts[i] for i in subjects], not self.subjects.check
+        starts = [self.starts[i] for i in subjects]
+        screen = not self.subjects.check
         advice = recommend_each(
             batch, self.target, self.search, starts, screen=screen, **self.subjects.conditions
         )
-        rows, records = list(map(_row, advice)), batch.records
+        rows = list(map(_row, advice))
+        records = batch.records
         columns = {
             name: np.array(
                 [row.get(name, "" if name in _WORDS else None) for row in rows],
@@ -179,19 +178,31 @@ class AdviceRequest:
         last = records.last_row(current_levels(batch, output))
         for name, values in zip(_LAST_LEVEL, (records.level, records.censor, records.time), strict=True):
             columns[name] = np.where(last < 0, np.nan, values[last])
-        for choice in dict.fromkeys(own.choice for own in advice):
-            chosen = [i for i, own in enumerate(advice) if own.choice is choice and own.best is not None]
+        for choice in dict.fromkeys(recommendation.choice for recommendation in advice):
+            chosen = [
+                i
+                for i, recommendation in enumerate(advice)
+                if recommendation.choice is choice and recommendation.best is not None
+            ]
             expected = expected_exposures(
-                choice.scenario, choice.first_plans, [own.criteria[0] for own in choice.candidates]
+                choice.scenario,
+                choice.first_plans,
+                [candidates.criteria[0] for candidates in choice.candidates],
             )
             for name, values in zip(EXPOSURE_COLUMNS, expected.T, strict=True):
                 columns[name][chosen] = values[[advice[i].subject for i in chosen]]
-        return BatchResults(columns, [own.findings for own in advice], advice.__getitem__)
+        return BatchResults(
+            columns, [recommendation.findings for recommendation in advice], advice.__getitem__
+        )
 
 
 def _row(advice: Recommendation) -> dict[str, Any]:
-    choice, subject, best = advice.choice, advice.subject, advice.best
-    present, units = choice.present[subject], choice.scenario.batch.model.units
+    """Return the cells of one subject's row, without those that have no value."""
+    choice = advice.choice
+    subject = advice.subject
+    best = advice.best
+    present = choice.present[subject]
+    units = choice.scenario.batch.model.units
     row = {"start": choice.scenario.starts[subject], "wait": advice.wait, "statement": advice.statement}
     if present:
         row["present"] = present.describe(units.amount, units.time)
@@ -201,11 +212,11 @@ def _row(advice: Recommendation) -> dict[str, Any]:
         return row
     plan = advice.candidates.plan(best)
     last = plan[-1]
-    numbers = {
-        name: mean_of(value)
-        for name in ("amount", "every", "duration", "rate")
-        if isinstance(value := getattr(last, name), float | tuple) and value != np.inf
-    }
+    numbers = {}
+    for name in ("amount", "every", "duration", "rate"):
+        value = getattr(last, name)
+        if isinstance(value, float | tuple) and value != np.inf:
+            numbers[name] = mean_of(value)
     return (
         row
         | {"regimen": advice.name(best), "loading": loading_dose(plan) or np.nan, **numbers}

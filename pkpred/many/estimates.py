@@ -22,7 +22,7 @@ ESTIMATES = ("mode", "mean", "sd")
 
 
 class FitTables(NamedTuple):
-    """A row for each subject, and a row for each level."""
+    """The two tables of fitted subjects: one with a row for each subject, and one with a row for each level."""
 
     subjects: pd.DataFrame
     levels: pd.DataFrame
@@ -41,15 +41,15 @@ def tabulate(subjects: Subjects, estimate: str) -> FitTables:
     def work(batch: Batch, positions: np.ndarray) -> BatchResults:
         findings = batch.findings(screen=not subjects.check)
         parts = []
-        for some, kind, sample in _estimated(batch, estimate):
+        for group, kind, sample in _estimated(batch, estimate):
             at_levels = level_columns(sample) if estimate == "mode" else {}
-            parts.append((positions[some], kind, sample, _figures(sample, estimate), at_levels))
-        for some, kind, sample, columns, at_levels in parts:  # only now, since a subject may yet have failed
+            parts.append((positions[group], kind, sample, _figures(sample, estimate), at_levels))
+        for group, kind, sample, columns, at_levels in parts:  # only now, since a subject may yet have failed
             for name, values in columns.items():
-                figures[name][some] = values
-            words["model"][some] = sample.cohort.model.name
-            words["estimate"][some] = kind
-            rows = np.arange(len(records))[records.rows_of(some)[0]]
+                figures[name][group] = values
+            words["model"][group] = sample.cohort.model.name
+            words["estimate"][group] = kind
+            rows = np.arange(len(records))[records.rows_of(group)[0]]
             for name, values in at_levels.items():
                 by_row[name][rows[records.is_level[rows]]] = values
         return BatchResults({}, findings)
@@ -63,13 +63,17 @@ def tabulate(subjects: Subjects, estimate: str) -> FitTables:
 
 
 def _estimated(batch: Batch, estimate: str) -> Iterator[tuple[np.ndarray, str, Draws]]:
-    """Yield as `point_estimates` does, under each subject's likeliest model; for a mean or SD, with all the draws."""
+    """Yield groups of subjects: their positions, the kind of their estimate, and its draws under their likeliest
+    model.
+
+    A mode is one draw, as in `point_estimates`. A mean or SD takes all the draws.
+    """
     likeliest = batch.shares.argmax(axis=0)
     for member in np.unique(likeliest):
         subjects = np.flatnonzero(likeliest == member)
         sample = batch.members[member].pick(subjects)
         if estimate == "mode":
-            yield from ((subjects[some], kind, points) for some, kind, points in point_estimates(sample))
+            yield from ((subjects[group], kind, points) for group, kind, points in point_estimates(sample))
         else:
             yield subjects, estimate, sample
 
@@ -143,8 +147,10 @@ def shrinkage_table(model: Model, tables: FitTables) -> pd.DataFrame:
         spreads.append((output.name, "residual", residuals, _sd_of_residuals(output.error.terms.get("df"))))
     rows = []
     for name, kind, values, expected in spreads:
-        known = pd.Series(values).dropna()
-        rows.append((name, kind, len(known), known.mean(), known.std(), expected, 1 - known.std() / expected))
+        present = pd.Series(values).dropna()
+        rows.append(
+            (name, kind, len(present), present.mean(), present.std(), expected, 1 - present.std() / expected)
+        )
     return pd.DataFrame(rows, columns=["name", "kind", "count", "mean", "sd", "expected_sd", "shrinkage"])
 
 

@@ -34,14 +34,15 @@ from pkpred.running.scores import FORECAST_COLUMNS, score_measured
 from pkpred.running.store import Folder, Store, folder_seed, make_manifest, records_digest
 
 _LEVELS_AT_ONCE = 256  # each takes a copy of its subject's earlier rows
-# How many more levels a fit may be tried on, which is never more than it has. For fewer, new fits cost no more.
+# A fit may be reweighted for this many later levels, but never for more than it was fitted to.
+# For fewer than the least, new fits cost no more.
 _FEWEST_CARRIED_ON = 5
 _MOST_CARRIED_ON = 24
 
 
 @dataclass(frozen=True)
 class Modes:
-    """Stands where a `Fitting` would, and gives each subject its posterior mode as its only draw."""
+    """A stand-in for a `Fitting` that gives each subject its posterior mode as its only draw."""
 
     models: tuple[Model]
     seed: int
@@ -58,7 +59,7 @@ class Modes:
         self, records: Records, work: Callable[[Batch, np.ndarray], Arrays]
     ) -> Iterator[GroupResult[Arrays]]:
         return isolating(
-            lambda some: work(Batch.of(find_modes(self.models[0], records.pick(some))), some),
+            lambda positions: work(Batch.of(find_modes(self.models[0], records.pick(positions))), positions),
             np.arange(len(records.ids)),
         )
 
@@ -87,8 +88,9 @@ def evaluate(
     ``folder`` is as in `run_study`, and the other arguments as in `forecast_many`. A row of the results is
     one level under one model, and its ``earlier`` counts the levels that the forecast had.
     """
-    execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
-    named = _named(models)
+    execution = Execution.of(threads, executor, batch_size, progress)
+    seed = folder_seed(folder, seed)
+    named = _models_by_name(models)
     records = as_records(records, [name for model in named.values() for name in model.needed_columns])
     if np.isnan(records.level).all():
         raise PkpredError("the records have no levels to forecast")
@@ -110,8 +112,8 @@ def evaluate(
         check_columns(model, in_model_units(model, records))
     units = {(m.units.time, m.outputs[m.output_index(output)].unit) for m in named.values()}
     if len(units) > 1:
-        found = " and ".join(sorted(", ".join(pair) for pair in units))
-        raise PkpredError(f"the models' units differ ({found}), so their scores cannot be compared")
+        listed_units = " and ".join(sorted(", ".join(pair) for pair in units))
+        raise PkpredError(f"the models' units differ ({listed_units}), so their scores cannot be compared")
     ids = id_column(records.ids)
     job = Job(
         len(ids), 128, lambda a, b: partial(_evaluate_batch, entries, output, records.select(a, b), ids[a:b])
@@ -133,13 +135,11 @@ def evaluate(
     return Results(manifest, store)
 
 
-def _named(models: Any) -> dict[str, Model]:
+def _models_by_name(models: Any) -> dict[str, Model]:
     if isinstance(models, Mapping) and models and "parameters" not in models:
         return {name: as_model(source) for name, source in arguments.table(models, "models").items()}
-    loaded = [
-        as_model(source)
-        for source in (models if isinstance(models, Sequence) and not isinstance(models, str) else [models])
-    ]
+    sources = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
+    loaded = [as_model(source) for source in sources]
     named = {model.name: model for model in loaded}
     if not named or len(named) < len(loaded):
         raise PkpredError("give one model or more, each with its own name, such as in a dict by name")
@@ -147,11 +147,12 @@ def _named(models: Any) -> dict[str, Model]:
 
 
 def _levels_of_output(model: Model, output: str | None, records: Records) -> np.ndarray:
-    """The rows of the levels to forecast. If a subject's outputs cannot be read, all its levels will fail."""
-    wanted, everybody = records.is_level.copy(), np.arange(len(records.ids))
+    """Return the rows of the levels to forecast. If a subject's outputs cannot be read, all its levels will fail."""
+    wanted = records.is_level.copy()
+    everybody = np.arange(len(records.ids))
     if len(model.outputs) > 1:
         for subjects, cohort in isolating(
-            lambda some: join(model, records.pick(some), prior_names(model)), everybody
+            lambda positions: join(model, records.pick(positions), prior_names(model)), everybody
         ):
             if not isinstance(cohort, PkpredError):
                 wanted[records.rows_of(subjects)[0]] &= cohort.rows["output"] == model.output_index(output)
@@ -182,15 +183,18 @@ def _forecast_levels(
     reach = np.minimum(numbers, remaining).clip(max=_MOST_CARRIED_ON)
     reach *= (reach >= _FEWEST_CARRIED_ON) & isinstance(fitting, Fitting)
     columns = {name: np.full(len(rows), np.nan) for name in FORECAST_COLUMNS}
-    failures, waiting = np.full(len(rows), "", object), np.ones(len(rows), bool)
+    failures = np.full(len(rows), "", object)
+    waiting = np.ones(len(rows), bool)
 
     def carry_on(fitted: Batch, position: int) -> None:
+        """Forecast the level at this position and the next few from one fit, as far as its draws will serve."""
         with suppress(PkpredError):  # a level's own forecast will meet that error, and report it
             ahead = rows[position : position + reach[position] + 1]
             if source := carried_on(fitted, records, ahead, fitting.seed, output):
                 keep(position + np.arange(len(source.times)), source)
 
     def keep(positions: np.ndarray, source: Predictions) -> None:
+        """Score the forecasts of the levels at these positions, which then wait no longer."""
         scores = _scores(source, records, rows[positions], fitting.seed)
         if isinstance(fitting, Modes):  # as published: the curve itself, which log error puts below the mean
             scores["mean"] = source.latent.mean().value
@@ -216,15 +220,17 @@ def _forecast_levels(
 
 
 def _evaluate_batch(
-    fittings: Mapping[str, Fitting | Modes], output: str | None, given: Records, ids: np.ndarray
+    fittings: Mapping[str, Fitting | Modes], output: str | None, stated_records: Records, ids: np.ndarray
 ) -> pd.DataFrame:
-    frames, subjects = [], []
+    """Return a row for each level of a batch of subjects under each entry, in order of subject."""
+    frames = []
+    subjects = []
     for name, fitting in fittings.items():
-        records = in_model_units(fitting.models[0], given)
+        records = in_model_units(fitting.models[0], stated_records)
         rows = _levels_of_output(fitting.models[0], output, records)
         forecasts = _forecast_levels(fitting, output, records, rows)
         subjects.append(records.subject_index[rows])
-        known = {
+        level_columns = {
             "row": records.row,
             "time": records.time,
             "observed": records.level,
@@ -234,7 +240,7 @@ def _evaluate_batch(
             {
                 "ID": ids[subjects[-1]],
                 "model": np.full(len(rows), name),
-                **{column: values[rows] for column, values in known.items()},
+                **{column: values[rows] for column, values in level_columns.items()},
                 **forecasts,
             }
         )

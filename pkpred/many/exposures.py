@@ -47,11 +47,11 @@ class ExposureRequest:
         cls, subjects: Subjects, start: Any, end: Any, doses: Any, measures: WindowMeasures, level: float
     ) -> "ExposureRequest":
         records = subjects.records
-        start, end = (_by_id(time, name) for time, name in ((start, "start"), (end, "end")))
-        starts, ends = (
-            subjects.in_order(time, name) if isinstance(time, Mapping) else [time] * len(records.ids)
-            for time, name in ((start, "start"), (end, "end"))
+        start, end = _by_id(start, "start"), _by_id(end, "end")
+        starts = (
+            subjects.in_order(start, "start") if isinstance(start, Mapping) else [start] * len(records.ids)
         )
+        ends = subjects.in_order(end, "end") if isinstance(end, Mapping) else [end] * len(records.ids)
         if not isinstance(start, Mapping) and not isinstance(end, Mapping):
             # What is wrong for a subject whose first dose is at time 0 is wrong for everybody.
             first = records.select(0, 1)
@@ -76,6 +76,7 @@ class ExposureRequest:
         return [*self.measures.names, "average"]
 
     def table(self) -> pd.DataFrame:
+        """Work out every subject's exposure, and return a row for each."""
         names = ["start", "end", *(measure + part for measure in self.names for part in _PARTS)]
         columns = {name: np.full(len(self.plans), np.nan) for name in names}
         status = self.subjects.ask(self._batch_results, columns, len(self.names))

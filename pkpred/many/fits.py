@@ -71,7 +71,8 @@ class Fits(Displayed):
         return self.source.records
 
     def subjects(self, estimate: str = "mode") -> pd.DataFrame:
-        """A row for each subject: its random effects, its parameters at its last level, and how its fit went.
+        """Return a row for each subject: its random effects, its parameters at its last level, and how its fit
+        went.
 
         ``estimate`` is "mode" for the empirical Bayes estimates, or "mean" or "sd" for those of the posterior.
         A subject with no mode to climb to has its mean effects in place of one, and says so in the column ``estimate``.
@@ -83,7 +84,7 @@ class Fits(Displayed):
         return self.source.described(tables.subjects.assign(checksum=checksums.round(4)))
 
     def levels(self) -> pd.DataFrame:
-        """The goodness-of-fit table: a row for each level, with NONMEM's names and definitions.
+        """Return the goodness-of-fit table: a row for each level, with NONMEM's names and definitions.
 
         ``PRED`` and ``RES`` have every random effect at 0. ``IPRED``, ``IRES``, ``IWRES`` and ``CWRES`` are at
         the subject's mode. Under log error the weighted residuals are those of the logarithms. A censored level has
@@ -92,7 +93,8 @@ class Fits(Displayed):
         return self.source.described(self._tabulated("mode").levels.copy())
 
     def shrinkage(self) -> pd.DataFrame:
-        """A row for each random effect, and for each output's IWRES: 1 less their SD over the SD that the model states.
+        """Return the shrinkage of each random effect and each output's IWRES: 1 less their SD over the SD that the
+        model states.
 
         These are NONMEM's ETASHRINKSD and EPSSHRINKSD, as shares. Subjects with no levels are left out.
         """
@@ -118,7 +120,8 @@ class Fits(Displayed):
         adherence: Adherence | None = None,
         covariates: TableLike | None = None,
     ) -> pd.DataFrame:
-        """A row for each subject: the posterior means of the latent ``auc``, ``average``, ``peak`` and ``trough``.
+        """Return a row for each subject: the posterior means of the latent ``auc``, ``average``, ``peak`` and
+        ``trough``.
 
         Each has the ends of its central interval of probability ``level``, as in ``auc_lower`` and ``auc_upper``, and
         its Monte Carlo error. ``start`` and ``end`` are the same for all, or dicts by ID. ``above``, ``below`` and
@@ -174,7 +177,7 @@ class Fits(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Why the first few subjects that failed did so, and which subjects have each kind of finding."""
+        """The reasons why the first few subjects failed, and a tally of the subjects with each kind of finding."""
         table = self._tabulated("mode").subjects
         return (*failure_findings(table), *tally_findings(table))
 
@@ -205,6 +208,7 @@ class Fits(Displayed):
         return usual | {name: value for name, value in options.items() if value is not None}
 
     def _tabulated(self, estimate: str, execution: Execution | None = None) -> FitTables:
+        """Return the tables of one estimate, which are worked out only once."""
         if estimate not in self._tables:
             source = self.source
             job = Job(len(source.ids), 512, lambda a, b: partial(tabulate, source.select(a, b), estimate))

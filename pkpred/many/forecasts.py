@@ -91,7 +91,8 @@ def forecast_many(
     ``ess``, ``pareto_k`` and ``log_evidence``; the codes of its ``findings``; and ``failure``, which is
     empty or says why the subject's figures are NaN. ``attrs`` holds the ``seed`` and the ``conditions``.
     """
-    execution, seed = Execution.of(threads, executor, batch_size, progress), random.resolve_seed(seed)
+    execution = Execution.of(threads, executor, batch_size, progress)
+    seed = random.resolve_seed(seed)
     models = as_models(model)
     doses, covariates = read_doses(doses, covariates, models, by_subject=True)
     subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
@@ -123,11 +124,13 @@ def stream_forecasts(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Results:
-    """As `forecast_many`, but each batch goes to a Parquet file in ``folder`` and leaves memory.
+    """Fit and forecast as `forecast_many` does, but write each batch to a Parquet file in ``folder`` and keep none
+    in memory.
 
     The same call again resumes an interrupted run, with the folder's seed if ``seed`` is None.
     """
-    execution, seed = Execution.of(threads, executor, batch_size, progress), folder_seed(folder, seed)
+    execution = Execution.of(threads, executor, batch_size, progress)
+    seed = folder_seed(folder, seed)
     models = as_models(model)
     doses, covariates = read_doses(doses, covariates, models, by_subject=True)
     subjects = Subjects.of(models, records, seed, draws, drift, output, adherence, covariates, check)
@@ -164,8 +167,9 @@ class ForecastRequest:
         above: Any,
         below: Any,
     ) -> "ForecastRequest":
-        own_times, plans = _read_times(subjects, times), read_subject_plans(subjects, doses)
-        counts = {len(each) for each in own_times}
+        times_by_subject = _read_times(subjects, times)
+        plans = read_subject_plans(subjects, doses)
+        counts = {len(subject_times) for subject_times in times_by_subject}
         limits.check_values(max(counts) * max(subjects.fitting.draws), "draws × times", copies=3)
         if len(counts) > 1 and max(np.size(above), np.size(below)) > 1:
             raise PkpredError(
@@ -180,7 +184,7 @@ class ForecastRequest:
         )
         blank = _blank(subjects, min(counts), levels, above, below)
         return cls(
-            subjects, own_times, plans, read_time_sd(time_sd, model.units), levels, above, below, blank
+            subjects, times_by_subject, plans, read_time_sd(time_sd, model.units), levels, above, below, blank
         )
 
     def select(self, first: int, last: int) -> "ForecastRequest":
@@ -194,7 +198,9 @@ class ForecastRequest:
         return Job(len(self.times), size, lambda first, last: self.select(first, last).table)
 
     def definition(self) -> dict[str, Any]:
-        subjects, fitting = self.subjects, self.subjects.fitting
+        """Return all that the forecasts depend on, as plain data by which a folder knows its run."""
+        subjects = self.subjects
+        fitting = self.subjects.fitting
         described = {id(plan): repr(plan) for plan in {id(plan): plan for plan in self.plans}.values()}
         return {
             "model": subjects.model.to_dict(),
@@ -210,36 +216,40 @@ class ForecastRequest:
             "covariates": subjects.supposed and digest(subjects.supposed.pieces()),
             "time_sd": self.time_sd,
             "records": records_digest(subjects.records, fitting.models),
-            "times": digest(each.tobytes() for each in self.times),
+            "times": digest(times.tobytes() for times in self.times),
             "doses": digest(described[id(plan)] for plan in self.plans),
         }
 
     def table(self) -> pd.DataFrame:
-        counts, records = np.array([len(own) for own in self.times]), self.subjects.records
-        width, kinds = int(counts.max()), len(self.blank["kind"])
+        """Forecast every subject, and return a row for each subject, time and kind."""
+        counts = np.array([len(times) for times in self.times])
+        records = self.subjects.records
+        width = int(counts.max())
+        kinds = len(self.blank["kind"])
         figures = {name: np.tile(blank, (len(counts), width, 1)) for name, blank in self.blank.items()}
         status = self.subjects.ask(self._batch_results, figures, width)
-        asked = np.arange(width) < counts[:, None]
-        subject, time = (
-            np.arange(len(counts)).repeat(counts * kinds),
-            np.concatenate(self.times).repeat(kinds),
-        )
+        is_wanted = np.arange(width) < counts[:, None]
+        subject = np.arange(len(counts)).repeat(counts * kinds)
+        time = np.concatenate(self.times).repeat(kinds)
         clock = {"clock": records.clock.times(time, records.clock.origins[subject])} if records.clock else {}
         return pd.DataFrame(
             {
                 "ID": self.subjects.ids[subject],
                 "time": time,
                 **clock,
-                **{name: values[asked].ravel() for name, values in figures.items()},
+                **{name: values[is_wanted].ravel() for name, values in figures.items()},
                 **{name: values[subject] for name, values in status.items()},
             }
         )
 
     def _batch_results(self, batch: Batch, subjects: np.ndarray) -> BatchResults:
-        """Columns (subjects, times, kinds). A subject with fewer times than others repeats its last one."""
-        own, plans = [self.times[i] for i in subjects], [self.plans[i] for i in subjects]
-        width = max(map(len, own))
-        times = np.array([x if len(x) == width else np.pad(x, (0, width - len(x)), "edge") for x in own])
+        """Return columns (subjects, times, kinds). A subject with fewer times than others repeats its last one."""
+        by_subject = [self.times[i] for i in subjects]
+        plans = [self.plans[i] for i in subjects]
+        width = max(map(len, by_subject))
+        times = np.array(
+            [x if len(x) == width else np.pad(x, (0, width - len(x)), "edge") for x in by_subject]
+        )
         scenario = Scenario.of(batch, plans, random_draws=self.time_sd > 0, **self.subjects.conditions)
         source = Predictions.of(scenario, times, self.time_sd)
         parts = [source.latent, source.measured] if source.measurable else [source.latent]
@@ -248,7 +258,8 @@ class ForecastRequest:
 
         def whole(subject: int) -> Forecast:
             return Forecast(
-                own[subject], Predictions.of(scenario.pick([subject]), own[subject][None], self.time_sd)
+                by_subject[subject],
+                Predictions.of(scenario.pick([subject]), by_subject[subject][None], self.time_sd),
             )
 
         shaped = {name: values.reshape(*times.shape, len(parts)) for name, values in columns.items()}
@@ -256,6 +267,7 @@ class ForecastRequest:
 
 
 def _read_times(subjects: Subjects, times: Any) -> list[np.ndarray]:
+    """Return each subject's times on its own clock, from times for all, a table or a dict by ID."""
     records = subjects.records
     if isinstance(times, pd.DataFrame | Mapping):
         columns = {str(name).upper(): column for name, column in times.items()}
@@ -269,32 +281,36 @@ def _read_times(subjects: Subjects, times: Any) -> list[np.ndarray]:
             raise PkpredError(
                 f"times has the columns {', '.join(columns)}; a table of times needs ID and TIME"
             )
-        found = [records.elapsed(own, s) for s, own in enumerate(subjects.in_order(times, "times"))]
+        by_subject = [
+            records.elapsed(subject_times, s)
+            for s, subject_times in enumerate(subjects.in_order(times, "times"))
+        ]
     elif records.clock is None:
-        found = [records.elapsed(times)] * len(records.ids)
+        by_subject = [records.elapsed(times)] * len(records.ids)
     else:
-        found = [records.elapsed(times, subject) for subject in range(len(records.ids))]
-    for id, own in zip(records.ids, found, strict=True):
-        if not len(own):
+        by_subject = [records.elapsed(times, subject) for subject in range(len(records.ids))]
+    for id, subject_times in zip(records.ids, by_subject, strict=True):
+        if not len(subject_times):
             raise PkpredError(f"times is empty for subject {id}; give at least one")
-    return found
+    return by_subject
 
 
 def read_subject_plans(subjects: Subjects, doses: Any) -> Plans:
     """Return each subject's regimens, from those for all or a dict by ID."""
     by_id = isinstance(doses, Mapping)
-    given = [
-        regimen_list(own, subjects.model.units)
-        for own in (subjects.in_order(doses, "doses") if by_id else [doses])
-    ]
-    check_adherence(subjects.adherence, given)
+    entries = subjects.in_order(doses, "doses") if by_id else [doses]
+    plans = [regimen_list(entry, subjects.model.units) for entry in entries]
+    check_adherence(subjects.adherence, plans)
     for model in subjects.fitting.models:
-        check_plans(model, subjects.records, given)
-    return given if by_id else given * len(subjects.ids)
+        check_plans(model, subjects.records, plans)
+    return plans if by_id else plans * len(subjects.ids)
 
 
 def _blank(subjects: Subjects, times: int, levels: list[float], above: Any, below: Any) -> Arrays:
-    """Summarising a stand-in checks the options, and gives the columns before any subject has succeeded."""
+    """Return the summary columns of one time of a subject that failed.
+
+    They come from summarising a stand-in, which also checks the options before any subject is fitted.
+    """
     name = subjects.output
     models = [model.reporting([name]) for model in subjects.fitting.models]
     output = models[0].output_named(name)

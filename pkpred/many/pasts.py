@@ -37,7 +37,8 @@ _SAME_IF = (
 
 
 class Pasts(NamedTuple):
-    """A subject for each of some levels, with the ``records`` up to its row, less the levels at its time.
+    """What was known before some levels. Each is a subject with the ``records`` up to its row, less the levels at
+    its time.
 
     ``times`` are those to ask for: just after a dose that the level follows at the same time.
     """
@@ -122,6 +123,7 @@ def carried_on(
 
 
 def _has_draws_to_spare(draws: Draws) -> bool:
+    """Say whether a lone subject's fit is a sample with no notes, and with enough ESS to lose some to new weights."""
     return not (draws.weighting.exact or draws.notes[0]) and draws.weighting.ess[0] >= 1.5 * LEAST_ESS
 
 
@@ -181,17 +183,17 @@ def _reweighted(at_levels: AtLevels, level_counts: np.ndarray, has_drug: np.ndar
     weights = fitted.weights[0]
     log_evidence = 0.0
     yield Reweighting(weights, fitted.ess[0], log_evidence)
-    for known, count in pairwise(level_counts):
-        for level in range(known, count):
+    for previous_count, count in pairwise(level_counts):
+        for level in range(previous_count, count):
             if _distance(at_levels, level, weights) > _SURPRISING:
                 return
             logs = np.where(weights > 0, at_levels.log_likelihoods[level], -np.inf)
             highest = logs.max()
             weights = weights * np.exp(logs - highest)
-            whole = weights.sum()
-            weights /= whole
+            total = weights.sum()
+            weights /= total
             if has_drug[level]:
-                log_evidence += highest + np.log(whole)
+                log_evidence += highest + np.log(total)
         ess = fitted.ess_under(weights)[0]
         if not ess >= least_ess:
             return

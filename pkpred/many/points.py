@@ -13,9 +13,9 @@ from pkpred.inference.mode import find_modes
 
 
 def point_estimates(sample: Draws) -> Iterator[tuple[np.ndarray, str, Draws]]:
-    """Yield some subjects' positions, whether their estimate is the "mode" or the "mean", and it as their one draw."""
+    """Yield groups of subjects: their positions, the word "mode" or "mean", and that estimate as their one draw."""
     everybody = np.arange(len(sample.values))
-    for subjects, modes in isolating(lambda some: _modes(sample.pick(some)), everybody):
+    for subjects, modes in isolating(lambda positions: _modes(sample.pick(positions)), everybody):
         if isinstance(modes, PkpredError):
             yield subjects, "mean", _mean(sample.pick(subjects))
         else:
@@ -43,9 +43,8 @@ def _mean(sample: Draws) -> Draws:
     weights = weights * (numbers.ravel() == likeliest)
     weights = weights[:, None] / weights.sum()
     values = sample.values @ weights
-    values[0, :supports, 0] = patterns[
-        :supports, likeliest
-    ]  # exactly, since a model may test them for equality
+    # A support point's values must be exact, since a model may test them for equality.
+    values[0, :supports, 0] = patterns[:supports, likeliest]
     return Draws.points(
         sample.cohort,
         values,

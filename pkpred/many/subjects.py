@@ -26,14 +26,14 @@ from pkpred.running.batches import Fitting, check_columns, fill, id_column
 from pkpred.running.execution import Execution, Job
 from pkpred.tables.cells import id_text
 
-# Is told each subject's ID and findings, and either how to make its whole answer or its error.
+# A visitor is called with each subject's ID, its findings, and either its error or a function that makes its whole answer.
 Visit = Callable[[Any, Sequence[Finding], Callable[[], Any] | PkpredError], None]
 
 
 class BatchResults(NamedTuple):
-    """For a batch: columns with a row for each subject, their findings, and the whole answer of any one.
+    """The answers for a batch: columns with a row for each subject, and each subject's findings.
 
-    Only a question whose subjects are visited needs that.
+    ``whole`` makes the whole answer of any one subject. Only a question whose subjects are visited needs it.
     """
 
     columns: Arrays
@@ -64,7 +64,10 @@ class Subjects:
         output: str | None = None, adherence: Adherence | None = None, covariates: Any = None, check: bool = False,
         visit: Visit | None = None, *, of_one_output: bool = True,
     ) -> "Subjects":  # fmt: skip
-        """Raises what is wrong for everybody. ``records`` may be subjects that are fitted, whose fits are then used."""
+        """Return the checked subjects, or raise what is wrong for everybody.
+
+        ``records`` may be subjects that are fitted, whose fits are then used.
+        """
         fitting = None
         if isinstance(records, Subjects):
             if draws is not None or drift is not None:
@@ -75,11 +78,12 @@ class Subjects:
             check = arguments.flag(check, "check") or records.check
             records = records.records
         if len(models) > 1:
-            records = as_records(records, [name for each in models for name in each.columns])
-        for each in models:
-            check_columns(each, converted := in_model_units(each, records))
+            records = as_records(records, [name for model in models for name in model.columns])
+        for model in models:
+            converted = in_model_units(model, records)
+            check_columns(model, converted)
             if of_one_output:
-                each.output_named(output)
+                model.output_named(output)
         if not len(converted):
             raise PkpredError("the records have no rows")
         check_adherence(adherence, [])
@@ -103,7 +107,7 @@ class Subjects:
         return self.fitting.models[0]
 
     def collect(self, job: Job, execution: Execution) -> pd.DataFrame:
-        """The rows of a job on these subjects, with its seed and conditions as ``attrs``."""
+        """Run a job on these subjects, and return its rows with their seed and conditions as ``attrs``."""
         return self.described(execution.collect(job))
 
     def described(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +122,7 @@ class Subjects:
 
     @property
     def conditions(self) -> dict[str, Any]:
-        """Those of a scenario."""
+        """The keyword arguments that a `Scenario` of these subjects takes."""
         return {
             "seed": self.seed,
             "output": self.output,
@@ -131,9 +135,10 @@ class Subjects:
         supposed = self.supposed and self.supposed.of_subjects(records.ids)
         return dataclasses.replace(self, records=records, ids=self.ids[first:last], supposed=supposed)
 
-    def in_order(self, given: Mapping[Any, Any], what: str) -> list[Any]:
-        """The values of a mapping by ID, in the order of the subjects."""
-        by_id, ids = {id_text(id): value for id, value in given.items()}, list(map(str, self.records.ids))
+    def in_order(self, entries: Mapping[Any, Any], what: str) -> list[Any]:
+        """Return the values of a mapping by ID, in the order of the subjects."""
+        by_id = {id_text(id): value for id, value in entries.items()}
+        ids = list(map(str, self.records.ids))
         if missing := [id for id in ids if id not in by_id]:
             raise PkpredError(
                 f"{what} has nothing for subject {missing[0]}; it needs an entry for every subject"
@@ -144,8 +149,9 @@ class Subjects:
     def ask(
         self, work: Callable[[Batch, np.ndarray], BatchResults], results: Arrays, width: float = 1
     ) -> Arrays:
-        """Fill ``results`` with each batch's answers. Returns each subject's quality of fit, findings and failure."""
-        count, models = len(self.ids), self.fitting.models
+        """Fill ``results`` with each batch's answers. Return each subject's quality of fit, findings and failure."""
+        count = len(self.ids)
+        models = self.fitting.models
         weights = [f"weight{number + 1}" for number in range(len(models))] if len(models) > 1 else []
         status = {
             "method": np.full(count, "", object),
@@ -156,43 +162,51 @@ class Subjects:
         def with_status(batch: Batch, subjects: np.ndarray) -> BatchResults:
             batch_results = work(batch, subjects)
             codes = [
-                ", ".join(dict.fromkeys(finding.code for finding in own)) for own in batch_results.findings
+                ", ".join(dict.fromkeys(finding.code for finding in findings))
+                for findings in batch_results.findings
             ]
-            found = {
+            batch_status = {
                 **_quality(batch, self.fitting.priors),
                 **dict(zip(weights, batch.shares, strict=False)),
                 "findings": np.array(codes, object),
             }
-            return batch_results._replace(columns=batch_results.columns | found)
+            return batch_results._replace(columns=batch_results.columns | batch_status)
 
         groups = self._visited(self.fitting.each_batch(self.records, with_status, width))
         return status | {"failure": fill(results | status, groups, count)}
 
     def _visited(self, groups: Iterator[GroupResult[BatchResults]]) -> Iterator[GroupResult[Arrays]]:
-        for subjects, found in groups:
+        """Yield each group's columns or error, after showing its subjects to any visitor."""
+        for subjects, answers in groups:
             for position, subject in enumerate(subjects.tolist() if self.visit else ()):
                 assert self.visit
-                if isinstance(found, PkpredError):
-                    self.visit(self.records.ids[subject], [Finding("failed", found.message)], found)
+                if isinstance(answers, PkpredError):
+                    self.visit(self.records.ids[subject], [Finding("failed", answers.message)], answers)
                 else:
                     self.visit(
-                        self.records.ids[subject], found.findings[position], partial(found.whole, position)
+                        self.records.ids[subject],
+                        answers.findings[position],
+                        partial(answers.whole, position),
                     )
-            columns = found if isinstance(found, PkpredError) else found.columns
-            del found  # it holds the draws
+            columns = answers if isinstance(answers, PkpredError) else answers.columns
+            del answers  # it holds the draws
             yield subjects, columns
 
 
 def _check_known(records: Records, ids: Mapping[str, Any], what: str) -> None:
+    """Refuse an ID that is not in the records."""
     if unknown := sorted(ids.keys() - set(map(str, records.ids))):
         raise PkpredError(f"{what} names subject {unknown[0]}, who is not in the records")
 
 
 def _quality(batch: Batch, priors: Sequence[float]) -> Arrays:
-    """Of several models: the pooled ESS, the worst k and the mean evidence by their prior weights."""
+    """Return each subject's quality of fit.
+
+    Of several models, that is the pooled ESS, the worst k and the mean evidence by their prior weights.
+    """
     qualities = [draws.qualities for draws in batch.members]
     ess, k, evidence = np.array(
-        [[(q.ess, q.pareto_k, q.log_evidence) for q in own] for own in qualities], float
+        [[(q.ess, q.pareto_k, q.log_evidence) for q in of_model] for of_model in qualities], float
     ).transpose(2, 0, 1)
     if not batch.averaged:
         return {
