@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pkpred import arguments
+from pkpred.arguments import Arrays
 from pkpred.dosing.comparison import Comparison
 from pkpred.errors import FitError, Message, PkpredError, Place, SolverError, at
 from pkpred.forecasting.amounts import follows_covariates
@@ -36,36 +37,12 @@ def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: l
     arm = chart.arm
     failures = np.full(len(courses), "", object)
     rule: Callable[[dict[str, Any]], Any] = arm.rule  # type: ignore[assignment]
-    columns = {
-        **{"TIME": records.time, "EVID": records.evid, "AMT": records.amount, "RATE": records.rate},
-        **{"DUR": records.duration, "II": records.interval, "ADDL": records.addl, "DV": records.level},
-        "CENS": records.censor,
-        **({"DVID": records.output} if arm.output else {}),
-        **records.others,
-    }
+    columns = _columns(arm, records)
     for i, (id, course) in enumerate(zip(records.ids, courses, strict=True)):
         if chart.lacks_a_level(patients[i]):
             failures[i] = "true model: a level could not be simulated, so the rule was not asked"
             continue
-        rows = slice(records.offsets[i], records.offsets[i + 1])
-        measured = ~np.isnan(records.level[rows])
-        routed = arm.compartment or any(records.compartment[rows])
-        patient = {
-            "id": id,
-            "time": course.start,
-            "dose": course.doses + 1,
-            "amount": plain_turns(course.amount),
-            "every": plain_turns(course.every),
-            "count": course.count,
-            "covariates": chart.latest(patients[i]),
-            "level_times": records.time[rows][measured].tolist(),
-            "levels": records.level[rows][measured].tolist(),
-            "records": {
-                "ID": [id] * len(measured),
-                **{name: x[rows].tolist() for name, x in columns.items()},
-                **({"CMT": records.compartment[rows].tolist()} if routed else {}),
-            },
-        }
+        patient = _shown_to_rule(chart, patients[i], course, records, i, columns)
         try:
             answer = rule(patient)
         except (FitError, SolverError) as error:
@@ -77,6 +54,49 @@ def by_function(chart: Chart, patients: np.ndarray, records: Records, courses: l
         place = f"subject {id}, at {course.start:g}: the rule's answer"
         courses[i] = _answered(chart, patients[i], course, answer, place)
     return failures
+
+
+def _columns(arm: Arm, records: Records) -> Arrays:
+    """Return the columns of the records that a rule is shown, under the names that a data set gives them."""
+    return {
+        "TIME": records.time,
+        "EVID": records.evid,
+        "AMT": records.amount,
+        "RATE": records.rate,
+        "DUR": records.duration,
+        "II": records.interval,
+        "ADDL": records.addl,
+        "DV": records.level,
+        "CENS": records.censor,
+        **({"DVID": records.output} if arm.output else {}),
+        **records.others,
+    }
+
+
+def _shown_to_rule(
+    chart: Chart, patient: int, course: Course, records: Records, subject: int, columns: Arrays
+) -> dict[str, Any]:
+    """Return a rule's argument for one ``patient`` of the chart, who is that ``subject`` of the records."""
+    id = records.ids[subject]
+    rows = slice(records.offsets[subject], records.offsets[subject + 1])
+    measured = ~np.isnan(records.level[rows])
+    routed = chart.arm.compartment or any(records.compartment[rows])
+    return {
+        "id": id,
+        "time": course.start,
+        "dose": course.doses + 1,
+        "amount": plain_turns(course.amount),
+        "every": plain_turns(course.every),
+        "count": course.count,
+        "covariates": chart.latest(patient),
+        "level_times": records.time[rows][measured].tolist(),
+        "levels": records.level[rows][measured].tolist(),
+        "records": {
+            "ID": [id] * len(measured),
+            **{name: values[rows].tolist() for name, values in columns.items()},
+            **({"CMT": records.compartment[rows].tolist()} if routed else {}),
+        },
+    }
 
 
 def failed_review(patient: Mapping[str, Any]) -> Message:

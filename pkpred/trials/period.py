@@ -58,7 +58,7 @@ def period_rows(
 
 
 def _alike(courses: Sequence[Course]) -> Iterator[tuple[np.ndarray, list[Course]]]:
-    """Group courses by their numbers of samples before, in and after the period. Yield their positions, and them."""
+    """Return groups of positions and courses that have equal numbers of samples before, in and after the period."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for i, course in enumerate(courses):
         groups.setdefault((len(course.sampled), len(course.samples), len(course.all_samples)), []).append(i)
@@ -116,19 +116,16 @@ class Period:
             """Put what truly happens to some patients on the ``chosen`` courses into the columns."""
             columns["observed"][positions] = columns["censored"][positions] = np.nan
             for group, alike in _alike(chosen):
-                outcomes = partial(self._outcomes, dict(zip(positions[group].tolist(), alike, strict=True)))
-                truth_failures[positions[group]] = fill(
-                    columns, isolating(outcomes, positions[group]), count
-                )[positions[group]]
+                members = positions[group]
+                outcomes = partial(self._outcomes, dict(zip(members.tolist(), alike, strict=True)))
+                truth_failures[members] = fill(columns, isolating(outcomes, members), count)[members]
                 # A measure may have no value, as without a steady state, and the samples still be taken.
-                unmeasured = positions[group][truth_failures[positions[group]] != ""]
+                unmeasured = members[truth_failures[members] != ""]
                 if len(unmeasured) and alike[0].samples:
                     fill(columns, isolating(partial(outcomes, is_measured=False), unmeasured), count)
 
         def forecast(batch: Batch, positions: np.ndarray) -> Arrays:
-            """Return the scored forecasts of some fitted patients. The rule "probability" first chooses their
-            doses.
-            """
+            """Return some fitted patients' scored forecasts. The rule "probability" first chooses their doses."""
             chosen = [courses[i] for i in positions]
             if rule == "probability":
                 chosen = rules.as_advised(arm, batch, chosen, [searches[i] for i in positions], self.seed)
@@ -208,9 +205,7 @@ class Period:
         observed: np.ndarray,
         censored: np.ndarray,
     ) -> Arrays:
-        """Return what the posteriors forecast under the plans, scored against what then happens, where that is
-        known.
-        """
+        """Return what the posteriors forecast under the plans, scored against the outcomes that are known."""
         arm = self.chart.arm
         first_level = len(self.criteria)
         unknown = np.isnan(observed[:, 0])
