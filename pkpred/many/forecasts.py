@@ -124,8 +124,7 @@ def stream_forecasts(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Results:
-    """Fit and forecast as `forecast_many` does, but write each batch to a Parquet file in ``folder`` and keep none
-    in memory.
+    """Fit and forecast as `forecast_many` does, but move each batch out of memory to a Parquet file in ``folder``.
 
     The same call again resumes an interrupted run, with the folder's seed if ``seed`` is None.
     """
@@ -178,10 +177,10 @@ class ForecastRequest:
         levels = arguments.floats(quantiles, "quantiles").ravel().tolist()
         model = subjects.model
         unit = model.output_named(subjects.output).unit
-        above, below = (
-            None if x is None else arguments.floats(model.units.levels(x, name, unit), name, infinite=True)
-            for x, name in ((above, "above"), (below, "below"))
-        )
+        if above is not None:
+            above = arguments.floats(model.units.levels(above, "above", unit), "above", infinite=True)
+        if below is not None:
+            below = arguments.floats(model.units.levels(below, "below", unit), "below", infinite=True)
         blank = _blank(subjects, min(counts), levels, above, below)
         return cls(
             subjects, times_by_subject, plans, read_time_sd(time_sd, model.units), levels, above, below, blank
@@ -281,10 +280,8 @@ def _read_times(subjects: Subjects, times: Any) -> list[np.ndarray]:
             raise PkpredError(
                 f"times has the columns {', '.join(columns)}; a table of times needs ID and TIME"
             )
-        by_subject = [
-            records.elapsed(subject_times, s)
-            for s, subject_times in enumerate(subjects.in_order(times, "times"))
-        ]
+        entries = subjects.in_order(times, "times")
+        by_subject = [records.elapsed(entry, subject) for subject, entry in enumerate(entries)]
     elif records.clock is None:
         by_subject = [records.elapsed(times)] * len(records.ids)
     else:

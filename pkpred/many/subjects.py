@@ -26,7 +26,7 @@ from pkpred.running.batches import Fitting, check_columns, fill, id_column
 from pkpred.running.execution import Execution, Job
 from pkpred.tables.cells import id_text
 
-# A visitor is called with each subject's ID, its findings, and either its error or a function that makes its whole answer.
+# A visitor gets each subject's ID, its findings, and either its error or a function that makes its whole answer.
 Visit = Callable[[Any, Sequence[Finding], Callable[[], Any] | PkpredError], None]
 
 
