@@ -1,4 +1,4 @@
-"""A stored posterior opens with the numbers that it was fitted to, even where its input would now be refused."""
+"""Opening a stored posterior with the numbers that it was fitted to, even where its input would now be refused."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,10 @@ def as_accepted(spec: Mapping[str, Any], records: Records, drawn: tuple[str, ...
     ``drawn`` are the names that the posterior's draws bind.
     """
     if "drift" in spec and not is_like(spec.get("units", {}).get("time", "h"), "h"):
-        spec = {**spec, "units": {**spec["units"], "time": "h"}}  # its day was 24 of them
+        spec = {
+            **spec,
+            "units": {**spec["units"], "time": "h"},
+        }  # its drift was fitted with a day of 24 time units
     model = Model.from_dict(spec)
     records = dataclasses.replace(records, units=_units_as_taken(model, records))
     return _with_values_possible(model, records), _with_levels_as_taken(model, records, drawn)
@@ -38,7 +41,7 @@ def _with_levels_as_taken(model: Model, records: Records, drawn: tuple[str, ...]
     if len(model.outputs) == 1:
         records = dataclasses.replace(records, output=np.where(records.is_level, "", records.output))
         places = np.full(len(records), "", object)
-    else:  # the one that reads the state, whatever its `when`
+    else:  # a level was fitted to the output that reads its state, whatever that output's `when`
         states = {number: name.lower() for number, name in enumerate(model.state_names, 1)}
         places = per_cell(records.compartment, lambda label: states.get(label, label))
     return dataclasses.replace(records, compartment=np.where(records.is_level, places, records.compartment))
@@ -64,9 +67,8 @@ def _with_values_possible(model: Model, records: Records) -> Model:
     for name in records.sources(model.covariates).values():
         usual = with_usual_range(name, model.covariates[name])
         if usual.possible and usual != model.covariates[name]:
-            with contextlib.suppress(
-                RecordsError
-            ):  # `join` refuses a column that cannot be read, if it is needed
+            # `join` refuses a column that cannot be read, if it is needed.
+            with contextlib.suppress(RecordsError):
                 values = np.append(records.numbers(name, unit=usual.wanted_unit), usual.possible)
                 if usual.refusal(name, values):
                     ranges[name] = [np.nanmin(values), np.nanmax(values)]

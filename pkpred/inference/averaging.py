@@ -43,11 +43,13 @@ class ModelAverage(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Those of the models that hold 5% of the weight or more."""
+        """The findings of the models that hold 5% of the weight or more."""
         return tuple(batch_of(self).findings()[0])
 
     def summary(self) -> pd.DataFrame:
-        """A row for each model: its weight and log marginal likelihood, with their Monte Carlo errors, and its ESS."""
+        """Return a row for each model: its weight and log marginal likelihood, their Monte Carlo errors, and its
+        ESS.
+        """
         qualities = [posterior.quality for _, posterior in self.members]
         columns = {
             "weight": [weight for weight, _ in self.members],
@@ -62,7 +64,7 @@ class ModelAverage(Displayed):
         return pd.DataFrame(columns, names, dtype=float)
 
     def describe(self) -> Mapping[str, str]:
-        """The conditions of any result that rests on this average."""
+        """Return the conditions of any result that rests on this average."""
         return {
             "model": "average of "
             + ", ".join(f"{p.model.name} ({weight:.2f})" for weight, p in self.members),
@@ -88,6 +90,7 @@ AnyPosterior = Posterior | ModelAverage
 
 
 def check_posterior(posterior: Any) -> AnyPosterior:
+    """Return the argument if it is a posterior or a model average, and refuse anything else."""
     if not isinstance(posterior, AnyPosterior):
         raise PkpredError(
             f"posterior is {type(posterior).__name__}; make one with fit or Posterior.from_draws"
@@ -109,7 +112,8 @@ def average(posteriors: Sequence[Posterior], weights: Numbers | None = None) -> 
     check_alike([posterior.model for posterior in posteriors])
     first = posteriors[0]
     for other in posteriors[1:]:
-        if other.records.ids != first.records.ids or not all(map(np.array_equal, _data(first), _data(other))):
+        is_equal = map(np.array_equal, _doses_and_levels(first), _doses_and_levels(other))
+        if other.records.ids != first.records.ids or not all(is_equal):
             names = f"{first.model.name} and {other.model.name}"
             raise PkpredError(f"the posteriors of {names} are not of the same subject, doses and levels")
     if weights is None:
@@ -120,7 +124,7 @@ def average(posteriors: Sequence[Posterior], weights: Numbers | None = None) -> 
 
 
 def batch_of(posterior: Any) -> Batch:
-    """A posterior or an average, as a batch of one subject."""
+    """Return a posterior or an average as a batch of one subject."""
     if isinstance(posterior, Posterior):
         return Batch.of(posterior.sample)
     members = check_posterior(posterior).members
@@ -134,19 +138,12 @@ def posterior_of(batch: Batch) -> AnyPosterior:
     return ModelAverage(members, batch.estimated) if batch.averaged else members[0][1]
 
 
-def _data(posterior: Posterior) -> Iterator[np.ndarray]:
-    """The doses and levels. Compartments are left out, since models number them differently."""
+def _doses_and_levels(posterior: Posterior) -> Iterator[np.ndarray]:
+    """Yield the columns of a posterior's doses and levels, without compartments, which models number differently."""
     records = posterior.records
-    measured, dosed = ~np.isnan(records.level), (records.evid != 0) & (records.evid != 2)
-    yield from (
-        column[measured]
-        for column in (
-            records.time,
-            records.level,
-            records.censor,
-            np.nan_to_num(records.bound),
-            records.output,
-        )
-    )
+    measured = ~np.isnan(records.level)
+    dosed = (records.evid != 0) & (records.evid != 2)
+    for column in (records.time, records.level, records.censor, np.nan_to_num(records.bound), records.output):
+        yield column[measured]
     for name in ("time", "evid", "amount", "rate", "duration", "interval", "addl", "steady", "taken"):
         yield getattr(records, name)[dosed]

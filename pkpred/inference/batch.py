@@ -39,7 +39,9 @@ class Batch:
 
     @classmethod
     def by_evidence(cls, members: Sequence[Draws], priors: Any = 1.0) -> "Batch":
-        """Each model counts by its marginal likelihood, times its prior weight."""
+        """Make the average of several models, in which each counts by its marginal likelihood times its prior
+        weight.
+        """
         for draws in members:
             if not draws.qualities[0].fitted:
                 name = draws.cohort.model.name
@@ -68,7 +70,7 @@ class Batch:
         return self.members[0].cohort.records
 
     def pick(self, subjects: Any) -> "Batch":
-        """The subjects at these ascending positions."""
+        """Return the subjects at these ascending positions."""
         members = tuple(draws.pick(subjects) for draws in self.members)
         return dataclasses.replace(self, shares=self.shares[:, subjects], members=members)
 
@@ -94,29 +96,32 @@ class Batch:
         return dataclasses.replace(self, members=tuple(members))
 
     def findings(self, *, screen: bool = False) -> list[list[Finding]]:
-        """Each subject's; see `checks.findings`."""
+        """Return each subject's findings, as `checks.findings` does. In an average, each names the models that
+        raise it.
+        """
         if not self.averaged:
-            return [list(own) for own in checks.findings(self.members[0], screen=screen)]
-        found: list[dict[Finding, list[str]]] = [{} for _ in range(len(self))]
+            return [list(findings) for findings in checks.findings(self.members[0], screen=screen)]
+        raised_by: list[dict[Finding, list[str]]] = [{} for _ in range(len(self))]
         for shares, draws in zip(self.shares, self.members, strict=True):
             notable = np.flatnonzero(shares >= NOTABLE)
-            for subject, own in zip(
-                notable,
-                checks.findings(draws.pick(notable), screen=screen) if len(notable) else [],
-                strict=True,
-            ):
-                for finding in own:
-                    found[subject].setdefault(finding, []).append(draws.cohort.model.name)
+            by_subject = checks.findings(draws.pick(notable), screen=screen) if len(notable) else []
+            for subject, findings in zip(notable, by_subject, strict=True):
+                for finding in findings:
+                    raised_by[subject].setdefault(finding, []).append(draws.cohort.model.name)
         # A change is allowed for if most of the weight is on models that drift.
         drifting = np.array([bool(model.drift.names) for model in self.models]) @ self.shares > 0.5
         return [
-            [x.within(", ".join(names)) for x, names in own.items() if not (drifts and x.code == "changed")]
-            for own, drifts in zip(found, drifting, strict=True)
+            [
+                x.within(", ".join(names))
+                for x, names in models_of.items()
+                if not (drifts and x.code == "changed")
+            ]
+            for models_of, drifts in zip(raised_by, drifting, strict=True)
         ]
 
 
 def check_alike(models: Sequence[Model]) -> None:
-    """Models can be averaged only if their results mean the same."""
+    """Refuse models that differ in their units or outputs, since their results cannot be averaged."""
 
     def units(model: Model) -> tuple[str, ...]:
         return (model.units.time, model.units.amount, *(output.unit for output in model.outputs))
@@ -133,19 +138,24 @@ def check_alike(models: Sequence[Model]) -> None:
 
 
 def _has_no_drug(draws: Draws) -> np.ndarray:
-    """(subjects,) whether the first draw has no drug at some level."""
+    """Return (subjects,) whether the first draw has no drug at some level."""
     one = draws.first(1)
-    at_levels, marked = AtLevels.of(one, 0), np.zeros(len(draws.cohort.records), bool)
+    at_levels = AtLevels.of(one, 0)
+    marked = np.zeros(len(draws.cohort.records), bool)
     marked[at_levels.rows] = at_levels.latent[:, 0] == 0
     return draws.cohort.records.any_row(marked)
 
 
 def _evidence_of_kinetics(members: Sequence[Draws]) -> list[float | None]:
-    """Of one subject. A level from before there is any drug tests no model of its kinetics, and is left out."""
+    """Return one subject's log evidence under each model.
+
+    A level from before there is any drug tests no model of its kinetics, and is left out.
+    """
     empty = np.all([~AtLevels.of(draws, draws.seed).latent.any(axis=1) for draws in members], axis=0)
     logs = []
     for draws in members:
-        model, quality = draws.cohort.model, draws.qualities[0]
+        model = draws.cohort.model
+        quality = draws.qualities[0]
         if sum(note.code == "unexplained_level" for note in draws.notes[0]) > empty.sum():
             raise PkpredError(f"{model.name} left out a level that others explain; give " + hint("weights"))
         if empty.any():

@@ -23,7 +23,7 @@ from pkpred.records.identity import identity_findings
 from pkpred.records.records import level_text
 from pkpred.units import factor, is_unit
 
-_FEW_LEVELS = 4  # up to which each says so much that it is worth a refit, which is then quick
+_FEW_LEVELS = 4  # with no more levels than this, each says enough to be worth a refit, and refits are quick
 _NEIGHBOURS = 8  # levels that another is checked against, where a fit of them all is slow
 _PRIOR_DRAWS = 4096
 _UNIT_SLIPS = {
@@ -33,12 +33,13 @@ _UNIT_SLIPS = {
 
 
 def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
-    """Each subject's findings. With ``screen``, only those whom it finds suspicious have their levels checked."""
+    """Return each subject's findings. With ``screen``, only suspicious subjects have their levels checked."""
     if screen not in sample.checked:
-        cohort, of_units = sample.cohort, list(_of_units(sample.cohort))
+        cohort = sample.cohort
+        unit_findings = list(_unit_findings(sample.cohort))
         apart = have_modes_apart(sample)
-        found = [
-            [*notes, *_of_method(quality, several), *of_units]
+        by_subject = [
+            [*notes, *_method_findings(quality, several), *unit_findings]
             for notes, quality, several in zip(sample.notes, sample.qualities, apart, strict=True)
         ]
         for subject, finding in (
@@ -48,15 +49,17 @@ def findings(sample: Draws, *, screen: bool = False) -> list[list[Finding]]:
             *changes(sample),
             *cohort.range_findings(),
         ):
-            found[subject].append(finding)
-        for subject in np.flatnonzero(suspicious(sample) | apart).tolist() if screen else range(len(found)):
-            changed = any(finding.code == "changed" for finding in found[subject])
-            found[subject] += _of_subject(sample.pick([subject]), changed)
-        sample.checked[screen] = found
+            by_subject[subject].append(finding)
+        to_check = np.flatnonzero(suspicious(sample) | apart).tolist() if screen else range(len(by_subject))
+        for subject in to_check:
+            changed = any(finding.code == "changed" for finding in by_subject[subject])
+            by_subject[subject] += _subject_findings(sample.pick([subject]), changed)
+        sample.checked[screen] = by_subject
     return sample.checked[screen]
 
 
-def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
+def _subject_findings(sample: Draws, changed: bool) -> Iterator[Finding]:
+    """Yield the doubts about a lone subject's levels. ``changed`` says whether they have already shown a change."""
     cohort = sample.cohort
     quality = sample.qualities[0]
     records = cohort.records
@@ -85,8 +88,8 @@ def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
         distance = _prior_surprise(cohort, sample)
         slow = Likelihood.of(cohort).is_slow
         if not (slow and changed):  # a change explains the misfit, and makes each refit slower still
-            yield from _of_levels(fitted, explained, distance, slow)
-        yield from _absent(fitted, explained)
+            yield from _implausible_levels(fitted, explained, distance, slow)
+        yield from _absent_drug(fitted, explained)
         if distance < ALARM:
             message = (
                 f"this patient is far out in the prior (p = {distance:.1g}): the model may not suit them"
@@ -95,7 +98,8 @@ def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
         return
     worst = min(explained, key=fitted.surprise)
     if fitted.surprise(worst) < 0.1 * ALARM / len(explained):
-        row, latent = fitted.rows[worst], (sample.weighting.weights[0] * fitted.latent[worst]).sum()
+        row = fitted.rows[worst]
+        latent = (sample.weighting.weights[0] * fitted.latent[worst]).sum()
         yield Finding(
             "other_patient",
             records.at(
@@ -107,19 +111,21 @@ def _of_subject(sample: Draws, changed: bool) -> Iterator[Finding]:
 
 
 def _stands_out(fitted: AtLevels, level: int) -> bool:
-    """Whether a level where the model has no drug is clearly positive. Less will do if no dose came first."""
-    records, row = fitted.cohort.records, fitted.rows[level]
+    """Say whether a level where the model has no drug is clearly positive. Less will do if no dose came first."""
+    records = fitted.cohort.records
+    row = fitted.rows[level]
     dosed = (records.amount[:row] > 0).any()
     return records.censor[row] != 1 and fitted.tails(level)[1] < (ALARM / len(fitted.rows) if dosed else 0.02)
 
 
 def _exact_zero(fitted: AtLevels, level: int) -> bool:
-    """Whether the fit had to leave the level out, and has said so itself."""
+    """Say whether the error model allows no level where there is no drug, so that the fit left it out and said so."""
     output = fitted.cohort.compiled.outputs[fitted.cohort.rows["output"][fitted.rows[level]]]
     return output.logarithmic or not fitted.sd[level].any()
 
 
-def _of_method(quality: Quality, modes_apart: bool) -> Iterator[Finding]:
+def _method_findings(quality: Quality, modes_apart: bool) -> Iterator[Finding]:
+    """Yield the doubts about how a subject's draws were made."""
     if quality.method == "prior":
         yield Finding(
             "prior", "there are no levels, so this is the prior: it describes people with these covariates"
@@ -133,8 +139,11 @@ def _of_method(quality: Quality, modes_apart: bool) -> Iterator[Finding]:
         yield Finding("weights", message)
 
 
-def _of_units(cohort: Cohort) -> Iterator[Finding]:
-    """Volumes are litres in nearly every model, so C should be in the unit of amounts per litre."""
+def _unit_findings(cohort: Cohort) -> Iterator[Finding]:
+    """Yield a finding for each output C that is not in the unit of amounts per litre.
+
+    Volumes are litres in nearly every model.
+    """
     natural = f"{cohort.model.units.amount}/L"
     for output in cohort.model.outputs:
         if output.value == "C" and is_unit(natural) and is_unit(output.unit):
@@ -151,7 +160,7 @@ def _of_units(cohort: Cohort) -> Iterator[Finding]:
 
 
 def _prior_surprise(cohort: Cohort, sample: Draws) -> float:
-    """The share of the population further out than this subject's mean effects."""
+    """Return the share of the population that is further out than this subject's mean effects."""
     from scipy import special
 
     effects = cohort.model.random
@@ -163,13 +172,16 @@ def _prior_surprise(cohort: Cohort, sample: Draws) -> float:
 
 
 def _refit(cohort: Cohort, without: np.ndarray | int, seed: int) -> AtLevels | None:
+    """Fit a lone subject without some levels, and return its draws at every level; None if the fit fails its
+    checks.
+    """
     outcome = sample_posterior(
         Likelihood.of(cohort).without(without), seed, resolve_draws(cohort.model, None)
     )
     return AtLevels.of(outcome.sample, seed) if outcome.sample and outcome.passed else None
 
 
-def _prior(cohort: Cohort, seed: int) -> AtLevels | None:
+def _prior_at_levels(cohort: Cohort, seed: int) -> AtLevels | None:
     """Return plain draws of the prior at the levels, or None if the model allows next to none of it."""
     likelihood = Likelihood.of(cohort)
     attempt = weigh_prior(likelihood.without(np.arange(len(likelihood.rows))), seed, _PRIOR_DRAWS)
@@ -185,10 +197,18 @@ def _at_levels(sample: Draws) -> AtLevels:
 
 
 def _median(at: AtLevels, level: int) -> float:
+    """Return the median latent value at a level."""
     return float(at.sample.weighting.summarise(at.latent[[level]], [0.5])[1][0, 0, 0])
 
 
-def _of_levels(fitted: AtLevels, explained: list[int], distance: float, slow: bool) -> Iterator[Finding]:
+def _implausible_levels(
+    fitted: AtLevels, explained: list[int], distance: float, slow: bool
+) -> Iterator[Finding]:
+    """Yield at most one finding: a slip of unit in all the levels, or the one level that is likeliest to be wrong.
+
+    ``explained`` are the levels at which the model has drug, and ``distance`` is the subject's
+    `_prior_surprise`.
+    """
     cohort = fitted.cohort
     seed = fitted.sample.seed
     records = cohort.records
@@ -212,7 +232,9 @@ def _of_levels(fitted: AtLevels, explained: list[int], distance: float, slow: bo
             break
     if not flagged and distance >= ALARM:
         return
-    prior = refit if refit and len(fitted.rows) == 1 else _prior(cohort, seed)  # that refit had no level
+    prior = (
+        refit if refit and len(fitted.rows) == 1 else _prior_at_levels(cohort, seed)
+    )  # that refit had no level
     if prior:
         values = records.level[fitted.rows[explained]]
         ratios = values / np.array([max(_median(prior, level), 1e-300) for level in explained])
@@ -235,7 +257,7 @@ def _all_but_neighbours(fitted: AtLevels, level: int, in_fit: dict[int, float]) 
     return np.setdiff1d(np.arange(len(fitted.rows)), nearest)
 
 
-def _absent(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
+def _absent_drug(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
     """Doubt the last level that shows next to no drug where even the fit has plenty.
 
     An additive error lets the model take such a level for noise, but an assay would have seen that much drug.
@@ -256,8 +278,11 @@ def _absent(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
 
 
 def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:
-    records, row = refit.cohort.records, refit.rows[level]
-    value, expected = float(records.level[row]), _median(refit, level)
+    """Return the finding on a level that the fit without it makes implausible, with the likely slip."""
+    records = refit.cohort.records
+    row = refit.rows[level]
+    value = float(records.level[row])
+    expected = _median(refit, level)
     message = records.at(
         row,
         f"the level {value:g} is implausible under the model (p = {surprise:.1g}); "
@@ -275,18 +300,20 @@ def _implausible(refit: AtLevels, level: int, surprise: float) -> Finding:
 
 
 def leave_one_out(sample: Draws) -> pd.DataFrame:
-    """See `Posterior.check_levels`."""
-    model, seed = sample.cohort.model, sample.seed
+    """Return the table of `Posterior.check_levels`: how surprising each level is, given the others."""
+    model = sample.cohort.model
+    seed = sample.seed
     cohort = join(model, sample.cohort.records, prior_names(model))
     many = cohort.records.is_level.sum() > _FEW_LEVELS
     fitted = _at_levels(sample) if many and sample.qualities[0].fitted else None
-    records, table = cohort.records, []
+    records = cohort.records
+    table = []
     for level, row in enumerate(np.flatnonzero(~np.isnan(records.level))):
         refit = (fitted and fitted.without(level, 200)) or _refit(cohort, level, seed)
         if refit is None:
             raise FitError(records.at(row, "no posterior passed the checks without this level"))
         latent = refit.sample.weighting.summarise(refit.latent[[level]], [0.5, 0.05, 0.95])[1][0, :, 0]
-        known = (int(records.row[row]), records.time[row], records.level[row], int(records.censor[row]))
-        table.append((*known, *latent, refit.tails(level)[0], refit.surprise(level)))
+        recorded = (int(records.row[row]), records.time[row], records.level[row], int(records.censor[row]))
+        table.append((*recorded, *latent, refit.tails(level)[0], refit.surprise(level)))
     columns = ["row", "time", "level", "censored", "expected", "lower", "upper", "p_below", "surprise"]
     return pd.DataFrame(table, columns=columns)

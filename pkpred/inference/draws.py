@@ -19,12 +19,13 @@ from pkpred.inference.quality import Quality
 from pkpred.inference.weighting import Weighting
 
 _SLICE_VALUES = 2**20
-_NO_EFFECTS, _NONE_KNOWN = np.empty((0, 0, 0, 0)), np.empty((0, 0, 0), bool)
+_NO_EFFECTS = np.empty((0, 0, 0, 0))
+_NONE_KNOWN = np.empty((0, 0, 0), bool)
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """As many draws of each subject of a cohort: posteriors, modes, or the truth about virtual patients.
+    """The same number of draws of each subject of a cohort: posteriors, modes, or the truth about virtual patients.
 
     Attributes
     ----------
@@ -60,22 +61,23 @@ class Draws:
         by_occasion: Mapping[tuple[int, str], np.ndarray],
         **rest: Any,
     ) -> "Draws":
-        """Of one subject: ``values`` (names, draws), and the effect of a given name on a given occasion."""
-        kinds, count = cohort.compiled.occasion_effects, 1 + max((key[0] for key in by_occasion), default=-1)
+        """Make one subject's draws from ``values`` (names, draws), and from effects by their occasion and name."""
+        kinds = cohort.compiled.occasion_effects
+        count = 1 + max((key[0] for key in by_occasion), default=-1)
         limits.check_values(count * len(kinds) * values.shape[1], "draws × occasions")
-        occasions, known = (
-            np.zeros((1, count, len(kinds), values.shape[1])),
-            np.zeros((1, count, len(kinds)), bool),
-        )
+        occasions = np.zeros((1, count, len(kinds), values.shape[1]))
+        known = np.zeros((1, count, len(kinds)), bool)
         for (occasion, name), effect in by_occasion.items():
-            occasions[0, occasion, kinds.index(name)], known[0, occasion, kinds.index(name)] = effect, True
+            occasions[0, occasion, kinds.index(name)] = effect
+            known[0, occasion, kinds.index(name)] = True
         return cls(cohort, values[None], occasions=occasions, known=known, **rest)
 
     @classmethod
     def points(cls, cohort: Cohort, values: np.ndarray, **rest: Any) -> Self:
         """Make draws of equal weight, and with no notes, from ``values`` (subjects, names, draws)."""
         subjects, _, count = values.shape
-        weights, ess = np.full((subjects, count), 1 / count), np.full(subjects, count)
+        weights = np.full((subjects, count), 1 / count)
+        ess = np.full(subjects, count)
         return cls(
             cohort,
             np.ascontiguousarray(values),
@@ -90,16 +92,18 @@ class Draws:
         return self.cohort.compiled.inputs
 
     def by_occasion(self) -> dict[tuple[int, str], np.ndarray]:
-        """The first subject's known effects, by occasion and name."""
+        """Return the first subject's known effects, by occasion and name."""
         kinds = self.cohort.compiled.occasion_effects
         places = np.argwhere(self.known[:1])[:, 1:].tolist()
         return {(occasion, kinds[kind]): self.occasions[0, occasion, kind] for occasion, kind in places}
 
     def pick(self, subjects: Any) -> "Draws":
-        """The subjects at these ascending positions."""
+        """Return the subjects at these ascending positions."""
         if len(subjects) == len(self.values):
             return self
-        some = {name: getattr(self, name)[subjects] for name in ("occasions", "known") if self.known.size}
+        by_occasion = {
+            name: getattr(self, name)[subjects] for name in ("occasions", "known") if self.known.size
+        }
         picked = dataclasses.replace(
             self,
             cohort=self.cohort.pick(subjects),
@@ -107,14 +111,14 @@ class Draws:
             weighting=self.weighting.pick(subjects),
             qualities=[self.qualities[i] for i in subjects],
             notes=[self.notes[i] for i in subjects],
-            **some,
+            **by_occasion,
         )
         for screen, findings in list(self.checked.items()):
             picked.checked[screen] = [findings[i] for i in subjects]
         return picked
 
     def reweighted(self, index: np.ndarray | slice, weighting: Weighting) -> "Draws":
-        """The draws at ``index``, with new weights."""
+        """Return the draws at ``index``, with new weights."""
         return dataclasses.replace(
             self,
             values=np.ascontiguousarray(self.values[..., index]),
@@ -125,13 +129,13 @@ class Draws:
         )
 
     def first(self, count: int) -> "Draws":
-        """The first draws of each subject, with weights that no longer sum to 1."""
+        """Return the first draws of each subject, with weights that no longer sum to 1."""
         weights = self.weighting.weights[:, :count]
         return self.reweighted(slice(count), Weighting.batched(weights, self.weighting.ess, count))
 
     @property
     def numbers(self) -> range:
-        """Those of these draws, which their random numbers hang on."""
+        """The serial numbers of these draws, on which their random numbers depend."""
         return range(self.skipped, self.skipped + self.weighting.draws)
 
     def stream_keys(self, seed: int, purpose: str) -> tuple[np.ndarray, range]:
@@ -139,22 +143,22 @@ class Draws:
         return random.keys(seed, purpose, self.cohort.records.ids)[:, None], self.numbers
 
     def slices(self, layout: Layout) -> list["Draws"]:
-        """In parts whose inputs stay small, however many occasions and uncertain doses there are."""
+        """Split the draws into parts whose inputs stay small, however many occasions and uncertain doses there are."""
         if layout.rows == layout.lasting:
             return [self]
         size = (
             max(_SLICE_VALUES // (len(self.values) * layout.rows * kernels.BLOCK_DRAWS), 2)
             * kernels.BLOCK_DRAWS
         )
-        found = []
+        parts = []
         for first in range(0, self.weighting.draws, size):
-            own = slice(first, first + size)
-            weighting = dataclasses.replace(self.weighting, weights=self.weighting.weights[:, own])
-            found.append(dataclasses.replace(self.reweighted(own, weighting), skipped=first))
-        return found
+            span = slice(first, first + size)
+            weighting = dataclasses.replace(self.weighting, weights=self.weighting.weights[:, span])
+            parts.append(dataclasses.replace(self.reweighted(span, weighting), skipped=first))
+        return parts
 
     def repeated(self, least: int) -> "Draws":
-        """At least ``least`` draws, as batches that each hold all of these."""
+        """Return at least ``least`` draws, as batches that each hold all of these."""
         draws = self.weighting.draws
         copies = 8 * -(-least // (8 * draws))
         weights = np.tile(self.weighting.weights, copies) / copies
@@ -162,7 +166,8 @@ class Draws:
         return self.reweighted(np.tile(np.arange(draws), copies), weighting)
 
     def inputs(self, schedule: Schedule, seed: int, drifts: int = 0) -> np.ndarray:
-        """What the kernels read for a schedule, with every dose as planned unless it may not have been taken.
+        """Return what the kernels read for a schedule, with every dose as planned unless it may not have been
+        taken.
 
         ``drifts`` numbers independent replicates of the drift that is still to come.
         """
@@ -179,7 +184,9 @@ class Draws:
         return inputs
 
     def _fill_occasions(self, inputs: np.ndarray, schedule: Schedule, seed: int, drifts: int) -> None:
-        effects, wanted = schedule.layout.occasion_part(inputs), schedule.in_use()
+        """Put the known effects of occasions into ``inputs``, and draw the others that the schedule uses."""
+        effects = schedule.layout.occasion_part(inputs)
+        wanted = schedule.in_use()
         if self.known.size:
             known = self.known[:, : effects.shape[1]]
             count = known.shape[1]
@@ -198,6 +205,7 @@ class Draws:
             )
 
     def _fill_doubted_doses(self, doses: np.ndarray, schedule: Schedule, seed: int) -> None:
+        """Mark each dose with PTAKEN below 1 as taken or not: as it was fitted, or else by chance."""
         records = schedule.cohort.records
         for subject, event in zip(*uncertain_doses(schedule), strict=True):
             row = records.offsets[subject] + event["row"]
@@ -210,8 +218,9 @@ class Draws:
 
 
 def uncertain_doses(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
-    """The subject and event of each dose that has a slot among the inputs."""
-    events, subjects = schedule.events, schedule.subject_index
+    """Return the subject and event of each dose that has a slot among the inputs."""
+    events = schedule.events
+    subjects = schedule.subject_index
     slot = events["slot"]
     chosen = (events["kind"] == Kind.DOSE) & (slot >= 0) & (slot < schedule.extents["slots"][subjects])
     return subjects[chosen], events[chosen]

@@ -13,14 +13,15 @@ EFFECT = "drift_cl"
 
 
 def with_drift(models: Sequence[Model], drift: Any) -> tuple[list[Model], list[float]]:
-    """The models that ``drift`` stands for, and their prior weights."""
+    """Return the models that the option ``drift`` stands for, and their prior weights."""
     if isinstance(drift, str) and drift != "auto":
         raise PkpredError(f'drift is {drift!r}; it must be a number, such as 0.1, or "auto"')
-    sizes = (
-        _AUTO
-        if isinstance(drift, str)
-        else {0.0 if drift is None else arguments.between(drift, "drift", 0, 2): 1.0}
-    )
+    if isinstance(drift, str):
+        sizes = _AUTO
+    elif drift is None:
+        sizes = {0.0: 1.0}
+    else:
+        sizes = {arguments.between(drift, "drift", 0, 2): 1.0}
     pairs = [
         (_walking(model, size) if size else model, weight)
         for model in models
@@ -30,12 +31,13 @@ def with_drift(models: Sequence[Model], drift: Any) -> tuple[list[Model], list[f
 
 
 def clearance_of(model: Model) -> str | None:
-    """The parameter that scales elimination."""
+    """Return the name of the parameter that scales elimination, or None if it has none of the usual names."""
     names = {name.upper(): name for name in reversed(list(model.parameters))}
     return next((names[name] for name in _CLEARANCES if name in names), None)
 
 
 def _walking(model: Model, size: float) -> Model:
+    """Return the model with a random walk of this size in its log clearance."""
     if model.drift.names:
         raise ModelError(f"model {model.name} has its own [drift], so leave out " + hint("drift"))
     if (name := clearance_of(model)) is None:

@@ -42,7 +42,7 @@ def fit(
     method: str = "full",
     drift: float | str | None = None,
 ) -> AnyPosterior:
-    """The posterior of one subject, given the levels in its records; with none, the prior.
+    """Return the posterior of one subject, given the levels in its records; with none, the prior.
 
     Parameters
     ----------
@@ -66,7 +66,7 @@ def fit(
     models = as_models(model)
     check_alike(models)
     if len(models) > 1:
-        records = as_records(records, [name for each in models for name in each.columns])
+        records = as_records(records, [name for member in models for name in member.columns])
     records = one_subject(models[0], records)
     seed = random.resolve_seed(seed)
     arguments.choice(method, "method", ("full", "normal"))
@@ -84,7 +84,7 @@ def fit_subject(
     method: str = "full",
     watch: Watch = None,
 ) -> Batch:
-    """One subject under each model; several are averaged."""
+    """Fit one subject under each model, with the ``wanted`` number of draws. Several models are averaged."""
     members = []
     for model in models:
         draws = samplers.resolve_draws(model, wanted)
@@ -92,44 +92,53 @@ def fit_subject(
             likelihood = Likelihood.of(join(model, records, prior_names(model)), watch)
             members.append(to_draws(likelihood, laplace(likelihood, seed, draws), seed))
             continue
-        _, found = next(fit_cohort(model, records, seed, draws, watch))
-        if isinstance(found, PkpredError):
-            raise found
-        members.append(found)
+        _, sample = next(fit_cohort(model, records, seed, draws, watch))
+        if isinstance(sample, PkpredError):
+            raise sample
+        members.append(sample)
     return Batch.by_evidence(members, priors) if len(members) > 1 else Batch.of(members[0])
 
 
 def isolating(attempt: Callable[[np.ndarray], Result], subjects: np.ndarray) -> Iterator[GroupResult[Result]]:
-    """``attempt`` on these subjects at once; or where that fails on halves, until each error is one subject's."""
+    """Yield the result of ``attempt`` on all these subjects; where it fails, on halves, until each error is one
+    subject's.
+    """
     try:
-        found: Result | PkpredError = attempt(subjects)
+        result: Result | PkpredError = attempt(subjects)
     except PkpredError as error:
-        found = error
-    if isinstance(found, PkpredError) and len(subjects) > 1:
+        result = error
+    if isinstance(result, PkpredError) and len(subjects) > 1:
         for half in np.array_split(subjects, 2):
             yield from isolating(attempt, half)
     else:
-        yield subjects, found
+        yield subjects, result
 
 
 def fit_cohort(
     model: Model, records: Records, seed: int, draws: int, watch: Watch = None
 ) -> Iterator[GroupResult[Draws]]:
-    """Every subject's posterior, in a group for each sampler. One whose draws have a shape of their own is alone."""
+    """Yield every subject's posterior, in a group for each sampler.
+
+    A subject whose draws have a shape of their own is a group by itself.
+    """
 
     def attempt(subjects: np.ndarray) -> list[GroupResult[Draws]]:
-        own = records if len(subjects) == len(records.ids) else records.pick(subjects)
-        return list(_fit_together(Likelihood.of(join(model, own, prior_names(model)), watch), seed, draws))
+        picked = records if len(subjects) == len(records.ids) else records.pick(subjects)
+        return list(_fit_together(Likelihood.of(join(model, picked, prior_names(model)), watch), seed, draws))
 
     for subjects, groups in isolating(attempt, np.arange(len(records.ids))):
         if isinstance(groups, PkpredError):
             yield subjects, groups
         else:
-            yield from ((subjects[positions], found) for positions, found in groups)
+            yield from ((subjects[positions], sample) for positions, sample in groups)
 
 
 def _fit_together(likelihood: Likelihood, seed: int, draws: int) -> Iterator[GroupResult[Draws]]:
-    cohort, records = likelihood.cohort, likelihood.cohort.records
+    """Yield the subjects who pass each sampler as a group, and then one at a time those who need a fit of their
+    own.
+    """
+    cohort = likelihood.cohort
+    records = likelihood.cohort.records
     everyone = range(len(records.ids))
     apart = {
         *records.subject_index[records.taken < 1],
@@ -140,26 +149,37 @@ def _fit_together(likelihood: Likelihood, seed: int, draws: int) -> Iterator[Gro
     fitter = likelihood.fitter()
     apart |= {i for i in everyone if i not in apart and lag_strata(likelihood, fitter, i)}
 
-    def alone(made: samplers.SamplerOutput | None, subjects: np.ndarray) -> Draws:
-        own = likelihood if len(everyone) == 1 else Likelihood.of(cohort.pick(subjects))
-        first = made.attempt(int(made.subjects.searchsorted(subjects[0])), own) if made else None
-        return _fit_alone(own, seed, draws, first)
+    def alone(output: samplers.SamplerOutput | None, subjects: np.ndarray) -> Draws:
+        lone_likelihood = likelihood if len(everyone) == 1 else Likelihood.of(cohort.pick(subjects))
+        first = (
+            output.attempt(int(output.subjects.searchsorted(subjects[0])), lone_likelihood)
+            if output
+            else None
+        )
+        return _fit_alone(lone_likelihood, seed, draws, first)
 
     together = [i for i in everyone if i not in apart]
-    for made in samplers.rounds(likelihood, fitter, together, seed, draws) if together else ():
-        if made.passed:
-            notes = list(map(_ruled_out, made.reports["impossible"].tolist()))
-            rest = {"weighting": made.weighting, "qualities": made.qualities, "notes": notes, "seed": seed}
-            found = fitted_draws(likelihood, made.subjects, made.effects, **rest)
-            yield made.subjects.take(made.passed), found.pick(made.passed)
-        for index in made.stuck:
-            yield from isolating(partial(alone, made), made.subjects[[index]])
+    for output in samplers.rounds(likelihood, fitter, together, seed, draws) if together else ():
+        if output.passed:
+            notes = list(map(_ruled_out, output.reports["impossible"].tolist()))
+            rest = {
+                "weighting": output.weighting,
+                "qualities": output.qualities,
+                "notes": notes,
+                "seed": seed,
+            }
+            sample = fitted_draws(likelihood, output.subjects, output.effects, **rest)
+            yield output.subjects.take(output.passed), sample.pick(output.passed)
+        for index in output.stuck:
+            yield from isolating(partial(alone, output), output.subjects[[index]])
     for subject in sorted(apart):
         yield from isolating(partial(alone, None), np.array([subject]))
 
 
 def _fit_alone(likelihood: Likelihood, seed: int, draws: int, first: samplers.Attempt | None) -> Draws:
-    records, outcome = likelihood.cohort.records, sample_posterior(likelihood, seed, draws, first)
+    """Return a lone subject's draws with their notes, or raise a FitError. ``first`` is any attempt already made."""
+    records = likelihood.cohort.records
+    outcome = sample_posterior(likelihood, seed, draws, first)
     if outcome.sample is None:
         raise FitError(
             at(
@@ -184,9 +204,9 @@ def _fit_alone(likelihood: Likelihood, seed: int, draws: int, first: samplers.At
             Finding("failed_checks", "these draws did not pass the sampler's checks; do not rely on them")
         )
     notes += _ruled_out(outcome.impossible)
-    found = dataclasses.replace(outcome.sample, qualities=[outcome.quality], notes=[tuple(notes)], seed=seed)
+    sample = dataclasses.replace(outcome.sample, qualities=[outcome.quality], notes=[tuple(notes)], seed=seed)
     if not outcome.passed:
-        best = Posterior(found)
+        best = Posterior(sample)
         raise FitError(
             at(
                 Place(records.ids[0]),
@@ -197,10 +217,11 @@ def _fit_alone(likelihood: Likelihood, seed: int, draws: int, first: samplers.At
             ),
             best,
         )
-    return found
+    return sample
 
 
 def _ruled_out(impossible: float) -> tuple[Finding, ...]:
+    """Return a finding if a notable share of the prior gives impossible parameters."""
     if not impossible > 1e-3:
         return ()
     share = f"about {100 * min(impossible, 1):.2g}% of the prior"

@@ -29,11 +29,10 @@ _DESCRIBING = ("id", "chain", "iteration", "draw", "weight", "log_weight")
 
 
 def _checked(sample: Draws) -> Draws:
-    """The draws, once they are known to give possible parameters."""
+    """Return the draws, once they are known to give possible parameters."""
     cohort = sample.cohort
-    if (
-        cohort.compiled.closed and sample.values.min(initial=1) <= 0
-    ):  # the likely slip; a forecast finds others
+    # A value of 0 or less is the likely slip. A forecast finds any other.
+    if cohort.compiled.closed and sample.values.min(initial=1) <= 0:
         start = cohort.records.time[-1] if cohort.restarts else min(0.0, cohort.records.time[0])
         schedule = build_schedule(cohort, Question.TIMES, times=np.array([[start]]))
         output = cohort.compiled.outputs[0]
@@ -42,16 +41,19 @@ def _checked(sample: Draws) -> Draws:
 
 
 def read_draws(model: Model, records: Any, draws: Any, weights: Any, chains: Any, names: Any = None) -> Draws:
-    """See `Posterior.from_draws`."""
+    """Return the checked draws of `Posterior.from_draws`."""
     records = one_subject(model, records)
-    columns, known = as_columns(draws, "draws"), bindable_names(model)
+    columns = as_columns(draws, "draws")
+    bindable = bindable_names(model)
     about = {
         name.lower().lstrip("."): columns.pop(name)
         for name in list(columns)
-        if name.lower().lstrip(".") in _DESCRIBING and name not in known
+        if name.lower().lstrip(".") in _DESCRIBING and name not in bindable
     }
     if names is not None:
-        columns = {name: columns[own] for name, own in chosen_names(columns, names, "draws").items()}
+        columns = {
+            name: columns[column_name] for name, column_name in chosen_names(columns, names, "draws").items()
+        }
     if not columns:
         raise PkpredError("draws: no column binds a name of the model")
     taken = {name: columns.pop(name) for name in list(columns) if name.startswith("taken[row ")}
@@ -70,22 +72,23 @@ def read_draws(model: Model, records: Any, draws: Any, weights: Any, chains: Any
     values = np.ascontiguousarray(bound.values[:, order])
     occasions = {key: np.array(column[order]) for key, column in bound.occasions.items()}
     weighting = weigh(values, weights, starts)
-    kept = len(bound.names) - len(taken)
+    name_count = len(bound.names) - len(taken)
     rows = {f"taken[row {row}]": int(row) for row in records.row[records.taken < 1]}
     if unknown := sorted(taken.keys() - rows.keys()):
         raise PkpredError(f"draws: {unknown[0]} does not name a dose with PTAKEN below 1")
-    doses = {rows[name]: row for name, row in zip(taken, values[kept:], strict=True)}
-    cohort = join(model, records, bound.names[:kept])
+    doses = {rows[name]: row for name, row in zip(taken, values[name_count:], strict=True)}
+    cohort = join(model, records, bound.names[:name_count])
     pareto_k = None if weighting.equal else kernels.pareto_k(weighting.weights[0])
     quality = Quality("draws", float(weighting.ess[0]), pareto_k if pareto_k != -np.inf else None)
-    notes = (*_whose(about.get("id"), records.ids[0]), *_held(cohort))
+    notes = (*_owner_findings(about.get("id"), records.ids[0]), *_fixed_parameter_findings(cohort))
     rest = {"weighting": weighting, "qualities": [quality], "notes": [notes], "taken": doses}
-    return _checked(Draws.named(cohort, values[:kept], occasions, **rest))
+    return _checked(Draws.named(cohort, values[:name_count], occasions, **rest))
 
 
-def _held(cohort: Cohort) -> Iterator[Finding]:
-    """A bound parameter no longer follows the covariates that its expression reads."""
-    model, records = cohort.model, cohort.records
+def _fixed_parameter_findings(cohort: Cohort) -> Iterator[Finding]:
+    """Yield a finding for each parameter that the draws fix, though it should follow a covariate that changes."""
+    model = cohort.model
+    records = cohort.records
     bound = [name for name in cohort.compiled.inputs if name in model.parameters and model.covariates]
     free = [name for name in cohort.compiled.inputs if name not in model.parameters]
     for name in bound:
@@ -96,7 +99,8 @@ def _held(cohort: Cohort) -> Iterator[Finding]:
                 yield Finding("fixed_parameter", f"{message}; bind the random effects in its place")
 
 
-def _whose(ids: Any, subject: Any) -> tuple[Finding, ...]:
+def _owner_findings(ids: Any, subject: Any) -> tuple[Finding, ...]:
+    """Return a finding if the draws' column ID names another subject. Draws of several subjects are refused."""
     owners = [] if ids is None else [id_text(id) for id in pd.unique(np.ravel(ids))]
     if len(owners) > 1:
         raise PkpredError(f"draws: they are of {len(owners)} subjects; keep the rows whose ID is {subject}")
@@ -110,9 +114,10 @@ def _whose(ids: Any, subject: Any) -> tuple[Finding, ...]:
 
 
 def draw_normal(model: Model, records: Any, mean: Any, cov: Any, draws: Any, seed: int) -> Draws:
-    """See `Posterior.from_normal`."""
+    """Return the checked draws of `Posterior.from_normal`."""
     records = one_subject(model, records)
-    names, count = model.random.names, arguments.whole(draws, "draws")
+    names = model.random.names
+    count = arguments.whole(draws, "draws")
     limits.check_values(count * len(names), "draws × random effects", copies=3)
     if isinstance(mean, pd.DataFrame) and len(mean) == 1:  # as find_mode gives it
         mean = mean.iloc[0]
@@ -133,5 +138,6 @@ def draw_normal(model: Model, records: Any, mean: Any, cov: Any, draws: Any, see
     )
     normals = random.normals(random.key(seed, "normal", records.ids[0]), np.arange(factor.shape[1]), count)
     values = centre[:, None] + np.einsum("er,rd->ed", factor, normals)
-    cohort, weighting = join(model, records, names), Weighting.independent(np.full(count, 1 / count))
+    cohort = join(model, records, names)
+    weighting = Weighting.independent(np.full(count, 1 / count))
     return _checked(Draws(cohort, values[None], weighting, [Quality("normal", count)], [()], seed))

@@ -9,29 +9,39 @@ from pkpred._kernels import kernels
 
 
 def _rounded(dimensions: int) -> int:
-    """Both sets extend without changing, so a few sizes serve every need."""
+    """Round a number of dimensions up to a power of two.
+
+    More dimensions leave the earlier ones of the lattice and the starts unchanged, so a few sizes serve every
+    need.
+    """
     return max(8, 1 << (dimensions - 1).bit_length())
 
 
 def lattice(dimensions: int) -> np.ndarray:
-    """The step of a rank-1 lattice of BATCH_DRAWS points in the unit cube, for at least these dimensions."""
+    """Return the step of a rank-1 lattice of BATCH_DRAWS points in the unit cube, for at least these dimensions."""
     return _lattice(_rounded(dimensions))
 
 
 def starts(dimensions: int) -> np.ndarray:
-    """(at least these dimensions, SEARCH_STARTS): zero, and points spread over two prior SDs."""
+    """Return the mode search's starts (at least these dimensions, SEARCH_STARTS): zero, and points over two prior
+    SDs.
+    """
     return _starts(_rounded(dimensions))
 
 
 @lru_cache
 def _lattice(dimensions: int) -> np.ndarray:
-    """Chosen a component at a time (Sloan and Reztsov 2002), to minimise the error on smooth periodic
-    functions. A leading component of 1 is implied: it chooses the part of the proposal."""
+    """Choose the lattice's step a component at a time, to minimise the error on smooth periodic functions.
+
+    The method is that of Sloan and Reztsov (2002). A leading component of 1 is implied: it chooses the part of
+    the proposal.
+    """
     size = kernels.BATCH_DRAWS
     candidates = np.arange(1, size // 2, 2)
     x = np.outer(candidates, np.arange(size)) % size / size
     bernoulli = 2 * np.pi**2 * (x * x - x + 1 / 6)
-    product, chosen = 1 + 0.2 * bernoulli[0], [0]
+    product = 1 + 0.2 * bernoulli[0]
+    chosen = [0]
     for dimension in range(dimensions):
         errors = (bernoulli * product).sum(axis=1)
         errors[chosen[-100:]] = np.inf  # a repeated component would tie two dimensions together
@@ -42,7 +52,7 @@ def _lattice(dimensions: int) -> np.ndarray:
 
 @lru_cache
 def _starts(dimensions: int) -> np.ndarray:
-    """A Kronecker sequence on the roots of primes, each point followed by its mirror image."""
+    """Return starts from a Kronecker sequence on the roots of primes, each point followed by its mirror image."""
     primes = [n for n in range(2, 10 * dimensions) if all(n % k for k in range(2, int(n**0.5) + 1))]
     count = kernels.SEARCH_STARTS
     uniforms = (0.5 + np.outer(np.sqrt(primes[:dimensions]), (np.arange(count) + 1) // 2)) % 1

@@ -16,10 +16,11 @@ from pkpred.inference.quality import PARETO_LIMIT
 
 @dataclass(frozen=True, eq=False)
 class AtLevels:
-    """``rows`` (levels,) are their places in the records; ``latent`` and ``sd`` are (levels, draws).
+    """The values of some draws at the measured levels.
 
-    ``log_likelihoods`` (levels, draws), where they were asked for, are each level's given those before it.
-    The methods are for a lone subject.
+    ``rows`` (levels,) are the levels' places in the records; ``latent`` and ``sd`` are (levels, draws).
+    ``log_likelihoods`` (levels, draws), where they were asked for, are each level's given those before it. The
+    methods are for a lone subject.
     """
 
     sample: Draws
@@ -52,37 +53,45 @@ class AtLevels:
         return self.log_likelihoods is not None and bool(np.isnan(self.log_likelihoods).any())
 
     def residual(self, level: int, value: float | None = None) -> np.ndarray:
-        """(draws,) the residual over its SD of one level, or of another value in its place."""
+        """Return (draws,) the residual over its SD of one level, or of another value in its place."""
         row = self.rows[level]
-        value, latent = self.cohort.records.level[row] if value is None else value, self.latent[level]
+        value = self.cohort.records.level[row] if value is None else value
+        latent = self.latent[level]
         if self.cohort.compiled.outputs[self.cohort.rows["output"][row]].logarithmic:
-            value, latent = np.log(max(value, 1e-300)), np.log(latent.clip(min=1e-300))
+            value = np.log(max(value, 1e-300))
+            latent = np.log(latent.clip(min=1e-300))
         return ((value - latent) / self.sd[level].clip(min=1e-150)).clip(-1e100, 1e100)
 
     def _below(self, level: int, residual: np.ndarray | float) -> np.ndarray:
-        """The distribution function of a level's standard residual."""
+        """Return the probability that a level's standard residual is below ``residual``."""
         from scipy import special
 
         shape = shape_terms(self.sample, self.cohort.rows["output"][self.rows[level]])
         return special.stdtr(shape["df"][0], residual) if "df" in shape else special.ndtr(residual)
 
     def tails(self, level: int, value: float | None = None) -> tuple[float, float]:
-        """The probabilities that a new measurement falls below, and above, that level or value."""
-        residual, weights = self.residual(level, value), self.sample.weighting.weights[0]
+        """Return the probabilities that a new measurement falls below, and above, a level or another value in its
+        place.
+        """
+        residual = self.residual(level, value)
+        weights = self.sample.weighting.weights[0]
         beyond = self._below(level, -np.abs(residual))  # the smaller tail, which keeps its digits
         low = residual < 0
-        below, above = np.where(low, beyond, 1 - beyond), np.where(low, 1 - beyond, beyond)
+        below = np.where(low, beyond, 1 - beyond)
+        above = np.where(low, 1 - beyond, beyond)
         return float((weights * below).sum()), float((weights * above).sum())
 
     def surprise(self, level: int, value: float | None = None) -> float:
-        """A two-sided p-value; for a censored level, twice the probability of being beyond its limit."""
+        """Return a level's two-sided p-value; for a censored level, twice the probability of being beyond its
+        limit.
+        """
         below, above = self.tails(level, value)
-        censor, bound = (x[self.rows[level]] for x in (self.cohort.records.censor, self.cohort.records.bound))
+        censor = self.cohort.records.censor[self.rows[level]]
+        bound = self.cohort.records.bound[self.rows[level]]
+        beyond_limit = below if censor > 0 else above
         if value is None and not np.isnan(bound):  # the interval may also be too far to the other side
-            return min(
-                1.0, 2 * below if censor > 0 else 2 * above, 2 * self.tails(level, bound)[int(censor > 0)]
-            )
-        return min(1.0, 2 * (min(below, above) if not censor else below if censor > 0 else above))
+            return min(1.0, 2 * beyond_limit, 2 * self.tails(level, bound)[int(censor > 0)])
+        return min(1.0, 2 * (beyond_limit if censor else min(below, above)))
 
     def without(self, level: int, least_ess: float) -> "AtLevels | None":
         """Reweight the draws as if an independent level had not been measured.
@@ -103,7 +112,7 @@ class AtLevels:
 
 
 def shape_terms(sample: Draws, output: int) -> dict[str, np.ndarray]:
-    """Those of df and correlation_time that an output has, each (subjects, draws)."""
+    """Return an output's ``df`` and ``correlation_time``, each (subjects, draws), as far as it has them."""
     compiled = sample.cohort.compiled.outputs[output]
     if not compiled.shape_terms:
         return {}

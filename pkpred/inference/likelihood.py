@@ -21,7 +21,7 @@ _QUICK_SLOPES = 2_000  # levels x random effects, whose fit takes about a quarte
 
 
 def prior_names(model: Model) -> tuple[str, ...]:
-    """The names that a fit draws for a subject."""
+    """Return the names that a fit draws for a subject."""
     return (*model.support.names, *model.random.names)
 
 
@@ -60,23 +60,28 @@ class Likelihood:
 
     @classmethod
     def of(cls, cohort: Cohort, watch: Watch = None) -> "Likelihood":
+        """Make the likelihood of a cohort's levels, and refuse any level that its error model cannot take."""
         records = cohort.records
         rows = np.flatnonzero(~np.isnan(records.level))
         levels = np.empty(len(rows), kernels.LEVEL_TYPE)
-        levels["value"], levels["censor"] = records.level[rows], records.censor[rows]
+        levels["value"] = records.level[rows]
+        levels["censor"] = records.censor[rows]
         levels["bound"] = records.bound[rows]
-        levels["output"], levels["gap"] = cohort.rows["output"][rows], np.inf
+        levels["output"] = cohort.rows["output"][rows]
+        levels["gap"] = np.inf
         correlated = np.zeros(len(rows), bool)
         for number, (output, compiled) in enumerate(
             zip(cohort.model.outputs, cohort.compiled.outputs, strict=True)
         ):
-            own = np.flatnonzero(levels["output"] == number)
-            if len(own) and not compiled.measurable:
+            of_output = np.flatnonzero(levels["output"] == number)
+            if len(of_output) and not compiled.measurable:
                 raise ModelError(
-                    records.at(rows[own[0]], f"a level of {output.name} needs an error model; add [error]")
+                    records.at(
+                        rows[of_output[0]], f"a level of {output.name} needs an error model; add [error]"
+                    )
                 )
-            if compiled.logarithmic and (wrong := levels["value"][own] <= 0).any():
-                i = rows[own[wrong.argmax()]]
+            if compiled.logarithmic and (wrong := levels["value"][of_output] <= 0).any():
+                i = rows[of_output[wrong.argmax()]]
                 raise RecordsError(
                     records.at(
                         i,
@@ -85,8 +90,8 @@ class Likelihood:
                     )
                 )
             if "correlation_time" in compiled.shape_terms:
-                levels["gap"][own[1:]] = _gaps(cohort, rows[own])
-            correlated[own] = (
+                levels["gap"][of_output[1:]] = _gaps(cohort, rows[of_output])
+            correlated[of_output] = (
                 "correlation_time" in compiled.shape_terms or output.error.correlation is not None
             )
         certain = cohort.with_uncertain(False) if cohort.rows["uncertain"].any() else cohort
@@ -99,18 +104,26 @@ class Likelihood:
         return len(self.levels) * self.schedule.layout.effects > _QUICK_SLOPES
 
     def without(self, which: np.ndarray | int) -> "Likelihood":
-        """With some levels known only to be below a value that nothing reaches, so that they say nothing."""
+        """Return the likelihood as if some levels had not been measured.
+
+        They become censored below a value that nothing reaches, so that they say nothing.
+        """
         levels = self.levels.copy()
-        levels["value"][which], levels["bound"][which], levels["censor"][which] = 1e100, np.nan, 1
+        levels["value"][which] = 1e100
+        levels["bound"][which] = np.nan
+        levels["censor"][which] = 1
         return dataclasses.replace(self, levels=levels)
 
     def with_doses_taken(self, taken: np.ndarray) -> "Likelihood":
-        """See `Schedule.with_doses_taken`."""
+        """Return the likelihood with only the doses in the rows that ``taken`` marks; see
+        `Schedule.with_doses_taken`.
+        """
         return dataclasses.replace(self, schedule=self.schedule.with_doses_taken(taken))
 
     def fitter(self) -> kernels.Fitter:
-        """Kernels and scratch memory for one thread."""
-        cohort, schedule = self.cohort, self.schedule
+        """Make the kernels' fitter, whose scratch memory serves one thread."""
+        cohort = self.cohort
+        schedule = self.schedule
         model = cohort.model
         limits.check(schedule.layout.effects, limits.FITTED_EFFECTS, "random effects up to the last level")
         levels = int(schedule.extents["columns"].max())
@@ -135,13 +148,13 @@ class Likelihood:
 
 
 def is_correlated(cohort: Cohort) -> bool:
-    """Whether the residuals of any output are."""
+    """Say whether any output has correlated residuals."""
     outputs = zip(cohort.model.outputs, cohort.compiled.outputs, strict=True)
     return any(o.error.correlation is not None or "correlation_time" in c.shape_terms for o, c in outputs)
 
 
 def _gaps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
-    """The time between successive levels; infinite across subjects and restarts of the clock."""
+    """Return the time between successive levels, which is infinite across subjects and restarts of the clock."""
     records = cohort.records
     apart = (np.diff(records.subject_index[rows]) > 0) | (np.diff(records.period[rows]) != 0)
     gaps = np.where(apart, np.inf, np.diff(records.time[rows]))
@@ -158,21 +171,21 @@ def _gaps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
 
 
 def evaluate(fitter: kernels.Fitter, z: np.ndarray) -> np.ndarray:
-    """The first subject's log-likelihood (points,) at whitened effects z (dimensions, points)."""
+    """Return the first subject's log-likelihood (points,) at whitened effects z (dimensions, points)."""
     out = np.empty(z.shape[1])
     fitter.evaluate(np.ascontiguousarray(z), True, out, None, None)
     return out
 
 
 def unwhiten(fitter: kernels.Fitter, z: np.ndarray) -> np.ndarray:
-    """The first subject's effects (rows, points) at z."""
+    """Return the first subject's effects (rows, points) at whitened effects z (dimensions, points)."""
     effects = np.empty((fitter.rows, z.shape[1]))
     fitter.evaluate(np.ascontiguousarray(z), True, np.empty(z.shape[1]), effects, None)
     return effects
 
 
 def detail(fitter: kernels.Fitter, effects: np.ndarray, levels: int) -> np.ndarray:
-    """(4, levels, points): each level's latent value, SD, residual over that SD, and log-likelihood.
+    """Return (4, levels, points) each level's latent value, SD, residual over that SD, and log-likelihood.
 
     The last is given the earlier levels, and is NaN at a point that the model cannot evaluate.
     """

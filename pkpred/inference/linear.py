@@ -16,7 +16,9 @@ _NOISE = 1.5  # residual SDs
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """In residual SDs. Under the model, ``residuals`` are ``slopes`` times standard normals, plus standard normals.
+    """Subjects' levels as linear functions of their effects, in residual SDs.
+
+    Under the model, ``residuals`` are ``slopes`` times standard normals, plus standard normals.
 
     Arrays are (subjects, levels), with zeros past a subject's last.
 
@@ -38,20 +40,22 @@ class Linear:
 
     @classmethod
     def of(cls, sample: Draws, likelihood: Likelihood) -> "Linear":
-        schedule, levels = likelihood.schedule, likelihood.levels
+        """Make the model linear about each subject's mean effects, by finite differences."""
+        schedule = likelihood.schedule
+        levels = likelihood.levels
         if sample.qualities[0].method == "importance":
             sample = sample.first(kernels.BATCH_DRAWS)  # one lattice gives the mean, of the likeliest part
-        count, counts, weights = len(sample.values), schedule.extents["columns"], sample.weighting.weights
+        count = len(sample.values)
+        counts = schedule.extents["columns"]
+        weights = sample.weighting.weights
         mean = sample.inputs(schedule, 0) @ weights[..., None] / weights.sum(axis=1)[:, None, None]
-        own, passing = (
-            sample.cohort.model.random.factor,
-            OccasionPrior.of(sample.cohort).whole_factor(schedule.layout),
-        )
+        lasting = sample.cohort.model.random.factor
+        passing = OccasionPrior.of(sample.cohort).whole_factor(schedule.layout)
         # The points: the mean, a step outwards from the prior's centre, and a step along each normal.
-        points = mean.repeat(2 + own.shape[1] + passing.shape[1], axis=2)
+        points = mean.repeat(2 + lasting.shape[1] + passing.shape[1], axis=2)
         points[..., 1] *= 1 + _STEP
-        points[:, : len(own), 2 : 2 + own.shape[1]] += _STEP * own
-        points[:, len(own) :, 2 + own.shape[1] :] += _STEP * passing
+        points[:, : len(lasting), 2 : 2 + lasting.shape[1]] += _STEP * lasting
+        points[:, len(lasting) :, 2 + lasting.shape[1] :] += _STEP * passing
         latent, sds, faults = simulate_with_faults(schedule, points, sds=True)
         assert sds is not None
 
@@ -63,8 +67,9 @@ class Linear:
         broken = np.zeros(count, bool)
         broken[subject[(latent[:, 0] == 0) & (by_level[:, 0] > _NOISE) & (levels["censor"] != 1)]] = True
         broken[[fault[0] for fault in faults]] = True
-        z = np.linalg.solve(own.T @ own, own.T) @ mean[:, : len(own)]
-        misfits, changes = scaled[..., 0], scaled[..., 2:] / _STEP
+        z = np.linalg.solve(lasting.T @ lasting, lasting.T) @ mean[:, : len(lasting)]
+        misfits = scaled[..., 0]
+        changes = scaled[..., 2:] / _STEP
         return cls(
             misfits + changes[..., 0],
             misfits,
@@ -76,8 +81,12 @@ class Linear:
 
 
 def _in_sds(likelihood: Likelihood, values: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """Each column less the second, the mean's. A censored level that the mean agrees with says nothing."""
-    levels, outputs = likelihood.levels, likelihood.cohort.compiled.outputs
+    """Return each column of ``values`` less the second, which is the prediction at the mean, in residual SDs.
+
+    A censored level that the mean agrees with says nothing, so its row is 0.
+    """
+    levels = likelihood.levels
+    outputs = likelihood.cohort.compiled.outputs
     logged = np.array([output.logarithmic for output in outputs])[levels["output"]]
     with np.errstate(all="ignore"):
         values[logged] = np.log(values[logged])

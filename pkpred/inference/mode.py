@@ -48,12 +48,14 @@ def _climb(
     points = starts(fitters[0].dimensions)
     if near is not None:
         points = near[subject, :, None] + 1e-3 * points[: near.shape[1]]
-    best, most = None, -np.inf
+    best = None
+    most = -np.inf
     for point, weight in enumerate(likelihood.cohort.model.support.weights):
         if weight and (mode := fitters[point].find_mode(subject, points)):
             z, curvature, log_mass = mode
             if best is None or log_mass + np.log(weight) > most:
-                best, most = _Summit(point, z, curvature), log_mass + np.log(weight)
+                best = _Summit(point, z, curvature)
+                most = log_mass + np.log(weight)
     if best is None:
         raise FitError(
             at(
@@ -66,7 +68,9 @@ def _climb(
 
 
 def _check_smooth(likelihood: Likelihood) -> None:
-    records, effects = likelihood.cohort.records, likelihood.schedule.layout.effects
+    """Refuse a likelihood that has no mode to climb to, or too many effects for the search."""
+    records = likelihood.cohort.records
+    effects = likelihood.schedule.layout.effects
     limits.check(
         effects, limits.MODE_EFFECTS, "random effects in a search for the mode (the full fit takes more)"
     )
@@ -80,7 +84,7 @@ def _check_smooth(likelihood: Likelihood) -> None:
 
 
 def find_mode(model: ModelLike, records: RecordsLike) -> pd.DataFrame:
-    """The posterior mode of each subject's random effects (NONMEM's ETA): a row for each ID.
+    """Return the posterior mode of each subject's random effects (NONMEM's ETA): a row for each ID.
 
     An occasion's effect has a column such as ``kappa[2]``. `predict` takes the result as its values.
     Under a mixture, the row has the values of the likeliest subpopulation too, and the mode within it.
@@ -97,21 +101,24 @@ def find_mode(model: ModelLike, records: RecordsLike) -> pd.DataFrame:
 
 
 def find_modes(model: Model, records: Records, near: np.ndarray | None = None) -> Draws:
-    """One draw of each subject, at its posterior mode.
+    """Return one draw of each subject, at its posterior mode.
 
     With ``near`` (subjects, effects + occasions * kinds) it is the mode that lies uphill from those values.
     """
     likelihood = Likelihood.of(join(model, records, prior_names(model)))
     _check_smooth(likelihood)
-    fitters, layout, count = _fitters(likelihood), likelihood.schedule.layout, len(records.ids)
-    rank, later = model.random.rank, OccasionPrior.of(likelihood.cohort).whole_factor(layout)
+    fitters = _fitters(likelihood)
+    layout = likelihood.schedule.layout
+    count = len(records.ids)
+    rank = model.random.rank
+    later = OccasionPrior.of(likelihood.cohort).whole_factor(layout)
     z = np.zeros((count, rank + later.shape[1]))
     points = np.zeros(count, int)
     if near is not None:
         parts = zip(np.hsplit(near, [len(model.random.names)]), (model.random.factor, later), strict=True)
         near = np.hstack([part @ np.linalg.pinv(factor).T for part, factor in parts])
-    for subject, own in enumerate(likelihood.schedule.extents["occasions"]):
-        size = rank + own * model.occasion.rank
+    for subject, occasion_count in enumerate(likelihood.schedule.extents["occasions"]):
+        size = rank + occasion_count * model.occasion.rank
         summit = _climb(likelihood, fitters, subject, near)
         z[subject, :size] = summit.z[:size]
         points[subject] = summit.point
@@ -122,7 +129,7 @@ def find_modes(model: Model, records: Records, near: np.ndarray | None = None) -
 
 
 def laplace(likelihood: Likelihood, seed: int, draws: int) -> Attempt:
-    """Draws from the normal with the posterior's mode and curvature."""
+    """Draw from the normal that has a lone subject's posterior mode and curvature."""
     _check_smooth(likelihood)
     if likelihood.cohort.model.support.names:
         raise ModelError(

@@ -21,13 +21,13 @@ class OccasionPrior:
 
     @classmethod
     def of(cls, cohort: Cohort) -> "OccasionPrior":
-        """For the effects that the cohort's program reads by occasion."""
+        """Return the prior of the effects that the cohort's program reads by occasion."""
         effects = cohort.model.occasion
         kinds = [effects.names.index(name) for name in cohort.compiled.occasion_effects]
         return cls(effects.factor[kinds], cohort.model.drift.kept)
 
     def whole_factor(self, layout: Layout) -> np.ndarray:
-        """The matrix that gives the effects of all occasions from all their normals."""
+        """Return the matrix that gives the effects of all occasions from all their normals."""
         factor = np.kron(np.eye(layout.occasions), self.factor)
         steps = np.ones((1, layout.occasions, layout.kinds), bool)
         layout._replace(lasting=0).add_up_drift(factor[None], steps, self.kept)
@@ -47,7 +47,8 @@ class OccasionPrior:
         ``skipped`` draws come before these.
         """
         if keys is not None:
-            (subjects, occasions), rank = np.nonzero(wanted.any(axis=2)), self.factor.shape[1]
+            (subjects, occasions) = np.nonzero(wanted.any(axis=2))
+            rank = self.factor.shape[1]
             of_drift = self.factor[layout.kinds - layout.drifting :].any(axis=0).astype(int)
             streams = (occasions[:, None] * rank + np.arange(rank)).astype(np.uint64)
             rows = layout.occasion_part(np.arange(inputs[..., 0].size).reshape(*inputs.shape[:2], 1))

@@ -25,7 +25,7 @@ QUANTILES = (0.05, 0.5, 0.95)
 
 
 def quantile_name(level: float) -> str:
-    """The column of a quantile: "q5" for 0.05."""
+    """Return the name of a quantile's column: "q5" for 0.05."""
     return f"q{100 * level:.10g}"
 
 
@@ -54,7 +54,7 @@ class Posterior(Displayed):
         chains: Numbers | None = None,
         columns: Mapping[str, str] | None = None,
     ) -> "Posterior":
-        """A posterior from draws made elsewhere.
+        """Make a posterior from draws that were made elsewhere.
 
         Parameters
         ----------
@@ -82,7 +82,7 @@ class Posterior(Displayed):
         draws: int = 4000,
         seed: int | None = None,
     ) -> "Posterior":
-        """A normal approximation in the random effects, as in NONMEM's .phi file.
+        """Make a posterior from a normal approximation in the random effects, as in NONMEM's .phi file.
 
         ``mean`` (effects,) and ``cov`` (effects, effects) follow the order of the model's random effects,
         or are labelled with their names.
@@ -127,7 +127,7 @@ class Posterior(Displayed):
         return tuple(checks.findings(self.sample)[0])
 
     def check_levels(self) -> pd.DataFrame:
-        """How surprising each level is, given all the others: a row for each.
+        """Return a row for each level, which says how surprising it is, given all the others.
 
         ``expected``, ``lower`` and ``upper`` are the median and 90% interval of the latent value, given
         the other levels. ``p_below`` is the probability of a measured value below it, and ``surprise``
@@ -136,12 +136,14 @@ class Posterior(Displayed):
         return checks.leave_one_out(self.sample)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        """The draws, then the parameters that follow from them at the last level, or else the last row."""
+        """Return the draws by name, then the parameters that follow from them at the last level, or else the last
+        row.
+        """
         parameters = {name: x for name, x in last_parameters(self.sample).items() if np.isfinite(x).all()}
         return {name: x[0] for name, x in (named_draws(self.sample) | parameters).items()}
 
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
-        """A row for each name: mean, sd, quantiles, the mean's Monte Carlo error, and shrinkage.
+        """Return a row for each name: mean, sd, quantiles, the mean's Monte Carlo error, and shrinkage.
 
         Parameters are those at the last level. Shrinkage is a random effect's posterior variance over its
         prior variance: near 1, the levels said little about it.
@@ -149,7 +151,7 @@ class Posterior(Displayed):
         levels = [arguments.between(level, "a quantile", 0, 1) for level in arguments.listed(quantiles)]
         columns = self._columns()
         values = np.array(list(columns.values())).reshape(len(columns), self.sample.weighting.draws)
-        moments, found = self.sample.weighting.summarise(values, levels)
+        moments, quantile_values = self.sample.weighting.summarise(values, levels)
         prior = {
             name: variance or np.nan
             for effects in (self.model.random, self.model.occasion)
@@ -159,26 +161,26 @@ class Posterior(Displayed):
         table = {
             "mean": moments[:, 0],
             "sd": moments[:, 2],
-            **{quantile_name(level): found[:, k, 0] for k, level in enumerate(levels)},
+            **{quantile_name(level): quantile_values[:, k, 0] for k, level in enumerate(levels)},
             "mcse": moments[:, 1],
             "shrinkage": moments[:, 4] / [prior.get(name.partition("[")[0], np.nan) for name in columns],
         }
         return pd.DataFrame(table, index=pd.Index(list(columns), name="name"))
 
     def weighted_draws(self, *, parameters: bool = False) -> tuple[pd.DataFrame, np.ndarray]:
-        """The draws, a row each, and their weights. ``parameters`` adds those at the last level."""
+        """Return the draws, a row each, and their weights. ``parameters`` adds the parameters at the last level."""
         columns = self._columns()
         if not parameters:
             columns = {
                 name: x for name, x in columns.items() if name not in self.cohort.compiled.parameter_names
             }
-        return pd.DataFrame(columns, range(self.sample.weighting.draws)), self.sample.weighting.weights[
-            0
-        ].copy()
+        weighting = self.sample.weighting
+        return pd.DataFrame(columns, range(weighting.draws)), weighting.weights[0].copy()
 
     def draws(self, count: int | None = None, *, parameters: bool = False) -> pd.DataFrame:
-        """Equally weighted draws, a row each: resampled if they have weights or ``count`` is given."""
-        frame, weighting = self.weighted_draws(parameters=parameters)[0], self.sample.weighting
+        """Return equally weighted draws, a row each: resampled if they have weights or ``count`` is given."""
+        frame = self.weighted_draws(parameters=parameters)[0]
+        weighting = self.sample.weighting
         if count is None and weighting.as_they_are:
             return frame
         count = weighting.resampled_draws if count is None else arguments.whole(count, "count")
@@ -187,9 +189,9 @@ class Posterior(Displayed):
         return frame.iloc[index].reset_index(drop=True)
 
     def describe(self) -> Mapping[str, str]:
-        """The conditions of any result that rests on this posterior."""
-        made = self.quality.describe(self.sample.weighting.draws)
-        return {"model": self.model.name, "posterior": made, **self.cohort.describe()}
+        """Return the conditions of any result that rests on this posterior."""
+        method = self.quality.describe(self.sample.weighting.draws)
+        return {"model": self.model.name, "posterior": method, **self.cohort.describe()}
 
     @property
     def conditions(self) -> Mapping[str, str]:

@@ -53,6 +53,7 @@ class Quality:
         return self.log_evidence is not None
 
     def describe(self, draws: int) -> str:
+        """Return the method, the number of draws and their quality as one line."""
         parts = [_METHODS[self.method], counted(draws, "draw"), f"ESS {self.ess:,.0f}"]
         if self.pareto_k is not None:
             parts.append(f"Pareto k {self.pareto_k:.2f}")

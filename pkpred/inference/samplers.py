@@ -56,7 +56,7 @@ class Attempt:
 
 
 def resolve_draws(model: Model, draws: int | None) -> int:
-    """A number of draws in whole batches. By default 4,096, or twice that for many random effects."""
+    """Return the number of draws, in whole batches. By default it is 4,096, or twice that for many random effects."""
     if draws is None:
         return 4096 if model.random.rank + 2 * model.occasion.rank < 7 else 8192
     draws = arguments.whole(draws, "draws")
@@ -76,14 +76,22 @@ class SamplerOutput(NamedTuple):
     passed: list[int]
     stuck: list[int]
 
-    def attempt(self, index: int, own: Likelihood) -> Attempt:
-        """Of one subject, whose likelihood alone is ``own``. A draw that the kernels could not solve is an error."""
+    def attempt(self, index: int, likelihood: Likelihood) -> Attempt:
+        """Return the attempt at one subject, given that subject's own ``likelihood``.
+
+        A draw that the kernels could not solve is an error.
+        """
         report = self.reports[index]
-        effects = self.effects[index, : own.schedule.layout.effects + np.count_nonzero(own.unseen)]
+        effects = self.effects[
+            index, : likelihood.schedule.layout.effects + np.count_nonzero(likelihood.unseen)
+        ]
         if (failed := report["failed"]) >= 0:
-            faults = simulate_with_faults(own.schedule, effects[None], sds=True)[2]
-            raise fault_error(own.schedule, effects[None], [x for x in faults if x[1] == failed] or faults)
-        weighting, quality = self.weighting.pick([index]), self.qualities[index]
+            faults = simulate_with_faults(likelihood.schedule, effects[None], sds=True)[2]
+            raise fault_error(
+                likelihood.schedule, effects[None], [x for x in faults if x[1] == failed] or faults
+            )
+        weighting = self.weighting.pick([index])
+        quality = self.qualities[index]
         return Attempt(effects, weighting, quality, bool(report["passed"]), float(report["impossible"]))
 
 
@@ -95,33 +103,42 @@ def rounds(
     draws: int,
     share: float = 1.0,
 ) -> Iterator[SamplerOutput]:
-    """Each sampler in turn, on all of these subjects whom it suits and who have not yet finished.
+    """Yield the output of each sampler in turn, on all of these subjects whom it suits and who have not yet
+    finished.
 
     ``share`` is how much of a larger posterior the draws are likely to stand for, which the first chains go by.
     """
     ids = likelihood.cohort.records.ids
-    sizes, levels = fitter.sizes, likelihood.schedule.extents["columns"].tolist()
+    sizes = fitter.sizes
+    levels = likelihood.schedule.extents["columns"].tolist()
     spent = dict.fromkeys(subjects, 0)  # the evaluations of each who is waiting
     for number, (sampler, method, purpose, least_draws, pools) in enumerate(_SAMPLERS):
         if not spent:
             return
         chosen = [i for i in spent if _suits(sampler, sizes[i])]
-        if not (count := len(chosen)):
+        if not chosen:
             continue
-        rows, size = count * (fitter.rows + 1), max(draws, least_draws)
+        count = len(chosen)
+        rows = count * (fitter.rows + 1)
+        size = max(draws, least_draws)
         size += -size % max(pools * kernels.BLOCK_DRAWS, 1)
         limits.check_values(rows * size, "subjects × draws × random effects", copies=4)
         # One block for both, which the allocator then keeps between batches in place of faulting in new pages.
-        memory, positions = np.empty((rows, size)), np.array(chosen, np.int64)
-        effects, weights = memory[count:].reshape(count, fitter.rows, size), memory[:count]
+        memory = np.empty((rows, size))
+        positions = np.array(chosen, np.int64)
+        effects = memory[count:].reshape(count, fitter.rows, size)
+        weights = memory[:count]
         keys = random.keys(seed, purpose, [ids[i] for i in chosen])
         points = lattice(fitter.searched), starts(fitter.searched)
         wanted = max(draws / 8, 1000) * (min(max(2 * share, 0.1), 1) if pools == 1 else 1)
         reports = fitter.fit(sampler, positions, keys, *points, pools, wanted, effects, weights)
-        qualities, passed, stuck = [], [], []
+        qualities = []
+        passed = []
+        stuck = []
         for index, (i, report) in enumerate(zip(chosen, reports.tolist(), strict=True)):
             ess, k, log_evidence, evidence_error, _, evaluations, failed, modes, good = report
-            name, pareto_k = method if levels[i] else "prior", k if k > -np.inf else None
+            name = method if levels[i] else "prior"
+            pareto_k = k if k > -np.inf else None
             evaluations += spent.pop(i)
             qualities.append(Quality(name, ess, pareto_k, modes, log_evidence, evaluations, evidence_error))
             if good and ess >= LEAST_ESS:

@@ -18,11 +18,13 @@ _MARGIN = 5.0  # times the full checks' ALARM, since the model is not linear
 
 
 def suspicious(sample: Draws) -> np.ndarray:
-    """(subjects,) who is far out in the prior, or has a level that no dose or no other level explains.
+    """Return (subjects,) whether each is far out in the prior, or has a level that no dose or no other level
+    explains.
 
-    So is anybody whose posterior or residuals are not of the plain kind that the screen describes.
+    Anybody whose posterior or residuals are not of the plain kind that the screen describes is suspicious too.
     """
-    cohort, records = sample.cohort, sample.cohort.records
+    cohort = sample.cohort
+    records = sample.cohort.records
     if not records.is_level.any():
         return np.zeros(len(records.ids), bool)
     if (
@@ -39,8 +41,11 @@ def suspicious(sample: Draws) -> np.ndarray:
 
 
 def _screen(sample: Draws, likelihood: Likelihood) -> np.ndarray:
-    linear, counts = Linear.of(sample, likelihood), likelihood.schedule.extents["columns"]
-    slopes, residuals = linear.slopes, linear.residuals[..., None]
+    """Return (subjects,) whether the linear model doubts a level, or puts the subject far out in the prior."""
+    linear = Linear.of(sample, likelihood)
+    counts = likelihood.schedule.extents["columns"]
+    slopes = linear.slopes
+    residuals = linear.residuals[..., None]
     gain = np.linalg.solve(np.eye(slopes.shape[2]) + slopes.mT @ slopes, slopes.mT)
     left_out = (residuals - slopes @ (gain @ residuals))[..., 0] ** 2
     left_out /= (1 - (slopes * gain.mT).sum(axis=2)).clip(min=1e-12)
@@ -56,7 +61,7 @@ def _screen(sample: Draws, likelihood: Likelihood) -> np.ndarray:
 
 @lru_cache(maxsize=1024)
 def _chi_squared(df: int, chance: float) -> float:
-    """The value that is exceeded with this chance."""
+    """Return the value that a chi-squared variable exceeds with this chance."""
     from scipy import special
 
     return float(special.chdtri(df, chance))

@@ -54,15 +54,17 @@ def _plain_part(part: str | Hint | Place) -> Any:
     return part if isinstance(part, str) else {key: x for key, x in part._asdict().items() if x is not ...}
 
 
-def _part(plain: Any) -> str | Hint | Place:
+def _part_from_plain(plain: Any) -> str | Hint | Place:
     return plain if isinstance(plain, str) else (Hint if "option" in plain else Place)(**plain)
 
 
 def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
-    """A JSON header, and for each model an array (1 + rows, draws) of the weights and then the draws."""
-    members, arrays = [], []
+    """Return a JSON header, and for each model an array (1 + rows, draws) of the weights and then the draws."""
+    members = []
+    arrays = []
     for weight, member in without_birth_date(check_posterior(posterior)).members:
-        sample, weighting = member.sample, member.sample.weighting
+        sample = member.sample
+        weighting = member.sample.weighting
         parts: list[Mapping[Any, np.ndarray]] = [sample.by_occasion(), sample.taken, sample.unseen]
         arrays.append(
             np.vstack([weighting.weights, sample.values[0], *(x for part in parts for x in part.values())])
@@ -96,7 +98,7 @@ def to_plain(posterior: AnyPosterior) -> tuple[str, list[np.ndarray]]:
 
 
 def from_plain(header: str, arrays: list[np.ndarray]) -> AnyPosterior:
-    """The posterior that `to_plain` took apart."""
+    """Return the posterior that `to_plain` took apart."""
     try:
         stored = json.loads(header)
         if stored["kind"] != _KIND:
@@ -107,15 +109,20 @@ def from_plain(header: str, arrays: list[np.ndarray]) -> AnyPosterior:
                 f"this pkpred reads format {FORMAT}, so upgrade it"
             )
         members = tuple(
-            (float(m["weight"]), _member(m, a)) for m, a in zip(stored["members"], arrays, strict=True)
+            (float(m["weight"]), _member_from_plain(m, a))
+            for m, a in zip(stored["members"], arrays, strict=True)
         )
         return ModelAverage(members, bool(stored.get("estimated"))) if stored["average"] else members[0][1]
     except (LookupError, TypeError, ValueError) as error:
         raise PkpredError(f"this is not a whole pkpred posterior: {error!r}") from None
 
 
-def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
-    array, names = np.ascontiguousarray(array, np.float64), tuple(stored["names"])
+def _member_from_plain(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
+    """Return one model's posterior from its part of the header and its array, or raise a ValueError if they are
+    damaged.
+    """
+    array = np.ascontiguousarray(array, np.float64)
+    names = tuple(stored["names"])
     bounds, labels = (np.array(part, np.int64) for part in stored["batches"])
     draws = array.shape[1]
     runs_fit = (
@@ -124,9 +131,8 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
         and bounds[-1] == draws
         and (np.diff(bounds) >= 0).all()
     )
-    if (
-        len(labels) and not (runs_fit and 0 <= labels.min() <= labels.max() < len(labels))
-    ) or not np.isfinite(array).all():
+    batches_fit = not len(labels) or (runs_fit and 0 <= labels.min() <= labels.max() < len(labels))
+    if not batches_fit or not np.isfinite(array).all():
         raise ValueError("its draws or batches are damaged")
     if (
         len(array) != 1 + len(names) + sum(len(stored[part]) for part in _PARTS)
@@ -134,7 +140,8 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
         or abs(array[0].sum() - 1) > 1e-9
     ):
         raise ValueError("its draws or weights are damaged")
-    quality, rows = Quality(**stored["quality"]), iter(array[1 + len(names) :])
+    quality = Quality(**stored["quality"])
+    rows = iter(array[1 + len(names) :])
     equal = bool(array[0].min() == array[0].max())
     weighting = Weighting(
         array[:1],
@@ -146,14 +153,14 @@ def _member(stored: Mapping[str, Any], array: np.ndarray) -> Posterior:
         int(stored["chains"]),
     )
     occasions = {(occasion, name): next(rows) for occasion, name in stored["occasions"]}
-    taken, unseen = ({row: next(rows) for row in stored[part]} for part in ("taken", "unseen"))
+    taken = {row: next(rows) for row in stored["taken"]}
+    unseen = {row: next(rows) for row in stored["unseen"]}
     model, records = as_accepted(stored["model"], Records.from_plain(stored["records"]), names)
     cohort = join(model, one_subject(model, records), names, is_stored=True)
-    parts = stored.get("note_parts") or [
-        [message] for _, message in stored["notes"]
-    ]  # 0.2.0 kept only the text
+    # Files from 0.2.0 have only the text of each note.
+    parts = stored.get("note_parts") or [[message] for _, message in stored["notes"]]
     notes = tuple(
-        Finding(code, Message(*map(_part, message)))
+        Finding(code, Message(*map(_part_from_plain, message)))
         for (code, _), message in zip(stored["notes"], parts, strict=True)
     )
     return Posterior(
@@ -181,12 +188,13 @@ def save(posterior: AnyPosterior, path: str | os.PathLike[str]) -> None:
 
 
 def _is_intact(file: BinaryIO) -> bool:
+    """Say whether a stored file matches its checksum."""
     file.seek(0)
-    whole = file.read()
-    if whole.endswith(b"\0\0"):  # a comment of length 0: the file has only the CRC of each array
+    content = file.read()
+    if content.endswith(b"\0\0"):  # a comment of length 0: the file has only the CRC of each array
         with zipfile.ZipFile(file) as archive:
             return archive.testzip() is None
-    return hashlib.sha256(whole[:-_CHECKSUM]).hexdigest().encode() == whole[-_CHECKSUM:]
+    return hashlib.sha256(content[:-_CHECKSUM]).hexdigest().encode() == content[-_CHECKSUM:]
 
 
 def load(path: str | os.PathLike[str]) -> AnyPosterior:

@@ -75,9 +75,8 @@ def _fit_parts(parts: list[tuple[float, Likelihood]], seed: int, draws: int) -> 
         wanting = [number for number in waiting if not fits[number].attempt.serves(shares[number])]
         if not wanting:
             return sorted(fits, key=lambda fit: -fit.log_weight)
-        large = [
-            number for number in wanting if shares[number] >= 0.1
-        ]  # these may show the rest to be slight
+        # The large parts go first, since they may show the rest to be slight.
+        large = [number for number in wanting if shares[number] >= 0.1]
         for number in large or wanting:
             if attempt := next(waiting[number], None):
                 fits[number] = fits[number]._replace(attempt=attempt)
@@ -117,20 +116,22 @@ def _from_prior(likelihood: Likelihood, fitter: kernels.Fitter, seed: int, copie
     prior = np.tile(support.weights, copies) / copies
     top = max(logs.max(), -1e300)
     weights = prior * np.exp(logs - top)
-    whole = max(weights.sum(), 1e-300)
-    weights /= whole
+    total = max(weights.sum(), 1e-300)
+    weights /= total
     ess = 1 / (weights * weights).sum() if weights.any() else 0.0
     effects[:, impossible] = effects[:, [weights.argmax()]]
     if exact and ess:
         weighting = Weighting.independent(weights, exact=True)
     else:
         weighting = Weighting.batched(weights[None], ess, count // min(copies, _BATCHES))
-    method = "prior" if not len(likelihood.levels) else "exact" if exact else "importance"
+    method = "exact" if exact else "importance"
+    if not len(likelihood.levels):
+        method = "prior"
     error = float(np.linalg.norm(weighting.evidence_deviations()))
     return Attempt(
         effects,
         weighting,
-        Quality(method, ess, None, None, float(top + np.log(whole)), count, error),
+        Quality(method, ess, None, None, float(top + np.log(total)), count, error),
         ess > 0,
         0.0 if len(likelihood.levels) else float(prior[impossible].sum()),
     )

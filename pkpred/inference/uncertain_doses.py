@@ -22,8 +22,11 @@ from pkpred.inference.weighting import pool
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The best sample found, or None if no parameters can give the levels. ``ignored`` marks levels left
-    out because the model has no drug at their time and no error around none."""
+    """What came of fitting one subject. ``sample`` is the best found, or None if no parameters can give the levels.
+
+    ``ignored`` marks the levels that were left out, because the model has no drug at their time and its error
+    allows nothing but zero there.
+    """
 
     sample: Draws | None
     quality: Quality
@@ -45,14 +48,17 @@ class _Variant(NamedTuple):
 
 
 def sample_posterior(likelihood: Likelihood, seed: int, draws: int, first: Attempt | None = None) -> Outcome:
-    """``first`` is the attempt with every level, if that has been made."""
+    """Fit a lone subject, leaving out any levels that no dose explains.
+
+    ``first`` is the attempt with every level, if that has been made.
+    """
     records = likelihood.cohort.records
     rows = np.flatnonzero(records.taken[: likelihood.rows.max(initial=0)] < 1)
     limits.check(len(rows), limits.UNCERTAIN_DOSES, "doses with PTAKEN below 1 before the last level")
     outcome = None
     if not len(rows):
-        made = [_Variant(SubpopulationFit(1.0, likelihood, first), {})] if first else []
-        outcome = _joined(made or list(_variants(likelihood, rows, seed, draws)), seed)
+        tried = [_Variant(SubpopulationFit(1.0, likelihood, first), {})] if first else []
+        outcome = _joined(tried or list(_variants(likelihood, rows, seed, draws)), seed)
         if outcome.passed:
             return outcome
     ignored = _unexplained(likelihood, seed)
@@ -69,7 +75,8 @@ def _variants(likelihood: Likelihood, rows: np.ndarray, seed: int, draws: int) -
         prior = math.prod(chance if flag else 1 - chance for chance, flag in zip(chances, flags, strict=True))
         if not prior:
             continue
-        variant, variant_seed = likelihood, seed
+        variant = likelihood
+        variant_seed = seed
         if len(rows):
             taken = np.ones(len(records))
             taken[rows] = flags
@@ -81,8 +88,9 @@ def _variants(likelihood: Likelihood, rows: np.ndarray, seed: int, draws: int) -
 
 
 def _unexplained(likelihood: Likelihood, seed: int) -> np.ndarray:
-    """The levels at which every draw of a widened prior has no drug, and an error model that allows none."""
-    support, fitter = likelihood.cohort.model.support, likelihood.fitter()
+    """Mark the levels at which every draw of a widened prior has no drug, and the error model allows none."""
+    support = likelihood.cohort.model.support
+    fitter = likelihood.fitter()
     count = max(512, len(support.weights))
     effects = unwhiten(
         fitter, 4 * random.normals(random.key(seed, "unexplained"), np.arange(fitter.dimensions), count)
@@ -100,8 +108,12 @@ def _unexplained(likelihood: Likelihood, seed: int) -> np.ndarray:
 
 
 def fitted_draws(likelihood: Likelihood, subjects: np.ndarray, effects: np.ndarray, **rest: Any) -> Draws:
-    """From the ``effects`` (subjects, rows, draws) that the fitter gave for the subjects at these positions."""
-    cohort, layout, extents = likelihood.cohort, likelihood.schedule.layout, likelihood.schedule.extents
+    """Make draws from the ``effects`` (subjects, rows, draws) that the fitter gave for the subjects at these
+    positions.
+    """
+    cohort = likelihood.cohort
+    layout = likelihood.schedule.layout
+    extents = likelihood.schedule.extents
     return Draws(
         cohort if len(subjects) == len(extents) else cohort.pick(subjects),
         layout.lasting_part(effects),
@@ -112,7 +124,9 @@ def fitted_draws(likelihood: Likelihood, subjects: np.ndarray, effects: np.ndarr
 
 
 def to_draws(likelihood: Likelihood, attempt: Attempt, seed: int) -> Draws:
-    unseen, hidden = {}, np.flatnonzero(likelihood.unseen)
+    """Return a sampler's attempt at a lone subject as draws, with the residuals of its unseen levels."""
+    unseen = {}
+    hidden = np.flatnonzero(likelihood.unseen)
     if len(hidden):
         residuals = detail(likelihood.fitter(), attempt.effects, len(likelihood.levels))[2]
         unseen = {int(likelihood.cohort.records.row[likelihood.rows[i]]): residuals[i] for i in hidden}
@@ -130,10 +144,10 @@ def _joined(variants: list[_Variant], seed: int) -> Outcome:
     logs = np.array([variant.fit.log_weight for variant in variants])
     evidence = float(np.logaddexp.reduce(logs))
     notable = np.flatnonzero(logs > evidence - 16)
-    kept = [variants[i] for i in notable]
+    pooled = [variants[i] for i in notable]
     shares = np.exp(logs[notable] - evidence)
-    weighting, indices = pool([x.fit.attempt.weighting for x in kept], shares[:, None] / shares.sum())
-    parts = [x.draws(seed).reweighted(index, weighting) for x, index in zip(kept, indices, strict=True)]
+    weighting, indices = pool([x.fit.attempt.weighting for x in pooled], shares[:, None] / shares.sum())
+    parts = [x.draws(seed).reweighted(index, weighting) for x, index in zip(pooled, indices, strict=True)]
     sample = dataclasses.replace(
         parts[0],
         values=np.concatenate([part.values for part in parts], axis=2),
@@ -143,7 +157,7 @@ def _joined(variants: list[_Variant], seed: int) -> Outcome:
     )
     strata = sum(
         x.taken == likeliest.taken and x.fit.likelihood.point == likeliest.fit.likelihood.point
-        for x in itertools.compress(kept, shares >= NOTABLE_SHARE)
+        for x in itertools.compress(pooled, shares >= NOTABLE_SHARE)
     )
     quality = dataclasses.replace(
         best.quality,
@@ -153,5 +167,5 @@ def _joined(variants: list[_Variant], seed: int) -> Outcome:
         log_evidence_mcse=float(np.linalg.norm(weighting.evidence_deviations())),
         evaluations=sum(variant.fit.attempt.quality.evaluations for variant in variants),
     )
-    passed = all(x.fit.attempt.serves(share) or share < 1e-3 for x, share in zip(kept, shares, strict=True))
+    passed = all(x.fit.attempt.serves(share) or share < 1e-3 for x, share in zip(pooled, shares, strict=True))
     return Outcome(sample, quality, passed, best.impossible)

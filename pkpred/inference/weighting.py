@@ -44,14 +44,14 @@ class Weighting:
 
     @classmethod
     def independent(cls, weights: np.ndarray, *, exact: bool = False) -> "Weighting":
-        """For one subject's weights (draws,), which sum to 1."""
+        """Make the weighting of one subject's independent draws from ``weights`` (draws,), which sum to 1."""
         equal = bool(weights.min() == weights.max())
         ess = len(weights) if equal else 1 / (weights * weights).sum()
         return cls(weights[None], np.array([ess], float), _NONE, _NONE, equal, exact or len(weights) == 1)
 
     @classmethod
     def batched(cls, weights: np.ndarray, ess: Any, size: int) -> "Weighting":
-        """For weights (subjects, draws) in independent batches of one size."""
+        """Make the weighting of draws in independent batches of one size, from ``weights`` (subjects, draws)."""
         return cls(
             weights,
             np.array(ess, float, ndmin=1),
@@ -94,7 +94,7 @@ class Weighting:
         return (shares - 1 / count) * (count / max(count - 3, 1)) ** 0.5
 
     def resample(self, count: int, key: int) -> np.ndarray:
-        """``count`` indices that carry equal weight: systematic resampling, in random order."""
+        """Return ``count`` indices that carry equal weight, by systematic resampling, in random order."""
         uniforms = random.uniforms(key, 0, count + 1)
         cumulative = np.cumsum(self.weights[0])
         return np.searchsorted(
@@ -102,8 +102,9 @@ class Weighting:
         )
 
     def summarise(self, values: np.ndarray, levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-        """The kernels' moments (rows, 6) and quantiles (rows, levels, 2) of plain values (rows, draws)."""
-        moments, quantiles = np.empty((len(values), 6)), np.empty((len(values), len(levels), 2))
+        """Return the kernels' moments (rows, 6) and quantiles (rows, levels, 2) of plain values (rows, draws)."""
+        moments = np.empty((len(values), 6))
+        quantiles = np.empty((len(values), len(levels), 2))
         mixture = kernels.Mixture(np.ascontiguousarray(values), self.weights, None, None, None)
         kernels.moments(mixture, self.bounds, self.labels, moments, 0, len(values))
         kernels.quantiles(
@@ -124,20 +125,19 @@ def _even_batches(draws: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def chain_order(chains: Any, count: int) -> tuple[np.ndarray | slice, np.ndarray]:
-    """An index that puts each chain's draws together, keeping their order, and where each chain starts."""
+    """Return an index that puts each chain's draws together, keeping their order, and where each chain starts."""
     if chains is None:
         return slice(None), np.array([0, count])
     codes = pd.factorize(np.ravel(chains))[0]
     if len(codes) != count or codes.min() < 0:
         raise PkpredError(f"chains: each of the {count} draws needs the label of its chain")
     together = bool((np.diff(codes) >= 0).all())
-    return slice(None) if together else np.argsort(codes, kind="stable"), np.append(
-        0, np.bincount(codes).cumsum()
-    )
+    starts = np.append(0, np.bincount(codes).cumsum())
+    return slice(None) if together else np.argsort(codes, kind="stable"), starts
 
 
 def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
-    """The weighting of given draws (columns, draws), in chains that begin at ``starts``.
+    """Return the weighting of imported draws (columns, draws), in chains that begin at ``starts``.
 
     Draws count as independent unless their order shows otherwise, whether or not chains were named.
     """
@@ -161,7 +161,10 @@ def weigh(values: np.ndarray, weights: Any, starts: np.ndarray) -> Weighting:
 
 
 def _looks_correlated(column: np.ndarray) -> bool:
-    """By the lag-1 correlation, or the spread of 20 block means; each test errs once in about 5,000."""
+    """Say whether successive draws are correlated, by the lag-1 correlation or the spread of 20 block means.
+
+    Each test errs once in about 5,000.
+    """
     squares, lagged, between = kernels.serial_sums(column, 20)
     if not (lagged > 3.5 * squares / len(column) ** 0.5 or between > 2.5 * squares):
         return False
@@ -170,7 +173,10 @@ def _looks_correlated(column: np.ndarray) -> bool:
 
 
 def _autocorrelation_time(column: np.ndarray, starts: np.ndarray) -> float:
-    """Geyer's initial positive sequence, about the mean of all chains so that their disagreement counts."""
+    """Return the autocorrelation time of a column, by Geyer's initial positive sequence.
+
+    It is taken about the mean of all chains, so that their disagreement counts.
+    """
     centred = column - column.mean()
     longest = int(np.diff(starts).max())
     chains = np.split(centred / np.abs(centred).max(), starts[1:-1])
@@ -182,12 +188,15 @@ def _autocorrelation_time(column: np.ndarray, starts: np.ndarray) -> float:
 
 
 def pool(parts: Sequence[Weighting], shares: Any) -> tuple[Weighting, list[np.ndarray]]:
-    """The weighting of several samples side by side, and the draws of each that it takes, in order.
+    """Return the weighting of several samples side by side, and the draws of each that it takes, in order.
 
     ``shares`` is (samples, subjects). Every batch holds a like share of every sample, so that their
     differences do not count as noise.
     """
-    taken, weights, bounds, labels = [], [], [np.zeros(1, np.int64)], []
+    taken = []
+    weights = []
+    bounds = [np.zeros(1, np.int64)]
+    labels = []
     for part, share in zip(parts, shares, strict=True):
         copies = _POOLED_BATCHES if part.exact else 1
         taken.append(np.tile(np.arange(part.draws), copies))
