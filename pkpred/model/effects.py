@@ -8,7 +8,6 @@ import numpy as np
 
 from pkpred import arguments
 from pkpred.errors import ModelError, PkpredError
-from pkpred.model.tables import read_string
 
 UNCERTAINTY = "_uncertainty"  # ends the name of an effect that is the error of a population estimate
 
@@ -79,7 +78,11 @@ def _names(spec: Mapping[str, Any], place: str, other: str) -> tuple[str, ...]:
     for key in ("names", other):
         if key not in spec:
             raise ModelError(f"{place} needs {key}")
-    return tuple(read_string(name, f"a name in {place}") for name in arguments.listed(spec["names"]))
+    names = tuple(arguments.listed(spec["names"]))
+    for name in names:
+        if not isinstance(name, str):
+            raise ModelError(f"a name in {place} is {name!r}; it must be text")
+    return names
 
 
 @dataclass(frozen=True, eq=False)
