@@ -187,7 +187,7 @@ def _with_loading(
     """Return the advice with the best loading dose before the best regimen, for the subjects of these ``starts``."""
     cohort = batch.members[0].cohort
     day = usual_span(batch.model.units.time)
-    candidates: dict[int, Candidates] = {}
+    by_target: dict[Target, dict[int, Candidates]] = {}  # the limits of the first day may differ by subject
     for start in starts:
         search = searches[start.subject]
         steady = advice[start.subject]
@@ -201,11 +201,15 @@ def _with_loading(
             )
             direction = partial(steady.choice.direction, steady.subject)
             target = first_day_target(steady.target, search.practice.ceilings, regimen, day, direction)
-            candidates[start.subject] = candidates_of(families, target, planner, output)
-    if not candidates:
+            by_target.setdefault(target, {})[start.subject] = candidates_of(families, target, planner, output)
+    if not by_target:
         return advice
-    first_day_choices = choose(batch.pick(list(candidates)), target, list(candidates.values()), **conditions)
-    first_days = dict(zip(candidates, first_day_choices, strict=True))
+    first_days: dict[int, tuple[Choice, int]] = {}
+    for target, candidates in by_target.items():
+        first_day_choices = choose(
+            batch.pick(list(candidates)), target, list(candidates.values()), **conditions
+        )
+        first_days |= zip(candidates, first_day_choices, strict=True)
     loaded = {choice: list(choice.candidates) for choice in {steady.choice for steady in advice}}
     for subject, (choice, position) in first_days.items():
         steady = advice[subject]

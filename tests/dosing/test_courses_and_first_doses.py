@@ -284,3 +284,23 @@ def test_the_statement_questions_a_unit_a_patient_and_a_session():
     for start, is_said in ((0, True), (4, False)):
         statement = pk.recommend(dialysed, "trough > 1", **search, start=start, covariates=sessions).statement
         assert ("for doses after it, start at 4 h" in statement) == is_said
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (-1, 1)])
+def test_each_new_patient_of_a_batch_keeps_the_limits_of_its_own_first_day(signs):
+    """A limit on the peak binds a loading dose only for the patient whose output rises with the dose."""
+    model = {
+        "structure": {"compartments": 1},
+        "covariates": {"SIGN": {}},
+        "random": {"names": ["a", "b"], "omega": [0.04, 0.04]},
+        "parameters": {"CL": "exp(a)", "V": "50 * exp(b)"},
+        "concentration": "40 * (SIGN < 0) + SIGN * C",
+        "error": {"additive": 1},
+    }
+    target = "average in 15-25, P(peak > 30) <= 0.1"
+    options = {"amounts": [120, 240, 360], "intervals": [12], "loading": [500, 1000, 1500], "seed": 1}
+    together = pk.recommend_many(model, {"ID": [1, 2], "SIGN": signs}, target, **options)
+    for id, sign, statement in zip([1, 2], signs, together["statement"], strict=True):
+        alone = pk.recommend(pk.fit(model, {"ID": id, "SIGN": sign}, seed=1), target, **options)
+        assert statement == alone.statement
+        assert alone.regimen[0].amount == 1000
