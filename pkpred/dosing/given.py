@@ -131,7 +131,7 @@ def _runs_into(earlier: GivenDose, later: GivenDose) -> bool:
 
 def part_shares(cohort: Cohort, subject: int) -> dict[int, float]:
     """Return each state's share of a dose that is recorded as several rows; nothing if a dose has one row."""
-    shares = {part.state: part.share for part in Planner(cohort, subject).routes.given}
+    shares = {part.state: part.share for part in Planner(cohort, subject).routes.parts}
     return shares if len(shares) > 1 else {}
 
 

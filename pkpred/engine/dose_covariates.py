@@ -11,7 +11,7 @@ from pkpred.errors import Place, RecordsError, at, hint
 from pkpred.library import original_of
 from pkpred.model import Model
 from pkpred.model.covariate import OF_A_DAY, OF_A_DOSE, is_amount_a_day
-from pkpred.model.equations import own_equations
+from pkpred.model.equations import unbound_equations
 from pkpred.model.graph import Node, leaves
 from pkpred.model.parts import DOSING
 from pkpred.units import factor, is_like
@@ -153,7 +153,7 @@ def read_only_by_doses(model: Model) -> dict[str, bool]:
 
     With each comes whether it bears on every dose, or only on those with a modelled length.
     """
-    equations = own_equations(model)
+    equations = unbound_equations(model)
 
     def read_by(kinds: Collection[str]) -> set[Node]:
         return set(

@@ -11,7 +11,7 @@ from pkpred.engine.compiler import Compiled
 from pkpred.engine.covariates import formula_of
 from pkpred.errors import RecordsError
 from pkpred.model import Model
-from pkpred.model.equations import own_equations
+from pkpred.model.equations import unbound_equations
 from pkpred.model.graph import Node, Source, leaves
 from pkpred.records import Records
 
@@ -42,7 +42,7 @@ def check_mrgsolve_rows(
 
 @lru_cache(maxsize=32)
 def _named_nodes(model: Model) -> Mapping[str, Node]:
-    return own_equations(model).named
+    return unbound_equations(model).named
 
 
 def _typical_values(

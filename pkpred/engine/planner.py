@@ -160,8 +160,8 @@ class Planner(NamedTuple):
         routes = self.routes
         if label is None and (rate > 0 or duration):
             return (DosePart(routes.infused, 1.0, rate, duration),)
-        if label is None and (not rate or any(part.rate == rate for part in routes.given)):
-            return routes.given
+        if label is None and (not rate or any(part.rate == rate for part in routes.parts)):
+            return routes.parts
         try:
             state = dosed_state(self.cohort.model, self.cohort.compiled, label, rate, 0)
         except ValueError as error:

@@ -102,7 +102,7 @@ def _values_on_rows(
             kind = cohort.compiled.occasion_effects.index(name)
             layout.occasion_part(inputs)[:, occasion, kind, 0] = column
             unstated[:, occasion, kind] &= empty.get(occasion_column(name, occasion), False)
-    layout.add_up_drift(inputs, unstated, cohort.model.drift.kept)
+    layout.add_up_drift(inputs, unstated, cohort.model.drift.share_kept)
     return simulate(schedule, inputs)[0].reshape(len(records), -1)
 
 

@@ -126,7 +126,7 @@ def build_program(
         tables,
         **solver.layout(tape),
         drifting=len(set(occasion_effects) & set(model.drift.names)),
-        drift_kept=model.drift.kept,
+        drift_kept=model.drift.share_kept,
         sloping=register(sloping),
         horizons=list(map(register, horizons)),
         tries_spans=[TRIAL_SPAN in timed_by(filter(None, [node])) for node in horizons],

@@ -22,7 +22,7 @@ class Routes(NamedTuple):
     """The state of the last infusion of stated length, and the parts of the last other dose."""
 
     infused: int = 0
-    given: tuple[DosePart, ...] = (DosePart(0),)
+    parts: tuple[DosePart, ...] = (DosePart(0),)
 
 
 @lru_cache(maxsize=32)
@@ -53,7 +53,7 @@ def read_routes(
             subject_rows = slice(*records.offsets[subject : subject + 2])
             is_together = dosed[subject_rows] & (records.time[subject_rows] == records.time[last_other])
             together = subject_rows.start + np.flatnonzero(is_together)
-            routes = routes._replace(given=_parts(model, dosing, rows[together], timed[together]))
+            routes = routes._replace(parts=_parts(model, dosing, rows[together], timed[together]))
         all_routes.append(routes)
     return all_routes
 

@@ -15,7 +15,7 @@ from pkpred.errors import Finding, PkpredError, Place, RecordsError, at, hint
 from pkpred.inference.batch import Batch
 from pkpred.library import original_of
 from pkpred.model import Model
-from pkpred.model.equations import own_equations
+from pkpred.model.equations import unbound_equations
 from pkpred.model.graph import leaves
 from pkpred.units import usual_span
 
@@ -176,7 +176,7 @@ def _assumption(
 @lru_cache(maxsize=32)
 def acting_covariates(model: Model) -> list[str]:
     """Return the covariates that bear on a latent value, but for those that end by themselves or number occasions."""
-    equations = own_equations(model)
+    equations = unbound_equations(model)
     roles = [equations.named[name] for name in equations.roles]
     read = leaves([*roles, *equations.derivatives, *(output.value for output in equations.outputs)])
     return [

@@ -13,24 +13,24 @@ from pkpred.engine.inputs import Layout
 class OccasionPrior:
     """An occasion's effects, and a day's steps, are ``factor`` (kinds, rank) times standard normals of their own.
 
-    A drift adds its step to the share ``kept`` of the day before (set_effects in src/inference/likelihood.pxi).
+    A drift adds its step to the ``share_kept`` of the day before (set_effects in src/inference/likelihood.pxi).
     """
 
     factor: np.ndarray
-    kept: float
+    share_kept: float
 
     @classmethod
     def of(cls, cohort: Cohort) -> "OccasionPrior":
         """Return the prior of the effects that the cohort's program reads by occasion."""
         effects = cohort.model.occasion
         kinds = [effects.names.index(name) for name in cohort.compiled.occasion_effects]
-        return cls(effects.factor[kinds], cohort.model.drift.kept)
+        return cls(effects.factor[kinds], cohort.model.drift.share_kept)
 
     def whole_factor(self, layout: Layout) -> np.ndarray:
         """Return the matrix that gives the effects of all occasions from all their normals."""
         factor = np.kron(np.eye(layout.occasions), self.factor)
         steps = np.ones((1, layout.occasions, layout.kinds), bool)
-        layout._replace(lasting=0).add_up_drift(factor[None], steps, self.kept)
+        layout._replace(lasting=0).add_up_drift(factor[None], steps, self.share_kept)
         return factor
 
     def fill(
@@ -60,4 +60,4 @@ class OccasionPrior:
                 inputs.reshape(-1, inputs.shape[2]),
                 skipped,
             )
-        layout.add_up_drift(inputs, wanted, self.kept)
+        layout.add_up_drift(inputs, wanted, self.share_kept)

@@ -44,7 +44,7 @@ def read_monolix(path: File) -> pd.DataFrame:
 def _read(file: Path) -> tuple[pd.DataFrame, Table]:
     """Read a file that has a header, and return its values and its cells as they are written."""
     try:
-        table = read_table(file, known=lambda header: header.lower() in _KEYS)
+        table = read_table(file, is_expected=lambda header: header.lower() in _KEYS)
         columns = {_KEYS.get(name.lower(), name): _column(table, name) for name in filter(None, table.names)}
     except RecordsError as error:
         raise PkpredError(f"{file}, " + error.message) from None

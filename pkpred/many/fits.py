@@ -260,7 +260,7 @@ def failure_findings(table: pd.DataFrame) -> list[Finding]:
 
 def unfitted(subjects: Subjects, execution: Execution) -> Fits:
     """Return fits that are made, and kept, when they are first asked for."""
-    fitting = dataclasses.replace(subjects.fitting, kept=KeptDraws())
+    fitting = dataclasses.replace(subjects.fitting, kept_draws=KeptDraws())
     return Fits(dataclasses.replace(subjects, fitting=fitting), execution)
 
 

@@ -23,13 +23,13 @@ class Drift:
     ----------
     sizes : the SD of each effect, per root day.
     day : the length of a day in the model's unit of time.
-    kept : the share of its value that an effect keeps each day; 1 for a random walk.
+    share_kept : the share of its value that an effect keeps each day; 1 for a random walk.
     """
 
     names: tuple[str, ...] = ()
     sizes: tuple[float, ...] = ()
     day: float = 24.0
-    kept: float = 1.0
+    share_kept: float = 1.0
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any], time_unit: str) -> "Drift":
@@ -61,13 +61,17 @@ class Drift:
         """
         if not self.names:
             return effects
-        share = 1.0 if self.kept == 1 else (1 - self.kept**2) / (-2 * math.log(max(self.kept, 1e-300)))
+        share = (
+            1.0
+            if self.share_kept == 1
+            else (1 - self.share_kept**2) / (-2 * math.log(max(self.share_kept, 1e-300)))
+        )
         omega = np.diag([0.0] * len(effects.names) + [share * size**2 for size in self.sizes])
         omega[: len(effects.names), : len(effects.names)] = effects.omega
         return Effects.from_dict({"names": [*effects.names, *self.names], "omega": omega}, "[drift]")
 
     def describe(self) -> str:
         """Return the drift in words."""
-        reverts = "" if self.kept == 1 else f", keeping {self.kept:.3g} of it each day"
+        reverts = "" if self.share_kept == 1 else f", keeping {self.share_kept:.3g} of it each day"
         sizes = ", ".join(f"{name} {size:g}" for name, size in zip(self.names, self.sizes, strict=True))
         return f"{sizes} per root day{reverts}"

@@ -184,7 +184,7 @@ def _covariate(graph: Graph, name: str, interpolated: bool) -> Node:
     return graph.apply("add", value, graph.apply("multiply", slope, graph.apply("max", since, 0)))
 
 
-def own_equations(model: ModelDefinition, *, interpolated: bool = False) -> Equations:
+def unbound_equations(model: ModelDefinition, *, interpolated: bool = False) -> Equations:
     """Return a model's equations with no names bound but the parameters of its structure that it leaves to draws."""
     required = model.structure.parameters if model.structure else ()
     if model.structure and model.parameters.keys() & SATURATION:
@@ -197,7 +197,7 @@ def own_equations(model: ModelDefinition, *, interpolated: bool = False) -> Equa
 
 def check_model(model: ModelDefinition) -> None:
     """Raise for whatever is wrong with the expressions, however draws may later bind the names."""
-    equations = own_equations(model)
+    equations = unbound_equations(model)
     _check_dependence(model, equations)
     for name, rule in equations.roles.items():
         value = equations.named[name].constant

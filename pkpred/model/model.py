@@ -15,7 +15,7 @@ from pkpred.errors import ModelError, plain_text, suggest
 from pkpred.model.definition import ModelDefinition
 from pkpred.model.drift import Drift
 from pkpred.model.effects import Effects, Support
-from pkpred.model.equations import check_model, own_equations, possible_roles
+from pkpred.model.equations import check_model, possible_roles, unbound_equations
 from pkpred.model.method import choose_method
 from pkpred.model.parts import CONVENTIONS, Output
 from pkpred.model.residual import ErrorModel
@@ -228,7 +228,7 @@ class Model(ModelDefinition):
             f"{name} ({covariate.unit})" if covariate.unit else name
             for name, covariate in self.covariates.items()
         ]
-        equations = own_equations(self, interpolated=self.covariate_carry == "linear")
+        equations = unbound_equations(self, interpolated=self.covariate_carry == "linear")
         lines = {
             "structure": "; ".join(structure),
             "method": choose_method(self, equations).describe(),

@@ -39,14 +39,14 @@ _MOST_OCCASION_VALUES = 4_000_000  # draws of the effects of a batch's occasions
 class Fitting:
     """How every subject is fitted. Several models are averaged by their evidence.
 
-    With ``kept`` it serves one data set, whose subjects it fits only once, as far as there is room for their draws.
+    With ``kept_draws`` it serves one data set, and fits each subject only once while there is room for the draws.
     """
 
     models: tuple[Model, ...]
     seed: int
     draws: tuple[int, ...]
     priors: tuple[float, ...]
-    kept: KeptDraws | None = None
+    kept_draws: KeptDraws | None = None
 
     @classmethod
     def of(cls, models: Sequence[Model], seed: int, draws: int | None, drift: Any = None) -> "Fitting":
@@ -84,7 +84,7 @@ class Fitting:
 
         Unless they are kept, the draws are freed before the next are made, which then reuse the memory.
         """
-        groups = self.kept.batches(records, self._fit) if self.kept else self._fit(records)
+        groups = self.kept_draws.batches(records, self._fit) if self.kept_draws else self._fit(records)
         for subjects, batch in groups:
             if isinstance(batch, PkpredError):
                 yield first + subjects, batch

@@ -89,7 +89,7 @@ def attainment(
     run_sums = execution.collect(dataclasses.replace(job, unit=math.lcm(job.unit, _SUMMED))).to_numpy()
     sums = np.ascontiguousarray(run_sums).reshape(-1, design.replicates + 2, run_sums.shape[1]).sum(axis=0)
     uncertain = any(name.endswith(UNCERTAINTY) for name in design.model.random.names)
-    uncertain |= design.given.replicates is not None
+    uncertain |= design.given_values.replicates is not None
     means, errors = (
         figures.reshape(len(design.plans), -1) for figures in _mean_and_error(sums, job.subjects, uncertain)
     )

@@ -45,8 +45,8 @@ class Design:
     ----------
     times : as they were given; None for each patient's own samples, or for no profiles if there are no records.
     included : the names of the further columns.
-    given : the values that take the place of the model's.
-    kept : the patients' columns that were included and are no part of the profiles, such as labels.
+    given_values : the values that take the place of the model's.
+    kept_columns : the patients' columns that were included and are no part of the profiles, such as labels.
     """
 
     patients: Patients
@@ -55,9 +55,9 @@ class Design:
     replicates: int
     output: str | None
     included: tuple[str, ...]
-    given: GivenValues = GivenValues()  # noqa: RUF009 (it is frozen)
+    given_values: GivenValues = GivenValues()  # noqa: RUF009 (it is frozen)
     adherence: Adherence | None = None
-    kept: tuple[str, ...] = ()
+    kept_columns: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -68,7 +68,7 @@ class Design:
         replicates: Any,
         output: str | None,
         include: Any,
-        values: GivenValues = given,
+        values: GivenValues = given_values,
         adherence: Any = None,
     ) -> "Design":
         """Check the arguments of `simulate` against the patients and their model, and return the design."""
@@ -106,7 +106,7 @@ class Design:
     @property
     def replicate_numbers(self) -> np.ndarray:
         """The numbers (replicates,) of the replicates, which count from 1 unless the values give them."""
-        numbers = self.given.replicates
+        numbers = self.given_values.replicates
         return (np.arange(1, self.replicates + 1) if numbers is None else numbers).astype(np.int32)
 
     @cached_property
@@ -121,7 +121,8 @@ class Design:
             return samples
         marked = dataclasses.replace(records, level=np.where(samples, 1.0, np.nan))
         return samples & (
-            join(model, marked, self.given.inputs(model)).rows["output"] == model.output_index(self.output)
+            join(model, marked, self.given_values.inputs(model)).rows["output"]
+            == model.output_index(self.output)
         )
 
     @cached_property
@@ -145,7 +146,9 @@ class Design:
     def select(self, first: int, last: int) -> "Design":
         """Return the design of the patients from position ``first`` up to, but not including, ``last``."""
         return dataclasses.replace(
-            self, patients=self.patients.select(first, last), given=self.given.pick(slice(first, last))
+            self,
+            patients=self.patients.select(first, last),
+            given_values=self.given_values.pick(slice(first, last)),
         )
 
     def pick(self, patients: np.ndarray, replicate: int | None = None) -> "Design":
@@ -153,14 +156,14 @@ class Design:
         position.
         """
         design = dataclasses.replace(
-            self, patients=self.patients.pick(patients), given=self.given.pick(patients)
+            self, patients=self.patients.pick(patients), given_values=self.given_values.pick(patients)
         )
         if replicate is None:
             return design
-        values = design.given.pick(slice(replicate, replicate + 1), axis=1)
+        values = design.given_values.pick(slice(replicate, replicate + 1), axis=1)
         numbers = self.replicate_numbers[[replicate]]
         return dataclasses.replace(
-            design, replicates=1, given=dataclasses.replace(values, replicates=numbers)
+            design, replicates=1, given_values=dataclasses.replace(values, replicates=numbers)
         )
 
     def job(self, table: Callable[["Design"], pd.DataFrame], width: int) -> Job:
@@ -188,7 +191,7 @@ class Design:
             "replicates": self.replicates,
             "output": self.output,
             "include": list(self.included),
-            **({"values": self.given.fingerprint()} if self.given.described else {}),
+            **({"values": self.given_values.fingerprint()} if self.given_values.described else {}),
             **({"adherence": repr(self.adherence)} if self.adherence else {}),
         }
 
@@ -196,7 +199,9 @@ class Design:
         """Return the patients under the design's model, or under one that has further outputs."""
         model = (model or self.model).reporting([self.output])
         numbers = self.replicate_numbers
-        return Virtual(model, self.patients, numbers, self.output, self.samples, self.given, self.adherence)
+        return Virtual(
+            model, self.patients, numbers, self.output, self.samples, self.given_values, self.adherence
+        )
 
     def _under_each_plan(
         self, virtual: Virtual, question: Callable[[PatientGroup], Arrays], times: Any
@@ -301,7 +306,7 @@ class Design:
         columns = self.labels(np.ones(len(self.patients), int))
         first = {name: values[records.offsets[:-1]] for name, values in records.others.items()}
         columns |= {name: values.repeat(self.replicates * len(plans)) for name, values in first.items()}
-        for number, name in enumerate(self.given.inputs(self.model)):
+        for number, name in enumerate(self.given_values.inputs(self.model)):
             columns[name] = virtual.effects[..., number].repeat(len(plans))
         for number in range(max(map(len, plans))):
             amounts = np.full((len(self.patients), self.replicates, len(plans)), np.nan)

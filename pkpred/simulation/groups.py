@@ -14,7 +14,7 @@ from pkpred.arguments import Numbers
 from pkpred.engine.covariates import recorded_values
 from pkpred.engine.tape import Formula
 from pkpred.errors import PkpredError, hint, suggest
-from pkpred.model.equations import own_equations
+from pkpred.model.equations import unbound_equations
 from pkpred.model.graph import Source
 from pkpred.population.table import first_cells
 from pkpred.records import Records
@@ -105,14 +105,14 @@ def _column(name: str, design: Design, described: Patients, *, may_change: bool)
     for header, labels in described.text_columns.items():
         if header.upper() == name.upper():
             return labels
-    values = design.given.columns.get(name)
+    values = design.given_values.columns.get(name)
     if values is not None and values.shape[1] == 1:
         return np.broadcast_to(values[:, 0], len(described))
     covariate = next((spelling for spelling in model.covariates if spelling.upper() == name.upper()), None)
     if covariate and (model.covariates[covariate].default is not None or described.records.sources([name])):
         records = design.patients.records
         return first_values(records, recorded_values(model, records, covariate))
-    node = own_equations(model).named.get(name)
+    node = unbound_equations(model).named.get(name)
     if node is not None and node.sources == Source.COVARIATE:
         formula = Formula.of([node])
         cohort = design.virtual().cohort

@@ -291,7 +291,10 @@ class Simulation(Displayed):
         """The first few covariates outside the model's ranges, and whether its uncertainty is left unexplored."""
         design = self.design
         outside = design.select(0, _SCREENED).virtual().cohort.range_findings()
-        findings = [*design.given.findings, *(finding for _, finding in islice(outside, _MOST_FINDINGS))]
+        findings = [
+            *design.given_values.findings,
+            *(finding for _, finding in islice(outside, _MOST_FINDINGS)),
+        ]
         if design.replicates == 1 and any(name.endswith(UNCERTAINTY) for name in design.model.random.names):
             message = (
                 "all patients share one draw of the model's uncertain estimates; to average over them, give "
@@ -307,7 +310,7 @@ class Simulation(Displayed):
         return {
             "model": design.model.name,
             "patients": f"{len(design.patients):,}, in {counted(design.replicates, 'replicate')}",
-            **({"values": design.given.described} if design.given.described else {}),
+            **({"values": design.given_values.described} if design.given_values.described else {}),
             **({"adherence": design.adherence.describe(units.time)} if design.adherence else {}),
             "units": units.describe(unit),
             "seed": str(self.seed),

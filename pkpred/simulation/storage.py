@@ -25,7 +25,12 @@ def with_needed_columns(design: Design) -> Design:
     """Return the design with only the columns of its patients that its models and amounts read."""
     source = design.patients.source
     columns = source.others if isinstance(source, Records) else source.table
-    names = {*stored_names(design.model, columns), *design.included, *design.kept, *_read_by_amounts(design)}
+    names = {
+        *stored_names(design.model, columns),
+        *design.included,
+        *design.kept_columns,
+        *_read_by_amounts(design),
+    }
     if isinstance(source, Records):
         return _with_source(design, needed_records(source, sorted(names)))
     return _with_source(design, source.only(map(str.upper, names), ()))
@@ -38,7 +43,7 @@ def without_birth_dates(design: Design) -> Design:
     if not isinstance(source, Records):
         return design
     exact = {*_read_by_amounts(design), *design.included}
-    rounded = with_rounded_ages(model, compile_model(model, design.given.inputs(model)), source, exact)
+    rounded = with_rounded_ages(model, compile_model(model, design.given_values.inputs(model)), source, exact)
     return design if rounded is source else _with_source(design, rounded)
 
 
@@ -83,9 +88,9 @@ def design_to_plain(design: Design) -> dict[str, Any]:
         "replicates": design.replicates,
         "output": design.output,
         "included": list(design.included),
-        **({"kept": design.kept} if design.kept else {}),
+        **({"kept": design.kept_columns} if design.kept_columns else {}),
         **({"labels": {name: cells.tolist() for name, cells in labels.items()}} if labels else {}),
-        **({"values": design.given.to_plain()} if design.given.described else {}),
+        **({"values": design.given_values.to_plain()} if design.given_values.described else {}),
         **({"adherence": dataclasses.asdict(design.adherence)} if design.adherence else {}),
     }
 

@@ -12,7 +12,7 @@ from pkpred.engine.binding import echoed_names, occasion_of
 from pkpred.errors import Finding, PkpredError
 from pkpred.model import Model
 from pkpred.model.effects import UNCERTAINTY, Effects, covariance_factor
-from pkpred.model.equations import bindable_names, own_equations, possible_roles, term_name
+from pkpred.model.equations import bindable_names, possible_roles, term_name, unbound_equations
 from pkpred.model.graph import RANDOM, Source, leaves
 from pkpred.model.residual import TERMS, Bound
 from pkpred.records import Records
@@ -181,7 +181,7 @@ def _cut_off(patients: Patients, columns: Mapping[str, np.ndarray], *, by_id: bo
     A patient's own value takes the place of its effects, and of its covariates unless those change.
     """
     model = patients.model
-    named = own_equations(model).named
+    named = unbound_equations(model).named
     for name in (name for name in columns if name in model.parameters):
         reads = [
             str(leaf.label) for leaf in leaves([named[name]]) if leaf.sources & (RANDOM | Source.COVARIATE)

@@ -70,12 +70,12 @@ def read_sheets(
     }
 
 
-def read_table(path: str | os.PathLike[str], *, known: IsExpected | None = None) -> Table:
+def read_table(path: str | os.PathLike[str], *, is_expected: IsExpected | None = None) -> Table:
     """Read the one table in delimited text (tabs, semicolons, commas, bars or blanks) or a workbook.
 
-    ``known`` says whether a cell is a column name that the caller expects, which helps to find the header.
+    ``is_expected`` says whether a cell is a column name that the caller expects, which helps to find the header.
     """
-    tables = {name: table for name, table in read_sheets(path, is_expected=known).items() if table}
+    tables = {name: table for name, table in read_sheets(path, is_expected=is_expected).items() if table}
     if len(tables) > 1:
         raise RecordsError(f"{Path(path).name} has tables on the sheets {', '.join(tables)}; keep one")
     return next(iter(tables.values()))

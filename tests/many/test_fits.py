@@ -193,7 +193,7 @@ def test_later_questions_fit_only_the_subjects_that_there_was_no_room_for(room, 
     assert_frame_equal(fits.forecast([30], plan, above=10), forecasts, check_exact=True)
     assert len(fitted) == {None: 0, 17: 24, 0: 40}[room]
     assert_frame_equal(fits.recommend("AUC24 in 200-300", **search), advice, check_exact=True)
-    assert fits.source.fitting.kept.bytes <= kept.MOST_KEPT_BYTES
+    assert fits.source.fitting.kept_draws.bytes <= kept.MOST_KEPT_BYTES
 
 
 def test_a_subject_that_fails_keeps_its_rows():
