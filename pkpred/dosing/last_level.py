@@ -45,7 +45,7 @@ class LastLevel(NamedTuple):
         when = records.time_text(
             records.time[self.row], records.model_time or "", records.subject_index[self.row]
         )
-        return f"{level} at {when}, where the fit has a latent {self.expected:.3g} {self.unit}".rstrip()
+        return f"{level} at {when}, where the fit's latent mean is {self.expected:.3g} {self.unit}".rstrip()
 
     def findings(self) -> list[Finding]:
         """Report the level if it is higher than the fit can well explain."""

@@ -270,7 +270,7 @@ def _absent_drug(fitted: AtLevels, explained: list[int]) -> Iterator[Finding]:
         if records.censor[row] >= 0 and 0 <= value < TRACE * means[level] and fitted.tails(level)[0] < 0.1:
             message = records.at(
                 row,
-                f"the level {level_text(records, row)} shows next to no drug, where the fit has a latent "
+                f"the level {level_text(records, row)} shows next to no drug, where the fit's latent mean is "
                 f"{means[level]:.3g}. Check the sample, and that the doses before it were given",
             )
             yield Finding("absent_drug", message, Mend(int(row)))

@@ -61,11 +61,9 @@ class Drift:
         """
         if not self.names:
             return effects
-        share = (
-            1.0
-            if self.share_kept == 1
-            else (1 - self.share_kept**2) / (-2 * math.log(max(self.share_kept, 1e-300)))
-        )
+        share = 1.0
+        if self.share_kept < 1:
+            share = (1 - self.share_kept**2) / (-2 * math.log(max(self.share_kept, 1e-300)))
         omega = np.diag([0.0] * len(effects.names) + [share * size**2 for size in self.sizes])
         omega[: len(effects.names), : len(effects.names)] = effects.omega
         return Effects.from_dict({"names": [*effects.names, *self.names], "omega": omega}, "[drift]")

@@ -10,6 +10,7 @@ from cases import VANCOMYCIN, next_doses, one_compartment, random_effects, vanco
 
 import pkpred as pk
 from pkpred.library.writing import toml_text
+from pkpred.report.data.pictured import forecast_of_best
 from pkpred.report.wording import figure, percent
 
 MARKUP = "</title></pre><script>alert(1)</script>\"><b x='{{7*7}}'>$^$"
@@ -217,3 +218,10 @@ def test_numbers_keep_their_digits_and_never_claim_certainty():
         "10.0", "10.0", "1234", "0.0123", "-0.500", "2e-07", "0",
     ]  # fmt: skip
     assert [percent(p) for p in (0, 0.004, 0.286, 0.996)] == ["< 1%", "< 1%", "29%", "> 99%"]
+
+
+def test_a_newborn_is_pictured_over_its_next_days_though_it_keeps_maturing():
+    baby = {"TIME": [0, 11.5], "AMT": [15, None], "DUR": [1, None], "DV": [None, 9], "PMA": [29, None]}
+    posterior = pk.fit("vancomycin/frymoyer2014", baby | {"WT": 1.2, "SCR": 0.6}, seed=1)
+    advice = pk.recommend(posterior, "auc", intervals=[12], start=12, seed=1)
+    assert forecast_of_best(advice).times.tolist() == [48, 60, 72, 84]

@@ -1,5 +1,6 @@
 """The forecast that pictures a result: advice, the time at which a level has fallen, or the times to sample."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,15 @@ def _forecast_at(scenario: Scenario, times: np.ndarray) -> Forecast:
     return Forecast(times, Predictions.of(scenario, times[None]))
 
 
+def _without_ageing(scenario: Scenario) -> Scenario:
+    """Return the scenario with its ages held, since a maturing newborn's level would never settle."""
+    branches = [
+        dataclasses.replace(branch, cohort=dataclasses.replace(branch.cohort, ageing=None))
+        for branch in scenario.branches
+    ]
+    return dataclasses.replace(scenario, branches=tuple(branches))
+
+
 def _last_troughs(scenario: Scenario, regimen: Regimen, start: float, ends: list[Any]) -> np.ndarray:
     """Return the ends of a regimen's last intervals, or days. Each of ``ends`` is a time, or None for steady state."""
     day = usual_span(scenario.batch.model.units.time)
@@ -73,7 +83,7 @@ def _last_troughs(scenario: Scenario, regimen: Regimen, start: float, ends: list
     elif None in ends or np.inf in ends:
         cycles = max(_LEAST_CYCLES, np.ceil(_LEAST_DAYS * day / period))
         probes = start + period * cycles * 2.0 ** np.arange(_DOUBLINGS + 1)
-        medians = Predictions.of(scenario, probes[None]).latent.quantile(0.5).value
+        medians = Predictions.of(_without_ageing(scenario), probes[None]).latent.quantile(0.5).value
         is_settled = np.abs(medians - medians[-1]) <= _SETTLED * np.abs(medians).max()
         last = max(last, probes[is_settled.argmax()])
     count = len(intervals) * max(1, int(np.ceil((last - start) / period - 1e-9)))
