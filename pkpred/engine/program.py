@@ -130,6 +130,7 @@ def build_program(
         sloping=register(sloping),
         horizons=list(map(register, horizons)),
         tries_spans=[TRIAL_SPAN in timed_by(filter(None, [node])) for node in horizons],
+        horizons_need_slope=not feeds and timed_by([*derivatives, *values]) == {COVARIATE_TIME},
         lags_vary=any(varies(lag) for _, lag, _, _ in dosing),
         doses_alike=not reads_doses
         and not any(node.sources & ~Source.COVARIATE for dose in dosing for node in dose if node),

@@ -33,6 +33,7 @@ _DEFAULT_LAYOUT: dict[str, Any] = {
     "kinetics": [0] * 7,
     "horizons": [-1, -1],
     "tries_spans": [False, False],
+    "horizons_need_slope": False,
     "transit_state": -1,
     "rtol": 0,
     "atol": 0,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pkpred import limits
 from pkpred.model.calculus import rate_of
-from pkpred.model.graph import COVARIATE_TIME, TRIAL_SPAN, Graph, Node, Source, interpolated, ordered
+from pkpred.model.graph import COVARIATE_TIME, TRIAL_SPAN, Graph, Node, Source, ordered
 from pkpred.model.ranges import Ranges
 
 _MOST_OPERATIONS = 100 * limits.OPERATIONS  # they do not count towards the model's own limit
@@ -103,10 +103,10 @@ class _Lookout:
                 self._limit_change(exponent, self._strides.exponent, _FAINT_EXPONENT)
             case "power" if not last.sources & Source.STATE:
                 self._limit_power(first, last)
-            case "divide" | "saturate" if not _follows_covariates(last):
+            case "divide" | "saturate":
                 for factor in self._factors(last):
                     self._limit_ratio(factor, self._graph.constant(0.5 if self._is_straight(factor) else 1))
-            case "log" | "sqrt" if not _follows_covariates(first):
+            case "log" | "sqrt":
                 for factor in self._factors(first):
                     if not self._is_straight(factor):  # or else it is steep only at an end of the step
                         self._limit_ratio(factor, self._graph.constant(1))
@@ -116,8 +116,8 @@ class _Lookout:
         return not node.sources & (Source.STATE | Source.TRANSIT) and self._ranges.moves(node)
 
     def _is_straight(self, node: Node) -> bool:
-        """Say whether a node's present rate holds until the next switch, as it nearly does for covariates."""
-        return _follows_covariates(node) or not self._ranges.moves(self._rate(node))
+        """Say whether a node's present rate holds until the next switch."""
+        return not self._ranges.moves(self._rate(node))
 
     def _is_gamma_like(self, exponent: Node) -> bool:
         """Say whether an exponent is a straight line plus a multiple of the logarithm of one.
@@ -220,8 +220,6 @@ class _Lookout:
 
     def _limit_power(self, base: Node, exponent: Node) -> None:
         """Hold a base the more tightly the higher its power. A power of a straight line may grow freely."""
-        if _follows_covariates(base) and abs(exponent.constant or 0) <= 4:
-            return
         apply = self._apply
         steepness = apply("divide", apply("abs", exponent), 8)
         least = apply("exp", apply("divide", _LEAST_EXPONENT, apply("abs", exponent)))
@@ -241,11 +239,6 @@ class _Lookout:
         ratio = apply("exp", apply("divide", self._strides.log_size, steepness))
         allowed = apply("multiply", ratio, apply("max", low, apply("max", least, 1e-300)))
         self._limit_unless(apply("less_equal", high, allowed), operand)
-
-
-def _follows_covariates(node: Node) -> bool:
-    """Say whether a node moves only as interpolated covariates do."""
-    return node in interpolated(ordered([node], lambda operand: not operand.dynamic))
 
 
 def _is_logistic(node: Node) -> bool:

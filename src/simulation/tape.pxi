@@ -97,6 +97,7 @@ cdef struct Layout:
     int transit_state  # whose doses go by transit
     int horizons[2]  # how far a step may reach, for the derivatives and for the outputs; or -1
     bint tries_spans[2]  # whether each of those holds only within the trial span
+    bint horizons_need_slope  # whether only interpolated covariates set them
     double rtol, atol
 
 cdef struct Tape:

@@ -46,6 +46,8 @@ cdef void look_ahead(Walker* w, const vec* time, bint for_outputs, vec* limit) n
         set_time(w, v, later[v])
         limit[v] = vmin(next_crest(w, v, later[v]), limit[v])
         register_row(w, SPAN_REGISTER)[v] = vmax(limit[v] - later[v], splat(0))
+    if w.flat and w.tape.layout.horizons_need_slope:
+        return
     run(w, HORIZON_STAGE)
     if tries_spans(w, for_outputs):
         shorten_spans(w, later, for_outputs, limit)

@@ -106,3 +106,33 @@ def test_a_pulse_just_after_a_dose_is_delivered(method):
     }
     rows = {"TIME": [0, 24], "AMT": [1, 0], "EVID": [1, 2]}
     assert pk.predict(model, rows).latent.iloc[-1] == pytest.approx(2, rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", ["U**2 < 1", "X**2 > 12", "1 / (1 + U**4)", "exp(-U**2)"])
+@pytest.mark.parametrize(
+    ("equation", "rate"),
+    [
+        ("1 + PULSE - 0.01 * x", lambda pulse, x: 1 + pulse - 0.01 * x),
+        ("-(0.01 + 0.1 * PULSE) * x", lambda pulse, x: -(0.01 + 0.1 * pulse) * x),
+    ],
+    ids=["input", "rate"],
+)
+def test_a_pulse_or_a_switch_in_an_interpolated_covariate_is_met(shape, equation, rate):
+    """The covariate rises from 0 to 6 in 30 h, and passes the pulse in about a minute."""
+    shape = shape.replace("U", "((X - 3.46) / 0.002)")
+    model = {
+        "covariate_carry": "linear",
+        "covariates": {"X": {}},
+        "states": {"x": 10},
+        "equations": {"x": equation.replace("PULSE", f"({shape})")},
+        "concentration": "x",
+    }
+
+    def slope(time, amount):
+        return rate(eval(shape, FUNCTIONS, {"X": time / 5}), amount)
+
+    expected = [10.0]
+    for span in pairwise([0, 17.2, 17.29, 17.31, 5 * 12**0.5, 17.4, 30]):
+        expected = integrate.solve_ivp(slope, span, expected, rtol=1e-11, atol=1e-13).y[:, -1]
+    latent = pk.predict(model, {"TIME": [0, 30], "AMT": 0, "EVID": 2, "X": [0, 6]})["latent"]
+    assert latent.iloc[-1] == pytest.approx(expected[0], rel=1e-6)
