@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkpred._kernels import kernels
+from pkpred.dosing.run_in_days import has_run_in
 from pkpred.engine.cohort import Cohort
 from pkpred.engine.planner import Plan, Planner
 from pkpred.engine.steady_cycles import common_period, reads_time
@@ -16,7 +17,7 @@ from pkpred.model import Model
 from pkpred.records import Regimen
 from pkpred.units import usual_span
 
-_RUN_IN = 14  # occasions, and days, after which the occasion of a steady state counts as forgotten
+_FEWEST_OCCASIONS = 14  # of a run-in
 ASK_FOR_WINDOW = "give a window, such as " + hint("window", (72, 96))
 NOT_WITH_ADHERENCE = "with uncertain adherence there is no steady state; " + ASK_FOR_WINDOW
 
@@ -45,13 +46,14 @@ def check_timeless(model: Model, inputs: tuple[str, ...]) -> None:
         )
 
 
-def _run_in_length(cohort: Cohort, cycle: float) -> float:
+def _run_in_length(cohort: Cohort, cycle: float, days: float) -> float:
     """Return a time of whole cycles, long enough for fresh occasions' effects to replace those of the steady state."""
-    occasions = cohort.model.occasion_every if cohort.compiled.occasion_effects else None
-    if occasions != "dose" and not isinstance(occasions, float):
+    if not has_run_in(cohort):
         return 0.0
-    longest = max(usual_span(cohort.model.units.time), occasions if isinstance(occasions, float) else cycle)
-    return math.ceil(_RUN_IN * longest / cycle - 1e-9) * cycle
+    occasions = cohort.model.occasion_every
+    by_occasions = _FEWEST_OCCASIONS * (occasions if isinstance(occasions, float) else cycle)
+    length = max(days * usual_span(cohort.model.units.time), by_occasions)
+    return math.ceil(length / cycle - 1e-9) * cycle
 
 
 def _dose_times(regimen: Regimen, cycle: float) -> tuple[float, ...]:
@@ -62,8 +64,8 @@ def _dose_times(regimen: Regimen, cycle: float) -> tuple[float, ...]:
     return tuple(time for time, amount in zip(times, amounts * repeats, strict=True) if amount)
 
 
-def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
-    """Put a subject's plan at steady state under the last covariates."""
+def steady_window(cohort: Cohort, plan: Plan, subject: int, days: float) -> SteadyWindow:
+    """Put a subject's plan at steady state under the last covariates. ``days`` are its `run_in_days`."""
     model = cohort.model
     records = cohort.records
     planner = Planner(cohort, subject)
@@ -92,5 +94,5 @@ def steady_window(cohort: Cohort, plan: Plan, subject: int) -> SteadyWindow:
         endless = regimen if regimen.count is None else dataclasses.replace(regimen, count=None)
         regimens.append(planner.placed(endless, (start if regimen.every else min(starts)) + shift))
     rows = np.array(planner.steady_rows(regimens), kernels.ROW_TYPE)
-    first = max(starts) + shift + _run_in_length(cohort, cycle)
+    first = max(starts) + shift + _run_in_length(cohort, cycle, days)
     return SteadyWindow(rows, first, first + cycle, _dose_times(maintained[-1], cycle))

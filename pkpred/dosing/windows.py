@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from pkpred.dosing.curves import FEWEST_DRAWS, Curve, Sought, swept, trace
 from pkpred.dosing.lone_amount import LoneAmount
+from pkpred.dosing.run_in_days import has_run_in, run_in_days
 from pkpred.dosing.steady_state import ASK_FOR_WINDOW, NOT_WITH_ADHERENCE, check_timeless, steady_window
 from pkpred.dosing.thresholds import Threshold, threshold_draws
 from pkpred.engine.planner import ALL, Planner
@@ -35,6 +36,16 @@ UNGIVEN = 1e-100  # the size of a dose that opens its occasion, but gives nothin
 def sought(wanted: Wanted) -> Sought:
     """Return what a sweep of a curve must find for these exposures."""
     return Sought(AUC in wanted, PEAK in wanted, TROUGH in wanted)
+
+
+def _run_in_days(scenario: Scenario, branch: Branch) -> list[float]:
+    """Return each subject's `run_in_days`, which the scenario keeps; or 0 if the model needs no run-in."""
+    cohort = branch.cohort
+    draws = branch.draws
+    if not has_run_in(cohort):
+        return [0.0] * len(draws.values)
+    find_days = partial(run_in_days, cohort, draws.values, draws.weighting.weights, branch.output)
+    return scenario.histories.kept((run_in_days, draws, branch.output), find_days).tolist()
 
 
 def _unwanted_bits(wanted: Wanted) -> int:
@@ -95,8 +106,9 @@ class WindowedBranch:
         else:
             scenario.check_steady()
             check_timeless(cohort.model, cohort.compiled.inputs)
-            keys = list(zip(keys, records.time[records.offsets[1:] - 1].tolist(), strict=True))
-            steady = once_each(keys, lambda i: steady_window(cohort, plans[i], i))
+            days = _run_in_days(scenario, branch)
+            keys = list(zip(keys, records.time[records.offsets[1:] - 1].tolist(), days, strict=True))
+            steady = once_each(keys, lambda i: steady_window(cohort, plans[i], i, days[i]))
             rows = [window.rows for window in steady]
             ends = np.array([(window.first, window.last) for window in steady])
             doses = [window.doses for window in steady]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pkpred.arguments import Arrays
+from pkpred.dosing.run_in_days import has_run_in, run_in_days
 from pkpred.engine.cohort import Cohort, join
 from pkpred.engine.dose_covariates import dose_covariates
 from pkpred.engine.planner import Plan, Planner
@@ -125,15 +126,38 @@ class Virtual:
         if len(alone) == len(self.patients):
             return self._ask_as_subjects(alone, plan, question)
         try:  # all are walked, so that a patient has the same neighbours in any batch
-            answers = question(self._as_draws(plan, ages_move))
+            parts = [
+                (positions, question(self._as_draws(positions, plan, ages_move)))
+                for positions in self._alike_in_run_in(steady)
+            ]
         except PkpredError:  # as subjects, the error names the patient
             self._ask_as_subjects(np.arange(len(self.patients)), plan, question)
             raise
         if len(alone):
-            for name, values in self._ask_as_subjects(alone, plan, question).items():
-                answers[name] = answers[name].copy()
-                answers[name][alone] = values
+            parts.append((alone, self._ask_as_subjects(alone, plan, question)))
+        if len(parts) == 1:
+            return parts[0][1]
+        answers = {
+            name: np.empty((len(self.patients), *values.shape[1:]), values.dtype)
+            for name, values in parts[0][1].items()
+        }
+        for positions, part in parts:
+            for name, values in part.items():
+                answers[name][positions] = values
         return answers
+
+    def _alike_in_run_in(self, steady: bool) -> list[np.ndarray]:
+        """Return the positions of the patients, in groups whose steady states are run in for equally long."""
+        if not (steady and has_run_in(self.cohort)):
+            return [np.arange(len(self.patients))]
+        return [np.flatnonzero(self._run_in_days == days) for days in np.unique(self._run_in_days)]
+
+    @cached_property
+    def _run_in_days(self) -> np.ndarray:
+        """Each patient's `run_in_days`, as it would be for that patient alone."""
+        weights = np.ones(self.effects.shape[:2])
+        output = self.model.output_index(self.output)
+        return run_in_days(self.cohort, self.effects.transpose(0, 2, 1), weights, output)
 
     def _ask_as_subjects(
         self, positions: np.ndarray, plan: Plan, question: Callable[[PatientGroup], Arrays]
@@ -191,10 +215,9 @@ class Virtual:
         draws = self._draws(cohort, self.effects[positions].transpose(0, 2, 1), positions)
         return PatientGroup(cohort, self._scenario(draws, [plan] * len(positions)), draws)
 
-    def _as_draws(self, plan: Plan, ages_move: bool) -> PatientGroup:
-        """Return all the patients as a group in which they are the draws of one subject."""
-        cohort = self.cohort
-        positions = np.arange(len(self.patients))
+    def _as_draws(self, positions: np.ndarray, plan: Plan, ages_move: bool) -> PatientGroup:
+        """Return the patients at some positions as a group in which they are the draws of one subject."""
+        cohort = self.cohort.pick(positions)
         names = cohort.compiled.covariates
         covariates = cohort.covariates_at(slice(None))
         subject = join(self.model, cohort.records.select(0, 1), (*cohort.compiled.inputs, *names))
@@ -202,7 +225,7 @@ class Virtual:
             subject = dataclasses.replace(subject, drawn_ages=cohort.ageing.among(subject.compiled.inputs))
         values = np.vstack(
             [
-                self.effects.reshape(len(positions) * len(self.replicates), -1).T,
+                self.effects[positions].reshape(len(positions) * len(self.replicates), -1).T,
                 *(covariates[name].repeat(len(self.replicates)) for name in names),
             ]
         )
