@@ -29,6 +29,7 @@ not_needed <- list(
   `columns of a data frame` = c("Estimate", "Finding"),
   `R subsets the data frame or pk_subjects()` = c("Records.keep", "Records.select"),
   `as.data.frame() has the rows` = paste0("Records.", c(
+    "to_columns",
     "offsets", "time", "period", "evid", "amount", "rate", "duration", "interval", "addl", "steady", "level",
     "censor", "taken", "held", "compartment", "output", "row", "position", "others", "numbers", "bound"
   )),
