@@ -10,6 +10,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["MPLBACKEND"] = "Agg"  # so that no plot opens a window on a desktop
+
 REFERENCE = Path(os.environ.get("PKPRED_REFERENCE", Path(__file__).parents[2] / "shared" / "reference"))
 
 

@@ -33,8 +33,7 @@ def example_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PLAIN_PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_the_examples_run(page, example_files, tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "Agg")
+def test_the_examples_run(page, example_files, tmp_path):
     for text in blocks(page, "toml"):  # one that names a file in its first line is that file
         tomllib.loads(text)
         if named := re.match(r"# (\S+\.toml)\n", text):
@@ -47,7 +46,6 @@ def test_the_examples_run(page, example_files, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["reference/predictive-checks.md"])
 def test_the_example_on_nonmem_files_runs(page, reference, monkeypatch):
     monkeypatch.chdir(reference / "pheno")
-    monkeypatch.setenv("MPLBACKEND", "Agg")
     (text,) = blocks(ROOT / "docs" / page, "python pheno")
     exec(text, {})
 
